@@ -1,0 +1,136 @@
+// Package inferior is the contract between the stub and the engines that run one debugged
+// process: natively, or under a recorder.
+//
+// Everything runs on the tracer thread, under one loop that the caller owns:
+//
+//	Resume; then, until NextStop has a stop:
+//	    event := tracer.Wait(earliest Deadline)
+//	    the Process that Owns event.TID Handles it; a Process whose Deadline has passed Handles a Woken event
+//
+// A stop means that its own thread is stopped. For all-stop, the caller then calls Pause.
+package inferior
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// State is what can be inspected and changed. Only the program's own state shows through
+// it: never a breakpoint instruction, nor anything else of the engine's.
+type State interface {
+	Registers(ptrace.TID) (arch.Registers, error)
+	SetRegisters(ptrace.TID, arch.Registers) error
+	XState(ptrace.TID) (arch.XState, error)
+	SetXState(ptrace.TID, arch.XState) error
+	Siginfo(ptrace.TID) (ptrace.Siginfo, error)
+	SetSiginfo(ptrace.TID, ptrace.Siginfo) error
+	// ReadMemory returns the count of bytes read; a short count comes with an error.
+	ReadMemory(arch.Addr, []byte) (int, error)
+	WriteMemory(arch.Addr, []byte) error
+}
+
+// Process is one traced process. An exec drops its breakpoints and watchpoints.
+type Process interface {
+	State
+	PID() ptrace.TID
+	// Threads lists the living threads, oldest first.
+	Threads() []ptrace.TID
+
+	// SetBreakpoint inserts a breakpoint, or replaces the one of the same address and kind.
+	SetBreakpoint(Breakpoint) error
+	ClearBreakpoint(addr arch.Addr, hardware bool) error
+	SetWatchpoint(Watchpoint) error
+	ClearWatchpoint(Watchpoint) error
+	Configure(Settings)
+
+	// Resume starts the stopped threads that actions name. It leaves the others as they are.
+	// A thread with a stop still to be collected stays stopped, and NextStop returns that stop.
+	Resume(actions map[ptrace.TID]Action) error
+	// Owns reports whether events of the thread belong to this process.
+	Owns(ptrace.TID) bool
+	// Handle takes an event of one of its threads, or a Woken event once Deadline has passed.
+	Handle(ptrace.Event) error
+	// Deadline is when Handle is due without any event. It is zero for never.
+	Deadline() time.Time
+	// NextStop collects a stop of a resumed thread, or of the process as a whole.
+	NextStop() (Stop, bool)
+	// Pause returns once every thread is stopped. What threads ran into meanwhile is
+	// kept until they are resumed. Blocked system calls go on waiting after the next Resume.
+	Pause() error
+
+	// Release ends the engine's control of a paused process and removes all that it put there.
+	// The threads stay traced and stopped, for another engine or for detaching.
+	Release() (Handover, error)
+	// Kill ends and reaps the process.
+	Kill() error
+}
+
+// Handover is a traced process, every thread of it stopped, with nothing of ours in it.
+type Handover struct {
+	PID     ptrace.TID
+	Threads []HeldThread
+	// Launched processes die with the stub (PTRACE_O_EXITKILL).
+	Launched bool
+	// SharesMemory marks the child of a vfork, until it execs.
+	SharesMemory bool
+}
+
+// HeldThread is a stopped thread. It is not in a syscall-enter-stop.
+type HeldThread struct {
+	TID ptrace.TID
+	// Reported is the signal of the thread's last stop if the client has been told of it, and
+	// the thread has not run since. The client's next action decides whether it is delivered.
+	Reported *ptrace.Siginfo
+	// Pending are signals taken from the kernel that neither the client nor the program has seen.
+	Pending []ptrace.Siginfo
+}
+
+// Action says how one thread is to run.
+type Action struct {
+	// Step stops the thread after one instruction, or once its pc has left Range if that is not empty.
+	Step  bool
+	Range arch.Range
+	// Signal is delivered first unless it is 0.
+	Signal unix.Signal
+}
+
+// Breakpoint stops a thread before it executes the instruction at Addr. That includes a
+// thread that is resumed at Addr.
+type Breakpoint struct {
+	Addr     arch.Addr
+	Hardware bool
+	// Hit, unless nil, decides whether the thread stops; if not, the engine moves it on
+	// unnoticed. It may use the process's State. When replaying, it must have no side effect.
+	Hit func(tid ptrace.TID, replaying bool) bool
+}
+
+// Access is the kind of memory access that a watchpoint reports.
+type Access uint8
+
+// The kinds of access.
+const (
+	Write Access = 1 << iota
+	Read
+	ReadWrite = Read | Write
+)
+
+// Watchpoint stops a thread after an instruction that accesses Range.
+type Watchpoint struct {
+	Range  arch.Range
+	Access Access
+}
+
+// Settings choose which happenings are stops.
+type Settings struct {
+	// PassSignals go to the program with no stop, unless the thread is being stepped.
+	PassSignals ptrace.SignalSet
+	// CatchSyscall, unless nil, picks the system calls whose entry and return are stops.
+	CatchSyscall func(number int) bool
+	// ThreadEvents asks for ThreadCreated and ThreadExited. Without it a new thread runs at once,
+	// whichever threads were resumed.
+	ThreadEvents bool
+}

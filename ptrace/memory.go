@@ -1,0 +1,60 @@
+package ptrace
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+)
+
+// Memory is a process's address space, whatever its page protections. It outlives the
+// thread that it was opened through, but not an exec. Any goroutine may use it.
+type Memory struct{ fd int }
+
+// OpenMemory opens the address space that a thread runs in.
+func OpenMemory(tid TID) (*Memory, error) {
+	fd, err := unix.Open(fmt.Sprintf("/proc/%d/mem", tid), unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open the memory of thread %d: %w", tid, err)
+	}
+	return &Memory{fd}, nil
+}
+
+// Close releases the address space.
+func (m *Memory) Close() {
+	if m.fd >= 0 {
+		_ = unix.Close(m.fd) // nothing is buffered
+		m.fd = -1
+	}
+}
+
+// Read fills buffer from addr. A short count comes with an error.
+func (m *Memory) Read(addr arch.Addr, buffer []byte) (int, error) {
+	return m.move("read", unix.Pread, addr, buffer)
+}
+
+// Write stores data at addr.
+func (m *Memory) Write(addr arch.Addr, data []byte) error {
+	_, err := m.move("write", unix.Pwrite, addr, data)
+	return err
+}
+
+func (m *Memory) move(action string, call func(int, []byte, int64) (int, error), addr arch.Addr, data []byte) (int, error) {
+	done := 0
+	for done < len(data) {
+		n, err := call(m.fd, data[done:], int64(addr)+int64(done))
+		switch {
+		case errors.Is(err, unix.EINTR):
+			continue
+		case err == nil && n == 0:
+			err = unix.ESRCH
+		}
+		if err != nil {
+			return done, fmt.Errorf("%s memory at %v: %w", action, addr+arch.Addr(done), err)
+		}
+		done += n
+	}
+	return done, nil
+}

@@ -1,0 +1,118 @@
+// Package ptrace controls Linux processes and threads.
+//
+// The kernel ties a tracee to one thread of its tracer, so everything here must be
+// called from the function given to Run, unless its comment says otherwise. Tracees are
+// always seized (PTRACE_SEIZE), and the Tracer is the only waiter.
+package ptrace
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Tracer owns the OS thread that traces, and every wait for a tracee.
+type Tracer struct {
+	bell     *doorbell
+	deferred []Event // seen while waiting for another thread
+}
+
+// Run calls body on a locked OS thread of its own. That thread ends when body returns,
+// and the kernel then detaches or kills whatever is still traced.
+func Run(body func(*Tracer) error) error {
+	result := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		err := errors.New("the tracer's goroutine was ended")
+		defer func() { result <- err }()
+		bell, bellErr := newDoorbell()
+		if bellErr != nil {
+			err = bellErr
+			return
+		}
+		defer bell.close()
+		err = body(&Tracer{bell: bell})
+	}()
+	return <-result
+}
+
+// Wake makes the current or the next Wait return. Any goroutine may call it.
+func (t *Tracer) Wake() { t.bell.ring() }
+
+// Wait returns the next event of any tracee. It returns one of kind Woken after Wake, or
+// at the deadline unless that is zero. With no tracee it blocks until one of those two.
+func (t *Tracer) Wait(deadline time.Time) (Event, error) {
+	if len(t.deferred) > 0 {
+		return t.takeDeferred(0), nil
+	}
+	t.bell.ringAt(deadline)
+	for {
+		if !t.bell.sleep() {
+			return Event{Kind: Woken}, nil
+		}
+		event, err := wait(-1, 0)
+		if errors.Is(err, unix.ECHILD) {
+			err = unix.Pause()
+		}
+		t.bell.awake()
+		if !errors.Is(err, unix.EINTR) {
+			return event, err
+		}
+	}
+}
+
+// Poll returns an event that has already happened, or else one of kind Woken.
+func (t *Tracer) Poll() (Event, error) {
+	if len(t.deferred) > 0 {
+		return t.takeDeferred(0), nil
+	}
+	event, err := wait(-1, unix.WNOHANG)
+	if errors.Is(err, unix.ECHILD) {
+		return Event{Kind: Woken}, nil
+	}
+	return event, err
+}
+
+// WaitFor returns the next event of one thread, and keeps those of others for later
+// calls. It reaps other threads as they die, since a leader's death is reported only after theirs.
+func (t *Tracer) WaitFor(tid TID) (Event, error) {
+	if i := slices.IndexFunc(t.deferred, func(e Event) bool { return e.TID == tid }); i >= 0 {
+		return t.takeDeferred(i), nil
+	}
+	for {
+		event, err := wait(-1, 0)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil || event.TID == tid:
+			return event, err
+		default:
+			t.Defer(event)
+		}
+	}
+}
+
+// Defer hands an event back, to be returned by a later Wait, Poll or WaitFor.
+func (t *Tracer) Defer(event Event) { t.deferred = append(t.deferred, event) }
+
+func (t *Tracer) takeDeferred(i int) Event {
+	event := t.deferred[i]
+	t.deferred = slices.Delete(t.deferred, i, i+1)
+	return event
+}
+
+func wait(tid TID, options int) (Event, error) {
+	var status unix.WaitStatus
+	// __WNOTHREAD leaves alone the children that other goroutines started.
+	got, err := unix.Wait4(int(tid), &status, options|unix.WALL|unix.WNOTHREAD, nil)
+	if err != nil {
+		return Event{}, fmt.Errorf("wait for a traced thread: %w", err)
+	}
+	if got == 0 {
+		return Event{Kind: Woken}, nil
+	}
+	return decodeStatus(TID(got), status), nil
+}
