@@ -1,0 +1,235 @@
+package x86
+
+import "errors"
+
+// The ways in which decoding fails.
+var (
+	ErrTruncated = errors.New("the instruction is cut short")
+	ErrInvalid   = errors.New("not an instruction")
+)
+
+// Decode decodes the instruction at the start of code.
+func Decode(code []byte, mode Mode) (Inst, error) {
+	d := decoder{Inst: Inst{Mode: mode, Base: NoReg, Index: NoReg, vvvv: NoReg, rexAt: -1}}
+	available := copy(d.code[:MaxLen], code)
+	valid := d.operands(d.opcode())
+	switch {
+	case d.Len > MaxLen:
+		return Inst{}, ErrInvalid
+	case d.Len > available:
+		return Inst{}, ErrTruncated
+	case !valid:
+		return Inst{}, ErrInvalid
+	}
+	d.classify()
+	return d.Inst, nil
+}
+
+type decoder struct {
+	Inst
+	code [64]byte // zeros past MaxLen end the prefixes, and spare a check at each byte
+}
+
+func (d *decoder) peek() byte { return d.code[d.Len&63] }
+
+func (d *decoder) next() byte {
+	b := d.peek()
+	d.Len++
+	return b
+}
+
+func (d *decoder) signed(size int) int64 {
+	var value uint64
+	for i := range size {
+		value |= uint64(d.next()) << (8 * i)
+	}
+	shift := 64 - 8*size
+	return int64(value<<shift) >> shift
+}
+
+// prefixes consumes the legacy and REX prefixes, and returns the byte after them.
+func (d *decoder) prefixes() byte {
+	for {
+		b := d.next()
+		switch b {
+		case 0x66:
+			d.OperandSize = true
+		case 0x67:
+			d.AddressSize = true
+		case PrefixRep, PrefixRepne:
+			d.Repeat = b
+		case PrefixFS, PrefixGS:
+			d.Segment = b
+		case 0xf0, 0x26, 0x2e, 0x36, 0x3e:
+		default:
+			if b&0xf0 != 0x40 || d.Mode != Mode64 {
+				return b
+			}
+			d.Rex, d.rexAt = b&15, int8(d.Len-1)
+			continue
+		}
+		d.Rex, d.rexAt = 0, -1 // REX counts only directly before the opcode
+	}
+}
+
+func (d *decoder) opcode() form {
+	b := d.prefixes()
+	if encoding := d.vectorEncoding(b); encoding != Legacy {
+		d.vectorPrefix(encoding)
+	} else if d.Opcode = Opcode(b); b == 0x0f {
+		switch b = d.next(); b {
+		case 0x38:
+			d.Opcode = 0x200 | Opcode(d.next())
+		case 0x3a:
+			d.Opcode = 0x300 | Opcode(d.next())
+		default:
+			d.Opcode = 0x100 | Opcode(b)
+		}
+	}
+	switch table := d.Opcode >> 8; {
+	case table == 1:
+		return twoByteForms[byte(d.Opcode)]
+	case table > 1 || d.Encoding != Legacy:
+		return uniformMaps[table]
+	case d.Mode == Mode64 && d.traits()&only32 != 0:
+		return '-'
+	}
+	return oneByteForms[d.Opcode]
+}
+
+func (d *decoder) vectorEncoding(b byte) Encoding {
+	// In 32-bit code these bytes are also les, lds and bound, which take only memory.
+	escapes := d.Mode == Mode64 || d.peek() >= 0xc0
+	switch {
+	case b == 0xc5 && escapes:
+		return VEX2
+	case b == 0xc4 && escapes:
+		return VEX3
+	case b == 0x62 && escapes:
+		return EVEX
+	case b == 0x8f && d.peek()&0x1f >= 8:
+		return XOP
+	}
+	return Legacy
+}
+
+func (d *decoder) vectorPrefix(encoding Encoding) {
+	d.Encoding, d.rexAt = encoding, int8(d.Len-1)
+	first := d.next()
+	table, second := byte(1), first
+	d.Rex = ^first >> 5 & RexR
+	if encoding != VEX2 {
+		table, second = first&0x1f, d.next()
+		d.Rex = ^first>>5 | second>>4&RexW
+	}
+	if encoding == EVEX {
+		table &= 7
+		d.next()
+	}
+	d.vvvv = Reg(^second >> 3 & 15)
+	if d.Mode == Mode32 {
+		d.Rex &= RexW
+	}
+	d.Opcode = Opcode(table)<<8 | Opcode(d.next())
+}
+
+func (d *decoder) operands(f form) bool {
+	sized := 4
+	if d.OperandSize && d.Rex&RexW == 0 {
+		sized = 2
+	}
+	size, extra := 0, 0
+	switch f {
+	case 'm', 'B', 'Z', 'D', 't', 'T', 'q':
+		d.modRM()
+	case 'r':
+		d.HasModRM, d.ModRM = true, d.next()|0xc0
+	}
+	switch f {
+	case 0, '-':
+		return false
+	case 'b', 'B':
+		size = 1
+	case 'w':
+		size = 2
+	case 'z', 'Z':
+		size = sized
+	case 'D':
+		size = 4
+	case 'j':
+		if size = 4; d.Mode == Mode32 {
+			size = sized
+		}
+	case 'v':
+		if size = sized; d.Rex&RexW != 0 {
+			size = 8
+		}
+	case 'o':
+		if size = 8 >> d.Mode; d.AddressSize {
+			size /= 2
+		}
+	case 'e':
+		size, extra = 2, 1
+	case 'p':
+		size, extra = sized, 2
+	case 't', 'T':
+		if d.Digit() < 2 {
+			if size = 1; f == 'T' {
+				size = sized
+			}
+		}
+	case 'q':
+		if d.Encoding == Legacy && (d.OperandSize || d.Repeat == PrefixRepne) {
+			size = 2
+		}
+	}
+	if size > 0 {
+		d.Imm = d.signed(size)
+	}
+	d.Len += extra
+	return true
+}
+
+func (d *decoder) modRM() {
+	d.modRMAt = uint8(d.Len)
+	d.HasModRM, d.ModRM = true, d.next()
+	mod, base := d.ModRM>>6, d.ModRM&7
+	if mod == 3 {
+		return
+	}
+	if d.Mode == Mode32 && d.AddressSize { // 16-bit addressing: only its length matters
+		if mod == 0 && base == 6 {
+			mod = 2
+		}
+		d.Len += int(mod)
+		return
+	}
+	hasSIB := base == 4
+	if hasSIB {
+		sib := d.next()
+		base, d.Scale = sib&7, 1<<(sib>>6)
+		if index := Reg(sib>>3&7 | d.Rex&RexX<<2); index != RSP {
+			d.Index = index
+		}
+	}
+	if mod != 0 || base != 5 {
+		d.Base = Reg(base | d.Rex&RexB<<3)
+	} else if mod = 2; !hasSIB && d.Mode == Mode64 {
+		d.Base = RIP
+	}
+	if mod != 0 {
+		d.Disp = int32(d.signed(int(mod * mod)))
+	}
+}
+
+func (d *decoder) classify() {
+	switch {
+	case d.Encoding != Legacy || int(d.Opcode) >= len(opcodeFlows):
+	case d.Opcode == 0xff:
+		d.Flow = group5Flows[d.Digit()]
+	case d.Opcode == 0xc7 && d.ModRM == 0xf8: // xbegin
+		d.Flow = Far
+	default:
+		d.Flow = opcodeFlows[d.Opcode]
+	}
+}
