@@ -1,0 +1,77 @@
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// Compile builds a C, C++ (.cc, .cpp) or assembly source with debug information, and
+// returns the absolute path of the result. The flags follow the source, so they may name libraries.
+func Compile(t testing.TB, source string, flags ...string) string {
+	t.Helper()
+	extension := filepath.Ext(source)
+	name := "gcc"
+	if extension == ".cc" || extension == ".cpp" {
+		name = "g++"
+	}
+	compiler := Tool(t, name, name)
+	if slices.Contains(flags, "-m32") && !canBuild32Bit() {
+		Unavailable(t, "gcc cannot build 32-bit programs: apt-get install gcc-multilib")
+	}
+	program := filepath.Join(t.TempDir(), strings.TrimSuffix(filepath.Base(source), extension))
+	args := append([]string{"-g", "-o", program, source}, flags...)
+	if output, err := exec.Command(compiler, args...).CombinedOutput(); err != nil {
+		t.Fatalf("%s %s: %v\n%s", name, strings.Join(args, " "), err, output)
+	}
+	return program
+}
+
+var canBuild32Bit = sync.OnceValue(func() bool {
+	gcc := exec.Command("gcc", "-m32", "-xc", "-o", os.DevNull, "-")
+	gcc.Stdin = strings.NewReader("#include <errno.h>\nint main(void) { return errno; }")
+	return gcc.Run() == nil
+})
+
+// Backstep returns the path of the backstep binary, built from this tree once per test process.
+func Backstep(t testing.TB) string {
+	t.Helper()
+	path, err := buildBackstep()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// The binary stays in the tree's ignored .build directory, so that it is linked again only
+// after a change, and no test process has to clean up after the others.
+var buildBackstep = sync.OnceValues(func() (string, error) {
+	module, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("find the module's root: %w", err)
+	}
+	root := filepath.Dir(strings.TrimSpace(string(module)))
+	lock, err := os.Open(root)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = lock.Close() }()
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
+		return "", fmt.Errorf("lock %s: %w", root, err)
+	}
+	binary := filepath.Join(root, ".build", "backstep")
+	build := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "./cmd/backstep")
+	build.Dir = root
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build backstep: %w\n%s", err, output)
+	}
+	return binary, nil
+})
