@@ -19,6 +19,7 @@ import (
 type Tracer struct {
 	bell     *doorbell
 	deferred []Event // seen while waiting for another thread
+	terminal terminal
 }
 
 // Run calls body on a locked OS thread of its own. That thread ends when body returns,
@@ -35,7 +36,9 @@ func Run(body func(*Tracer) error) error {
 			return
 		}
 		defer bell.close()
-		err = body(&Tracer{bell: bell})
+		tracer := &Tracer{bell: bell}
+		defer tracer.terminal.reclaim()
+		err = body(tracer)
 	}()
 	return <-result
 }
