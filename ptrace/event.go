@@ -59,8 +59,9 @@ var ptraceEvents = map[unix.WaitStatus]EventKind{
 	unix.PTRACE_EVENT_STOP:       Interrupted,
 }
 
+const syscallTrap = unix.SIGTRAP | 0x80 // PTRACE_O_TRACESYSGOOD
+
 func decodeStatus(tid TID, status unix.WaitStatus) Event {
-	const syscallTrap = unix.SIGTRAP | 0x80 // PTRACE_O_TRACESYSGOOD
 	switch {
 	case status.Exited():
 		return Event{TID: tid, Kind: Exited, Code: status.ExitStatus()}

@@ -1,12 +1,9 @@
 package ptrace
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/backstep-dev/backstep/arch"
 )
 
 // TID is a kernel thread id. A process is named by the TID of its leader.
@@ -55,6 +52,13 @@ func (t TID) SetDebugRegister(n int, value uint64) error {
 	return t.request("write a debug register of", unix.PTRACE_POKEUSR, debugRegisterOffset(n), uintptr(value))
 }
 
+// Raise sends the thread a signal; it need not be stopped. The signal's Sender is the
+// tracer, and its Code is CodeThreadKill.
+func (t TID) Raise(signal unix.Signal) error {
+	_, _, errno := unix.RawSyscall(unix.SYS_TKILL, uintptr(t), uintptr(signal), 0)
+	return t.failure("signal", errno)
+}
+
 func debugRegisterOffset(n int) uintptr {
 	const first = 848 // offsetof(struct user, u_debugreg)
 	return uintptr(first + 8*n)
@@ -66,35 +70,3 @@ func (t TID) failure(action string, errno unix.Errno) error {
 	}
 	return fmt.Errorf("%s thread %d: %w", action, t, errno)
 }
-
-// Siginfo is the kernel's siginfo_t, in its 64-bit layout.
-type Siginfo [128]byte
-
-// Values of Siginfo.Code.
-const (
-	CodeKernel         = 0x80 // SI_KERNEL, which int3 gives
-	CodeTrapBreakpoint = 1
-	CodeTrapTrace      = 2
-	CodeTrapHardware   = 4
-)
-
-// Signal returns si_signo.
-func (s *Siginfo) Signal() unix.Signal { return unix.Signal(binary.LittleEndian.Uint32(s[:])) }
-
-// Code returns si_code. It is positive when the kernel, not a process, raised the signal.
-func (s *Siginfo) Code() int32 { return int32(binary.LittleEndian.Uint32(s[8:])) }
-
-// Addr returns si_addr, which faults carry.
-func (s *Siginfo) Addr() arch.Addr { return arch.Addr(binary.LittleEndian.Uint64(s[16:])) }
-
-// SignalSet is a signal mask.
-type SignalSet uint64
-
-// Has reports whether signal is in the set.
-func (s SignalSet) Has(signal unix.Signal) bool { return s>>uint(signal-1)&1 != 0 }
-
-// With returns the set with signal added.
-func (s SignalSet) With(signal unix.Signal) SignalSet { return s | 1<<uint(signal-1) }
-
-// Without returns the set with signal removed.
-func (s SignalSet) Without(signal unix.Signal) SignalSet { return s &^ (1 << uint(signal-1)) }

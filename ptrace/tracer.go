@@ -19,8 +19,12 @@ import (
 type Tracer struct {
 	bell     *doorbell
 	deferred []Event // seen while waiting for another thread
+	waits    uint
 	terminal terminal
 }
+
+// fairnessInterval is the number of waits after which every thread gets a turn.
+const fairnessInterval = 32
 
 // Run calls body on a locked OS thread of its own. That thread ends when body returns,
 // and the kernel then detaches or kills whatever is still traced.
@@ -49,6 +53,11 @@ func (t *Tracer) Wake() { t.bell.ring() }
 // Wait returns the next event of any tracee. It returns one of kind Woken after Wake, or
 // at the deadline unless that is zero. With no tracee it blocks until one of those two.
 func (t *Tracer) Wait(deadline time.Time) (Event, error) {
+	if len(t.deferred) == 0 {
+		if t.waits++; t.waits%fairnessInterval == 0 {
+			t.collect()
+		}
+	}
 	if len(t.deferred) > 0 {
 		return t.takeDeferred(0), nil
 	}
@@ -83,18 +92,61 @@ func (t *Tracer) Poll() (Event, error) {
 // WaitFor returns the next event of one thread, and keeps those of others for later
 // calls. It reaps other threads as they die, since a leader's death is reported only after theirs.
 func (t *Tracer) WaitFor(tid TID) (Event, error) {
-	if i := slices.IndexFunc(t.deferred, func(e Event) bool { return e.TID == tid }); i >= 0 {
+	return t.WaitAmong(func(other TID) bool { return other == tid })
+}
+
+// WaitAmong is WaitFor for a set of threads.
+func (t *Tracer) WaitAmong(wanted func(TID) bool) (Event, error) {
+	if i := slices.IndexFunc(t.deferred, func(e Event) bool { return wanted(e.TID) }); i >= 0 {
 		return t.takeDeferred(i), nil
 	}
 	for {
 		event, err := wait(-1, 0)
 		switch {
 		case errors.Is(err, unix.EINTR):
-		case err != nil || event.TID == tid:
+		case err != nil || wanted(event.TID):
 			return event, err
 		default:
 			t.Defer(event)
 		}
+	}
+}
+
+// PollFor is Poll for one thread. Unlike the other waits, its cost does not grow with the
+// number of tracees. The error wraps ECHILD if the thread is not traced, or has been reaped.
+func (t *Tracer) PollFor(tid TID) (Event, error) {
+	if i := slices.IndexFunc(t.deferred, func(e Event) bool { return e.TID == tid }); i >= 0 {
+		return t.takeDeferred(i), nil
+	}
+	return wait(tid, unix.WNOHANG)
+}
+
+// WaitForBirth returns the first event of the thread that a fork, vfork or clone has made:
+// Interrupted, unless it was killed. That event can precede the parent's, when nobody knows
+// the thread yet, so it does no harm if Wait has returned it already and it was dropped.
+func (t *Tracer) WaitForBirth(tid TID) (Event, error) {
+	_, notStopped := tid.eventMessage()
+	event, err := t.PollFor(tid)
+	switch {
+	case errors.Is(err, unix.ECHILD):
+		return Event{TID: tid, Kind: Killed, Signal: unix.SIGKILL}, nil
+	case err != nil || event.Kind != Woken:
+		return event, err
+	case notStopped == nil:
+		return Event{TID: tid, Kind: Interrupted, Signal: unix.SIGTRAP}, nil
+	}
+	return t.WaitFor(tid)
+}
+
+// collect defers every event that is ready. wait4 favours the oldest threads, which could
+// otherwise keep the events of the others waiting for ever.
+func (t *Tracer) collect() {
+	for {
+		event, err := wait(-1, unix.WNOHANG)
+		if err != nil || event.Kind == Woken {
+			return
+		}
+		t.Defer(event)
 	}
 }
 

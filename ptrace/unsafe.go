@@ -92,8 +92,65 @@ func (t TID) SetSignalMask(mask SignalSet) error {
 
 // EventTID returns the new thread after a fork, vfork or clone, and the former id after an exec.
 func (t TID) EventTID() (TID, error) {
-	message, err := fetch[uint64](t, "read the event of", unix.PTRACE_GETEVENTMSG, 0)
+	message, err := t.eventMessage()
 	return TID(message), err
+}
+
+// ExitStatus returns the Exited or Killed event that an Exiting one announces.
+func (t TID) ExitStatus() (Event, error) {
+	message, err := t.eventMessage()
+	return decodeStatus(t, unix.WaitStatus(message)), err
+}
+
+// EnteringSyscall tells a syscall-enter-stop from a syscall-exit-stop. It needs Linux 5.3.
+func (t TID) EnteringSyscall() (bool, error) {
+	message, err := t.eventMessage()
+	return message == unix.PTRACE_EVENTMSG_SYSCALL_ENTRY, err
+}
+
+func (t TID) eventMessage() (uint64, error) {
+	return fetch[uint64](t, "read the event of", unix.PTRACE_GETEVENTMSG, 0)
+}
+
+// FaultQueued reports whether the thread's last instruction raised a signal that an
+// Interrupted stop has overtaken. If so, resuming the thread gives that signal's stop at once.
+func (t TID) FaultQueued() (bool, error) {
+	var queued [4]Siginfo
+	args := struct {
+		offset       uint64
+		flags, count uint32
+	}{count: uint32(len(queued))}
+	for ; ; args.offset += uint64(len(queued)) {
+		n, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t),
+			uintptr(unsafe.Pointer(&args)), uintptr(unsafe.Pointer(&queued)), 0, 0)
+		if errno != 0 || n == 0 {
+			return false, t.failure("read the queued signals of", errno)
+		}
+		for i := range n {
+			if queued[i].IsFault() {
+				if mask, err := t.SignalMask(); err != nil || !mask.Has(queued[i].Signal()) {
+					return err == nil, err
+				}
+			}
+		}
+	}
+}
+
+// HasShadowStack reports whether the processor checks the thread's return addresses.
+func (t TID) HasShadowStack() bool {
+	var pointer [8]byte
+	vector := unix.Iovec{Base: &pointer[0], Len: uint64(len(pointer))}
+	return transfer(t, "read the shadow stack of", unix.PTRACE_GETREGSET, unix.NT_X86_SHSTK, &vector) == nil
+}
+
+// Store writes memory as the thread could, heeding page protections. Any goroutine may call it.
+func (t TID) Store(addr arch.Addr, data []byte) error {
+	local := []unix.Iovec{{Base: unsafe.SliceData(data), Len: uint64(len(data))}}
+	n, err := unix.ProcessVMWritev(int(t), local, []unix.RemoteIovec{{Base: uintptr(addr), Len: len(data)}}, 0)
+	if err == nil && n < len(data) {
+		return t.failure("store to the memory of", unix.EFAULT)
+	}
+	return err
 }
 
 // DebugRegister reads DRn.

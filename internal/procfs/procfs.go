@@ -1,0 +1,89 @@
+// Package procfs reads what /proc says of a process. Any goroutine may call it.
+package procfs
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+func path(tid ptrace.TID, name string) string { return fmt.Sprintf("/proc/%d/%s", tid, name) }
+
+// Threads lists a process's threads, oldest first. A leader that has exited is among them.
+func Threads(pid ptrace.TID) ([]ptrace.TID, error) {
+	dir, err := os.Open(path(pid, "task"))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = dir.Close() }()
+	names, err := dir.Readdirnames(0)
+	tids := make([]ptrace.TID, len(names))
+	for i, name := range names {
+		tids[i] = parseTID(name)
+	}
+	return tids, err
+}
+
+func parseTID(text string) ptrace.TID {
+	n, _ := strconv.ParseInt(text, 10, 32) // the kernel wrote it
+	return ptrace.TID(n)
+}
+
+// Executable returns the path of the program that a thread runs.
+func Executable(tid ptrace.TID) (string, error) { return os.Readlink(path(tid, "exe")) }
+
+// Status is part of /proc/TID/status.
+type Status struct {
+	State   byte       // R, S, D, T, t, Z or X
+	Process ptrace.TID // the thread's leader
+	Tracer  ptrace.TID // the tracing thread, or 0
+	Seccomp bool
+
+	Pending, SharedPending, Blocked, Ignored, Caught ptrace.SignalSet
+}
+
+// Dead reports whether the thread has exited.
+func (s Status) Dead() bool { return s.State == 'Z' || s.State == 'X' }
+
+// ReadStatus returns a thread's status.
+func ReadStatus(tid ptrace.TID) (Status, error) {
+	text, err := os.ReadFile(path(tid, "status"))
+	if err != nil {
+		return Status{}, err
+	}
+	fields := map[string]string{}
+	for line := range strings.Lines(string(text)) {
+		name, value, _ := strings.Cut(line, ":")
+		fields[name] = strings.TrimSpace(value)
+	}
+	signals := func(name string) ptrace.SignalSet {
+		set, _ := strconv.ParseUint(fields[name], 16, 64) // the kernel wrote it
+		return ptrace.SignalSet(set)
+	}
+	return Status{
+		State:   (fields["State"] + "?")[0],
+		Process: parseTID(fields["Tgid"]),
+		Tracer:  parseTID(fields["TracerPid"]),
+		Seccomp: fields["Seccomp"] != "" && fields["Seccomp"] != "0",
+		Pending: signals("SigPnd"), SharedPending: signals("ShdPnd"),
+		Blocked: signals("SigBlk"), Ignored: signals("SigIgn"), Caught: signals("SigCgt"),
+	}, nil
+}
+
+// Auxv returns the auxiliary vector that a thread's program started with, by AT_ type.
+func Auxv(tid ptrace.TID, is32Bit bool) (map[uint64]uint64, error) {
+	data, err := os.ReadFile(path(tid, "auxv"))
+	size, word := 8, binary.LittleEndian.Uint64
+	if is32Bit {
+		size, word = 4, func(b []byte) uint64 { return uint64(binary.LittleEndian.Uint32(b)) }
+	}
+	auxv := map[uint64]uint64{}
+	for ; len(data) >= 2*size && word(data) != 0; data = data[2*size:] {
+		auxv[word(data)] = word(data[size:])
+	}
+	return auxv, err
+}

@@ -1,0 +1,99 @@
+package ptrace
+
+import (
+	"encoding/binary"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+)
+
+// Siginfo is the kernel's siginfo_t, in its 64-bit layout.
+type Siginfo [128]byte
+
+// Values of Siginfo.Code.
+const (
+	CodeThreadKill     = -6   // SI_TKILL
+	CodeKernel         = 0x80 // SI_KERNEL, which int3 gives
+	CodeTrapBreakpoint = 1    // also ends a step over a system call
+	CodeTrapTrace      = 2
+	CodeTrapHardware   = 4
+	CodeTrapHandler    = 5 // a step has entered a signal handler
+	CodeAccessDenied   = 2 // SEGV_ACCERR
+)
+
+const (
+	codeOffset   = 8
+	detailOffset = 16 // si_addr, or si_pid and si_uid
+)
+
+// NewSiginfo describes signal as if the tracer had sent it with kill.
+func NewSiginfo(signal unix.Signal) Siginfo {
+	var s Siginfo
+	binary.LittleEndian.PutUint32(s[:], uint32(signal))
+	binary.LittleEndian.PutUint32(s[detailOffset:], uint32(os.Getpid()))
+	binary.LittleEndian.PutUint32(s[detailOffset+4:], uint32(os.Getuid()))
+	return s
+}
+
+// Signal returns si_signo.
+func (s *Siginfo) Signal() unix.Signal { return unix.Signal(binary.LittleEndian.Uint32(s[:])) }
+
+// Code returns si_code. It is positive when the kernel, not a process, raised the signal.
+func (s *Siginfo) Code() int32 { return int32(binary.LittleEndian.Uint32(s[codeOffset:])) }
+
+// Addr returns si_addr, which faults carry.
+func (s *Siginfo) Addr() arch.Addr { return arch.Addr(binary.LittleEndian.Uint64(s[detailOffset:])) }
+
+// SetAddr replaces si_addr.
+func (s *Siginfo) SetAddr(addr arch.Addr) {
+	binary.LittleEndian.PutUint64(s[detailOffset:], uint64(addr))
+}
+
+// Sender returns si_pid, which a signal carries if its Code is not positive.
+func (s *Siginfo) Sender() TID { return TID(binary.LittleEndian.Uint32(s[detailOffset:])) }
+
+// IsFault reports whether an instruction of the thread raised the signal.
+func (s *Siginfo) IsFault() bool {
+	switch s.Signal() {
+	case unix.SIGSEGV, unix.SIGBUS, unix.SIGILL, unix.SIGFPE, unix.SIGTRAP, unix.SIGSYS:
+		return s.Code() > 0
+	}
+	return false
+}
+
+// stopKind reads the siginfo that the kernel makes up for stops that are not a signal's.
+func (s *Siginfo) stopKind() EventKind {
+	code := s.Code()
+	if kind, ok := ptraceEvents[unix.WaitStatus(code>>8)]; ok && kind != Signalled {
+		return kind
+	}
+	switch {
+	case s.Signal() != unix.SIGTRAP:
+	case code == int32(syscallTrap):
+		return SyscallStop
+	case code == CodeTrapHandler:
+		return Interrupted
+	}
+	return Signalled
+}
+
+// StopKind says what stop the thread is in. Only at one of kind Signalled does resuming
+// deliver a signal. A group stop and a step into a handler count as Interrupted.
+func (t TID) StopKind() (EventKind, error) {
+	info, err := t.Siginfo()
+	return info.stopKind(), err
+}
+
+// SignalSet is a signal mask.
+type SignalSet uint64
+
+// Has reports whether signal is in the set.
+func (s SignalSet) Has(signal unix.Signal) bool { return s>>uint(signal-1)&1 != 0 }
+
+// With returns the set with signal added.
+func (s SignalSet) With(signal unix.Signal) SignalSet { return s | 1<<uint(signal-1) }
+
+// Without returns the set with signal removed.
+func (s SignalSet) Without(signal unix.Signal) SignalSet { return s &^ (1 << uint(signal-1)) }
