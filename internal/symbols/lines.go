@@ -1,0 +1,156 @@
+package symbols
+
+import (
+	"cmp"
+	"debug/dwarf"
+	"path"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/backstep-dev/backstep/arch"
+)
+
+type lineTable struct {
+	files []*dwarf.LineFile
+	rows  []lineRow // by address
+}
+
+type lineRow struct {
+	addr                   arch.Addr
+	file                   *dwarf.LineFile // nil past the end of a sequence
+	line                   int32
+	statement, prologueEnd bool
+}
+
+func (u *unit) lineReader() *dwarf.LineReader {
+	defer survive()
+	r, _ := u.data.LineReader(u.header)
+	return r
+}
+
+func (u *unit) readLines() (table *lineTable) {
+	table = &lineTable{}
+	defer survive()
+	r := u.lineReader()
+	if r == nil {
+		return table
+	}
+	var e dwarf.LineEntry
+	for start := 0; r.Next(&e) == nil; {
+		row := lineRow{arch.Addr(e.Address), e.File, int32(e.Line), e.IsStmt, e.PrologueEnd}
+		if !e.EndSequence {
+			table.rows = append(table.rows, row)
+			continue
+		}
+		for n := len(table.rows); n > start && (table.rows[n-1].addr == row.addr || table.rows[start].addr == 0); n-- {
+			table.rows = table.rows[:n-1] // rows with no instruction, and code that the linker dropped
+		}
+		table.rows = append(table.rows, lineRow{addr: row.addr})
+		start = len(table.rows)
+	}
+	table.files = r.Files()
+	slices.SortStableFunc(table.rows, func(a, b lineRow) int { return cmp.Or(cmp.Compare(a.addr, b.addr), int(min(a.line, 1)-min(b.line, 1))) })
+	return table
+}
+
+func (t *lineTable) fileName(index int64) string {
+	if index < 0 || index >= int64(len(t.files)) || t.files[index] == nil {
+		return ""
+	}
+	return t.files[index].Name
+}
+
+func (t *lineTable) after(addr arch.Addr) int {
+	return sort.Search(len(t.rows), func(i int) bool { return t.rows[i].addr > addr })
+}
+
+func (t *lineTable) placeAt(addr arch.Addr) Place {
+	last := t.after(addr) - 1
+	if last < 0 || t.rows[last].file == nil {
+		return Place{}
+	}
+	row := t.rows[last]
+	for i := last; i >= 0 && t.rows[i].addr == row.addr && !row.statement; i-- {
+		if t.rows[i].statement {
+			row = t.rows[i]
+		}
+	}
+	return Place{File: row.file.Name, Line: int(row.line)}
+}
+
+// bodyStart returns where a function has set up its frame and stored its arguments.
+func (t *lineTable) bodyStart(function arch.Range) arch.Addr {
+	rows := t.rows[t.after(function.Start-1):t.after(function.End-1)]
+	if i := slices.IndexFunc(rows, func(r lineRow) bool { return r.prologueEnd }); i >= 0 {
+		return rows[i].addr
+	}
+	rows = slices.DeleteFunc(slices.Clone(rows), func(r lineRow) bool { return r.file == nil })
+	if len(rows) < 2 {
+		return function.Start
+	}
+	// Without a marker, the body is the second row, unless that only sets the stack protector's canary.
+	if len(rows) > 3 && rows[1].line == rows[0].line && rows[2].line != rows[0].line && rows[1].addr != rows[0].addr {
+		return rows[2].addr
+	}
+	return rows[1].addr
+}
+
+func isSource(file *dwarf.LineFile, name string) bool {
+	return file != nil && strings.HasSuffix(file.Name, path.Base(name)) && (path.Clean(file.Name) == name || strings.HasSuffix(path.Clean(file.Name), "/"+name))
+}
+
+// Line returns a scope where each function, or inlined copy, first reaches a source line, or
+// else the next line that has code. known says whether the file was built from that source at all.
+func (f *File) Line(source string, line int) (scopes []*Scope, known bool) {
+	if f.debug() == nil {
+		return nil, false
+	}
+	source = path.Clean(source)
+	var best []lineRow
+	for _, u := range f.debug().units {
+		if r := u.lineReader(); r == nil || !slices.ContainsFunc(r.Files(), func(file *dwarf.LineFile) bool { return isSource(file, source) }) {
+			continue
+		}
+		known = true
+		for _, row := range u.lines().rows {
+			if !row.statement || int(row.line) < line || best != nil && row.line > best[0].line || !isSource(row.file, source) {
+				continue
+			}
+			if best != nil && row.line < best[0].line {
+				best = nil
+			}
+			best = append(best, row)
+		}
+	}
+	seen := map[*node]bool{}
+	for _, row := range best {
+		scope := f.ScopeAt(row.addr)
+		scope.leaveCallsAt(int64(row.line))
+		if function := scope.innermost.enclosing(isFunction); !seen[function] {
+			seen[function] = true
+			scopes = append(scopes, scope)
+		}
+	}
+	return scopes, known
+}
+
+// leaveCallsAt moves out of the functions that a line has inlined, to the line's own.
+func (s *Scope) leaveCallsAt(line int64) {
+	for n := s.innermost; n != nil; n = n.parent {
+		if n.Tag == dwarf.TagInlinedSubroutine && n.number(dwarf.AttrCallLine) == line {
+			s.innermost = n.parent
+		}
+	}
+}
+
+// Sources lists the names of the file's main source files.
+func (f *File) Sources() (names []string) {
+	if d := f.debug(); d != nil {
+		for _, u := range d.units {
+			name, _ := u.header.Val(dwarf.AttrName).(string)
+			names = append(names, path.Base(name))
+		}
+	}
+	return names
+}

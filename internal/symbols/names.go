@@ -1,0 +1,164 @@
+package symbols
+
+import (
+	"debug/dwarf"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/ianlancetaylor/demangle"
+
+	"github.com/backstep-dev/backstep/arch"
+)
+
+// Demangle returns a C++ or Rust symbol as in the source, without parameters.
+func Demangle(name string) string { return demangle.Filter(name, demangle.NoParams) }
+
+var (
+	// A clone is a whole function, specialized. A .part or a .cold is only a piece of one.
+	cloneSuffix  = regexp.MustCompile(`(\.(constprop|isra|lto_priv|llvm)\.\d+)+$`)
+	pieceSuffix  = regexp.MustCompile(`\.(part\.\d+|cold)`)
+	decorations  = regexp.MustCompile(`<[^<>]*>|\[[^\[\]]*\]`)
+	lastWord     = regexp.MustCompile(`(\w*)$`)
+	withoutSpace = strings.NewReplacer(" ", "")
+)
+
+// undecorated drops template arguments and ABI tags.
+func undecorated(name string) string {
+	for {
+		shorter := decorations.ReplaceAllString(name, "")
+		if shorter == name {
+			return name
+		}
+		name = shorter
+	}
+}
+
+// Query is a name as the user wrote it.
+type Query struct {
+	name, word string
+	loose      bool
+}
+
+// NewQuery prepares a search. A loose one also finds the name inside any namespace, class or package.
+func NewQuery(name string, loose bool) Query {
+	bare, _, _ := strings.Cut(undecorated(name), "(")
+	word := lastWord.FindString(bare)
+	if strings.Contains(bare, "operator") {
+		word = ""
+	}
+	return Query{withoutSpace.Replace(name), word, loose}
+}
+
+func (q Query) matchesSymbol(symbol string) bool {
+	if !strings.Contains(symbol, q.word) {
+		return false
+	}
+	if symbol == q.name || pieceSuffix.MatchString(symbol) {
+		return symbol == q.name
+	}
+	symbol = cloneSuffix.ReplaceAllString(symbol, "")
+	return q.matches(Demangle(symbol)) || q.matches(demangle.Filter(symbol))
+}
+
+func (q Query) matches(name string) bool {
+	return slices.ContainsFunc([]string{name, undecorated(name)}, func(form string) bool {
+		form = withoutSpace.Replace(form)
+		return form == q.name || q.loose && (strings.HasSuffix(form, "::"+q.name) || strings.HasSuffix(form, "."+q.name))
+	})
+}
+
+// Functions returns the functions that a query names, one for each address.
+func (f *File) Functions(q Query) (found []Symbol) {
+	for _, s := range f.symbols() {
+		if s.IsCode() && q.matchesSymbol(s.Name) && (found == nil || found[len(found)-1].Start != s.Start) {
+			found = append(found, s)
+		}
+	}
+	return found
+}
+
+// Inlined returns a scope at the start of each inlined copy of the functions that a query names.
+func (f *File) Inlined(q Query) (scopes []*Scope) {
+	d := f.debug()
+	if d == nil {
+		return nil
+	}
+	for _, function := range d.named(q.word, dwarf.TagSubprogram) {
+		linkage, _ := function.inherited(dwarf.AttrLinkageName).(string)
+		if !q.matches(function.qualifiedName()) && (linkage == "" || !q.matchesSymbol(linkage)) {
+			continue
+		}
+		for _, offset := range d.index().inlined[function.Offset] {
+			if instance := d.at(offset); instance != nil && !instance.isRejoinedPart() {
+				if start := instance.entry(); f.segment(start) != nil {
+					scopes = append(scopes, &Scope{file: f, PC: start, innermost: instance})
+				}
+			}
+		}
+	}
+	return scopes
+}
+
+// isRejoinedPart recognizes the tail of a function that gcc split off and then inlined again.
+// It claims to be called from the line that declares it.
+func (n *node) isRejoinedPart() bool {
+	caller := n.parent.enclosing(isFunction)
+	return caller != nil && caller.name() == n.name() && n.Val(dwarf.AttrCallLine) == n.inherited(dwarf.AttrDeclLine)
+}
+
+// Names lists the file's functions or its variables, demangled.
+func (f *File) Names(code bool) (names []string) {
+	for _, s := range f.symbols() {
+		if s.IsCode() == code && !pieceSuffix.MatchString(s.Name) {
+			names = append(names, Demangle(cloneSuffix.ReplaceAllString(s.Name, "")))
+		}
+	}
+	return names
+}
+
+// Place is a function and a source line. Either may be unknown.
+type Place struct {
+	Function, File string
+	Line           int
+	Inlined        bool
+}
+
+// Places describes an instruction: the functions inlined there, innermost first, then the one that holds them.
+func (f *File) Places(addr arch.Addr) []Place {
+	places, known := f.places[addr]
+	if !known {
+		if places = f.debugPlaces(addr); places == nil {
+			places = []Place{{}}
+		}
+		if last, s := &places[len(places)-1], f.FunctionAt(addr); last.Function == "" && s != nil {
+			last.Function = Demangle(s.Name)
+		}
+		f.places[addr] = places
+	}
+	return places
+}
+
+func (f *File) debugPlaces(addr arch.Addr) (places []Place) {
+	scope := f.ScopeAt(addr)
+	if scope.innermost == nil {
+		return nil
+	}
+	lines := scope.innermost.unit.lines()
+	place := lines.placeAt(addr)
+	for n := scope.innermost.enclosing(isFunction); n != nil; n = n.parent.enclosing(isFunction) {
+		place.Function, place.Inlined = n.functionName(), n.Tag == dwarf.TagInlinedSubroutine
+		if places = append(places, place); !place.Inlined {
+			return places
+		}
+		place = Place{File: lines.fileName(n.number(dwarf.AttrCallFile)), Line: int(n.number(dwarf.AttrCallLine))}
+	}
+	return append(places, place)
+}
+
+func (n *node) functionName() string {
+	if linkage, ok := n.inherited(dwarf.AttrLinkageName).(string); ok {
+		return Demangle(linkage)
+	}
+	return n.qualifiedName()
+}

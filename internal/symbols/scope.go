@@ -1,0 +1,188 @@
+package symbols
+
+import (
+	"debug/dwarf"
+	"slices"
+	"strings"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/x86"
+)
+
+// Scope is what the source can name at one instruction.
+type Scope struct {
+	PC        arch.Addr
+	file      *File
+	innermost *node // a block, a function or a unit; nil without DWARF
+}
+
+// ScopeAt returns the innermost scope at an address. The first instruction of an inlined
+// function belongs to it, but that of a whole function belongs to no function inlined there.
+func (f *File) ScopeAt(addr arch.Addr) *Scope {
+	s := &Scope{PC: addr, file: f}
+	if d := f.debug(); d != nil {
+		if i := slices.IndexFunc(d.units, func(u *unit) bool { return covers(u.ranges, addr) }); i >= 0 {
+			if s.innermost = d.at(d.units[i].header.Offset); s.innermost != nil {
+				if inner := s.innermost.narrowest(addr); inner != nil {
+					s.innermost = inner
+				}
+			}
+		}
+	}
+	if s.AtEntry() {
+		s.innermost = s.function()
+	}
+	return s
+}
+
+// function returns the function whose frame the scope is in, or nil.
+func (s *Scope) function() *node {
+	return s.innermost.enclosing(func(n *node) bool { return n.Tag == dwarf.TagSubprogram })
+}
+
+// AtEntry reports whether the scope is at the first instruction of a function that has DWARF.
+func (s *Scope) AtEntry() bool { return s.function() != nil && s.function().entry() == s.PC }
+
+// Inlined reports whether the scope is in an inlined function.
+func (s *Scope) Inlined() bool { return s.innermost.enclosing(isFunction) != s.function() }
+
+// IsGo reports whether the code was compiled from Go.
+func (s *Scope) IsGo() bool {
+	const langGo = 0x16
+	return s.innermost != nil && s.innermost.unit.header.Val(dwarf.AttrLanguage) == int64(langGo)
+}
+
+// Body returns the scope just past the prologue of the function.
+func (s *Scope) Body() *Scope {
+	body := *s
+	if function := s.function(); function != nil && len(function.ranges()) > 0 {
+		body.PC = function.unit.lines().bodyStart(arch.Range{Start: function.entry(), End: arch.Addr(function.ranges()[0][1])})
+	}
+	return &body
+}
+
+func (s *Scope) inPrologue() bool {
+	return s.AtEntry() || s.function() != nil && s.function().entry() < s.PC && s.PC < s.Body().PC
+}
+
+// ReturnType returns the type of the function's result, or nil if that is unknown.
+func (s *Scope) ReturnType() *Type {
+	if s.function() == nil || s.IsGo() {
+		return nil
+	}
+	return s.function().valueType()
+}
+
+// locals lists the variables of the innermost function, innermost first.
+func (s *Scope) locals() (locals []*node) {
+	for n := s.innermost; n != nil && n.parent != nil; n = n.parent {
+		// What was optimized away altogether, and static variables, are only in the abstract entry.
+		for _, version := range n.lineage() {
+			for _, child := range version.children {
+				if child.Tag == dwarf.TagVariable && child.Val(dwarf.AttrDeclaration) == nil || child.Tag == dwarf.TagFormalParameter {
+					locals = append(locals, child)
+				}
+			}
+		}
+		if isFunction(n) {
+			break
+		}
+	}
+	return locals
+}
+
+// LocalNames lists the arguments and local variables.
+func (s *Scope) LocalNames() (names []string) {
+	for _, n := range s.locals() {
+		names = append(names, n.name())
+	}
+	return names
+}
+
+// Local finds an argument or a local variable. It returns nil if there is none.
+func (s *Scope) Local(name string) *Variable {
+	for _, n := range s.locals() {
+		if n.name() == name {
+			return s.variable(n)
+		}
+	}
+	return nil
+}
+
+// Static finds a variable that only the scope's own unit can see. It returns nil if there is none.
+func (s *Scope) Static(name string) *Variable {
+	if s.innermost != nil {
+		for _, n := range s.innermost.enclosing(func(n *node) bool { return n.parent == nil }).children {
+			if n.Tag == dwarf.TagVariable && n.name() == name && n.inherited(dwarf.AttrExternal) == nil {
+				return s.variable(n)
+			}
+		}
+	}
+	return nil
+}
+
+// Global finds a variable or an enumerator outside any function. It returns nil if there is none.
+func (f *File) Global(name string) *Variable {
+	var declared *Type
+	if d := f.debug(); d != nil {
+		candidates := d.named(name, dwarf.TagVariable, dwarf.TagEnumerator)
+		for _, query := range []Query{NewQuery(name, false), NewQuery(name, true)} {
+			for _, n := range candidates {
+				qualified := n.qualifiedName()
+				if n.enclosing(isFunction) != nil || !query.matches(qualified) || qualified != name && strings.Contains(qualified, ".") && qualified != "main."+name {
+					continue
+				}
+				if n.Val(dwarf.AttrDeclaration) == nil {
+					return (&Scope{file: f}).variable(n)
+				}
+				declared = n.valueType()
+			}
+		}
+	}
+	if symbol := f.Symbol(name); symbol != nil {
+		return symbolVariable(symbol, declared, f.ABI.WordSize)
+	}
+	return nil
+}
+
+// FrameSize returns the least that the frame pointer is above the stack pointer in the body of
+// the function. It reports false if the function has no frame pointer or resizes its frame.
+func (s *Scope) FrameSize() (size uint64, known bool) {
+	const movToRM, movToReg, subFromRM, immediate32, immediate8, subDigit, push = 0x89, 0x8b, 0x29, 0x81, 0x83, 5, 0x50
+	symbol := s.file.FunctionAt(s.PC)
+	if symbol == nil {
+		return 0, false
+	}
+	inPrologue := true
+	for addr, inst := range s.file.Instructions(symbol.Range) {
+		onSP := inst.HasModRM && !inst.HasMemory() && inst.RM() == x86.RSP
+		counts := known && inPrologue && addr < s.PC
+		switch op := inst.Opcode; {
+		case op == movToRM && inst.ModRM == 0xe5 || op == movToReg && inst.ModRM == 0xec:
+			known = addr < s.PC
+		case op == subFromRM && onSP:
+			return 0, false
+		case counts && op&^7 == push:
+			size += uint64(s.file.ABI.WordSize)
+		case counts && onSP && (op == immediate32 || op == immediate8) && (inst.Digit() == subDigit) == (inst.Imm > 0) && inst.Digit()%subDigit == 0:
+			size += uint64(max(inst.Imm, -inst.Imm))
+		case inst.Flow != x86.Next:
+			inPrologue = false
+		}
+	}
+	return size, known
+}
+
+// Instructions decodes the code in r, up to any that is invalid.
+func (f *File) Instructions(r arch.Range) func(func(arch.Addr, *x86.Inst) bool) {
+	return func(yield func(arch.Addr, *x86.Inst) bool) {
+		code := f.Code(arch.Span(r.Start, r.Len()+x86.MaxLen))
+		for addr := r.Start; addr < r.End; {
+			inst, err := x86.Decode(code, f.Mode())
+			if err != nil || !yield(addr, &inst) {
+				return
+			}
+			addr, code = addr+arch.Addr(inst.Len), code[inst.Len:]
+		}
+	}
+}

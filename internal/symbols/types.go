@@ -1,0 +1,170 @@
+package symbols
+
+import (
+	"debug/dwarf"
+	"strings"
+	"sync"
+
+	"github.com/backstep-dev/backstep/decode/dwarfop"
+)
+
+// Kind is a family of types.
+type Kind uint8
+
+// The kinds. Void stands for any type whose values cannot be shown.
+const (
+	Void Kind = iota
+	Integer
+	Bool
+	Float
+	Pointer
+	Reference
+	Array
+	Struct
+)
+
+// Type is a type with its typedefs and qualifiers taken off.
+type Type struct {
+	Kind         Kind
+	Name         string
+	Size         int
+	Signed, Char bool
+	// Elem is what a pointer points to, or an array holds Count of.
+	Elem  func() *Type
+	Count int
+	// Members of a struct include its base classes and anonymous members, with no name.
+	Members func() []Member
+	// Enumerators names the values of an enumeration.
+	Enumerators map[uint64]string
+}
+
+// Member is a part of a struct. Bits is 0 unless it is a bit field.
+type Member struct {
+	Name            string
+	Type            *Type
+	BitOffset, Bits int
+}
+
+// PointerTo returns the type of pointers to t.
+func PointerTo(t *Type, wordSize int) *Type {
+	return &Type{Kind: Pointer, Size: wordSize, Elem: func() *Type { return t }}
+}
+
+// The base types, by DW_AT_encoding.
+var encodings = map[int64]Type{
+	0x02: {Kind: Bool}, 0x04: {Kind: Float}, 0x05: {Kind: Integer, Signed: true}, 0x06: {Kind: Integer, Signed: true, Char: true},
+	0x07: {Kind: Integer}, 0x08: {Kind: Integer, Char: true}, 0x10: {Kind: Integer},
+}
+
+// valueType returns the type that an entry has or refers to.
+func (n *node) valueType() *Type {
+	target := n.follow(n.inherited(dwarf.AttrType))
+	if target == nil {
+		return &Type{}
+	}
+	return target.asType()
+}
+
+func (n *node) asType() *Type {
+	t := n.unit.types[n.Offset]
+	if t == nil {
+		t = &Type{}
+		n.unit.types[n.Offset] = t // ends a malformed cycle
+		*t = n.readType()
+	}
+	return t
+}
+
+func (n *node) readType() Type {
+	const maxSize = 1 << 40
+	t := Type{Name: n.name(), Size: int(min(uint64(n.number(dwarf.AttrByteSize)), maxSize))}
+	switch n.Tag {
+	case dwarf.TagBaseType:
+		base := encodings[n.number(dwarf.AttrEncoding)]
+		t.Kind, t.Signed, t.Char = base.Kind, base.Signed, base.Char
+	case dwarf.TagTypedef, dwarf.TagConstType, dwarf.TagVolatileType, dwarf.TagRestrictType, dwarf.TagAtomicType:
+		return *n.valueType()
+	case dwarf.TagPointerType:
+		t.Kind, t.Size, t.Elem = Pointer, n.unit.file.ABI.WordSize, n.valueType
+	case dwarf.TagReferenceType, dwarf.TagRvalueReferenceType:
+		t.Kind, t.Size, t.Elem = Reference, n.unit.file.ABI.WordSize, n.valueType
+	case dwarf.TagEnumerationType:
+		t.Kind, t.Signed, t.Enumerators = Integer, n.valueType().Signed, map[uint64]string{}
+		for _, child := range n.children {
+			t.Enumerators[uint64(child.number(dwarf.AttrConstValue))] = child.name()
+		}
+	case dwarf.TagArrayType:
+		return arrayType(n.valueType(), n.children)
+	case dwarf.TagStructType, dwarf.TagClassType, dwarf.TagUnionType:
+		if definition := n.definition(); definition != nil {
+			return *definition.asType()
+		}
+		t.Kind, t.Members = Struct, sync.OnceValue(n.members)
+	}
+	return t
+}
+
+// definition finds, in another unit, a struct that n only declares.
+func (n *node) definition() *node {
+	if n.Val(dwarf.AttrDeclaration) != nil {
+		for _, other := range n.unit.named(n.name(), n.Tag) {
+			if other.Val(dwarf.AttrDeclaration) == nil && other.qualifiedName() == n.qualifiedName() {
+				return other
+			}
+		}
+	}
+	return nil
+}
+
+// arrayType gives an array whose length is not constant a Count of 0.
+func arrayType(element *Type, dimensions []*node) Type {
+	if len(dimensions) == 0 {
+		return *element
+	}
+	inner := arrayType(element, dimensions[1:])
+	count := dimensions[0].number(dwarf.AttrCount)
+	if last, ok := dimensions[0].Val(dwarf.AttrUpperBound).(int64); ok {
+		count = last + 1
+	}
+	count = max(count, 0)
+	return Type{Kind: Array, Count: int(count), Size: max(0, int(count)*inner.Size), Elem: func() *Type { return &inner }}
+}
+
+func (n *node) members() (members []Member) {
+	for _, child := range n.children {
+		if child.Tag != dwarf.TagMember && child.Tag != dwarf.TagInheritance || child.Val(dwarf.AttrDeclaration) != nil || strings.HasPrefix(child.name(), "_vptr") {
+			continue
+		}
+		m := Member{Name: child.name(), Type: child.valueType(), Bits: int(child.number(dwarf.AttrBitSize))}
+		offset := child.number(dwarf.AttrDataMemberLoc)
+		if code, ok := child.Val(dwarf.AttrDataMemberLoc).([]byte); ok {
+			value, err := (&dwarfop.Context{Machine: noMachine{}, WordSize: 8}).Value(code, 0)
+			if err != nil {
+				continue // a virtual base
+			}
+			offset = int64(value)
+		}
+		m.BitOffset = int(8*offset + child.number(dwarf.AttrDataBitOffset))
+		if fromTop, ok := child.Val(dwarf.AttrBitOffset).(int64); ok {
+			m.BitOffset += 8*m.Type.Size - int(fromTop) - m.Bits
+		}
+		if m.BitOffset >= 0 && m.Bits >= 0 && m.Bits <= 64 {
+			members = append(members, m)
+		}
+	}
+	return members
+}
+
+// Type finds a type by a name such as "size_t" or "struct stat". It returns nil if there is none.
+func (f *File) Type(name string) *Type {
+	if f.debug() == nil {
+		return nil
+	}
+	name = name[strings.LastIndexByte(name, ' ')+1:]
+	for _, n := range f.debug().named(name, dwarf.TagTypedef, dwarf.TagStructType, dwarf.TagClassType, dwarf.TagUnionType, dwarf.TagEnumerationType, dwarf.TagBaseType) {
+		if n.qualifiedName() == name {
+			return n.asType()
+		}
+	}
+	return nil
+}

@@ -1,0 +1,191 @@
+package symbols
+
+import (
+	"debug/dwarf"
+	"debug/elf"
+	"encoding/binary"
+	"errors"
+
+	"github.com/go-delve/delve/pkg/dwarf/godwarf"
+	"github.com/go-delve/delve/pkg/dwarf/loclist"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/dwarfop"
+)
+
+// ErrPrologue says that a variable has no place until its function has set up a frame.
+var ErrPrologue = errors.New("not yet set up")
+
+// Variable says where a variable is at one instruction.
+type Variable struct {
+	Type *Type
+	// Location and FrameBase are DWARF expressions. An empty location means optimized out.
+	Location, FrameBase []byte
+	// Indexed serves dwarfop.Context.
+	Indexed func(uint64) (uint64, error)
+	// Unavailable, unless nil, says why the location cannot be used.
+	Unavailable error
+}
+
+// The DWARF operations that are made or recognized here.
+const (
+	opAddr, opConst8, opBreg0, opRegx, opFbreg = 0x03, 0x0e, 0x70, 0x90, 0x91
+	opTLS, opCFA, opImplicitValue, opPlusConst = 0x9b, 0x9c, 0x9e, 0x23
+)
+
+// InRegister returns a variable that is in a DWARF register.
+func InRegister(t *Type, register int) *Variable {
+	return &Variable{Type: t, Location: []byte{opRegx, byte(register)}}
+}
+
+// OnStack returns a variable that the caller put offset bytes above the return address.
+func OnStack(t *Type, offset int) *Variable {
+	return &Variable{Type: t, Location: binary.AppendUvarint([]byte{opCFA, opPlusConst}, uint64(offset))}
+}
+
+func constant(data []byte) []byte {
+	return append(binary.AppendUvarint([]byte{opImplicitValue}, uint64(len(data))), data...)
+}
+
+// symbolVariable takes a symbol of unknown type for an integer, or else for bytes.
+func symbolVariable(s *Symbol, t *Type, wordSize int) *Variable {
+	switch size := int(s.Len()); {
+	case t != nil:
+	case s.IsCode():
+		t = &Type{}
+	case size == 1 || size == 2 || size == 4 || size == 8:
+		t = &Type{Kind: Integer, Size: size, Signed: true}
+	default:
+		t = &Type{Kind: Array, Size: size, Count: size, Elem: func() *Type { return &Type{Kind: Integer, Size: 1} }}
+	}
+	value := binary.LittleEndian.AppendUint64(nil, uint64(s.Start))
+	if s.Type == elf.STT_TLS {
+		return &Variable{Type: t, Location: append(append([]byte{opConst8}, value...), opTLS)}
+	}
+	return &Variable{Type: t, Location: append([]byte{opAddr}, value[:wordSize]...)}
+}
+
+func (s *Scope) variable(n *node) *Variable {
+	v := &Variable{Type: n.valueType(), Location: n.expression(dwarf.AttrLocation, s.PC), Indexed: n.unit.indexedAddress}
+	if n.Tag == dwarf.TagEnumerator {
+		v.Type = n.parent.asType()
+	}
+	switch value := n.inherited(dwarf.AttrConstValue).(type) {
+	case int64:
+		v.Location = constant(binary.LittleEndian.AppendUint64(nil, uint64(value)))
+	case []byte:
+		v.Location = constant(value)
+	case string:
+		v.Location = constant(append([]byte(value), 0))
+	}
+	if function := s.function(); function != nil {
+		v.FrameBase = function.expression(dwarf.AttrFrameBase, s.PC)
+	}
+	if _, fixed := n.Val(dwarf.AttrLocation).([]byte); fixed && v.inOwnFrame() && s.inPrologue() {
+		if passed := s.argument(n); passed != nil {
+			return passed
+		}
+		v.Unavailable = ErrPrologue
+	}
+	return v
+}
+
+// inOwnFrame reports whether the variable is in a slot of the frame, and not where a caller put it.
+func (v *Variable) inOwnFrame() bool {
+	if len(v.Location) < 2 {
+		return false
+	}
+	op := v.Location[0]
+	if op == opFbreg && len(v.FrameBase) == 1 && v.FrameBase[0] == opCFA {
+		_, length := binary.Uvarint(v.Location[1:])
+		return length > 0 && v.Location[length]&0x40 != 0 // a negative offset
+	}
+	return op == opFbreg || opBreg0 <= op && op < opRegx
+}
+
+// argument finds a parameter by the calling convention, at the first instruction of a function
+// whose parameters up to that one are all scalars.
+func (s *Scope) argument(parameter *node) *Variable {
+	const vectorArguments = 8
+	function, abi := s.function(), s.file.ABI
+	symbol := s.file.FunctionAt(s.PC)
+	if !s.AtEntry() || s.IsGo() || function.valueType().Kind == Struct || symbol == nil || cloneSuffix.MatchString(symbol.Name) || pieceSuffix.MatchString(symbol.Name) {
+		return nil
+	}
+	if len(abi.Arguments) == 0 && function.inherited(dwarf.AttrExternal) == nil {
+		return nil // on i386 the compiler passes a static function's arguments as it likes
+	}
+	integers, vectors, stack := 0, 0, 0
+	for _, n := range function.children {
+		if n.Tag != dwarf.TagFormalParameter {
+			continue
+		}
+		var v *Variable
+		switch t := n.valueType(); {
+		case t.Kind == Struct || t.Kind == Array || t.Kind == Void || t.Size > 8:
+			return nil
+		case t.Kind == Float && vectors < vectorArguments && len(abi.Arguments) > 0:
+			v = InRegister(t, abi.XMM0+vectors)
+			vectors++
+		case t.Kind != Float && integers < len(abi.Arguments):
+			v = InRegister(t, abi.Arguments[integers])
+			integers++
+		default:
+			v = OnStack(t, stack)
+			stack += max(t.Size, abi.WordSize)
+		}
+		if n == parameter {
+			return v
+		}
+	}
+	return nil
+}
+
+// expression returns the DWARF expression that an attribute has at pc, or nil.
+func (n *node) expression(attr dwarf.Attr, pc arch.Addr) []byte {
+	defer survive()
+	u := n.unit
+	var offset int
+	switch value := n.Val(attr).(type) {
+	case []byte:
+		return value
+	case int64:
+		offset = int(value)
+	case uint64: // DW_FORM_loclistx
+		base, _ := u.header.Val(dwarf.AttrLoclistsBase).(int64)
+		offset = int(base) + int(binary.LittleEndian.Uint32(u.loclists()[uint64(base)+4*value:]))
+	default:
+		return nil
+	}
+	var lists loclist.Reader = loclist.NewDwarf2Reader(u.loc(), u.file.ABI.WordSize)
+	if u.isVersion5() {
+		lists = loclist.NewDwarf5Reader(u.loclists())
+	}
+	base, _ := u.header.Val(dwarf.AttrLowpc).(uint64)
+	if entry, _ := lists.Find(offset, 0, base, uint64(pc), u.addresses()); entry != nil {
+		return entry.Instr
+	}
+	return nil
+}
+
+// isVersion5 tells by the line table, where only version 5 numbers files from 0.
+func (u *unit) isVersion5() bool {
+	return len(u.loc()) == 0 || len(u.loclists()) > 0 && u.lines().fileName(0) != ""
+}
+
+func (u *unit) addresses() *godwarf.DebugAddr {
+	base, _ := u.header.Val(dwarf.AttrAddrBase).(int64)
+	return godwarf.ParseAddr(u.addr()).GetSubsection(uint64(base))
+}
+
+func (u *unit) indexedAddress(index uint64) (addr uint64, err error) {
+	err = errors.New("malformed .debug_addr")
+	defer survive()
+	return u.addresses().Get(index)
+}
+
+// noMachine serves expressions that must be constant.
+type noMachine struct{}
+
+func (noMachine) Register(int) (uint64, error) { return 0, dwarfop.ErrOptimizedOut }
+func (noMachine) Read(arch.Addr, []byte) error { return dwarfop.ErrOptimizedOut }

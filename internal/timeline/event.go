@@ -1,0 +1,77 @@
+// Package timeline merges events by time, and writes them as text, JSON lines or Trace Event JSON.
+package timeline
+
+import (
+	"time"
+
+	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/internal/symbols"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// Kind is the kind of an event, as JSON names it.
+type Kind string
+
+// The kinds.
+const (
+	Breakpoint Kind = "breakpoint"
+	Watch      Kind = "watch"
+	Kernel     Kind = "kernel"
+	Lost       Kind = "lost"  // Count events of the source called Name
+	Print      Kind = "print" // a script's Text
+)
+
+// Phase marks the two ends of a call in the kernel's call graph.
+type Phase string
+
+// The phases. Other events have none.
+const (
+	Enter Phase = "enter"
+	Exit  Phase = "exit"
+)
+
+// Event is something that a thread did.
+type Event struct {
+	Time     clock.Time
+	PID, TID ptrace.TID
+	CPU      int
+	Kind     Kind
+	Name     string
+
+	// Site is where a hit was.
+	Site *Site
+	// Values are the expressions of a hit, and Fields those of a kernel event.
+	Values, Fields []Field
+	// Text is a kernel event's fields as the kernel would print them, if that is known.
+	Text string
+
+	Stack    []symbols.Frame
+	StackCut bool
+
+	Phase Phase
+	// Depth counts the kernel calls that are open around the event.
+	Depth    int
+	Duration time.Duration // of the call that exits, if its entry was seen
+	Count    uint64
+
+	// Request is the index, in the trace's list, of the breakpoint, watch or kernel event that asked for this.
+	Request int
+}
+
+// Site is an instruction that hits happen at.
+type Site struct {
+	symbols.Frame
+	Engine string
+	// Instruction is set for the sites of a range.
+	Instruction string
+}
+
+// Field is a named value. Value is an int64, a uint64, an arch.Addr, a float64, a bool,
+// a string of any bytes, a Word, a []any of these or a []Field.
+type Field struct {
+	Name  string
+	Value any
+}
+
+// Word is text that is not a string of the target's: an enumerator, or why there is no value.
+type Word string
