@@ -13,16 +13,15 @@ type Description struct {
 	// Triple names the platform as LLVM does.
 	Triple      string
 	PointerSize int
-	// XML is the target description in GDB's format.
-	XML string
 	// All numbers every register. Basic are the first few, which a GDB that reads no XML assumes.
 	All, Basic []int
 	// PC numbers the instruction pointer. Expedited are the registers that locate a frame.
 	PC        int
 	Expedited []int
 
-	layout    xsaveLayout
-	registers []register
+	layout        xsaveLayout
+	xml, basicXML string
+	registers     []register
 }
 
 // register is a field of Registers if general is set, and else a part of an XState.
@@ -49,6 +48,14 @@ func Describe(is32Bit bool) *Description {
 		return narrow
 	}
 	return wide
+}
+
+// TargetXML returns the description in GDB's format, of All the registers or of the Basic ones.
+func (d *Description) TargetXML(all bool) string {
+	if all {
+		return d.xml
+	}
+	return d.basicXML
 }
 
 // Size returns the number of bytes in the given registers.
@@ -133,13 +140,6 @@ func (d *Description) write(r *register, value []byte, regs *Registers, state XS
 	} else {
 		copy(state[r.stored.offset:][:r.stored.size], value)
 	}
-}
-
-// Word returns the number that up to 8 bytes of a target's memory or register hold.
-func Word(data []byte) uint64 {
-	var word [8]byte
-	copy(word[:], data)
-	return binary.LittleEndian.Uint64(word[:])
 }
 
 // ThreadPointer returns the base of the thread's local storage.

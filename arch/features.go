@@ -48,7 +48,7 @@ func describe(m *mode, layout xsaveLayout) *Description {
 		d.PC = slices.IndexFunc(d.registers, func(r register) bool { return r.name == m.prefix+name })
 		d.Expedited = append(d.Expedited, d.PC)
 	}
-	d.XML = targetXML(m.architecture, features)
+	d.xml, d.basicXML = targetXML(m.architecture, features), targetXML(m.architecture, basic)
 	return d
 }
 

@@ -1,0 +1,92 @@
+package gdbstub
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/backstep-dev/backstep/gdbstub/internal/wire"
+)
+
+// In non-stop mode a stop is taken from the target only when it can be sent. So the child of a
+// fork that the client has not heard of is not yet a process, and needs no hiding.
+
+func (s *session) setNonStop(args *wire.Args) error {
+	if err := parseFlag(args, &s.nonStop); err != nil {
+		return err
+	}
+	if !s.nonStop {
+		s.queue = nil
+		return s.target.Pause()
+	}
+	if s.Unattended() {
+		return s.resumeUnreported()
+	}
+	return nil
+}
+
+// resumeUnreported restarts the threads that were paused only because a client connected.
+func (s *Server) resumeUnreported() error {
+	actions := map[Thread]Action{}
+	for _, thread := range s.target.Threads() {
+		if _, reported := s.stops[thread]; !reported {
+			actions[thread] = Action{}
+		}
+	}
+	return s.resume(actions)
+}
+
+// clientHolds reports whether the thread is stopped and the client has acknowledged that.
+func (s *session) clientHolds(thread Thread) bool {
+	return !s.target.Abilities().NonStop.Running(thread) &&
+		!slices.ContainsFunc(s.queue, func(stop Stop) bool { return stop.Thread == thread || stop.Child == thread })
+}
+
+func (s *session) enqueue(stop Stop) {
+	if s.queue = append(s.queue, stop); len(s.queue) == 1 {
+		s.reportStop(s.aside.Reset().Text("Stop:"), stop)
+		s.conn.Notify(&s.aside)
+	}
+}
+
+func (s *session) nextQueuedStop(args *wire.Args) error {
+	if err := args.End(); err != nil {
+		return err
+	}
+	if !s.nonStop {
+		return fmt.Errorf("%w: it belongs to non-stop mode", wire.ErrMalformed)
+	}
+	if len(s.queue) > 0 {
+		s.queue = s.queue[1:]
+	}
+	if len(s.queue) == 0 {
+		stop, ok, err := s.nextClientStop(s.target.Abilities().NonStop.Poll)
+		if err != nil || !ok {
+			return err
+		}
+		s.queue = append(s.queue, stop)
+	}
+	s.reportStop(&s.out, s.queue[0])
+	return nil
+}
+
+// listStopped begins the sequence of vStopped anew, with every thread that is stopped.
+func (s *session) listStopped() error {
+	s.queue = nil
+	for _, thread := range s.target.Threads() {
+		if !s.target.Abilities().NonStop.Running(thread) {
+			s.queue = append(s.queue, s.standing(thread))
+		}
+	}
+	if len(s.queue) > 0 {
+		s.reportStop(&s.out, s.queue[0])
+	}
+	return nil
+}
+
+// dropQueued forgets the stops of a process that the client has let go, but for the one already sent.
+func (s *session) dropQueued(pid ID) {
+	if len(s.queue) > 0 {
+		rest := slices.DeleteFunc(s.queue[1:], func(stop Stop) bool { return stop.Thread.PID == pid })
+		s.queue = s.queue[:1+len(rest)]
+	}
+}

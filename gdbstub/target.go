@@ -1,0 +1,226 @@
+// Package gdbstub serves GDB's remote serial protocol, to gdb and to lldb, for any Target.
+//
+// A Server lives as long as its Target and serves one connection after another. It calls the
+// Target only from the goroutine that calls it, except for Target.Wake, so a target that is tied
+// to an OS thread needs no handoff. A Target has a few required methods, and the features that the
+// server announces follow from its optional Abilities.
+//
+// Signals have Linux's numbers here; the server translates them to and from GDB's.
+package gdbstub
+
+import (
+	"io"
+	"syscall"
+
+	"github.com/backstep-dev/backstep/arch"
+)
+
+// ID names a process or a thread. It is positive, and no two threads share one.
+type ID int32
+
+// Thread names a thread and its process.
+type Thread struct{ PID, TID ID }
+
+// Target is one or more processes under control. An error fails the client's request
+// and the connection goes on, except that an error from Wait ends Serve.
+type Target interface {
+	// Threads lists the living threads, each process's oldest first.
+	Threads() []Thread
+	// Description describes the registers of a process.
+	Description(pid ID) *arch.Description
+	// ReadRegisters returns the values of the numbered registers, one after another.
+	ReadRegisters(thread Thread, numbers []int) ([]byte, error)
+	WriteRegisters(thread Thread, numbers []int, values []byte) error
+	// ReadMemory returns the count of bytes read; a short count comes with an error.
+	ReadMemory(pid ID, addr arch.Addr, buffer []byte) (int, error)
+	WriteMemory(pid ID, addr arch.Addr, data []byte) error
+
+	// Resume starts the stopped threads that actions name, and leaves the others as they are.
+	Resume(actions map[Thread]Action) error
+	// Wait returns the next stop, whose own thread is then stopped. It returns false after Wake.
+	Wait() (Stop, bool, error)
+	// Wake makes the current or the next Wait return. Any goroutine may call it.
+	Wake()
+	// Interrupt makes a running thread report SIGINT, which the program does not see.
+	Interrupt() error
+	// Pause stops every thread. What they run into meanwhile is reported once they are resumed.
+	Pause() error
+
+	// Abilities says what else the target can do. The answer may change between calls.
+	Abilities() *Abilities
+}
+
+// Abilities are the optional parts of a Target. Each may be nil.
+type Abilities struct {
+	Breakpoints Breakpoints
+	Events      Events
+	NonStop     NonStop
+	Reverser    Reverser
+	Processes   Processes
+	Inspector   Inspector
+	Locals      ThreadLocals
+	Host        Host
+	// Monitor lists commands for gdb's `monitor`, beside the server's own.
+	Monitor []MonitorCommand
+}
+
+// Breakpoints is the ability to break and to watch. Conditions and tracepoints are built on it.
+// Removing what is not there succeeds. An exec drops them all; the child of a fork starts with none.
+type Breakpoints interface {
+	// SetBreakpoint inserts a breakpoint, or replaces the one of the same address and kind.
+	SetBreakpoint(pid ID, breakpoint Breakpoint) error
+	ClearBreakpoint(pid ID, addr arch.Addr, hardware bool) error
+	SetWatchpoint(pid ID, watchpoint Watchpoint) error
+	ClearWatchpoint(pid ID, watchpoint Watchpoint) error
+}
+
+// Breakpoint stops a thread before it executes the instruction at Addr, even one resumed there.
+type Breakpoint struct {
+	Addr     arch.Addr
+	Hardware bool
+	// Hit, unless nil, decides whether the thread stops. It may read registers and memory.
+	// It has no side effect when told that the target is replaying its history.
+	Hit func(thread Thread, replaying bool) bool
+}
+
+// Access is the kind of memory access that a watchpoint reports.
+type Access uint8
+
+// The kinds of access.
+const (
+	Write Access = 1 << iota
+	Read
+	ReadWrite = Read | Write
+)
+
+// Watchpoint stops a thread after an instruction that accesses Range.
+type Watchpoint struct {
+	Range  arch.Range
+	Access Access
+}
+
+// Events is the ability to choose which happenings are stops.
+type Events interface {
+	SetEventPolicy(EventPolicy) error
+	// CatchSyscalls picks the calls whose entry and return stop a process. Nil picks none.
+	CatchSyscalls(pid ID, catch func(number int) bool) error
+}
+
+// EventPolicy applies to every process. Its zero value suits a client that asks for nothing.
+type EventPolicy struct {
+	// Pass are the signals that go to the program with no stop.
+	Pass []syscall.Signal
+	// DropOnDetach are the signals that a thread which is stopped with one does not get on detaching.
+	DropOnDetach []syscall.Signal
+	// Threads asks for ThreadCreated and ThreadExited.
+	Threads bool
+	// ClaimTraps reports the program's own breakpoint instructions as HitBreakpoint.
+	ClaimTraps bool
+}
+
+// NonStop is the ability to be inspected while some threads run.
+type NonStop interface {
+	Running(Thread) bool
+	// Halt makes each of the threads that is running report a stop with no signal.
+	Halt([]Thread) error
+	// Poll is Wait without the waiting.
+	Poll() (Stop, bool, error)
+}
+
+// Reverser is the ability to run backwards.
+type Reverser interface {
+	// Reverse starts going backwards: by one instruction of the thread if step is set, else to the
+	// previous stop. With alone, other threads cause no stop. The result comes from Wait.
+	Reverse(thread Thread, step, alone bool) error
+}
+
+// Processes is the ability to start and to end debugging a process.
+type Processes interface {
+	// Launch starts a program, and leaves it stopped before its first instruction.
+	Launch(Program) (ID, error)
+	// Attach stops a running process.
+	Attach(pid ID) error
+	// Attached reports whether the process came from Attach.
+	Attached(pid ID) bool
+	Detach(pid ID) error
+	Kill(pid ID) error
+}
+
+// Program says what to launch, and how.
+type Program struct {
+	Path string
+	// Args reach the program as they are. ShellArgs follows them, and is for the shell to expand.
+	Args      []string
+	ShellArgs string
+	Env       []string
+	// Dir is empty for the server's own working directory.
+	Dir              string
+	Shell, Randomize bool
+}
+
+// Inspector is the ability to tell what the operating system knows of a process.
+type Inspector interface {
+	Executable(pid ID) (string, error)
+	Auxv(pid ID) ([]byte, error)
+	// Libraries returns the dynamic loader's lists, one for each namespace, the default first.
+	Libraries(pid ID) ([]Namespace, error)
+	Mappings(pid ID) ([]Mapping, error)
+	ThreadInfo(Thread) ThreadInfo
+	// Siginfo is in the layout that the process itself uses.
+	Siginfo(Thread) ([]byte, error)
+	SetSiginfo(Thread, []byte) error
+}
+
+// Namespace is one struct r_debug, with its struct link_maps.
+type Namespace struct {
+	Addr      arch.Addr
+	Libraries []Library
+}
+
+// Library is a struct link_map.
+type Library struct {
+	Name                   string
+	LinkMap, Base, Dynamic arch.Addr
+}
+
+// Mapping is a stretch of mapped memory.
+type Mapping struct {
+	Range                          arch.Range
+	Readable, Writable, Executable bool
+	Name                           string
+}
+
+// ThreadInfo describes a thread to people. Whatever is unknown is empty, or a Core of -1.
+type ThreadInfo struct {
+	Name string
+	Core int
+	// Handle is the thread's pthread_t.
+	Handle []byte
+}
+
+// ThreadLocals is the ability to find thread-local variables, with symbols from the client.
+type ThreadLocals interface {
+	// WantedSymbols lists the symbols that are still unknown. Without the first, the others are not asked for.
+	WantedSymbols(pid ID) []string
+	DefineSymbol(pid ID, name string, addr arch.Addr)
+	// LocalStorage returns the thread's block for a link map, or for the executable if that is 0.
+	LocalStorage(thread Thread, linkMap arch.Addr) (arch.Addr, error)
+}
+
+// Host is the ability to show the server's machine: its files, and the tables of gdb's `info os`.
+type Host interface {
+	// Root returns the directory that a process sees as /, or nothing if it sees the server's.
+	Root(pid ID) (string, error)
+	// Table returns one kind of table, or for an empty kind the table of kinds.
+	Table(kind string) (columns []string, rows [][]string, err error)
+}
+
+// MonitorCommand is a command for gdb's `monitor`.
+type MonitorCommand struct {
+	// Name is one or more words. The longest name that matches is run.
+	Name string
+	// Usage shows the arguments, and Help says in one line what the command does.
+	Usage, Help string
+	// Run is given the client's current thread, which is zero when there is no process.
+	Run func(out io.Writer, current Thread, args []string) error
+}
