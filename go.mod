@@ -7,3 +7,5 @@ require (
 	github.com/ianlancetaylor/demangle v0.0.0-20260724033716-83e58baca724
 	golang.org/x/sys v0.50.0
 )
+
+require go.starlark.net v0.0.0-20261021141710-4f4267fb140d

@@ -6,7 +6,7 @@ import (
 	"os"
 )
 
-// Uprobe is a trace event at an instruction of a file. It does nothing until perf opens its ID.
+// Uprobe is one trace event at any number of instructions. It does nothing until perf opens its ID.
 //
 // perf's own uprobe events cannot be inherited: the kernel would look for the file's name
 // in the memory of the thread that clones, and fail the clone.
@@ -16,16 +16,24 @@ type Uprobe struct {
 	name string
 }
 
-// NewUprobe defines a probe at an offset in a file.
-func (fs *FS) NewUprobe(file *os.File, offset uint64) (*Uprobe, error) {
+// Point is an instruction of a file.
+type Point struct {
+	File   *os.File
+	Offset uint64
+}
+
+// NewUprobe defines a probe at one or more different points.
+func (fs *FS) NewUprobe(points []Point) (*Uprobe, error) {
 	group := newName()
 	probe := &Uprobe{fs: fs, name: group + "/hit"}
-	if err := fs.top.add("uprobe_events", fmt.Sprintf("p:%s /proc/self/fd/%d:%#x", probe.name, file.Fd(), offset)); err != nil {
-		return nil, err
+	var err error
+	for i := 0; i < len(points) && err == nil; i++ {
+		err = fs.top.add("uprobe_events", fmt.Sprintf("p:%s /proc/self/fd/%d:%#x", probe.name, points[i].File.Fd(), points[i].Offset))
 	}
-	format, err := fs.Format(group + ":hit")
-	if err != nil {
-		return nil, errors.Join(err, probe.Close())
+	format, formatErr := fs.Format(group + ":hit")
+	if err := errors.Join(err, formatErr); err != nil {
+		_ = probe.Close() // it may not exist
+		return nil, err
 	}
 	probe.ID = format.ID
 	return probe, nil

@@ -16,10 +16,15 @@ type ring struct {
 }
 
 // read passes on the records that are there now, and frees each when visit returns.
-func (r *ring) read(visit func(kind uint32, body []byte)) {
-	const headerSize = 8
+// It reports false if it stopped early, to bound what the caller must hold.
+func (r *ring) read(visit func(kind uint32, body []byte)) bool {
+	const headerSize, most = 8, 16 << 10
+	count := 0
 	control, data := controlPage(r.mapping), r.mapping[arch.PageSize:]
-	for tail, head := control.Data_tail, atomic.LoadUint64(&control.Data_head); tail < head; {
+	for tail, head := control.Data_tail, atomic.LoadUint64(&control.Data_head); tail < head; count++ {
+		if count == most {
+			return false
+		}
 		record := data[tail%uint64(len(data)):] // records are aligned, so a header never wraps
 		size := int(order.Uint16(record[6:]))
 		if size > len(record) {
@@ -30,4 +35,5 @@ func (r *ring) read(visit func(kind uint32, body []byte)) {
 		tail += uint64(size)
 		atomic.StoreUint64(&control.Data_tail, tail)
 	}
+	return true
 }

@@ -128,9 +128,11 @@ type Sample struct {
 }
 
 // Read passes on the samples that have arrived, CPU by CPU. Each is valid only during its call.
-func (s *Sampler) Read(visit func(*Sample)) {
+// It returns the time before which it has left none unread.
+func (s *Sampler) Read(visit func(*Sample)) clock.Time {
+	complete := clock.Now()
 	for _, r := range s.rings {
-		r.read(func(kind uint32, body []byte) {
+		finished := r.read(func(kind uint32, body []byte) {
 			switch kind {
 			case unix.PERF_RECORD_SAMPLE:
 				if s.sample.parse(body, s.events) {
@@ -143,7 +145,11 @@ func (s *Sampler) Read(visit func(*Sample)) {
 				visit(&Sample{Lost: lost, Time: r.latest, CPU: r.cpu})
 			}
 		})
+		if !finished {
+			complete = min(complete, r.latest)
+		}
 	}
+	return complete
 }
 
 // Unreported returns the count of samples that stopped events lost at their very end, which Read cannot tell of.

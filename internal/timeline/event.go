@@ -54,8 +54,20 @@ type Event struct {
 	Duration time.Duration // of the call that exits, if its entry was seen
 	Count    uint64
 
-	// Request is the index, in the trace's list, of the breakpoint, watch or kernel event that asked for this.
-	Request int
+	// Request is what asked for the event, or nil.
+	Request *Request
+}
+
+// Request asks for events of one kind.
+type Request struct {
+	Kind Kind
+	// What is a location, an expression to watch, a kernel event, or with Graph a kernel function.
+	What  string
+	Graph bool
+	// Values and Condition are expressions.
+	Values    []string
+	Condition string
+	Stack     bool
 }
 
 // Site is an instruction that hits happen at.

@@ -1,0 +1,122 @@
+package kernel
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/ftrace"
+	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/internal/timeline"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// call is a kernel function that a thread is in, and whose entry was shown.
+type call struct {
+	depth   int64 // as the kernel counts
+	name    string
+	entered clock.Time
+	request *timeline.Request
+}
+
+// interpret returns the event that an item is, or nil if it is not to be shown.
+func (s *Session) interpret(it *item) *timeline.Event {
+	r := &it.Record
+	if r.Format == nil {
+		name := "kernel events"
+		if it.marker {
+			name = "markers of the program's own activity"
+		}
+		return &timeline.Event{Time: r.Time, CPU: r.CPU, Kind: timeline.Lost, Name: name, Count: r.Lost}
+	}
+	tid, t := s.attribute(r)
+	if r.Format.Name == ftrace.GraphExitEvent {
+		tid = ptrace.TID(r.TID()) // shown if its entry was
+		t = s.threads[tid]
+	}
+	if t == nil || it.marker || isUprobeCall(r) {
+		return nil
+	}
+	e := &timeline.Event{Time: r.Time, PID: t.pid, TID: tid, CPU: r.CPU, Kind: timeline.Kernel, Depth: len(t.calls)}
+	switch r.Format.Name {
+	case ftrace.GraphEntryEvent, ftrace.GraphExitEvent:
+		return s.graphEvent(e, t, r)
+	case ftrace.FunctionEvent:
+		caller := symbolOf(r, "parent_ip")
+		e.Name, e.Text, e.Fields = symbolOf(r, "ip"), "from "+caller, []timeline.Field{{Name: "caller", Value: caller}}
+		e.Request = s.requestFor(ftrace.Function, e.Name)
+		return e
+	}
+	if int(tid) == r.TID() {
+		e.Stack, e.StackCut = it.stack, it.stackCut
+	}
+	e.Name, e.Fields, e.Request = r.Format.Name, fields(r), s.requestOf(r.Format)
+	if !strings.HasPrefix(e.Name, "syscalls:") { // the kernel does not print these by their format either
+		if text, ok := r.Text(); ok {
+			e.Text = text
+		}
+	}
+	return e
+}
+
+// isUprobeCall recognizes the system calls that the kernel patches in for uprobes.
+func isUprobeCall(r *ftrace.Record) bool {
+	const uretprobe, uprobe = 335, 336
+	id, _ := r.Int("id")
+	return strings.HasSuffix(r.Format.Name, "_uprobe") || isSystemCall(r.Format.Name) && (id == uretprobe || id == uprobe)
+}
+
+func (s *Session) requestOf(format *ftrace.Format) *timeline.Request {
+	if s.requests[format] == nil {
+		i := slices.IndexFunc(s.plan.tracepoints, func(t Tracepoint) bool { return t.Format.ID == format.ID })
+		s.requests[format] = s.plan.tracepoints[i].Request
+	}
+	return s.requests[format]
+}
+
+func (s *Session) requestFor(tracer ftrace.Tracer, function string) *timeline.Request {
+	requests := s.plan.patterns[tracer]
+	return requests[max(0, slices.IndexFunc(requests, func(r *timeline.Request) bool { return matches(pattern(r), function) }))]
+}
+
+func (s *Session) graphEvent(e *timeline.Event, t *thread, r *ftrace.Record) *timeline.Event {
+	depth, _ := r.Int("depth")
+	e.Name, e.Depth = symbolOf(r, "func"), len(t.calls)
+	for e.Depth > 0 && t.calls[e.Depth-1].depth >= depth { // more than one only after a loss
+		e.Depth--
+	}
+	ended := t.calls[e.Depth:]
+	t.calls = t.calls[:e.Depth]
+	if r.Format.Name == ftrace.GraphExitEvent {
+		if len(ended) == 0 || ended[0].depth != depth || ended[0].name != e.Name {
+			return nil
+		}
+		e.Phase, e.Duration, e.Request = timeline.Exit, e.Time.Sub(ended[0].entered), ended[0].request
+		return e
+	}
+	if e.Phase = timeline.Enter; e.Depth > 0 {
+		e.Request = t.calls[0].request
+	} else {
+		e.Request = s.requestFor(ftrace.Graph, e.Name)
+	}
+	t.calls = append(t.calls, call{depth, e.Name, e.Time, e.Request})
+	return e
+}
+
+func fields(r *ftrace.Record) []timeline.Field {
+	list := make([]timeline.Field, 0, len(r.Format.Fields))
+	for i := range r.Format.Fields {
+		field := &r.Format.Fields[i]
+		if field.Name == "__syscall_nr" {
+			continue
+		}
+		value := field.Value(r.Data)
+		if bits, ok := value.(uint64); ok && strings.Contains(field.Type, "*") {
+			value = arch.Addr(bits)
+		} else if ok && (field.Type == "int" || field.Type == "pid_t") { // a system call's argument, widened
+			value = int64(int32(bits))
+		}
+		list = append(list, timeline.Field{Name: field.Name, Value: value})
+	}
+	return list
+}

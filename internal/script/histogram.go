@@ -1,0 +1,59 @@
+package script
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"go.starlark.net/starlark"
+)
+
+// histogram counts numbers by powers of two.
+type histogram struct {
+	plain
+	// Bucket n holds the numbers of n bits.
+	buckets [65]uint64
+}
+
+func newHistogram(_ *starlark.Thread, b *starlark.Builtin, args starlark.Tuple, named []starlark.Tuple) (starlark.Value, error) {
+	return &histogram{}, starlark.UnpackPositionalArgs(b.Name(), args, named, 0)
+}
+
+var histogramAdd = starlark.NewBuiltin("add", func(_ *starlark.Thread, b *starlark.Builtin, args starlark.Tuple, named []starlark.Tuple) (starlark.Value, error) {
+	var n uint64
+	if err := starlark.UnpackPositionalArgs(b.Name(), args, named, 1, &n); err != nil {
+		return nil, err
+	}
+	b.Receiver().(*histogram).buckets[bits.Len64(n)]++
+	return starlark.None, nil
+})
+
+func (h *histogram) Type() string        { return "histogram" }
+func (h *histogram) AttrNames() []string { return []string{"add"} }
+
+func (h *histogram) Attr(name string) (starlark.Value, error) {
+	if name == "add" {
+		return histogramAdd.BindReceiver(h), nil
+	}
+	return nil, nil
+}
+
+func (h *histogram) String() string {
+	const barWidth = 40
+	tallest, last := slices.Max(h.buckets[:]), len(h.buckets)-1
+	if tallest == 0 {
+		return "(empty histogram)"
+	}
+	for h.buckets[last] == 0 {
+		last--
+	}
+	var lines []string
+	for n, count := range h.buckets[:last+1] {
+		if lines != nil || count > 0 {
+			bar := strings.Repeat("#", int((count*barWidth+tallest-1)/tallest))
+			lines = append(lines, strings.TrimRight(fmt.Sprintf("%12d .. %-12d %8d %s", uint64(min(n, 1))<<max(n-1, 0), uint64(1)<<n-1, count, bar), " "))
+		}
+	}
+	return strings.Join(lines, "\n")
+}
