@@ -81,13 +81,10 @@ func spawn(command *Command, start invocation) (TID, error) {
 		},
 		Sys: &syscall.SysProcAttr{Ptrace: true, Setpgid: true},
 	})
-	switch {
-	case errors.Is(err, unix.EPERM):
-		err = fmt.Errorf("%w: %s", err, refusalCause())
-	case errors.Is(err, unix.ENOENT):
+	if errors.Is(err, unix.ENOENT) {
 		err = fmt.Errorf("its interpreter or dynamic loader is missing: %w", err)
 	}
-	return TID(pid), err
+	return TID(pid), ExplainRefusal(err)
 }
 
 // disableRandomization changes the calling thread's personality, which a child inherits.

@@ -137,6 +137,9 @@ func (i *Inst) HasMemory() bool { return i.HasModRM && i.ModRM < 0xc0 }
 // RIPRelative reports whether the memory operand depends on the instruction's address.
 func (i *Inst) RIPRelative() bool { return i.Base == RIP }
 
+// DispOffset returns where the displacement of a RIP-relative operand lies in the instruction.
+func (i *Inst) DispOffset() int { return int(i.modRMAt) + 1 }
+
 // RM returns the register that ModRM names in place of memory.
 func (i *Inst) RM() Reg { return Reg(i.ModRM&7 | i.Rex&RexB<<3) }
 

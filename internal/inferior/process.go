@@ -77,6 +77,9 @@ type Handover struct {
 	Launched bool
 	// SharesMemory marks the child of a vfork, until it execs.
 	SharesMemory bool
+	// Parent is the native engine's own link from such a child to the process whose
+	// breakpoints lie in that memory. Other engines leave it nil.
+	Parent Process
 }
 
 // HeldThread is a stopped thread. It is not in a syscall-enter-stop.
@@ -133,4 +136,7 @@ type Settings struct {
 	// ThreadEvents asks for ThreadCreated and ThreadExited. Without it a new thread runs at once,
 	// whichever threads were resumed.
 	ThreadEvents bool
+	// ClaimTraps makes an int3 that the engine did not insert a HitBreakpoint, with the pc
+	// rewound, and not a SIGTRAP. A client that announces swbreak expects that.
+	ClaimTraps bool
 }

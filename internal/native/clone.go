@@ -1,0 +1,117 @@
+package native
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// cloned follows the making of a thread or a process. The kind of event does not tell which:
+// the kernel picks it by the child's exit signal.
+func (p *Process) cloned(t *thread, kind ptrace.EventKind) error {
+	tid, err := t.tid.EventTID()
+	if err != nil {
+		return err
+	}
+	birth, err := p.tracer.WaitForBirth(tid)
+	if err != nil || birth.Gone() {
+		return err
+	}
+	if birth.Kind == ptrace.Exiting {
+		_ = tid.Continue(0) // killed at birth
+		return nil
+	}
+	sharesMemory := p.sharesMemory(&t.regs, kind)
+	if sharesMemory && kind != ptrace.Vforked {
+		p.threadBorn(tid)
+		return nil
+	}
+	child := &inferior.Handover{PID: tid, Threads: []inferior.HeldThread{{TID: tid}}, Launched: p.launched}
+	_ = tid.SetOptions(p.options()) // fails only if it has been killed
+	if sharesMemory {
+		child.SharesMemory, child.Parent = true, p
+	} else if memory, err := ptrace.OpenMemory(tid); err == nil {
+		p.space.stripCopy(memory)
+		memory.Close()
+	}
+	if kind != ptrace.Vforked {
+		p.keep(t, inferior.Stop{Reason: inferior.Forked, Child: child})
+		return nil
+	}
+	p.keep(t, inferior.Stop{Reason: inferior.Vforked, Child: child})
+	t.vforkXState, err = t.tid.XState()
+	return err
+}
+
+func (p *Process) sharesMemory(regs *arch.Registers, kind ptrace.EventKind) bool {
+	const i386Clone = 120
+	clone := uint64(unix.SYS_CLONE)
+	if regs.Is32Bit() {
+		clone = i386Clone
+	}
+	flags := *regs.SyscallArg(0)
+	switch regs.OrigRax {
+	case clone:
+	case unix.SYS_CLONE3:
+		var field [8]byte
+		_, _ = p.space.memory.Read(arch.Addr(flags), field[:]) // the kernel has just read it
+		flags = binary.LittleEndian.Uint64(field[:])
+	default:
+		return kind == ptrace.Vforked
+	}
+	return flags&unix.CLONE_VM != 0
+}
+
+func (p *Process) threadBorn(tid ptrace.TID) {
+	t := p.addThread(tid)
+	t.guest, t.resumed = !inProcess(p.pid, tid), true
+	p.ready = append(p.ready, t)
+	if p.settings.ThreadEvents {
+		p.keep(t, inferior.Stop{Reason: inferior.ThreadCreated})
+	}
+}
+
+// lendMemory takes the breakpoints out for a vfork's child that is about to run untraced.
+// Other threads would miss them, so they wait until the child has let go.
+func (p *Process) lendMemory() error {
+	if len(p.space.sites) > 0 {
+		if err := p.halt((*thread).mayRunCode); err != nil {
+			return err
+		}
+	}
+	for _, t := range p.living {
+		if t.vforking {
+			if len(p.space.sites) > 0 {
+				p.solo = t
+			}
+			p.space.vacate()
+			p.lenders = append(p.lenders, t)
+		}
+	}
+	return nil
+}
+
+// vforkOver puts the breakpoints back once no untraced child is left in the memory.
+func (p *Process) vforkOver() {
+	if !p.space.vacated {
+		return
+	}
+	p.solo = nil
+	for _, t := range p.lenders {
+		if t.vforking && t.state != dying {
+			if len(p.space.sites) > 0 {
+				p.solo = t
+			}
+			return
+		}
+	}
+	p.lenders = nil
+	p.space.occupy()
+}
+
+var errVforking = errors.New("a thread waits for the child of its vfork, which must be resumed or detached first")
