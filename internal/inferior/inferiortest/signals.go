@@ -1,0 +1,110 @@
+package inferiortest
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/internal/native"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+const (
+	moment       = 5 * time.Millisecond
+	realTimeBase = unix.Signal(34) // glibc's SIGRTMIN
+)
+
+func (s *session) passChildSignals() {
+	s.Configure(inferior.Settings{PassSignals: ptrace.SignalSet(0).With(unix.SIGCHLD)})
+}
+
+func pauseIsUnseen(s *session) {
+	s.runTo("done")
+	for s.variable("counter") == 0 {
+		s.runFor(moment)
+	}
+	s.must(s.WriteMemory(s.at("finish"), []byte{1}))
+	s.runToExit()
+}
+
+// asleep reports whether the program waits in the kernel.
+func (s *session) asleep() bool {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", s.PID()))
+	s.must(err)
+	s.require(!strings.Contains(string(stat), ") Z "), "the program has exited")
+	return strings.Contains(string(stat), ") S ")
+}
+
+func epollGoesOnWaiting(s *session) {
+	s.detach()
+	for !s.asleep() {
+		time.Sleep(moment)
+	}
+	handover, err := native.Attach(s.tracer, s.PID())
+	s.must(err)
+	s.adopt(handover)
+	s.passChildSignals()
+	s.runFor(moment)
+	s.must(unix.Kill(int(s.PID()), unix.SIGCHLD)) // ignored, but it wakes a tracee
+	s.runFor(moment)
+	s.Configure(inferior.Settings{CatchSyscall: func(int) bool { return false }})
+	s.runFor(moment)
+	s.detach()
+	for !s.asleep() {
+		time.Sleep(moment)
+	}
+	_, err = s.input.WriteString("x")
+	s.must(err)
+	s.awaitUntraced()
+}
+
+func signalDuringStep(s *session) {
+	const valueAt = 24
+	tid := s.runTo("mark")
+	s.must(unix.Kill(int(s.PID()), realTimeBase))
+	stop := s.alone(tid, inferior.Action{Step: true})
+	s.require(stop.Reason == inferior.Signalled && stop.Signal == realTimeBase, "got %+v", stop)
+	info, err := s.Siginfo(tid)
+	s.must(err)
+	copy(info[8:], []byte{0xff, 0xff, 0xff, 0xff}) // SI_QUEUE, which carries a value
+	info[valueAt] = 42
+	s.must(s.SetSiginfo(tid, info))
+	s.expectAt(s.alone(tid, inferior.Action{Step: true, Signal: realTimeBase}), inferior.Stepped, "handler")
+	s.runToExit()
+}
+
+func detachKeepsSignals(s *session) {
+	stop := s.next()
+	for range 100 {
+		s.resume(map[ptrace.TID]inferior.Action{s.expect(stop, inferior.Signalled).TID: {Signal: stop.Signal}})
+		stop = s.wait()
+	}
+	handover := s.release()
+	for i := range handover.Threads {
+		if held := &handover.Threads[i]; held.Reported != nil {
+			held.Pending = append(held.Pending, *held.Reported)
+		}
+	}
+	s.must(native.Detach(s.tracer, handover))
+	s.awaitUntraced()
+}
+
+// handoverAtEveryStop checks that no signal is lost or doubled. The program counts them.
+func handoverAtEveryStop(s *session) {
+	stop := s.next()
+	for range 50 {
+		s.adopt(s.release())
+		s.resume(map[ptrace.TID]inferior.Action{s.expect(stop, inferior.Signalled).TID: {Signal: stop.Signal}})
+		stop = s.wait()
+	}
+	s.Configure(inferior.Settings{PassSignals: ptrace.SignalSet(0).With(unix.SIGUSR1)})
+	for !s.ended {
+		s.resume(map[ptrace.TID]inferior.Action{s.expect(stop, inferior.Signalled).TID: {Signal: stop.Signal}})
+		stop = s.wait()
+	}
+	s.expectExit(stop, 0)
+}
