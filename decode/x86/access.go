@@ -30,13 +30,17 @@ func (i *Inst) truncate(offset uint64) arch.Addr {
 }
 
 func (i *Inst) inSegment(regs *arch.Registers, offset uint64) arch.Addr {
+	addr := i.truncate(offset)
 	switch i.Segment {
 	case PrefixFS:
-		return i.truncate(offset) + arch.Addr(regs.FsBase)
+		addr += arch.Addr(regs.FsBase)
 	case PrefixGS:
-		return i.truncate(offset) + arch.Addr(regs.GsBase)
+		addr += arch.Addr(regs.GsBase)
 	}
-	return i.truncate(offset)
+	if i.Mode == Mode32 {
+		return arch.Addr(uint32(addr))
+	}
+	return addr
 }
 
 // UsesMemory reports whether the instruction accesses its ModRM memory operand.

@@ -153,8 +153,11 @@ func (p *Process) completeInstruction(t *thread) {
 
 // clearWay undoes what was done to memory for one run of a thread, and returns the exits that it had.
 func (p *Process) clearWay(t *thread) []arch.Addr {
+	if p.solo == t {
+		p.solo = nil
+	}
 	if site := t.lifted; site != nil {
-		t.lifted, p.solo = nil, nil
+		t.lifted = nil
 		if p.space.sites[site.addr] == site {
 			_ = p.space.plant(site) // fails only for code that has been unmapped
 		}

@@ -49,14 +49,9 @@ func (p *Process) cloned(t *thread, kind ptrace.EventKind) error {
 }
 
 func (p *Process) sharesMemory(regs *arch.Registers, kind ptrace.EventKind) bool {
-	const i386Clone = 120
-	clone := uint64(unix.SYS_CLONE)
-	if regs.Is32Bit() {
-		clone = i386Clone
-	}
 	flags := *regs.SyscallArg(0)
-	switch regs.OrigRax {
-	case clone:
+	switch callNumber(regs) {
+	case unix.SYS_CLONE:
 	case unix.SYS_CLONE3:
 		var field [8]byte
 		_, _ = p.space.memory.Read(arch.Addr(flags), field[:]) // the kernel has just read it

@@ -13,12 +13,10 @@ import (
 
 // exiting follows a thread's exit stop.
 func (p *Process) exiting(t *thread) error {
-	const i386Exit = 1
 	regs, regsErr := t.tid.Registers()
 	status, statusErr := t.tid.ExitStatus()
-	calledExit := regs.OrigRax == unix.SYS_EXIT && !regs.Is32Bit() || regs.OrigRax == i386Exit && regs.Is32Bit()
 	// A seccomp filter can kill one thread, by SIGSYS. Whatever else ends a thread ends them all.
-	alone := t.guest || status.Signal == unix.SIGSYS || calledExit && status.Kind == ptrace.Exited
+	alone := t.guest || status.Signal == unix.SIGSYS || callNumber(&regs) == unix.SYS_EXIT && status.Kind == ptrace.Exited
 	if errors.Join(regsErr, statusErr) == nil && !alone {
 		p.doomed = true
 	}

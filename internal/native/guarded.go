@@ -1,6 +1,7 @@
 package native
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 
@@ -14,7 +15,9 @@ import (
 // guardUse is a thread's part in page protection.
 type guardUse struct {
 	touches []arch.Range // what its present step may write, beyond its claims
-	rseq    arch.Addr
+	// suspendedCall is the call that a restart_syscall would go on with.
+	suspendedCall int
+	rseq          arch.Addr
 }
 
 // guardFault reports whether a signal is a write to a closed page. The thread then tries again with it open.
@@ -38,7 +41,7 @@ func (p *Process) adjustGuards(t *thread) error {
 	case err != nil:
 		return err
 	case t.phase == enteringCall:
-		for _, r := range syscallWrites(regs) {
+		for _, r := range syscallWrites(regs, t.suspendedCall) {
 			g.claim(t, r)
 		}
 	case t.vforking, t.signalDue():
@@ -75,16 +78,27 @@ func (p *Process) guardedStep(t *thread) (motion, error) {
 	if !known {
 		t.touches = append(t.touches[:0], everywhere)
 	}
+	atStake := func(r arch.Range) bool { return slices.ContainsFunc(t.touches, r.Overlaps) }
+	if p.guards.open > 0 && slices.ContainsFunc(p.guards.watched, atStake) { // two writes at once would look like one
+		if err := p.halt((*thread).mayRunCode); err != nil || !p.startable(t) {
+			return oneStep, err
+		}
+		p.solo = t
+	}
 	return oneStep, nil
 }
 
 // checkGuards keeps a stop for each guarded watchpoint that a thread has changed since it started.
 func (p *Process) checkGuards(t *thread) {
-	touched := slices.Concat(t.touches, p.guards.claims[t])
+	if call := callNumber(&t.regs); ptrace.WillRestart(&t.regs) && call != unix.SYS_RESTART_SYSCALL {
+		t.suspendedCall = call
+	}
+	touches := t.touches
 	t.touches = t.touches[:0]
 	if p.guards.open == 0 {
 		return
 	}
+	touched := slices.Concat(touches, p.guards.claims[t])
 	hits := map[inferior.Watchpoint]bool{}
 	for _, r := range touched {
 		for _, page := range p.guards.within(r) {
@@ -96,23 +110,27 @@ func (p *Process) checkGuards(t *thread) {
 }
 
 func (p *Process) comparePage(t *thread, page page, touched arch.Range, hits map[inferior.Watchpoint]bool) {
-	touched = touched.Intersect(arch.Span(page.addr, arch.PageSize))
-	var now []byte
-	for _, w := range p.watch.watches {
-		if !w.guarded || hits[w.Watchpoint] || !w.Range.Overlaps(touched) {
+	now := p.space.readPage(page.addr)
+	if bytes.Equal(now, page.copy) {
+		return
+	}
+	for i := range now {
+		addr := page.addr + arch.Addr(i)
+		if now[i] == page.copy[i] || !touched.Contains(addr) || p.solo != nil && p.solo.mayTouch(addr) {
 			continue
 		}
-		if now == nil {
-			now = p.space.readPage(page.addr)
-		}
-		part := w.Range.Intersect(touched)
-		for addr := part.Start; addr < part.End && !hits[w.Watchpoint]; addr++ {
-			if hits[w.Watchpoint] = now[addr-page.addr] != page.copy[addr-page.addr]; hits[w.Watchpoint] {
+		page.copy[i] = now[i]
+		for _, w := range p.watch.watches {
+			if w.guarded && w.Range.Contains(addr) && !hits[w.Watchpoint] {
+				hits[w.Watchpoint] = true
 				p.keep(t, inferior.Stop{Reason: inferior.HitWatchpoint, Watchpoint: w.Watchpoint, Addr: addr})
 			}
 		}
 	}
-	p.guards.refresh(p.space, touched)
+}
+
+func (t *thread) mayTouch(addr arch.Addr) bool {
+	return slices.ContainsFunc(t.touches, func(r arch.Range) bool { return r.Contains(addr) })
 }
 
 // withGuardsOpen calls body with the pages of r open.

@@ -97,7 +97,7 @@ func inProcess(pid, tid ptrace.TID) bool {
 }
 
 func (p *Process) addThread(tid ptrace.TID) *thread {
-	t := &thread{tid: tid}
+	t := &thread{tid: tid, guardUse: guardUse{suspendedCall: unknownCall}}
 	p.threads[tid] = t
 	p.living = append(p.living, t)
 	return t

@@ -6,6 +6,28 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 )
 
+const unknownCall = -1
+
+// i386Calls gives the 64-bit call that has the same arguments, with structures no smaller.
+var i386Calls = map[uint32]int{
+	0: unix.SYS_RESTART_SYSCALL, 1: unix.SYS_EXIT, 3: unix.SYS_READ, 4: unix.SYS_WRITE, 6: unix.SYS_CLOSE,
+	29: unix.SYS_PAUSE, 114: unix.SYS_WAIT4, 120: unix.SYS_CLONE, 142: unix.SYS_SELECT, 146: unix.SYS_WRITEV,
+	162: unix.SYS_NANOSLEEP, 168: unix.SYS_POLL, 175: unix.SYS_RT_SIGPROCMASK, 240: unix.SYS_FUTEX,
+	256: unix.SYS_EPOLL_WAIT, 267: unix.SYS_CLOCK_NANOSLEEP, 295: unix.SYS_OPENAT, 308: unix.SYS_PSELECT6,
+	407: unix.SYS_CLOCK_NANOSLEEP, 422: unix.SYS_FUTEX, 435: unix.SYS_CLONE3,
+}
+
+// callNumber returns the 64-bit number of the call that a thread is in, or unknownCall.
+func callNumber(regs *arch.Registers) int {
+	if !regs.Is32Bit() {
+		return int(int32(regs.OrigRax))
+	}
+	if call, known := i386Calls[uint32(regs.OrigRax)]; known {
+		return call
+	}
+	return unknownCall
+}
+
 // output finds memory that a system call may write.
 type output func(*arch.Registers) arch.Range
 
@@ -83,9 +105,13 @@ func futexWord(pointer int) output {
 }
 
 // syscallWrites returns ranges that hold all that the call being entered may write or remap.
-func syscallWrites(regs *arch.Registers) []arch.Range {
-	outputs, known := knownOutputs[int(regs.OrigRax)]
-	if !known || regs.Is32Bit() {
+func syscallWrites(regs *arch.Registers, suspendedCall int) []arch.Range {
+	call := callNumber(regs)
+	if call == unix.SYS_RESTART_SYSCALL {
+		call = suspendedCall
+	}
+	outputs, known := knownOutputs[call]
+	if !known {
 		return []arch.Range{everywhere}
 	}
 	ranges := make([]arch.Range, len(outputs))

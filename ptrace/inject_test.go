@@ -1,0 +1,87 @@
+package ptrace_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/internal/procfs"
+	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// inject makes a call that works and one that fails, and checks that the thread is as before.
+func inject(tracer *ptrace.Tracer, pid ptrace.TID) error {
+	before, err := pid.Registers()
+	maps, mapsErr := procfs.Maps(pid)
+	memory, memoryErr := ptrace.OpenMemory(pid)
+	if err := errors.Join(err, mapsErr, memoryErr); err != nil {
+		return err
+	}
+	defer memory.Close()
+	gate, err := procfs.FindSyscall(maps, memory, before.Is32Bit())
+	if err != nil {
+		return err
+	}
+	getpid, closeCall := unix.SYS_GETPID, unix.SYS_CLOSE
+	if before.Is32Bit() {
+		getpid, closeCall = 20, 6
+	}
+	if got, err := tracer.Syscall(pid, gate, getpid); err != nil || got != uint64(pid) {
+		return fmt.Errorf("getpid gave %d, %v", got, err)
+	}
+	if _, err := tracer.Syscall(pid, gate, closeCall, 999); !errors.Is(err, unix.EBADF) {
+		return fmt.Errorf("close gave %v", err)
+	}
+	if _, err := tracer.Syscall(pid, 0, getpid); err == nil {
+		return errors.New("a call at address 0 succeeded")
+	}
+	if after, _ := pid.Registers(); after != before {
+		return fmt.Errorf("the registers went from %+v to %+v", before, after)
+	}
+	return nil
+}
+
+func TestSyscallLosesNeitherASignalNorABlockedCall(t *testing.T) {
+	for _, width := range []string{"-m64", "-m32"} {
+		t.Run(width, func(t *testing.T) {
+			program := testenv.Compile(t, "testdata/reader.c", width)
+			stdin, input, err := os.Pipe()
+			if err != nil {
+				t.Fatal(err)
+			}
+			err = ptrace.Run(func(tracer *ptrace.Tracer) error {
+				pid, err := tracer.Launch(ptrace.Command{Path: program, Stdin: stdin})
+				if err := errors.Join(err, inject(tracer, pid), pid.Continue(0)); err != nil {
+					return err
+				}
+				if event, err := tracer.WaitFor(pid); event.Signal != unix.SIGUSR1 {
+					return fmt.Errorf("got %v, %v", event, err)
+				}
+				if err := errors.Join(inject(tracer, pid), pid.Continue(unix.SIGUSR1)); err != nil {
+					return err
+				}
+				for status := (procfs.Status{}); status.State != 'S' && !status.Dead(); time.Sleep(time.Millisecond) {
+					status, _ = procfs.ReadStatus(pid)
+				}
+				err = pid.Interrupt()
+				_, waitErr := tracer.WaitFor(pid)
+				_, writeErr := input.WriteString("x")
+				if err := errors.Join(err, waitErr, writeErr, inject(tracer, pid), pid.Continue(0)); err != nil {
+					return err
+				}
+				if event, err := tracer.WaitFor(pid); event.Kind != ptrace.Exited || event.Code != 0 {
+					return fmt.Errorf("got %v, %v", event, err)
+				}
+				return nil
+			})
+			if err != nil {
+				t.Fatal(err)
+			}
+		})
+	}
+}
