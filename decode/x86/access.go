@@ -54,13 +54,14 @@ func (i *Inst) Pushes() bool {
 // Pops reports whether the instruction loads one value from the top of the stack.
 func (i *Inst) Pops() bool { return i.traits()&pops != 0 }
 
-// Irregular reports whether the instruction can access memory that is not within MaxAccess
-// bytes of Address, nor a push or a pop.
+// Irregular reports whether the instruction can access memory other than by a push, a pop
+// or at most MaxAccess bytes at its ModRM operand.
 func (i *Inst) Irregular() bool {
-	return i.irregularAccess() != nil || i.IsString() || i.scaledDisplacement() || i.vectorIndexed()
+	return i.irregularAccess() != nil || i.IsString() || i.vectorIndexed()
 }
 
-func (i *Inst) scaledDisplacement() bool { return i.Encoding == EVEX && i.ModRM>>6 == 1 }
+// ScaledDisplacement reports whether Disp counts in units of the operand's size, as EVEX's 8-bit one does.
+func (i *Inst) ScaledDisplacement() bool { return i.Encoding == EVEX && i.ModRM>>6 == 1 }
 
 // vectorIndexed recognises gathers and scatters.
 func (i *Inst) vectorIndexed() bool {
@@ -102,7 +103,7 @@ func (i *Inst) Accesses(dst []arch.Range, regs *arch.Registers) ([]arch.Range, b
 		addr += arch.Addr(word)
 	}
 	dst = append(dst, arch.Span(addr, MaxAccess))
-	if i.scaledDisplacement() && i.Disp != 0 { // by the operand's size, which we do not know
+	if i.ScaledDisplacement() && i.Disp != 0 { // by the operand's size, which we do not know
 		for scale := int32(2); scale <= MaxAccess; scale *= 2 {
 			dst = append(dst, arch.Span(addr+arch.Addr(i.Disp*(scale-1)), MaxAccess))
 		}

@@ -1,0 +1,269 @@
+package full
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
+)
+
+// diversion is a throw-away copy of the past, in which the debugger calls a function.
+//
+// The protocol has no word for a call, so it is recognised by its shape: the debugger first
+// writes below the stack pointer, then sets registers and runs, and at last restores them.
+// The copy is shown only from the first of these to the last.
+type diversion struct {
+	*replay
+	shown, ran bool
+	// result is the memory that the last call returned, if that call was malloc. The debugger
+	// puts a string argument there, and then the next call must happen in the same copy.
+	result   arch.Range
+	firstArg uint64
+	kept     bool
+	version  space.Version
+}
+
+var errReadOnly = errors.New("the past is read-only: functions can be called there, but to change the program, return to the present")
+
+// maxCallFrame is how far below the stack pointer a debugger builds a call.
+const maxCallFrame = 64 << 10
+
+func (p *past) diverted() bool { return p.diversion != nil && p.diversion.shown }
+
+func (p *past) endDiversion() {
+	if p.diversion != nil {
+		p.diversion.discard()
+		p.diversion = nil
+	}
+}
+
+// view returns the process that the user is to see.
+func (p *past) view() *replay {
+	if p.diverted() {
+		return p.diversion.replay
+	}
+	return p.replay
+}
+
+func (p *past) writeMemory(addr arch.Addr, data []byte) error {
+	r := arch.Span(addr, uint64(len(data)))
+	switch d := p.diversion; {
+	case p.diverted():
+	case d != nil && r.Overlaps(d.result) && r.Intersect(d.result) == r:
+		d.kept = true
+	case !p.belowStack(r):
+		return errReadOnly
+	default:
+		if err := p.divert(); err != nil {
+			return err
+		}
+	}
+	d := p.diversion
+	d.noteWrite(r, d.nextVersion())
+	return d.Memory.Write(addr, data)
+}
+
+func (p *past) belowStack(r arch.Range) bool {
+	const redZone = 128
+	for _, tid := range p.replay.threadIDs() {
+		if regs, _ := p.replay.registers(tid); r.End <= regs.SP()-redZone && regs.SP()-r.Start <= maxCallFrame {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *past) divert() error {
+	at, err := p.replay.wholeMoment()
+	if err != nil {
+		return err
+	}
+	if d := p.diversion; d != nil && d.kept {
+		current, _ := at.thread(at.current)
+		d.timeline, d.Guest, d.shown, d.ran, d.kept = at.timeline, at.guest, true, false, false
+		return d.Task.TID.SetXState(current.vectors.XState)
+	}
+	p.endDiversion()
+	copied, err := p.history.clones.forkSibling(p.replay.clone)
+	if err != nil {
+		return err
+	}
+	m, err := p.history.mapperOf(copied)
+	if err != nil {
+		return err
+	}
+	r, err := m.replayAt(at, p.replay.Space, nil)
+	if err == nil { // its versions of the code are like no others
+		p.diversion = &diversion{replay: r, shown: true, version: 1<<63 | space.Version(copied.TID)<<32}
+	}
+	return err
+}
+
+func (d *diversion) nextVersion() space.Version {
+	d.version++
+	return d.version
+}
+
+func (p *past) setRegisters(tid ptrace.TID, regs arch.Registers) error {
+	original, err := p.replay.registers(tid)
+	regs.OrigRax = arch.NoSyscall
+	if err != nil || !p.diverted() && regs == original {
+		return err
+	}
+	if !p.diverted() {
+		return errReadOnly
+	}
+	d := p.diversion
+	d.setRegisters(tid, regs)
+	d.shown = !d.ran || regs != original
+	return nil
+}
+
+func (p *past) setXState(tid ptrace.TID, state arch.XState) error {
+	if p.diverted() {
+		return p.diversion.setXState(tid, state)
+	}
+	const headerStart, headerEnd = 512, 576 // says only which parts are in use
+	original, err := p.replay.xstate(tid)
+	if err != nil || len(state) == len(original) && bytes.Equal(state[:headerStart], original[:headerStart]) &&
+		(len(state) <= headerEnd || bytes.Equal(state[headerEnd:], original[headerEnd:])) {
+		return err
+	}
+	return errReadOnly
+}
+
+// calling returns the thread whose registers have been set up for a call, or 0.
+func (p *past) calling() ptrace.TID {
+	if !p.diverted() {
+		return 0
+	}
+	for _, tid := range p.replay.threadIDs() {
+		original, _ := p.replay.registers(tid)
+		if regs, _ := p.diversion.registers(tid); regs != original {
+			return tid
+		}
+	}
+	return 0
+}
+
+// call runs one thread of the diversion to its next stop.
+func (j *journey) call(tid ptrace.TID, action inferior.Action) (*inferior.Stop, error) {
+	d := j.diversion
+	if d.current != tid {
+		if err := d.switchTo(tid); err != nil {
+			return nil, err
+		}
+	}
+	if d.Points = j.points; !d.ran {
+		d.ran, d.firstArg = true, d.Guest.Regs.Rdi
+	}
+	for {
+		if pc := d.Guest.Regs.PC(); d.Guest.Repeats == 0 && j.points.Breaks(pc) {
+			if stop := j.points.Hit(tid, pc, true); stop != nil {
+				d.result = arch.Span(arch.Addr(d.Guest.Regs.Rax), min(d.firstArg, math.MaxInt32))
+				return stop, nil
+			}
+			d.needsStub = true
+		}
+		d.Task.Signals = nil
+		access, err := d.proceed(action.Step, j.live.config.Notify, j.live.vdsoReturn)
+		if err == nil {
+			err = j.checkIn()
+		}
+		switch signals := d.Task.Signals; {
+		case err != nil || access != nil:
+			return j.accessStop(access, tid), err
+		case len(signals) > 0:
+			d.edit(tid, func(s *threadState) { s.signal, s.signalAt = signals[0], d.position() })
+			return &inferior.Stop{Reason: inferior.Signalled, TID: tid, Signal: signals[0].Signal()}, nil
+		case action.Step:
+			return &inferior.Stop{Reason: inferior.Stepped, TID: tid}, nil
+		}
+	}
+}
+
+func (d *diversion) proceed(step bool, notify func(string), vdsoReturn arch.Addr) (*cpu.Access, error) {
+	if !step && !d.needsStub && d.Guest.Repeats == 0 {
+		d.Cache.StartCalls(cache.CallsExit, nil)
+		outcome, err := d.Run(d.Guest.Tick + moveTicks)
+		d.needsStub = outcome.Exit == cache.NeedsStub || outcome.Exit == cache.OutOfTicks
+		return outcome.Access, err
+	}
+	d.needsStub = false
+	inst := d.Fetch()
+	switch {
+	case inst.Class == cache.Unsupported:
+		return nil, errors.New("the function runs an instruction that cannot be run in the past")
+	case inst.Class == cache.Call && inst.Kind <= eventlog.VDSOCall:
+		number := d.Guest.Regs.Rax
+		if inst.Kind == eventlog.VDSOCall {
+			number = uint64(inst.Number)
+		}
+		result, err := d.syscall(number, notify)
+		cache.FinishCall(&d.Guest.Regs, &eventlog.Header{Kind: inst.Kind, Result: result, Extra: uint64(vdsoReturn)})
+		return nil, err
+	}
+	repeats := uint64(math.MaxUint64)
+	if step {
+		repeats = 1
+	}
+	stepped, err := d.Repeat(&inst, repeats)
+	return stepped.Access, err
+}
+
+// harmlessCalls are made for real in a diversion: they touch nothing outside it.
+var harmlessCalls = map[uint64]bool{
+	unix.SYS_CLOCK_GETTIME: true, unix.SYS_CLOCK_GETRES: true, unix.SYS_GETTIMEOFDAY: true, unix.SYS_TIME: true,
+	unix.SYS_GETCPU: true, unix.SYS_GETRANDOM: true, unix.SYS_UNAME: true, unix.SYS_GETUID: true, unix.SYS_GETEUID: true,
+	unix.SYS_GETGID: true, unix.SYS_GETEGID: true, unix.SYS_SYSINFO: true,
+}
+
+// syscall makes a call of the function's, as far as it stays inside the copy. Others fail with ENOSYS.
+func (d *diversion) syscall(number uint64, notify func(string)) (uint64, error) {
+	var args syscalls.Args
+	for n := range args {
+		args[n] = *d.Guest.Regs.SyscallArg(n)
+	}
+	const maxOutput = 64 << 10
+	change := changeOf(space.Protect, pageSpan(args[0], args[1]))
+	change.Prot = uint16(args[2] & protBits)
+	switch {
+	case number == unix.SYS_WRITE && (args[0] == 1 || args[0] == 2):
+		text := d.ReadSome(arch.Span(arch.Addr(args[1]), min(args[2], maxOutput)))
+		notify(fmt.Sprintf("the function writes %q", text))
+		return uint64(len(text)), nil
+	case number == unix.SYS_GETPID:
+		return uint64(d.clones.pid), nil
+	case number == unix.SYS_GETTID:
+		return uint64(d.current), nil
+	case number == unix.SYS_BRK: // never grows, so that malloc turns to mmap
+		return 0, nil
+	case number == unix.SYS_MUNMAP:
+		change.Op = space.Unmap
+	case number == unix.SYS_MMAP && args[3]&(unix.MAP_ANONYMOUS|unix.MAP_FIXED) == unix.MAP_ANONYMOUS:
+		change.Op = space.Map
+	case number != unix.SYS_MPROTECT && !harmlessCalls[number]:
+		return syscalls.Failure(unix.ENOSYS), nil
+	}
+	requests := []cache.Request{cpu.Request(number, args[:]...)}
+	_, err := d.Task.Inject(d.Cache, requests)
+	result := uint64(requests[0].Result)
+	if change.Op == space.Map {
+		change.Range = pageSpan(result, args[1])
+	}
+	if !harmlessCalls[number] && syscalls.Errno(result) == 0 {
+		d.changeMappings(change, d.nextVersion())
+	}
+	return result, err
+}

@@ -1,0 +1,114 @@
+// Package cache translates a program's code so that it counts ticks, and keeps the
+// translations in memory that the stub shares with the program. It makes no ptrace request.
+//
+// "Guest" is the program as it would run natively, and "host" the translated code. One thread
+// of one process runs host code at a time, and the cache changes only while none does.
+//
+// Host code keeps the tick counter in r11, counting down, and the guest's r11 in memory. It
+// touches neither the flags nor the guest's stack. It leaves by int3, and a table of marks
+// turns any place where it can stop back into guest state.
+package cache
+
+import (
+	"fmt"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+)
+
+// offset is a place in the arena.
+type offset uint32
+
+// The layout of the arena: executable up to ExecutableSize, writable after.
+const (
+	lanesAt        offset = 8 << 10 // before it, the fixed routines
+	blocksAt              = lanesAt + laneCount*gateSize
+	ExecutableSize        = 96 << 20
+
+	tableAt       = ExecutableSize // aligned to its size: see dispatch
+	tableSize     = 8 << 16
+	sharedAt      = tableAt + tableSize
+	stackEnd      = sharedAt + 128<<10
+	recordsAt     = sharedAt + 512<<10
+	recordsSize   = 1 << 20
+	guardsAt      = recordsAt + recordsSize
+	guardsSize    = 16 << 20
+	laneBuffersAt = guardsAt + guardsSize
+	scratchAt     = laneBuffersAt + laneCount*laneBufferSize
+	scratchSize   = 64 << 20
+
+	// ArenaSize is the address space that the cache takes. Few of its pages are ever touched.
+	ArenaSize = scratchAt + scratchSize
+	// ArenaAlignment is the alignment that the arena's address needs.
+	ArenaAlignment = tableSize
+)
+
+// shared is the state that host code works on.
+type shared struct {
+	// Regs are the guest's, by encoding: r11 always, the others when spilled.
+	Regs     [16]uint64
+	Flags    uint64
+	Counter  uint64 // while r11 holds the guest's value
+	Borrowed uint64
+	RepStart uint64 // rcx when the rep instruction began
+	FsBase   uint64
+
+	// The rest belongs to the call routine.
+	Mode      CallMode
+	TickBase  uint64 // the tick is TickBase less the counter
+	Site      uint64
+	CallKind  uint64
+	CallNr    uint64
+	Args      [6]uint64
+	Performed uint64
+	Result    uint64
+	Extra     uint64
+	Gate      uint64
+	Buffer    uint64
+	Cursor    uint64
+	Limit     uint64
+	LastTSC   uint64
+	Rules     [ruleCount]Rule
+	Lanes     [laneCount]uint32
+	Batch     [batchSize]Request
+}
+
+// arena is the stub's view of the shared memory.
+type arena struct {
+	base   arch.Addr // in the target
+	memory []byte
+	shared *shared
+}
+
+func mapArena(fd int, base arch.Addr) (arena, error) {
+	if err := unix.Ftruncate(fd, ArenaSize); err != nil {
+		return arena{}, fmt.Errorf("size the code cache: %w", err)
+	}
+	memory, err := unix.Mmap(fd, 0, ArenaSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return arena{}, fmt.Errorf("map the code cache: %w", err)
+	}
+	return arena{base, memory, (*shared)(unsafe.Pointer(&memory[sharedAt]))}, nil
+}
+
+// Range returns the target's addresses that the arena takes.
+func (a *arena) Range() arch.Range { return arch.Span(a.base, ArenaSize) }
+
+func (a *arena) addr(at offset) arch.Addr { return a.base + arch.Addr(at) }
+
+// field returns where a field of the shared state lies.
+func field[T any](a *arena, f *T) offset {
+	return offset(uintptr(unsafe.Pointer(f)) - uintptr(unsafe.Pointer(&a.memory[0])))
+}
+
+// routineBytes returns the machine code of a routine in routines_amd64.s.
+func routineBytes(start *byte) []byte {
+	const endMarker = "\x0f\x0b\x0f\x0b\x0f\x0b\x0f\x0b"
+	size := 0
+	for unsafe.String((*byte)(unsafe.Add(unsafe.Pointer(start), size)), len(endMarker)) != endMarker {
+		size++
+	}
+	return unsafe.Slice(start, size)
+}

@@ -1,0 +1,184 @@
+package cache
+
+import (
+	"math"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/x86"
+)
+
+// Digits of opcode FF.
+const (
+	opGroup5          = 0xff
+	digitJump x86.Reg = 4
+	digitPush x86.Reg = 6
+)
+
+func (t *translator) transfer(i *Instruction) {
+	if !i.Flow.Direct() {
+		t.indirect(i)
+		return
+	}
+	t.counterInR11()
+	var stop, literal offset
+	if i.Ticks() {
+		stop = t.tick()
+	}
+	target := i.Target(i.PC)
+	switch i.Flow {
+	case x86.Branch:
+		t.bytes(0x0f, 0x80|byte(i.Opcode)&15)
+		t.branchTo(target)
+	case x86.Loop:
+		t.bytes(i.Code[:i.Len-1]...)
+		t.bytes(2, opJmpShort, 5)
+		t.jumpTo(target)
+	case x86.Call:
+		literal = t.pushReturn(i)
+		fallthrough
+	default:
+		t.jumpTo(target)
+	}
+	if t.state = 0; stop != 0 {
+		if i.fallsThrough() {
+			t.bytes(0x0f, 0x1f, 0x40) // makes the int3 the operand of a nop
+		}
+		t.land(stop)
+		t.state = rcxInR11
+		t.exit(exitTick)
+		t.state = 0
+	}
+	t.returnLiteral(i, literal)
+}
+
+// tick counts one tick. It returns a branch that is taken, in place of that, when none is left.
+func (t *translator) tick() offset {
+	t.registers(qword, opXchg, x86.RCX, x86.R11)
+	t.operand(qword, opLea, x86.RCX, at(x86.RCX, -1))
+	stop := t.forward(opJrcxz)
+	t.registers(qword, opXchg, x86.RCX, x86.R11)
+	t.state |= ticked
+	return stop
+}
+
+// pushReturn pushes the guest's return address. It returns the site, if any, that
+// returnLiteral has to complete.
+func (t *translator) pushReturn(i *Instruction) offset {
+	t.successors = append(t.successors, wanted{pc: i.End(), indirect: true})
+	t.mark(inside)
+	if i.End() <= math.MaxInt32 {
+		t.bytes(0x68)
+		t.u32(uint32(i.End()))
+		return 0
+	}
+	t.local(dword, opGroup5, digitPush, 0)
+	return t.here() - 4
+}
+
+func (t *translator) returnLiteral(i *Instruction, site offset) {
+	if site != 0 {
+		t.retarget(site, t.here())
+		t.u64(uint64(i.End()))
+	}
+}
+
+// indirect translates a return, or an indirect jump or call. The target goes in r10.
+func (t *translator) indirect(i *Instruction) {
+	t.spill(x86.RCX)
+	t.spill(x86.R10)
+	if i.Flow != x86.Return {
+		t.loadTarget(i)
+	}
+	t.counterInR11()
+	t.operand(qword, opLea, x86.RCX, at(x86.R11, -1))
+	stop := t.forward(opJrcxz)
+	var literal offset
+	switch i.Flow {
+	case x86.IndirectCall:
+		literal = t.pushReturn(i)
+	case x86.Return:
+		t.mark(inside)
+		t.bytes(0x41, 0x5a) // pop r10
+		if extra := uint16(i.Imm); extra != 0 {
+			t.operand(qword, opLea, x86.RSP, at(x86.RSP, int32(extra)))
+		}
+	}
+	t.registers(qword, opLoad, x86.R11, x86.RCX)
+	t.dispatch()
+	t.land(stop)
+	t.exit(exitTick)
+	t.state = 0
+	t.returnLiteral(i, literal)
+}
+
+func (t *translator) loadTarget(i *Instruction) {
+	if !i.HasMemory() {
+		t.registers(qword, opLoad, x86.R10, i.RM())
+		return
+	}
+	source := operandOf(&i.Inst)
+	if i.RIPRelative() {
+		t.constant(x86.R10, uint64(i.End()))
+		source.base = x86.R10
+	}
+	t.mark(inside)
+	if i.Segment != 0 {
+		t.bytes(i.Segment)
+	}
+	if i.AddressSize {
+		t.bytes(0x67)
+	}
+	t.operand(qword, opLoad, x86.R10, source)
+}
+
+// dispatch jumps through the table by the low 16 bits of r10. The table is aligned so
+// that writing them into an eighth of its address gives an eighth of the entry's.
+func (t *translator) dispatch() {
+	t.constant(x86.RCX, uint64(t.addr(tableAt))/8)
+	t.bytes(0x66)
+	t.registers(dword, opLoad, x86.RCX, x86.R10)
+	t.operand(dword, opGroup5, digitJump, operand{x86.NoReg, x86.RCX, 8, 0})
+}
+
+// emitCheck emits what dispatch jumps to. It falls through if r10 is pc.
+func (c *Cache) emitCheck(pc arch.Addr, e *entry) {
+	e.check = c.here()
+	if pc <= math.MaxInt32 {
+		c.operand(qword, opLea, x86.RCX, at(x86.R10, -int32(pc)))
+	} else {
+		c.constant(x86.RCX, -uint64(pc))
+		c.operand(qword, opLea, x86.RCX, operand{x86.RCX, x86.R10, 1, 0})
+	}
+	match := c.forward(opJrcxz)
+	e.mismatch = c.jump(c.indirectMiss)
+	c.land(match)
+	c.local(qword, opLoad, x86.RCX, c.slot(x86.RCX))
+	c.local(qword, opLoad, x86.R10, c.slot(x86.R10))
+}
+
+func (t *translator) jumpTo(target arch.Addr) {
+	t.bytes(opJmp)
+	t.branchTo(target)
+}
+
+// branchTo ends a branch instruction with the distance to a guest address.
+func (t *translator) branchTo(target arch.Addr) {
+	t.branches = append(t.branches, branch{t.rel32(0), target})
+}
+
+// linkBranches gives each branch an exit, and leads it there unless its target has a block.
+func (t *translator) linkBranches() {
+	t.state = 0
+	for _, b := range t.branches {
+		e, exit := t.entryAt(b.target), t.here()
+		t.pc = b.target
+		t.exit(exitDirect)
+		e.links = append(e.links, link{b.site, exit})
+		if e.block != nil {
+			t.retarget(b.site, e.block.body)
+		} else {
+			t.retarget(b.site, exit)
+			t.successors = append(t.successors, wanted{pc: b.target})
+		}
+	}
+}

@@ -1,0 +1,146 @@
+package cache
+
+import (
+	"encoding/binary"
+	"math/bits"
+
+	"github.com/backstep-dev/backstep/decode/x86"
+)
+
+// Opcodes that take a register and a ModRM operand.
+const (
+	opAdd   = 0x01 // to memory
+	opSub   = 0x29 // from memory
+	opXchg  = 0x87
+	opStore = 0x89
+	opLoad  = 0x8b
+	opLea   = 0x8d
+)
+
+// Other opcodes.
+const (
+	opInt3     = 0xcc
+	opNop      = 0x90
+	opJrcxz    = 0xe3
+	opJmpShort = 0xeb
+	opJmp      = 0xe9
+	opCall     = 0xe8
+	opJne      = 0x85 // after 0F
+)
+
+// width selects the operand size, as REX.W does.
+type width byte
+
+const (
+	dword width = 0
+	qword width = x86.RexW
+)
+
+// operand is a memory operand.
+type operand struct {
+	base, index x86.Reg
+	scale       uint8
+	disp        int32
+}
+
+func at(base x86.Reg, disp int32) operand { return operand{base, x86.NoReg, 1, disp} }
+
+func operandOf(inst *x86.Inst) operand {
+	return operand{inst.Base, inst.Index, max(inst.Scale, 1), inst.Disp}
+}
+
+// emitter appends machine code to the arena.
+type emitter struct {
+	code []byte // the arena's memory, up to where the next byte goes
+}
+
+func (e *emitter) here() offset { return offset(len(e.code)) }
+
+func (e *emitter) bytes(b ...byte) { e.code = append(e.code, b...) }
+
+func (e *emitter) u32(v uint32) { e.code = binary.LittleEndian.AppendUint32(e.code, v) }
+
+func (e *emitter) u64(v uint64) { e.code = binary.LittleEndian.AppendUint64(e.code, v) }
+
+func (e *emitter) rex(w width, reg, index, base x86.Reg) {
+	extends := func(r x86.Reg) byte { return byte(max(r, 0)) >> 3 }
+	if rex := byte(w) | extends(reg)<<2 | extends(index)<<1 | extends(base); rex != 0 {
+		e.bytes(0x40 | rex)
+	}
+}
+
+// registers emits op between two registers.
+func (e *emitter) registers(w width, op byte, reg, rm x86.Reg) {
+	e.rex(w, reg, x86.NoReg, rm)
+	e.bytes(op, 0xc0|byte(reg&7)<<3|byte(rm&7))
+}
+
+// operand emits op between a register, or an opcode's digit, and memory.
+func (e *emitter) operand(w width, op byte, reg x86.Reg, m operand) {
+	e.rex(w, reg, m.index, m.base)
+	mod, base, index := byte(0x80), byte(m.base&7), byte(x86.RSP)
+	if m.base == x86.NoReg {
+		mod, base = 0, byte(x86.RBP)
+	} else if int32(int8(m.disp)) == m.disp {
+		mod = 0x40
+	}
+	if m.index != x86.NoReg {
+		index = byte(m.index & 7)
+	}
+	modRM := mod | byte(reg&7)<<3
+	if m.index == x86.NoReg && m.base != x86.NoReg && base != byte(x86.RSP) {
+		e.bytes(op, modRM|base)
+	} else {
+		e.bytes(op, modRM|byte(x86.RSP), byte(bits.TrailingZeros8(m.scale))<<6|index<<3|base)
+	}
+	if mod == 0x40 {
+		e.bytes(byte(m.disp))
+	} else {
+		e.u32(uint32(m.disp))
+	}
+}
+
+// local emits op between a register, or an opcode's digit, and a place in the arena.
+func (e *emitter) local(w width, op byte, reg x86.Reg, place offset) {
+	e.rex(w, reg, x86.NoReg, x86.NoReg)
+	e.bytes(op, byte(reg&7)<<3|5)
+	e.rel32(place)
+}
+
+// constant emits a move of value to reg.
+func (e *emitter) constant(reg x86.Reg, value uint64) {
+	if value>>32 == 0 {
+		e.rex(dword, x86.NoReg, x86.NoReg, reg)
+		e.bytes(0xb8 | byte(reg&7))
+		e.u32(uint32(value))
+		return
+	}
+	e.rex(qword, x86.NoReg, x86.NoReg, reg)
+	e.bytes(0xb8 | byte(reg&7))
+	e.u64(value)
+}
+
+// rel32 emits the distance to target that ends an instruction, and returns where it lies.
+func (e *emitter) rel32(target offset) offset {
+	site := e.here()
+	e.u32(uint32(target - site - 4))
+	return site
+}
+
+func (e *emitter) jump(target offset) offset {
+	e.bytes(opJmp)
+	return e.rel32(target)
+}
+
+// retarget changes what a rel32 leads to.
+func (e *emitter) retarget(site, target offset) {
+	binary.LittleEndian.PutUint32(e.code[site:], uint32(target-site-4))
+}
+
+// forward emits a short branch, to be completed by land.
+func (e *emitter) forward(op byte) offset {
+	e.bytes(op, 0)
+	return e.here()
+}
+
+func (e *emitter) land(branch offset) { e.code[branch-1] = byte(e.here() - branch) }

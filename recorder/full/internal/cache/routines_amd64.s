@@ -1,0 +1,260 @@
+// These routines never run in the stub. Their bytes are copied into the target, so they
+// refer to nothing outside themselves.
+
+#include "go_asm.h"
+#include "textflag.h"
+
+#define END_MARKER QUAD $0x0b0f0b0f0b0f0b0f
+#define REG(n) (shared_Regs+8*n)(BX)
+#define ARG(n) (shared_Args+8*n)(BX)
+#define SUM(n) ROLQ $const_checksumRotation, R14; ADDQ REG(n), R14
+#define TAKE_ARG(n, reg) MOVQ REG(reg), AX; MOVQ AX, ARG(n)
+
+#define REQUIRE(n) \
+	MOVQ (Rule_Conditions+n*Condition__size+Condition_Arg)(R13), AX \
+	MOVQ shared_Args(BX)(AX*8), AX \
+	ANDQ (Rule_Conditions+n*Condition__size+Condition_Mask)(R13), AX \
+	CMPQ AX, $64 \
+	JAE  refuse \
+	MOVQ (Rule_Conditions+n*Condition__size+Condition_Refused)(R13), CX \
+	BTQ  AX, CX \
+	JCS  refuse
+
+// callBody records or replays one call, and returns 1 in AX; or does nothing and returns 0.
+//
+// BX is the shared state, R12 the record, R13 the Rule, R14 the checksum, R15 the tick and
+// BP the room of the output, in bytes.
+TEXT callBody<>(SB), NOSPLIT|NOFRAME, $0
+	MOVQ $0, shared_Performed(BX)
+	MOVQ shared_TickBase(BX), R15
+	SUBQ shared_Counter(BX), R15
+	MOVQ shared_Cursor(BX), R12
+	MOVQ REG(0), R14
+	SUM(1); SUM(2); SUM(3); SUM(4); SUM(5); SUM(6); SUM(7); SUM(8)
+	SUM(9); SUM(10); SUM(11); SUM(12); SUM(13); SUM(14); SUM(15)
+	CMPQ shared_Mode(BX), $const_CallsReplayed
+	JEQ  replay
+	CMPQ shared_Mode(BX), $const_CallsRecorded
+	JEQ  record
+	JMP  refuse
+
+record:
+	MOVQ  shared_CallNr(BX), R13
+	CMPQ  R13, $const_ruleCount
+	JAE   refuse
+	IMULQ $Rule__size, R13
+	LEAQ  shared_Rules(BX)(R13*1), R13
+	CMPB  Rule_Enabled(R13), $0
+	JEQ   refuse
+	TAKE_ARG(0, 7); TAKE_ARG(1, 6); TAKE_ARG(2, 2); TAKE_ARG(3, 10); TAKE_ARG(4, 8); TAKE_ARG(5, 9)
+	REQUIRE(0)
+	REQUIRE(1)
+
+	MOVBLZX Rule_Arg(R13), DX
+	MOVQ    shared_Args(BX)(DX*8), SI
+	XORL    BP, BP
+	TESTQ   SI, SI
+	JEQ     sized
+	MOVQ    Rule_Size(R13), BP
+	CMPB    Rule_Counted(R13), $0
+	JEQ     sized
+	MOVBLZX Rule_CountArg(R13), AX
+	MOVQ    shared_Args(BX)(AX*8), AX
+	CMPQ    AX, $const_recordsSize
+	JAE     refuse
+	IMULQ   AX, BP
+
+sized:
+	LEAQ (const_headerSize+const_effectHeaderSize+8)(R12)(BP*1), AX
+	CMPQ AX, shared_Limit(BX)
+	JHI  refuse
+	MOVQ SI, const_headerSize(R12)
+	CMPB shared_CallKind(BX), $const_vdsoCall
+	JHI  timestamp
+	CMPB Rule_Blocks(R13), $0
+	JEQ  perform
+	CMPQ shared_Gate(BX), $0
+	JEQ  refuse
+	MOVQ shared_Buffer(BX), DI
+	TESTQ DI, DI
+	JEQ  perform
+	TESTQ BP, BP
+	JEQ  perform
+	CMPQ BP, $const_laneBufferSize
+	JHI  refuse
+	MOVQ DI, shared_Args(BX)(DX*8)
+	CMPB Rule_ByResult(R13), $0
+	JNE  perform
+	MOVQ BP, CX
+	REP; MOVSB
+
+perform:
+	MOVQ shared_CallNr(BX), AX
+	MOVQ ARG(0), DI
+	MOVQ ARG(1), SI
+	MOVQ ARG(2), DX
+	MOVQ ARG(3), R10
+	MOVQ ARG(4), R8
+	MOVQ ARG(5), R9
+	CMPB Rule_Blocks(R13), $0
+	JEQ  direct
+	MOVQ shared_Gate(BX), CX
+	CALL CX
+	JMP  performed
+
+direct:
+	SYSCALL
+
+performed:
+	MOVQ  AX, shared_Result(BX)
+	MOVQ  $1, shared_Performed(BX)
+	CMPQ  AX, $-4095
+	JCS   succeeded
+	CMPQ  AX, $-14 // EFAULT and EINTR can come after a part has been written
+	JEQ   handOver
+	CMPQ  AX, $-4
+	JEQ   handOver
+	XORL  BP, BP
+
+succeeded:
+	CMPB    Rule_ByResult(R13), $0
+	JEQ     measured
+	IMULQ   Rule_Size(R13), AX
+	CMPQ    AX, BP
+	CMOVQCS AX, BP
+
+measured:
+	TESTQ   BP, BP
+	JEQ     stamp
+	MOVBLZX Rule_Arg(R13), DX
+	MOVQ    shared_Args(BX)(DX*8), DX
+	MOVQ    const_headerSize(R12), DI
+	CMPQ    DX, DI
+	JEQ     log
+	MOVQ    DX, SI
+	MOVQ    BP, CX
+	REP; MOVSB
+
+log:
+	MOVQ BP, (const_headerSize+8)(R12)
+	MOVQ DX, SI
+	LEAQ (const_headerSize+const_effectHeaderSize)(R12), DI
+	MOVQ BP, CX
+	REP; MOVSB
+	ADDQ $(const_effectHeaderSize+7), BP
+	ANDQ $-8, BP
+
+stamp:
+	RDTSC
+	SHLQ $32, DX
+	ORQ  DX, AX
+	JMP  commit
+
+timestamp:
+	CMPQ shared_CallNr(BX), $const_numberRdtscp
+	JEQ  withAux
+	RDTSC
+	JMP  timed
+
+withAux:
+	RDTSCP
+	MOVQ CX, shared_Extra(BX)
+
+timed:
+	SHLQ $32, DX
+	ORQ  DX, AX
+	MOVQ AX, shared_Result(BX)
+
+commit:
+	MOVQ AX, const_headerTSC(R12)
+	ADDQ $const_headerSize, BP
+	MOVL BP, (R12)
+	MOVQ shared_CallKind(BX), AX
+	ORQ  $const_simpleAtExit, AX
+	MOVW AX, const_headerKind(R12)
+	MOVQ shared_CallNr(BX), AX
+	MOVW AX, const_headerNumber(R12)
+	MOVQ R15, const_headerTick(R12)
+	MOVQ shared_Site(BX), AX
+	MOVQ -const_sitePC(AX), AX
+	MOVQ AX, const_headerPC(R12)
+	MOVQ R14, const_headerCheck(R12)
+	MOVQ shared_Result(BX), AX
+	MOVQ AX, const_headerResult(R12)
+	MOVQ shared_Extra(BX), AX
+	MOVQ AX, const_headerExtra(R12)
+	ADDQ R12, BP
+
+done:
+	MOVQ BP, shared_Cursor(BX)
+	MOVQ const_headerTSC(R12), AX
+	MOVQ AX, shared_LastTSC(BX)
+	MOVL $1, AX
+	RET
+
+replay:
+	CMPQ R12, shared_Limit(BX)
+	JAE  refuse
+	CMPQ R15, const_headerTick(R12)
+	JNE  refuse
+	CMPQ R14, const_headerCheck(R12)
+	JNE  refuse
+	MOVQ shared_Site(BX), AX
+	MOVQ -const_sitePC(AX), AX
+	CMPQ AX, const_headerPC(R12)
+	JNE  refuse
+	MOVQ const_headerResult(R12), AX
+	MOVQ AX, shared_Result(BX)
+	MOVQ const_headerExtra(R12), AX
+	MOVQ AX, shared_Extra(BX)
+	MOVL (R12), BP
+	ADDQ R12, BP
+	LEAQ const_headerSize(R12), SI
+
+effect:
+	CMPQ SI, BP
+	JAE  done
+	MOVQ (SI), DI
+	MOVL 8(SI), CX
+	ADDQ $const_effectHeaderSize, SI
+	REP; MOVSB
+	ADDQ $7, SI
+	ANDQ $-8, SI
+	JMP  effect
+
+handOver:
+	BYTE $0xcc
+
+refuse:
+	XORL AX, AX
+	RET
+	END_MARKER
+
+// batch makes the R12 Requests at BX, and runs on into the int3 that follows it.
+TEXT batch<>(SB), NOSPLIT|NOFRAME, $0
+next:
+	MOVQ Request_Number(BX), AX
+	MOVQ (Request_Args+0)(BX), DI
+	MOVQ (Request_Args+8)(BX), SI
+	MOVQ (Request_Args+16)(BX), DX
+	MOVQ (Request_Args+24)(BX), R10
+	MOVQ (Request_Args+32)(BX), R8
+	MOVQ (Request_Args+40)(BX), R9
+	SYSCALL
+	MOVQ AX, Request_Result(BX)
+	ADDQ $Request__size, BX
+	DECQ R12
+	JNE  next
+	END_MARKER
+
+// func callBodyStart() *byte
+TEXT ·callBodyStart(SB), NOSPLIT, $0-8
+	LEAQ callBody<>(SB), AX
+	MOVQ AX, ret+0(FP)
+	RET
+
+// func batchStart() *byte
+TEXT ·batchStart(SB), NOSPLIT, $0-8
+	LEAQ batch<>(SB), AX
+	MOVQ AX, ret+0(FP)
+	RET

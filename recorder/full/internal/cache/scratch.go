@@ -1,0 +1,33 @@
+package cache
+
+import (
+	"slices"
+
+	"github.com/backstep-dev/backstep/arch"
+)
+
+// Borrow returns whole pages of the target's memory that the program does not know of.
+func (c *Cache) Borrow(size uint64) (arch.Range, bool) {
+	if size > scratchSize {
+		return arch.Range{}, false
+	}
+	size = uint64(arch.Addr(size).PageUp())
+	start, i := c.addr(scratchAt), 0
+	for ; i < len(c.scratch) && uint64(c.scratch[i].Start-start) < size; i++ {
+		start = c.scratch[i].End
+	}
+	r := arch.Span(start, size)
+	if r.End > c.addr(scratchAt+scratchSize) {
+		return arch.Range{}, false
+	}
+	c.scratch = slices.Insert(c.scratch, i, r)
+	return r, true
+}
+
+// Return gives back what Borrow returned.
+func (c *Cache) Return(r arch.Range) {
+	c.scratch = slices.DeleteFunc(c.scratch, func(other arch.Range) bool { return other == r })
+}
+
+// Bytes returns the stub's view of a part of the arena.
+func (c *Cache) Bytes(r arch.Range) []byte { return c.arena.memory[r.Start-c.base : r.End-c.base] }

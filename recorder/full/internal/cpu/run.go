@@ -1,0 +1,204 @@
+package cpu
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
+
+// CPU is one process, with the thread that it runs now.
+type CPU struct {
+	Cache  *cache.Cache
+	Memory *ptrace.Memory
+	Space  *space.Space
+	Task   *Task
+	Guest  cache.Guest
+	Points *Points
+	// Accesses to Guarded make translated code exit, as far as GuardLevel has it check.
+	Guarded    []arch.Range
+	GuardLevel cache.GuardLevel
+
+	stopsAt  []arch.Addr
+	lastExit cache.Exit
+}
+
+// Outcome is what running came to.
+type Outcome struct {
+	// Exit is Elsewhere after a breakpoint, a watchpoint, a signal or an interrupt.
+	Exit   cache.Exit
+	Access *Access
+	// Call, unless nil, is a call that the routine began at the present position.
+	Call *cache.OpenCall
+}
+
+// ClaimCache makes the cache that of this process.
+func (c *CPU) ClaimCache() {
+	if !c.Cache.Uses(c.Space) {
+		c.Cache.Use(c.Memory, c.Space)
+	}
+}
+
+// Fetch returns the instruction at the pc.
+func (c *CPU) Fetch() cache.Instruction {
+	c.ClaimCache()
+	return c.Cache.Fetch(c.Guest.Regs.PC())
+}
+
+// Enter sets the guest running in translated code. It stops at breakpoints and at stopsAt,
+// even where it stands, and before its tick would pass limit. Pass the task's next event to Leave.
+func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
+	c.ClaimCache()
+	c.Cache.Guard(c.guards())
+	c.Cache.SetBreakpoints(c.Points.addrs, c.Points.edition)
+	for _, addr := range stopsAt {
+		c.Cache.SetBreakpoint(addr)
+	}
+	c.stopsAt = stopsAt
+	host := c.Cache.Enter(&c.Guest, limit, c.lastExit)
+	c.lastExit = cache.Nowhere
+	tid := c.Task.TID
+	if err := errors.Join(c.Task.liftTrap(), c.Points.slots.Load(tid, &c.Task.debugRegisters), tid.SetRegisters(&host)); err != nil {
+		return err
+	}
+	return tid.Continue(0)
+}
+
+// Run is Enter and Leave, for as long as only translation is needed.
+func (c *CPU) Run(limit recorder.Tick, stopsAt ...arch.Addr) (Outcome, error) {
+	for {
+		stop, err := c.Task.await(c.Enter(limit, stopsAt...))
+		if err != nil {
+			return Outcome{}, err
+		}
+		outcome, err := c.Leave(stop)
+		if err != nil || outcome.Access != nil || outcome.Exit != cache.MissDirect && outcome.Exit != cache.MissIndirect {
+			return outcome, err
+		}
+	}
+}
+
+// Abandon ends what Enter began for a thread that is blocked in a lane, and stays there.
+func (c *CPU) Abandon() cache.OpenCall {
+	c.clearStops()
+	call := c.Cache.OpenCall(c.Guest.Regs)
+	c.Guest = call.Guest
+	return call
+}
+
+func (c *CPU) clearStops() {
+	for _, addr := range c.stopsAt {
+		if !c.Points.Breaks(addr) {
+			c.Cache.ClearBreakpoint(addr)
+		}
+	}
+}
+
+// HostRegisters returns the registers at a stop, with the pc at the int3 if one caused it.
+func (t *Task) HostRegisters(stop Stop) (arch.Registers, error) {
+	regs, err := t.TID.Registers()
+	if stop.Cause == Int3 {
+		regs.Rip--
+	}
+	return regs, err
+}
+
+// Leave turns a stop in translated code into guest state. The running thread's lane must
+// be closed if the stop may have come from outside.
+func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
+	defer c.clearStops()
+	host, err := c.Task.HostRegisters(stop)
+	if err != nil {
+		return outcome, err
+	}
+	if inGate, _ := c.Cache.InGate(host.PC()); inGate || c.Cache.InCallRoutine(host.PC()) {
+		if stop, outcome.Call, err = c.leaveCall(stop, &host); err != nil || outcome.Call != nil {
+			return outcome, errors.Join(err, c.FixFPU())
+		}
+	}
+	if stop.Cause == Debug {
+		if outcome.Access, err = c.triggered(c.Cache.Accessor(&host)); err != nil {
+			return outcome, err
+		}
+	}
+	if outcome.Exit, err = c.settle(stop, host); err != nil {
+		return outcome, err
+	}
+	// An instruction that was undone makes its access again.
+	if outcome.Access != nil && outcome.Access.Before == c.Guest.Position() {
+		outcome.Access, outcome.Exit = nil, cache.NeedsStub
+	}
+	c.lastExit = outcome.Exit
+	return outcome, c.FixFPU()
+}
+
+// settle steps the host until it is at a mark. A fault is dropped: running the instruction
+// in place raises it again, with the guest's own addresses.
+func (c *CPU) settle(stop Stop, host arch.Registers) (exit cache.Exit, err error) {
+	for {
+		var guest cache.Guest
+		if guest, exit = c.Cache.Leave(&host, stop.Cause == Fault); exit != cache.Nowhere {
+			if c.Guest = guest; guest.Repeats > 0 && guest.Regs.Rcx == 0 {
+				inst := c.Fetch()
+				c.Guest.Regs.Rip, c.Guest.Repeats = uint64(inst.End()), 0
+			}
+			if stop.Cause == Fault {
+				exit = cache.NeedsStub
+			}
+			return exit, nil
+		}
+		if stop.Cause == Fault || stop.Cause == Int3 || !c.Cache.Range().Contains(host.PC()) {
+			return exit, fmt.Errorf("translated code stopped at %v, which belongs to no instruction (%v)", host.PC(), stop.Event)
+		}
+		if stop, err = c.Task.resume(c.Task.TID.Step); err == nil {
+			host, err = c.Task.HostRegisters(stop)
+		}
+		if err != nil {
+			return exit, err
+		}
+	}
+}
+
+// leaveCall lets the call routine finish, unless the stub has to take its call over.
+func (c *CPU) leaveCall(stop Stop, host *arch.Registers) (_ Stop, _ *cache.OpenCall, err error) {
+	c.Cache.TrapLeavingCall(true)
+	defer c.Cache.TrapLeavingCall(false)
+	for {
+		if c.Cache.LeaveCall(host) {
+			return Stop{Cause: Paused}, nil, c.Task.TID.SetRegisters(host)
+		}
+		inGate, returned := c.Cache.InGate(host.PC())
+		if inGate || stop.Cause == Int3 || stop.Cause == Fault || ptrace.WillRestart(host) {
+			call := c.Cache.OpenCall(*host)
+			if c.Guest = call.Guest; returned || ptrace.WillRestart(host) {
+				call.Performed, call.Result = true, host.Rax
+			}
+			return stop, &call, nil
+		}
+		if stop, err = c.Task.resume(c.Task.TID.Continue); err == nil {
+			*host, err = c.Task.HostRegisters(stop)
+		}
+		if err != nil {
+			return stop, nil, err
+		}
+	}
+}
+
+// FixFPU makes the x87 unit remember the guest's last instruction in place of its translation.
+func (c *CPU) FixFPU() error { return c.Task.FixFPU(c.Cache) }
+
+// FixFPU is CPU.FixFPU for a task that has left a lane.
+func (t *Task) FixFPU(translations *cache.Cache) error {
+	if !translations.RanX87() {
+		return nil
+	}
+	state, err := t.TID.XState()
+	if err != nil || !translations.FixXState(state) {
+		return err
+	}
+	return t.TID.SetXState(state)
+}

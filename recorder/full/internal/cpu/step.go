@@ -1,0 +1,227 @@
+package cpu
+
+import (
+	"errors"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/hwbp"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+)
+
+// Stepped is what running one instruction came to.
+type Stepped struct {
+	// Ran is false if a signal came first. That is then the last of the task's Signals.
+	Ran    bool
+	Access *Access
+}
+
+// Step runs the instruction at the pc where it lies, or one iteration if it repeats.
+// It counts the tick only of an instruction whose outcome is not for the log.
+func (c *CPU) Step(inst *cache.Instruction) (Stepped, error) {
+	before, slots := c.Guest, c.Points.slots
+	var watched Watched
+	if c.Points.guarded {
+		accessed, known := inst.Accesses(nil, &before.Regs)
+		if slots = c.Points.probes(accessed); !known {
+			accessed = []arch.Range{Everything}
+		}
+		watched = c.Remember(accessed...)
+	}
+	stop, regs, err := c.execute(before.Regs, slots, true)
+	if err != nil || stop.Cause == Signalled {
+		return Stepped{}, err
+	}
+	const icebp = 0xf1
+	if stop.Cause != Debug || inst.Opcode == icebp {
+		if c.Task.Signals = append(c.Task.Signals, stop.Info); stop.Cause == Fault {
+			return Stepped{}, nil
+		}
+	}
+	c.Guest.Regs, c.Guest.Repeats = regs, 0
+	switch {
+	case inst.Repeats() && regs.Rip == before.Regs.Rip:
+		c.Guest.Repeats = before.Repeats + uint64(uint32(before.Regs.Rcx-regs.Rcx))
+	case inst.Class == cache.Ordinary && inst.Ticks():
+		c.Guest.Tick++
+	case inst.Opcode == cache.OpcodePushf:
+		err = c.clearPushedTrapFlag()
+	}
+	stepped := Stepped{Ran: true}
+	if stop.Cause == Debug && err == nil {
+		stepped.Access, err = c.triggered(instructionStart(before))
+	}
+	if stepped.Access == nil {
+		stepped.Access = c.Changed(watched)
+	}
+	if stepped.Access != nil {
+		stepped.Access.Before = instructionStart(before)
+	}
+	return stepped, err
+}
+
+func instructionStart(guest cache.Guest) recorder.Position {
+	return recorder.Position{Tick: guest.Tick, PC: guest.Regs.PC()}
+}
+
+// execute runs from regs, for one instruction or up to a trap.
+func (c *CPU) execute(regs arch.Registers, slots hwbp.Slots, step bool) (Stop, arch.Registers, error) {
+	task := c.Task
+	c.lastExit = cache.Nowhere
+	if err := errors.Join(task.liftTrap(), slots.Load(task.TID, &task.debugRegisters), task.TID.SetRegisters(&regs)); err != nil {
+		return Stop{}, regs, err
+	}
+	how := task.TID.Continue
+	if step {
+		how = task.TID.Step
+	}
+	stop, err := task.resume(how)
+	if err == nil {
+		regs, err = task.TID.Registers()
+	}
+	regs.Eflags &^= arch.ResumeFlag
+	regs.OrigRax = arch.NoSyscall
+	return stop, regs, err
+}
+
+// clearPushedTrapFlag hides that a pushf was stepped.
+func (c *CPU) clearPushedTrapFlag() error {
+	var high [1]byte
+	addr := c.Guest.Regs.SP() + 1
+	if _, err := c.Memory.Read(addr, high[:]); err != nil {
+		return err
+	}
+	high[0] &^= arch.TrapFlag >> 8
+	return c.Memory.Write(addr, high[:])
+}
+
+// Streams returns the memory that the next count iterations of a string instruction access.
+func Streams(inst *cache.Instruction, regs *arch.Registers, count uint64) []arch.Range {
+	streams, _ := inst.Accesses(nil, regs)
+	const userSpace = 1 << 47
+	for i, first := range streams {
+		size := arch.Addr(min(count, userSpace) * first.Len())
+		if regs.Eflags&arch.DirectionFlag != 0 {
+			streams[i].Start = first.End - min(size, first.End)
+		} else {
+			streams[i].End = first.Start + size
+		}
+	}
+	return streams
+}
+
+// unwatchedRepeats returns how many of count iterations stay clear of guarded watchpoints.
+func (c *CPU) unwatchedRepeats(inst *cache.Instruction, count uint64) uint64 {
+	if !c.Points.guarded {
+		return count
+	}
+	for _, stream := range Streams(inst, &c.Guest.Regs, count) {
+		for _, w := range c.Points.watchpoints {
+			if !w.Range.Overlaps(stream) {
+				continue
+			}
+			part := w.Range.Intersect(stream)
+			distance := part.Start - stream.Start
+			if c.Guest.Regs.Eflags&arch.DirectionFlag != 0 {
+				distance = stream.End - part.End
+			}
+			count = min(count, uint64(distance)/inst.ElementSize())
+		}
+	}
+	return count
+}
+
+// maxRepeats keeps one call of Repeat to some milliseconds.
+const maxRepeats = 16 << 20
+
+// Repeat is Step, but runs up to count iterations if the instruction repeats.
+func (c *CPU) Repeat(inst *cache.Instruction, count uint64) (Stepped, error) {
+	before := c.Guest
+	if inst.Class != cache.Ordinary || !inst.Repeats() {
+		return c.Step(inst)
+	}
+	if count = c.unwatchedRepeats(inst, min(count, before.Regs.Rcx, maxRepeats)); count <= 1 {
+		return c.Step(inst)
+	}
+	regs := before.Regs
+	regs.Rip, regs.Rcx = uint64(c.Cache.PlaceRepeat(inst)), count
+	stop, after, err := c.execute(regs, c.Points.slots, false)
+	done := count - after.Rcx
+	switch {
+	case err != nil:
+		return Stepped{}, err
+	case done == 0 && stop.Cause == Fault:
+		return c.Step(inst)
+	case done == 0:
+		return Stepped{}, nil
+	}
+	ended := after.Rip != regs.Rip && comparisonEnded(inst, after.Eflags)
+	after.Rip, after.Rcx = before.Regs.Rip, before.Regs.Rcx-done
+	if c.Guest.Regs, c.Guest.Repeats = after, before.Repeats+done; ended || after.Rcx == 0 {
+		c.Guest.Regs.Rip, c.Guest.Repeats = uint64(inst.End()), 0
+	}
+	stepped := Stepped{Ran: true}
+	if stop.Cause == Debug {
+		stepped.Access, err = c.triggered(instructionStart(before))
+	}
+	return stepped, err
+}
+
+// comparisonEnded reports whether a repeated cmps or scas has found what it looks for.
+func comparisonEnded(inst *cache.Instruction, flags uint64) bool {
+	const zeroFlag, repne = 1 << 6, 0xf2
+	compares := inst.Opcode&^9 == 0xa6
+	return compares && (flags&zeroFlag != 0) == (inst.Repeat == repne)
+}
+
+// Request makes a request for Inject.
+func Request(number uint64, args ...uint64) cache.Request {
+	request := cache.Request{Number: number}
+	copy(request.Args[:], args)
+	return request
+}
+
+// Failure returns the error of the first request that failed.
+func Failure(requests ...cache.Request) error {
+	for _, r := range requests {
+		if err := resultError(r.Number, r.Result); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Inject has the task make system calls, and fills in their results. If one forks, it
+// returns the child, which is stopped.
+func (t *Task) Inject(translations *cache.Cache, requests []cache.Request) (child ptrace.TID, err error) {
+	for len(requests) > 0 {
+		regs, err := t.TID.Registers()
+		loaded := translations.LoadBatch(&regs, requests)
+		if err := errors.Join(err, t.liftTrap(), t.TID.SetRegisters(&regs)); err != nil {
+			return child, err
+		}
+		for stop := (Stop{}); stop.Cause != Int3; {
+			if stop, err = t.resume(t.TID.Continue); err == nil && stop.Cause == InSyscall {
+				child, err = t.Birth()
+			}
+			if err == nil && stop.Cause == Fault {
+				err = errors.New("the recorder's own code is missing from the process")
+			}
+			if err != nil {
+				return child, err
+			}
+		}
+		requests = requests[copy(requests, loaded):]
+	}
+	return child, nil
+}
+
+// Birth returns the thread that the task's fork, vfork or clone event is about, once that has stopped.
+func (t *Task) Birth() (ptrace.TID, error) {
+	child, err := t.TID.EventTID()
+	if err == nil {
+		_, err = t.Tracer.WaitForBirth(child)
+	}
+	return child, err
+}

@@ -1,0 +1,233 @@
+// Package cpu runs a program's instructions on a traced thread, translated or one at a
+// time, and always comes to rest in a state that a native run could be in.
+package cpu
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/hwbp"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// Task is a kernel thread. Between operations its kernel registers mean nothing.
+type Task struct {
+	Tracer *ptrace.Tracer
+	TID    ptrace.TID
+	// Signals have been taken from the kernel, and are yet to be dealt with.
+	Signals []ptrace.Siginfo
+	// Injectable says that the thread is in a signal-delivery-stop.
+	Injectable bool
+
+	// The kernel resets the handler of a trap that it finds blocked, so SIGTRAP is
+	// unblocked while our traps can happen.
+	maskKnown, trapLifted bool
+	debugRegisters        hwbp.Slots
+}
+
+// Cause is why a task stopped.
+type Cause uint8
+
+// The causes.
+const (
+	Paused    Cause = iota // by an interrupt or a group stop
+	Int3                   // which leaves the pc after it
+	Debug                  // a step or a watchpoint
+	Fault                  // of the instruction at the pc
+	Signalled              // by a signal that has been added to Signals
+	InSyscall              // a syscall stop or a ptrace event
+)
+
+// Stop is a classified event.
+type Stop struct {
+	Cause Cause
+	Event ptrace.Event
+	Info  ptrace.Siginfo
+}
+
+// Absorb classifies an event of the task. An interrupt can overtake a trap; if so, it
+// goes on to the trap. If the thread is gone the error wraps ESRCH, and the event is handed back.
+func (t *Task) Absorb(event ptrace.Event) (Stop, error) {
+	stop := Stop{Event: event}
+	t.Injectable = event.Kind == ptrace.Signalled
+	switch {
+	case event.Gone():
+		t.Tracer.Defer(event)
+		return stop, fmt.Errorf("thread %d ended: %w", t.TID, unix.ESRCH)
+	case event.Kind == ptrace.Interrupted || event.Kind == ptrace.GroupStop:
+		if queued, err := t.TID.FaultQueued(); err != nil || !queued {
+			return stop, err
+		}
+		return t.await(t.TID.Continue(0))
+	case event.Kind != ptrace.Signalled:
+		stop.Cause = InSyscall
+		return stop, nil
+	}
+	var err error
+	stop.Info, err = t.TID.Siginfo()
+	switch trap := event.Signal == unix.SIGTRAP; {
+	case err != nil:
+	case trap && stop.Info.Code() == ptrace.CodeKernel:
+		stop.Cause = Int3
+	case trap && stop.Info.Code() > 0:
+		stop.Cause = Debug
+	case stop.Info.IsFault():
+		stop.Cause = Fault
+	default:
+		stop.Cause = Signalled
+		t.Signals = append(t.Signals, stop.Info)
+	}
+	return stop, err
+}
+
+// await waits for the stop that follows a resuming request.
+func (t *Task) await(resumed error) (Stop, error) {
+	if resumed != nil {
+		return Stop{}, resumed
+	}
+	event, err := t.Tracer.WaitFor(t.TID)
+	if err != nil {
+		return Stop{}, err
+	}
+	return t.Absorb(event)
+}
+
+// Wait waits for a running task to stop.
+func (t *Task) Wait() (Stop, error) { return t.await(nil) }
+
+// resume goes on until something other than an interrupt stops the task.
+func (t *Task) resume(how func(unix.Signal) error) (Stop, error) {
+	for {
+		if stop, err := t.await(how(0)); err != nil || stop.Cause != Paused {
+			return stop, err
+		}
+	}
+}
+
+// liftTrap prepares for traps of ours.
+func (t *Task) liftTrap() error {
+	if t.maskKnown {
+		return nil
+	}
+	mask, err := t.TID.SignalMask()
+	if t.maskKnown, t.trapLifted = true, mask.Has(unix.SIGTRAP); err != nil || !t.trapLifted {
+		return err
+	}
+	return t.TID.SetSignalMask(mask.Without(unix.SIGTRAP))
+}
+
+// RestoreMask gives the thread the program's own signal mask, for the kernel to use or change.
+func (t *Task) RestoreMask() error {
+	lifted := t.trapLifted
+	if t.maskKnown, t.trapLifted = false, false; !lifted {
+		return nil
+	}
+	mask, err := t.TID.SignalMask()
+	if err != nil {
+		return err
+	}
+	return t.TID.SetSignalMask(mask.With(unix.SIGTRAP))
+}
+
+// ClearDebugRegisters undoes what watching has left in the thread.
+func (t *Task) ClearDebugRegisters() error { return new(hwbp.Slots).Load(t.TID, &t.debugRegisters) }
+
+// StartSyscall runs the syscall instruction at regs.PC() into the kernel, and leaves the
+// thread running. It returns false, with the thread stopped, if a signal came first.
+func (t *Task) StartSyscall(regs arch.Registers) (bool, error) {
+	regs.OrigRax = arch.NoSyscall
+	if err := errors.Join(t.RestoreMask(), t.TID.SetRegisters(&regs)); err != nil {
+		return false, err
+	}
+	stop, err := t.resume(t.TID.ContinueToSyscall)
+	if stop.Cause == Fault {
+		t.Signals = append(t.Signals, stop.Info)
+	}
+	if err != nil || stop.Cause != InSyscall {
+		return false, err
+	}
+	return true, t.TID.ContinueToSyscall(0)
+}
+
+// Syscall makes one brief call by the syscall instruction at gate, without any trap.
+func (t *Task) Syscall(gate arch.Addr, number uint64, args ...uint64) (uint64, error) {
+	regs, err := t.TID.Registers()
+	if err != nil {
+		return 0, err
+	}
+	regs.Rip, regs.Rax = uint64(gate), number
+	for n, arg := range args {
+		*regs.SyscallArg(n) = arg
+	}
+	for {
+		started, err := t.StartSyscall(regs)
+		if err != nil {
+			return 0, err
+		}
+		if !started {
+			if t.Signals[len(t.Signals)-1].IsFault() {
+				t.Signals = t.Signals[:len(t.Signals)-1]
+				return 0, fmt.Errorf("no system call can be made at %v", gate)
+			}
+			continue
+		}
+		if _, err := t.Wait(); err != nil {
+			return 0, err
+		}
+		after, err := t.TID.Registers()
+		if err != nil || !ptrace.WillRestart(&after) {
+			return after.Rax, errors.Join(err, resultError(number, int64(after.Rax)))
+		}
+	}
+}
+
+// CallError is the failure of a system call that the stub had a process make.
+type CallError struct {
+	Number uint64
+	Errno  unix.Errno
+}
+
+func (e CallError) Error() string { return fmt.Sprintf("system call %d: %v", e.Number, e.Errno) }
+
+func resultError(number uint64, result int64) error {
+	const maxErrno = 4095
+	if result < 0 && result >= -maxErrno {
+		return CallError{number, unix.Errno(-result)}
+	}
+	return nil
+}
+
+// Park moves the thread, without running any code, to a stop inside the kernel's signal
+// handling. It delivers signal on the way, unless that is 0.
+func (t *Task) Park(signal unix.Signal) error {
+	_, err := t.await(errors.Join(t.TID.Interrupt(), t.TID.Continue(signal)))
+	return err
+}
+
+// EnterHandler delivers a signal that the program handles, and stops at the handler's first
+// instruction. It returns false if the kernel raised another signal in its place.
+func (t *Task) EnterHandler(signal unix.Signal) (bool, error) {
+	for {
+		if err := t.TID.Step(signal); err != nil {
+			return false, err
+		}
+		event, err := t.Tracer.WaitFor(t.TID)
+		if err != nil {
+			return false, err
+		}
+		if event.Kind == ptrace.Signalled && event.Signal == unix.SIGTRAP {
+			t.Injectable = false // the kernel only imitates a signal here
+			return true, nil
+		}
+		stop, err := t.Absorb(event)
+		if stop.Cause == Fault {
+			t.Signals = append(t.Signals, stop.Info)
+		}
+		if signal = 0; err != nil || stop.Cause != Paused {
+			return false, err
+		}
+	}
+}

@@ -1,0 +1,118 @@
+package cpu
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/hwbp"
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+)
+
+// Access is the triggering of a watchpoint.
+type Access struct {
+	Watchpoint inferior.Watchpoint
+	Addr       arch.Addr
+	// Before is where the instruction or event began.
+	Before recorder.Position
+}
+
+// Everything is all of memory.
+var Everything = arch.Range{End: ^arch.Addr(0)}
+
+// triggered returns the access that the debug registers have just trapped, or nil.
+func (c *CPU) triggered(before recorder.Position) (*Access, error) {
+	if c.Task.debugRegisters.Empty() {
+		return nil, nil
+	}
+	status, err := hwbp.ReadStatus(c.Task.TID)
+	for _, slot := range c.Task.debugRegisters.Triggered(status) {
+		for _, w := range c.Points.watchpoints {
+			if w.Range.Overlaps(slot.Range) && slotKind(w) == slot.Kind {
+				return &Access{w, max(w.Range.Start, slot.Range.Start), before}, err
+			}
+		}
+	}
+	return nil, err
+}
+
+// probes returns debug registers that tell whether one instruction accesses a watchpoint.
+// If it does, it accesses the first watched byte from the start of one of its ranges.
+func (p *Points) probes(accessed []arch.Range) hwbp.Slots {
+	type probe struct {
+		hwbp.Slot
+		distance arch.Addr
+	}
+	var candidates []probe
+	for _, r := range accessed {
+		for _, w := range p.watchpoints {
+			if first := max(r.Start, w.Range.Start); w.Range.Overlaps(r) {
+				candidates = append(candidates, probe{hwbp.Slot{Range: arch.Span(first, 1), Kind: slotKind(w)}, first - r.Start})
+			}
+		}
+	}
+	slices.SortStableFunc(candidates, func(a, b probe) int { return cmp.Compare(a.distance, b.distance) })
+	var slots hwbp.Slots
+	for _, candidate := range candidates {
+		if slots.Add(candidate.Range, candidate.Kind) != nil {
+			break
+		}
+	}
+	return slots
+}
+
+// Watched holds watched bytes as they were, to find writes that debug registers cannot see.
+type Watched []watchedBytes
+
+type watchedBytes struct {
+	Access
+	bytes []byte
+}
+
+// Remember copies the watched bytes that lie in ranges.
+func (c *CPU) Remember(ranges ...arch.Range) Watched {
+	var watched Watched
+	for _, w := range c.Points.watchpoints {
+		for _, r := range ranges {
+			if w.Access&inferior.Write != 0 && w.Range.Overlaps(r) {
+				part := w.Range.Intersect(r)
+				watched = append(watched, watchedBytes{Access{w, part.Start, c.Guest.Position()}, c.ReadSome(part)})
+			}
+		}
+	}
+	return watched
+}
+
+// Changed returns the first change since Remember, or nil.
+func (c *CPU) Changed(watched Watched) *Access {
+	for _, old := range watched {
+		for i, b := range c.ReadSome(arch.Span(old.Addr, uint64(len(old.bytes)))) {
+			if b != old.bytes[i] {
+				old.Addr += arch.Addr(i)
+				return &old.Access
+			}
+		}
+	}
+	return nil
+}
+
+// ReadSome returns r up to its first unreadable byte.
+func (c *CPU) ReadSome(r arch.Range) []byte {
+	data := make([]byte, r.Len())
+	n, _ := c.Memory.Read(r.Start, data) // a short count says it all
+	return data[:n]
+}
+
+// guards returns what translated code must check.
+func (c *CPU) guards() (cache.GuardLevel, []arch.Range) {
+	if !c.Points.guarded {
+		return c.GuardLevel, c.Guarded
+	}
+	ranges := slices.Clone(c.Guarded)
+	for _, w := range c.Points.watchpoints {
+		ranges = append(ranges, w.Range)
+	}
+	return cache.GuardAll, ranges
+}

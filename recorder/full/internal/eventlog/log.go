@@ -1,0 +1,79 @@
+package eventlog
+
+import (
+	"fmt"
+	"sort"
+
+	"golang.org/x/sys/unix"
+)
+
+// Cursor counts the bytes that were logged before a record.
+type Cursor uint64
+
+// After returns the cursor that follows a run of records at c.
+func (c Cursor) After(records []byte) Cursor { return c + Cursor(len(records)) }
+
+// MaxRecord is the size of the largest record.
+const MaxRecord = 1<<32 - 8
+
+const segmentSize = 2 << 20
+
+// Log keeps records outside Go's heap, so that what it drops is given back at once.
+// The slices that it returns are valid until DropBefore passes them.
+type Log struct {
+	segments []segment
+	end      Cursor
+	size     uint64
+}
+
+type segment struct {
+	start Cursor
+	data  []byte
+}
+
+// End returns the cursor that the next record will have.
+func (l *Log) End() Cursor { return l.end }
+
+// Size returns the memory in use.
+func (l *Log) Size() uint64 { return l.size }
+
+// Append adds a run of whole records.
+func (l *Log) Append(records []byte) error {
+	if len(records) > MaxRecord {
+		return fmt.Errorf("one event changed %d bytes, and the log's limit is %d", len(records), MaxRecord)
+	}
+	last := len(l.segments) - 1
+	if last < 0 || cap(l.segments[last].data)-len(l.segments[last].data) < len(records) {
+		size := max(len(records), segmentSize)
+		data, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		if err != nil {
+			return fmt.Errorf("allocate memory for the log: %w", err)
+		}
+		_ = unix.Madvise(data, unix.MADV_HUGEPAGE) // only saves page faults
+		l.segments = append(l.segments, segment{l.end, data[:0]})
+		l.size += uint64(size)
+		last++
+	}
+	l.segments[last].data = append(l.segments[last].data, records...)
+	l.end += Cursor(len(records))
+	return nil
+}
+
+// From returns a run of whole records that starts at cursor. It is empty only at the End.
+func (l *Log) From(cursor Cursor) []byte {
+	if cursor >= l.end {
+		return nil
+	}
+	s := l.segments[sort.Search(len(l.segments), func(i int) bool { return l.segments[i].start > cursor })-1]
+	return s.data[cursor-s.start:]
+}
+
+// DropBefore frees what it can of the records before cursor.
+func (l *Log) DropBefore(cursor Cursor) {
+	for len(l.segments) > 0 && l.segments[0].start+Cursor(len(l.segments[0].data)) <= cursor {
+		data := l.segments[0].data
+		l.size -= uint64(cap(data))
+		_ = unix.Munmap(data[:cap(data)]) // cannot fail for a whole mapping
+		l.segments = l.segments[1:]
+	}
+}

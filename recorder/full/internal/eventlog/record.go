@@ -1,0 +1,158 @@
+// Package eventlog stores what a program's own instructions do not determine.
+//
+// The log is a sequence of records, each a Header followed by effects:
+//
+//	effect:  address u64 | length u32 | Tag u32 | bytes, padded to a multiple of 8
+//
+// Code inside the target writes and reads Simple records in the same layout. Nothing in a
+// record refers to translated code.
+package eventlog
+
+import (
+	"encoding/binary"
+	"iter"
+	"math/bits"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/recorder"
+)
+
+// Kind says what happened. Each event takes one tick.
+type Kind uint8
+
+// The kinds of event. Those up to Instruction stand for the instruction at their position.
+const (
+	Syscall     Kind = iota // Number, Result
+	VDSOCall                // a whole vDSO function but for its ret, which is at Extra; Number, Result
+	Rdtsc                   // Result
+	Rdtscp                  // Result, Extra
+	Instruction             // any other, with its outcome as effects
+	Delivery                // a signal handler is entered
+	SignalSeen              // a signal reached the thread, which is not yet to say that it was delivered
+	Switch                  // another thread runs
+	Edit                    // the user or another process changed something
+)
+
+// Executes reports whether the event takes the place of an instruction.
+func (k Kind) Executes() bool { return k <= Instruction }
+
+// Flags qualify an event.
+type Flags uint8
+
+// The flags.
+const (
+	Simple  Flags = 1 << iota // a call whose only effects are writes to writable memory
+	AtExit                    // translated code cannot pass the position unless the tick advances
+	Faulted                   // the instruction at the position raised the signal
+)
+
+// Header starts every record.
+type Header struct {
+	Size   uint32
+	Kind   Kind
+	Flags  Flags
+	Number uint16
+	Tick   recorder.Tick
+	PC     arch.Addr
+	Check  uint64 // Checksum of the registers before the event
+	TSC    clock.TSC
+	Result uint64
+	Extra  uint64 // from Instruction on, the position's Repeats
+}
+
+// Position returns the position that the event leads away from.
+func (h *Header) Position() recorder.Position {
+	at := recorder.Position{Tick: h.Tick, PC: h.PC}
+	if h.Kind >= Instruction {
+		at.Repeats = h.Extra
+	}
+	return at
+}
+
+// ChecksumRotation is the left rotation of the sum before each register is added.
+const ChecksumRotation = 11
+
+// Checksum sums the sixteen general registers, in the order of their encodings.
+func Checksum(regs *arch.Registers) uint64 {
+	var sum uint64
+	for n := range 16 {
+		sum = bits.RotateLeft64(sum, ChecksumRotation) + *regs.General(n)
+	}
+	return sum
+}
+
+// Tag says what an effect changes.
+type Tag uint32
+
+// The tags, with what an effect's address and bytes hold. Effects apply in order.
+const (
+	Memory     Tag = iota // where; the new contents
+	Registers             // thread; arch.Registers
+	XState                // thread; arch.XState
+	Signal                // thread; ptrace.Siginfo
+	Mapping               // nothing; space.Change
+	NewThread             // thread; nothing
+	RunThread             // thread; nothing
+	ThreadExit            // thread; nothing
+)
+
+// Effect is one change that an event made.
+type Effect struct {
+	Tag  Tag
+	Addr arch.Addr
+	Data []byte
+}
+
+// Range returns the bytes that a Memory effect writes.
+func (e Effect) Range() arch.Range { return arch.Span(e.Addr, uint64(len(e.Data))) }
+
+// EffectHeaderSize is the size of an effect without its bytes.
+const EffectHeaderSize = 16
+
+// Record is one encoded event.
+type Record []byte
+
+// New starts a record.
+func New(header Header) Record {
+	header.Size = uint32(HeaderSize)
+	return append(make(Record, 0, 256), Bytes(&header)...)
+}
+
+// With returns the record with one more effect.
+func (r Record) With(tag Tag, addr arch.Addr, data []byte) Record {
+	r = binary.LittleEndian.AppendUint64(r, uint64(addr))
+	r = binary.LittleEndian.AppendUint32(r, uint32(len(data)))
+	r = binary.LittleEndian.AppendUint32(r, uint32(tag))
+	r = append(r, data...)
+	r = append(r, make([]byte, -len(data)&7)...)
+	r.Header().Size = uint32(len(r))
+	if tag != Memory {
+		r.Header().Flags &^= Simple
+	}
+	return r
+}
+
+// HasEffects reports whether anything follows the header.
+func (r Record) HasEffects() bool { return len(r) > HeaderSize }
+
+// Effects yields the record's effects in order.
+func (r Record) Effects() iter.Seq[Effect] {
+	return func(yield func(Effect) bool) {
+		for rest := r[HeaderSize:]; len(rest) > 0; {
+			size := int(binary.LittleEndian.Uint32(rest[8:]))
+			effect := Effect{
+				Tag:  Tag(binary.LittleEndian.Uint32(rest[12:])),
+				Addr: arch.Addr(binary.LittleEndian.Uint64(rest)),
+				Data: rest[EffectHeaderSize:][:size],
+			}
+			if !yield(effect) {
+				return
+			}
+			rest = rest[EffectHeaderSize+size+-size&7:]
+		}
+	}
+}
+
+// First returns the first of a run of records.
+func First(records []byte) Record { return records[:Record(records).Header().Size] }

@@ -1,0 +1,93 @@
+package pages
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// Usage is a process's memory, in bytes.
+type Usage struct {
+	Anonymous uint64
+	// Private is what no other process shares, and so what its death frees.
+	Private uint64
+}
+
+// Measure walks a process's page tables. It gives zeros for one that is gone.
+func Measure(tid ptrace.TID) Usage {
+	text := readText(fmt.Sprintf("/proc/%d/smaps_rollup", tid))
+	return Usage{Number(text, "Anonymous:") << 10, Number(text, "Private_Dirty:") << 10}
+}
+
+// Tables returns the size of a process's page tables.
+func Tables(tid ptrace.TID) uint64 {
+	return Number(readText(fmt.Sprintf("/proc/%d/status", tid)), "VmPTE:") << 10
+}
+
+// Faults counts a process's minor page faults, which bound the pages that it has copied.
+func Faults(pid ptrace.TID) uint64 {
+	const minorFaultsField = 7 // after the name
+	text := readText(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := strings.Fields(text[strings.LastIndexByte(text, ')')+1:])
+	if len(fields) <= minorFaultsField {
+		return 0
+	}
+	return Number(fields[minorFaultsField], "")
+}
+
+// Available returns the memory that is still free for a process, on the machine and in its cgroup.
+func Available(tid ptrace.TID) uint64 {
+	available := uint64(math.MaxUint64)
+	if free := Number(readText("/proc/meminfo"), "MemAvailable:"); free > 0 {
+		available = free << 10
+	}
+	_, group, _ := strings.Cut("\n"+readText(fmt.Sprintf("/proc/%d/cgroup", tid)), "\n0::")
+	for group, _, _ = strings.Cut(group, "\n"); strings.HasPrefix(group, "/"); group = path.Dir(group) {
+		dir := path.Join("/sys/fs/cgroup", group)
+		if limit := Number(readText(dir+"/memory.max"), ""); limit > 0 {
+			used := Number(readText(dir+"/memory.current"), "")
+			used -= min(used, Number(readText(dir+"/memory.stat"), "\ninactive_file "))
+			available = min(available, limit-min(used, limit))
+		}
+		if group == "/" {
+			break
+		}
+	}
+	return available
+}
+
+// Advice returns the two-letter VmFlags of a process's mappings, by their start.
+func Advice(tid ptrace.TID) map[arch.Addr][]string {
+	advice := map[arch.Addr][]string{}
+	var start uint64
+	for line := range strings.Lines(readText(fmt.Sprintf("/proc/%d/smaps", tid))) {
+		if flags, ok := strings.CutPrefix(line, "VmFlags:"); ok {
+			advice[arch.Addr(start)] = strings.Fields(flags)
+		} else if word, _, ok := strings.Cut(line, "-"); ok {
+			if addr, err := strconv.ParseUint(word, 16, 64); err == nil {
+				start = addr
+			}
+		}
+	}
+	return advice
+}
+
+func readText(name string) string {
+	data, _ := os.ReadFile(name) // what is missing counts as empty
+	return string(data)
+}
+
+// Number returns the decimal number that follows label in text, or 0.
+func Number(text, label string) uint64 {
+	_, rest, _ := strings.Cut(text, label)
+	line, _, _ := strings.Cut(strings.TrimLeft(rest, " \t"), "\n")
+	word, _, _ := strings.Cut(line, " ")
+	number, _ := strconv.ParseUint(word, 10, 64)
+	return number
+}

@@ -1,0 +1,70 @@
+package space
+
+import (
+	"slices"
+
+	"github.com/backstep-dev/backstep/arch"
+)
+
+// Op is a way in which mappings change.
+type Op uint64
+
+// The operations. All act on Change.Range.
+const (
+	Map     Op = iota // becomes the Mapping, with its file's contents or zeros
+	Unmap             // is gone
+	Protect           // gets Prot
+	Move              // is moved to To and resized, as by mremap
+	Discard           // reverts to its file's contents or zeros
+	Flag              // gains Flags
+	Unflag            // loses Flags
+)
+
+// Change is one logged change of the mappings.
+type Change struct {
+	Op Op
+	Mapping
+	To arch.Range
+}
+
+// Apply makes a change. If code is affected it becomes version, and Apply returns true.
+func (s *Space) Apply(c Change, version Version) bool {
+	touchesCode := c.Executable() || s.Any(c.Range, Mapping.Executable) || s.Any(c.To, Mapping.Executable)
+	if touchesCode {
+		s.Code = version
+	}
+	switch c.Op {
+	case Map:
+		if c.Writable() {
+			c.Flags |= Dirtyable
+		}
+		s.replace(c.Range, c.Mapping)
+	case Unmap:
+		s.replace(c.Range)
+	case Protect:
+		s.Update(c.Range, func(m *Mapping) {
+			if m.Prot = c.Prot; m.Writable() {
+				m.Flags |= Dirtyable
+			}
+		})
+	case Move:
+		s.move(c.Range, c.To)
+	case Flag:
+		s.Update(c.Range, func(m *Mapping) { m.Flags |= c.Flags })
+	case Unflag:
+		s.Update(c.Range, func(m *Mapping) { m.Flags &^= c.Flags })
+	}
+	return touchesCode
+}
+
+func (s *Space) move(from, to arch.Range) {
+	parts := slices.Collect(s.Within(arch.Span(from.Start, min(from.Len(), to.Len()))))
+	for i := range parts {
+		parts[i].Range = arch.Span(parts[i].Start-from.Start+to.Start, parts[i].Len())
+	}
+	if len(parts) > 0 {
+		parts[len(parts)-1].End = to.End
+	}
+	s.replace(from)
+	s.replace(to, parts...)
+}

@@ -1,0 +1,201 @@
+package syscalls
+
+import (
+	"encoding/binary"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+)
+
+// Fill says how the kernel writes to a buffer.
+type Fill uint8
+
+// The fills.
+const (
+	Whole    Fill = iota // any byte, whatever the result
+	ByResult             // from the start, as many units as the result, running on through such buffers
+	Input                // not at all: it only points to others
+	Shared               // at any time, to a word that must stay where it is
+	OnWaking             // only as a signal ends the call
+)
+
+// Buffer is memory that a call is given.
+type Buffer struct {
+	arch.Range
+	Fill Fill
+	Unit uint64
+	// The buffer's address is at Offset in the earlier buffer Parent or, if that is InArgs, is argument Offset.
+	Parent int
+	Offset uint64
+}
+
+// InArgs is the Parent of a buffer that an argument points to.
+const InArgs = -1
+
+// maxTransfer is the most that the kernel moves in one call.
+const maxTransfer = 1 << 31
+
+// Reader reads the caller's memory.
+type Reader interface {
+	Read(arch.Addr, []byte) (int, error)
+}
+
+// output describes the buffers at one argument.
+type output struct {
+	arg      int
+	size     uint64
+	counted  bool // size is that of one of countArg elements
+	countArg int
+	fill     Fill
+	// expand, unless nil, adds the buffers in place of the one that the other fields describe.
+	expand func(*collector, output)
+}
+
+type collector struct {
+	args    Args
+	memory  Reader
+	buffers []Buffer
+}
+
+// Buffers returns the memory that a call is about to be given to write.
+func (c Call) Buffers(args Args, memory Reader) []Buffer {
+	found := collector{args: args, memory: memory}
+	for _, out := range c.outputs {
+		if out.expand != nil {
+			out.expand(&found, out)
+		} else {
+			found.addArg(out)
+		}
+	}
+	return found.buffers
+}
+
+// Written returns, for each buffer, the part that a call with this result may have changed.
+func Written(buffers []Buffer, result uint64) []arch.Range {
+	parts, errno := make([]arch.Range, len(buffers)), Errno(result)
+	for i, b := range buffers {
+		size := b.Len()
+		switch {
+		case b.Fill == Input, b.Fill == ByResult && errno != 0 && errno != unix.EFAULT:
+			size = 0
+		case b.Fill == ByResult && errno == 0:
+			size = min(size, min(result, maxTransfer)*b.Unit)
+			result -= size / b.Unit
+		}
+		parts[i] = arch.Span(b.Start, size)
+	}
+	return parts
+}
+
+// add returns the index of the new buffer, or false for a null or empty one.
+func (c *collector) add(b Buffer, addr, size uint64) (int, bool) {
+	const userSpaceEnd = 1 << 56
+	if addr == 0 || size == 0 || addr >= userSpaceEnd {
+		return 0, false
+	}
+	b.Range = arch.Span(arch.Addr(addr), min(size, maxTransfer))
+	c.buffers = append(c.buffers, b)
+	return len(c.buffers) - 1, true
+}
+
+func (c *collector) addArg(out output) (int, bool) {
+	size := out.size
+	if out.counted {
+		size *= min(c.args[out.countArg], maxTransfer)
+	}
+	return c.add(Buffer{Fill: out.fill, Unit: out.size, Parent: InArgs, Offset: uint64(out.arg)}, c.args[out.arg], size)
+}
+
+// word reads size bytes, giving 0 where the kernel will fail the call.
+func (c *collector) word(addr arch.Addr, size int) uint64 {
+	var bytes [8]byte
+	if _, err := c.memory.Read(addr, bytes[:size]); err != nil {
+		return 0
+	}
+	return binary.LittleEndian.Uint64(bytes[:])
+}
+
+// addField adds what a pointer in a buffer points to. The count of its units follows the pointer.
+func (c *collector) addField(parent int, offset uint64, countSize int, unit uint64, fill Fill) (int, bool) {
+	field := c.buffers[parent].Start + arch.Addr(offset)
+	count := min(c.word(field+8, countSize), maxTransfer)
+	return c.add(Buffer{Fill: fill, Unit: 1, Parent: parent, Offset: offset}, c.word(field, 8), count*unit)
+}
+
+const (
+	iovecSize   = 16
+	maxIovecs   = 1024
+	msghdrSize  = 56
+	mmsghdrSize = 64
+)
+
+func (c *collector) addIovecs(array int, fill Fill) {
+	for offset := uint64(0); offset < min(c.buffers[array].Len(), maxIovecs*iovecSize); offset += iovecSize {
+		c.addField(array, offset, 8, 1, fill)
+	}
+}
+
+// The vocabulary of outputs.
+
+func fixed(arg int, size uint64) output { return output{arg: arg, size: size} }
+
+func array(arg, countArg int, size uint64) output {
+	return output{arg: arg, size: size, counted: true, countArg: countArg}
+}
+
+func resultArray(arg, countArg int, size uint64) output {
+	return array(arg, countArg, size).filled(ByResult)
+}
+
+// resultBytes is a buffer followed by its size.
+func resultBytes(arg int) output { return resultArray(arg, arg+1, 1) }
+
+func (o output) filled(fill Fill) output {
+	o.fill = fill
+	return o
+}
+
+func futexWord(arg int) output { return fixed(arg, 4).filled(Shared) }
+
+// sized is a buffer whose size depends on the arguments or on memory.
+func sized(arg int, size func(*collector) uint64) output {
+	return output{arg: arg, expand: func(c *collector, out output) { c.addArg(fixed(out.arg, size(c))) }}
+}
+
+// withLength is a buffer followed by a pointer to its length, which is updated.
+func withLength(arg int) output {
+	return output{arg: arg, expand: func(c *collector, out output) {
+		c.addArg(fixed(out.arg+1, 4))
+		c.addArg(fixed(out.arg, c.word(arch.Addr(c.args[out.arg+1]), 4)))
+	}}
+}
+
+// fdSet is one of select's sets.
+func fdSet(arg int) output {
+	return sized(arg, func(c *collector) uint64 { return (uint64(uint32(c.args[0])) + 63) / 64 * 8 })
+}
+
+// iovecs is an array of iovec followed by its length.
+func iovecs(arg int) output {
+	return output{arg: arg, expand: func(c *collector, out output) {
+		if index, ok := c.addArg(array(out.arg, out.arg+1, iovecSize).filled(Input)); ok {
+			c.addIovecs(index, ByResult)
+		}
+	}}
+}
+
+// messages is the array of msghdr or mmsghdr that headers describes, with all that they point to.
+func messages(headers output, data Fill) output {
+	const nameAt, iovecsAt, controlAt = 0, 16, 32
+	return output{expand: func(c *collector, _ output) {
+		index, ok := c.addArg(headers)
+		for at := uint64(0); ok && at < min(c.buffers[index].Len(), maxIovecs*headers.size); at += headers.size {
+			c.addField(index, at+nameAt, 4, 1, Whole)
+			c.addField(index, at+controlAt, 8, 1, Whole)
+			if vector, ok := c.addField(index, at+iovecsAt, 8, iovecSize, Input); ok {
+				c.addIovecs(vector, data)
+			}
+		}
+	}}
+}

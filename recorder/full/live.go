@@ -1,0 +1,254 @@
+package full
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
+
+// live runs the real process and writes its history.
+//
+// One thread at a time, the holder, runs the program's instructions. The others are parked
+// in a ptrace stop, or wait in a system call. To the history a call is one instant, its
+// end: until then the thread stands before its syscall instruction.
+type live struct {
+	world
+	config     Config
+	settings   inferior.Settings
+	tracer     *ptrace.Tracer
+	pid        ptrace.TID
+	launched   bool
+	vdsoReturn arch.Addr
+
+	history    *history
+	pacing     pacing
+	scale      clock.Scale
+	stoppedAt  clock.TSC
+	dropReplay func() // before the history under it changes
+
+	tasks    map[ptrace.TID]*liveThread
+	order    []*liveThread // oldest first
+	holder   *liveThread
+	heldFrom time.Time
+	lane     cache.Lane
+	sliceEnd recorder.Tick
+	chaos    *rand.Rand
+	halted   bool // until the next Resume
+	due      time.Time
+	// processStops are those that no thread has to be resumed for.
+	processStops []inferior.Stop
+	end          ending
+	execed       inferior.HeldThread
+
+	heap        arch.Addr // the break
+	shadow      pages.Set // volatile memory, as a replay has it
+	systemFiles map[space.FileID]bool
+	locksFiles  bool
+	// uncheckedData and uncheckedSystem say that instructions have run since those files were last checked.
+	uncheckedData, uncheckedSystem bool
+	trapIgnored                    bool
+	keepsRseq                      bool // the program registered it before recording began
+}
+
+// ending is how far the live process is from being ours to run.
+type ending uint8
+
+const (
+	recording ending = iota
+	givenUp          // it is to be released
+	dying            // it is being killed
+	replaced         // it has execed, and is to be released
+	gone
+)
+
+// phase is where a live thread is.
+type phase uint8
+
+const (
+	parked     phase = iota
+	translated       // running the program
+	inKernel         // in a call that the stub started
+	inLane           // in a call that translated code started, no longer the holder
+	atVfork          // stopped at the event, inside the call
+	inVfork          // waiting for its child, and deaf to interrupts
+)
+
+// announcement is a stop that has been reported for the call at the pc, and is not to be again.
+type announcement uint8
+
+const (
+	announcedEntry announcement = 1 << iota
+	announcedEnd
+)
+
+// liveThread is a thread of the real process.
+type liveThread struct {
+	cpu.Task
+	phase   phase
+	resumed bool
+	action  inferior.Action
+	stepped int // instructions, since it was resumed
+	stops   []inferior.Stop
+
+	vectors *vectorState // as the last checkpoint has them, unless it has run since
+
+	call *call
+	lane cache.Lane
+	open cache.OpenCall
+
+	passed    bool // the breakpoint at the pc has had its say
+	needsStub bool // for the instruction at the pc
+	announced announcement
+
+	reported    *ptrace.Siginfo // the client decides its fate
+	deliver     *ptrace.Siginfo
+	blockedTrap *ptrace.Siginfo
+	rseq        ptrace.Rseq
+}
+
+// moved notes that the thread is no longer at the same instruction.
+func (t *liveThread) moved() { t.passed, t.needsStub, t.announced = false, false, 0 }
+
+func (l *live) addTask(tid ptrace.TID, regs arch.Registers) *liveThread {
+	t := &liveThread{Task: cpu.Task{Tracer: l.tracer, TID: tid}}
+	l.tasks[tid], l.order = t, append(l.order, t)
+	regs.OrigRax = arch.NoSyscall
+	regs.Eflags &^= arch.ResumeFlag
+	l.addThread(tid)
+	l.setRegisters(tid, regs)
+	return t
+}
+
+// event starts the record of an event at the present position.
+func (l *live) event(kind eventlog.Kind, flags eventlog.Flags) eventlog.Record {
+	return eventlog.New(eventlog.Header{
+		Kind: kind, Flags: flags, Tick: l.Guest.Tick, PC: l.Guest.Regs.PC(), Extra: l.Guest.Repeats,
+		Check: eventlog.Checksum(&l.Guest.Regs), TSC: clock.ReadTSC(),
+	})
+}
+
+// eventCost is about what an event that the stub handles takes, live or in replay.
+const eventCost = 50 * time.Microsecond
+
+// commit logs an event whose effects have been made.
+func (l *live) commit(record eventlog.Record) error {
+	l.Guest.Tick = record.Header().Tick + 1
+	l.pacing.worked += eventCost
+	return l.append(record, record.Header().TSC)
+}
+
+func (l *live) append(records []byte, last clock.TSC) error {
+	if len(records) == 0 {
+		return nil
+	}
+	err := l.history.log.Append(records)
+	l.cursor, l.tsc = l.history.log.End(), last
+	return err
+}
+
+// withMemory adds the present contents of r to a record, as far as it can be read.
+func (l *live) withMemory(record eventlog.Record, r arch.Range) eventlog.Record {
+	if r.Len() > arch.PageSize {
+		r = l.Space.MappedPrefix(r)
+	}
+	data := l.ReadSome(r)
+	if record.Header().Kind != eventlog.Edit { // only the user writes where the program cannot
+		data = data[:l.changeablePrefix(arch.Span(r.Start, uint64(len(data))))]
+	}
+	if len(data) == 0 {
+		return record
+	}
+	if l.Space.HasAny(r, space.Volatile) {
+		record.Header().Flags &^= eventlog.Simple
+		l.shadow.Store(r.Start, data)
+	}
+	return record.With(eventlog.Memory, r.Start, data)
+}
+
+// changeablePrefix returns how many bytes from the start of r the program or the kernel can have written.
+func (l *live) changeablePrefix(r arch.Range) uint64 {
+	for m := range l.Space.Within(r) {
+		if !m.Writable() && !m.Has(space.Volatile) {
+			return uint64(m.Start - r.Start)
+		}
+	}
+	return r.Len()
+}
+
+// withRegisters adds a thread's general registers to a record, and makes them its own.
+func (l *live) withRegisters(record eventlog.Record, tid ptrace.TID, regs arch.Registers) eventlog.Record {
+	regs.OrigRax = arch.NoSyscall
+	regs.Eflags &^= arch.ResumeFlag
+	l.setRegisters(tid, regs)
+	return record.With(eventlog.Registers, arch.Addr(tid), eventlog.Bytes(&regs))
+}
+
+func (l *live) withXState(record eventlog.Record, tid ptrace.TID) (eventlog.Record, error) {
+	state, err := tid.XState()
+	l.tasks[tid].vectors = nil
+	return record.With(eventlog.XState, arch.Addr(tid), state), err
+}
+
+// switchTo makes t the current thread.
+func (l *live) switchTo(t *liveThread) error {
+	if l.current == t.TID {
+		return nil
+	}
+	record := l.event(eventlog.Switch, 0)
+	record, err := l.withSwitch(record, t)
+	return errors.Join(err, l.commit(record))
+}
+
+func (l *live) withSwitch(record eventlog.Record, t *liveThread) (eventlog.Record, error) {
+	_, err := l.makeCurrent(t.TID, nil)
+	l.Task, t.vectors = &t.Task, nil
+	return record.With(eventlog.RunThread, arch.Addr(t.TID), nil), err
+}
+
+// report queues a stop of t, and lets nothing more run.
+func (l *live) report(t *liveThread, stop inferior.Stop) {
+	stop.TID = t.TID
+	t.stops = append(t.stops, stop)
+	l.halted = l.halted || t.resumed
+}
+
+func (l *live) reportAccess(t *liveThread, access *cpu.Access) {
+	l.report(t, watchStop(access))
+}
+
+func watchStop(access *cpu.Access) inferior.Stop {
+	return inferior.Stop{Reason: inferior.HitWatchpoint, Watchpoint: access.Watchpoint, Addr: access.Addr}
+}
+
+// unrecordable is a reason, which completes "the program ...", to let it run natively.
+type unrecordable string
+
+func (u unrecordable) Error() string { return "the program " + string(u) }
+
+// survive keeps an error from harming the program: it goes on natively, unless it is being killed.
+func (l *live) survive(err error) {
+	switch {
+	case err == nil || l.end != recording:
+	case errors.Is(err, unix.ESRCH):
+		l.end = dying
+	default:
+		l.end, l.halted = givenUp, true
+		l.processStops = append(l.processStops, inferior.Stop{
+			Reason: inferior.Unrecordable, TID: l.current, Message: fmt.Sprintf("recording has stopped: %v", err),
+		})
+	}
+}

@@ -1,0 +1,203 @@
+package full
+
+import (
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/procfs"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
+)
+
+const protBits = unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC
+
+func pageSpan(start, size uint64) arch.Range {
+	return arch.Range{Start: arch.Addr(start), End: arch.Addr(start + size).PageUp()}
+}
+
+func changeOf(op space.Op, r arch.Range) space.Change {
+	return space.Change{Op: op, Mapping: space.Mapping{Range: r}}
+}
+
+func flagChange(op space.Op, r arch.Range, flags space.Flags) space.Change {
+	return space.Change{Op: op, Mapping: space.Mapping{Range: r, Flags: flags}}
+}
+
+// prepareMapping keeps the program from being denied, or from damaging, the addresses that the cache has.
+func (l *live) prepareMapping(c *call) error {
+	aimed := pageSpan(c.args[0], c.args[1])
+	switch c.number {
+	case unix.SYS_BRK, unix.SYS_SHMAT, unix.SYS_SHMDT:
+		return nil
+	case unix.SYS_MMAP:
+		if c.args[3]&(unix.MAP_FIXED|unix.MAP_FIXED_NOREPLACE) == 0 {
+			return nil
+		}
+	case unix.SYS_MREMAP:
+		if c.args[3]&unix.MREMAP_FIXED != 0 {
+			aimed = pageSpan(c.args[4], c.args[2])
+		}
+	case unix.SYS_MADVISE:
+		c.freesAnonymous = !l.Space.Any(aimed, func(m space.Mapping) bool { return m.File != space.NoFile || m.Has(space.Shared) })
+	}
+	if aimed.Overlaps(l.Cache.Range()) {
+		return unrecordable(fmt.Sprintf("wants the addresses from %v, where the recorder keeps its code", l.Cache.Range().Start))
+	}
+	return nil
+}
+
+var mappingCalls = map[uint64]func(*live, *call) ([]space.Change, error){
+	unix.SYS_MMAP:          (*live).mmapChanges,
+	unix.SYS_MUNMAP:        (*live).munmapChanges,
+	unix.SYS_MPROTECT:      (*live).mprotectChanges,
+	unix.SYS_PKEY_MPROTECT: (*live).mprotectChanges,
+	unix.SYS_MREMAP:        (*live).mremapChanges,
+	unix.SYS_BRK:           (*live).brkChanges,
+	unix.SYS_MADVISE:       (*live).madviseChanges,
+	unix.SYS_SHMAT:         (*live).shmatChanges,
+	unix.SYS_SHMDT:         (*live).shmdtChanges,
+}
+
+// withMappings adds what a call did to the mappings to a record, and to the model.
+func (l *live) withMappings(record eventlog.Record, c *call) (eventlog.Record, error) {
+	number, errno := uint64(uint32(c.number)), syscalls.Errno(c.result)
+	// These two do what they can of a range that has holes.
+	partly := errno == unix.ENOMEM && (number == unix.SYS_MADVISE || number == unix.SYS_MPROTECT)
+	if errno != 0 && !partly {
+		return record, nil
+	}
+	changes, err := mappingCalls[number](l, c)
+	for _, change := range changes {
+		record = l.withChange(record, change)
+	}
+	return record, err
+}
+
+func (l *live) withChange(record eventlog.Record, change space.Change) eventlog.Record {
+	if change.Len() == 0 {
+		return record
+	}
+	wasVolatile := l.Space.HasAny(change.Range, space.Volatile) || l.Space.HasAny(change.To, space.Volatile)
+	l.markFilesUsed(slices.Collect(l.Space.Within(change.Range))...)
+	l.changeMappings(change, l.nextVersion())
+	record = record.With(eventlog.Mapping, 0, eventlog.Bytes(&change))
+	if !wasVolatile && !change.Has(space.Volatile) || change.Op == space.Protect {
+		return record
+	}
+	l.updateGuards()
+	for _, r := range []arch.Range{change.Range, change.To} {
+		l.shadow.Drop(r)
+		record = l.withChangedPages(record, r)
+	}
+	return record
+}
+
+func (l *live) mmapChanges(c *call) ([]space.Change, error) {
+	flags := c.args[3]
+	m := space.Mapping{Range: pageSpan(c.result, c.args[1]), Prot: uint16(c.args[2] & protBits)}
+	const typeBits, droppable = 0xf, 0x8
+	switch {
+	case flags&typeBits == droppable:
+		return nil, unrecordable("has memory that the kernel may drop at any time (MAP_DROPPABLE)")
+	case flags&typeBits != unix.MAP_PRIVATE:
+		m.Flags |= space.Shared
+	}
+	if flags&(unix.MAP_HUGETLB|unix.MAP_GROWSDOWN) != 0 { // only the kernel knows its extent
+		return nil, spoiled("mapped huge pages or a growing stack")
+	}
+	var err error
+	if flags&unix.MAP_ANONYMOUS == 0 {
+		m.Offset = c.args[5]
+		err = l.describeFile(&m, fmt.Sprintf("/proc/%d/fd/%d", l.current, int32(c.args[4])), l.writtenFiles)
+	} else if m.Has(space.Shared) {
+		m.Flags |= volatileFlags(m)
+	}
+	return []space.Change{{Op: space.Map, Mapping: m}}, err
+}
+
+func (l *live) munmapChanges(c *call) ([]space.Change, error) {
+	return []space.Change{changeOf(space.Unmap, pageSpan(c.args[0], c.args[1]))}, nil
+}
+
+func (l *live) mprotectChanges(c *call) ([]space.Change, error) {
+	r := pageSpan(c.args[0], c.args[1])
+	change := changeOf(space.Protect, l.Space.MappedPrefix(r))
+	if change.Prot = uint16(c.args[2] & protBits); c.result != 0 && change.Range == r {
+		return nil, spoiled("ran out of mappings in the midst of mprotect")
+	}
+	if stack, ok := l.Space.At(r.Start); ok && c.args[2]&unix.PROT_GROWSDOWN != 0 {
+		change.Start = stack.Start
+	}
+	return []space.Change{change}, nil
+}
+
+func (l *live) mremapChanges(c *call) ([]space.Change, error) {
+	change := changeOf(space.Move, pageSpan(c.args[0], c.args[1]))
+	change.To = pageSpan(c.result, c.args[2])
+	changes := []space.Change{change}
+	if m, _ := l.Space.At(change.Start); m.Has(space.Volatile) && change.To.Len() > maxKeptVolatile {
+		changes = []space.Change{flagChange(space.Flag, change.Range, space.Unknown), change}
+	}
+	return changes, nil
+}
+
+func (l *live) brkChanges(c *call) ([]space.Change, error) {
+	old, now := l.heap.PageUp(), arch.Addr(c.result).PageUp()
+	if l.heap = arch.Addr(c.result); now < old {
+		return []space.Change{changeOf(space.Unmap, arch.Range{Start: now, End: old})}, nil
+	}
+	change := changeOf(space.Map, arch.Range{Start: old, End: now})
+	change.Prot = unix.PROT_READ | unix.PROT_WRITE
+	return []space.Change{change}, nil
+}
+
+var flagAdvice = map[uint64]space.Change{
+	unix.MADV_DONTFORK:   flagChange(space.Flag, arch.Range{}, space.DontFork),
+	unix.MADV_DOFORK:     flagChange(space.Unflag, arch.Range{}, space.DontFork),
+	unix.MADV_WIPEONFORK: flagChange(space.Flag, arch.Range{}, space.WipeOnFork),
+	unix.MADV_KEEPONFORK: flagChange(space.Unflag, arch.Range{}, space.WipeOnFork),
+}
+
+func (l *live) madviseChanges(c *call) ([]space.Change, error) {
+	change, ok := flagAdvice[uint64(uint32(c.args[2]))]
+	if !ok {
+		change.Op = space.Discard
+	}
+	change.Range = pageSpan(c.args[0], c.args[1])
+	return []space.Change{change}, nil
+}
+
+func (l *live) shmatChanges(c *call) ([]space.Change, error) {
+	maps, err := procfs.Maps(l.current)
+	for _, found := range maps {
+		if found.Start == arch.Addr(c.result) {
+			m := space.Mapping{Range: found.Range, Prot: uint16(found.Prot), Flags: space.Shared}
+			m.Flags |= volatileFlags(m)
+			return []space.Change{{Op: space.Map, Mapping: m}}, nil
+		}
+	}
+	return nil, err
+}
+
+// shmdtChanges finds the shared memory that has gone.
+func (l *live) shmdtChanges(*call) ([]space.Change, error) {
+	maps, err := procfs.Maps(l.current)
+	remaining := new(space.Space)
+	for _, m := range l.Space.All() {
+		if m.Has(space.Shared) {
+			remaining.Apply(space.Change{Op: space.Map, Mapping: m}, 0)
+		}
+	}
+	for _, m := range maps {
+		remaining.Apply(changeOf(space.Unmap, m.Range), 0)
+	}
+	var changes []space.Change
+	for _, m := range remaining.All() {
+		changes = append(changes, changeOf(space.Unmap, m.Range))
+	}
+	return changes, err
+}

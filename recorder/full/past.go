@@ -1,0 +1,154 @@
+package full
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
+
+// past is the user's place in the history.
+type past struct {
+	history *history
+	replay  *replay // nil until needed
+	// reach is how many ticks the next trail goes back. It grows while the user keeps stepping back.
+	reach recorder.Tick
+	// breathe, unless nil, is called now and then during long work, and returns false to end it.
+	breathe   func() bool
+	breathed  time.Time
+	diversion *diversion
+}
+
+var errInterrupted = errors.New("interrupted")
+
+const breathInterval = 20 * time.Millisecond
+
+func (p *past) checkIn() error {
+	if time.Since(p.breathed) < breathInterval {
+		return nil
+	}
+	p.history.clones.sweep()
+	goOn := p.breathe == nil || p.breathe()
+	if p.breathed = time.Now(); !goOn {
+		return errInterrupted
+	}
+	return nil
+}
+
+func (p *past) dropReplay() {
+	p.endDiversion()
+	if p.replay != nil {
+		p.replay.discard()
+		p.replay = nil
+	}
+}
+
+// rungs are the distances from its goal at which a seek leaves checkpoints, since the next
+// goal is likely to be a little earlier.
+var rungs = []recorder.Tick{1 << 26, 1 << 22, 1 << 18, 1 << 13}
+
+// forkTicks is about as many ticks as take as long to run as a checkpoint takes to restore.
+const forkTicks = 1 << 16
+
+// Seek moves to the first position at or after goal, with no breakpoint or watchpoint in effect.
+func (p *past) Seek(goal recorder.Position) error {
+	if err := p.startBefore(goal); err != nil {
+		return err
+	}
+	r := p.replay
+	r.Points = noPoints
+	for _, distance := range rungs {
+		if goal.Tick < r.Guest.Tick+3*distance {
+			continue
+		}
+		if err := p.runTo(recorder.Position{Tick: goal.Tick - distance}); err != nil {
+			return err
+		}
+		p.leaveCheckpoint()
+	}
+	return p.runTo(goal)
+}
+
+func (p *past) runTo(goal recorder.Position) error {
+	for p.replay.position().Before(goal) {
+		if _, err := p.replay.move(goal, nil); err != nil {
+			return err
+		}
+		if err := p.checkIn(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// startBefore gets a replay that stands at or before goal, and as near as can be had at once.
+func (p *past) startBefore(goal recorder.Position) error {
+	h := p.history
+	for {
+		if h.dropDead(); len(h.checkpoints) == 0 || goal.Tick < h.begin().Tick {
+			return errors.New("that part of the history is gone: its checkpoint was killed, perhaps for lack of memory")
+		}
+		c := h.atOrBefore(goal)
+		if r := p.replay; r != nil && r.usable() && !goal.Before(r.position()) &&
+			(r.Guest.Tick+forkTicks >= c.guest.Tick && c.cursor <= r.cursor+forkTicks/64) {
+			return nil
+		}
+		p.dropReplay()
+		var err error
+		if p.replay, err = h.newReplay(c); !errors.Is(err, unix.ESRCH) || c.clone == nil {
+			return err
+		}
+		h.clones.kill(c.clone) // it is dead already: try the one before
+	}
+}
+
+// usable reports whether the replay's memory is still that of the past.
+func (r *replay) usable() bool {
+	return !r.clone.dead && !slices.ContainsFunc(r.onDisk, (*space.File).Changed)
+}
+
+// leaveCheckpoint makes a temporary checkpoint where the replay stands, if it can.
+func (p *past) leaveCheckpoint() {
+	r, h := p.replay, p.history
+	at, err := r.wholeMoment()
+	if err != nil {
+		return
+	}
+	cost := pages.Measure(r.clone.TID).Private
+	copied, err := h.clones.forkSibling(r.clone)
+	if err != nil {
+		return
+	}
+	h.add(&checkpoint{
+		moment: at, mappings: r.Space.Clone(), clone: copied, onDisk: r.onDisk, temporary: true,
+		cost: cost + pages.Tables(copied.TID),
+	})
+	h.limitTemporary(r.position())
+}
+
+// CheckpointBefore returns the latest checkpoint's position before end.
+func (p *past) CheckpointBefore(end recorder.Position) (recorder.Position, bool) {
+	for _, c := range slices.Backward(p.history.checkpoints) {
+		if c.position().Before(end) {
+			return c.position(), true
+		}
+	}
+	return recorder.Position{}, false
+}
+
+// mapsFromDisk returns the files behind r that the replay maps as they lie on disk.
+func (r *replay) mapsFromDisk(span arch.Range) []*space.File {
+	var files []*space.File
+	for m := range r.Space.Within(span) {
+		if file := r.files.Get(m.File); slices.Contains(r.onDisk, file) {
+			files = append(files, file)
+		}
+	}
+	return files
+}

@@ -1,0 +1,262 @@
+// Package full records a process in software, and replays it to show any moment of its past.
+//
+// The program runs as translated code that counts ticks (internal/cache), one thread at a
+// time, and whatever its instructions do not determine goes into a log (internal/eventlog).
+// Now and then the process is forked into a checkpoint. To go back, a copy of a checkpoint
+// runs forwards again with its inputs from the log, checking its registers at each event.
+//
+// The files named live* run the real process; replay, past, trail and travel go through
+// history; history, clone and restore keep checkpoints. Everything runs on the tracer's thread.
+package full
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+)
+
+// MinHistory is the smallest Config.History.
+const MinHistory = 16 << 20
+
+// Config says how to record.
+type Config struct {
+	// History bounds the memory that the log, the checkpoints and copies of mapped files take.
+	History uint64
+	// StopAtExit stops the program just before it ends.
+	StopAtExit bool
+	// Chaos varies the thread schedule, by ChaosSeed.
+	Chaos     bool
+	ChaosSeed uint64
+	// Notify tells the user something that is not a stop.
+	Notify func(string)
+}
+
+// Process is a recorded process. It implements inferior.Recorded.
+type Process struct {
+	live   *live
+	past   past
+	points cpu.Points
+	inPast bool
+
+	// A journey runs as a coroutine, so that the event loop goes on while it is long.
+	proceed func() (struct{}, bool)
+	abandon func()
+	stops   []inferior.Stop // of journeys
+}
+
+var _ inferior.Recorded = (*Process)(nil)
+
+// Refusal is the failure of Start. Process is as it was, and is the caller's again.
+type Refusal struct {
+	Cause   error
+	Process inferior.Handover
+}
+
+func (r *Refusal) Error() string { return r.Cause.Error() }
+
+func (r *Refusal) Unwrap() error { return r.Cause }
+
+// Start records a stopped process from here on. Its error is a *Refusal.
+func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Process, error) {
+	if err := Check(process); err != nil {
+		return nil, &Refusal{err, process}
+	}
+	config.History = max(config.History, MinHistory)
+	p := new(Process)
+	var err error
+	if p.live, err = adopt(tracer, process, config, &p.points); err != nil {
+		return nil, &Refusal{err, process}
+	}
+	p.live.dropReplay = p.past.dropReplay
+	if err := p.live.begin(); err != nil {
+		back, releaseErr := p.Release()
+		return nil, &Refusal{errors.Join(err, releaseErr), back}
+	}
+	p.past.history = p.live.history
+	return p, nil
+}
+
+// PID implements inferior.Process.
+func (p *Process) PID() ptrace.TID { return p.live.pid }
+
+// shown returns the process whose state the user is to see.
+func (p *Process) shown() *world {
+	if p.inPast {
+		return &p.past.view().world
+	}
+	return &p.live.world
+}
+
+// Threads implements inferior.Process.
+func (p *Process) Threads() []ptrace.TID {
+	switch p.live.end {
+	case gone:
+		return nil
+	case replaced:
+		return []ptrace.TID{p.live.pid}
+	}
+	return p.shown().threadIDs()
+}
+
+// Current implements inferior.Recorded.
+func (p *Process) Current() ptrace.TID { return p.shown().current }
+
+// SetBreakpoint implements inferior.Process. In the past it accepts any address, since code may be there at another time.
+func (p *Process) SetBreakpoint(b inferior.Breakpoint) error {
+	if !p.inPast && !b.Hardware {
+		if _, err := p.live.Memory.Read(b.Addr, make([]byte, 1)); err != nil {
+			return err
+		}
+	}
+	p.points.SetBreakpoint(b)
+	return nil
+}
+
+// ClearBreakpoint implements inferior.Process.
+func (p *Process) ClearBreakpoint(addr arch.Addr, hardware bool) error {
+	p.points.ClearBreakpoint(addr, hardware)
+	return nil
+}
+
+// SetWatchpoint implements inferior.Process.
+func (p *Process) SetWatchpoint(w inferior.Watchpoint) error {
+	const userSpaceEnd, maxWatched = 1<<47 - arch.PageSize, 1 << 30
+	if r := w.Range; r.End <= r.Start || r.End > userSpaceEnd || r.Len() > maxWatched {
+		return fmt.Errorf("cannot watch %v to %v: a watchpoint covers from 1 byte to 1 GiB of the program's addresses", r.Start, r.End)
+	}
+	p.points.SetWatchpoint(w)
+	return nil
+}
+
+// ClearWatchpoint implements inferior.Process.
+func (p *Process) ClearWatchpoint(w inferior.Watchpoint) error {
+	p.points.ClearWatchpoint(w)
+	return nil
+}
+
+// Configure implements inferior.Process.
+func (p *Process) Configure(settings inferior.Settings) { p.live.configure(settings) }
+
+// Resume implements inferior.Process.
+func (p *Process) Resume(actions map[ptrace.TID]inferior.Action) error {
+	switch {
+	case p.proceed != nil:
+	case p.inPast:
+		p.goForward(actions)
+	default:
+		p.live.resume(actions)
+	}
+	return nil
+}
+
+// Owns implements inferior.Process.
+func (p *Process) Owns(tid ptrace.TID) bool {
+	return p.live.history != nil && (p.live.owns(tid) || p.live.history.clones.living[tid] != nil)
+}
+
+// Handle implements inferior.Process.
+func (p *Process) Handle(event ptrace.Event) error {
+	switch {
+	case p.live.history == nil:
+	case p.live.history.clones.living[event.TID] != nil:
+		p.live.history.clones.buried(event)
+	case event.Kind == ptrace.Woken && p.proceed != nil:
+		p.continueJourney()
+	default:
+		p.live.handle(event)
+	}
+	p.closeIfGone()
+	return nil
+}
+
+func (p *Process) closeIfGone() {
+	if p.live.end == gone && p.live.history != nil {
+		p.close()
+	}
+}
+
+func (p *Process) close() {
+	p.interrupt()
+	p.past.dropReplay()
+	p.inPast, p.stops = false, nil
+	p.live.close()
+}
+
+// Deadline implements inferior.Process.
+func (p *Process) Deadline() time.Time {
+	if p.proceed != nil {
+		return p.past.breathed
+	}
+	return p.live.due
+}
+
+// NextStop implements inferior.Process.
+func (p *Process) NextStop() (inferior.Stop, bool) {
+	if len(p.stops) == 0 {
+		return p.live.nextStop()
+	}
+	stop := p.stops[0]
+	p.stops = slices.Delete(p.stops, 0, 1)
+	return stop, true
+}
+
+// Pause implements inferior.Process.
+func (p *Process) Pause() error {
+	if p.interrupt(); p.inPast || p.live.history == nil {
+		return nil
+	}
+	err := p.live.pause()
+	p.closeIfGone()
+	return err
+}
+
+// Release implements inferior.Process. The process is at the present, wherever the user was.
+func (p *Process) Release() (inferior.Handover, error) {
+	p.interrupt()
+	p.past.dropReplay()
+	handover, err := p.live.release()
+	p.close()
+	return handover, err
+}
+
+// Kill implements inferior.Process.
+func (p *Process) Kill() error {
+	var err error
+	if p.interrupt(); p.live.end != gone {
+		err = p.live.tracer.Kill(p.live.pid)
+	}
+	p.live.end = gone
+	p.close()
+	return err
+}
+
+// embark starts work that may be long. It gets as far as it can before it first has to breathe.
+func (p *Process) embark(work func()) {
+	p.past.breathed = time.Now()
+	p.proceed, p.abandon = iter.Pull(func(yield func(struct{}) bool) {
+		p.past.breathe = func() bool { return yield(struct{}{}) }
+		work()
+		p.past.breathe = nil
+	})
+	p.continueJourney()
+}
+
+func (p *Process) continueJourney() {
+	if _, more := p.proceed(); !more {
+		p.proceed, p.abandon = nil, nil
+	}
+}
+
+func (p *Process) interrupt() {
+	if p.proceed != nil {
+		p.abandon()
+		p.proceed, p.abandon = nil, nil
+	}
+}

@@ -1,0 +1,253 @@
+package full
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
+
+// newJourney readies a move from where the user is. It fails if the past cannot be entered.
+func (p *Process) newJourney() (*journey, error) {
+	l := p.live
+	if l.end != recording {
+		return nil, errors.New("the program has no history any more")
+	}
+	if slices.ContainsFunc(l.order, func(t *liveThread) bool { return t.phase != parked }) {
+		return nil, errors.New("cannot go back while a vfork child has the program's memory: continue until it has execed")
+	}
+	origin, present := p.shown().position(), l.position()
+	if p.inPast {
+		origin = p.past.replay.position()
+	}
+	if err := l.checkFiles(true); err != nil {
+		return nil, err
+	}
+	l.history.dropIf(func(c *checkpoint) bool { return c.temporary && slices.ContainsFunc(c.onDisk, (*space.File).Changed) })
+	if origin == present || origin.Before(l.history.begin()) {
+		origin, p.inPast = l.position(), false
+	}
+	return &journey{
+		past: &p.past, live: l, points: &p.points, origin: origin, searched: origin,
+		stops: func(ptrace.TID) bool { return true },
+	}, nil
+}
+
+// Reverse implements inferior.Recorded.
+func (p *Process) Reverse(tid ptrace.TID, step, alone bool) error {
+	p.past.endDiversion()
+	j, err := p.newJourney()
+	if err != nil {
+		return err
+	}
+	from := *p.shown()
+	if _, err := from.thread(tid); err != nil {
+		tid = from.current
+	}
+	if alone {
+		j.stops = func(other ptrace.TID) bool { return other == tid }
+	}
+	p.leavePresent()
+	p.embark(func() {
+		var stop *inferior.Stop
+		if step {
+			stop, err = j.stepBack(&from, tid)
+		} else {
+			p.past.reach = 0
+			stop, err = j.continueBack(&from)
+		}
+		p.conclude(j, stop, err, true)
+	})
+	return nil
+}
+
+// leavePresent lets the stops that the user has seen at the present be seen again on returning.
+func (p *Process) leavePresent() {
+	if !p.inPast {
+		for _, t := range p.live.order {
+			t.announced = 0
+		}
+	}
+	p.inPast = true
+}
+
+// conclude ends a journey. One that fails ends where it began, as if history ended there.
+func (p *Process) conclude(j *journey, stop *inferior.Stop, err error, backwards bool) {
+	if err != nil {
+		var message string
+		if p.inPast, message = j.retreat(err, backwards); errors.Is(err, errInterrupted) {
+			return
+		}
+		stop = &inferior.Stop{Reason: inferior.HistoryEnd, TID: p.Current(), Message: message}
+		if backwards {
+			stop.Reason = inferior.HistoryBegin
+		}
+	}
+	if p.inPast && !p.past.diverted() && p.past.replay.position() == p.live.position() {
+		p.enterPresent(stop)
+	}
+	if stop != nil {
+		if p.shown().indexOf(stop.TID) < 0 {
+			stop.TID = p.Current()
+		}
+		p.stops = append(p.stops, *stop)
+	}
+}
+
+// enterPresent returns to the live process. The client has forgotten the signals that it
+// was told of there, unless stop tells it again.
+func (p *Process) enterPresent(stop *inferior.Stop) {
+	p.inPast = false
+	for _, t := range p.live.order {
+		told := stop != nil && stop.Reason == inferior.Signalled && stop.TID == t.TID
+		queued := slices.ContainsFunc(t.stops, func(s inferior.Stop) bool { return s.Reason == inferior.Signalled })
+		if t.reported != nil && !told && !queued {
+			p.live.offer(t, *t.reported)
+		}
+	}
+}
+
+// goForward is Resume in the past.
+func (p *Process) goForward(actions map[ptrace.TID]inferior.Action) {
+	if tid := p.past.calling(); tid != 0 {
+		p.call(tid, actions[tid])
+		return
+	}
+	p.past.endDiversion()
+	known := p.Threads()
+	j, err := p.newJourney()
+	if err == nil && !p.inPast {
+		p.live.resume(actions)
+		return
+	}
+	if err != nil {
+		p.stops = append(p.stops, inferior.Stop{Reason: inferior.HistoryEnd, TID: p.Current(), Message: err.Error()})
+		return
+	}
+	// A thread that is yet to be born runs unless the client has picked out some to run.
+	everyone := len(actions) >= len(known)
+	j.stops = func(tid ptrace.TID) bool {
+		_, named := actions[tid]
+		return named || everyone
+	}
+	p.past.reach = 0
+	p.embark(func() {
+		var stop *inferior.Stop
+		if err = j.Seek(j.origin); err == nil {
+			stop, err = j.forward(actions)
+		}
+		if p.conclude(j, stop, err, false); stop == nil && err == nil {
+			p.live.resume(p.carryOver(actions, everyone))
+		}
+	})
+}
+
+// carryOver turns actions for the past into those for the present. Signals named there were the past's.
+func (p *Process) carryOver(actions map[ptrace.TID]inferior.Action, everyone bool) map[ptrace.TID]inferior.Action {
+	live := maps.Clone(actions)
+	everyone = everyone || !slices.ContainsFunc(p.live.order, func(t *liveThread) bool { _, named := actions[t.TID]; return named })
+	for _, t := range p.live.order {
+		if action, named := actions[t.TID]; named || everyone {
+			action.Signal = 0
+			live[t.TID] = action
+		}
+	}
+	return live
+}
+
+func (p *Process) call(tid ptrace.TID, action inferior.Action) {
+	j := &journey{past: &p.past, live: p.live, points: &p.points}
+	p.embark(func() {
+		stop, err := j.call(tid, action)
+		if errors.Is(err, errInterrupted) {
+			return
+		}
+		if err != nil {
+			stop = &inferior.Stop{Reason: inferior.HistoryEnd, TID: tid, Message: err.Error()}
+		}
+		p.stops = append(p.stops, *stop)
+	})
+}
+
+// Position returns where the user is.
+func (p *Process) Position() recorder.Position {
+	if p.inPast {
+		return p.past.replay.position()
+	}
+	return p.live.position()
+}
+
+// Extent describes the history.
+func (p *Process) Extent() recorder.Extent {
+	h := p.live.history
+	return recorder.Extent{
+		Begin: h.begin(), Present: p.live.position(), Checkpoints: len(h.checkpoints),
+		Bytes: h.size(), LogBytes: h.log.Size(), Bound: h.bound,
+	}
+}
+
+// GoTo moves to the first position at or after goal. The process must be paused.
+func (p *Process) GoTo(goal recorder.Position) error {
+	p.past.endDiversion()
+	present := p.live.position()
+	j, err := p.newJourney()
+	switch {
+	case err != nil:
+		return err
+	case goal.Tick < j.history.begin().Tick || present.Tick < goal.Tick:
+		return fmt.Errorf("%v is outside the history, which runs from %v to %v", goal, j.history.begin(), present)
+	case !goal.Before(present):
+		if p.inPast {
+			p.enterPresent(nil)
+		}
+		return nil
+	}
+	p.leavePresent()
+	p.past.reach = 0
+	if err = j.Seek(goal); err != nil {
+		p.inPast, _ = j.retreat(err, true)
+	}
+	if !p.inPast || p.past.replay.position() == p.live.position() {
+		p.enterPresent(nil)
+	}
+	return err
+}
+
+// Time returns when the last event before the user's position happened, and the first
+// after it; at the present, when the program stopped.
+func (p *Process) Time() (last, next clock.Time) {
+	l, w := p.live, p.shown()
+	nextTSC := l.stoppedAt
+	if event := l.history.event(w.cursor); event != nil {
+		nextTSC = event.Header().TSC
+	}
+	if !p.inPast {
+		return l.timeOf(nextTSC), l.timeOf(nextTSC)
+	}
+	return l.timeOf(w.tsc), l.timeOf(nextTSC)
+}
+
+// PositionAt returns the position of the first event that ended at or after t, and so of the
+// system call that was then under way; or else the present.
+func (p *Process) PositionAt(t clock.Time) recorder.Position {
+	l := p.live
+	cursor := l.history.checkpoints[0].cursor
+	for _, c := range l.history.checkpoints {
+		if !c.temporary && l.timeOf(c.tsc) < t {
+			cursor = c.cursor
+		}
+	}
+	for event := l.history.event(cursor); event != nil; event = l.history.event(cursor) {
+		if event.Header().Kind.Executes() && l.timeOf(event.Header().TSC) >= t {
+			return event.Header().Position()
+		}
+		cursor = cursor.After(event)
+	}
+	return l.position()
+}

@@ -1,0 +1,292 @@
+package full
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
+
+// replay is a clone that runs the program again from a checkpoint, with every input from
+// the log. All of the program's threads take turns on its one kernel thread.
+type replay struct {
+	world
+	mapper
+	onDisk    []*space.File
+	needsStub bool // for the instruction at the pc
+	trail     []footprint
+}
+
+// noPoints is for running where nothing is to stop us.
+var noPoints = new(cpu.Points)
+
+// newReplay starts a replay at a checkpoint.
+func (h *history) newReplay(c *checkpoint) (*replay, error) {
+	m, onDisk, err := h.restore(c)
+	if err != nil {
+		return nil, err
+	}
+	return m.replayAt(c.moment, c.mappings, onDisk)
+}
+
+func (m mapper) replayAt(at moment, mappings *space.Space, onDisk []*space.File) (*replay, error) {
+	r := &replay{mapper: m, onDisk: onDisk}
+	r.timeline = at.timeline
+	r.CPU = cpu.CPU{Cache: m.clones.cache, Memory: m.memory, Space: mappings.Clone(), Task: &m.clone.Task, Guest: at.guest, Points: noPoints}
+	current, err := r.thread(r.current)
+	if err == nil {
+		err = r.Task.TID.SetXState(current.vectors.XState)
+	}
+	if err != nil {
+		m.discard()
+		return nil, err
+	}
+	return r, nil
+}
+
+// wholeMoment is the present moment with the current thread's vector registers in it.
+func (r *replay) wholeMoment() (moment, error) {
+	at := r.moment()
+	state, err := r.Task.TID.XState()
+	at.edit(r.current, func(s *threadState) { s.vectors = &vectorState{state} })
+	return at, err
+}
+
+// divergence is replay's finding that it no longer does what the program did.
+type divergence struct {
+	at   recorder.Position
+	what string
+}
+
+func (d divergence) Error() string {
+	return fmt.Sprintf("replay differs from the recorded run at %v (%s), so that part of the past cannot be shown; "+
+		"something that the recorder does not see may have changed the program's memory", d.at, d.what)
+}
+
+func (r *replay) diverged(format string, args ...any) error {
+	return divergence{r.position(), fmt.Sprintf(format, args...)}
+}
+
+// due returns the event at the present position, or nil.
+func (r *replay) due() (eventlog.Record, error) {
+	event := r.event(r.cursor)
+	if event == nil {
+		return nil, nil
+	}
+	switch at := event.Header().Position(); at.Compare(r.position()) {
+	case -1:
+		return nil, r.diverged("it missed the event at %v", at)
+	case 1:
+		return nil, nil
+	}
+	return event, nil
+}
+
+// moveTicks bounds one move to some milliseconds, so that a long replay can be interrupted.
+const moveTicks = 1 << 22
+
+// move goes some way towards goal, and no further than the first position at or after it.
+// It stops before a breakpoint, unless it stands at one, and after a watched access.
+// Calls for which stopsAtCall holds are moves of their own.
+func (r *replay) move(goal recorder.Position, stopsAtCall func(uint64) bool) (*cpu.Access, error) {
+	r.trail = r.trail[:0]
+	event, err := r.due()
+	if err != nil {
+		return nil, err
+	}
+	if event != nil {
+		return r.applyEvent(event)
+	}
+	at := r.position()
+	records, target, exits := r.plan(goal, stopsAtCall)
+	if within := at.Tick == target.Tick && at.PC == target.PC; within || r.needsStub || at.Repeats > 0 || r.Points.Breaks(at.PC) {
+		if within {
+			return r.execute(target.Repeats - at.Repeats)
+		}
+		return r.execute(math.MaxUint64)
+	}
+	limit, stopsAt := target.Tick, []arch.Addr(nil)
+	switch {
+	case exits:
+	case at.Tick < target.Tick:
+		limit--
+	default:
+		stopsAt = []arch.Addr{target.PC}
+	}
+	r.Cache.UseLane(cache.NoLane, false)
+	r.Cache.StartCalls(cache.CallsReplayed, records)
+	outcome, err := r.Run(min(limit, at.Tick+moveTicks), stopsAt...)
+	if replayed, tsc := r.Cache.TakeCalls(); len(replayed) > 0 {
+		r.cursor, r.tsc = r.cursor.After(replayed), tsc
+	}
+	r.needsStub = outcome.Exit == cache.NeedsStub || outcome.Exit == cache.OutOfTicks || outcome.Call != nil
+	r.Task.Signals = nil
+	return outcome.Access, err
+}
+
+// plan returns the records that translated code can replay by itself on the way to goal,
+// and the position at which it has to stop; and whether it does so by itself.
+func (r *replay) plan(goal recorder.Position, stopsAtCall func(uint64) bool) (records []byte, target recorder.Position, exits bool) {
+	room := cache.MaxLoad
+	if r.Points != noPoints { // it may well stop soon
+		room /= 16
+	}
+	run, size := r.log.From(r.cursor), 0
+	for size < len(run) {
+		next := eventlog.First(run[size:])
+		if size+len(next) > room || !r.replaysUnseen(next, goal, stopsAtCall) {
+			break
+		}
+		size += len(next)
+	}
+	if next := r.event(r.cursor.After(run[:size])); next != nil && !goal.Before(next.Header().Position()) {
+		return run[:size], next.Header().Position(), next.Header().Flags&eventlog.AtExit != 0
+	}
+	return run[:size], goal, false
+}
+
+func (r *replay) replaysUnseen(event eventlog.Record, goal recorder.Position, stopsAtCall func(uint64) bool) bool {
+	header := event.Header()
+	if header.Flags&eventlog.Simple == 0 || header.Tick >= goal.Tick ||
+		stopsAtCall != nil && header.Kind == eventlog.Syscall && stopsAtCall(uint64(header.Number)) {
+		return false
+	}
+	if r.Points.Watching() {
+		for effect := range event.Effects() {
+			if r.Points.Watches(effect.Range()) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// execute runs the instruction at the pc, for which the log has no event.
+func (r *replay) execute(repeats uint64) (*cpu.Access, error) {
+	inst := r.Fetch()
+	if inst.Class != cache.Ordinary && inst.Class != cache.InPlace {
+		return nil, r.diverged("it reached an instruction whose outcome is not in the log")
+	}
+	for r.needsStub = false; ; {
+		r.Task.Signals = nil
+		stepped, err := r.Repeat(&inst, repeats)
+		if err != nil || stepped.Ran {
+			return stepped.Access, err
+		}
+		if n := len(r.Task.Signals); n > 0 && r.Task.Signals[n-1].IsFault() {
+			return nil, r.diverged("it got %s", signalName(r.Task.Signals[n-1].Signal()))
+		}
+	}
+}
+
+// applyEvent does what the log says happened at the present position.
+func (r *replay) applyEvent(event eventlog.Record) (*cpu.Access, error) {
+	header := event.Header()
+	if eventlog.Checksum(&r.Guest.Regs) != header.Check {
+		return nil, r.diverged("its registers are different")
+	}
+	var watched cpu.Watched
+	for effect := range event.Effects() {
+		if effect.Tag == eventlog.Memory {
+			watched = append(watched, r.Remember(effect.Range())...)
+		} else if effect.Tag == eventlog.Mapping {
+			watched = append(watched, r.Remember(eventlog.Value[space.Change](effect.Data).Range)...)
+		}
+	}
+	cache.FinishCall(&r.Guest.Regs, header)
+	for effect := range event.Effects() {
+		if err := effectAppliers[effect.Tag](r, effect); err != nil {
+			return nil, fmt.Errorf("replay the event at %v: %w", header.Position(), err)
+		}
+	}
+	r.Guest.Tick++
+	r.cursor, r.tsc, r.needsStub = r.cursor.After(event), header.TSC, false
+	return r.Changed(watched), nil
+}
+
+var effectAppliers = [...]func(*replay, eventlog.Effect) error{
+	eventlog.Memory: func(r *replay, e eventlog.Effect) error {
+		r.noteWrite(e.Range(), r.nextVersion())
+		return r.Memory.Write(e.Addr, e.Data)
+	},
+	eventlog.Registers: func(r *replay, e eventlog.Effect) error {
+		r.setRegisters(ptrace.TID(e.Addr), eventlog.Value[arch.Registers](e.Data))
+		return nil
+	},
+	eventlog.XState: func(r *replay, e eventlog.Effect) error {
+		return r.setXState(ptrace.TID(e.Addr), append(arch.XState(nil), e.Data...))
+	},
+	eventlog.Signal: func(r *replay, e eventlog.Effect) error {
+		r.noteSignal(ptrace.TID(e.Addr), ptrace.Siginfo(e.Data))
+		return nil
+	},
+	eventlog.Mapping: func(r *replay, e eventlog.Effect) error {
+		return r.remap(eventlog.Value[space.Change](e.Data), r.nextVersion())
+	},
+	eventlog.NewThread: func(r *replay, e eventlog.Effect) error {
+		r.addThread(ptrace.TID(e.Addr))
+		return nil
+	},
+	eventlog.RunThread: func(r *replay, e eventlog.Effect) error { return r.switchTo(ptrace.TID(e.Addr)) },
+	eventlog.ThreadExit: func(r *replay, e eventlog.Effect) error {
+		r.removeThread(ptrace.TID(e.Addr))
+		return nil
+	},
+}
+
+func (r *replay) remap(change space.Change, version space.Version) error {
+	err := r.apply(change, r.Space)
+	r.changeMappings(change, version)
+	return err
+}
+
+func (r *replay) switchTo(tid ptrace.TID) error {
+	state, err := r.Task.TID.XState()
+	if err != nil {
+		return err
+	}
+	next, err := r.makeCurrent(tid, &vectorState{state})
+	if err != nil {
+		return err
+	}
+	return r.Task.TID.SetXState(next.vectors.XState)
+}
+
+func (r *replay) setXState(tid ptrace.TID, state arch.XState) error {
+	if tid == r.current {
+		return r.Task.TID.SetXState(state)
+	}
+	r.edit(tid, func(s *threadState) { s.vectors = &vectorState{state} })
+	return nil
+}
+
+func (r *replay) xstate(tid ptrace.TID) (arch.XState, error) {
+	s, err := r.thread(tid)
+	switch {
+	case err != nil:
+		return nil, err
+	case tid == r.current:
+		return r.Task.TID.XState()
+	}
+	return append(arch.XState(nil), s.vectors.XState...), nil
+}
+
+var errNotKept = errors.New("the past contents of this memory, which is shared, are not kept")
+
+// readMemory stops short of memory whose past is not known.
+func (r *replay) readMemory(addr arch.Addr, buffer []byte) (int, error) {
+	for m := range r.Space.Within(arch.Span(addr, uint64(len(buffer)))) {
+		if m.Has(space.Unknown) {
+			n, _ := r.Memory.Read(addr, buffer[:m.Start-addr])
+			return n, errNotKept
+		}
+	}
+	return r.Memory.Read(addr, buffer)
+}

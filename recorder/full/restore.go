@@ -1,0 +1,259 @@
+package full
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
+
+// mapper shapes a clone's address space. Files and shared memory become private anonymous
+// memory with the same bytes, so that replay neither reads nor writes anything outside.
+type mapper struct {
+	*history
+	clone  *clone
+	memory *ptrace.Memory
+}
+
+func (h *history) mapperOf(c *clone) (mapper, error) {
+	memory, err := ptrace.OpenMemory(c.TID)
+	if err != nil {
+		h.clones.kill(c)
+	}
+	return mapper{h, c, memory}, err
+}
+
+func (m mapper) discard() {
+	m.memory.Close()
+	m.clones.kill(m.clone)
+}
+
+func (m mapper) inject(requests ...cache.Request) error {
+	_, err := m.clone.Inject(m.clones.cache, requests)
+	return errors.Join(err, cpu.Failure(requests...))
+}
+
+// create maps each mapping anew, with its file's contents.
+func (m mapper) create(mappings ...space.Mapping) error {
+	var requests []cache.Request
+	for _, mapping := range mappings {
+		flags := uint64(unix.MAP_FIXED | unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE)
+		if mapping.Has(space.GrowsDown) {
+			flags |= unix.MAP_GROWSDOWN
+		}
+		requests = append(requests, cpu.Request(unix.SYS_MMAP, uint64(mapping.Start), mapping.Len(), uint64(mapping.Prot), flags))
+	}
+	if err := m.inject(requests...); err != nil {
+		return fmt.Errorf("map memory for replay: %w", err)
+	}
+	return m.fill(mappings...)
+}
+
+func (m mapper) fill(mappings ...space.Mapping) error {
+	for _, mapping := range mappings {
+		if mapping.File == space.NoFile || mapping.Has(space.Volatile) {
+			continue
+		}
+		if err := m.files.Get(mapping.File).Contents(mapping.Offset, mapping.Len(), func(at uint64, data []byte) error {
+			return m.memory.Write(mapping.Start+arch.Addr(at), data)
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rebuild makes those of a checkpoint's mappings that it picks, from files and saved pages.
+func (m mapper) rebuild(c *checkpoint, pick func(space.Mapping) bool) error {
+	var picked []space.Mapping
+	for _, mapping := range c.mappings.All() {
+		if pick(mapping) {
+			picked = append(picked, mapping)
+		}
+	}
+	if len(picked) == 0 {
+		return nil
+	}
+	if err := m.create(picked...); err != nil {
+		return err
+	}
+	for addr, page := range c.pages {
+		if mapping, _ := c.mappings.At(addr); pick(mapping) {
+			if err := m.memory.Write(addr, page[:]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// apply makes a logged change. The model, before, is not yet changed.
+func (m mapper) apply(change space.Change, before *space.Space) error {
+	start, size := uint64(change.Start), change.Len()
+	switch change.Op {
+	case space.Map:
+		return m.create(change.Mapping)
+	case space.Unmap:
+		return m.inject(cpu.Request(unix.SYS_MUNMAP, start, size))
+	case space.Protect:
+		return m.protect(change, before)
+	case space.Move:
+		return m.move(change, before)
+	case space.Discard:
+		if _, err := m.clone.Inject(m.clones.cache, []cache.Request{cpu.Request(unix.SYS_MADVISE, start, size, unix.MADV_DONTNEED)}); err != nil {
+			return err
+		}
+		return m.fill(slices.Collect(before.Within(change.Range))...)
+	}
+	return nil
+}
+
+func (m mapper) protect(change space.Change, before *space.Space) error {
+	prot := uint64(change.Prot)
+	// The model has all of a stack's room, of which a fork has only what is in use.
+	if stack, _ := before.At(change.Start); stack.Has(space.GrowsDown) && change.Start == stack.Start {
+		change.Start, prot = change.End-arch.PageSize, prot|unix.PROT_GROWSDOWN
+	}
+	return m.inject(cpu.Request(unix.SYS_MPROTECT, uint64(change.Start), change.Len(), prot))
+}
+
+func (m mapper) move(change space.Change, before *space.Space) error {
+	from, to := change.Range, change.To
+	after := before.Clone()
+	after.Apply(change, 0)
+	grown := slices.Collect(after.Within(arch.Range{Start: to.Start + arch.Addr(min(from.Len(), to.Len())), End: to.End}))
+	flags := uint64(0)
+	if from.Start != to.Start {
+		flags = unix.MREMAP_MAYMOVE | unix.MREMAP_FIXED
+	}
+	err := m.inject(cpu.Request(unix.SYS_MREMAP, uint64(from.Start), from.Len(), to.Len(), flags, uint64(to.Start)))
+	switch {
+	case err == nil:
+		return m.fill(grown...)
+	case !errors.As(err, new(cpu.CallError)):
+		return err
+	case from.Start == to.Start:
+		return m.create(grown...)
+	}
+	// What was one mapping in the live process is several here, which mremap refuses.
+	err = m.create(slices.Collect(after.Within(to))...)
+	pages.Read(m.memory, arch.Span(from.Start, min(from.Len(), to.Len())), func(addr arch.Addr, contents []byte) {
+		if err == nil {
+			err = m.memory.Write(addr-from.Start+to.Start, contents)
+		}
+	})
+	return errors.Join(err, m.inject(cpu.Request(unix.SYS_MUNMAP, uint64(from.Start), from.Len())))
+}
+
+// materialize gives an image a clone: a new process, emptied and then filled.
+func (h *history) materialize(c *checkpoint) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	cs := h.clones
+	pid, err := cs.tracer.Launch(ptrace.Command{Path: "/proc/self/exe", Env: []string{}})
+	if err != nil {
+		return fmt.Errorf("start %s as a process for replay: %w", self, err)
+	}
+	fresh := &clone{Task: cpu.Task{Tracer: cs.tracer, TID: pid}}
+	cs.living[pid] = fresh
+	m, err := h.mapperOf(fresh)
+	if err != nil {
+		return err
+	}
+	defer m.memory.Close()
+	if err = m.empty(); err == nil {
+		err = m.rebuild(c, func(mapping space.Mapping) bool { return !m.sealed(mapping) })
+	}
+	if err != nil {
+		cs.kill(fresh)
+		return err
+	}
+	c.clone = fresh
+	return nil
+}
+
+// empty leaves a new process with nothing but the cache.
+func (m mapper) empty() error {
+	own, err := procfs.Maps(m.clone.TID)
+	if err != nil {
+		return err
+	}
+	gate, err := procfs.FindSyscall(own, m.memory, false)
+	if err != nil {
+		return err
+	}
+	path := fmt.Sprintf("/proc/%d/fd/%d\x00", os.Getpid(), m.clones.arenaFD)
+	fd, err := withText(&m.clone.Task, m.memory, path, func(text uint64) (uint64, error) {
+		return m.clone.Syscall(gate, unix.SYS_OPEN, text, unix.O_RDWR)
+	})
+	if err != nil {
+		return err
+	}
+	var all []arch.Range
+	for _, mapping := range own {
+		all = append(all, mapping.Range)
+	}
+	if err := errors.Join(mapArena(&m.clone.Task, gate, fd, m.clones.cache.Range().Start),
+		m.clone.TID.SetSignalMask((^ptrace.SignalSet(0)).Without(unix.SIGTRAP))); err != nil {
+		return err
+	}
+	return m.clones.isolate(m.clone, all)
+}
+
+// sealed reports whether the kernel's own pages could not be unmapped from there.
+func (m mapper) sealed(mapping space.Mapping) bool {
+	if !mapping.Has(space.VDSO | space.Unknown) {
+		return false
+	}
+	var failure cpu.CallError
+	return errors.As(m.inject(cpu.Request(unix.SYS_MPROTECT, uint64(mapping.Start), mapping.Len(), uint64(mapping.Prot))), &failure) &&
+		failure.Errno == unix.EPERM
+}
+
+// restore returns a new clone that has a checkpoint's memory, and the files that it maps from disk.
+func (h *history) restore(c *checkpoint) (mapper, []*space.File, error) {
+	if c.clone == nil {
+		if err := h.materialize(c); err != nil {
+			return mapper{}, nil, err
+		}
+	}
+	copied, err := h.clones.forkSibling(c.clone)
+	if err != nil {
+		return mapper{}, nil, err
+	}
+	m, err := h.mapperOf(copied)
+	if err != nil {
+		return m, nil, err
+	}
+	liftLimits(copied.TID)
+	if err = m.rebuild(c, func(mapping space.Mapping) bool {
+		file := h.files.Get(mapping.File)
+		return !c.image && slices.Contains(c.absent, mapping.Range) || file != nil && file.Changed() && slices.Contains(c.onDisk, file)
+	}); err != nil {
+		m.discard()
+	}
+	return m, slices.DeleteFunc(slices.Clone(c.onDisk), (*space.File).Changed), err
+}
+
+// liftLimits keeps limits that the program has since raised, or that replay's own needs would break, from ending it.
+func liftLimits(pid ptrace.TID) {
+	for _, resource := range []int{unix.RLIMIT_STACK, unix.RLIMIT_AS, unix.RLIMIT_DATA, unix.RLIMIT_CPU} {
+		var limit unix.Rlimit
+		if unix.Prlimit(int(pid), resource, nil, &limit) == nil && limit.Cur != limit.Max {
+			limit.Cur = limit.Max
+			_ = unix.Prlimit(int(pid), resource, &limit, nil) // replay then fails only if it reaches the limit
+		}
+	}
+}

@@ -1,0 +1,308 @@
+package full
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+)
+
+// journey is one command's way through the past.
+type journey struct {
+	*past
+	live   *live
+	points *cpu.Points
+	origin recorder.Position
+	// stops says whose hits end the journey.
+	stops func(ptrace.TID) bool
+	// searched is the position from which on a search backwards has found nothing.
+	searched recorder.Position
+	// excluded is a position whose hit is the one that the user is moving away from.
+	excluded recorder.Position
+}
+
+func (j *journey) catches(number uint64) bool { return j.live.catches(number) }
+
+func (j *journey) stop(reason inferior.Reason) *inferior.Stop {
+	return &inferior.Stop{Reason: reason, TID: j.replay.current}
+}
+
+// signalHere returns the stop for a signal that the current thread has just seen, or nil.
+func (j *journey) signalHere(stepping bool) *inferior.Stop {
+	r := j.replay
+	s, err := r.thread(r.current)
+	if err != nil || s.signalAt != r.position() || !stepping && j.live.settings.PassSignals.Has(s.signal.Signal()) {
+		return nil
+	}
+	stop := j.stop(inferior.Signalled)
+	stop.Signal = s.signal.Signal()
+	return stop
+}
+
+// hitHere returns the stop that belongs to the replay's position, or nil. A breakpoint is
+// hit where its instruction is the next thing to happen, whatever events came between.
+func (j *journey) hitHere() (*inferior.Stop, error) {
+	r := j.replay
+	if stop := j.signalHere(false); stop != nil {
+		return stop, nil
+	}
+	event, err := r.due()
+	if err != nil || r.Guest.Repeats > 0 || r.position() == j.live.position() {
+		return nil, err
+	}
+	if event != nil && !event.Header().Kind.Executes() && event.Header().Flags&eventlog.Faulted == 0 {
+		return nil, nil
+	}
+	if j.points.Breaks(r.Guest.Regs.PC()) {
+		if stop := j.points.Hit(r.current, r.Guest.Regs.PC(), true); stop != nil {
+			return stop, nil
+		}
+	}
+	return j.caught(event, inferior.SyscallEntry), nil
+}
+
+func (j *journey) caught(event eventlog.Record, reason inferior.Reason) *inferior.Stop {
+	if event == nil || event.Header().Kind != eventlog.Syscall || !j.catches(uint64(event.Header().Number)) {
+		return nil
+	}
+	stop := j.stop(reason)
+	stop.Syscall = int(event.Header().Number)
+	return stop
+}
+
+// advance makes one move with the user's points in effect. It returns a stop for what
+// happened on the way, and the position at which that began.
+func (j *journey) advance(end recorder.Position) (*inferior.Stop, recorder.Position, error) {
+	r := j.replay
+	r.Points = j.points
+	event, err := r.due()
+	if err != nil {
+		return nil, end, err
+	}
+	tid, returned := r.current, j.caught(event, inferior.SyscallReturn)
+	access, err := r.move(end, j.catches)
+	if err == nil {
+		err = j.checkIn()
+	}
+	if access == nil {
+		return returned, r.position(), err
+	}
+	stop := watchStop(access)
+	stop.TID = tid
+	return &stop, access.Before, err
+}
+
+// Scan implements recorder.Replayer.
+func (j *journey) Scan(end recorder.Position, effort int, found func(recorder.Position, inferior.Stop)) (recorder.Position, error) {
+	r := j.replay
+	j.searched = end
+	note := func(at recorder.Position, stop *inferior.Stop) {
+		if stop != nil && j.stops(stop.TID) && at.Before(j.origin) && at != j.excluded {
+			found(at, *stop)
+		}
+	}
+	for effort > 0 && r.position().Before(end) {
+		stop, err := j.hitHere()
+		if note(r.position(), stop); j.points.Breaks(r.Guest.Regs.PC()) {
+			effort--
+		}
+		if err != nil {
+			return end, err
+		}
+		stop, at, err := j.advance(end)
+		if note(at, stop); err != nil {
+			return end, err
+		}
+		if stop != nil {
+			effort--
+		}
+	}
+	return r.position(), nil
+}
+
+// searchBack moves to the last hit from floor up to end, and returns its stop; or to floor, and returns nil.
+func (j *journey) searchBack(floor, end recorder.Position) (*inferior.Stop, error) {
+	found, err := recorder.LastHit[inferior.Stop](j, floor, end)
+	if err != nil {
+		return nil, err
+	}
+	if found == nil {
+		j.searched = floor
+		return nil, j.Seek(floor)
+	}
+	if found.At.Before(floor) { // a rep instruction that was under way
+		found.At = floor
+	}
+	return &found.Hit, j.Seek(found.At)
+}
+
+// continueBack goes to the previous stop.
+func (j *journey) continueBack(from *world) (*inferior.Stop, error) {
+	if s, err := from.thread(from.current); err == nil && s.signalAt.PC == j.origin.PC && s.signalAt.Tick+1 >= j.origin.Tick && s.signal.IsFault() {
+		j.excluded = recorder.Position{Tick: s.signalAt.Tick - 1, PC: s.signalAt.PC}
+	}
+	stop, err := j.searchBack(j.history.begin(), j.origin)
+	if stop == nil && err == nil {
+		stop = j.stop(inferior.HistoryBegin)
+	}
+	return stop, err
+}
+
+// stepBack undoes the last instruction of a thread, and all that others have done since.
+func (j *journey) stepBack(from *world, tid ptrace.TID) (*inferior.Stop, error) {
+	for ; ; from = &j.replay.world {
+		at, begin := from.position(), j.history.begin()
+		s, err := from.thread(tid)
+		if err != nil {
+			return nil, err
+		}
+		if !begin.Before(at) || from.current != tid && s.lastRan.Before(begin) {
+			return &inferior.Stop{Reason: inferior.HistoryBegin, TID: tid}, j.Seek(at)
+		}
+		if from.current != tid && s.lastRan.Tick+1 < at.Tick {
+			if stop, err := j.searchBack(s.lastRan, at); stop != nil || err != nil {
+				return stop, err
+			}
+			continue
+		}
+		f, err := j.retrace(at)
+		if err != nil {
+			return nil, err
+		}
+		if f.isStepOf(tid) {
+			return j.steppedBack(f)
+		}
+	}
+}
+
+const maxReach = 128
+
+// retrace moves from at to the position before it.
+func (j *journey) retrace(at recorder.Position) (footprint, error) {
+	for j.replay == nil || !j.replay.usable() || j.replay.position() != at || len(j.replay.trail) == 0 {
+		j.reach = min(max(2*j.reach, 1), maxReach)
+		start, begin := recorder.Position{Tick: at.Tick - min(j.reach, at.Tick)}, j.history.begin()
+		if start.Before(begin) {
+			start = begin
+		}
+		if err := j.Seek(start); err != nil {
+			return footprint{}, err
+		}
+		if err := j.replay.treadTo(at); err != nil {
+			return footprint{}, err
+		}
+		if j.replay.position() != at || len(j.replay.trail) == 0 {
+			return footprint{}, j.replay.diverged("it never stands at %v", at)
+		}
+	}
+	r := j.replay
+	f := r.trail[len(r.trail)-1]
+	if r.trail = r.trail[:len(r.trail)-1]; f.permanent {
+		return f, j.Seek(f.before.guest.Position())
+	}
+	return f, r.undo(f)
+}
+
+// steppedBack returns the stop for a step back. To learn whether the instruction triggers a
+// watchpoint, it runs it once more.
+func (j *journey) steppedBack(f footprint) (*inferior.Stop, error) {
+	if f.mayTrigger(j.points) {
+		j.replay.Points = j.points
+		_, access, err := j.replay.tread()
+		if err == nil {
+			_, err = j.retrace(j.replay.position())
+		}
+		if err != nil || access != nil {
+			return j.accessStop(access, j.replay.current), err
+		}
+	}
+	if stop := j.signalHere(false); stop != nil {
+		return stop, nil
+	}
+	return j.stop(inferior.Stepped), nil
+}
+
+func (j *journey) accessStop(access *cpu.Access, tid ptrace.TID) *inferior.Stop {
+	if access == nil {
+		return nil
+	}
+	stop := watchStop(access)
+	stop.TID = tid
+	return &stop
+}
+
+// forward goes to the next stop, or to the present and then returns nil.
+func (j *journey) forward(actions map[ptrace.TID]inferior.Action) (stop *inferior.Stop, err error) {
+	r, present := j.replay, j.live.position()
+	for err == nil && (stop == nil || !j.stops(stop.TID)) {
+		tid := r.current
+		stepping := actions[tid].Step
+		switch stop = nil; {
+		case r.position() == j.origin:
+		case stepping:
+			stop = j.signalHere(true)
+		default:
+			stop, err = j.hitHere()
+		}
+		switch {
+		case err != nil, stop != nil && j.stops(tid):
+		case !r.position().Before(present):
+			return nil, j.arrive()
+		case stepping:
+			stop, err = j.stepForward(tid)
+		default:
+			stop, _, err = j.advance(present)
+		}
+	}
+	if err == nil && r.position() == present {
+		err = j.arrive()
+	}
+	return stop, err
+}
+
+func (j *journey) stepForward(tid ptrace.TID) (*inferior.Stop, error) {
+	j.replay.Points = j.points
+	shown, access, err := j.replay.tread()
+	switch {
+	case j.replay.indexOf(tid) < 0:
+		return &inferior.Stop{Reason: inferior.Stepped, TID: j.replay.current}, err
+	case access == nil && shown:
+		return &inferior.Stop{Reason: inferior.Stepped, TID: tid}, err
+	}
+	return j.accessStop(access, tid), err
+}
+
+// arrive checks a replay that has caught up against the live process.
+func (j *journey) arrive() error {
+	if r := j.replay; r.position() != j.live.position() || eventlog.Checksum(&r.Guest.Regs) != eventlog.Checksum(&j.live.Guest.Regs) {
+		return r.diverged("it does not arrive at the present")
+	}
+	return nil
+}
+
+// retreat ends a journey that was interrupted or has failed, at a position that skips no
+// hit and is quick to reach. It returns false if there is none but the present.
+func (j *journey) retreat(cause error, backwards bool) (bool, string) {
+	j.breathe = nil
+	message, goal := "", j.origin
+	if !errors.Is(cause, errInterrupted) {
+		message = cause.Error()
+		j.dropReplay()
+	} else if !backwards {
+		return true, ""
+	} else if i := j.history.firstAfter(j.searched); i < len(j.history.checkpoints) && j.history.checkpoints[i].position().Before(goal) {
+		goal = j.history.checkpoints[i].position()
+	}
+	if goal == j.live.position() {
+		return false, message
+	}
+	if err := j.Seek(goal); err != nil {
+		j.dropReplay()
+		return false, fmt.Sprintf("%v; back at the present", errors.Join(cause, err))
+	}
+	return true, message
+}
