@@ -80,22 +80,33 @@ func (s *Slots) Remove(r arch.Range, kind Kind) error {
 
 // change applies edit to each aligned piece of r, and keeps the result only if all succeed.
 func (s *Slots) change(r arch.Range, kind Kind, edit func(*Slots, Slot) error) error {
-	if kind == Execute {
-		r = arch.Span(r.Start, 1)
-	}
 	next := *s
-	for r.Start < r.End {
-		size := uint64(8)
-		for size > r.Len() || uint64(r.Start)%size != 0 {
-			size /= 2
-		}
-		if err := edit(&next, Slot{arch.Span(r.Start, size), kind}); err != nil {
+	for slot := range Pieces(r, kind) {
+		if err := edit(&next, slot); err != nil {
 			return err
 		}
-		r.Start += arch.Addr(size)
 	}
 	*s = next
 	return nil
+}
+
+// Pieces yields the slots that together trap accesses to r.
+func Pieces(r arch.Range, kind Kind) func(yield func(Slot) bool) {
+	if kind == Execute {
+		r = arch.Span(r.Start, 1)
+	}
+	return func(yield func(Slot) bool) {
+		for rest := r; rest.Start < rest.End; {
+			size := uint64(8)
+			for size > rest.Len() || uint64(rest.Start)%size != 0 {
+				size /= 2
+			}
+			if !yield(Slot{arch.Span(rest.Start, size), kind}) {
+				return
+			}
+			rest.Start += arch.Addr(size)
+		}
+	}
 }
 
 func (s *Slots) find(slot Slot) int {

@@ -54,8 +54,8 @@ type Contents struct {
 
 // Event is one trigger in all threads of a process, and in the threads that they create.
 type Event struct {
-	// Tag is the caller's, to know its samples by.
-	Tag      any
+	// Handle is the caller's, for its samples.
+	Handle   func(*Sample)
 	contents Contents
 	fds      []int
 	ids      []uint64
@@ -84,7 +84,7 @@ func open(attr *unix.PerfEventAttr, tid ptrace.TID, cpu int) (int, error) {
 
 // Open starts sampling threads, which must be all of one process and stopped.
 // The event ends at an exec, and does not follow a fork.
-func (s *Sampler) Open(trigger Trigger, contents Contents, tids []ptrace.TID, tag any) (*Event, error) {
+func (s *Sampler) Open(trigger Trigger, contents Contents, tids []ptrace.TID, handle func(*Sample)) (*Event, error) {
 	attr := trigger.attr
 	attr.Sample = 1
 	attr.Bits |= unix.PerfBitInherit | inheritThread | removeOnExec
@@ -103,7 +103,7 @@ func (s *Sampler) Open(trigger Trigger, contents Contents, tids []ptrace.TID, ta
 	if s.countsLoss {
 		attr.Read_format = unix.PERF_FORMAT_LOST
 	}
-	event := &Event{Tag: tag, contents: contents}
+	event := &Event{Handle: handle, contents: contents}
 	for _, tid := range tids {
 		for _, r := range s.rings {
 			// A thread that has just died needs no event.

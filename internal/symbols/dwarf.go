@@ -39,7 +39,7 @@ type node struct {
 func (f *File) readDebugInfo() *debugInfo {
 	defer survive()
 	source := f.elf
-	if source.Section(".debug_info") == nil && source.Section(".zdebug_info") == nil {
+	if !f.HasOwnDebugInfo() {
 		if source = f.separate(); source == nil {
 			return nil
 		}
@@ -63,6 +63,11 @@ func (f *File) readDebugInfo() *debugInfo {
 		u.nodes, u.lines = sync.OnceValue(u.readNodes), sync.OnceValue(u.readLines)
 		d.units = append(d.units, u)
 	}
+}
+
+// HasOwnDebugInfo reports whether the file itself has DWARF, which a system library seldom has.
+func (f *File) HasOwnDebugInfo() bool {
+	return f.elf.Section(".debug_info") != nil || f.elf.Section(".zdebug_info") != nil
 }
 
 // HasDebugInfo reports whether the file, or a separate debug file, has DWARF.

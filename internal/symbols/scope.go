@@ -43,8 +43,29 @@ func (s *Scope) function() *node {
 // AtEntry reports whether the scope is at the first instruction of a function that has DWARF.
 func (s *Scope) AtEntry() bool { return s.function() != nil && s.function().entry() == s.PC }
 
-// Inlined reports whether the scope is in an inlined function.
-func (s *Scope) Inlined() bool { return s.innermost.enclosing(isFunction) != s.function() }
+// Outermost leaves any inlined functions, for the one that they are in.
+func (s *Scope) Outermost() *Scope {
+	outer := *s
+	for n := s.innermost; n != nil; n = n.parent {
+		if n.Tag == dwarf.TagInlinedSubroutine {
+			outer.innermost = n.parent
+		}
+	}
+	return &outer
+}
+
+// Place returns the scope's function and source line.
+func (s *Scope) Place() Place {
+	places := s.file.Places(s.PC)
+	if function := s.innermost.enclosing(isFunction); function != nil {
+		name := function.functionName()
+		if i := slices.IndexFunc(places, func(p Place) bool { return p.Function == name }); i >= 0 {
+			return places[i]
+		}
+		return Place{Function: name, File: places[0].File, Line: places[0].Line, Inlined: true}
+	}
+	return places[0]
+}
 
 // IsGo reports whether the code was compiled from Go.
 func (s *Scope) IsGo() bool {

@@ -3,7 +3,6 @@ package symbols
 import (
 	"debug/dwarf"
 	"errors"
-	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/unwind"
@@ -95,11 +94,8 @@ func (s *Space) chainsFrom(image Image, site, goal *node, outer []Frame) (chains
 	}
 	for _, next := range target.callSites() {
 		if (next.Val(dwarf.AttrCallTailCall) != nil || next.Val(attrGNUTailCall) != nil) && len(outer) < longest && len(chains) < 2 {
-			var frames []Frame
-			for _, place := range image.Places(next.returnPC() - 1) {
-				frames = append(frames, Frame{next.returnPC() + image.Bias, place})
-			}
-			chains = append(chains, s.chainsFrom(image, next, goal, slices.Concat(frames, outer))...)
+			frame := Frame{next.returnPC() + image.Bias, image.Places(next.returnPC() - 1)[0]}
+			chains = append(chains, s.chainsFrom(image, next, goal, append([]Frame{frame}, outer...))...)
 		}
 	}
 	return chains

@@ -1,0 +1,3 @@
+volatile long plugin_sink;
+
+void plugged_in(long n) { plugin_sink = n; }

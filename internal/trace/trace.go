@@ -1,0 +1,134 @@
+// Package trace runs `backstep trace`: it puts hits of a program's instructions and the
+// kernel's events for that program on one timeline.
+//
+// A request becomes sites, one for each instruction or watched object in each process, and an
+// engine arms those. The tracer thread follows processes, threads and libraries, and serves
+// the ptrace engine's hits. The collector goroutine reads the kernel's rings, merges and
+// writes. One mutex, the collector's, guards all that both use, symbols included.
+package trace
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/internal/script"
+	"github.com/backstep-dev/backstep/internal/timeline"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// Options are the command line of `backstep trace`.
+type Options struct {
+	Breakpoints, Watches, Print []string
+	Condition                   string
+	Stack                       bool
+	KernelEvents, Graphs        []string
+	Script                      string
+	Engine, Format, Output      string
+	// Command is the program to launch, unless PID is the process to attach to.
+	Command []string
+	PID     ptrace.TID
+	// Messages takes what backstep has to say of the trace.
+	Messages io.Writer
+}
+
+// Run traces until the program and its children have ended, or a signal asks to stop.
+// It returns the exit status of a launched program, as a shell would give it.
+func Run(options Options) (status int, err error) {
+	engines := enginesNamed(options.Engine)
+	if len(engines) == 0 {
+		return 0, fmt.Errorf("there is no engine %q: choose auto, hwbp, uprobe or ptrace", options.Engine)
+	}
+	c := &collector{messages: options.Messages}
+	if c.format, err = timeline.NewFormat(options.Format); err != nil {
+		return 0, err
+	}
+	if options.Script != "" {
+		if c.script, err = script.Load(options.Script); err != nil {
+			return 0, err
+		}
+	}
+	requests, err := options.requests(c.script)
+	if err != nil {
+		return 0, err
+	}
+	s := &session{Options: options, collector: c, engines: engines, signals: make(chan os.Signal, 2)}
+	if s.probes, err = parseProbes(requests); err != nil {
+		return 0, err
+	}
+	s.catchSignals(false)
+	defer signal.Stop(s.signals)
+	if err = c.open(requests); err == nil {
+		err = ptrace.Run(s.run)
+	}
+	return s.status, errors.Join(err, c.close(), s.checkAllFound(err))
+}
+
+// endingSignals end the trace in good order.
+var endingSignals = []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE}
+
+// catchSignals leaves ignored signals alone until the program has inherited them so.
+func (s *session) catchSignals(started bool) {
+	for _, sig := range endingSignals {
+		if !signal.Ignored(sig) || started && sig != unix.SIGHUP {
+			signal.Notify(s.signals, sig)
+		}
+	}
+}
+
+// requests joins the command line's requests to the script's. --print, --if and --stack apply to both.
+func (o *Options) requests(s *script.Script) (requests []*timeline.Request, err error) {
+	for _, group := range []struct {
+		list     []string
+		template timeline.Request
+	}{
+		{o.Breakpoints, timeline.Request{Kind: timeline.Breakpoint}},
+		{o.Watches, timeline.Request{Kind: timeline.Watch}},
+		{o.KernelEvents, timeline.Request{Kind: timeline.Kernel}},
+		{o.Graphs, timeline.Request{Kind: timeline.Kernel, Graph: true}},
+	} {
+		for _, what := range unique(group.list) {
+			request := group.template
+			request.What = what
+			requests = append(requests, &request)
+		}
+	}
+	if s != nil {
+		requests = append(requests, s.Requests...)
+	}
+	for _, r := range requests {
+		r.Stack = r.Stack || o.Stack
+		if r.Kind == timeline.Kernel {
+			continue
+		}
+		r.Values = unique(slices.Concat(o.Print, r.Values))
+		if r.Condition == "" {
+			r.Condition = o.Condition
+		} else if o.Condition != "" {
+			r.Condition = "(" + o.Condition + ") && (" + r.Condition + ")"
+		}
+	}
+	switch {
+	case len(requests) == 0:
+		return nil, errors.New("nothing to trace: give -b LOCATION, -w EXPR, -k EVENT, --graph FUNC, or a script that asks for some")
+	case (len(o.Print) > 0 || o.Condition != "") && !slices.ContainsFunc(requests, isHitRequest):
+		return nil, errors.New("--print and --if need -b or -w; to filter a kernel event, write -k 'EVENT if FILTER'")
+	}
+	return requests, nil
+}
+
+func isHitRequest(r *timeline.Request) bool { return r.Kind != timeline.Kernel }
+
+func unique[T comparable](list []T) (kept []T) {
+	for _, item := range list {
+		if !slices.Contains(kept, item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}
