@@ -8,4 +8,7 @@ require (
 	golang.org/x/sys v0.50.0
 )
 
-require go.starlark.net v0.0.0-20261021141710-4f4267fb140d
+require (
+	go.starlark.net v0.0.0-20261021141710-4f4267fb140d
+	golang.org/x/arch v0.28.0
+)
