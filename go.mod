@@ -9,6 +9,7 @@ require (
 )
 
 require (
+	github.com/spf13/pflag v1.0.10
 	go.starlark.net v0.0.0-20261021141710-4f4267fb140d
 	golang.org/x/arch v0.28.0
 )

@@ -57,7 +57,7 @@ func (s *session) monitorHelp(out io.Writer, _ Thread, _ []string) error {
 }
 
 func (s *session) monitorExit(io.Writer, Thread, []string) error {
-	s.quit = true
+	s.exit = true
 	return nil
 }
 

@@ -18,20 +18,11 @@ func (s *session) setNonStop(args *wire.Args) error {
 		s.queue = nil
 		return s.target.Pause()
 	}
-	if s.Unattended() {
-		return s.resumeUnreported()
-	}
-	return nil
-}
-
-// resumeUnreported restarts the threads that were paused only because a client connected.
-func (s *Server) resumeUnreported() error {
 	actions := map[Thread]Action{}
-	for _, thread := range s.target.Threads() {
-		if _, reported := s.stops[thread]; !reported {
-			actions[thread] = Action{}
-		}
+	for _, thread := range s.found {
+		actions[thread] = Action{}
 	}
+	s.found = nil
 	return s.resume(actions)
 }
 

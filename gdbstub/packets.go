@@ -165,8 +165,10 @@ func (s *session) negotiate(args *wire.Args) error {
 	}
 	s.out.Printf("PacketSize=%x", wire.MaxPacket)
 	for _, group := range features {
-		if group.needs.metBy(s.target.Abilities()) {
-			s.out.Text(";").Text(group.names)
+		for name := range strings.SplitSeq(group.names, ";") {
+			if group.needs.metBy(s.target.Abilities()) && !s.disabled(strings.TrimSuffix(name, "+")) {
+				s.out.Text(";").Text(name)
+			}
 		}
 	}
 	if c.singleArgument {

@@ -118,15 +118,16 @@ func (s *session) detach(args *wire.Args) error {
 	if err != nil {
 		return err
 	}
-	if s.worksUnattended(pid) {
+	if s.Unattended(pid) {
 		s.logf("Process %d stays traced, for its tracepoints or dprintfs", pid)
 		s.lingering = pid
 		return s.resumeProcess(pid)
 	}
-	if err := s.target.Abilities().Processes.Detach(pid); err != nil {
+	if err := s.Detach(pid); err != nil {
 		return err
 	}
 	s.letGo(pid)
+	s.done = !s.extended && len(s.target.Threads()) == 0
 	return nil
 }
 
@@ -142,6 +143,7 @@ func (s *session) killProcess(pid ID) error {
 	if err := s.target.Abilities().Processes.Kill(pid); err != nil {
 		return err
 	}
+	s.forgetProcess(pid)
 	s.letGo(pid)
 	if s.awaited {
 		s.awaited = false
@@ -151,7 +153,6 @@ func (s *session) killProcess(pid ID) error {
 }
 
 func (s *session) letGo(pid ID) {
-	s.forgetProcess(pid)
 	s.leaveProcess(pid)
 	s.dropQueued(pid)
 }
@@ -170,7 +171,7 @@ func (s *session) killAll(args *wire.Args) error {
 		return err
 	}
 	s.killEverything()
-	s.quit = !s.extended
+	s.done = !s.extended
 	if !s.client.lldb {
 		return errNoReply
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/backstep-dev/backstep/gdbstub/internal/tracing"
 )
 
-// ErrQuit is Serve's result when the client has told the server to end.
-var ErrQuit = errors.New("the client ended the server")
+// ErrExit is Serve's result when the client has told the server to end.
+var ErrExit = errors.New("the client ended the server")
 
 // Options configure a Server.
 type Options struct {
@@ -81,36 +81,44 @@ func NewServer(target Target, options Options) *Server {
 	return s
 }
 
-// Serve talks to one client until the stream ends, and then takes the client's breakpoints out.
-// The target is left paused, unless Unattended. The caller closes the stream, which must end
+// Serve talks to one client until it leaves, and then takes its breakpoints out.
+// Threads that were running run on, and need Idle. The caller closes the stream, which must end
 // any Read that is outstanding.
 func (s *Server) Serve(stream io.ReadWriter) error {
 	s.lingering = 0
-	if err := s.target.Pause(); err != nil {
-		return err
-	}
 	session := newSession(s, stream)
 	defer session.close()
 	err := session.serve()
-	return errors.Join(err, s.clientLeft())
+	if err := session.leave(); err != nil {
+		s.logf("%v", err)
+	}
+	return err
 }
 
 // Extended reports whether a client has asked for extended mode, in which a server outlives its processes.
 func (s *Server) Extended() bool { return s.extended }
 
-// Unattended reports whether a client has left tracepoints or dprintfs to work without it.
-func (s *Server) Unattended() bool { return slices.ContainsFunc(s.processes(), s.worksUnattended) }
-
-func (s *Server) worksUnattended(pid ID) bool {
+// Unattended reports whether a client has left tracepoints or dprintfs to work in a process without it.
+func (s *Server) Unattended(pid ID) bool {
 	for key, site := range s.sites {
 		if key.pid == pid && site.client != nil && site.client.persistent {
 			return true
 		}
 	}
-	return pid == s.traced && s.experiment.Running() && s.experiment.Disconnected
+	return pid == s.lingering || pid == s.traced && s.experiment.Running() && s.experiment.Disconnected
 }
 
-// Idle looks after the target between clients, passing every signal on to the program.
+// Detach lets a process go, between clients. The target must have Processes.
+func (s *Server) Detach(pid ID) error {
+	err := s.target.Abilities().Processes.Detach(pid)
+	if err == nil {
+		s.forgetProcess(pid)
+	}
+	return err
+}
+
+// Idle looks after the target between clients. A thread that gets a signal or ends a step waits
+// for the next client, unless the last one has left its process to work unattended.
 // It returns after Target.Wake, and when a process ends.
 func (s *Server) Idle() error {
 	for {
@@ -121,23 +129,22 @@ func (s *Server) Idle() error {
 		if stop.Message != "" {
 			s.logf("%s", stop.Message)
 		}
-		if err := s.carryOn(stop); err != nil {
+		if (stop.Reason == Signalled || stop.Reason == Stepped) && !s.Unattended(stop.Thread.PID) {
+			s.stops[stop.Thread], s.latest = stop, stop
+		} else if err := s.carryOn(stop); err != nil {
 			return err
 		}
 	}
 }
 
-func (s *Server) clientLeft() error {
-	var problems []error
+// leave takes out all that was there for this client. The signals that it had passed still pass.
+func (s *session) leave() error {
 	if !s.experiment.Disconnected {
 		s.experiment.Stop(tracing.ClientLeft, "")
 	}
-	if !s.Unattended() && s.lingering == 0 {
-		problems = append(problems, s.target.Pause())
-	}
-	problems = append(problems, s.dropClientBreakpoints())
+	s.policy.Threads, s.policy.ClaimTraps = false, false
+	problems := []error{s.dropClientBreakpoints(), s.applyPolicy()}
 	if events := s.target.Abilities().Events; events != nil {
-		problems = append(problems, events.SetEventPolicy(defaultPolicy()))
 		for _, pid := range s.processes() {
 			problems = append(problems, events.CatchSyscalls(pid, nil))
 		}

@@ -34,7 +34,8 @@ type session struct {
 	aside  wire.Reply // console output and notifications
 	client dialect
 	policy EventPolicy
-	quit   bool
+	// done ends the connection after the reply in hand, and exit the server too.
+	done, exit bool
 
 	// general and resumed are what Hg and Hc chose. named is the thread last named by a stop, Hg or T.
 	general, resumed, named Thread
@@ -42,6 +43,8 @@ type session struct {
 	nonStop     bool
 	awaited     bool // in all-stop mode, the client is waiting for a stop
 	interrupted bool // an interrupt came while nothing ran, and is kept for the next resumption
+	// found are the threads that were running when the client connected. In non-stop mode they go on.
+	found []Thread
 	// queue holds the stops of non-stop mode. The first has been sent, and awaits vStopped.
 	queue []Stop
 
@@ -73,7 +76,13 @@ func (s *session) close() {
 }
 
 func (s *session) serve() error {
-	for !s.quit {
+	if nonStop := s.target.Abilities().NonStop; nonStop != nil {
+		s.found = slices.DeleteFunc(slices.Clone(s.target.Threads()), func(thread Thread) bool { return !nonStop.Running(thread) })
+	}
+	if err := errors.Join(s.target.Pause(), s.applyPolicy()); err != nil {
+		return err
+	}
+	for !s.done && !s.exit {
 		message, ok, lost := s.receive()
 		var err error
 		switch {
@@ -88,7 +97,10 @@ func (s *session) serve() error {
 			return err
 		}
 	}
-	return ErrQuit
+	if s.exit {
+		return ErrExit
+	}
+	return nil
 }
 
 // receive blocks only if the target has nothing to say meanwhile.
@@ -129,12 +141,16 @@ func (s *session) dispatch(packet string) error {
 	name := packetName(packet)
 	handler, known := handlers[name]
 	switch {
-	case !known, !handler.needs.metBy(s.target.Abilities()), slices.Contains(s.options.Disabled.Packets, name):
+	case !known, !handler.needs.metBy(s.target.Abilities()), s.disabled(name):
 		return errUnsupported
 	case s.awaited && !allowedWhileRunning[name]:
 		return errRunning
 	}
 	return handler.run(s, wire.NewArgs(packet, len(name)))
+}
+
+func (s *session) disabled(name string) bool {
+	return slices.Contains(s.options.Disabled.Packets, name)
 }
 
 // packetName returns the first word of a packet that has a long name, and else its first byte.

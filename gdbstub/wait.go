@@ -89,7 +89,10 @@ func (s *session) understands(reason Reason) bool {
 
 // awaitStop waits until there is a stop to report, or input from the client.
 func (s *session) awaitStop() error {
-	stop, ok, err := s.nextClientStop(s.waitOrListen)
+	var stop Stop
+	var ok bool
+	var err error
+	s.conn.Away(s.nonStop, func() { stop, ok, err = s.nextClientStop(s.target.Wait) })
 	if err != nil || !ok {
 		return err
 	}
@@ -108,11 +111,6 @@ func (s *session) awaitStop() error {
 	s.reportStop(s.out.Reset(), stop)
 	s.conn.Send(&s.out)
 	return nil
-}
-
-func (s *session) waitOrListen() (stop Stop, ok bool, err error) {
-	s.conn.Away(s.nonStop, func() { stop, ok, err = s.target.Wait() })
-	return stop, ok, err
 }
 
 // reportStop writes a stop reply, and remembers it for when the client asks again.

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/backstep-dev/backstep/internal/target"
+)
+
+// newFlags returns flags that end at the first other argument. --help prints usage and then the flags.
+func newFlags(usage string) *pflag.FlagSet {
+	flags := pflag.NewFlagSet("backstep", pflag.ContinueOnError)
+	flags.SetInterspersed(false)
+	flags.SortFlags = false
+	flags.Usage = func() { fmt.Printf("%s\nOptions:\n%s", usage, flags.FlagUsages()) }
+	return flags
+}
+
+// addRecordingFlags adds the options that concern history. StopAtExit keeps its value as the default.
+func addRecordingFlags(flags *pflag.FlagSet, recording *target.Recording) {
+	recording.Mode, recording.History = target.RecordAuto, 2<<30
+	flags.Func("record", "`MODE` is full, off, or auto (the default): full where that can be done", func(text string) error {
+		if recording.Mode = target.RecordMode(text); !slices.Contains(target.RecordModes, recording.Mode) {
+			return fmt.Errorf("expected one of %v", target.RecordModes)
+		}
+		return nil
+	})
+	flags.Func("history", "keep at most `SIZE` of history, such as 512M (default 2G)", func(text string) (err error) {
+		recording.History, err = parseSize(text)
+		return err
+	})
+	flags.BoolVar(&recording.StopAtExit, "stop-at-exit", recording.StopAtExit, "stop just before the process ends, so that you can still go back")
+	flags.Func("chaos", "vary the thread schedule, as `SEED` decides", func(text string) (err error) {
+		if recording.Chaos, recording.Seed = true, uint64(rand.Uint32()); text != "random" {
+			if recording.Seed, err = strconv.ParseUint(text, 0, 64); err != nil {
+				return fmt.Errorf("expected a whole number, or no seed")
+			}
+		}
+		return nil
+	})
+	flags.Lookup("chaos").NoOptDefVal = "random"
+}
+
+// parseSize parses a count of bytes, with an optional K, M, G or T that may be followed by B or iB.
+func parseSize(text string) (uint64, error) {
+	digits := strings.TrimSuffix(strings.TrimSuffix(strings.ToUpper(text), "B"), "I")
+	unit := 1.0
+	for i, suffix := range []string{"K", "M", "G", "T"} {
+		if number, found := strings.CutSuffix(digits, suffix); found {
+			digits, unit = number, math.Pow(1024, float64(i+1))
+			break
+		}
+	}
+	number, err := strconv.ParseFloat(digits, 64)
+	if size := number * unit; err == nil && size >= 1 && size < 1<<62 {
+		return uint64(size), nil
+	}
+	return 0, fmt.Errorf("expected a size such as 512M or 2G")
+}
+
+// addSwitch adds --NAME and --no-NAME, of which the last wins.
+func addSwitch(flags *pflag.FlagSet, value *bool, name, usage string) {
+	flags.BoolVar(value, name, *value, usage)
+	flags.BoolFunc("no-"+name, "the opposite", func(string) error { *value = false; return nil })
+}

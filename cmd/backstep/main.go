@@ -1,0 +1,53 @@
+// Backstep is a gdbserver that can run backwards.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/spf13/pflag"
+
+	"github.com/backstep-dev/backstep/internal/transport"
+)
+
+// subcommand is a first argument that makes backstep something other than gdbserver.
+type subcommand struct {
+	summary string
+	run     func(args []string) error
+}
+
+var subcommands = map[string]subcommand{}
+
+// exitStatus is an error that only sets the exit status.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
+
+func main() {
+	run, args := runServer, os.Args[1:]
+	if len(args) > 0 && subcommands[args[0]].run != nil {
+		run, args = subcommands[args[0]].run, args[1:]
+	}
+	err := run(args)
+	status := exitStatus(1)
+	switch {
+	case err == nil, errors.Is(err, pflag.ErrHelp):
+		status = 0
+	case errors.As(err, &status):
+	case errors.As(err, new(transport.BindError)):
+		fmt.Fprintf(os.Stderr, "%v\nChoose another address or port; port 0 picks a free one.\n", err)
+	default:
+		fmt.Fprintln(os.Stderr, "backstep:", err)
+	}
+	os.Exit(int(status))
+}
+
+func subcommandHelp() (help string) {
+	for _, name := range slices.Sorted(maps.Keys(subcommands)) {
+		help += fmt.Sprintf("  backstep %-8s %s\n", name, subcommands[name].summary)
+	}
+	return help
+}

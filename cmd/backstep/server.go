@@ -1,0 +1,179 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/internal/gdbserver"
+)
+
+const serverUsage = `Usage:
+  backstep [OPTIONS] COMM PROG [ARGS...]
+  backstep [OPTIONS] --attach COMM PID
+  backstep [OPTIONS] --multi COMM
+%s
+COMM is :PORT (this machine only), HOST:PORT, unix:PATH, a serial device, or - for stdio.
+`
+
+func runServer(args []string) error {
+	config, err := parseServer(args)
+	if err != nil {
+		return err
+	}
+	ctx, stop := untilSignalled(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT)
+	defer stop()
+	return gdbserver.Run(ctx, config)
+}
+
+// untilSignalled returns a context that the signals end, but for those that were inherited as ignored.
+func untilSignalled(signals ...os.Signal) (context.Context, context.CancelFunc) {
+	// A broken pipe on stderr must not end the stub before it has detached.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+	return signal.NotifyContext(context.Background(), slices.DeleteFunc(signals, signal.Ignored)...)
+}
+
+// defaultServer returns the configuration that no option has changed.
+func defaultServer() gdbserver.Config {
+	config := gdbserver.Config{Log: os.Stderr}
+	config.Server.Output = os.Stdout
+	config.Server.Program = gdbstub.Program{Env: os.Environ(), Shell: true}
+	_, notTerminal := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
+	config.Target.Foreground = notTerminal == nil
+	return config
+}
+
+func parseServer(args []string) (config gdbserver.Config, err error) {
+	config = defaultServer()
+	program := &config.Server.Program
+	fixedAddresses, escapeArgs := true, true
+	flags := newFlags(fmt.Sprintf(serverUsage, subcommandHelp()))
+	attach := flags.Bool("attach", false, "attach to the running process PID")
+	flags.BoolVar(&config.Multi, "multi", false, "start with no program, and end only when told to")
+	flags.BoolVar(&config.Once, "once", false, "end when the first client has left")
+	flags.String("wrapper", "", "start programs through `WRAPPER... --`")
+	addSwitch(flags, &program.Shell, "startup-with-shell", "start programs through $SHELL")
+	addSwitch(flags, &escapeArgs, "escape-args", "pass ARGS as they are, not for the shell to expand")
+	addSwitch(flags, &fixedAddresses, "disable-randomization", "turn address space randomization off")
+	addRecordingFlags(flags, &config.Target.Recording)
+	addDebugFlags(flags, &config.Server)
+	showVersion := flags.Bool("version", false, "print the version")
+
+	if args, config.Target.Wrapper, err = cutWrapper(flags, args); err != nil {
+		return config, err
+	}
+	if err := flags.Parse(args); err != nil {
+		return config, fmt.Errorf("%w (see backstep --help)", err)
+	}
+	if *showVersion {
+		fmt.Printf("backstep %s, a gdbserver for x86_64-linux-gnu\n", version())
+		return config, exitStatus(0)
+	}
+	if flags.NArg() == 0 {
+		return config, errors.New("expected COMM and a program, as in `backstep :1234 ./prog` (see backstep --help)")
+	}
+	program.Randomize = !fixedAddresses
+	config.Comm, args = flags.Arg(0), flags.Args()[1:]
+	if len(args) > 0 && args[0] == "--attach" { // an older order
+		*attach, args = true, args[1:]
+	}
+	switch {
+	case *attach:
+		config.Attach, err = parsePID(args)
+	case len(args) > 0 && escapeArgs:
+		program.Path, program.Args = args[0], args[1:]
+	case len(args) > 0:
+		program.Path, program.ShellArgs = args[0], strings.Join(args[1:], " ")
+	case !config.Multi:
+		err = fmt.Errorf("expected a program after %s, or else --attach or --multi (see backstep --help)", config.Comm)
+	}
+	return config, err
+}
+
+func parsePID(args []string) (gdbstub.ID, error) {
+	pid, err := strconv.ParseInt(strings.Join(args, " "), 10, 32)
+	if err != nil || pid <= 0 {
+		return 0, fmt.Errorf("--attach expects COMM and one process id, not %q", args)
+	}
+	return gdbstub.ID(pid), nil
+}
+
+// cutWrapper takes `--wrapper WORDS... --` out of the options.
+func cutWrapper(flags *pflag.FlagSet, args []string) (rest, wrapper []string, err error) {
+	for i := 0; i < len(args) && strings.HasPrefix(args[i], "--") && args[i] != "--"; i++ {
+		if name, first, joined := strings.Cut(args[i], "="); name == "--wrapper" {
+			if joined {
+				args = slices.Replace(slices.Clone(args), i, i+1, name, first)
+			}
+			length := slices.Index(args[i+1:], "--")
+			if length < 1 {
+				return nil, nil, errors.New("expected a command and then -- after --wrapper, as in `--wrapper env A=1 --`")
+			}
+			return slices.Concat(args[:i], args[i+length+2:]), args[i+1:][:length], nil
+		}
+		if flag := flags.Lookup(args[i][2:]); flag != nil && flag.NoOptDefVal == "" {
+			i++ // its value
+		}
+	}
+	return args, nil, nil
+}
+
+func addDebugFlags(flags *pflag.FlagSet, options *gdbstub.Options) {
+	flags.Func("debug", "log `WHAT`: threads (resumptions and stops), remote (packets) or all", func(list string) error {
+		for topic := range strings.SplitSeq(list, ",") {
+			if !slices.Contains([]string{"all", "threads", "remote", "event-loop"}, topic) {
+				return errors.New("expected threads, remote or all")
+			}
+			options.Debug = options.Debug || topic != "remote"
+			options.DebugPackets = options.DebugPackets || topic == "remote" || topic == "all"
+		}
+		return nil
+	})
+	flags.Lookup("debug").NoOptDefVal = "threads"
+	flags.BoolVar(&options.DebugPackets, "remote-debug", false, "the same as --debug=remote")
+	flags.BoolVar(&options.Debug, "event-loop-debug", false, "the same as --debug")
+	flags.Func("debug-format", "`FORMAT` is timestamp, all or none", func(list string) error {
+		options.Timestamps = !strings.HasSuffix(list, "none")
+		return nil
+	})
+	flags.Func("debug-file", "log to `FILE`, not to stderr", func(path string) (err error) {
+		options.DebugLog, err = os.Create(path)
+		return err
+	})
+	flags.Func("disable-packet", "do without a `LIST` of vCont, qC, qfThreadInfo, T, Tthread, threads", func(list string) error {
+		return disablePackets(&options.Disabled, list)
+	})
+}
+
+func disablePackets(disabled *gdbstub.Disabled, list string) error {
+	for name := range strings.SplitSeq(strings.ReplaceAll(list, "threads", "vCont,Tthread,qC,qfThreadInfo"), ",") {
+		switch name {
+		case "T":
+			disabled.StopDetails = true
+		case "Tthread":
+			disabled.StopThread = true
+		case "vCont", "qC", "qfThreadInfo":
+			disabled.Packets = append(disabled.Packets, name, name+"?")
+		default:
+			return errors.New("expected vCont, qC, qfThreadInfo, T, Tthread or threads")
+		}
+	}
+	return nil
+}
+
+func version() string {
+	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
+		return build.Main.Version
+	}
+	return "(devel)"
+}

@@ -1,0 +1,114 @@
+package target
+
+import (
+	"debug/elf"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/gdbstub"
+)
+
+// maxLinks bounds a walk along a list that the program may have corrupted.
+const maxLinks = 1 << 16
+
+// reader reads a process's words. After a failure it yields zeros, which end every list.
+type reader struct {
+	*process
+	size arch.Addr // of a word
+	err  error
+}
+
+func (p *process) reader() *reader {
+	return &reader{process: p, size: arch.Addr(p.description().PointerSize)}
+}
+
+func (r *reader) number(addr, size arch.Addr) arch.Addr {
+	buffer := make([]byte, size)
+	if r.err == nil {
+		_, r.err = r.engine.ReadMemory(addr, buffer)
+	}
+	if r.err != nil {
+		return 0
+	}
+	return arch.Addr(arch.Word(buffer))
+}
+
+// word returns element i of an array of words.
+func (r *reader) word(array arch.Addr, i arch.Addr) arch.Addr {
+	return r.number(array+i*r.size, r.size)
+}
+
+func (r *reader) auxiliary(kind uint64) arch.Addr {
+	for entry := range slices.Chunk(r.image.auxv, int(2*r.size)) {
+		if half := len(entry) / 2; arch.Word(entry[:half]) == kind {
+			return arch.Addr(arch.Word(entry[half:]))
+		}
+	}
+	return 0
+}
+
+// dynamicSection finds the program's own, through the program headers that the kernel mapped.
+func (r *reader) dynamicSection() (addr arch.Addr, found bool) {
+	const atPhdr, atPhent, atPhnum = 3, 4, 5
+	const vaddr = 2 // the index of p_vaddr, in either class
+	headers, size := r.auxiliary(atPhdr), r.auxiliary(atPhent)
+	var bias arch.Addr
+	for i := range r.auxiliary(atPhnum) {
+		switch header := headers + i*size; elf.ProgType(r.number(header, 4)) {
+		case elf.PT_PHDR:
+			bias = headers - r.word(header, vaddr)
+		case elf.PT_DYNAMIC:
+			addr, found = r.word(header, vaddr), true
+		}
+	}
+	return addr + bias, found
+}
+
+// debugAnchor returns the address of r_debug, which is 0 until the loader has filled it in.
+func (r *reader) debugAnchor() (arch.Addr, error) {
+	entry, found := r.dynamicSection()
+	for i := 0; found && i < maxLinks; i, entry = i+1, entry+2*r.size {
+		switch elf.DynTag(r.word(entry, 0)) {
+		case elf.DT_NULL:
+			found = false
+		case elf.DT_DEBUG:
+			return r.word(entry, 1), r.err
+		}
+	}
+	return 0, errors.Join(errors.New("the program has no DT_DEBUG entry"), r.err)
+}
+
+// Libraries returns the dynamic loader's lists. On an error, gdb looks for them by itself.
+func (t *Target) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
+	const rMap, rNext = 1, 5 // words of r_debug_extended
+	return ask(t, pid, func(p *process) (namespaces []gdbstub.Namespace, err error) {
+		r := p.reader()
+		anchor, err := r.debugAnchor()
+		seen := map[arch.Addr]bool{0: true}
+		for err == nil && !seen[anchor] && len(namespaces) < maxLinks {
+			seen[anchor] = true
+			namespace := gdbstub.Namespace{Addr: anchor}
+			namespace.Libraries, err = r.linkMaps(r.word(anchor, rMap))
+			if namespaces = append(namespaces, namespace); r.number(anchor, 4) >= 2 {
+				anchor = r.word(anchor, rNext)
+			}
+		}
+		return namespaces, err
+	})
+}
+
+func (r *reader) linkMaps(link arch.Addr) (libraries []gdbstub.Library, err error) {
+	const lAddr, lName, lLd, lNext, lPrev = 0, 1, 2, 3, 4 // words of link_map
+	for previous := arch.Addr(0); link != 0; previous, link = link, r.word(link, lNext) {
+		if r.word(link, lPrev) != previous || len(libraries) == maxLinks {
+			return nil, fmt.Errorf("the list of libraries is corrupt at %v", link)
+		}
+		name, _ := arch.ReadString(r.engine.ReadMemory, r.word(link, lName), unix.PathMax) // a nameless entry is left out
+		libraries = append(libraries, gdbstub.Library{Name: name, LinkMap: link, Base: r.word(link, lAddr), Dynamic: r.word(link, lLd)})
+	}
+	return libraries, r.err
+}

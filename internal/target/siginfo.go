@@ -1,0 +1,62 @@
+package target
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// Siginfo returns the signal that a thread is stopped with, as its process would see it.
+func (t *Target) Siginfo(thread gdbstub.Thread) ([]byte, error) {
+	return ask(t, thread.PID, func(p *process) ([]byte, error) {
+		wide, err := p.engine.Siginfo(ptrace.TID(thread.TID))
+		if !p.image.is32Bit {
+			return wide[:], err
+		}
+		narrow := make([]byte, len(wide))
+		for _, f := range siginfoFields(&wide) {
+			copy(narrow[f.narrow:], wide[f.wide:][:f.size])
+		}
+		return narrow, err
+	})
+}
+
+// SetSiginfo is the inverse of Siginfo.
+func (t *Target) SetSiginfo(thread gdbstub.Thread, data []byte) error {
+	return t.with(thread.PID, func(p *process) error {
+		var given ptrace.Siginfo
+		copy(given[:], data)
+		wide := given
+		if p.image.is32Bit {
+			clear(wide[:])
+			for _, f := range siginfoFields(&given) {
+				copy(wide[f.wide:], given[f.narrow:][:f.size])
+			}
+		}
+		return p.engine.SetSiginfo(ptrace.TID(thread.TID), wide)
+	})
+}
+
+// siginfoField is where some bytes lie in the 64-bit and the 32-bit siginfo_t.
+type siginfoField struct{ wide, narrow, size int }
+
+var (
+	siginfoHeader = siginfoField{0, 0, 12}
+	senderFields  = []siginfoField{siginfoHeader, {16, 12, 12}}             // pid, uid, value
+	faultFields   = []siginfoField{siginfoHeader, {16, 12, 4}, {32, 20, 4}} // addr, pkey
+	kernelFields  = map[unix.Signal][]siginfoField{
+		unix.SIGILL: faultFields, unix.SIGFPE: faultFields, unix.SIGSEGV: faultFields, unix.SIGBUS: faultFields, unix.SIGTRAP: faultFields,
+		unix.SIGCHLD: {siginfoHeader, {16, 12, 12}, {32, 24, 4}, {40, 28, 4}}, // pid, uid, status, utime, stime
+		unix.SIGPOLL: {siginfoHeader, {16, 12, 4}, {24, 16, 4}},               // band, fd
+		unix.SIGSYS:  {siginfoHeader, {16, 12, 4}, {24, 16, 8}},               // call_addr, syscall, arch
+	}
+)
+
+// siginfoFields looks only at the header, which the two layouts share.
+func siginfoFields(info *ptrace.Siginfo) []siginfoField {
+	if fields := kernelFields[info.Signal()]; fields != nil && info.Code() > 0 {
+		return fields
+	}
+	return senderFields
+}
