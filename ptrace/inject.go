@@ -47,7 +47,7 @@ func (t *Tracer) Syscall(tid TID, gate arch.Addr, number int, args ...uint64) (u
 	if errors.Is(err, unix.ESRCH) {
 		return 0, err
 	}
-	if info.stopKind() != Signalled {
+	if info.StopKind() != Signalled {
 		info = NewSiginfo(unix.SIGTRAP)
 	}
 	if err := errors.Join(err, tid.SetRegisters(&saved), tid.SetSignalMask(mask), tid.SetSiginfo(&info)); err != nil {

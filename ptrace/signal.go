@@ -63,8 +63,9 @@ func (s *Siginfo) IsFault() bool {
 	return false
 }
 
-// stopKind reads the siginfo that the kernel makes up for stops that are not a signal's.
-func (s *Siginfo) stopKind() EventKind {
+// StopKind reads the siginfo that the kernel makes up for stops that are not a signal's. A
+// thread that is killed in any stop moves on, unbidden, to an Exiting one if it has that option.
+func (s *Siginfo) StopKind() EventKind {
 	code := s.Code()
 	if kind, ok := ptraceEvents[unix.WaitStatus(code>>8)]; ok && kind != Signalled {
 		return kind
@@ -83,7 +84,7 @@ func (s *Siginfo) stopKind() EventKind {
 // deliver a signal. A group stop and a step into a handler count as Interrupted.
 func (t TID) StopKind() (EventKind, error) {
 	info, err := t.Siginfo()
-	return info.stopKind(), err
+	return info.StopKind(), err
 }
 
 // SignalSet is a signal mask.

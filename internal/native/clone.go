@@ -18,6 +18,9 @@ func (p *Process) cloned(t *thread, kind ptrace.EventKind) error {
 	if err != nil {
 		return err
 	}
+	if now, err := t.tid.StopKind(); err != nil || now != kind { // then tid is an exit status
+		return errKilled
+	}
 	birth, err := p.tracer.WaitForBirth(tid)
 	if err != nil || birth.Gone() {
 		return err

@@ -55,7 +55,7 @@ func (p *Process) stopped(t *thread, event ptrace.Event) error {
 		p.vforkOver()
 	default:
 		// As with gdbserver, a job-control stop does not hold a thread that the client resumed.
-		t.retryCall()
+		p.retryCall(t)
 	}
 	return nil
 }
@@ -72,6 +72,7 @@ func (p *Process) syscallStop(t *thread, interrupted bool) error {
 	if number := int32(t.regs.OrigRax); entering || number >= 0 { // sigreturn erases the number
 		t.call = int(number)
 	}
+	t.followRetry(entering)
 	if entering {
 		t.phase, t.excusedAt = enteringCall, 0
 		if !t.reentering && !t.action.Step && p.catches(t.call) {
@@ -82,7 +83,7 @@ func (p *Process) syscallStop(t *thread, interrupted bool) error {
 	}
 	p.guards.release(t)
 	if interrupted {
-		t.retryCall()
+		p.retryCall(t)
 		if t.reentering = ptrace.WillRestart(&t.regs); t.reentering {
 			return nil
 		}

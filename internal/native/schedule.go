@@ -154,7 +154,7 @@ func (p *Process) chooseMotion(t *thread) (motion, error) {
 		return toSyscall, nil
 	case t.action.Step || p.guards.mustStep(t):
 		how = oneStep
-	case guarded || p.settings.CatchSyscall != nil:
+	case guarded || p.settings.CatchSyscall != nil || t.retry.active:
 		how = toSyscall
 	}
 	if t.phase != outsideCall {

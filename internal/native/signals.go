@@ -17,6 +17,9 @@ func (p *Process) signalled(t *thread, exits []arch.Addr) error {
 	if err != nil {
 		return err
 	}
+	if info.StopKind() == ptrace.Exiting {
+		return errKilled
+	}
 	if p.guardFault(t, &info) {
 		return nil
 	}
@@ -26,7 +29,7 @@ func (p *Process) signalled(t *thread, exits []arch.Addr) error {
 			return err
 		}
 	}
-	t.retryCall() // untraced, a signal that is ignored would not have woken the call
+	p.retryCall(t) // untraced, a signal that is ignored would not have woken the call
 	if info.IsFault() {
 		if slot := t.faultedIn; slot != 0 && info.Addr() == slot {
 			info.SetAddr(t.regs.PC())
@@ -63,7 +66,7 @@ func (p *Process) trapped(t *thread, code int32, exits []arch.Addr) (bool, error
 		if !stepping {
 			return false, nil
 		}
-		if t.retryCall(); ptrace.WillRestart(&t.regs) {
+		if p.retryCall(t); ptrace.WillRestart(&t.regs) {
 			return true, nil // the step is over only when the call is
 		}
 	case ptrace.CodeTrapHandler:

@@ -2,6 +2,7 @@ package native
 
 import (
 	"errors"
+	"fmt"
 
 	"golang.org/x/sys/unix"
 
@@ -63,7 +64,8 @@ type thread struct {
 	deliver  []ptrace.Siginfo // for the program, once the thread runs
 	raised   []ptrace.Siginfo // sent again, to bring the thread to a stop that can deliver them
 
-	call       int  // the system call that it last entered
+	call       int // the system call that it last entered
+	retry      retry
 	reentering bool // its next entry repeats one that was seen
 
 	excusedAt arch.Addr // a breakpoint that it has hit to no effect, and is to pass
@@ -119,6 +121,8 @@ func (t *thread) interrupt() {
 	}
 }
 
+var errKilled = fmt.Errorf("the thread has been killed: %w", unix.ESRCH)
+
 func (t *thread) tolerateDeath(err error) error {
 	if !errors.Is(err, unix.ESRCH) {
 		return err
@@ -150,11 +154,6 @@ func (t *thread) flush() error {
 	}
 	t.regsDirty = false
 	return t.tid.SetRegisters(&t.regs)
-}
-
-// retryCall hides from a call such as epoll_wait that the stop has interrupted it.
-func (t *thread) retryCall() {
-	t.regsDirty = ptrace.RetryInterrupted(&t.regs) || t.regsDirty
 }
 
 func (t *thread) mode() x86.Mode {

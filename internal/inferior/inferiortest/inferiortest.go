@@ -60,6 +60,7 @@ var scenarios = map[string]scenario{
 	"DetachKeepsSignals":     {"threads_signal", detachKeepsSignals},
 	"PauseIsUnseen":          {"blocks_interrupt", pauseIsUnseen},
 	"EpollGoesOnWaiting":     {"polls", epollGoesOnWaiting},
+	"EpollStillTimesOut":     {"times_out", epollStillTimesOut},
 	"SignalDuringStep":       {"awaits_signal", signalDuringStep},
 	"HandoverAtEveryStop":    {"threads_signal", handoverAtEveryStop},
 	"HandoverAtSyscall":      {"asks_parent", handoverAtSyscall},

@@ -62,6 +62,21 @@ func epollGoesOnWaiting(s *session) {
 	s.awaitUntraced()
 }
 
+func epollStillTimesOut(s *session) {
+	s.passChildSignals()
+	s.resume(nil)
+	for nudge := time.Now(); ; s.turn(nudge) {
+		if stop, ok := s.NextStop(); ok {
+			s.expectExit(stop, 0)
+			return
+		}
+		if time.Now().After(nudge) {
+			s.must(unix.Kill(int(s.PID()), unix.SIGCHLD))
+			nudge = time.Now().Add(moment)
+		}
+	}
+}
+
 func signalDuringStep(s *session) {
 	const valueAt = 24
 	tid := s.runTo("mark")

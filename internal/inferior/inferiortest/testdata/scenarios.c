@@ -127,6 +127,11 @@ static void polls(void) {
   CHECK(epoll_wait(fd, &event, 1, -1) == 1);
 }
 
+static void times_out(void) {
+  struct epoll_event event;
+  CHECK(epoll_wait(epoll_create1(0), &event, 1, 50) == 0);
+}
+
 void handler(int number, siginfo_t *info, void *context) { CHECK(info->si_value.sival_int == 42); handled++; }
 static void catch_signals(void) {
   struct sigaction action = {.sa_sigaction = handler, .sa_flags = SA_SIGINFO};
@@ -229,7 +234,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
   SCENARIO(forks), SCENARIO(fork_while_busy), SCENARIO(leader_exits), SCENARIO(thread_execs),
   SCENARIO(threads_exit), SCENARIO(clones), SCENARIO(blocks_interrupt), SCENARIO(polls), SCENARIO(awaits_signal),
   SCENARIO(threads_signal), SCENARIO(stores), SCENARIO(threads_store), SCENARIO(kernel_writes), SCENARIO(thread_local),
-  SCENARIO(jit), SCENARIO(traps), SCENARIO(asks_parent), SCENARIO(medleys),
+  SCENARIO(jit), SCENARIO(traps), SCENARIO(asks_parent), SCENARIO(medleys), SCENARIO(times_out),
 };
 
 int main(int argc, char **argv) {
