@@ -24,6 +24,9 @@ type Point struct {
 
 // NewUprobe defines a probe at one or more different points.
 func (fs *FS) NewUprobe(points []Point) (*Uprobe, error) {
+	if _, err := os.Stat(fs.top.path("uprobe_events")); err != nil {
+		return nil, fmt.Errorf("uprobes: %w: the kernel was built without CONFIG_UPROBE_EVENTS", errors.ErrUnsupported)
+	}
 	group := newName()
 	probe := &Uprobe{fs: fs, name: group + "/hit"}
 	var err error

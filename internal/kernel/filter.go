@@ -21,6 +21,7 @@ const (
 	switchEvent   = "sched:sched_switch"
 	generateEvent = "signal:signal_generate"
 	faultEvent    = "exceptions:page_fault_user"
+	notifierEvent = "notifier:notifier_run" // from Linux 6.4, the first sign of a trap
 )
 
 var (
@@ -28,11 +29,15 @@ var (
 		"raw_syscalls:sys_enter", faultEvent, "signal:signal_deliver", "irq:irq_handler_entry",
 		"irq_vectors:local_timer_entry", "irq_vectors:reschedule_entry",
 	}
-	markerEvents = append([]string{switchEvent, generateEvent}, entryEvents...)
+	markerEvents = append([]string{switchEvent, generateEvent, notifierEvent}, entryEvents...)
 
 	// The kernel functions that start the handling of a trap, or a stop inside a system call.
-	trapFunctions = []string{"exc_int3", "do_int3", "exc_debug", "noist_exc_debug", "notify_die", "uprobe_notify_resume"}
+	trapFunctions = []string{
+		"exc_int3", "do_int3", "exc_debug", "noist_exc_debug", "notify_die", "hw_breakpoint_exceptions_notify", "uprobe_notify_resume",
+	}
 	stopFunctions = []string{"ptrace_notify", "ptrace_stop"}
+
+	faultSignals = []unix.Signal{unix.SIGTRAP, unix.SIGILL, unix.SIGFPE, unix.SIGSEGV, unix.SIGBUS}
 )
 
 type thread struct {
@@ -105,7 +110,11 @@ func (t *thread) advance(r *ftrace.Record) {
 	case name == generateEvent:
 		signal, _ := r.Int("sig")
 		code, _ := r.Int("code")
-		t.inTrap = t.inTrap || unix.Signal(signal) == unix.SIGTRAP && code > 0
+		if code > 0 && !r.InInterrupt() && slices.Contains(faultSignals, unix.Signal(signal)) {
+			t.inTrap = unix.Signal(signal) == unix.SIGTRAP // the others begin alike, but are the program's own
+		}
+	case name == notifierEvent:
+		t.enterFunction(symbolOf(r, "cb"))
 	case name == ftrace.FunctionEvent:
 		t.enterFunction(symbolOf(r, "ip"))
 		t.inTrap = t.inTrap || slices.Contains(trapFunctions, symbolOf(r, "parent_ip"))

@@ -1,0 +1,98 @@
+// Package doctor finds out what this machine allows, by trying each thing.
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/backstep-dev/backstep/ftrace"
+)
+
+type check struct {
+	name, use string
+	// try returns an error that says how to get what is lacking.
+	try func() error
+}
+
+var checks = []check{
+	{"ptrace", "debugging, recording and tracing programs that backstep starts", Ptrace},
+	{"attach", "--attach and -p", attach},
+	{"debug registers", "fast watchpoints", debugRegisters},
+	{"perf", "trace's hwbp engine, which does not stop the program", PerfBreakpoints},
+	{"Intel PT", "--record=pt", processorTrace},
+	{"tracefs", "kernel events: -k and --kernel-events", Tracefs},
+	{"uprobes", "trace's uprobe engine, for more than four locations", Uprobes},
+	{"function tracer", "-k function:NAME", func() error { return tracer(ftrace.Function) }},
+	{"function_graph tracer", "--graph", func() error { return tracer(ftrace.Graph) }},
+}
+
+// Report writes a line for each check, and the fix for each lack. It fails only if backstep can do nothing at all.
+func Report(out io.Writer) error {
+	var fatal error
+	for i, c := range checks {
+		verdict, fix := "yes", ""
+		if err := c.try(); err != nil {
+			verdict, fix = "no", fmt.Sprintf("%27s%v\n", "", err)
+			if i == 0 {
+				fatal = errors.New("backstep cannot work without ptrace")
+			}
+		}
+		if _, err := fmt.Fprintf(out, "%-22s %-3s for %s\n%s", c.name, verdict, c.use, fix); err != nil {
+			return err
+		}
+	}
+	return fatal
+}
+
+func attach() error {
+	text, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
+	switch scope := strings.TrimSpace(string(text)); {
+	case scope == "3":
+		return errors.New("kernel.yama.ptrace_scope is 3, which only a reboot with a lower setting undoes")
+	case scope != "" && scope != "0" && os.Geteuid() != 0:
+		return fmt.Errorf("kernel.yama.ptrace_scope is %s; run as root, or: sysctl kernel.yama.ptrace_scope=0", scope)
+	}
+	return Ptrace()
+}
+
+func processorTrace() error {
+	if _, err := os.Stat("/sys/bus/event_source/devices/intel_pt"); err != nil {
+		return errors.New("the kernel has no intel_pt device; that takes an Intel processor since Broadwell, and in a virtual machine " +
+			"a host that passes it on (kvm_intel pt_mode=1). --record=full needs none")
+	}
+	return PerfBreakpoints()
+}
+
+func withTracefs(body func(*ftrace.FS) error) error {
+	fs, err := ftrace.Open()
+	if err != nil {
+		return err
+	}
+	defer fs.Close()
+	return body(fs)
+}
+
+// Tracefs tries to make a trace instance.
+func Tracefs() error {
+	return withTracefs(func(fs *ftrace.FS) error {
+		instance, err := fs.NewInstance(16)
+		if err != nil {
+			return err
+		}
+		return instance.Close()
+	})
+}
+
+// tracer does not start the tracer, which would patch the running kernel.
+func tracer(name ftrace.Tracer) error {
+	return withTracefs(func(fs *ftrace.FS) error {
+		err := fs.Offers(name)
+		if err == nil {
+			_, err = fs.Functions()
+		}
+		return ftrace.Refusal(err)
+	})
+}
