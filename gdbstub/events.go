@@ -1,6 +1,7 @@
 package gdbstub
 
 import (
+	"maps"
 	"slices"
 	"syscall"
 
@@ -12,6 +13,10 @@ func defaultPolicy() EventPolicy {
 }
 
 func (s *session) applyPolicy() error {
+	s.policy.Threads, s.policy.Clones = s.allThreadEvents || len(s.threadOptions) > 0, nil
+	if len(s.threadOptions) > 0 {
+		s.policy.Clones = func(thread Thread) bool { return s.threadOptions[thread]&cloneOption != 0 }
+	}
 	if events := s.target.Abilities().Events; events != nil {
 		return events.SetEventPolicy(s.policy)
 	}
@@ -42,9 +47,39 @@ func (s *session) programSignals(args *wire.Args) error {
 }
 
 func (s *session) threadEvents(args *wire.Args) error {
-	if err := parseFlag(args, &s.policy.Threads); err != nil {
+	if err := parseFlag(args, &s.allThreadEvents); err != nil {
 		return err
 	}
+	return s.applyPolicy()
+}
+
+// The bits of QThreadOptions.
+const (
+	cloneOption = 1 << iota
+	exitOption
+)
+
+// setThreadOptions gives each thread the last of the options that name it.
+func (s *session) setThreadOptions(args *wire.Args) error {
+	changed := map[Thread]uint64{}
+	threads := s.target.Threads()
+	for more := true; more; more = args.More() {
+		options := args.Expect(";").AtMost(cloneOption | exitOption)
+		var pattern Thread
+		if args.Accept(":") {
+			pattern = parseThread(args)
+		}
+		for _, thread := range threads {
+			if pattern.matches(thread) {
+				changed[thread] = options
+			}
+		}
+	}
+	if err := args.End(); err != nil {
+		return err
+	}
+	maps.Copy(s.threadOptions, changed)
+	maps.DeleteFunc(s.threadOptions, func(_ Thread, options uint64) bool { return options == 0 })
 	return s.applyPolicy()
 }
 

@@ -41,6 +41,16 @@ func (s *session) threadStopInfo(args *wire.Args) error {
 	return err
 }
 
+func (s *session) librariesSlot(args *wire.Args) error {
+	thread, err := s.current(args)
+	if err != nil {
+		return err
+	}
+	slot, err := s.target.Abilities().Inspector.LibrariesSlot(thread.PID)
+	s.out.Number(uint64(slot))
+	return err
+}
+
 func (s *session) memoryRegion(args *wire.Args) error {
 	if !args.More() {
 		return nil // a probe

@@ -71,6 +71,7 @@ var handlers = map[string]handler{
 	"QPassSignals":    {events, (*session).passSignals},
 	"QProgramSignals": {events, (*session).programSignals},
 	"QCatchSyscalls":  {events, (*session).catchSyscalls},
+	"QThreadOptions":  {events, (*session).setThreadOptions},
 	"QThreadEvents":   {events, (*session).threadEvents},
 
 	"!":                      {processes, (*session).enterExtendedMode},
@@ -93,6 +94,7 @@ var handlers = map[string]handler{
 	"qHostInfo":             {nil, (*session).hostInfo},
 	"qProcessInfo":          {nil, (*session).processInfo},
 	"qThreadStopInfo":       {nil, (*session).threadStopInfo},
+	"qShlibInfoAddr":        {inspector, (*session).librariesSlot},
 	"qMemoryRegionInfo":     {inspector, (*session).memoryRegion},
 	"QSaveRegisterState":    {nil, (*session).saveRegisters},
 	"QRestoreRegisterState": {nil, (*session).restoreRegisters},
@@ -132,7 +134,7 @@ var features = []struct {
 	{breakpoints, "swbreak+;hwbreak+;ConditionalBreakpoints+;BreakpointCommands+;ConditionalTracepoints+;" +
 		"TraceStateVariables+;TracepointSource+;DisconnectedTracing+;EnableDisableTracepoints+;InstallInTrace+;" +
 		"QTBuffer:size+;tracenz+;qXfer:traceframe-info:read+"},
-	{events, "QPassSignals+;QProgramSignals+;QCatchSyscalls+;QThreadEvents+"},
+	{events, "QPassSignals+;QProgramSignals+;QCatchSyscalls+;QThreadEvents+;QThreadOptions=3"},
 	{nonStop, "QNonStop+"},
 	{reverser, "ReverseStep+;ReverseContinue+"},
 	{processes, "fork-events+;vfork-events+;QStartupWithShell+;QDisableRandomization+;QSetWorkingDir+;" +

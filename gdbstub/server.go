@@ -142,7 +142,7 @@ func (s *session) leave() error {
 	if !s.experiment.Disconnected {
 		s.experiment.Stop(tracing.ClientLeft, "")
 	}
-	s.policy.Threads, s.policy.ClaimTraps = false, false
+	s.allThreadEvents, s.threadOptions, s.policy.ClaimTraps = false, nil, false
 	problems := []error{s.dropClientBreakpoints(), s.applyPolicy()}
 	if events := s.target.Abilities().Events; events != nil {
 		for _, pid := range s.processes() {

@@ -34,6 +34,9 @@ type session struct {
 	aside  wire.Reply // console output and notifications
 	client dialect
 	policy EventPolicy
+	// allThreadEvents is what QThreadEvents chose, and threadOptions what QThreadOptions did.
+	allThreadEvents bool
+	threadOptions   map[Thread]uint64
 	// done ends the connection after the reply in hand, and exit the server too.
 	done, exit bool
 
@@ -61,7 +64,10 @@ type session struct {
 }
 
 func newSession(server *Server, stream io.ReadWriter) *session {
-	s := &session{Server: server, conn: wire.NewConn(stream, server.target.Wake), policy: defaultPolicy(), saved: map[string][]byte{}}
+	s := &session{
+		Server: server, conn: wire.NewConn(stream, server.target.Wake), policy: defaultPolicy(),
+		saved: map[string][]byte{}, threadOptions: map[Thread]uint64{},
+	}
 	s.conn.Trace = func(sent bool, payload []byte) {
 		if s.options.DebugPackets {
 			s.debugf("%s %q", map[bool]string{true: "sent", false: "got "}[sent], payload[:min(len(payload), 1024)])

@@ -30,6 +30,7 @@ const (
 	Forked               // Child, now a stopped process of the target
 	Vforked              // Child, likewise
 	VforkDone
+	Cloned // Child, a new thread that is stopped too
 	Execed // Path
 	ThreadCreated
 	ThreadExited // Code
@@ -144,6 +145,8 @@ func (s *session) writeCause(out *wire.Reply, stop Stop) {
 		s.writeThread(out.Text("fork:"), stop.Child).Text(";")
 	case Vforked:
 		s.writeThread(out.Text("vfork:"), stop.Child).Text(";")
+	case Cloned:
+		s.writeThread(out.Text("clone:"), stop.Child).Text(";")
 	case Execed:
 		if s.client.execEvents {
 			out.Text("exec:").Hex([]byte(stop.Path)).Text(";")

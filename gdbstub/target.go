@@ -114,6 +114,8 @@ type EventPolicy struct {
 	DropOnDetach []syscall.Signal
 	// Threads asks for ThreadCreated and ThreadExited.
 	Threads bool
+	// Clones, unless nil, picks the threads that stop with Cloned when they make a thread.
+	Clones func(Thread) bool
 	// ClaimTraps reports the program's own breakpoint instructions as HitBreakpoint.
 	ClaimTraps bool
 }
@@ -164,6 +166,8 @@ type Inspector interface {
 	Auxv(pid ID) ([]byte, error)
 	// Libraries returns the dynamic loader's lists, one for each namespace, the default first.
 	Libraries(pid ID) ([]Namespace, error)
+	// LibrariesSlot returns where the loader stores the address of its first list: the value of DT_DEBUG.
+	LibrariesSlot(pid ID) (arch.Addr, error)
 	Mappings(pid ID) ([]Mapping, error)
 	ThreadInfo(Thread) ThreadInfo
 	// Siginfo is in the layout that the process itself uses.

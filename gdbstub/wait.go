@@ -46,11 +46,14 @@ func (s *Server) carryOn(stop Stop) error {
 	if !stop.hasLivingThread() {
 		return nil
 	}
-	action := Action{Step: s.clientSteps[stop.Thread]}
-	if stop.Reason == Signalled {
-		action.Signal = stop.Signal
+	actions := map[Thread]Action{stop.Thread: {Step: s.clientSteps[stop.Thread]}}
+	switch stop.Reason {
+	case Signalled:
+		actions[stop.Thread] = Action{Signal: stop.Signal}
+	case Cloned:
+		actions[stop.Child] = Action{}
 	}
-	return s.resume(map[Thread]Action{stop.Thread: action})
+	return s.resume(actions)
 }
 
 // nextClientStop returns the next stop that this client understands.
@@ -63,7 +66,7 @@ func (s *session) nextClientStop(next source) (Stop, bool, error) {
 		s.tell(stop.Message)
 		switch {
 		case stop.Reason == Remark:
-		case s.understands(stop.Reason) && (s.lingering == 0 || stop.Thread.PID != s.lingering):
+		case s.understands(stop) && (s.lingering == 0 || stop.Thread.PID != s.lingering):
 			return stop, true, nil
 		default:
 			if err := s.carryOn(stop); err != nil {
@@ -73,14 +76,16 @@ func (s *session) nextClientStop(next source) (Stop, bool, error) {
 	}
 }
 
-func (s *session) understands(reason Reason) bool {
-	switch reason {
+func (s *session) understands(stop Stop) bool {
+	switch stop.Reason {
 	case Forked:
 		return s.client.forkEvents
 	case Vforked, VforkDone:
 		return s.client.vforkEvents
-	case ThreadCreated, ThreadExited:
-		return s.policy.Threads
+	case ThreadCreated:
+		return s.allThreadEvents
+	case ThreadExited:
+		return s.allThreadEvents || s.threadOptions[stop.Thread]&exitOption != 0
 	case NoneResumed:
 		return s.client.noResumed || !s.nonStop
 	}
@@ -124,12 +129,15 @@ func (s *session) reportStop(out *wire.Reply, stop Stop) {
 		}
 	case stop.endsProcess():
 		s.leaveProcess(stop.Thread.PID)
+	case stop.Reason == ThreadExited:
+		delete(s.threadOptions, stop.Thread)
 	}
 	s.writeStop(out, stop)
 }
 
-// leaveProcess forgets the client's choice of a thread in a process that is gone.
+// leaveProcess forgets the client's choices about a process that is gone.
 func (s *session) leaveProcess(pid ID) {
+	maps.DeleteFunc(s.threadOptions, func(thread Thread, _ uint64) bool { return thread.PID == pid })
 	for _, chosen := range []*Thread{&s.general, &s.resumed, &s.named} {
 		if chosen.PID == pid {
 			*chosen = Thread{}

@@ -136,6 +136,8 @@ type Settings struct {
 	// ThreadEvents asks for ThreadCreated and ThreadExited. Without it a new thread runs at once,
 	// whichever threads were resumed.
 	ThreadEvents bool
+	// StopsAtClone, unless nil, picks the threads that stop with Cloned when they make a thread.
+	StopsAtClone func(ptrace.TID) bool
 	// ClaimTraps makes an int3 that the engine did not insert a HitBreakpoint, with the pc
 	// rewound, and not a SIGTRAP. A client that announces swbreak expects that.
 	ClaimTraps bool

@@ -23,6 +23,7 @@ const (
 	VforkDone
 	Execed        // Path; the only thread left has the process's id
 	ThreadCreated // TID is the new thread
+	Cloned        // Born, which is stopped too, and only from now on among Threads
 	ThreadExited  // Code
 	NoneResumed   // every resumed thread has exited, and others remain
 	Exited        // Code; the process is gone
@@ -45,6 +46,7 @@ type Stop struct {
 	Watchpoint Watchpoint
 	Addr       arch.Addr // a watched address that was accessed
 	Child      *Handover
+	Born       ptrace.TID
 	Path       string
 	Message    string
 }

@@ -31,7 +31,7 @@ func (p *Process) cloned(t *thread, kind ptrace.EventKind) error {
 	}
 	sharesMemory := p.sharesMemory(&t.regs, kind)
 	if sharesMemory && kind != ptrace.Vforked {
-		p.threadBorn(tid)
+		p.threadBorn(t, tid)
 		return nil
 	}
 	child := &inferior.Handover{PID: tid, Threads: []inferior.HeldThread{{TID: tid}}, Launched: p.launched}
@@ -65,9 +65,14 @@ func (p *Process) sharesMemory(regs *arch.Registers, kind ptrace.EventKind) bool
 	return flags&unix.CLONE_VM != 0
 }
 
-func (p *Process) threadBorn(tid ptrace.TID) {
+func (p *Process) threadBorn(creator *thread, tid ptrace.TID) {
 	t := p.addThread(tid)
-	t.guest, t.resumed = !inProcess(p.pid, tid), true
+	t.guest = !inProcess(p.pid, tid)
+	if stops := p.settings.StopsAtClone; stops != nil && stops(creator.tid) {
+		p.keep(creator, inferior.Stop{Reason: inferior.Cloned, Born: tid})
+		return
+	}
+	t.resumed = true
 	p.ready = append(p.ready, t)
 	if p.settings.ThreadEvents {
 		p.keep(t, inferior.Stop{Reason: inferior.ThreadCreated})

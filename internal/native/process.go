@@ -112,6 +112,11 @@ func (p *Process) Threads() []ptrace.TID {
 	for i, t := range p.living {
 		tids[i] = t.tid
 	}
+	for _, stop := range p.stops {
+		if stop.Reason == inferior.Cloned {
+			tids = slices.DeleteFunc(tids, func(tid ptrace.TID) bool { return tid == stop.Born })
+		}
+	}
 	return tids
 }
 

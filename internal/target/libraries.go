@@ -68,15 +68,19 @@ func (r *reader) dynamicSection() (addr arch.Addr, found bool) {
 	return addr + bias, found
 }
 
-// debugAnchor returns the address of r_debug, which is 0 until the loader has filled it in.
-func (r *reader) debugAnchor() (arch.Addr, error) {
+// LibrariesSlot returns where the address of r_debug is kept. That is 0 until the loader has run.
+func (t *Target) LibrariesSlot(pid gdbstub.ID) (arch.Addr, error) {
+	return ask(t, pid, func(p *process) (arch.Addr, error) { return p.reader().debugSlot() })
+}
+
+func (r *reader) debugSlot() (arch.Addr, error) {
 	entry, found := r.dynamicSection()
 	for i := 0; found && i < maxLinks; i, entry = i+1, entry+2*r.size {
 		switch elf.DynTag(r.word(entry, 0)) {
 		case elf.DT_NULL:
 			found = false
 		case elf.DT_DEBUG:
-			return r.word(entry, 1), r.err
+			return entry + r.size, nil
 		}
 	}
 	return 0, errors.Join(errors.New("the program has no DT_DEBUG entry"), r.err)
@@ -87,7 +91,8 @@ func (t *Target) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
 	const rMap, rNext = 1, 5 // words of r_debug_extended
 	return ask(t, pid, func(p *process) (namespaces []gdbstub.Namespace, err error) {
 		r := p.reader()
-		anchor, err := r.debugAnchor()
+		slot, err := r.debugSlot()
+		anchor := r.word(slot, 0)
 		seen := map[arch.Addr]bool{0: true}
 		for err == nil && !seen[anchor] && len(namespaces) < maxLinks {
 			seen[anchor] = true

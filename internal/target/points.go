@@ -93,6 +93,9 @@ func (p *process) applyPolicy(policy gdbstub.EventPolicy) {
 		p.settings.PassSignals = p.settings.PassSignals.With(signal)
 	}
 	p.settings.ThreadEvents, p.settings.ClaimTraps = policy.Threads, policy.ClaimTraps
+	if p.settings.StopsAtClone = nil; policy.Clones != nil {
+		p.settings.StopsAtClone = func(tid ptrace.TID) bool { return policy.Clones(p.thread(tid)) }
+	}
 	p.engine.Configure(p.settings)
 }
 

@@ -106,6 +106,7 @@ var reasons = map[inferior.Reason]gdbstub.Reason{
 	inferior.HitWatchpoint: gdbstub.HitWatchpoint, inferior.Signalled: gdbstub.Signalled,
 	inferior.SyscallEntry: gdbstub.SyscallEntry, inferior.SyscallReturn: gdbstub.SyscallReturn,
 	inferior.Forked: gdbstub.Forked, inferior.Vforked: gdbstub.Vforked, inferior.VforkDone: gdbstub.VforkDone,
+	inferior.Cloned: gdbstub.Cloned,
 	inferior.Execed: gdbstub.Execed, inferior.ThreadCreated: gdbstub.ThreadCreated, inferior.ThreadExited: gdbstub.ThreadExited,
 	inferior.NoneResumed: gdbstub.NoneResumed, inferior.Exited: gdbstub.Exited, inferior.Killed: gdbstub.Killed,
 	inferior.HistoryBegin: gdbstub.HistoryBegin, inferior.HistoryEnd: gdbstub.HistoryEnd,
@@ -139,6 +140,10 @@ func (t *Target) accept(p *process, stop inferior.Stop) (report gdbstub.Stop, er
 	case inferior.Forked, inferior.Vforked:
 		report.Child, err = t.adoptChild(p, *stop.Child)
 		p.hold(stop.TID)
+	case inferior.Cloned:
+		report.Child = p.thread(stop.Born)
+		p.hold(stop.Born)
+		p.hold(stop.TID)
 	default:
 		p.hold(stop.TID)
 	}
@@ -154,7 +159,7 @@ func (t *Target) adoptChild(parent *process, handover inferior.Handover) (gdbstu
 	if handover.SharesMemory {
 		child.breakpoints = parent.breakpoints
 	}
-	child.settings = parent.settings
+	child.settings.CatchSyscall = parent.settings.CatchSyscall
 	child.engine.Configure(child.settings)
 	return child.thread(handover.PID), nil
 }
