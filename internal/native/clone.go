@@ -3,6 +3,7 @@ package native
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -47,6 +48,7 @@ func (p *Process) cloned(t *thread, kind ptrace.EventKind) error {
 		return nil
 	}
 	p.keep(t, inferior.Stop{Reason: inferior.Vforked, Child: child})
+	t.vforkChild = tid
 	t.vforkXState, err = t.tid.XState()
 	return err
 }
@@ -80,18 +82,14 @@ func (p *Process) threadBorn(creator *thread, tid ptrace.TID) {
 }
 
 // lendMemory takes the breakpoints out for a vfork's child that is about to run untraced.
-// Other threads would miss them, so they wait until the child has let go.
-func (p *Process) lendMemory() error {
+func (p *Process) lendMemory(child ptrace.TID) error {
 	if len(p.space.sites) > 0 {
 		if err := p.halt((*thread).mayRunCode); err != nil {
 			return err
 		}
 	}
 	for _, t := range p.living {
-		if t.vforking {
-			if len(p.space.sites) > 0 {
-				p.solo = t
-			}
+		if t.vforking && t.vforkChild == child {
 			p.space.vacate()
 			p.lenders = append(p.lenders, t)
 		}
@@ -99,22 +97,19 @@ func (p *Process) lendMemory() error {
 	return nil
 }
 
-// vforkOver puts the breakpoints back once no untraced child is left in the memory.
-func (p *Process) vforkOver() {
-	if !p.space.vacated {
-		return
-	}
-	p.solo = nil
-	for _, t := range p.lenders {
-		if t.vforking && t.state != dying {
-			if len(p.space.sites) > 0 {
-				p.solo = t
-			}
-			return
+// wouldMissBreakpoints reports whether a thread must wait for the memory to be given back.
+func (p *Process) wouldMissBreakpoints(t *thread) bool {
+	return len(p.lenders) > 0 && len(p.space.sites) > 0 && !t.vforking
+}
+
+// reclaimMemory follows the end of a thread's vfork.
+func (p *Process) reclaimMemory(t *thread) {
+	if i := slices.Index(p.lenders, t); i >= 0 {
+		if p.lenders = slices.Delete(p.lenders, i, i+1); len(p.lenders) == 0 {
+			p.space.occupy()
+			p.ready = append(p.ready, p.living...)
 		}
 	}
-	p.lenders = nil
-	p.space.occupy()
 }
 
 var errVforking = errors.New("a thread waits for the child of its vfork, which must be resumed or detached first")

@@ -25,7 +25,7 @@ func (p *Process) absorb(event ptrace.Event) error {
 }
 
 func (p *Process) stopped(t *thread, event ptrace.Event) error {
-	interrupted, wasVforking := t.interrupted, t.vforking
+	interrupted := t.interrupted
 	t.arrive(event.Kind)
 	parked := event.Kind == ptrace.Interrupted || event.Kind == ptrace.GroupStop
 	if parked {
@@ -36,6 +36,9 @@ func (p *Process) stopped(t *thread, event ptrace.Event) error {
 	p.ready = append(p.ready, t)
 	exits := p.clearWay(t)
 	if _, err := t.registers(); err != nil {
+		return err
+	}
+	if err := t.restoreMask(); err != nil {
 		return err
 	}
 	t.leaveDetour()
@@ -49,10 +52,8 @@ func (p *Process) stopped(t *thread, event ptrace.Event) error {
 	case ptrace.Forked, ptrace.Vforked, ptrace.Cloned:
 		return p.cloned(t, event.Kind)
 	case ptrace.VforkDone:
-		if wasVforking {
-			p.keep(t, inferior.Stop{Reason: inferior.VforkDone})
-		}
-		p.vforkOver()
+		p.keep(t, inferior.Stop{Reason: inferior.VforkDone})
+		p.reclaimMemory(t)
 	default:
 		// As with gdbserver, a job-control stop does not hold a thread that the client resumed.
 		p.retryCall(t)

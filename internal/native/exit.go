@@ -20,7 +20,8 @@ func (p *Process) exiting(t *thread) error {
 	if errors.Join(regsErr, statusErr) == nil && !alone {
 		p.doomed = true
 	}
-	_ = t.tid.Continue(0) // fails only if it has been killed meanwhile
+	// A leader that has exited cannot be detached from, and must not take the rest with it when we go.
+	_ = errors.Join(t.tid.SetOptions(ptrace.Options), t.tid.Continue(0)) // fails only if it has been killed meanwhile
 	p.bury(t, status)
 	return nil
 }
@@ -34,9 +35,7 @@ func (p *Process) bury(t *thread, status ptrace.Event) {
 	p.living = slices.DeleteFunc(p.living, func(other *thread) bool { return other == t })
 	p.clearWay(t)
 	p.guards.release(t)
-	if t.vforking {
-		p.vforkOver()
-	}
+	p.reclaimMemory(t)
 	p.dropStops(func(stop keptStop) bool { return stop.thread == t })
 	if !p.anyThread(func(other *thread) bool { return !other.guest }) {
 		p.doomed = true

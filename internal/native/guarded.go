@@ -17,6 +17,7 @@ type guardUse struct {
 	touches []arch.Range // what its present step may write, beyond its claims
 	// suspendedCall is the call that a restart_syscall would go on with.
 	suspendedCall int
+	blocked       ptrace.SignalSet // its own mask, while it runs with another
 	rseq          arch.Addr
 }
 
@@ -86,6 +87,32 @@ func (p *Process) guardedStep(t *thread) (motion, error) {
 		p.solo = t
 	}
 	return oneStep, nil
+}
+
+// unblockTraps lets a thread take the faults and steps of page protection: Linux resets the
+// handler of such a signal if it is blocked. The program cannot tell, for it has its own mask
+// back at each system call and signal.
+func (t *thread) unblockTraps() error {
+	regs := t.regs
+	ptrace.RetryInterrupted(&regs)
+	if t.phase != outsideCall || t.signalDue() || ptrace.WillRestart(&regs) { // the mask may be a call's temporary one
+		return nil
+	}
+	mask, err := t.tid.SignalMask()
+	unblocked := mask.Without(unix.SIGSEGV).Without(unix.SIGTRAP)
+	if err != nil || unblocked == mask {
+		return err
+	}
+	t.blocked = mask
+	return t.tid.SetSignalMask(unblocked)
+}
+
+func (t *thread) restoreMask() error {
+	mask := t.blocked
+	if t.blocked = 0; mask == 0 {
+		return nil
+	}
+	return t.tid.SetSignalMask(mask)
 }
 
 // checkGuards keeps a stop for each guarded watchpoint that a thread has changed since it started.

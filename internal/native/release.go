@@ -103,7 +103,7 @@ func (p *Process) held(t *thread) inferior.HeldThread {
 func Detach(tracer *ptrace.Tracer, handover inferior.Handover) error {
 	var err error
 	if parent, ok := handover.Parent.(*Process); ok && !parent.over {
-		err = parent.lendMemory()
+		err = parent.lendMemory(handover.PID)
 	}
 	var killed []ptrace.TID
 	for _, held := range handover.Threads {

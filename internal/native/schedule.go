@@ -124,7 +124,7 @@ func (p *Process) schedule() error {
 }
 
 func (p *Process) startable(t *thread) bool {
-	return t.state == stopped && t.resumed && t.kept == 0 && !p.doomed
+	return t.state == stopped && t.resumed && t.kept == 0 && !p.doomed && !p.wouldMissBreakpoints(t)
 }
 
 // run starts a thread on its action, or on the next part of it. Making way for it can
@@ -139,6 +139,11 @@ func (p *Process) run(t *thread) error {
 	}
 	if err := p.watch.slots.Load(t.tid, &t.slots); err != nil {
 		return err
+	}
+	if p.guards.active() {
+		if err := t.unblockTraps(); err != nil {
+			return err
+		}
 	}
 	signal, err := t.nextSignal()
 	if err != nil {

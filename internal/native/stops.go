@@ -73,7 +73,7 @@ func (p *Process) outdated(stop keptStop) bool {
 		if stop.Hardware {
 			return p.watch.breakpoint(stop.pc) == nil || moved()
 		}
-		return stop.claimed || p.space.breakpoint(stop.pc) == nil || moved()
+		return p.space.breakpoint(stop.pc) == nil && (!stop.claimed || !holds(p.space.memory, stop.pc, int3)) || moved()
 	case inferior.HitWatchpoint:
 		return p.watch.find(stop.Watchpoint) < 0
 	case inferior.SyscallEntry, inferior.SyscallReturn:
@@ -93,6 +93,7 @@ func (p *Process) dropStops(unwanted func(keptStop) bool) {
 		}
 		if stop.thread != nil {
 			stop.thread.kept--
+			p.ready = append(p.ready, stop.thread)
 		}
 		if stop.Child != nil {
 			children = append(children, stop.Child)

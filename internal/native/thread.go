@@ -49,7 +49,8 @@ type thread struct {
 	phase       callPhase // at its last stop
 	atSignal    bool      // that stop can deliver a signal
 	interrupted bool
-	vforking    bool        // it cannot stop until its child execs
+	vforking    bool // it cannot stop until its child execs
+	vforkChild  ptrace.TID
 	vforkXState arch.XState // kept for the client meanwhile, as are regs
 
 	resumed bool // by the client

@@ -23,6 +23,19 @@ func detachedChild(reason inferior.Reason) func(*session) {
 	}
 }
 
+func threadsVfork(s *session) {
+	s.passChildSignals()
+	hits := 0
+	s.countHits(s.at("mark"), &hits)
+	stop := s.next()
+	for ; !s.ended; stop = s.next() {
+		s.must(native.Detach(s.tracer, *s.expect(stop, inferior.Vforked).Child))
+		s.expect(s.alone(stop.TID, inferior.Action{}), inferior.VforkDone) // as gdb does
+	}
+	s.expectExit(stop, 0)
+	s.require(hits == threadCount*10, "%d hits", hits)
+}
+
 // pastForks runs until a stop other than a fork, letting each child go.
 func (s *session) pastForks(special map[ptrace.TID]inferior.Action) inferior.Stop {
 	for {

@@ -111,6 +111,16 @@ func watchKernelWrites(s *session) {
 	s.awaitUntraced()
 }
 
+func watchWithSignalsBlocked(s *session) {
+	tid := s.runTo("mark")
+	s.expectHit(s.watch(s.at("buffer"), 100, inferior.Write))
+	stop := s.next()
+	for tries := 0; stop.Reason == inferior.Signalled && tries < 2; tries++ { // the program's own fault
+		stop = s.alone(tid, inferior.Action{Signal: stop.Signal})
+	}
+	s.require(stop.Reason == inferior.Killed && stop.Signal == unix.SIGSEGV, "got %+v", stop)
+}
+
 func watchThreadLocal(s *session) {
 	s.runTo("mark")
 	s.expectHit(s.watch(arch.Addr(s.variable("where")), 64, inferior.Write))

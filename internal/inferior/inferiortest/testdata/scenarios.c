@@ -187,6 +187,21 @@ static void kernel_writes(void) {
   buffer[4096 + 4] = 4;
 }
 
+static void stores_while_blocking(void) {
+  sigset_t set;
+  signal(SIGSEGV, count_signal);
+  mark();
+  sigfillset(&set);
+  sigprocmask(SIG_BLOCK, &set, 0);
+  buffer[200] = buffer[0] = 1;
+  sigprocmask(SIG_BLOCK, 0, &set);
+  CHECK(sigismember(&set, SIGSEGV) && sigismember(&set, SIGTRAP) && signal(SIGSEGV, count_signal) == count_signal);
+  *(volatile char *)where = 1;
+}
+
+static void *vfork_often(void *unused) { for (int i = 0; i < 10; i++) vforks(); return unused; }
+static void threads_vfork(void) { in_threads(vfork_often, nothing); }
+
 static void thread_local(void) { where = per_thread; mark(); usleep(1000); per_thread[9] = 1; done(); }
 
 static void jit(void) {
@@ -235,6 +250,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
   SCENARIO(threads_exit), SCENARIO(clones), SCENARIO(blocks_interrupt), SCENARIO(polls), SCENARIO(awaits_signal),
   SCENARIO(threads_signal), SCENARIO(stores), SCENARIO(threads_store), SCENARIO(kernel_writes), SCENARIO(thread_local),
   SCENARIO(jit), SCENARIO(traps), SCENARIO(asks_parent), SCENARIO(medleys), SCENARIO(times_out),
+  SCENARIO(stores_while_blocking), SCENARIO(threads_vfork),
 };
 
 int main(int argc, char **argv) {
