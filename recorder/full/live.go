@@ -71,7 +71,7 @@ const (
 	recording ending = iota
 	givenUp          // it is to be released
 	dying            // it is being killed
-	replaced         // it has execed, and is to be released
+	replaced         // it has execed
 	gone
 )
 

@@ -22,8 +22,8 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
-// Check says why a stopped process cannot be recorded, or returns nil. It changes nothing.
-func Check(process inferior.Handover) error {
+// check says why a stopped process cannot be recorded, or returns nil. It changes nothing.
+func check(process inferior.Handover) error {
 	if process.SharesMemory {
 		return unrecordable("shares its parent's memory until it execs")
 	}
@@ -204,17 +204,10 @@ func (t *liveThread) registerRseq(gate arch.Addr) error {
 	return err
 }
 
-// release takes the recorder out of the process.
+// release takes the recorder out of the process, none of whose threads runs.
 func (l *live) release() (inferior.Handover, error) {
 	handover := inferior.Handover{PID: l.pid, Launched: l.launched}
-	err := l.stopAll()
-	if l.end == replaced {
-		handover.Threads = []inferior.HeldThread{l.execed}
-		return handover, err
-	}
-	if l.end >= dying {
-		return handover, fmt.Errorf("process %d has ended: %w", l.pid, unix.ESRCH)
-	}
+	var err error
 	for _, t := range slices.Clone(l.order) {
 		if t.phase == parked && t.call != nil && t.call.done {
 			l.finishUnlogged(t)

@@ -152,6 +152,9 @@ func (l *live) execute(t *liveThread) error {
 	switch {
 	case inst.Class == cache.Unsupported:
 		return unrecordable(fmt.Sprintf("runs an instruction that cannot be recorded (% x at %v)", inst.Code[:inst.Len], inst.PC))
+	case inst.Opcode == cache.OpcodeInt3 && inst.Class == cache.Logged && l.settings.ClaimTraps:
+		l.report(t, inferior.Stop{Reason: inferior.HitBreakpoint})
+		return nil
 	case inst.Class == cache.Call && inst.Kind <= eventlog.VDSOCall:
 		return l.beginCall(t, inst.Kind, inst.Number)
 	}

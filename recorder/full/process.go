@@ -16,6 +16,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -65,22 +67,55 @@ func (r *Refusal) Unwrap() error { return r.Cause }
 
 // Start records a stopped process from here on. Its error is a *Refusal.
 func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Process, error) {
-	if err := Check(process); err != nil {
+	if err := check(process); err != nil {
 		return nil, &Refusal{err, process}
 	}
 	config.History = max(config.History, MinHistory)
 	p := new(Process)
-	var err error
-	if p.live, err = adopt(tracer, process, config, &p.points); err != nil {
+	if err := p.adopt(tracer, process, config); err != nil {
 		return nil, &Refusal{err, process}
 	}
-	p.live.dropReplay = p.past.dropReplay
-	if err := p.live.begin(); err != nil {
+	if err := p.begin(); err != nil {
 		back, releaseErr := p.Release()
 		return nil, &Refusal{errors.Join(err, releaseErr), back}
 	}
-	p.past.history = p.live.history
 	return p, nil
+}
+
+func (p *Process) adopt(tracer *ptrace.Tracer, process inferior.Handover, config Config) error {
+	l, err := adopt(tracer, process, config, &p.points)
+	if err == nil {
+		p.live, l.dropReplay = l, p.past.dropReplay
+	}
+	return err
+}
+
+func (p *Process) begin() error {
+	err := p.live.begin()
+	p.past.history = p.live.history
+	return err
+}
+
+// followExec starts the history of a new program. If that cannot be recorded, the stop has
+// a Message that says why, and the process can only be released.
+func (p *Process) followExec() error {
+	old := p.live
+	process := inferior.Handover{PID: old.pid, Launched: old.launched, Threads: []inferior.HeldThread{old.execed}}
+	p.close()
+	p.points = cpu.Points{}
+	if err := p.adopt(old.tracer, process, old.config); err != nil {
+		return err
+	}
+	l := p.live
+	l.settings, l.processStops, l.Guest.Tick, l.scale = old.settings, old.processStops, old.Guest.Tick, old.scale
+	err := check(process)
+	if err == nil {
+		err = p.begin()
+	}
+	if err != nil {
+		l.end, l.processStops[len(l.processStops)-1].Message = givenUp, fmt.Sprintf("recording has stopped: %v", err)
+	}
+	return nil
 }
 
 // PID implements inferior.Process.
@@ -96,11 +131,8 @@ func (p *Process) shown() *world {
 
 // Threads implements inferior.Process.
 func (p *Process) Threads() []ptrace.TID {
-	switch p.live.end {
-	case gone:
+	if p.live.end == gone {
 		return nil
-	case replaced:
-		return []ptrace.TID{p.live.pid}
 	}
 	return p.shown().threadIDs()
 }
@@ -158,28 +190,38 @@ func (p *Process) Resume(actions map[ptrace.TID]inferior.Action) error {
 
 // Owns implements inferior.Process.
 func (p *Process) Owns(tid ptrace.TID) bool {
-	return p.live.history != nil && (p.live.owns(tid) || p.live.history.clones.living[tid] != nil)
+	return p.live.end != gone && p.live.owns(tid) || p.ownsClone(tid)
+}
+
+func (p *Process) ownsClone(tid ptrace.TID) bool {
+	return p.live.history != nil && p.live.history.clones.living[tid] != nil
 }
 
 // Handle implements inferior.Process.
 func (p *Process) Handle(event ptrace.Event) error {
 	switch {
-	case p.live.history == nil:
-	case p.live.history.clones.living[event.TID] != nil:
+	case p.ownsClone(event.TID):
 		p.live.history.clones.buried(event)
 	case event.Kind == ptrace.Woken && p.proceed != nil:
 		p.continueJourney()
 	default:
 		p.live.handle(event)
 	}
-	p.closeIfGone()
-	return nil
+	return p.followEnd()
 }
 
-func (p *Process) closeIfGone() {
-	if p.live.end == gone && p.live.history != nil {
+// followEnd deals with an exit or an exec.
+func (p *Process) followEnd() error {
+	switch p.live.end {
+	case gone:
 		p.close()
+	case replaced:
+		if err := p.followExec(); !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+		p.live.end = dying
 	}
+	return nil
 }
 
 func (p *Process) close() {
@@ -209,19 +251,21 @@ func (p *Process) NextStop() (inferior.Stop, bool) {
 
 // Pause implements inferior.Process.
 func (p *Process) Pause() error {
-	if p.interrupt(); p.inPast || p.live.history == nil {
+	if p.interrupt(); p.inPast || p.live.end == gone {
 		return nil
 	}
-	err := p.live.pause()
-	p.closeIfGone()
-	return err
+	return errors.Join(p.live.pause(), p.followEnd())
 }
 
 // Release implements inferior.Process. The process is at the present, wherever the user was.
 func (p *Process) Release() (inferior.Handover, error) {
 	p.interrupt()
 	p.past.dropReplay()
+	if err := errors.Join(p.live.stopAll(), p.followEnd()); p.live.end == gone {
+		return inferior.Handover{}, errors.Join(err, fmt.Errorf("process %d has ended: %w", p.live.pid, unix.ESRCH))
+	}
 	handover, err := p.live.release()
+	p.live.end = gone
 	p.close()
 	return handover, err
 }

@@ -1,0 +1,18 @@
+package full_test
+
+import (
+	"testing"
+
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/internal/inferior/inferiortest"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full"
+)
+
+func TestLiveScenarios(t *testing.T) {
+	inferiortest.Run(t, inferiortest.Engine{
+		Adopt: func(tracer *ptrace.Tracer, handover inferior.Handover) (inferior.Process, error) {
+			return full.Start(tracer, handover, full.Config{History: 1 << 30, Notify: func(text string) { t.Log(text) }})
+		},
+	})
+}
