@@ -14,6 +14,10 @@ func (s *session) setNonStop(args *wire.Args) error {
 	if err := parseFlag(args, &s.nonStop); err != nil {
 		return err
 	}
+	s.policy.NonStop = s.nonStop
+	if err := s.applyPolicy(); err != nil {
+		return err
+	}
 	if !s.nonStop {
 		s.queue = nil
 		return s.target.Pause()

@@ -118,6 +118,8 @@ type EventPolicy struct {
 	Clones func(Thread) bool
 	// ClaimTraps reports the program's own breakpoint instructions as HitBreakpoint.
 	ClaimTraps bool
+	// NonStop says that the client lets threads run while others are stopped.
+	NonStop bool
 }
 
 // NonStop is the ability to be inspected while some threads run.

@@ -1,6 +1,10 @@
 package ptrace
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/internal/tty"
+)
 
 // terminal is the tracer's controlling terminal while a program has the use of it.
 type terminal struct {
@@ -21,23 +25,13 @@ func (t *terminal) lend(group TID) {
 		}
 		t.fd, t.lent = fd, true
 	}
-	t.setForeground(int(group))
+	tty.SetForeground(t.fd, int(group))
 }
 
 func (t *terminal) reclaim() {
 	if t.lent {
-		t.setForeground(unix.Getpgrp())
+		tty.SetForeground(t.fd, unix.Getpgrp())
 		_ = unix.Close(t.fd)
 		t.lent = false
-	}
-}
-
-// setForeground blocks SIGTTOU rather than ignoring it, which later children would inherit.
-func (t *terminal) setForeground(group int) {
-	var block, old unix.Sigset_t
-	block.Val[0] = uint64(SignalSet(0).With(unix.SIGTTOU))
-	if unix.PthreadSigmask(unix.SIG_BLOCK, &block, &old) == nil {
-		_ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, group) // fails only after a hang-up
-		_ = unix.PthreadSigmask(unix.SIG_SETMASK, &old, nil)
 	}
 }

@@ -19,7 +19,9 @@ type subcommand struct {
 	run     func(args []string) error
 }
 
-var subcommands = map[string]subcommand{}
+var subcommands = map[string]subcommand{
+	"debug": {"start gdb, already connected to a program that is being recorded", runDebug},
+}
 
 // exitStatus is an error that only sets the exit status.
 type exitStatus int

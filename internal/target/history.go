@@ -1,9 +1,14 @@
 package target
 
 import (
+	"errors"
+	"fmt"
+	"io"
+
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full"
 )
 
 // RecordMode says whether and how processes are recorded.
@@ -29,12 +34,120 @@ type Recording struct {
 	// Chaos varies the thread schedule, as Seed decides.
 	Chaos bool
 	Seed  uint64
+	// Attached makes RecordAuto record a process that is attached to, though that slows it.
+	Attached bool
+	// ClientFlushes says that the client forgets registers and memory after each monitor command.
+	ClientFlushes bool
+}
+
+// history is a process's side of recording.
+type history struct {
+	wanted bool
+	// refusal says why the program is not recorded although that is wanted. An exec clears it.
+	refusal   string
+	bookmarks []bookmark
 }
 
 func (t *Target) enableHistory() {
 	if t.config.Mode != RecordOff {
 		t.abilities.Reverser = t
 	}
+	t.abilities.Monitor = append(t.abilities.Monitor, t.historyCommands()...)
+}
+
+func (p *process) recorded() *full.Process {
+	recorded, _ := p.engine.(*full.Process)
+	return recorded
+}
+
+// afterStart starts recording a process that has been launched or attached to, as the options say.
+func (t *Target) afterStart(p *process) error {
+	mode := t.config.Mode
+	if mode == RecordOff {
+		return nil
+	}
+	if p.attached && mode == RecordAuto && !t.config.Attached {
+		t.logf("Not recording, so as not to slow a running process; `monitor record start` begins.")
+		return nil
+	}
+	p.history.wanted = true
+	err := t.startRecording(p)
+	switch {
+	case err == nil && t.config.Chaos:
+		t.logf("Recording with the full recorder; --chaos=%d repeats this schedule.", t.config.Seed)
+	case err == nil:
+		t.logf("Recording with the full recorder, which keeps every past value.")
+	case mode == RecordFull:
+		return errors.Join(fmt.Errorf("cannot record: %w; --record=off debugs it without a history", err), t.Close())
+	default:
+		t.stepAside(p, err)
+	}
+	return nil
+}
+
+var errNonStop = errors.New("the recorder runs one thread at a time, which non-stop mode does not allow")
+
+func (t *Target) startRecording(p *process) error {
+	if t.policy.NonStop {
+		return errNonStop
+	}
+	return t.swapEngine(p, func(handover inferior.Handover) (inferior.Process, error) {
+		return full.Start(t.tracer, handover, full.Config{
+			History: t.config.History, StopAtExit: t.config.StopAtExit, Chaos: t.config.Chaos, ChaosSeed: t.config.Seed,
+			Notify:   func(text string) { t.remark(p, "backstep: %s", text) },
+			Resuming: func() { t.lendTerminal(p) },
+		})
+	})
+}
+
+func (t *Target) stepAside(p *process, reason error) {
+	p.history.refusal = reason.Error()
+	t.logf("Not recording: %v.", reason)
+	if t.config.Log == io.Discard {
+		t.remark(p, "backstep: not recording: %v", reason)
+	}
+}
+
+func (t *Target) lendTerminal(p *process) {
+	if !p.attached {
+		t.config.Terminal.Lend(int(p.pid))
+	}
+}
+
+// beforeResume gives a process the engine that it is to run under. A child is recorded
+// only from here, since most are detached without ever being resumed.
+func (t *Target) beforeResume(p *process) error {
+	switch recorded := p.recorded() != nil; {
+	case recorded && t.policy.NonStop:
+		t.stepAside(p, errNonStop)
+		if err := t.swapEngine(p, t.nativeEngine); err != nil {
+			return err
+		}
+	case !recorded && p.history.wanted && p.history.refusal == "" && p.paused:
+		if err := t.startRecording(p); err != nil {
+			t.stepAside(p, err)
+		}
+	}
+	if p.recorded() == nil {
+		t.lendTerminal(p)
+	}
+	return nil
+}
+
+func (t *Target) afterExec(p *process, stop inferior.Stop) error {
+	p.history = history{wanted: p.history.wanted, refusal: stop.Message}
+	if p.recorded() == nil || stop.Message == "" {
+		return nil
+	}
+	return t.swapEngine(p, t.nativeEngine)
+}
+
+// whyNoHistory explains a process that is not recorded.
+func (p *process) whyNoHistory() error {
+	if p.history.refusal != "" {
+		return fmt.Errorf("there is no history: %s", p.history.refusal)
+	}
+	return errors.New("there is no history: `monitor record start` begins one")
 }
 
 // Reverse starts going backwards. A process with no history is already at the beginning.
@@ -42,14 +155,15 @@ func (t *Target) Reverse(thread gdbstub.Thread, step, alone bool) error {
 	return t.with(thread.PID, func(p *process) error {
 		recorded, ok := p.engine.(inferior.Recorded)
 		if !ok {
-			t.queued = append(t.queued, gdbstub.Stop{Reason: gdbstub.HistoryBegin, Thread: thread})
+			t.queued = append(t.queued, gdbstub.Stop{Reason: gdbstub.HistoryBegin, Thread: thread, Message: p.whyNoHistory().Error()})
 			return nil
 		}
 		if err := p.pause(); err != nil {
 			return err
 		}
 		if err := recorded.Reverse(ptrace.TID(thread.TID), step, alone); err != nil {
-			return err
+			t.queued = append(t.queued, gdbstub.Stop{Reason: gdbstub.HistoryBegin, Thread: thread, Message: err.Error()})
+			return nil
 		}
 		p.paused = false
 		return nil

@@ -43,9 +43,7 @@ func (t *Target) start(handover inferior.Handover) error {
 	if err != nil {
 		return err
 	}
-	if p.launched = handover.Launched; t.afterStart == nil {
-		return nil
-	}
+	p.launched = handover.Launched
 	return t.afterStart(p)
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/backstep-dev/backstep/internal/native"
 	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full"
 )
 
 // process is an engine, with all that another engine would need to take its place.
@@ -22,6 +23,7 @@ type process struct {
 	// attached processes, and their children, outlive the stub. Launched ones are its own children.
 	attached, launched bool
 	image              image
+	history            history
 
 	breakpoints map[breakpointKey]inferior.Breakpoint
 	watchpoints map[inferior.Watchpoint]bool
@@ -113,6 +115,9 @@ func (t *Target) swapEngine(p *process, construct constructor) error {
 	}
 	engine, refusal := construct(handover)
 	if refusal != nil {
+		if changed := new(full.Refusal); errors.As(refusal, &changed) {
+			handover = changed.Process
+		}
 		if engine, err = t.nativeEngine(handover); err != nil {
 			t.remove(p)
 			return errors.Join(refusal, err, t.abandon(handover))

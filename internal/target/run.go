@@ -23,10 +23,8 @@ func (t *Target) Resume(actions map[gdbstub.Thread]gdbstub.Action) error {
 		if len(own) == 0 {
 			continue
 		}
-		if t.beforeResume != nil {
-			if err := t.beforeResume(p); err != nil {
-				return err
-			}
+		if err := t.beforeResume(p); err != nil {
+			return err
 		}
 		if err := p.resume(own); err != nil {
 			return err
@@ -97,6 +95,7 @@ func (p *process) pause() error {
 
 // Pause stops every thread.
 func (t *Target) Pause() (err error) {
+	defer t.config.Terminal.Reclaim()
 	t.queued = slices.DeleteFunc(t.queued, func(stop gdbstub.Stop) bool { return stop.Reason != gdbstub.Remark })
 	for _, p := range t.processes {
 		err = errors.Join(err, p.pause())

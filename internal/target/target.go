@@ -12,6 +12,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/internal/tty"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -22,6 +23,8 @@ type Config struct {
 	Wrapper       []string
 	Stdin, Stdout *os.File
 	Foreground    bool
+	// Terminal, unless nil, is the program's while it runs.
+	Terminal *tty.Shared
 	// Log takes a line whenever a process comes or goes.
 	Log io.Writer
 }
@@ -39,11 +42,6 @@ type Target struct {
 	woken     atomic.Bool
 	// released are the launched processes that were detached, and have not ended yet.
 	released map[ptrace.TID]bool
-
-	// afterStart, unless nil, is called for a process that has been launched or attached to.
-	afterStart func(*process) error
-	// beforeResume, unless nil, is called for a process that has threads about to be resumed.
-	beforeResume func(*process) error
 }
 
 // New returns a target with no process.

@@ -122,12 +122,15 @@ func (t *Target) accept(p *process, stop inferior.Stop) (report gdbstub.Stop, er
 	}
 	switch stop.Reason {
 	case inferior.Exited:
+		t.config.Terminal.Reclaim()
 		t.logf("\nChild exited with status %d", stop.Code)
 		t.remove(p)
 	case inferior.Killed:
+		t.config.Terminal.Reclaim()
 		t.logf("\nChild terminated with signal = %#x (%s)", int(stop.Signal), unix.SignalName(stop.Signal))
 		t.remove(p)
 	case inferior.Unrecordable:
+		p.history.refusal = stop.Message
 		err = t.swapEngine(p, t.nativeEngine)
 	case inferior.NoneResumed:
 	case inferior.ThreadExited:
@@ -137,6 +140,7 @@ func (t *Target) accept(p *process, stop inferior.Stop) (report gdbstub.Stop, er
 		clear(p.held)
 		clear(p.actions)
 		p.hold(stop.TID)
+		err = t.afterExec(p, stop)
 	case inferior.Forked, inferior.Vforked:
 		report.Child, err = t.adoptChild(p, *stop.Child)
 		p.hold(stop.TID)
@@ -159,7 +163,7 @@ func (t *Target) adoptChild(parent *process, handover inferior.Handover) (gdbstu
 	if handover.SharesMemory {
 		child.breakpoints = parent.breakpoints
 	}
-	child.settings.CatchSyscall = parent.settings.CatchSyscall
+	child.settings.CatchSyscall, child.history.wanted = parent.settings.CatchSyscall, parent.history.wanted
 	child.engine.Configure(child.settings)
 	return child.thread(handover.PID), nil
 }

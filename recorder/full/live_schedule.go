@@ -35,7 +35,9 @@ func (l *live) resume(actions map[ptrace.TID]inferior.Action) {
 	if l.end != recording {
 		return
 	}
-	l.halted = false
+	if l.halted = false; l.config.Resuming != nil {
+		l.config.Resuming()
+	}
 	var stepping *liveThread
 	for _, t := range l.order {
 		action, named := actions[t.TID]

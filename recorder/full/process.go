@@ -38,6 +38,8 @@ type Config struct {
 	ChaosSeed uint64
 	// Notify tells the user something that is not a stop.
 	Notify func(string)
+	// Resuming, unless nil, is called whenever the real process is about to run.
+	Resuming func()
 }
 
 // Process is a recorded process. It implements inferior.Recorded.

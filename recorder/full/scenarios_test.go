@@ -14,5 +14,6 @@ func TestLiveScenarios(t *testing.T) {
 		Adopt: func(tracer *ptrace.Tracer, handover inferior.Handover) (inferior.Process, error) {
 			return full.Start(tracer, handover, full.Config{History: 1 << 30, Notify: func(text string) { t.Log(text) }})
 		},
+		Skip: map[string]string{"StepOverClone": "its child shares memory without being a thread, which ends recording"},
 	})
 }

@@ -25,6 +25,7 @@ type CPU struct {
 
 	stopsAt  []arch.Addr
 	lastExit cache.Exit
+	read     Watched
 }
 
 // Outcome is what running came to.
@@ -59,6 +60,7 @@ func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 		c.Cache.SetBreakpoint(addr)
 	}
 	c.stopsAt = stopsAt
+	c.rememberRead()
 	host := c.Cache.Enter(&c.Guest, limit, c.lastExit)
 	c.lastExit = cache.Nowhere
 	tid := c.Task.TID

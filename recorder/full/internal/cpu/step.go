@@ -69,6 +69,7 @@ func instructionStart(guest cache.Guest) recorder.Position {
 func (c *CPU) execute(regs arch.Registers, slots hwbp.Slots, step bool) (Stop, arch.Registers, error) {
 	task := c.Task
 	c.lastExit = cache.Nowhere
+	c.rememberRead()
 	if err := errors.Join(task.liftTrap(), slots.Load(task.TID, &task.debugRegisters), task.TID.SetRegisters(&regs)); err != nil {
 		return Stop{}, regs, err
 	}

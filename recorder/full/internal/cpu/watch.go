@@ -30,12 +30,27 @@ func (c *CPU) triggered(before recorder.Position) (*Access, error) {
 	status, err := hwbp.ReadStatus(c.Task.TID)
 	for _, slot := range c.Task.debugRegisters.Triggered(status) {
 		for _, w := range c.Points.watchpoints {
-			if w.Range.Overlaps(slot.Range) && slotKind(w) == slot.Kind {
+			if w.Range.Overlaps(slot.Range) && slotKind(w) == slot.Kind && !c.wasWritten(w) {
 				return &Access{w, max(w.Range.Start, slot.Range.Start), before}, err
 			}
 		}
 	}
 	return nil, err
+}
+
+// rememberRead copies what read watchpoints cover. x86 cannot trap reads alone, but a write shows as a change.
+func (c *CPU) rememberRead() {
+	c.read = c.read[:0]
+	for _, w := range c.Points.watchpoints {
+		if w.Access == inferior.Read && w.Range.Len() <= arch.PageSize {
+			c.read = append(c.read, watchedBytes{Access{Watchpoint: w, Addr: w.Range.Start}, c.ReadSome(w.Range)})
+		}
+	}
+}
+
+func (c *CPU) wasWritten(w inferior.Watchpoint) bool {
+	i := slices.IndexFunc(c.read, func(old watchedBytes) bool { return old.Watchpoint == w })
+	return i >= 0 && c.Changed(c.read[i:i+1]) != nil
 }
 
 // probes returns debug registers that tell whether one instruction accesses a watchpoint.

@@ -1,0 +1,45 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/internal/frontend"
+)
+
+const debugUsage = `Usage:
+  backstep debug [OPTIONS] -- PROG [ARGS...]
+  backstep debug [OPTIONS] -p PID
+`
+
+func runDebug(args []string) error {
+	config, gdb := defaultServer(), frontend.GDB{}
+	config.Target.StopAtExit = true
+	flags := newFlags(debugUsage)
+	pid := flags.StringP("pid", "p", "", "attach to the running process `PID`, and record from there")
+	flags.StringVar(&gdb.Path, "gdb", "gdb", "the gdb to run")
+	flags.StringArrayVar(&gdb.Args, "gdb-arg", nil, "pass `ARG` to gdb; may be repeated")
+	addRecordingFlags(flags, &config.Target.Recording)
+	err := flags.Parse(args)
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w (see backstep debug --help)", err)
+	case (*pid == "") == (flags.NArg() == 0):
+		return errors.New("expected a program, as in `backstep debug -- ./prog`, or else -p PID")
+	case *pid != "":
+		if config.Attach, err = parsePID([]string{*pid}); err != nil {
+			return fmt.Errorf("-p expects a process id, not %q", *pid)
+		}
+	default:
+		config.Server.Program.Path, config.Server.Program.Args = flags.Arg(0), flags.Args()[1:]
+	}
+	ctx, stop := untilSignalled(unix.SIGTERM, unix.SIGHUP)
+	defer stop()
+	status, err := gdb.Run(ctx, config)
+	if err != nil {
+		return err
+	}
+	return exitStatus(status)
+}
