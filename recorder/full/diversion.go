@@ -20,9 +20,9 @@ import (
 
 // diversion is a throw-away copy of the past, in which the debugger calls a function.
 //
-// The protocol has no word for a call, so it is recognised by its shape: the debugger first
-// writes below the stack pointer, then sets registers and runs, and at last restores them.
-// The copy is shown only from the first of these to the last.
+// The protocol has no word for a call, so it is recognised by its shape: the debugger saves
+// the siginfo or writes below the stack pointer, then sets registers and runs, and at last
+// restores them. The copy is shown only from the first change until then.
 type diversion struct {
 	*replay
 	shown, ran bool
@@ -42,7 +42,7 @@ const maxCallFrame = 64 << 10
 func (p *past) diverted() bool { return p.diversion != nil && p.diversion.shown }
 
 func (p *past) endDiversion() {
-	if p.diversion != nil {
+	if p.expectsCall = false; p.diversion != nil {
 		p.diversion.discard()
 		p.diversion = nil
 	}
@@ -85,6 +85,7 @@ func (p *past) belowStack(r arch.Range) bool {
 }
 
 func (p *past) divert() error {
+	p.expectsCall = false
 	at, err := p.replay.wholeMoment()
 	if err != nil {
 		return err
@@ -122,7 +123,12 @@ func (p *past) setRegisters(tid ptrace.TID, regs arch.Registers) error {
 		return err
 	}
 	if !p.diverted() {
-		return errReadOnly
+		if !p.expectsCall {
+			return errReadOnly
+		}
+		if err := p.divert(); err != nil {
+			return err
+		}
 	}
 	d := p.diversion
 	d.setRegisters(tid, regs)
@@ -140,7 +146,13 @@ func (p *past) setXState(tid ptrace.TID, state arch.XState) error {
 		(len(state) <= headerEnd || bytes.Equal(state[headerEnd:], original[headerEnd:])) {
 		return err
 	}
-	return errReadOnly
+	if !p.expectsCall {
+		return errReadOnly
+	}
+	if err := p.divert(); err != nil {
+		return err
+	}
+	return p.diversion.setXState(tid, state)
 }
 
 // calling returns the thread whose registers have been set up for a call, or 0.

@@ -20,9 +20,10 @@ type past struct {
 	// reach is how many ticks the next trail goes back. It grows while the user keeps stepping back.
 	reach recorder.Tick
 	// breathe, unless nil, is called now and then during long work, and returns false to end it.
-	breathe   func() bool
-	breathed  time.Time
-	diversion *diversion
+	breathe     func() bool
+	breathed    time.Time
+	diversion   *diversion
+	expectsCall bool
 }
 
 var errInterrupted = errors.New("interrupted")
