@@ -20,7 +20,9 @@ type subcommand struct {
 }
 
 var subcommands = map[string]subcommand{
-	"debug": {"start gdb, already connected to a program that is being recorded", runDebug},
+	"debug":  {"start gdb, already connected to a program that is being recorded", runDebug},
+	"trace":  {"show breakpoint hits and kernel events on one timeline", runTrace},
+	"doctor": {"say what this machine allows, and how to fix each lack", runDoctor},
 }
 
 // exitStatus is an error that only sets the exit status.

@@ -25,7 +25,7 @@ import (
 // Options are the command line of `backstep trace`.
 type Options struct {
 	Breakpoints, Watches, Print []string
-	Condition                   string
+	Conditions                  []string
 	Stack                       bool
 	KernelEvents, Graphs        []string
 	Script                      string
@@ -107,16 +107,17 @@ func (o *Options) requests(s *script.Script) (requests []*timeline.Request, err 
 			continue
 		}
 		r.Values = unique(slices.Concat(o.Print, r.Values))
-		if r.Condition == "" {
-			r.Condition = o.Condition
-		} else if o.Condition != "" {
-			r.Condition = "(" + o.Condition + ") && (" + r.Condition + ")"
+		for _, condition := range o.Conditions {
+			if r.Condition != "" {
+				condition = "(" + r.Condition + ") && (" + condition + ")"
+			}
+			r.Condition = condition
 		}
 	}
 	switch {
 	case len(requests) == 0:
 		return nil, errors.New("nothing to trace: give -b LOCATION, -w EXPR, -k EVENT, --graph FUNC, or a script that asks for some")
-	case (len(o.Print) > 0 || o.Condition != "") && !slices.ContainsFunc(requests, isHitRequest):
+	case len(o.Print)+len(o.Conditions) > 0 && !slices.ContainsFunc(requests, isHitRequest):
 		return nil, errors.New("--print and --if need -b or -w; to filter a kernel event, write -k 'EVENT if FILTER'")
 	}
 	return requests, nil

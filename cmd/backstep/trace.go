@@ -1,0 +1,44 @@
+package main
+
+import (
+	"errors"
+	"os"
+
+	"github.com/backstep-dev/backstep/internal/trace"
+)
+
+const traceUsage = `Usage: backstep trace [OPTIONS] (-- PROG [ARGS...] | -p PID)
+
+Shows when a program's instructions ran, among the kernel's events for it.
+
+A LOCATION is FUNC, FUNC+OFFSET, FILE:LINE, 0xADDRESS, FUNC%return, or a range of
+instructions: FUNC/COUNT or FUNC+OFFSET..FUNC+OFFSET. LIBRARY: before it says where to look.
+`
+
+func runTrace(args []string) error {
+	options := trace.Options{Messages: os.Stderr}
+	flags := newFlags(traceUsage)
+	flags.StringArrayVarP(&options.Breakpoints, "break", "b", nil, "show each time that `LOCATION` is reached")
+	flags.StringArrayVarP(&options.Watches, "watch", "w", nil, "show each write to `EXPR`")
+	flags.StringArrayVar(&options.Print, "print", nil, "show the value of `EXPR` at each hit")
+	flags.StringArrayVar(&options.Conditions, "if", nil, "show only the hits where `EXPR` is true")
+	flags.BoolVar(&options.Stack, "stack", false, "show the program's stack at hits and trace events")
+	flags.StringArrayVarP(&options.KernelEvents, "kernel", "k", nil, "show a kernel `EVENT`: '[SYSTEM:]NAME [if FILTER]', or function:NAME")
+	flags.StringArrayVar(&options.Graphs, "graph", nil, "show the kernel's calls below `FUNC`")
+	flags.StringVar(&options.Script, "script", "", "give the events to the Starlark handlers in `FILE`")
+	flags.StringVar(&options.Engine, "engine", "auto", "catch hits by `ENGINE`: auto, hwbp, uprobe or ptrace")
+	flags.StringVar(&options.Format, "format", "text", "write `FORMAT`: text, json or perfetto")
+	flags.StringVarP(&options.Output, "output", "o", "", "write to `FILE`, not to standard output")
+	flags.Int32VarP((*int32)(&options.PID), "pid", "p", 0, "attach to the process `PID`")
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	if options.Command = flags.Args(); flags.Changed("pid") == (flags.NArg() > 0) || flags.Changed("pid") && options.PID <= 0 {
+		return errors.New("give either a program after --, or -p and a process id; see backstep trace --help")
+	}
+	status, err := trace.Run(options)
+	if err != nil {
+		return err
+	}
+	return exitStatus(status)
+}
