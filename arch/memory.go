@@ -5,6 +5,9 @@ import (
 	"encoding/binary"
 )
 
+// Trap is the breakpoint instruction, int3.
+const Trap = 0xcc
+
 // Word returns the number that up to 8 bytes of a target's memory or register hold.
 func Word(data []byte) uint64 {
 	var word [8]byte

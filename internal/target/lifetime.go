@@ -3,7 +3,11 @@ package target
 import (
 	"errors"
 	"fmt"
+	"os"
+	"os/user"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/internal/inferior"
@@ -15,7 +19,7 @@ import (
 func (t *Target) Launch(program gdbstub.Program) (gdbstub.ID, error) {
 	handover, err := native.Launch(t.tracer, ptrace.Command{
 		Path: program.Path, Args: program.Args, ShellArgs: program.ShellArgs,
-		Env: append([]string{}, program.Env...), Dir: program.Dir, Shell: program.Shell, Randomize: program.Randomize,
+		Env: append([]string{}, program.Env...), Dir: expandHome(program.Dir), Shell: program.Shell, Randomize: program.Randomize,
 		Wrapper: t.config.Wrapper, Stdin: t.config.Stdin, Stdout: t.config.Stdout, Foreground: t.config.Foreground,
 	})
 	if err != nil {
@@ -23,6 +27,22 @@ func (t *Target) Launch(program gdbstub.Program) (gdbstub.ID, error) {
 	}
 	t.logf("Process %s created; pid = %d", program.Path, handover.PID)
 	return gdbstub.ID(handover.PID), t.start(handover)
+}
+
+// expandHome replaces a leading ~ or ~USER, which gdb's `set cwd` leaves to the server.
+func expandHome(dir string) string {
+	first, rest, _ := strings.Cut(dir, "/")
+	name, found := strings.CutPrefix(first, "~")
+	if !found {
+		return dir
+	}
+	if home, err := os.UserHomeDir(); name == "" && err == nil {
+		return filepath.Join(home, rest)
+	}
+	if account, err := user.Lookup(name); err == nil {
+		return filepath.Join(account.HomeDir, rest)
+	}
+	return dir
 }
 
 // Attach stops a running process.

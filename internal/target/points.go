@@ -19,7 +19,11 @@ func (t *Target) SetBreakpoint(pid gdbstub.ID, wanted gdbstub.Breakpoint) error 
 	return t.with(pid, func(p *process) error {
 		breakpoint := inferior.Breakpoint{Addr: wanted.Addr, Hardware: wanted.Hardware}
 		if wanted.Hit != nil {
-			breakpoint.Hit = func(tid ptrace.TID, replaying bool) bool { return wanted.Hit(t.threadNear(p, tid), replaying) }
+			// Only the client knows whether to skip a trap of the program's own, so it hears of every hit.
+			permanent := p.reader().number(wanted.Addr, 1) == arch.Trap
+			breakpoint.Hit = func(tid ptrace.TID, replaying bool) bool {
+				return wanted.Hit(t.threadNear(p, tid), replaying) || permanent
+			}
 		}
 		err := p.engine.SetBreakpoint(breakpoint)
 		if err == nil {
