@@ -1,0 +1,90 @@
+// Package pt keeps a history as Intel Processor Trace packets, and goes back through it.
+//
+// A Source makes the packets: the processor, or the full recorder in its place. All that
+// follows is the same for both. Packets hold control flow only, so past values are worked
+// out backwards from the present, and whatever cannot be proved is unavailable.
+package pt
+
+import (
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// Source traces the threads of one process.
+type Source interface {
+	// Follow traces a stopped thread from here on. It does nothing for one that is traced already.
+	Follow(ptrace.TID) error
+	// Snapshot returns what has been kept so far, of ended threads too. No thread may be running.
+	Snapshot() (*Snapshot, error)
+	// FreezeOn arranges for tracing to end when any thread reaches the trigger.
+	FreezeOn(Trigger) error
+	// Freeze ends tracing now, and keeps what led up to it.
+	Freeze() error
+	Close() error
+}
+
+// Trigger is a trace event of the kernel, or else an instruction of the program.
+type Trigger struct {
+	// Tracepoint is the event's id in tracefs, or 0. Filter is in the kernel's syntax, and may be empty.
+	Tracepoint uint16
+	Filter     string
+	Addr       arch.Addr
+}
+
+// Snapshot is the packets of a process, and all else that it takes to decode them.
+type Snapshot struct {
+	PID     ptrace.TID
+	Threads []ThreadTrace
+	// Mappings and Switches are in order of time.
+	Mappings []Mapping
+	Switches []Switch
+	CPU      CPU
+	Timing   Timing
+	// Frozen is when tracing ended, or 0 if the packets reach the present.
+	Frozen clock.Time
+}
+
+// ThreadTrace is one thread's packets, oldest first.
+type ThreadTrace struct {
+	TID ptrace.TID
+	// Pieces has packets lost between each and the next. A piece may begin in the midst of a packet.
+	Pieces [][]byte
+	// Wrapped says that older packets were dropped, and Truncated that the newest were.
+	Wrapped, Truncated bool
+}
+
+// Mapping is code that came to be mapped. It replaces what earlier ones had in its range.
+type Mapping struct {
+	arch.Range
+	// Time is 0 for what was there before the first packet.
+	Time   clock.Time
+	Offset uint64
+	// Path is a file's name, a name such as "[vdso]", or empty.
+	Path string
+	// Code, unless nil, is the bytes that ran, which may differ from the file's.
+	Code []byte
+}
+
+// Switch is a thread's coming onto a CPU, or leaving it.
+type Switch struct {
+	Time clock.Time
+	TID  ptrace.TID
+	CPU  int
+	Out  bool
+}
+
+// CPU is the Intel processor whose errata apply. It is zero for packets made in software.
+type CPU struct{ Family, Model, Stepping int }
+
+// Timing is what turns timing packets into the one clock.
+type Timing struct {
+	// Scale has at least two pairs.
+	Scale clock.Scale
+	// Config is the perf event's, which says what packets are enabled and the period of MTC.
+	Config uint64
+	// The TSC runs at TSCRatio/CrystalRatio times the crystal clock. Both are 0 if unknown.
+	TSCRatio, CrystalRatio uint32
+	// NominalRatio is the highest ratio of core to bus clock without turbo, or 0.
+	NominalRatio uint8
+}
