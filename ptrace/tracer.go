@@ -34,17 +34,27 @@ func Run(body func(*Tracer) error) error {
 		runtime.LockOSThread()
 		err := errors.New("the tracer's goroutine was ended")
 		defer func() { result <- err }()
-		bell, bellErr := newDoorbell()
-		if bellErr != nil {
-			err = bellErr
-			return
+		if unix.Gettid() == unix.Getpid() { // Go never ends the main thread, so hold it and take another
+			defer runtime.UnlockOSThread()
+			err = Run(body)
+		} else {
+			err = RunHere(body)
 		}
-		defer bell.close()
-		tracer := &Tracer{bell: bell}
-		defer tracer.terminal.reclaim()
-		err = body(tracer)
 	}()
 	return <-result
+}
+
+// RunHere is Run on the caller's thread, which must stay locked until the process exits,
+// and have no other children. On the main thread, tracees see the process's id as their TracerPid.
+func RunHere(body func(*Tracer) error) error {
+	bell, err := newDoorbell()
+	if err != nil {
+		return err
+	}
+	defer bell.close()
+	tracer := &Tracer{bell: bell}
+	defer tracer.terminal.reclaim()
+	return body(tracer)
 }
 
 // Wake makes the current or the next Wait return. Any goroutine may call it.

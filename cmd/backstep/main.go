@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -30,10 +31,14 @@ type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
 
+// The stub traces from the main thread, so that a program finds the stub's pid as its TracerPid.
+func init() { runtime.LockOSThread() }
+
 func main() {
 	run, args := runServer, os.Args[1:]
 	if len(args) > 0 && subcommands[args[0]].run != nil {
 		run, args = subcommands[args[0]].run, args[1:]
+		runtime.UnlockOSThread()
 	}
 	err := run(args)
 	status := exitStatus(1)

@@ -33,6 +33,7 @@ func runServer(args []string) error {
 	}
 	ctx, stop := untilSignalled(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT)
 	defer stop()
+	config.OwnsThread = true
 	return gdbserver.Run(ctx, config)
 }
 

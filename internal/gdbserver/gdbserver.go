@@ -32,6 +32,8 @@ type Config struct {
 	Server gdbstub.Options
 	// Ready, unless nil, is called on the tracer's thread once the first client can connect.
 	Ready func()
+	// OwnsThread makes the caller's thread the tracer: see ptrace.RunHere.
+	OwnsThread bool
 }
 
 // Run serves until there is nothing left to do, or ctx ends. Then it kills what it
@@ -57,7 +59,11 @@ func Run(ctx context.Context, config Config) error {
 		// The line may garble bytes, and one client follows another without a sign.
 		config.Server.Disabled.Packets = append(config.Server.Disabled.Packets, "QStartNoAckMode")
 	}
-	return ptrace.Run(func(tracer *ptrace.Tracer) (err error) {
+	trace := ptrace.Run
+	if config.OwnsThread {
+		trace = ptrace.RunHere
+	}
+	return trace(func(tracer *ptrace.Tracer) (err error) {
 		s := &stub{Config: config, listener: listener, target: target.New(tracer, config.Target)}
 		s.server = gdbstub.NewServer(s.target, config.Server)
 		defer context.AfterFunc(ctx, func() { listener.Close(); s.target.Wake() })()
