@@ -30,7 +30,10 @@ func (fs *FS) NewInstance(ringKiB int) (*Instance, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := in.prepare(ringKiB); err != nil {
+	if err = in.prepare(ringKiB); err == nil {
+		in.rings, err = openRings(fs.top, in.dir)
+	}
+	if err != nil {
 		return nil, errors.Join(err, in.Close())
 	}
 	return in, nil
@@ -56,11 +59,7 @@ func (in *Instance) prepare(ringKiB int) (err error) {
 			return describe("open", "free_buffer", err)
 		}
 	}
-	if err := in.dir.apply(settings); err != nil {
-		return err
-	}
-	in.rings, err = openRings(in.fs.top, in.dir)
-	return err
+	return in.dir.apply(settings)
 }
 
 type setting struct{ file, value string }

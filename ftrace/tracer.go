@@ -73,6 +73,9 @@ func (fs *FS) NewTracer(tracer Tracer, patterns []string, ringKiB int) (*Instanc
 		// Until Start names the threads, an empty list would slow down every thread of the machine.
 		err = in.dir.apply([]setting{{in.pidList, fmt.Sprint(unusedPID())}, {"options/function-fork", "1"}, {"current_tracer", string(tracer)}})
 	}
+	if err == nil { // an open ring would have kept the tracer from changing
+		in.rings, err = openRings(fs.top, in.dir)
+	}
 	if err != nil {
 		return nil, errors.Join(Refusal(err), in.Close())
 	}

@@ -24,6 +24,7 @@ const maxErrno = 4095
 // The child of an injected fork is traced, and starts after gate with every signal but SIGTRAP
 // blocked: see WaitForBirth. If the thread dies, the error wraps ESRCH and Wait reports the death.
 func (t *Tracer) Syscall(tid TID, gate arch.Addr, number int, args ...uint64) (uint64, error) {
+	defer t.Borrow(tid)()
 	saved, err := tid.Registers()
 	if err != nil {
 		return 0, err

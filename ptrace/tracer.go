@@ -17,6 +17,9 @@ import (
 
 // Tracer owns the OS thread that traces, and every wait for a tracee.
 type Tracer struct {
+	// OnBorrow, unless nil, does the work of Borrow.
+	OnBorrow func(TID) (giveBack func())
+
 	bell     *doorbell
 	deferred []Event // seen while waiting for another thread
 	waits    uint

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/backstep-dev/backstep/internal/kernel"
 	"github.com/backstep-dev/backstep/internal/target"
 )
 
@@ -36,6 +37,10 @@ func addRecordingFlags(flags *pflag.FlagSet, recording *target.Recording) {
 		return err
 	})
 	flags.BoolVar(&recording.StopAtExit, "stop-at-exit", recording.StopAtExit, "stop just before the process ends, so that you can still go back")
+	flags.Func("kernel-events", "collect the ftrace events in `LIST`, such as syscalls,sched_switch, for `monitor kernel`", func(text string) error {
+		recording.KernelEvents = append(recording.KernelEvents, kernel.SplitList(text)...)
+		return nil
+	})
 	flags.Func("chaos", "vary the thread schedule, as `SEED` decides", func(text string) (err error) {
 		if recording.Chaos, recording.Seed = true, uint64(rand.Uint32()); text != "random" {
 			if recording.Seed, err = strconv.ParseUint(text, 0, 64); err != nil {

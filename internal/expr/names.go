@@ -59,7 +59,7 @@ func (c *compiler) lookUp(name string) (term, bool) {
 	}
 	// The executable comes first, since the loader binds a library's own names to its copies.
 	for i, image := range slices.Concat(c.Space.Images[:1], []symbols.Image{c.Image}, c.Space.Images[1:]) {
-		if i < 2 || image.Symbol(name) != nil {
+		if i < 2 || image.HasOwnDebugInfo() || image.Exports(name) {
 			if v := image.Global(name); v != nil {
 				return c.variable(v, image), true
 			}

@@ -68,6 +68,9 @@ func (g GDB) Run(ctx context.Context, stub gdbserver.Config) (int, error) {
 
 func (g GDB) arguments(stub gdbserver.Config, script, socket string) []string {
 	args := []string{"-q", "-ix", script, "-iex", "set sysroot " + sysroot(stub), "-ex", "target extended-remote " + socket}
+	if len(stub.Target.KernelEvents) > 0 {
+		args = append(args, "-ex", "backstep-show-times")
+	}
 	if args = append(args, g.Args...); stub.Attach != 0 {
 		return args
 	}

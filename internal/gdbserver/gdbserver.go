@@ -67,7 +67,11 @@ func Run(ctx context.Context, config Config) error {
 		s := &stub{Config: config, listener: listener, target: target.New(tracer, config.Target)}
 		s.server = gdbstub.NewServer(s.target, config.Server)
 		defer context.AfterFunc(ctx, func() { listener.Close(); s.target.Wake() })()
-		defer func() { err = errors.Join(err, s.target.Close()) }()
+		closeJournal, err := s.target.OpenJournal()
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, s.target.Close(), closeJournal()) }()
 		return s.run(ctx)
 	})
 }

@@ -34,7 +34,7 @@ func (s *Session) interpret(it *item) *timeline.Event {
 		tid = ptrace.TID(r.TID()) // shown if its entry was
 		t = s.threads[tid]
 	}
-	if t == nil || it.marker || isUprobeCall(r) {
+	if t == nil || it.marker || isArtefact(r) {
 		return nil
 	}
 	e := &timeline.Event{Time: r.Time, PID: t.pid, TID: tid, CPU: r.CPU, Kind: timeline.Kernel, Depth: len(t.calls)}
@@ -59,11 +59,11 @@ func (s *Session) interpret(it *item) *timeline.Event {
 	return e
 }
 
-// isUprobeCall recognizes the system calls that the kernel patches in for uprobes.
-func isUprobeCall(r *ftrace.Record) bool {
+// isArtefact recognizes the system calls that the kernel patches in for uprobes, and the entry to one that a tracer has cancelled.
+func isArtefact(r *ftrace.Record) bool {
 	const uretprobe, uprobe = 335, 336
 	id, _ := r.Int("id")
-	return strings.HasSuffix(r.Format.Name, "_uprobe") || isSystemCall(r.Format.Name) && (id == uretprobe || id == uprobe)
+	return strings.HasSuffix(r.Format.Name, "_uprobe") || isSystemCall(r.Format.Name) && (id == uretprobe || id == uprobe) || r.Format.Name == enterEvent && id == -1
 }
 
 func (s *Session) requestOf(format *ftrace.Format) *timeline.Request {

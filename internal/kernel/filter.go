@@ -20,13 +20,15 @@ import (
 const (
 	switchEvent   = "sched:sched_switch"
 	generateEvent = "signal:signal_generate"
+	deliverEvent  = "signal:signal_deliver"
+	enterEvent    = "raw_syscalls:sys_enter"
 	faultEvent    = "exceptions:page_fault_user"
 	notifierEvent = "notifier:notifier_run" // from Linux 6.4, the first sign of a trap
 )
 
 var (
 	entryEvents = []string{
-		"raw_syscalls:sys_enter", faultEvent, "signal:signal_deliver", "irq:irq_handler_entry",
+		enterEvent, faultEvent, deliverEvent, "irq:irq_handler_entry",
 		"irq_vectors:local_timer_entry", "irq_vectors:reschedule_entry",
 	}
 	markerEvents = append([]string{switchEvent, generateEvent, notifierEvent}, entryEvents...)
@@ -45,12 +47,15 @@ type thread struct {
 	ended  bool
 	inTrap bool
 	parked bool // in a ptrace stop, or preempted in a trap
+	// borrowed counts the system calls of ours that the thread is making.
+	borrowed int
 	// probedCode is set after a uprobe, which may run its instruction from a page outside this code.
 	probedCode *symbols.Space
 	calls      []call
+	restart    restart
 }
 
-func (t *thread) hidden() bool { return t.inTrap || t.parked }
+func (t *thread) hidden() bool { return t.inTrap || t.parked || t.borrowed > 0 }
 
 // attribute returns the thread that a record is an event of, or nil if it is not to be shown.
 func (s *Session) attribute(r *ftrace.Record) (ptrace.TID, *thread) {
@@ -63,19 +68,22 @@ func (s *Session) attribute(r *ftrace.Record) (ptrace.TID, *thread) {
 	hasSubject = hasSubject && (strings.HasPrefix(r.Format.Name, "sched:") || r.Format.Name == generateEvent)
 	if t == nil {
 		// Others' events are let through when they wake one of the threads.
-		if t = s.threads[ptrace.TID(subject)]; t == nil || !hasSubject || t.parked || isOurs(int64(tid)) && !r.InInterrupt() {
+		if t = s.threads[ptrace.TID(subject)]; t == nil || !hasSubject || t.parked || s.isOurs(int64(tid)) && !r.InInterrupt() {
 			return 0, nil
 		}
 		return ptrace.TID(subject), t
 	}
 	t.advance(r)
-	if t.hidden() && (!r.InInterrupt() || strings.Contains(r.Format.Name, "irq_work")) || hasSubject && isOurs(subject) {
+	if t.hidden() && (!r.InInterrupt() || strings.Contains(r.Format.Name, "irq_work")) || hasSubject && s.isOurs(subject) {
 		return 0, nil
 	}
 	return tid, t
 }
 
-func isOurs(tid int64) bool { return tid > 0 && unix.Tgkill(os.Getpid(), int(tid), 0) == nil }
+// isOurs knows the tracer's thread even after that has ended.
+func (s *Session) isOurs(tid int64) bool {
+	return tid > 0 && (int(tid) == s.tracer || unix.Tgkill(os.Getpid(), int(tid), 0) == nil)
+}
 
 func (s *Session) attributeSwitch(r *ftrace.Record, tid ptrace.TID, leaving *thread) (ptrace.TID, *thread) {
 	const traced = 0x08 // "t"
@@ -100,6 +108,7 @@ func (s *Session) attributeSwitch(r *ftrace.Record, tid ptrace.TID, leaving *thr
 // advance notes what a record of the thread's own says of why it is in the kernel.
 func (t *thread) advance(r *ftrace.Record) {
 	switch name := r.Format.Name; {
+	case t.borrowed > 0:
 	case name == faultEvent && t.inTrap && t.probedCode != nil:
 		address, _ := r.Int("address")
 		ip, _ := r.Int("ip")

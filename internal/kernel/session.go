@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/ftrace"
 	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/symbols"
@@ -25,6 +27,9 @@ type Session struct {
 	requests  map[*ftrace.Format]*timeline.Request
 	pending   timeline.Merger[item]
 	threads   map[ptrace.TID]*thread
+	tracer    int // the thread that called Start
+	// debugging is for a Journal, whose threads are stopped often and that is not told of new ones.
+	debugging bool
 }
 
 // item is a record, or else something to do at its time.
@@ -43,6 +48,9 @@ const (
 	sampleSource
 	markerSource
 	sourceKinds
+
+	// A Journal has no samples, and puts its own items in their place.
+	borrowSource = sampleSource
 )
 
 func ringKiB(totalMiB int) int { return min(totalMiB<<10/2, max(512, totalMiB<<10/runtime.NumCPU())) }
@@ -50,11 +58,15 @@ func ringKiB(totalMiB int) int { return min(totalMiB<<10/2, max(512, totalMiB<<1
 // Open checks the requests and prepares for them. Trace events that are asked for with stacks
 // are left for the caller to sample: see Sampled.
 func Open(fs *ftrace.FS, requests []*timeline.Request) (*Session, error) {
+	return open(fs, requests, false)
+}
+
+func open(fs *ftrace.FS, requests []*timeline.Request, debugging bool) (*Session, error) {
 	plan, err := makePlan(fs, requests)
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{plan: plan, requests: map[*ftrace.Format]*timeline.Request{}, threads: map[ptrace.TID]*thread{}}
+	s := &Session{plan: plan, debugging: debugging, requests: map[*ftrace.Format]*timeline.Request{}, threads: map[ptrace.TID]*thread{}}
 	if err := s.createInstances(fs); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -89,7 +101,7 @@ func (s *Session) createInstances(fs *ftrace.FS) error {
 		}
 		s.instances = append(s.instances, in)
 	}
-	if s.plan.onlySystemCalls() {
+	if s.plan.onlySystemCalls() && !s.debugging {
 		return nil
 	}
 	return s.createMarkers(fs)
@@ -115,9 +127,13 @@ func (s *Session) createMarkers(fs *ftrace.FS) (err error) {
 		return err
 	}
 	s.instances = append(s.instances, s.markers)
-	for _, event := range markerEvents {
+	events := markerEvents
+	if s.debugging {
+		events = slices.Concat(events, debuggingEvents)
+	}
+	for _, event := range events {
 		if slices.Contains(available, event) {
-			if err := s.markers.Enable(event, ""); err != nil {
+			if err := s.markers.Enable(event, markerFilters[event]); err != nil {
 				return err
 			}
 		}
@@ -139,7 +155,9 @@ func (s *Session) Close() error {
 }
 
 // Start follows the threads of a stopped process, and all that they go on to create.
+// It must be called on the tracer thread.
 func (s *Session) Start(pid ptrace.TID, tids []ptrace.TID) error {
+	s.tracer = unix.Gettid()
 	var ids []int
 	for _, tid := range tids {
 		s.AddThread(pid, tid)
@@ -213,7 +231,9 @@ func (s *Session) Flush(until clock.Time, emit func(*timeline.Event)) {
 	s.pending.Flush(until, func(it item) {
 		if it.action != nil {
 			it.action()
-		} else if event := s.interpret(&it); event != nil {
+		} else if event := s.interpret(&it); s.debugging && it.Format != nil {
+			s.followDebugged(&it, event, emit)
+		} else if event != nil {
 			emit(event)
 		}
 	})

@@ -246,7 +246,8 @@ func (n *node) entry() arch.Addr {
 
 // narrowest returns the innermost function or block below n that holds addr, or nil.
 func (n *node) narrowest(addr arch.Addr) *node {
-	for _, child := range n.children {
+	// Of the aliases of a function in assembly, gdb shows the last.
+	for _, child := range slices.Backward(n.children) {
 		// Even a function that does not hold addr may enclose the definition of one that does.
 		if inner := child.narrowest(addr); inner != nil {
 			return inner

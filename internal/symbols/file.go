@@ -177,6 +177,11 @@ func (f *File) Symbol(name string) *Symbol {
 	return nil
 }
 
+// Exports reports whether the file defines a name for others to use.
+func (f *File) Exports(name string) bool {
+	return slices.ContainsFunc(f.symbols(), func(s Symbol) bool { return s.global && s.Name == name })
+}
+
 // FunctionAt returns the function that holds addr, or nil.
 func (f *File) FunctionAt(addr arch.Addr) (found *Symbol) {
 	const labelsInside = 64

@@ -25,7 +25,7 @@ func (s *Space) Stack(frame unwind.Frame) (frames []Frame, complete bool) {
 	var calleePC arch.Addr
 	for interrupted := true; len(frames) < MaxFrames; {
 		pc, lookup := frame.PC(), frame.PC()
-		if !interrupted {
+		if !interrupted && !s.isSignalReturn(pc) {
 			lookup-- // a call may be the last instruction of its function
 		}
 		image, known := s.ImageAt(lookup)
@@ -55,6 +55,16 @@ func (s *Space) Stack(frame unwind.Frame) (frames []Frame, complete bool) {
 		interrupted = row.Signal
 	}
 	return frames, false
+}
+
+// isSignalReturn recognizes a trampoline even if its table, unlike glibc's, does not start a byte early.
+func (s *Space) isSignalReturn(pc arch.Addr) bool {
+	image, known := s.ImageAt(pc)
+	if !known {
+		return false
+	}
+	row := image.Row(pc - image.Bias)
+	return row != nil && row.Signal
 }
 
 type callKey struct {

@@ -36,6 +36,8 @@ type Recording struct {
 	Seed  uint64
 	// Attached makes RecordAuto record a process that is attached to, though that slows it.
 	Attached bool
+	// KernelEvents are the trace events to collect beside the history.
+	KernelEvents []string
 	// ClientFlushes says that the client forgets registers and memory after each monitor command.
 	ClientFlushes bool
 }

@@ -26,7 +26,7 @@ func (t *Target) historyCommands() []gdbstub.MonitorCommand {
 		{Name: "record start", Help: "record from here on", Run: t.forProcess(t.monitorRecordStart)},
 		{Name: "record stop", Help: "drop the history, and run natively from the present on", Run: t.forHistory(t.monitorRecordStop)},
 		{Name: "history", Help: "show what the history covers, and the bookmarks", Run: t.forHistory(monitorHistory)},
-		{Name: "when", Help: "show the current position and its time", Run: t.forHistory(monitorWhen)},
+		{Name: "when", Help: "show the current position and its time", Run: t.forProcess(whenStopped)},
 		{Name: "bookmark", Usage: "[NAME]", Help: "name the current position", Run: t.forHistory(monitorBookmark)},
 		{Name: "goto", Usage: "begin|end|NAME|POSITION", Help: "move through the history", Run: t.forHistory(t.monitorGoto)},
 	}

@@ -64,6 +64,9 @@ func (t *Target) start(handover inferior.Handover) error {
 		return err
 	}
 	p.launched = handover.Launched
+	if err := t.followInKernel(p); err != nil {
+		return errors.Join(err, t.Close())
+	}
 	return t.afterStart(p)
 }
 

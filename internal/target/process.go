@@ -9,6 +9,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/internal/native"
 	"github.com/backstep-dev/backstep/internal/procfs"
@@ -24,6 +25,7 @@ type process struct {
 	attached, launched bool
 	image              image
 	history            history
+	stoppedAt          clock.Time // of its last stop
 
 	breakpoints map[breakpointKey]inferior.Breakpoint
 	watchpoints map[inferior.Watchpoint]bool
@@ -60,7 +62,7 @@ func (t *Target) adopt(handover inferior.Handover) (*process, error) {
 		return nil, errors.Join(err, t.abandon(handover))
 	}
 	p := &process{
-		pid: gdbstub.ID(handover.PID), engine: engine, attached: !handover.Launched, paused: true,
+		pid: gdbstub.ID(handover.PID), engine: engine, attached: !handover.Launched, paused: true, stoppedAt: clock.Now(),
 		held: map[ptrace.TID]bool{}, actions: map[ptrace.TID]inferior.Action{},
 	}
 	p.loadImage()

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -150,5 +151,6 @@ func (t *Target) Interrupt() error {
 // stopWith reports a thread of a suspended process as stopped by a signal that it never got.
 func (t *Target) stopWith(p *process, tid ptrace.TID, signal unix.Signal) {
 	p.hold(tid)
+	p.stoppedAt = clock.Now()
 	t.queued = append(t.queued, gdbstub.Stop{Reason: gdbstub.Signalled, Thread: p.thread(tid), Signal: signal})
 }

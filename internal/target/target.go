@@ -12,6 +12,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/internal/kernel"
 	"github.com/backstep-dev/backstep/internal/tty"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -42,6 +43,7 @@ type Target struct {
 	woken     atomic.Bool
 	// released are the launched processes that were detached, and have not ended yet.
 	released map[ptrace.TID]bool
+	journal  *kernel.Journal // nil unless KernelEvents are being collected
 }
 
 // New returns a target with no process.
@@ -54,6 +56,7 @@ func New(tracer *ptrace.Tracer, config Config) *Target {
 		Breakpoints: t, Events: t, NonStop: t, Processes: t, Inspector: t, Locals: t, Host: host{t},
 	}
 	t.enableHistory()
+	t.abilities.Monitor = append(t.abilities.Monitor, t.kernelCommands()...)
 	return t
 }
 

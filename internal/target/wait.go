@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -120,6 +121,7 @@ func (t *Target) accept(p *process, stop inferior.Stop) (report gdbstub.Stop, er
 		Syscall: stop.Syscall, Hardware: stop.Hardware, Access: gdbstub.Access(stop.Watchpoint.Access), Addr: stop.Addr,
 		Path: stop.Path, Message: stop.Message,
 	}
+	p.stoppedAt = clock.Now()
 	switch stop.Reason {
 	case inferior.Exited:
 		t.config.Terminal.Reclaim()
@@ -158,6 +160,9 @@ func (t *Target) adoptChild(parent *process, handover inferior.Handover) (gdbstu
 	child, err := t.adopt(handover)
 	if err != nil {
 		return gdbstub.Thread{}, err
+	}
+	if t.journal != nil {
+		t.journal.AddChild(handover.PID)
 	}
 	child.image.symbols = maps.Clone(parent.image.symbols)
 	if handover.SharesMemory {

@@ -2,9 +2,14 @@ package timeline
 
 import (
 	"slices"
+	"time"
 
 	"github.com/backstep-dev/backstep/internal/clock"
 )
+
+// ReorderWindow is how long an event waits for earlier ones. The kernel hands over each
+// only some time after stamping it, more so on a virtual CPU.
+const ReorderWindow = 50 * time.Millisecond
 
 // Merger puts items from several sources in order of time. Each source must be nearly in
 // order already. Ties go to the source with the lowest number.
@@ -27,16 +32,16 @@ type timed[T any] struct {
 func (m *Merger[T]) Len() int { return m.count }
 
 // Push adds an item. Sources are numbered from 0.
-func (m *Merger[T]) Push(source int, time clock.Time, item T) {
+func (m *Merger[T]) Push(source int, at clock.Time, item T) {
 	for source >= len(m.queues) {
 		m.queues = append(m.queues, &queue[T]{})
 	}
 	q := m.queues[source]
-	at := len(q.items)
-	for at > 0 && q.items[at-1].time > time {
-		at--
+	i := len(q.items)
+	for i > 0 && q.items[i-1].time > at {
+		i--
 	}
-	q.items = slices.Insert(q.items, at, timed[T]{time, item})
+	q.items = slices.Insert(q.items, i, timed[T]{at, item})
 	m.count++
 }
 

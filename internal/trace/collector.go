@@ -22,9 +22,6 @@ import (
 
 const (
 	pollInterval = 5 * time.Millisecond
-	// An event can be read only some time after it is stamped, more so on a virtual CPU.
-	// It waits this long for earlier ones.
-	reorderWindow = 50 * time.Millisecond
 	// Past this many unwritten events, the ptrace engine waits for the output.
 	maxBacklog = 50_000
 )
@@ -107,7 +104,7 @@ func (c *collector) collect() error {
 		default:
 		}
 		started := clock.Now()
-		complete, err := c.round(reorderWindow)
+		complete, err := c.round(timeline.ReorderWindow)
 		if err != nil {
 			return err
 		}

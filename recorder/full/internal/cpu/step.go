@@ -196,6 +196,7 @@ func Failure(requests ...cache.Request) error {
 // Inject has the task make system calls, and fills in their results. If one forks, it
 // returns the child, which is stopped.
 func (t *Task) Inject(translations *cache.Cache, requests []cache.Request) (child ptrace.TID, err error) {
+	defer t.Tracer.Borrow(t.TID)()
 	for len(requests) > 0 {
 		regs, err := t.TID.Registers()
 		loaded := translations.LoadBatch(&regs, requests)

@@ -154,6 +154,7 @@ func (t *Task) StartSyscall(regs arch.Registers) (bool, error) {
 
 // Syscall makes one brief call by the syscall instruction at gate, without any trap.
 func (t *Task) Syscall(gate arch.Addr, number uint64, args ...uint64) (uint64, error) {
+	defer t.Tracer.Borrow(t.TID)()
 	regs, err := t.TID.Registers()
 	if err != nil {
 		return 0, err
