@@ -56,5 +56,6 @@ func targetXML(architecture string, features []feature) string {
 		add(`</feature>`)
 	}
 	add(`</target>`)
-	return strings.Join(xml, "\n")
+	// gdb cannot read back a trace file that has a long line in it.
+	return strings.ReplaceAll(strings.Join(xml, ""), "><", ">\n<") + "\n"
 }

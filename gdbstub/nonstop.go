@@ -30,6 +30,24 @@ func (s *session) setNonStop(args *wire.Args) error {
 	return s.resume(actions)
 }
 
+// unclaimedThreads returns the threads that are running, and of a process that no client has seen
+// yet, all but the first. gdb 13 aborts if it connects in non-stop mode to several stopped threads.
+func (s *Server) unclaimedThreads() (threads []Thread) {
+	nonStop := s.target.Abilities().NonStop
+	seen := map[ID]bool{}
+	for thread := range s.stops {
+		seen[thread.PID] = true
+	}
+	var previous Thread
+	for _, thread := range s.target.Threads() {
+		if nonStop != nil && nonStop.Running(thread) || !seen[thread.PID] && thread.PID == previous.PID {
+			threads = append(threads, thread)
+		}
+		previous = thread
+	}
+	return threads
+}
+
 // clientHolds reports whether the thread is stopped and the client has acknowledged that.
 func (s *session) clientHolds(thread Thread) bool {
 	return !s.target.Abilities().NonStop.Running(thread) &&

@@ -46,7 +46,7 @@ type session struct {
 	nonStop     bool
 	awaited     bool // in all-stop mode, the client is waiting for a stop
 	interrupted bool // an interrupt came while nothing ran, and is kept for the next resumption
-	// found are the threads that were running when the client connected. In non-stop mode they go on.
+	// found are the threads that go on running if the client chooses non-stop mode.
 	found []Thread
 	// queue holds the stops of non-stop mode. The first has been sent, and awaits vStopped.
 	queue []Stop
@@ -82,9 +82,7 @@ func (s *session) close() {
 }
 
 func (s *session) serve() error {
-	if nonStop := s.target.Abilities().NonStop; nonStop != nil {
-		s.found = slices.DeleteFunc(slices.Clone(s.target.Threads()), func(thread Thread) bool { return !nonStop.Running(thread) })
-	}
+	s.found = s.unclaimedThreads()
 	if err := errors.Join(s.target.Pause(), s.applyPolicy()); err != nil {
 		return err
 	}

@@ -192,7 +192,7 @@ func parseFrameSearch(args *wire.Args) func(*tracing.Frame) bool {
 		pc := args.Addr()
 		return func(f *tracing.Frame) bool { return f.PC() == pc }
 	case args.Accept("tdp:"):
-		number := args.Int()
+		number := int(int32(args.Number()))
 		return func(f *tracing.Frame) bool { return f.Tracepoint == number }
 	case args.Accept("range:"):
 		return between(true)

@@ -2,6 +2,7 @@ package target
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -82,7 +83,8 @@ func (t *Target) collect() (gdbstub.Stop, bool, error) {
 			return gdbstub.Stop{}, false, err
 		}
 		stop, ok := p.engine.NextStop()
-		for ok && stop.Reason == inferior.NoneResumed && t.anyRunning(p) {
+		// It is untrue if another process runs, or if the client has resumed others since.
+		for ok && stop.Reason == inferior.NoneResumed && slices.ContainsFunc(t.Threads(), t.Running) {
 			stop, ok = p.engine.NextStop()
 		}
 		if ok {
@@ -91,15 +93,6 @@ func (t *Target) collect() (gdbstub.Stop, bool, error) {
 		}
 	}
 	return gdbstub.Stop{}, false, nil
-}
-
-func (t *Target) anyRunning(except *process) bool {
-	for _, thread := range t.Threads() {
-		if thread.PID != except.pid && t.Running(thread) {
-			return true
-		}
-	}
-	return false
 }
 
 var reasons = map[inferior.Reason]gdbstub.Reason{

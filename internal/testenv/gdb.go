@@ -17,13 +17,13 @@ func StartGDB(t testing.TB, path string, args ...string) *Debugger {
 	t.Helper()
 	options := []string{"-nx", "-q"}
 	for _, setting := range []string{
-		"prompt " + prompt, "confirm off", "pagination off", "width 0", "sysroot", "debug-file-directory",
+		"confirm off", "pagination off", "width 0", "sysroot", "debug-file-directory",
 		"debuginfod enabled off", "auto-load off", "breakpoint pending on", "remotetimeout 60",
 	} {
 		options = append(options, "-iex", "set "+setting)
 	}
 	d := &Debugger{Start(t, path, append(options, args...)...)}
-	d.Reply()
+	d.Do("set prompt " + prompt) // not by an argument, which `info os` would show
 	return d
 }
 

@@ -47,9 +47,9 @@ func (e *Experiment) SetVariable(number int, value int64) {
 	}
 }
 
-// UploadVariables returns the replies to qTfV and qTsV.
+// UploadVariables returns the replies to qTfV and qTsV. gdb creates the variables in the opposite order.
 func (e *Experiment) UploadVariables() (lines []string) {
-	for _, number := range slices.Sorted(maps.Keys(e.variables)) {
+	for _, number := range slices.Backward(slices.Sorted(maps.Keys(e.variables))) {
 		v := e.variables[number]
 		lines = append(lines, fmt.Sprintf("%x:%x:%d:%x", number, uint64(v.initial), digit(v.builtIn), v.name))
 	}

@@ -28,7 +28,7 @@ void done(void) {}
 /* long raw(long number, long a, long b), whose system call instruction is at raw_call. */
 long raw(long, long, long);
 #ifdef __x86_64__
-__asm__(".text; raw: mov %rdi,%rax; mov %rsi,%rdi; mov %rdx,%rsi; raw_call: syscall; raw_return: ret");
+__asm__(".text; raw: mov %rdi,%rax; mov %rsi,%rdi; mov %rdx,%rsi; raw_call: syscall; raw_return: nop; ret");
 #else
 __asm__(".text; raw: push %ebx; mov 8(%esp),%eax; mov 12(%esp),%ebx; mov 16(%esp),%ecx;"
         "raw_call: int $0x80; raw_return: pop %ebx; ret");
