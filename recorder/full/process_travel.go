@@ -10,6 +10,7 @@ import (
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
@@ -236,6 +237,10 @@ func (p *Process) Time() (last, next clock.Time) {
 // PositionAt returns the position of the first event that ended at or after t, and so of the
 // system call that was then under way; or else the present.
 func (p *Process) PositionAt(t clock.Time) recorder.Position {
+	return p.firstEvent(t, eventlog.Kind.Executes)
+}
+
+func (p *Process) firstEvent(t clock.Time, wanted func(eventlog.Kind) bool) recorder.Position {
 	l := p.live
 	cursor := l.history.checkpoints[0].cursor
 	for _, c := range l.history.checkpoints {
@@ -244,7 +249,7 @@ func (p *Process) PositionAt(t clock.Time) recorder.Position {
 		}
 	}
 	for event := l.history.event(cursor); event != nil; event = l.history.event(cursor) {
-		if event.Header().Kind.Executes() && l.timeOf(event.Header().TSC) >= t {
+		if wanted(event.Header().Kind) && l.timeOf(event.Header().TSC) >= t {
 			return event.Header().Position()
 		}
 		cursor = cursor.After(event)

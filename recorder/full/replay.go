@@ -22,6 +22,8 @@ type replay struct {
 	onDisk    []*space.File
 	needsStub bool // for the instruction at the pc
 	trail     []footprint
+	// executed, unless nil, hears of each instruction that execute runs.
+	executed func(*cache.Instruction)
 }
 
 // noPoints is for running where nothing is to stop us.
@@ -177,6 +179,9 @@ func (r *replay) execute(repeats uint64) (*cpu.Access, error) {
 	for r.needsStub = false; ; {
 		r.Task.Signals = nil
 		stepped, err := r.Repeat(&inst, repeats)
+		if stepped.Ran && r.executed != nil {
+			r.executed(&inst)
+		}
 		if err != nil || stepped.Ran {
 			return stepped.Access, err
 		}

@@ -55,6 +55,8 @@ type shared struct {
 	RepStart uint64 // rcx when the rep instruction began
 	FsBase   uint64
 
+	BranchCursor, BranchRoom uint64
+
 	// The rest belongs to the call routine.
 	Mode      CallMode
 	TickBase  uint64 // the tick is TickBase less the counter

@@ -15,6 +15,7 @@ const (
 )
 
 func (t *translator) transfer(i *Instruction) {
+	t.needBranchRoom()
 	if !i.Flow.Direct() {
 		t.indirect(i)
 		return
@@ -27,6 +28,7 @@ func (t *translator) transfer(i *Instruction) {
 	target := i.Target(i.PC)
 	switch i.Flow {
 	case x86.Branch:
+		t.listBranch(i)
 		t.bytes(0x0f, 0x80|byte(i.Opcode)&15)
 		t.branchTo(target)
 	case x86.Loop:
@@ -35,6 +37,7 @@ func (t *translator) transfer(i *Instruction) {
 		t.jumpTo(target)
 	case x86.Call:
 		literal = t.pushReturn(i)
+		t.listBranch(i)
 		fallthrough
 	default:
 		t.jumpTo(target)
@@ -104,6 +107,7 @@ func (t *translator) indirect(i *Instruction) {
 		}
 	}
 	t.registers(qword, opLoad, x86.R11, x86.RCX)
+	t.listBranch(i)
 	t.dispatch()
 	t.land(stop)
 	t.exit(exitTick)

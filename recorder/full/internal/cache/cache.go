@@ -31,6 +31,7 @@ type Cache struct {
 	breakpoints map[arch.Addr][]patch
 	edition     int
 	guards      guards
+	tracing     tracing
 	scratch     []arch.Range // borrowed, sorted
 	lanesTaken  [laneCount]bool
 	ranX87      bool
@@ -97,7 +98,7 @@ const (
 )
 
 func (c *Cache) mustFlush() bool {
-	return int(c.here())+roomNeeded > ExecutableSize || c.guards.wanted != c.guards.level
+	return int(c.here())+roomNeeded > ExecutableSize || c.guards.wanted != c.guards.level || c.tracing.wanted != c.tracing.on
 }
 
 // Translated reports whether the block at pc is there to be entered.
@@ -116,7 +117,7 @@ type wanted struct {
 // prepare returns the block at pc, which is translated if need be, with its likely successors.
 func (c *Cache) prepare(pc arch.Addr, indirect bool) *block {
 	if c.mustFlush() {
-		c.guards.level = c.guards.wanted
+		c.guards.level, c.tracing.on = c.guards.wanted, c.tracing.wanted
 		c.flush()
 	}
 	first := c.entryAt(pc)

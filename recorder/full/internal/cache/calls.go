@@ -75,6 +75,7 @@ func (c *Cache) SetRule(number int, rule Rule) { c.shared.Rules[number] = rule }
 //	      set registers    and here if it has
 func (t *translator) call(i *Instruction) {
 	s := t.shared
+	t.needBranchRoom()
 	t.counterInR11()
 	t.spill(x86.RCX)
 	t.operand(qword, opLea, x86.RCX, at(x86.R11, -1))
@@ -97,6 +98,7 @@ func (t *translator) call(i *Instruction) {
 	t.retarget(site, t.here())
 	t.state = 0
 	t.exit(exitStep)
+	t.listBranch(i)
 	t.finishCall(i)
 }
 

@@ -108,7 +108,7 @@ func (t *translator) instruction(i *Instruction) {
 	case i.Class == Call:
 		t.call(i)
 		return
-	case i.Class != Ordinary || !t.guardable(i):
+	case i.Class != Ordinary || !t.guardable(i) || !t.traceable(i):
 		t.bytes(opNop) // where a breakpoint goes
 		t.exit(exitStep)
 		return

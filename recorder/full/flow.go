@@ -1,0 +1,205 @@
+package full
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
+
+// Branch is a conditional branch, a call, a return or an indirect jump.
+type Branch = cache.Branch
+
+// Flow hears of a program's control flow, much as a processor's trace would show it.
+// Each Enter is followed by Syscall or Interrupt before the next.
+type Flow interface {
+	// Code says what an executable range holds from now on. It is nil if that can change unseen.
+	Code(r arch.Range, path string, offset uint64, code []byte, at clock.TSC)
+	// Enter says that a thread runs from pc, no earlier than at.
+	Enter(tid ptrace.TID, pc arch.Addr, at clock.TSC)
+	Branches([]Branch)
+	// Skip says that a function of the vDSO did its work at once, and stands at a return.
+	Skip(from, to arch.Addr, at clock.TSC)
+	// Syscall says that the thread entered the kernel by the next syscall instruction.
+	Syscall()
+	// Interrupt says that the thread stopped before it finished the instruction at pc.
+	Interrupt(pc arch.Addr)
+	// End shows the threads where the flow ends.
+	End(registers map[ptrace.TID]arch.Registers, read func(arch.Addr, []byte) (int, error))
+}
+
+// Retrace replays from one position of the history to another, and tells flow what happens.
+// The process must be paused, and the user's position stays as it is.
+func (p *Process) Retrace(from, to recorder.Position, flow Flow) error {
+	l := p.live
+	if l.end != recording || slices.ContainsFunc(l.order, func(t *liveThread) bool { return t.phase != parked }) {
+		return errors.New("the history cannot be replayed while the program is ending, or a vfork child has its memory")
+	}
+	if err := l.checkFiles(true); err != nil {
+		return err
+	}
+	if begin := l.history.begin(); from.Before(begin) {
+		from = begin
+	}
+	aside := past{history: l.history}
+	defer aside.dropReplay()
+	if err := aside.startBefore(from); err != nil {
+		return err
+	}
+	aside.replay.Points = noPoints
+	if err := aside.runTo(from); err != nil {
+		return err
+	}
+	return (&retracing{replay: aside.replay, flow: flow}).run(to)
+}
+
+// Scale returns what converts the counter's readings so far to the clock.
+func (p *Process) Scale() clock.Scale {
+	p.live.timeOf(clock.ReadTSC())
+	return slices.Clone(p.live.scale)
+}
+
+// FirstEventSince returns the position of the first event of any kind at or after t, or else the present.
+func (p *Process) FirstEventSince(t clock.Time) recorder.Position {
+	return p.firstEvent(t, func(eventlog.Kind) bool { return true })
+}
+
+// retracing is a replay whose translated code lists its branches.
+type retracing struct {
+	*replay
+	flow Flow
+}
+
+func (r *retracing) run(goal recorder.Position) error {
+	r.showCode(arch.Range{End: ^arch.Addr(0)})
+	r.flow.Enter(r.current, r.Guest.Regs.PC(), r.tsc)
+	r.executed = r.showStep
+	for r.position().Before(goal) {
+		event, err := r.due()
+		if event != nil {
+			err = r.passEvent(event)
+		} else if err == nil {
+			err = r.passCode(goal)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	r.flow.Interrupt(r.Guest.Regs.PC())
+	registers := map[ptrace.TID]arch.Registers{}
+	for _, tid := range r.threadIDs() {
+		registers[tid], _ = r.registers(tid) // it exists
+	}
+	r.flow.End(registers, r.readMemory)
+	return nil
+}
+
+func (r *retracing) passCode(goal recorder.Position) error {
+	cursor := r.cursor
+	if err := r.Cache.StartBranches(); err != nil {
+		return err
+	}
+	_, err := r.move(goal, nil)
+	branches := r.Cache.TakeBranches()
+	for len(branches) > 0 {
+		n := slices.IndexFunc(branches, func(b Branch) bool { return b.Flow == x86.Next })
+		if n < 0 {
+			r.flow.Branches(branches)
+			break
+		}
+		r.flow.Branches(branches[:n])
+		event := r.event(cursor)
+		r.showCall(event.Header(), branches[n].Next)
+		branches, cursor = branches[n+1:], cursor.After(event)
+	}
+	return err
+}
+
+// showCall shows an event that translated code could replay, after which the thread is at next.
+func (r *retracing) showCall(event *eventlog.Header, next arch.Addr) {
+	switch event.Kind {
+	case eventlog.Syscall:
+		r.flow.Syscall()
+		r.flow.Enter(r.current, next, event.TSC)
+	case eventlog.VDSOCall:
+		r.flow.Skip(event.PC, arch.Addr(event.Extra), event.TSC)
+	}
+}
+
+// showStep shows an instruction that the stub has run.
+func (r *retracing) showStep(inst *cache.Instruction) {
+	branch := Branch{Next: inst.End(), Target: r.Guest.Regs.PC(), Flow: inst.Flow}
+	if inst.Flow == x86.Branch || inst.Flow == x86.Loop {
+		branch.Flow, branch.Taken = x86.Branch, branch.Target != branch.Next
+	}
+	if x86.Branch <= branch.Flow && branch.Flow <= x86.Return {
+		r.flow.Branches([]Branch{branch})
+	}
+}
+
+func (r *retracing) passEvent(event eventlog.Record) error {
+	header, version := event.Header(), r.Space.Code
+	var inst cache.Instruction
+	if header.Kind == eventlog.Instruction {
+		inst = r.Fetch()
+	}
+	if _, err := r.applyEvent(event); err != nil {
+		return err
+	}
+	switch {
+	case header.Kind == eventlog.Syscall:
+		r.flow.Syscall()
+	case !header.Kind.Executes() || inst.Flow == x86.Interrupt:
+		r.flow.Interrupt(header.PC)
+	case header.Kind == eventlog.Instruction:
+		r.showStep(&inst)
+		return nil
+	default:
+		r.showCall(header, r.Guest.Regs.PC())
+		return nil
+	}
+	if r.Space.Code != version {
+		r.showChangedCode(event)
+	}
+	r.flow.Enter(r.current, r.Guest.Regs.PC(), header.TSC)
+	return nil
+}
+
+func (r *retracing) showChangedCode(event eventlog.Record) {
+	for effect := range event.Effects() {
+		switch effect.Tag {
+		case eventlog.Memory:
+			r.showCode(effect.Range())
+		case eventlog.Mapping:
+			change := eventlog.Value[space.Change](effect.Data)
+			r.showCode(change.Range)
+			r.showCode(change.To)
+		}
+	}
+}
+
+func (r *retracing) showCode(span arch.Range) {
+	for m := range r.Space.Within(span) {
+		if !m.Executable() {
+			continue
+		}
+		var path string
+		var code []byte
+		if m.Has(space.VDSO) {
+			path = "[vdso]"
+		} else if file := r.files.Get(m.File); file != nil {
+			path = file.Name
+		}
+		if !m.Writable() && !m.Has(space.Volatile) {
+			code = r.ReadSome(m.Range)
+		}
+		r.flow.Code(m.Range, path, m.Offset, code, r.tsc)
+	}
+}
