@@ -1,0 +1,207 @@
+package pt
+
+import (
+	"fmt"
+	"iter"
+	"math"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/x86"
+)
+
+// Image is the code of an address space while it does not change. Decoders tell images apart
+// with ==, so use a pointer. An image that several decoders share must be safe for that.
+type Image interface {
+	// ReadCode reads at least one byte at addr, or returns an error that names what is missing.
+	ReadCode(addr arch.Addr, code []byte) (int, error)
+}
+
+// Code gives the image at each time, for code that changes or a trace of several processes.
+type Code interface {
+	// At returns the image at a TSC, and the first TSC at which it may be another.
+	At(tsc uint64) (image Image, until uint64)
+}
+
+// Unchanging returns the Code that is always one image.
+func Unchanging(image Image) Code { return unchanging{image} }
+
+type unchanging struct{ image Image }
+
+func (u unchanging) At(uint64) (Image, uint64) { return u.image, math.MaxUint64 }
+
+// Block is consecutive instructions, of which only the last can be a branch. It is shared by
+// every time that it ran: do not change it.
+type Block struct {
+	next  [2]*Block // once known: what follows it, and where it last branched to
+	Start arch.Addr
+	// Flow is that of the last instruction. It is x86.Next if an event or a limit ends the block.
+	Flow x86.Flow
+	exit exit
+	Mode x86.Mode
+	// Sizes holds the length of each instruction.
+	Sizes []uint8
+	// Last is the address of the last instruction, and End the one after it.
+	Last, End arch.Addr
+	target    arch.Addr // of a direct branch, or End if the block runs on
+}
+
+// Addrs yields the address of each instruction.
+func (b *Block) Addrs() iter.Seq[arch.Addr] {
+	return func(yield func(arch.Addr) bool) {
+		addr := b.Start
+		for _, size := range b.Sizes {
+			if !yield(addr) {
+				return
+			}
+			addr += arch.Addr(size)
+		}
+	}
+}
+
+// before returns the part of the block that precedes the instruction at addr, if it has one.
+func (b *Block) before(addr arch.Addr) *Block {
+	last := b.Start
+	for i, size := range b.Sizes[:len(b.Sizes)-1] {
+		if last+arch.Addr(size) == addr {
+			return &Block{Start: b.Start, Last: last, End: addr, target: addr, Mode: b.Mode, Sizes: b.Sizes[:i+1]}
+		}
+		last += arch.Addr(size)
+	}
+	return nil
+}
+
+// An exit says what the trace must supply to get past an instruction.
+type exit uint8
+
+const (
+	exitDirect exit = iota // nothing
+	exitCall               // nothing, but its return may be compressed
+	exitConditional
+	exitReturn
+	exitIndirect
+	exitIndirectCall
+)
+
+var exits = [...]exit{
+	x86.Call: exitCall, x86.Branch: exitConditional, x86.Loop: exitConditional, x86.Return: exitReturn,
+	x86.IndirectJump: exitIndirect, x86.IndirectCall: exitIndirectCall,
+	x86.Syscall: exitIndirect, x86.Interrupt: exitIndirect, x86.Far: exitIndirect,
+}
+
+const (
+	opcodeXbegin = 0xc7
+	opcodeGroup7 = 0x101
+	vmcall       = 0xc1 // ModRM in group 7
+	vmlaunch     = 0xc2
+	vmresume     = 0xc3
+	uiret        = 0xec
+)
+
+// classify returns an instruction's flow as the trace sees it.
+func classify(inst *x86.Inst) (x86.Flow, exit) {
+	switch {
+	case inst.Opcode == opcodeXbegin:
+		return x86.Next, exitDirect
+	case inst.Opcode == opcodeGroup7 && (inst.ModRM >= vmcall && inst.ModRM <= vmresume || inst.ModRM == uiret):
+		return x86.Far, exitIndirect
+	case inst.Flow == x86.Call && inst.Imm == 0: // it only reads its own address, and never returns
+		return x86.Jump, exitDirect
+	}
+	return inst.Flow, exits[inst.Flow]
+}
+
+const (
+	maxBlockBytes = 256
+	recentBlocks  = 1 << 12
+)
+
+// A cache holds the blocks of one image in one mode.
+type cache struct {
+	cacheKey
+	blocks map[arch.Addr]*Block
+	recent [recentBlocks]*Block
+	buffer [maxBlockBytes]byte
+}
+
+type cacheKey struct {
+	image Image
+	mode  x86.Mode
+}
+
+func (c *cache) slot(addr arch.Addr) **Block { return &c.recent[(addr^addr>>12)%recentBlocks] }
+
+func (c *cache) block(addr arch.Addr) (*Block, error) {
+	slot := c.slot(addr)
+	if b := *slot; b != nil && b.Start == addr {
+		return b, nil
+	}
+	b := c.blocks[addr]
+	if b == nil {
+		var err error
+		if b, err = c.build(addr); err != nil {
+			return nil, fmt.Errorf("no code at %#x: %w", uint64(addr), err)
+		}
+		c.blocks[addr] = b
+	}
+	*slot = b
+	return b, nil
+}
+
+// read returns code from addr on: enough for any instruction, unless the error says why not.
+func (c *cache) read(addr arch.Addr) ([]byte, error) {
+	have := 0
+	for have < x86.MaxLen {
+		n, err := c.image.ReadCode(addr+arch.Addr(have), c.buffer[have:])
+		if have += n; n == 0 {
+			return c.buffer[:have], err
+		}
+	}
+	return c.buffer[:have], nil
+}
+
+func (c *cache) build(addr arch.Addr) (*Block, error) {
+	code, readErr := c.read(addr)
+	b := &Block{Start: addr, End: addr, Mode: c.mode}
+	var sizes [maxBlockBytes]uint8
+	count := 0
+	for b.Flow == x86.Next {
+		inst, err := x86.Decode(code, c.mode)
+		if err != nil && count > 0 {
+			break
+		} else if err != nil && readErr != nil {
+			return nil, readErr
+		} else if err != nil {
+			return nil, err
+		}
+		sizes[count], code = uint8(inst.Len), code[inst.Len:]
+		count++
+		b.Last, b.End = b.End, b.End+arch.Addr(inst.Len)
+		b.target = b.End
+		if b.Flow, b.exit = classify(&inst); b.Flow.Direct() {
+			b.target = inst.Target(b.Last)
+		}
+	}
+	b.Sizes = append(b.Sizes, sizes[:count]...)
+	return b, nil
+}
+
+// returnStack holds the newest calls, as the processor does to compress returns.
+type returnStack[T any] struct {
+	calls      [64]T
+	top, depth uint8
+}
+
+func (s *returnStack[T]) push(call T) {
+	s.top++
+	s.calls[s.top%64], s.depth = call, min(s.depth+1, 64)
+}
+
+// newest is meaningful only if depth is not 0.
+func (s *returnStack[T]) newest() T { return s.calls[s.top%64] }
+
+func (s *returnStack[T]) pop() {
+	if s.depth > 0 {
+		s.top--
+		s.depth--
+	}
+}

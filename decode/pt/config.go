@@ -1,0 +1,62 @@
+package pt
+
+import (
+	"slices"
+
+	"github.com/backstep-dev/backstep/arch"
+)
+
+// Config says how a trace was made. The zero value suits one with no MTC or CYC and no filter.
+type Config struct {
+	CPU CPU
+	// MTCPeriod is the bit of the crystal clock at which MTC payloads begin.
+	MTCPeriod uint8
+	// The TSC advances TSCTicks for every CrystalTicks. Without them MTC is ignored.
+	TSCTicks, CrystalTicks uint32
+	// NominalRatio is the highest core-to-bus ratio without turbo. It scales CYC until MTC has.
+	NominalRatio uint8
+	// NearTSC is any reading of the TSC from the same weeks. It supplies the top 8 bits.
+	NearTSC uint64
+	// Filters are the only addresses that were traced, if there are any.
+	Filters []arch.Range
+}
+
+func (c *Config) filtersOut(addr arch.Addr) bool {
+	return len(c.Filters) > 0 && !slices.ContainsFunc(c.Filters, func(r arch.Range) bool { return r.Contains(addr) })
+}
+
+// CPU names the Intel processor that made a trace. The zero value has no errata.
+type CPU struct {
+	Family          uint16
+	Model, Stepping uint8
+}
+
+// errata are the faults whose workaround could misread a correct trace, and so needs the model.
+// BDM70, SKD010, SKL014, SKL168, APL11 and APL12 are allowed for on every processor.
+type errata uint8
+
+const (
+	bdm64  errata = 1 << iota // a wrong branch target just before a transaction aborts
+	skd007                    // OVF cuts a long CYC short
+	skd022                    // a FUP before the TIP.PGD of a VM entry
+	skz84                     // TMA is corrupt in a guest whose TSC is offset or scaled
+)
+
+var family6Errata = []struct {
+	errata errata
+	models []uint8
+}{
+	{bdm64, []uint8{0x3d, 0x47, 0x4f, 0x56}},
+	{skd007 | skd022, []uint8{0x4e, 0x5e, 0x8e, 0x9e, 0xa5, 0xa6}},
+	{skd022 | skz84, []uint8{0x55, 0x6a, 0x6c, 0x8f}},
+	{skd022, []uint8{0x66, 0x7d, 0x7e, 0x8c, 0x8d, 0xa7, 0xa8, 0x97, 0x9a, 0xbf}},
+}
+
+func (c CPU) errata() errata {
+	for _, row := range family6Errata {
+		if c.Family == 6 && slices.Contains(row.models, c.Model) {
+			return row.errata
+		}
+	}
+	return 0
+}
