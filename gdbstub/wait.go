@@ -120,7 +120,7 @@ func (s *session) awaitStop() error {
 
 // reportStop writes a stop reply, and remembers it for when the client asks again.
 func (s *session) reportStop(out *wire.Reply, stop Stop) {
-	s.latest = stop
+	s.latest, s.found = stop, nil
 	switch {
 	case stop.hasLivingThread():
 		s.stops[stop.Thread] = stop

@@ -141,6 +141,38 @@ func TestPortAloneMeansLoopback(t *testing.T) {
 	}
 }
 
+// isolated starts a command in namespaces of its own, where it has no network.
+func (f fixture) isolated(path string, args ...string) *testenv.Process {
+	f.Helper()
+	unshare, options := testenv.Tool(f, "unshare", "util-linux"), []string{"--mount", "--net"}
+	if os.Geteuid() != 0 {
+		options = append(options, "--map-root-user")
+	}
+	if output, err := exec.Command(unshare, append(options, "true")...).CombinedOutput(); err != nil {
+		testenv.Unavailable(f, "cannot create namespaces: %s", output)
+	}
+	return testenv.Start(f, unshare, append(append(options, path), args...)...)
+}
+
+func TestOpeningToTheNetworkWarns(t *testing.T) {
+	plain(t).isolated(testenv.Backstep(t), "--multi", "0.0.0.0:0").Expect("(?s)Warning: .* can run any program.*Listening on port")
+}
+
+func TestFilesAreThoseOfTheProcess(t *testing.T) {
+	f := plain(t)
+	dir := t.TempDir()
+	const script = `mount -t tmpfs none "$1" && echo inside >"$1/file" && ln -s "$1/file" "$1/link" && exec "$2"`
+	service := f.isolated("sh", "-c", script, "sh", dir, f.compile(serviceSource))
+	service.Expect("ready")
+	client := f.dial(f.stub("--once --attach", fmt.Sprint(service.Pid)), "")
+	open := fmt.Sprintf("vFile:open:%x,0,0", dir+"/link")
+	client.Expect(open, "F-1,2")
+	client.Expect(fmt.Sprintf("vFile:setfs:%x", service.Pid), "F0")
+	client.Expect("vFile:pread:"+client.Expect(open, "F([0-9a-f]+)")[1]+",100,0", "F7;inside\n")
+	client.Expect(fmt.Sprintf("vFile:readlink:%x", dir+"/link"), "F.*;.*/file")
+	client.Expect(fmt.Sprintf("vFile:lstat:%x", dir+"/link"), "F40;.*")
+}
+
 func TestAnotherUserIsTurnedAway(t *testing.T) {
 	f := plain(t)
 	if os.Geteuid() != 0 {
