@@ -40,15 +40,17 @@ type live struct {
 	stoppedAt  clock.TSC
 	dropReplay func() // before the history under it changes
 
-	tasks    map[ptrace.TID]*liveThread
-	order    []*liveThread // oldest first
-	holder   *liveThread
-	heldFrom time.Time
-	lane     cache.Lane
-	sliceEnd recorder.Tick
-	chaos    *rand.Rand
-	halted   bool // until the next Resume
-	due      time.Time
+	tasks        map[ptrace.TID]*liveThread
+	order        []*liveThread // oldest first
+	holder       *liveThread
+	heldFrom     time.Time
+	lane         cache.Lane
+	sliceEnd     recorder.Tick
+	chaos        *rand.Rand
+	halted       bool // until the next Resume
+	endAnnounced bool
+	revisited    bool // the user has been in the past since it last ran
+	due          time.Time
 	// processStops are those that no thread has to be resumed for.
 	processStops []inferior.Stop
 	end          ending
@@ -87,14 +89,6 @@ const (
 	inVfork          // waiting for its child, and deaf to interrupts
 )
 
-// announcement is a stop that has been reported for the call at the pc, and is not to be again.
-type announcement uint8
-
-const (
-	announcedEntry announcement = 1 << iota
-	announcedEnd
-)
-
 // liveThread is a thread of the real process.
 type liveThread struct {
 	cpu.Task
@@ -112,16 +106,17 @@ type liveThread struct {
 
 	passed    bool // the breakpoint at the pc has had its say
 	needsStub bool // for the instruction at the pc
-	announced announcement
+	announced bool // the entry to the call at the pc has been reported
 
-	reported    *ptrace.Siginfo // the client decides its fate
-	deliver     *ptrace.Siginfo
-	blockedTrap *ptrace.Siginfo
-	rseq        ptrace.Rseq
+	reported      *ptrace.Siginfo // the client decides its fate
+	deliver       *ptrace.Siginfo
+	clientsSignal bool // the client chose deliver, and knows what may come of it
+	blockedTrap   *ptrace.Siginfo
+	rseq          ptrace.Rseq
 }
 
 // moved notes that the thread is no longer at the same instruction.
-func (t *liveThread) moved() { t.passed, t.needsStub, t.announced = false, false, 0 }
+func (t *liveThread) moved() { t.passed, t.needsStub, t.announced = false, false, false }
 
 func (l *live) addTask(tid ptrace.TID, regs arch.Registers) *liveThread {
 	t := &liveThread{Task: cpu.Task{Tracer: l.tracer, TID: tid}}
@@ -199,7 +194,7 @@ func (l *live) withRegisters(record eventlog.Record, tid ptrace.TID, regs arch.R
 
 func (l *live) withXState(record eventlog.Record, tid ptrace.TID) (eventlog.Record, error) {
 	state, err := tid.XState()
-	l.tasks[tid].vectors = nil
+	l.tasks[tid].forgetVectors()
 	return record.With(eventlog.XState, arch.Addr(tid), state), err
 }
 
@@ -214,8 +209,11 @@ func (l *live) switchTo(t *liveThread) error {
 }
 
 func (l *live) withSwitch(record eventlog.Record, t *liveThread) (eventlog.Record, error) {
+	if last := l.tasks[l.current]; last != nil {
+		last.forgetVectors()
+	}
 	_, err := l.makeCurrent(t.TID, nil)
-	l.Task, t.vectors = &t.Task, nil
+	l.Task = &t.Task
 	return record.With(eventlog.RunThread, arch.Addr(t.TID), nil), err
 }
 

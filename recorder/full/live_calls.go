@@ -82,8 +82,8 @@ func (l *live) newCall(regs arch.Registers, kind eventlog.Kind, number int) *cal
 // beginCall starts the system call or vDSO function at the pc.
 func (l *live) beginCall(t *liveThread, kind eventlog.Kind, number int) error {
 	c := l.newCall(l.Guest.Regs, kind, number)
-	if kind == eventlog.Syscall && t.announced&announcedEntry == 0 && l.catches(c.number) {
-		t.announced |= announcedEntry
+	if kind == eventlog.Syscall && !t.announced && l.catches(c.number) {
+		t.announced = true
 		l.report(t, inferior.Stop{Reason: inferior.SyscallEntry, Syscall: int(int32(c.number))})
 		return nil
 	}

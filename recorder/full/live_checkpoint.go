@@ -120,7 +120,10 @@ func (l *live) saveVectors(c *checkpoint) error {
 	c.threads = slices.Clone(c.threads)
 	for i, s := range c.threads {
 		t, saved := l.tasks[s.id], *s
-		if t.vectors == nil || t.TID == l.current {
+		if t.TID == l.current {
+			t.forgetVectors()
+		}
+		if t.vectors == nil {
 			t.vectors = new(vectorState)
 		}
 		saved.vectors, c.threads[i] = t.vectors, &saved
@@ -131,6 +134,13 @@ func (l *live) saveVectors(c *checkpoint) error {
 		}
 	}
 	return nil
+}
+
+// forgetVectors is for a thread that may have changed them since they were filled in.
+func (t *liveThread) forgetVectors() {
+	if t.vectors != nil && t.vectors.XState != nil {
+		t.vectors = nil
+	}
 }
 
 func (t *liveThread) fillVectors() (err error) {

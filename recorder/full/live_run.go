@@ -42,7 +42,7 @@ func (l *live) advance(t *liveThread) error {
 		return unrecordable("runs 32-bit code")
 	case regs.Eflags&arch.TrapFlag != 0:
 		return unrecordable("single-steps itself")
-	case !t.passed && l.Guest.Repeats == 0 && t.announced == 0 && l.Points.Breaks(regs.PC()):
+	case !t.passed && l.Guest.Repeats == 0 && !t.announced && l.Points.Breaks(regs.PC()):
 		if stop := l.Points.Hit(t.TID, regs.PC(), false); stop != nil {
 			l.report(t, *stop)
 		} else {
@@ -52,7 +52,7 @@ func (l *live) advance(t *liveThread) error {
 	case l.checkpointDue():
 		return l.checkpoint()
 	}
-	if t.passed || t.needsStub || t.announced != 0 || l.Guest.Repeats > 0 {
+	if t.passed || t.needsStub || t.announced || l.Guest.Repeats > 0 {
 		return l.execute(t)
 	}
 	if !t.action.Step {

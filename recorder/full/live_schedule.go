@@ -55,15 +55,19 @@ func (l *live) resume(actions map[ptrace.TID]inferior.Action) {
 	l.survive(l.start(stepping))
 }
 
-func (l *live) start(stepping *liveThread) error {
+func (l *live) start(first *liveThread) error {
 	if l.holder == nil {
 		if err := l.checkFiles(true); err != nil {
 			return err
 		}
 		// A thread that is always stopping must not keep the others from ever running.
-		if l.sliceEnd = 0; stepping != nil && stepping.phase == parked {
+		l.sliceEnd = 0
+		if first == nil && l.revisited { // the user comes back to the same stop
+			first = l.tasks[l.current]
+		}
+		if l.revisited = false; first != nil && first.phase == parked {
 			l.sliceEnd = l.Guest.Tick + l.slice()
-			if err := l.switchTo(stepping); err != nil {
+			if err := l.switchTo(first); err != nil {
 				return err
 			}
 		}

@@ -65,9 +65,7 @@ func (t *liveThread) decideSignal(signal unix.Signal) {
 	if reported != nil {
 		t.reported = nil
 	}
-	if signal != 0 { // the client knows what may come of it
-		t.announced |= announcedEnd
-	}
+	t.clientsSignal = t.clientsSignal || signal != 0
 }
 
 // deliverSignal gives the current thread the signal that has been decided on.
@@ -82,10 +80,10 @@ func (l *live) deliverSignal(t *liveThread) error {
 	}
 	ignored := status.Ignored.Has(signal) || signal == unix.SIGTRAP && l.trapIgnored
 	fatal := !ignored && !harmless.Has(signal) && !status.Caught.Has(signal) && !status.Blocked.Has(signal)
-	if fatal && l.announceEnd(t, "be ended by "+signalName(signal)) {
+	if fatal && !t.clientsSignal && l.announceEnd(t, "be ended by "+signalName(signal)) {
 		return nil
 	}
-	t.deliver, t.announced = nil, t.announced&^announcedEnd
+	t.deliver, t.clientsSignal = nil, false
 	regs := l.kernelView(t, l.Guest.Regs)
 	if err := errors.Join(t.TID.SetRegisters(&regs), t.TID.SetSiginfo(info)); err != nil || ignored {
 		return err
@@ -113,10 +111,10 @@ func signalName(signal unix.Signal) string {
 
 // announceEnd stops the program before it ends, once, if the user wants that.
 func (l *live) announceEnd(t *liveThread, how string) bool {
-	if !l.config.StopAtExit || t.announced&announcedEnd != 0 {
+	if !l.config.StopAtExit || l.endAnnounced {
 		return false
 	}
-	t.announced |= announcedEnd
+	l.endAnnounced = true
 	l.report(t, inferior.Stop{
 		Reason:  inferior.HistoryEnd,
 		Message: fmt.Sprintf("the program is about to %s; go back from here, or continue to let it end", how),

@@ -17,7 +17,7 @@ import (
 
 func (l *live) Registers(tid ptrace.TID) (arch.Registers, error) {
 	regs, err := l.registers(tid)
-	if t := l.tasks[tid]; err == nil && (t.announced&announcedEntry != 0 && t.call == nil || t.phase >= atVfork) {
+	if t := l.tasks[tid]; err == nil && (t.announced && t.call == nil || t.phase >= atVfork) {
 		regs = atEntry(regs)
 	}
 	return regs, err
@@ -43,8 +43,8 @@ func (l *live) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 	if regs, err = tid.Registers(); err != nil {
 		return err
 	}
-	if t.announced = 0; regs.OrigRax != arch.NoSyscall && regs.Rax == syscalls.Failure(unix.ENOSYS) && l.isSyscall(regs.PC()-ptrace.SyscallLen) {
-		regs.Rip, regs.Rax, t.announced = regs.Rip-ptrace.SyscallLen, regs.OrigRax, announcedEntry
+	if t.announced = false; regs.OrigRax != arch.NoSyscall && regs.Rax == syscalls.Failure(unix.ENOSYS) && l.isSyscall(regs.PC()-ptrace.SyscallLen) {
+		regs.Rip, regs.Rax, t.announced = regs.Rip-ptrace.SyscallLen, regs.OrigRax, true
 	}
 	if l.dropCall(t); regs.Rip != shown.Rip {
 		t.passed, t.needsStub = false, false

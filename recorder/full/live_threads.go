@@ -119,6 +119,7 @@ func (l *live) withChild(record eventlog.Record, c *call) (eventlog.Record, erro
 func (l *live) exit(t *liveThread, c *call) error {
 	if c.Kind == syscalls.ExitsProcess || len(l.order) == 1 {
 		if l.announceEnd(t, fmt.Sprintf("exit with status %d", uint8(c.args[0]))) {
+			t.passed = true
 			return nil
 		}
 		started, err := t.StartSyscall(c.regs)

@@ -72,8 +72,9 @@ func (p *Process) Reverse(tid ptrace.TID, step, alone bool) error {
 func (p *Process) leavePresent() {
 	if !p.inPast {
 		for _, t := range p.live.order {
-			t.announced = 0
+			t.announced = false
 		}
+		p.live.revisited, p.live.endAnnounced = true, false
 	}
 	p.inPast = true
 }

@@ -48,6 +48,7 @@ func (i *Instruction) Exits() bool { return i.Class != Ordinary || i.Ticks() }
 const (
 	OpcodeCpuid x86.Opcode = 0x1a2
 	OpcodeInt3  x86.Opcode = opInt3
+	OpcodePopf  x86.Opcode = 0x9d
 	OpcodePushf x86.Opcode = 0x9c
 	opcodeLeave x86.Opcode = 0xc9
 )

@@ -39,6 +39,9 @@ func (c *CPU) Step(inst *cache.Instruction) (Stepped, error) {
 			return Stepped{}, nil
 		}
 	}
+	if inst.Opcode != cache.OpcodePopf { // after stepping one of those, Linux takes its own trap flag for the program's
+		regs.Eflags &^= arch.TrapFlag
+	}
 	c.Guest.Regs, c.Guest.Repeats = regs, 0
 	switch {
 	case inst.Repeats() && regs.Rip == before.Regs.Rip:

@@ -1,0 +1,326 @@
+package full_test
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/internal/native"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+)
+
+var historyBinary []byte
+
+// historyProgram returns a copy of history.c, which is compiled only once.
+func historyProgram(t testing.TB) string {
+	var err error
+	if historyBinary == nil {
+		historyBinary, err = os.ReadFile(fixture(t, "history.c", "-w"))
+	}
+	path := filepath.Join(t.TempDir(), "history")
+	if err != nil || os.WriteFile(path, historyBinary, 0o700) != nil {
+		t.Fatal("cannot copy the program", err)
+	}
+	return path
+}
+
+// scenario records one function of history.c.
+func scenario(t *testing.T, name string, check func(*session), args ...string) {
+	t.Helper()
+	program := historyProgram(t)
+	withSession(t, func(s *session) {
+		s.launch(append([]string{program, name}, args...)...)
+		check(s)
+	})
+}
+
+// marks runs to the program's end, with a snapshot at each call of mark.
+func (s *session) marks() (shots []snapshot) {
+	s.t.Helper()
+	mark := s.symbol("mark").Start
+	for clearBreakpoint := s.breakAt(mark); ; clearBreakpoint = s.breakAt(mark) {
+		stop := s.run()
+		clearBreakpoint()
+		switch stop.Reason {
+		case inferior.Execed:
+			shots = nil
+		case inferior.HitBreakpoint:
+			shots = append(shots, s.snapshot())
+			s.stepAlone(stop.TID)
+		default:
+			s.require(strings.Contains(stop.Message, "status 0") && len(shots) > 0, "got %+v after %d marks", stop, len(shots))
+			return shots
+		}
+	}
+}
+
+// stepAlone moves a thread off a breakpoint as gdb does.
+func (s *session) stepAlone(tid ptrace.TID) {
+	s.t.Helper()
+	for action := (inferior.Action{Step: true}); ; {
+		pc := s.regs(tid).PC()
+		s.must(s.Resume(map[ptrace.TID]inferior.Action{tid: action}))
+		stop, _ := s.await(s.Process, time.Time{})
+		if action.Signal = 0; s.regs(tid).PC() != pc {
+			return
+		}
+		if stop.Reason == inferior.Signalled {
+			s.Configure(inferior.Settings{PassSignals: ^ptrace.SignalSet(0)})
+			action.Signal = stop.Signal
+		}
+	}
+}
+
+// Going back by a breakpoint finds each mark once, in order, with everything as it was.
+func TestMarksComeBack(t *testing.T) {
+	for _, name := range []string{
+		"inputs", "execs", "shared", "unknown", "contexts", "jit", "faults", "restarts", "traps", "children", "mappings", "spins",
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, name, func(s *session) {
+				shots := s.marks()
+				s.require(len(s.notices) == 0, "the history is not whole: %q", s.notices)
+				for _, shot := range slices.Backward(shots) {
+					// A signal can come between reaching the breakpoint and running its instruction.
+					if s.runBackTo("mark"); s.Position() != shot.at {
+						s.require(name == "restarts" || name == "shared", "went back to %v, not to %v", s.Position(), shot.at)
+						s.must(s.GoTo(shot.at))
+					}
+					s.same(shot)
+				}
+				s.expect(s.runBack(), inferior.HistoryBegin)
+				s.replayAll()
+				s.finish()
+			})
+		})
+	}
+}
+
+func TestStepsComeBack(t *testing.T) {
+	scenario(t, "library", func(s *session) {
+		s.runTo("mark")
+		memory := []arch.Range{arch.Span(s.regs(s.Current()).SP().PageDown()-arch.PageSize, 2*arch.PageSize), arch.Span(s.symbol("target").Start.PageUp(), arch.PageSize)}
+		var shots []snapshot
+		for s.pc() != s.symbol("done").Start {
+			shots = append(shots, s.snapshotOf(memory))
+			s.expect(s.step(s.Current()), inferior.Stepped)
+		}
+		s.require(len(shots) > 3000, "lazy binding, printf and sin took only %d steps", len(shots))
+		for _, shot := range slices.Backward(shots) {
+			s.expect(s.stepBack(), inferior.Stepped)
+			s.same(shot)
+		}
+		for _, shot := range shots {
+			s.same(shot)
+			s.expect(s.step(s.Current()), inferior.Stepped)
+		}
+		s.finish()
+		s.require(s.printed() == "4999 0.841471\n", "printed %q", s.printed())
+	})
+}
+
+func TestBreakpointOnEveryInstruction(t *testing.T) {
+	scenario(t, "stores", func(s *session) {
+		s.runTo("mark")
+		function := s.symbol("stores")
+		var visited []arch.Addr
+		for ; s.pc() != s.symbol("done").Start; s.step(s.Current()) {
+			if function.Contains(s.pc()) {
+				visited = append(visited, s.pc())
+			}
+		}
+		for _, pc := range visited {
+			s.breakAt(pc)
+		}
+		for _, pc := range slices.Backward(visited) {
+			s.expect(s.runBack(), inferior.HitBreakpoint)
+			s.require(s.pc() == pc, "went back to %v, not to %v", s.pc(), pc)
+		}
+		for _, pc := range visited[1:] {
+			s.expect(s.run(), inferior.HitBreakpoint)
+			s.require(s.pc() == pc, "went on to %v, not to %v", s.pc(), pc)
+		}
+	})
+}
+
+func TestWatchInsideRepeat(t *testing.T) {
+	for name, others := range map[string]int{"debug registers": 0, "guards": 6} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, "repeats", func(s *session) {
+				s.runTo("done")
+				watched := arch.Span(s.symbol("target").Start+3000, 1)
+				s.watch(watched)
+				for i := range others {
+					s.watch(arch.Span(s.symbol("cells").Start+arch.Addr(8*i), 8))
+				}
+				s.expect(s.runBack(), inferior.HitWatchpoint)
+				s.require(s.pc() == s.symbol("copying").Start && s.read(watched)[0] == 0, "going back: at %v with %v", s.pc(), s.read(watched))
+				s.expect(s.run(), inferior.HitWatchpoint)
+				s.require(s.symbol("copy").Contains(s.pc()) && s.read(watched)[0] == 7, "going on: at %v with %v", s.pc(), s.read(watched))
+				for s.stepBack().Reason != inferior.HitWatchpoint {
+					s.require(s.read(watched)[0] == 7, "a step back over the store was not reported")
+				}
+				s.require(s.Position().Repeats == 3000 && s.read(watched)[0] == 0, "stepping back: at %v with %v", s.Position(), s.read(watched))
+			})
+		})
+	}
+}
+
+func TestManyWatchpointsBackwards(t *testing.T) {
+	scenario(t, "stores", func(s *session) {
+		s.runTo("done")
+		cell := func(i int) arch.Range { return arch.Span(s.symbol("cells").Start+arch.Addr(8*i), 8) }
+		for i := range 8 {
+			s.watch(cell(i))
+		}
+		stop := s.expect(s.runBack(), inferior.HitWatchpoint)
+		code := s.read(arch.Span(s.pc(), 2))
+		s.require(stop.Watchpoint.Range == cell(0) && s.read(cell(0))[0] == 1 && string(code) == "\x0f\x05", "the write by read(): %+v at % x", stop, code)
+		for i := 7; i >= 0; i-- {
+			stop := s.expect(s.runBack(), inferior.HitWatchpoint)
+			s.require(stop.Watchpoint.Range == cell(i) && s.read(cell(i))[0] == 0, "cell %d: %+v", i, stop)
+		}
+		s.expect(s.run(), inferior.HitWatchpoint)
+		s.expect(s.stepBack(), inferior.HitWatchpoint)
+	})
+}
+
+// Three million hits lie behind: only a search that starts near the end can finish.
+func TestHotBreakpointAndConditions(t *testing.T) {
+	scenario(t, "counts", func(s *session) {
+		s.runTo("done")
+		s.runBackTo("mark")
+		s.require(s.variable("counter") == 2_999_999, "the last call has counter %d", s.variable("counter"))
+		s.must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.symbol("mark").Start, Hit: func(_ ptrace.TID, replaying bool) bool {
+			return replaying && s.variable("counter")%700 == 0
+		}}))
+		for _, want := range []uint64{2_999_500, 2_998_800} {
+			s.expect(s.runBack(), inferior.HitBreakpoint)
+			s.require(s.variable("counter") == want, "going back found %d, not %d", s.variable("counter"), want)
+		}
+		s.expect(s.run(), inferior.HitBreakpoint)
+		s.require(s.variable("counter") == 2_999_500, "going on found %d", s.variable("counter"))
+	})
+}
+
+func TestInterruptedSearch(t *testing.T) {
+	scenario(t, "counts", func(s *session) {
+		s.runTo("done")
+		present := s.snapshot()
+		s.must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.symbol("mark").Start, Hit: func(ptrace.TID, bool) bool { return false }}))
+		s.must(s.Reverse(s.Current(), false, false))
+		_, stopped := s.await(s.Process, time.Now().Add(100*time.Millisecond))
+		s.require(!stopped && !present.at.Before(s.Position()), "the search ended by itself, or at %v", s.Position())
+		s.must(s.ClearBreakpoint(s.symbol("mark").Start, false))
+		s.must(s.GoTo(recorder.Position{Tick: s.Position().Tick - 1}))
+		s.runTo("done")
+		s.same(present)
+	})
+}
+
+func TestBackBeforeLibrary(t *testing.T) {
+	scenario(t, "loads", func(s *session) {
+		s.runTo("done")
+		function := arch.Addr(s.variable("mapped"))
+		s.runBackTo("mark")
+		_, err := s.ReadMemory(function, make([]byte, 1))
+		s.require(err != nil, "the library is there before it was loaded")
+		s.breakAt(function)
+		s.expect(s.run(), inferior.HitBreakpoint)
+	})
+}
+
+func dataFile(t *testing.T) string {
+	path := filepath.Join(t.TempDir(), "data")
+	if err := os.WriteFile(path, bytes.Repeat([]byte("o"), 8192), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func (s *session) mappedByte(offset arch.Addr) byte {
+	s.t.Helper()
+	return s.read(arch.Span(arch.Addr(s.variable("mapped"))+offset, 1))[0]
+}
+
+func TestMappedFileChanges(t *testing.T) {
+	path := dataFile(t)
+	rewrite := func(s *session, size int) { s.must(os.WriteFile(path, bytes.Repeat([]byte("n"), size), 0o600)) }
+	scenario(t, "file", func(s *session) {
+		s.runTo("mark")
+		before := s.Position()
+		rewrite(s, 9000)
+		s.runTo("done")
+		s.require(s.variable("seen") == 'n', "the program does not see the change")
+		s.must(s.GoTo(before))
+		rewrite(s, 10)
+		s.require(s.variable("seen") == 'o' && s.mappedByte(0) == 'o' && s.mappedByte(4096) == 'w', "the past has changed with the file")
+		s.replayAll()
+	}, path)
+	scenario(t, "own_file", func(s *session) {
+		s.runTo("done")
+		s.require(s.variable("seen") == 'n', "the program does not see its own write")
+		s.runBackTo("mark")
+		s.require(s.variable("seen") == 'o' && s.mappedByte(0) == 'o', "the past has changed with the file")
+		s.replayAll()
+	}, dataFile(t))
+}
+
+func TestLibraryOverwrittenAfterwards(t *testing.T) {
+	original, err := os.ReadFile(strings.TrimSpace(nativeOutput(t, "gcc", "-print-file-name=libz.so.1")))
+	dir := t.TempDir()
+	copied := filepath.Join(dir, "libz.so.1")
+	if err != nil || os.WriteFile(copied, original, 0o600) != nil {
+		t.Fatal("cannot copy libz", err)
+	}
+	t.Setenv("LD_PRELOAD", copied)
+	scenario(t, "counts", func(s *session) {
+		s.must(os.Unsetenv("LD_PRELOAD"))
+		shots := s.sample()
+		s.require(s.Extent().Checkpoints > 1 || len(shots) > 0, "nothing to check")
+		s.must(os.WriteFile(copied, nil, 0o600))
+		s.revisit(shots)
+	})
+}
+
+func TestPastIsReadOnly(t *testing.T) {
+	scenario(t, "stores", func(s *session) {
+		s.runTo("mark")
+		s.must(s.WriteMemory(s.symbol("flag").Start, []byte{5}))
+		s.runTo("done")
+		s.stepBack()
+		regs := *s.regs(s.Current())
+		regs.Rax++
+		s.require(s.WriteMemory(s.symbol("flag").Start, []byte{6}) != nil && s.SetRegisters(s.Current(), regs) != nil, "the past was changed")
+		s.require(s.variable("flag") == 5, "the user's change is not in the history")
+		s.watch(s.symbol("flag"))
+		s.expect(s.runBack(), inferior.HitWatchpoint)
+		s.require(s.variable("flag") == 0, "the user's change was not undone")
+	})
+}
+
+func TestUnrecordableProgramRunsOn(t *testing.T) {
+	scenario(t, "sandboxed", func(s *session) {
+		stop := s.expect(s.run(), inferior.Unrecordable)
+		s.require(strings.Contains(stop.Message, "seccomp"), "%s", stop.Message)
+		s.detachAndAwait()
+	})
+}
+
+// detachAndAwait lets the program, which is still our child, run on to a successful end.
+func (s *session) detachAndAwait() {
+	s.t.Helper()
+	handover, err := s.Release()
+	s.must(err)
+	s.ended = true
+	s.must(native.Detach(s.tracer, handover))
+	event, err := s.tracer.WaitFor(handover.PID)
+	s.require(err == nil && event.Kind == ptrace.Exited && event.Code == 0, "after detaching: %v, %v", event, err)
+}

@@ -1,0 +1,109 @@
+package full_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+)
+
+// walker moves at random, and expects the same state whenever it comes to the same position.
+type walker struct {
+	*session
+	random    *rand.Rand
+	known     map[recorder.Position]snapshot
+	visited   []recorder.Position
+	revisited int
+}
+
+func (w *walker) check() {
+	w.t.Helper()
+	if shot, ok := w.known[w.Position()]; ok {
+		w.same(shot)
+		w.revisited++
+		return
+	}
+	memory := []arch.Range{arch.Span(w.symbol("counter").Start.PageDown(), arch.PageSize), arch.Span(w.regs(w.Current()).SP().PageDown(), arch.PageSize)}
+	w.known[w.Position()], w.visited = w.snapshotOf(memory), append(w.visited, w.Position())
+}
+
+func (w *walker) anyThread() ptrace.TID { return w.Threads()[w.random.IntN(len(w.Threads()))] }
+
+// withPoint makes a move with a breakpoint or a watchpoint set.
+func (w *walker) withPoint(move func() inferior.Stop) {
+	if w.random.IntN(2) == 0 {
+		defer w.watch(w.symbol("counter"))()
+	} else {
+		defer w.breakAt(w.symbol([]string{"mark", "count_signal"}[w.random.IntN(2)]).Start)()
+	}
+	move()
+}
+
+func (w *walker) move() {
+	extent, from := w.Extent(), w.Position()
+	switch choice := w.random.IntN(10); {
+	case choice < 2:
+		w.must(w.GoTo(w.visited[w.random.IntN(len(w.visited))]))
+	case choice < 3:
+		w.must(w.GoTo(recorder.Position{Tick: extent.Begin.Tick + recorder.Tick(w.random.Uint64N(uint64(extent.Present.Tick-extent.Begin.Tick)))}))
+	case choice < 5:
+		for tid, n := w.anyThread(), w.random.IntN(20); n >= 0; n-- {
+			if w.reverse(tid, true).Reason == inferior.HistoryBegin {
+				break
+			}
+			w.require(w.Position().Before(from) && w.Current() == tid, "a step back of %d from %v led to %v", tid, from, w.Position())
+			w.check()
+		}
+	case choice < 7:
+		w.withPoint(w.runBack)
+		w.require(w.Position().Before(from) || from == extent.Begin, "going back from %v led to %v", from, w.Position())
+	case from.Tick+1000 > extent.Present.Tick: // any further, and the program would exit
+	case choice < 9:
+		for tid, n := w.Current(), w.random.IntN(20); n >= 0 && w.Position() != extent.Present && w.step(tid).TID == tid; n-- {
+			w.check()
+		}
+	default:
+		w.withPoint(w.run)
+	}
+}
+
+func TestRandomWalk(t *testing.T) {
+	program := historyProgram(t)
+	for seed := range uint64(3) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			withSession(t, func(s *session) {
+				s.config.Chaos, s.config.ChaosSeed = seed > 0, seed
+				s.launch(program, "races")
+				w := walker{session: s, random: rand.New(rand.NewPCG(seed, 0)), known: map[recorder.Position]snapshot{}}
+				for _, shot := range s.marks() {
+					w.known[shot.at], w.visited = shot, append(w.visited, shot.at)
+				}
+				for range 200 {
+					w.move()
+					w.check()
+				}
+				s.require(w.revisited > 50, "only %d positions were visited twice", w.revisited)
+			})
+		})
+	}
+}
+
+// The lost update needs a switch inside a window that plain slices hardly ever hit.
+func TestChaosFindsRace(t *testing.T) {
+	program, outcomes := historyProgram(t), map[uint64]bool{}
+	for seed := range uint64(4) {
+		withSession(t, func(s *session) {
+			s.config.Chaos, s.config.ChaosSeed = true, seed
+			s.launch(program, "races")
+			s.runTo("done")
+			outcomes[s.variable("counter")] = true
+		})
+	}
+	if delete(outcomes, 1200); len(outcomes) < 2 {
+		t.Errorf("four schedules gave the wrong counts %v", outcomes)
+	}
+}
