@@ -24,6 +24,27 @@ func falseConditions(s *session) {
 	s.runToExit()
 }
 
+// spareEvents allows for an engine's own housekeeping.
+const spareEvents = 50
+
+func falseConditionCostsOneTrap(s *session) {
+	s.runTo("mark_rounds")
+	hits, before := 0, s.events
+	for _, addr := range append(s.instructions("mark"), s.instructions("mark_rounds")...) {
+		s.countHits(addr, &hits)
+	}
+	s.runTo("done")
+	s.require(hits > 5*rounds && s.events-before <= hits+spareEvents, "%d hits took %d events", hits, s.events-before)
+}
+
+func rangeRunsNatively(s *session) {
+	tid := s.runTo("busy")
+	before := s.events
+	s.expect(s.alone(tid, inferior.Action{Step: true, Range: s.program.symbols["busy"]}), inferior.Stepped)
+	s.require(s.program.symbols["busy_then_done"].Contains(s.regs(tid).PC()) && s.events-before <= spareEvents,
+		"stopped at %v after %d events", s.regs(tid).PC(), s.events-before)
+}
+
 func falseConditionsInThreads(s *session) {
 	var counts [3]int
 	for i, addr := range s.instructions("mark")[:len(counts)] {

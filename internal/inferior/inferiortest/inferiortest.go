@@ -35,16 +35,18 @@ type scenario struct {
 }
 
 var scenarios = map[string]scenario{
-	"FalseConditions":          {"marks", falseConditions},
-	"FalseConditionsInThreads": {"threads_mark", falseConditionsInThreads},
-	"PassEveryInstruction":     {"medleys", passEveryInstruction},
-	"HardwareBreakpoint":       {"marks", hardwareBreakpoint},
-	"BreakpointIsHidden":       {"marks", breakpointIsHidden},
-	"CodeRewritten":            {"jit", codeRewritten},
-	"ProgramsOwnTrap":          {"traps", programsOwnTrap},
-	"RangeMatchesSteps":        {"medleys", rangeMatchesSteps},
-	"VectorRegister":           {"marks", vectorRegister},
-	"CatchSyscall":             {"asks_parent", catchSyscall},
+	"FalseConditions":            {"marks", falseConditions},
+	"FalseConditionsInThreads":   {"threads_mark", falseConditionsInThreads},
+	"FalseConditionCostsOneTrap": {"marks", falseConditionCostsOneTrap},
+	"RangeRunsNatively":          {"busy_then_done", rangeRunsNatively},
+	"PassEveryInstruction":       {"medleys", passEveryInstruction},
+	"HardwareBreakpoint":         {"marks", hardwareBreakpoint},
+	"BreakpointIsHidden":         {"marks", breakpointIsHidden},
+	"CodeRewritten":              {"jit", codeRewritten},
+	"ProgramsOwnTrap":            {"traps", programsOwnTrap},
+	"RangeMatchesSteps":          {"medleys", rangeMatchesSteps},
+	"VectorRegister":             {"marks", vectorRegister},
+	"CatchSyscall":               {"asks_parent", catchSyscall},
 
 	"Vfork":                   {"vforks", detachedChild(inferior.Vforked)},
 	"ThreadsVfork":            {"threads_vfork", threadsVfork},

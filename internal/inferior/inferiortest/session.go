@@ -35,6 +35,7 @@ type session struct {
 	input    *os.File // the program's standard input
 	watchdog *time.Timer
 	peer     *session // another process of the same tracer
+	events   int      // handled so far
 	ended    bool
 }
 
@@ -144,6 +145,7 @@ func (s *session) turn(limit time.Time) {
 	s.must(err)
 	for _, each := range sessions {
 		if event.Kind != ptrace.Woken && each.Owns(event.TID) {
+			each.events++
 			s.must(each.Handle(event))
 		} else if due := each.Deadline(); !due.IsZero() && time.Until(due) <= 0 {
 			s.must(each.Handle(ptrace.Event{}))

@@ -250,7 +250,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
   SCENARIO(threads_exit), SCENARIO(clones), SCENARIO(blocks_interrupt), SCENARIO(polls), SCENARIO(awaits_signal),
   SCENARIO(threads_signal), SCENARIO(stores), SCENARIO(threads_store), SCENARIO(kernel_writes), SCENARIO(thread_local),
   SCENARIO(jit), SCENARIO(traps), SCENARIO(asks_parent), SCENARIO(medleys), SCENARIO(times_out),
-  SCENARIO(stores_while_blocking), SCENARIO(threads_vfork),
+  SCENARIO(stores_while_blocking), SCENARIO(threads_vfork), SCENARIO(busy_then_done),
 };
 
 int main(int argc, char **argv) {
