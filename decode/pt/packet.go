@@ -88,6 +88,7 @@ const (
 	ptwWide      = 0x20
 	bbpNarrow    = 0x80
 	trigHasCount = 0x40
+	tmaReserved  = 0xfe_00ff_0000
 )
 
 // A field is some bits of a payload.

@@ -226,6 +226,9 @@ func (r *PacketReader) parseEscaped(p *Packet, b []byte) bool {
 		p.Detail, start = b[2]&0x3f, 3
 	}
 	p.Payload = arch.Word(b[start:p.Size])
+	if p.Kind == TMA && p.Payload&tmaReserved != 0 && r.errata&skz84 != 0 {
+		p.Kind, p.Size, p.Payload = PAD, p.Size+1, 0 // it tells nothing, and has a stray byte
+	}
 	if p.Kind == LongTNT {
 		if p.Payload == 0 {
 			return false

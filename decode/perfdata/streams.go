@@ -1,0 +1,112 @@
+package perfdata
+
+import (
+	"bytes"
+
+	"github.com/backstep-dev/backstep/decode/pt"
+)
+
+// A chunk is the payload of an AUXTRACE record: what perf took from one ring at one time.
+type chunk struct {
+	ring   uint32
+	tid    ID
+	cpu    int
+	offset uint64 // among all the bytes that the ring has had
+	data   []byte
+}
+
+// A loss is the offset at which a ring was full.
+type loss struct {
+	Stamp
+	offset uint64
+}
+
+func (r *reader) addChunk(c, following *cursor) {
+	size, offset, tsc := c.u64(), c.u64(), c.u64()
+	added := chunk{offset: offset, ring: c.u32(), tid: c.id(), cpu: int(c.id()), data: following.rest}
+	if whole := following.bytes(size); !following.short {
+		added.data = whole
+	}
+	r.chunks, r.Config.NearTSC = append(r.chunks, added), tsc
+}
+
+func (r *reader) addLoss(c *cursor, stamp Stamp) {
+	const truncated = 1
+	if end := c.u64() + c.u64(); c.u64()&truncated != 0 {
+		r.losses = append(r.losses, loss{stamp, end})
+	}
+}
+
+func (r *reader) joinChunks() {
+	processes := map[ID]ID{}
+	for _, task := range r.Tasks {
+		processes[task.TID] = task.PID
+	}
+	for _, s := range r.Switches {
+		processes[s.TID] = s.PID
+	}
+	streams := map[uint32]int{}
+	var ends []uint64
+	for _, c := range r.chunks {
+		i, known := streams[c.ring]
+		if !known {
+			i, streams[c.ring] = len(r.Streams), len(r.Streams)
+			pid, known := processes[c.tid]
+			if !known {
+				pid = c.tid
+			}
+			r.Streams, ends = append(r.Streams, Stream{PID: pid, TID: c.tid, CPU: c.cpu, Pieces: [][]byte{nil}}), append(ends, c.offset)
+		}
+		if r.info[infoSnapshot] != 0 {
+			r.Streams[i].addSnapshot(c.data)
+		} else {
+			r.addStreamed(&r.Streams[i], c, ends[i])
+		}
+		ends[i] = c.offset + uint64(len(c.data))
+	}
+}
+
+// addStreamed adds the chunk after one that ended, with its padding, at an offset.
+func (r *reader) addStreamed(s *Stream, c chunk, end uint64) {
+	if c.offset > end {
+		s.cut()
+	} else if last := &s.Pieces[len(s.Pieces)-1]; end-c.offset < 8 { // the padding may be inside a packet
+		*last = (*last)[:max(len(*last)-int(end-c.offset), 0)]
+	}
+	for _, l := range r.losses {
+		ours := c.cpu == Any && l.TID == c.tid || c.cpu != Any && l.CPU == c.cpu
+		if size := l.offset - c.offset; ours && size <= uint64(len(c.data)) {
+			s.extend(c.data[:size])
+			s.cut()
+			c.data, c.offset = c.data[size:], l.offset
+		}
+	}
+	s.extend(c.data)
+}
+
+func (s *Stream) cut() {
+	if last := s.Pieces[len(s.Pieces)-1]; len(last) >= 8 { // less is only padding
+		s.Pieces = append(s.Pieces, nil)
+	}
+}
+
+func (s *Stream) extend(data []byte) {
+	last := &s.Pieces[len(s.Pieces)-1]
+	*last = append(*last, data...)
+}
+
+// addSnapshot joins a snapshot to the one before, if it repeats that one's end.
+func (s *Stream) addSnapshot(data []byte) {
+	last := &s.Pieces[len(s.Pieces)-1]
+	if next := pt.Index(data, pt.Config{}); len(next) > 0 && next[0].TSC != 0 { // without time a loop could look like a repeat
+		fresh := data[next[0].Start:]
+		for _, old := range pt.Index(*last, pt.Config{}) {
+			if old.TSC == next[0].TSC && bytes.HasPrefix(fresh, bytes.TrimRight((*last)[old.Start:], "\x00")) {
+				*last = append((*last)[:old.Start:old.Start], fresh...)
+				return
+			}
+		}
+	}
+	s.cut()
+	s.extend(data)
+}
