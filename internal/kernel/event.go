@@ -11,44 +11,36 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-// call is a kernel function that a thread is in, and whose entry was shown.
+// call is a kernel function that a thread is in.
 type call struct {
 	depth   int64 // as the kernel counts
 	name    string
 	entered clock.Time
-	request *timeline.Request
+	request *timeline.Request // nil if the call is left out
 }
 
 // interpret returns the event that an item is, or nil if it is not to be shown.
 func (s *Session) interpret(it *item) *timeline.Event {
 	r := &it.Record
 	if r.Format == nil {
-		name := "kernel events"
-		if it.marker {
-			name = "markers of the program's own activity"
-		}
-		return &timeline.Event{Time: r.Time, CPU: r.CPU, Kind: timeline.Lost, Name: name, Count: r.Lost}
+		return s.loss(it)
 	}
 	tid, t := s.attribute(r)
-	if r.Format.Name == ftrace.GraphExitEvent {
-		tid = ptrace.TID(r.TID()) // shown if its entry was
-		t = s.threads[tid]
+	if r.Format.Name == ftrace.GraphEntryEvent || r.Format.Name == ftrace.GraphExitEvent {
+		return s.graphEvent(r, t != nil)
 	}
 	if t == nil || it.marker || isArtefact(r) {
 		return nil
 	}
-	e := &timeline.Event{Time: r.Time, PID: t.pid, TID: tid, CPU: r.CPU, Kind: timeline.Kernel, Depth: len(t.calls)}
-	switch r.Format.Name {
-	case ftrace.GraphEntryEvent, ftrace.GraphExitEvent:
-		return s.graphEvent(e, t, r)
-	case ftrace.FunctionEvent:
+	e := t.newEvent(tid, r)
+	if r.Format.Name == ftrace.FunctionEvent {
 		caller := symbolOf(r, "parent_ip")
 		e.Name, e.Text, e.Fields = symbolOf(r, "ip"), "from "+caller, []timeline.Field{{Name: "caller", Value: caller}}
 		e.Request = s.requestFor(ftrace.Function, e.Name)
 		return e
 	}
 	if int(tid) == r.TID() {
-		e.Stack, e.StackCut = it.stack, it.stackCut
+		e.Trail = it.trail
 	}
 	e.Name, e.Fields, e.Request = r.Format.Name, fields(r), s.requestOf(r.Format)
 	if !strings.HasPrefix(e.Name, "syscalls:") { // the kernel does not print these by their format either
@@ -79,28 +71,54 @@ func (s *Session) requestFor(tracer ftrace.Tracer, function string) *timeline.Re
 	return requests[max(0, slices.IndexFunc(requests, func(r *timeline.Request) bool { return matches(pattern(r), function) }))]
 }
 
-func (s *Session) graphEvent(e *timeline.Event, t *thread, r *ftrace.Record) *timeline.Event {
-	depth, _ := r.Int("depth")
-	e.Name, e.Depth = symbolOf(r, "func"), len(t.calls)
-	for e.Depth > 0 && t.calls[e.Depth-1].depth >= depth { // more than one only after a loss
-		e.Depth--
+// graphEvent follows every call, shown or not: a call is left out with all that it calls.
+func (s *Session) graphEvent(r *ftrace.Record, shown bool) *timeline.Event {
+	t := s.threads[ptrace.TID(r.TID())]
+	if t == nil {
+		return nil
 	}
-	ended := t.calls[e.Depth:]
-	t.calls = t.calls[:e.Depth]
+	depth, _ := r.Int("depth")
+	e := t.newEvent(ptrace.TID(r.TID()), r)
+	e.Name, e.Phase = symbolOf(r, "func"), timeline.Enter
 	if r.Format.Name == ftrace.GraphExitEvent {
-		if len(ended) == 0 || ended[0].depth != depth || ended[0].name != e.Name {
+		// Depth alone will not do: an interrupt that comes just before an exit has the same.
+		for e.Depth--; e.Depth >= 0 && (t.calls[e.Depth].depth != depth || t.calls[e.Depth].name != e.Name); {
+			e.Depth--
+		}
+		if e.Depth < 0 {
 			return nil
 		}
-		e.Phase, e.Duration, e.Request = timeline.Exit, e.Time.Sub(ended[0].entered), ended[0].request
-		return e
-	}
-	if e.Phase = timeline.Enter; e.Depth > 0 {
-		e.Request = t.calls[0].request
+		e.Phase, e.Duration, e.Request = timeline.Exit, e.Time.Sub(t.calls[e.Depth].entered), t.calls[e.Depth].request
+		t.calls = t.calls[:e.Depth]
 	} else {
-		e.Request = s.requestFor(ftrace.Graph, e.Name)
+		if shown && e.Depth > 0 {
+			e.Request = t.calls[e.Depth-1].request
+		} else if shown {
+			e.Request = s.requestFor(ftrace.Graph, e.Name)
+		}
+		t.calls = append(t.calls, call{depth, e.Name, e.Time, e.Request})
 	}
-	t.calls = append(t.calls, call{depth, e.Name, e.Time, e.Request})
+	if e.Request == nil {
+		return nil
+	}
 	return e
+}
+
+func (t *thread) newEvent(tid ptrace.TID, r *ftrace.Record) *timeline.Event {
+	return &timeline.Event{Time: r.Time, PID: t.pid, TID: tid, CPU: r.CPU, Kind: timeline.Kernel, Depth: len(t.calls)}
+}
+
+// loss also forgets the open calls, whose exits may be among what was lost.
+func (s *Session) loss(it *item) *timeline.Event {
+	name := "kernel events"
+	if it.marker {
+		name = "markers of the program's own activity"
+	} else {
+		for _, t := range s.threads {
+			t.calls = nil
+		}
+	}
+	return &timeline.Event{Time: it.Time, CPU: it.CPU, Kind: timeline.Lost, Name: name, Count: it.Lost}
 }
 
 func fields(r *ftrace.Record) []timeline.Field {

@@ -13,10 +13,10 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-// The kernel marks neither the start of a trap's handling nor its end. But a thread gets into
-// the kernel for reasons of its own only by a system call, a fault or an interrupt. So all that
-// it does from a trap of ours until the next of those is left out, as is all that is done
-// to it while it is in a ptrace stop. The marker events tell these apart.
+// The kernel does not mark where a trap's handling ends. But a thread gets into the kernel for
+// reasons of its own only by a system call, a fault or an interrupt. So all that it does from a
+// trap of ours until the next of those is left out, as is all that is done to it while it is in
+// a ptrace stop. The marker events tell these apart.
 const (
 	switchEvent   = "sched:sched_switch"
 	generateEvent = "signal:signal_generate"
@@ -27,11 +27,8 @@ const (
 )
 
 var (
-	entryEvents = []string{
-		enterEvent, faultEvent, deliverEvent, "irq:irq_handler_entry",
-		"irq_vectors:local_timer_entry", "irq_vectors:reschedule_entry",
-	}
-	markerEvents = append([]string{switchEvent, generateEvent, notifierEvent}, entryEvents...)
+	interruptEvents = []string{"irq:irq_handler_entry", "irq_vectors:local_timer_entry", "irq_vectors:reschedule_entry"}
+	markerEvents    = append([]string{switchEvent, generateEvent, deliverEvent, enterEvent, faultEvent, notifierEvent}, interruptEvents...)
 
 	// The kernel functions that start the handling of a trap, or a stop inside a system call.
 	trapFunctions = []string{
@@ -39,23 +36,33 @@ var (
 	}
 	stopFunctions = []string{"ptrace_notify", "ptrace_stop"}
 
-	faultSignals = []unix.Signal{unix.SIGTRAP, unix.SIGILL, unix.SIGFPE, unix.SIGSEGV, unix.SIGBUS}
+	faultSignals = []unix.Signal{unix.SIGILL, unix.SIGFPE, unix.SIGSEGV, unix.SIGBUS}
+)
+
+// activity is whose work a thread is doing.
+type activity uint8
+
+const (
+	own       activity = iota
+	trapping           // ours, until its hit or its stop
+	afterTrap          // ours, unless it has got back to user mode
 )
 
 type thread struct {
-	pid    ptrace.TID
-	ended  bool
-	inTrap bool
-	parked bool // in a ptrace stop, or preempted in a trap
+	pid      ptrace.TID
+	ended    bool
+	activity activity
+	// stopping is on its way to a ptrace stop. parked is in one, or was preempted in our work.
+	stopping, parked bool
 	// borrowed counts the system calls of ours that the thread is making.
 	borrowed int
-	// probedCode is set after a uprobe, which may run its instruction from a page outside this code.
+	// probedCode is set after a uprobe, which may step its instruction in a page outside this code.
 	probedCode *symbols.Space
 	calls      []call
 	restart    restart
 }
 
-func (t *thread) hidden() bool { return t.inTrap || t.parked || t.borrowed > 0 }
+func (t *thread) hidden() bool { return t.activity != own || t.stopping || t.parked || t.borrowed > 0 }
 
 // attribute returns the thread that a record is an event of, or nil if it is not to be shown.
 func (s *Session) attribute(r *ftrace.Record) (ptrace.TID, *thread) {
@@ -68,13 +75,15 @@ func (s *Session) attribute(r *ftrace.Record) (ptrace.TID, *thread) {
 	hasSubject = hasSubject && (strings.HasPrefix(r.Format.Name, "sched:") || r.Format.Name == generateEvent)
 	if t == nil {
 		// Others' events are let through when they wake one of the threads.
-		if t = s.threads[ptrace.TID(subject)]; t == nil || !hasSubject || t.parked || s.isOurs(int64(tid)) && !r.InInterrupt() {
+		if t = s.threads[ptrace.TID(subject)]; t == nil || !hasSubject || t.hidden() || s.isOurs(int64(tid)) && !r.InInterrupt() {
 			return 0, nil
 		}
 		return ptrace.TID(subject), t
 	}
 	t.advance(r)
-	if t.hidden() && (!r.InInterrupt() || strings.Contains(r.Format.Name, "irq_work")) || hasSubject && s.isOurs(subject) {
+	// An interrupt after a trap is the program's, unless it is perf waking us.
+	interrupted := t.activity == afterTrap && r.InInterrupt() && !strings.Contains(r.Format.Name, "irq_work")
+	if t.hidden() && !interrupted || hasSubject && s.isOurs(subject) {
 		return 0, nil
 	}
 	return tid, t
@@ -98,6 +107,11 @@ func (s *Session) attributeSwitch(r *ftrace.Record, tid ptrace.TID, leaving *thr
 		if leaving.parked = leaving.hidden() || state&traced != 0; !leaving.parked {
 			return tid, leaving
 		}
+		if state&traced != 0 {
+			if leaving.stopping = false; leaving.activity == trapping {
+				leaving.activity = afterTrap
+			}
+		}
 	}
 	if showArrival {
 		return ptrace.TID(next), arriving
@@ -108,33 +122,50 @@ func (s *Session) attributeSwitch(r *ftrace.Record, tid ptrace.TID, leaving *thr
 // advance notes what a record of the thread's own says of why it is in the kernel.
 func (t *thread) advance(r *ftrace.Record) {
 	switch name := r.Format.Name; {
-	case t.borrowed > 0:
-	case name == faultEvent && t.inTrap && t.probedCode != nil:
-		address, _ := r.Int("address")
-		ip, _ := r.Int("ip")
-		_, inCode := t.probedCode.ImageAt(arch.Addr(ip))
-		t.inTrap = address == ip && !inCode
-	case isSystemCall(name) || slices.Contains(entryEvents, name):
-		t.inTrap, t.parked = false, t.parked && r.InInterrupt()
-	case name == generateEvent:
+	case t.borrowed > 0, name == faultEvent && t.steppingProbe(r):
+	case isSystemCall(name) || name == faultEvent || name == deliverEvent:
+		t.activity, t.stopping, t.parked, t.probedCode = own, false, false, nil
+	case slices.Contains(interruptEvents, name) && t.activity == afterTrap:
+		t.activity = own
+	case name == generateEvent && !r.InInterrupt():
 		signal, _ := r.Int("sig")
-		code, _ := r.Int("code")
-		if code > 0 && !r.InInterrupt() && slices.Contains(faultSignals, unix.Signal(signal)) {
-			t.inTrap = unix.Signal(signal) == unix.SIGTRAP // the others begin alike, but are the program's own
+		if code, _ := r.Int("code"); code > 0 && unix.Signal(signal) == unix.SIGTRAP {
+			t.activity = trapping
+		} else if code > 0 && slices.Contains(faultSignals, unix.Signal(signal)) {
+			t.activity = own // these begin as our traps do
 		}
 	case name == notifierEvent:
 		t.enterFunction(symbolOf(r, "cb"))
 	case name == ftrace.FunctionEvent:
+		if caller := symbolOf(r, "parent_ip"); slices.Contains(trapFunctions, caller) {
+			t.enterFunction(caller)
+		}
 		t.enterFunction(symbolOf(r, "ip"))
-		t.inTrap = t.inTrap || slices.Contains(trapFunctions, symbolOf(r, "parent_ip"))
 	case name == ftrace.GraphEntryEvent:
 		t.enterFunction(symbolOf(r, "func"))
 	}
 }
 
+// steppingProbe recognizes the first fetch from the page where uprobes step instructions.
+func (t *thread) steppingProbe(fault *ftrace.Record) bool {
+	address, _ := fault.Int("address")
+	if ip, _ := fault.Int("ip"); t.probedCode == nil || address != ip {
+		return false
+	}
+	_, inCode := t.probedCode.ImageAt(arch.Addr(address))
+	return !inCode
+}
+
 func (t *thread) enterFunction(name string) {
-	t.inTrap = t.inTrap || slices.Contains(trapFunctions, name)
-	t.parked = t.parked || slices.Contains(stopFunctions, name)
+	switch {
+	case slices.Contains(stopFunctions, name):
+		t.stopping = true
+	case !slices.Contains(trapFunctions, name):
+	case t.probedCode != nil: // the end of a uprobe's step, which no hit follows
+		t.activity = afterTrap
+	default:
+		t.activity = trapping
+	}
 }
 
 func symbolOf(r *ftrace.Record, field string) string {

@@ -120,7 +120,7 @@ func (j *Journal) Borrow(tid ptrace.TID) (giveBack func()) {
 		defer j.mu.Unlock()
 		j.session.pending.Push(borrowSource, clock.Now(), item{action: func() {
 			if t := j.session.threads[tid]; t != nil {
-				t.borrowed, t.inTrap = max(0, t.borrowed+by), true
+				t.borrowed, t.activity = max(0, t.borrowed+by), afterTrap
 			}
 		}})
 	}

@@ -35,10 +35,9 @@ type Session struct {
 // item is a record, or else something to do at its time.
 type item struct {
 	ftrace.Record
-	marker   bool
-	stack    []symbols.Frame
-	stackCut bool
-	action   func()
+	marker bool
+	trail  *symbols.Trail
+	action func()
 }
 
 // The sources of items on each CPU. On a tie, what was asked for goes before its marker.
@@ -174,7 +173,7 @@ func (s *Session) Start(pid ptrace.TID, tids []ptrace.TID) error {
 // AddThread makes the events of a new thread show, from when it leaves its first stop.
 func (s *Session) AddThread(pid, tid ptrace.TID) {
 	if t := s.threads[tid]; t == nil || t.ended {
-		s.threads[tid] = &thread{pid: pid, inTrap: true}
+		s.threads[tid] = &thread{pid: pid, activity: afterTrap}
 	}
 }
 
@@ -193,7 +192,7 @@ func (s *Session) RemoveThread(tid ptrace.TID) {
 // Trapped says that a thread took a trap of ours. For a uprobe, code is the thread's own code.
 func (s *Session) Trapped(tid ptrace.TID, cpu int, at clock.Time, code *symbols.Space) {
 	if t := s.threads[tid]; t != nil && s.markers != nil {
-		s.pending.Push((cpu+1)*sourceKinds+actionSource, at, item{action: func() { t.inTrap, t.probedCode = true, code }})
+		s.pending.Push((cpu+1)*sourceKinds+actionSource, at, item{action: func() { t.activity, t.probedCode = afterTrap, code }})
 	}
 }
 
@@ -203,8 +202,8 @@ func (s *Session) ToSample() []Tracepoint {
 }
 
 // Sampled takes a record of an event that ToSample lists, with the stack of its thread.
-func (s *Session) Sampled(record ftrace.Record, stack []symbols.Frame, cut bool) {
-	s.pending.Push(record.CPU*sourceKinds+sampleSource, record.Time, item{Record: record, stack: stack, stackCut: cut})
+func (s *Session) Sampled(record ftrace.Record, trail *symbols.Trail) {
+	s.pending.Push(record.CPU*sourceKinds+sampleSource, record.Time, item{Record: record, trail: trail})
 }
 
 // Read takes records from the kernel. It returns the time before which it has left none.

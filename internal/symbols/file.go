@@ -1,7 +1,7 @@
 // Package symbols knows a program's files: their ELF symbols, DWARF and call frame information.
 //
 // A File speaks of addresses as linked; an Image is a File loaded in a process. Everything
-// is read on first use and cached, so nothing here is safe for concurrent use.
+// is read on first use and cached, so nothing here is safe for concurrent use unless it says so.
 package symbols
 
 import (
@@ -36,7 +36,7 @@ type File struct {
 	symbols  func() []Symbol  // by address
 	debug    func() *debugInfo
 	frames   func() *unwind.Table
-	places   map[arch.Addr][]Place
+	places   sync.Map // of arch.Addr to []Place
 }
 
 // Symbol is a function or an object of a symbol table.
@@ -44,7 +44,7 @@ type Symbol struct {
 	Name string
 	arch.Range
 	Type   elf.SymType
-	global bool
+	bind elf.SymBind
 }
 
 // IsCode reports whether the symbol is a function.
@@ -61,7 +61,7 @@ func parseELF(r io.ReaderAt) (file *elf.File) {
 
 // NewFile reads the headers of an ELF file, which stays in use.
 func NewFile(path string, r io.ReaderAt) (*File, error) {
-	f := &File{Path: path, elf: parseELF(r), places: map[arch.Addr][]Place{}}
+	f := &File{Path: path, elf: parseELF(r)}
 	switch {
 	case f.elf == nil:
 		return nil, fmt.Errorf("%s is not an ELF file", path)
@@ -147,7 +147,7 @@ func (f *File) readSymbols() (symbols []Symbol) {
 		}
 		if kind != elf.STT_NOTYPE && kind != elf.STT_SECTION {
 			name, _, _ := strings.Cut(s.Name, "@")
-			symbols = append(symbols, Symbol{name, arch.Span(arch.Addr(s.Value), s.Size), kind, elf.ST_BIND(s.Info) != elf.STB_LOCAL})
+			symbols = append(symbols, Symbol{name, arch.Span(arch.Addr(s.Value), s.Size), kind, elf.ST_BIND(s.Info)})
 		}
 	}
 	slices.SortFunc(symbols, func(a, b Symbol) int {
@@ -158,9 +158,12 @@ func (f *File) readSymbols() (symbols []Symbol) {
 
 // obscurity ranks the aliases of one address.
 func (s *Symbol) obscurity() int {
-	rank := len(s.Name) - len(strings.TrimLeft(s.Name, "_"))
-	if !s.global {
-		rank += 10
+	rank := 2 * (len(s.Name) - len(strings.TrimLeft(s.Name, "_")))
+	switch s.bind {
+	case elf.STB_WEAK:
+		rank++
+	case elf.STB_LOCAL:
+		rank += 20
 	}
 	if s.Len() == 0 {
 		rank += 100
@@ -179,7 +182,7 @@ func (f *File) Symbol(name string) *Symbol {
 
 // Exports reports whether the file defines a name for others to use.
 func (f *File) Exports(name string) bool {
-	return slices.ContainsFunc(f.symbols(), func(s Symbol) bool { return s.global && s.Name == name })
+	return slices.ContainsFunc(f.symbols(), func(s Symbol) bool { return s.bind != elf.STB_LOCAL && s.Name == name })
 }
 
 // FunctionAt returns the function that holds addr, or nil.

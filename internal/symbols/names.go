@@ -126,16 +126,17 @@ type Place struct {
 
 // Places describes an instruction: the functions inlined there, innermost first, then the one that holds them.
 func (f *File) Places(addr arch.Addr) []Place {
-	places, known := f.places[addr]
-	if !known {
-		if places = f.debugPlaces(addr); places == nil {
-			places = []Place{{}}
-		}
-		if last, s := &places[len(places)-1], f.FunctionAt(addr); last.Function == "" && s != nil {
-			last.Function = Demangle(s.Name)
-		}
-		f.places[addr] = places
+	if cached, known := f.places.Load(addr); known {
+		return cached.([]Place)
 	}
+	places := f.debugPlaces(addr)
+	if places == nil {
+		places = []Place{{}}
+	}
+	if last, s := &places[len(places)-1], f.FunctionAt(addr); last.Function == "" && s != nil {
+		last.Function = Demangle(s.Name)
+	}
+	f.places.Store(addr, places)
 	return places
 }
 

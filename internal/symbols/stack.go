@@ -8,8 +8,8 @@ import (
 	"github.com/backstep-dev/backstep/decode/unwind"
 )
 
-// MaxFrames is the depth at which a stack is cut.
-const MaxFrames = 1024
+// maxFrames is the depth at which a stack is cut.
+const maxFrames = 1024
 
 // Frame is a function on a stack.
 type Frame struct {
@@ -17,44 +17,82 @@ type Frame struct {
 	Place
 }
 
-// Stack lists the calls that led to a frame, innermost first, as gdb's backtrace does: with
-// inlined functions and provable tail calls, and no further than main. complete is false if it ends early.
-func (s *Space) Stack(frame unwind.Frame) (frames []Frame, complete bool) {
-	frames = make([]Frame, 0, 8)
-	var callee Image
-	var calleePC arch.Addr
-	for interrupted := true; len(frames) < MaxFrames; {
-		pc, lookup := frame.PC(), frame.PC()
-		if !interrupted && !s.isSignalReturn(pc) {
-			lookup-- // a call may be the last instruction of its function
-		}
-		image, known := s.ImageAt(lookup)
+// Trail is a stack that has been unwound, which is quick, but not yet named, which can be slow.
+type Trail struct {
+	space    *Space
+	steps    []step
+	complete bool
+}
+
+type step struct {
+	pc arch.Addr
+	// called says that pc follows a call, which may be the last instruction of its function.
+	called, signal bool
+}
+
+func (s step) instruction() arch.Addr {
+	if s.called {
+		return s.pc - 1
+	}
+	return s.pc
+}
+
+// PrepareToUnwind reads now what Unwind would have to read.
+func (s *Space) PrepareToUnwind() {
+	for _, image := range s.Images {
+		image.frames()
+	}
+}
+
+// Unwind follows the calls that led to a frame.
+func (s *Space) Unwind(frame unwind.Frame) *Trail {
+	t := &Trail{space: s, steps: make([]step, 0, 8)}
+	for interrupted := true; len(t.steps) < maxFrames; {
+		at := step{pc: frame.PC(), called: !interrupted && !s.isSignalReturn(frame.PC())}
 		var row *unwind.Row
-		places := []Place{{}}
-		if known {
-			row, places = image.Row(lookup-image.Bias), image.Places(lookup-image.Bias)
-			if !interrupted && callee.File != nil {
-				frames = append(frames, s.tailCalls(image, pc, callee, calleePC)...)
-			}
+		if image, known := s.ImageAt(at.instruction()); known {
+			row = image.Row(at.instruction() - image.Bias)
 		}
 		if row == nil {
 			row = unwind.FramePointerRow(frame.ABI)
 		}
-		if callee, calleePC = image, lookup; row.Signal {
-			places, callee = []Place{{Function: "<signal handler called>"}}, Image{}
+		at.signal, interrupted = row.Signal, row.Signal
+		t.steps = append(t.steps, at)
+		if err := row.Step(&frame); err != nil {
+			t.complete = errors.Is(err, unwind.ErrOutermost)
+			break
+		}
+	}
+	return t
+}
+
+// Frames lists a stack innermost first, as gdb's backtrace does: with inlined functions and
+// provable tail calls, and no further than main. complete is false if it ends early.
+// One goroutine may call it while another uses the rest of this package.
+func (t *Trail) Frames() (frames []Frame, complete bool) {
+	frames = make([]Frame, 0, len(t.steps))
+	var callee Image
+	var calleePC arch.Addr
+	for _, at := range t.steps {
+		image, known := t.space.ImageAt(at.instruction())
+		places := []Place{{}}
+		if at.signal {
+			image, places = Image{}, []Place{{Function: "<signal handler called>"}}
+		} else if known {
+			places = image.Places(at.instruction() - image.Bias)
+			if at.called && callee.File != nil {
+				frames = append(frames, t.space.tailCalls(image, at.pc, callee, calleePC)...)
+			}
 		}
 		for _, place := range places {
-			frames = append(frames, Frame{pc, place})
+			frames = append(frames, Frame{at.pc, place})
 		}
 		if name := places[len(places)-1].Function; name == "main" || name == "main.main" || name == "runtime.goexit" {
 			return frames, true
 		}
-		if err := row.Step(&frame); err != nil {
-			return frames, errors.Is(err, unwind.ErrOutermost)
-		}
-		interrupted = row.Signal
+		callee, calleePC = image, at.instruction()
 	}
-	return frames, false
+	return frames, t.complete
 }
 
 // isSignalReturn recognizes a trampoline even if its table, unlike glibc's, does not start a byte early.

@@ -45,6 +45,8 @@ type Event struct {
 	// Text is a kernel event's fields as the kernel would print them, if that is known.
 	Text string
 
+	// Trail becomes Stack before the event is written.
+	Trail    *symbols.Trail
 	Stack    []symbols.Frame
 	StackCut bool
 

@@ -13,12 +13,19 @@ import (
 type perfettoFormat struct {
 	started bool
 	entered map[ptrace.TID]*Event // the system call that a thread is in
+	open    map[ptrace.TID]int    // the slices of kernel calls
 }
 
 const perfettoHead = `{"displayTimeUnit":"ns","traceEvents":[` + "\n"
 
 func (f *perfettoFormat) Append(out []byte, e *Event) []byte {
 	phase := cmp.Or(map[Phase]string{Enter: "B", Exit: "E"}[e.Phase], "i")
+	if f.entered == nil {
+		f.entered, f.open = map[ptrace.TID]*Event{}, map[ptrace.TID]int{}
+	}
+	if e.Phase != "" {
+		out = f.nest(out, e)
+	}
 	if call, ok := strings.CutPrefix(e.Name, "syscalls:sys_exit_"); ok {
 		if entry := f.entered[e.TID]; entry != nil && entry.Name == "syscalls:sys_enter_"+call {
 			o := f.begin(out, entry, call, "X").key("dur")
@@ -26,9 +33,6 @@ func (f *perfettoFormat) Append(out []byte, e *Event) []byte {
 		}
 		delete(f.entered, e.TID)
 	} else if strings.HasPrefix(e.Name, "syscalls:sys_enter_") {
-		if f.entered == nil {
-			f.entered = map[ptrace.TID]*Event{}
-		}
 		f.entered[e.TID] = e
 	}
 	o := f.begin(out, e, e.Name, phase)
@@ -38,6 +42,21 @@ func (f *perfettoFormat) Append(out []byte, e *Event) []byte {
 		o = o.text("s", "t")
 	}
 	return append(append(o.key("args"), '{').number("cpu", int64(e.CPU)).details(e), "}}\n"...)
+}
+
+// nest ends the slices whose exits were lost, since a viewer would put all later ones inside them.
+func (f *perfettoFormat) nest(out []byte, e *Event) []byte {
+	before, after := e.Depth, e.Depth+1
+	if e.Phase == Exit {
+		before, after = after, before
+	}
+	for range f.open[e.TID] - before {
+		out = append(f.begin(out, e, "", "E"), "}\n"...)
+	}
+	if f.open[e.TID] = after; after == 0 {
+		delete(f.open, e.TID)
+	}
+	return out
 }
 
 func (f *perfettoFormat) begin(out []byte, e *Event, name, phase string) object {

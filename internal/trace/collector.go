@@ -2,11 +2,7 @@ package trace
 
 import (
 	"errors"
-	"fmt"
-	"io"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -14,7 +10,6 @@ import (
 	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/expr"
 	"github.com/backstep-dev/backstep/internal/kernel"
-	"github.com/backstep-dev/backstep/internal/script"
 	"github.com/backstep-dev/backstep/internal/symbols"
 	"github.com/backstep-dev/backstep/internal/timeline"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -33,7 +28,7 @@ const (
 	sampleSource
 )
 
-// collector gathers events and writes them.
+// collector gathers events from the kernel and from traps, and puts them in order.
 type collector struct {
 	mu      sync.Mutex
 	library symbols.Library
@@ -41,24 +36,8 @@ type collector struct {
 	kernel  *kernel.Session // nil if no kernel event is wanted
 	sampling
 
-	// The rest is the collector goroutine's, once that runs.
-	messages io.Writer
-	format   timeline.Format
-	script   *script.Script
-	file     *os.File
-	writer   *timeline.Writer
-	batch    []*timeline.Event
-	lost     uint64
-	stop     chan struct{}
-	done     chan error
-}
-
-func (c *collector) say(text string) {
-	var lines []string
-	for line := range strings.SplitSeq(text, "\n") {
-		lines = append(lines, timeline.Escape(line))
-	}
-	_, _ = fmt.Fprintf(c.messages, "backstep: %s\n", strings.Join(lines, "\n"))
+	stop chan struct{}
+	done chan error
 }
 
 // open prepares what the requests need of the kernel.
@@ -76,37 +55,44 @@ func (c *collector) open(requests []*timeline.Request) error {
 	return err
 }
 
-// start begins to write. failed is called, on another goroutine, if that cannot go on.
-func (c *collector) start(output string, failed func()) (err error) {
-	out := os.Stdout
-	if output != "" && output != "-" {
-		if c.file, err = os.Create(output); err != nil {
-			return fmt.Errorf("the output: %w", err)
-		}
-		out = c.file
-	}
-	c.writer, c.stop, c.done = timeline.NewWriter(out, c.format), make(chan struct{}), make(chan error, 1)
+// start begins to read the kernel's rings, and to hand batches to an output.
+func (c *collector) start(batches chan<- []*timeline.Event) {
+	c.stop, c.done = make(chan struct{}), make(chan error, 1)
 	go func() {
-		err := c.collect()
-		if err != nil {
-			failed()
-		}
-		c.done <- err
+		defer close(batches)
+		c.done <- c.collect(batches)
 	}()
-	return nil
 }
 
-func (c *collector) collect() error {
-	for {
+// collect goes on reading while the output is busy, until too much has piled up.
+func (c *collector) collect(batches chan<- []*timeline.Event) error {
+	var due []*timeline.Event
+	for window := timeline.ReorderWindow; ; {
 		select {
 		case <-c.stop:
-			return c.finish()
+			window = 0 // nothing is being traced any more
 		default:
 		}
 		started := clock.Now()
-		complete, err := c.round(timeline.ReorderWindow)
-		if err != nil {
+		complete, err := c.round(window, func(e *timeline.Event) { due = append(due, e) })
+		switch {
+		case err != nil:
 			return err
+		case window == 0 && complete >= started:
+			if count := c.unreportedLoss(); count > 0 {
+				due = append(due, lostSamples(clock.Now(), -1, count))
+			}
+			batches <- due
+			return nil
+		case len(due) > maxBacklog:
+			batches <- due
+			due = nil
+		default:
+			select {
+			case batches <- due:
+				due = nil
+			default:
+			}
 		}
 		if complete >= started {
 			c.waitForSamples()
@@ -114,50 +100,11 @@ func (c *collector) collect() error {
 	}
 }
 
-// finish writes all that is left, once nothing is being traced.
-func (c *collector) finish() error {
-	for end := clock.Now(); ; {
-		complete, err := c.round(0)
-		if err != nil {
-			return err
-		}
-		if complete >= end {
-			break
-		}
-	}
-	if count := c.unreportedLoss(); count > 0 {
-		c.lost += count
-		c.writer.Write(lostSamples(clock.Now(), -1, count))
-	}
-	if c.lost > 0 {
-		c.say(fmt.Sprintf("%d events were lost, because they came faster than they could be written; "+
-			"trace less, write to a file, or for hits use --engine ptrace, which waits", c.lost))
-	}
-	if c.script != nil {
-		return c.script.End(c.writer.Write)
-	}
-	return nil
-}
-
-// round reads the rings, and writes the events that nothing can come before any more.
-func (c *collector) round(window time.Duration) (complete clock.Time, err error) {
-	if complete, err = c.takeBatch(window); err != nil {
-		return 0, err
-	}
-	for _, e := range c.batch {
-		if c.lost += e.Count; c.script == nil {
-			c.writer.Write(e)
-		} else if err := c.script.Handle(e, c.writer.Write); err != nil {
-			return 0, err
-		}
-	}
-	return complete, c.writer.Flush(len(c.batch) == 0)
-}
-
-func (c *collector) takeBatch(window time.Duration) (clock.Time, error) {
+// round reads the rings, and passes on the events that nothing can come before any more.
+func (c *collector) round(window time.Duration, visit func(*timeline.Event)) (complete clock.Time, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	complete := c.readSamples()
+	complete = c.readSamples()
 	if c.kernel != nil {
 		until, err := c.kernel.Read()
 		if err != nil {
@@ -166,13 +113,11 @@ func (c *collector) takeBatch(window time.Duration) (clock.Time, error) {
 		complete = min(complete, until)
 		c.kernel.Flush(complete.Add(-window), func(e *timeline.Event) { c.pending.Push(kernelSource, e.Time, e) })
 	}
-	clear(c.batch)
-	c.batch = c.batch[:0]
-	c.pending.Flush(complete.Add(-window), func(e *timeline.Event) { c.batch = append(c.batch, e) })
+	c.pending.Flush(complete.Add(-window), visit)
 	return complete, nil
 }
 
-// lockWithRoom takes the lock once the output has caught up, or has failed.
+// lockWithRoom takes the lock once the output has caught up, or collecting has failed.
 func (c *collector) lockWithRoom() {
 	for c.mu.Lock(); c.pending.Len() > maxBacklog && len(c.done) == 0; c.mu.Lock() {
 		c.mu.Unlock()
@@ -203,21 +148,14 @@ func (c *collector) addHits(sites []*site, thread expr.Thread, p *process, at or
 	}
 }
 
-// close writes the rest, and puts the kernel back as it was.
+// close hands on the rest, and puts the kernel back as it was.
 func (c *collector) close() (err error) {
-	if c.writer != nil {
+	if c.stop != nil {
 		close(c.stop)
 		err = <-c.done
-		if closeErr := c.writer.Close(); err == nil {
-			err = closeErr
-		}
-	}
-	if c.file != nil {
-		err = errors.Join(err, c.file.Close())
 	}
 	if c.kernel != nil {
 		err = errors.Join(err, c.kernel.Close())
 	}
-	defer c.library.Close()
 	return errors.Join(err, c.closeSampling())
 }

@@ -172,7 +172,7 @@ func TestTracingStateIsRestored(t *testing.T) {
 }
 
 func TestLossIsCounted(t *testing.T) {
-	const calls = 120_000
+	const calls = 200_000
 	need(t, "hwbp")
 	// Nothing is read until the program has ended, and each sample holds a stack.
 	cmd := traceCommand(t, "--format=json", "--engine=hwbp", "--stack", "-b", "hit", "--", build(t, "calls.c"), fmt.Sprint(calls))

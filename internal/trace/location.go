@@ -73,8 +73,11 @@ func parseLocation(text string) (l location, err error) {
 		return l, err
 	}
 	if end != "" {
+		if strings.HasPrefix(end, "+") {
+			end = l.function + end
+		}
 		var function string
-		if function, l.end, _, err = parseAddress(strings.TrimPrefix(end, "+")); err != nil {
+		if function, l.end, _, err = parseAddress(end); err != nil {
 			return l, err
 		}
 		if l.source != "" || function != "" && function != l.function || l.end <= l.offset {

@@ -137,6 +137,9 @@ func (p *process) readSpace(tid ptrace.TID) (*stoppedThread, error) {
 	}
 	space, err := c.library.Read(tid, thread)
 	if err == nil {
+		if c.wantsStacks {
+			space.PrepareToUnwind()
+		}
 		c.drainSamples() // while their addresses still mean the same
 		p.space = space
 	}
@@ -193,8 +196,7 @@ func (p *process) sampleKernelEvents() error {
 	for _, t := range c.kernel.ToSample() {
 		contents := perf.Contents{Raw: true, Registers: true, StackBytes: expr.MaxStackBytes}
 		event, err := c.openEvent(perf.Tracepoint(t.Format.ID, t.Filter), contents, p.Threads(), func(s *perf.Sample) {
-			stack, cut := stackOf(s, p.space)
-			c.kernel.Sampled(ftrace.Record{Time: s.Time, CPU: s.CPU, Format: t.Format, Data: slices.Clone(s.Raw)}, stack, cut)
+			c.kernel.Sampled(ftrace.Record{Time: s.Time, CPU: s.CPU, Format: t.Format, Data: slices.Clone(s.Raw)}, trailOf(s, p.space))
 		})
 		if err != nil {
 			return fmt.Errorf("stacks at %s: %w", t.Format.Name, err)

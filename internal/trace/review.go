@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/backstep-dev/backstep/internal/timeline"
 )
@@ -12,7 +13,11 @@ import (
 func (s *session) warn(format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); !slices.Contains(s.said, text) {
 		s.said = append(s.said, text)
-		s.collector.say(text)
+		lines := strings.Split(text, "\n")
+		for i, line := range lines {
+			lines[i] = timeline.Escape(line)
+		}
+		_, _ = fmt.Fprintf(s.Messages, "backstep: %s\n", strings.Join(lines, "\n"))
 	}
 }
 
@@ -50,10 +55,10 @@ func (s *session) review(p *process, sites []*site) error {
 }
 
 // checkAllFound fails a trace that was otherwise good, if a location never came.
-func (s *session) checkAllFound(earlier error) error {
+func (s *session) checkAllFound() error {
 	var failures []error
 	for _, pr := range s.probes {
-		if pr.Kind == timeline.Breakpoint && pr.missing != nil && earlier == nil {
+		if pr.Kind == timeline.Breakpoint && pr.missing != nil {
 			failures = append(failures, fmt.Errorf("never found: %w", pr.missing))
 		}
 	}

@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"slices"
@@ -21,9 +22,12 @@ const grace = 2 * time.Second
 type session struct {
 	Options
 	collector *collector
-	engines   []engine
-	probes    []*probe
-	signals   chan os.Signal
+	output    *output
+	// close ends the collector and the output, once.
+	close   func() error
+	engines []engine
+	probes  []*probe
+	signals chan os.Signal
 
 	tracer    *ptrace.Tracer
 	processes []*process
@@ -35,7 +39,7 @@ type session struct {
 	killAt  time.Time
 
 	interrupt atomic.Int32 // a signal still to be acted on
-	failed    atomic.Bool  // the collector has given up
+	failed    atomic.Bool  // the output has given up
 }
 
 func (s *session) run(tracer *ptrace.Tracer) error {
@@ -48,14 +52,21 @@ func (s *session) run(tracer *ptrace.Tracer) error {
 	for err == nil && len(s.processes) > 0 {
 		err = s.step()
 	}
-	switch {
-	case err == nil && !s.running: // it ended in the loader
-		return s.release()
-	case s.PID == 0 && !s.running:
-		return errors.Join(err, s.killAll())
+	if err == nil && !s.running { // it ended in the loader
+		err = s.release()
 	}
-	return errors.Join(err, s.detachAll(), s.awaitLeader())
+	if s.PID == 0 && !s.running {
+		err = errors.Join(err, s.killAll())
+	}
+	if err = errors.Join(err, s.detachAll(), s.close()); s.leader == 0 || !s.running {
+		return cmp.Or(err, s.checkAllFound())
+	}
+	s.warn("%v\nThe program runs on untraced.", err)
+	return cmp.Or(s.awaitLeader(), errReported)
 }
+
+// errReported stands for an error that was shown when it happened.
+var errReported = errors.New("the trace has failed")
 
 func (s *session) relaySignals(finished <-chan struct{}) {
 	for {
@@ -109,11 +120,13 @@ func (s *session) locked(body func() error) error {
 
 // release starts the output. Until then, bad input costs neither an old output file nor a run of the program.
 func (s *session) release() error {
-	err := s.collector.start(s.Output, func() {
+	batches, err := s.output.start(s.Output, func() {
 		s.failed.Store(true)
 		s.tracer.Wake()
 	})
-	s.running = err == nil
+	if s.running = err == nil; s.running {
+		s.collector.start(batches)
+	}
 	return err
 }
 
@@ -253,9 +266,6 @@ func (s *session) detachAll() (err error) {
 
 // awaitLeader lets a launched program finish untraced, after the trace has failed.
 func (s *session) awaitLeader() error {
-	if s.leader != 0 {
-		s.warn("the trace has failed, and the program runs on untraced")
-	}
 	for s.leader != 0 {
 		if sig := s.interrupt.Swap(0); sig != 0 {
 			_ = unix.Kill(int(s.leader), unix.Signal(sig)) // fails only if it has ended

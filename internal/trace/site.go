@@ -142,16 +142,11 @@ func (s *site) describe(e *timeline.Event, thread expr.Thread, space *symbols.Sp
 		}
 	}
 	if s.probe.Stack {
-		e.Stack, e.StackCut = stackOf(thread, space)
-		// At its first instruction, an inlined call has not yet begun for a hit in its caller.
-		if i := slices.IndexFunc(e.Stack, func(f symbols.Frame) bool { return !f.Inlined || f.Function == s.info.Function }); i > 0 && !s.isWatch() && !s.viaCaller {
-			e.Stack = e.Stack[i:]
-		}
+		e.Trail = trailOf(thread, space)
 	}
 	return true
 }
 
-func stackOf(thread expr.Thread, space *symbols.Space) (frames []symbols.Frame, cut bool) {
-	frames, complete := space.Stack(unwind.Innermost(thread.Registers(), thread))
-	return frames, !complete
+func trailOf(thread expr.Thread, space *symbols.Space) *symbols.Trail {
+	return space.Unwind(unwind.Innermost(thread.Registers(), thread))
 }

@@ -37,6 +37,7 @@ func TestKernelEventsLieBetweenTheirHits(t *testing.T) {
 }
 
 func TestOurOwnWorkIsLeftOut(t *testing.T) {
+	ours := regexp.MustCompile(`^prev_comm=calls .* prev_state=t |^comm=backstep |^sig=5 `)
 	need(t, "tracefs")
 	program := build(t, "calls.c", "-O2")
 	eachEngine(t, func(t *testing.T, engine string) {
@@ -46,8 +47,7 @@ func TestOurOwnWorkIsLeftOut(t *testing.T) {
 			if r.Kind == "breakpoint" {
 				hits++
 			}
-			ours := strings.Contains(r.Text, "prev_state=t") || strings.HasPrefix(r.Text, "comm=backstep") || strings.HasPrefix(r.Text, "sig=5 ")
-			if ours || r.TID != records[0].TID || 0 < hits && hits < 500 && strings.HasPrefix(r.Name, "raw_syscalls") {
+			if ours.MatchString(r.Text) || r.TID != records[0].TID || 0 < hits && hits < 500 && strings.HasPrefix(r.Name, "raw_syscalls") {
 				t.Fatalf("got %+v", r)
 			}
 		}
@@ -75,6 +75,15 @@ func TestInstructionsThenSystemCalls(t *testing.T) {
 	if records[0].Engine != "uprobe" || string(records[7].Fields["count"]) != "6" {
 		t.Errorf("got %+v and %+v", records[0], records[7])
 	}
+}
+
+func TestRangesAndAddresses(t *testing.T) {
+	program := testenv.Compile(t, example(t, "write.c"), "-no-pie")
+	main := trace(t, "-b", "main", "--print", "$pc", "--", program)[0].Values["$pc"]
+	for _, location := range []string{"main+1..main+8", "main+1..+8", "write:main+0x1/2"} {
+		expect(t, summary(trace(t, "-b", location, "--", program)), "main+1", "main+4")
+	}
+	expect(t, summary(trace(t, "-b", "*"+string(main)+"/2", "--", program)), "main+0", "main+1")
 }
 
 func TestThreadsChildrenAndLibraries(t *testing.T) {

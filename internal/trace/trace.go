@@ -3,17 +3,19 @@
 //
 // A request becomes sites, one for each instruction or watched object in each process, and an
 // engine arms those. The tracer thread follows processes, threads and libraries, and serves
-// the ptrace engine's hits. The collector goroutine reads the kernel's rings, merges and
-// writes. One mutex, the collector's, guards all that both use, symbols included.
+// the ptrace engine's hits. The collector's goroutine reads the kernel's rings and merges,
+// and the output's writes. The collector's mutex guards all that the first two share.
 package trace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -44,29 +46,43 @@ func Run(options Options) (status int, err error) {
 	if len(engines) == 0 {
 		return 0, fmt.Errorf("there is no engine %q: choose auto, hwbp, uprobe or ptrace", options.Engine)
 	}
-	c := &collector{messages: options.Messages}
-	if c.format, err = timeline.NewFormat(options.Format); err != nil {
+	out := &output{}
+	if out.format, err = timeline.NewFormat(options.Format); err != nil {
 		return 0, err
 	}
 	if options.Script != "" {
-		if c.script, err = script.Load(options.Script); err != nil {
+		if out.script, err = script.Load(options.Script); err != nil {
 			return 0, err
 		}
 	}
-	requests, err := options.requests(c.script)
+	requests, err := options.requests(out.script)
 	if err != nil {
 		return 0, err
 	}
-	s := &session{Options: options, collector: c, engines: engines, signals: make(chan os.Signal, 2)}
+	s := &session{Options: options, collector: &collector{}, output: out, engines: engines, signals: make(chan os.Signal, 2)}
 	if s.probes, err = parseProbes(requests); err != nil {
 		return 0, err
 	}
 	s.catchSignals(false)
 	defer signal.Stop(s.signals)
-	if err = c.open(requests); err == nil {
+	s.close = sync.OnceValue(s.closeAll)
+	if err = s.collector.open(requests); err == nil {
 		err = ptrace.Run(s.run)
 	}
-	return s.status, errors.Join(err, c.close(), s.checkAllFound(err))
+	if errors.Is(err, errReported) {
+		return 1, nil
+	}
+	return s.status, cmp.Or(err, s.close()) // run has closed, if it got that far
+}
+
+func (s *session) closeAll() error {
+	defer s.collector.library.Close()
+	err := errors.Join(s.collector.close(), s.output.close())
+	if s.output.lost > 0 {
+		s.warn("%d events were lost, because they came faster than they could be written; "+
+			"trace less, write to a file, or for hits use --engine ptrace, which waits", s.output.lost)
+	}
+	return err
 }
 
 // endingSignals end the trace in good order.
