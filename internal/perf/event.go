@@ -65,21 +65,26 @@ func open(attr *unix.PerfEventAttr, tid ptrace.TID, cpu int) (int, error) {
 	attr.Size, attr.Clockid = unix.PERF_ATTR_SIZE_VER5, clock.ID
 	attr.Bits |= unix.PerfBitUseClockID
 	fd, err := unix.PerfEventOpen(attr, int(tid), cpu, -1, unix.PERF_FLAG_FD_CLOEXEC)
+	return fd, explain(err)
+}
+
+// explain adds the fix to an error from perf_event_open.
+func explain(err error) error {
 	switch {
 	case err == nil:
-		return fd, nil
+		return nil
 	case errors.Is(err, os.ErrPermission):
 		level, _ := os.ReadFile("/proc/sys/kernel/perf_event_paranoid")
-		return -1, fmt.Errorf("perf_event_open: %w; it needs root, or kernel.perf_event_paranoid at most 2 (it is %s) and no seccomp filter against it",
+		return fmt.Errorf("perf_event_open: %w; it needs root, or kernel.perf_event_paranoid at most 2 (it is %s) and no seccomp filter against it",
 			err, strings.TrimSpace(string(level)))
 	case errors.Is(err, unix.ENOSPC):
-		return -1, fmt.Errorf("perf_event_open: %w", hwbp.ErrFull)
+		return fmt.Errorf("perf_event_open: %w", hwbp.ErrFull)
 	case errors.Is(err, unix.EMFILE):
-		return -1, fmt.Errorf("perf_event_open: %w; raise ulimit -n above threads x CPUs x locations", err)
+		return fmt.Errorf("perf_event_open: %w; raise ulimit -n above threads x CPUs x locations", err)
 	case errors.Is(err, unix.ENOENT):
-		return -1, fmt.Errorf("perf_event_open: %w: the kernel lacks this kind of event", errors.ErrUnsupported)
+		return fmt.Errorf("perf_event_open: %w: the kernel lacks this kind of event", errors.ErrUnsupported)
 	}
-	return -1, fmt.Errorf("perf_event_open: %w", err)
+	return fmt.Errorf("perf_event_open: %w", err)
 }
 
 // Open starts sampling threads, which must be all of one process and stopped.

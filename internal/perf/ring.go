@@ -7,7 +7,10 @@ import (
 	"github.com/backstep-dev/backstep/internal/clock"
 )
 
-// ring is one CPU's buffer: a page of control, then a power of two of data.
+// HeaderSize is the length of the type, flags and size that begin a record.
+const HeaderSize = 8
+
+// ring is one CPU's or thread's buffer: a page of control, then a power of two of data.
 type ring struct {
 	cpu, fd int
 	mapping []byte
@@ -17,8 +20,8 @@ type ring struct {
 
 // read passes on the records that are there now, and frees each when visit returns.
 // It reports false if it stopped early, to bound what the caller must hold.
-func (r *ring) read(visit func(kind uint32, body []byte)) bool {
-	const headerSize, most = 8, 16 << 10
+func (r *ring) read(visit func(kind uint32, record []byte)) bool {
+	const most = 16 << 10
 	count := 0
 	control, data := controlPage(r.mapping), r.mapping[arch.PageSize:]
 	for tail, head := control.Data_tail, atomic.LoadUint64(&control.Data_head); tail < head; count++ {
@@ -31,7 +34,7 @@ func (r *ring) read(visit func(kind uint32, body []byte)) bool {
 			r.joined = append(append(r.joined[:0], record...), data[:size-len(record)]...)
 			record = r.joined
 		}
-		visit(order.Uint32(record), record[headerSize:size])
+		visit(order.Uint32(record), record[:size])
 		tail += uint64(size)
 		atomic.StoreUint64(&control.Data_tail, tail)
 	}

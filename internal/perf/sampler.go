@@ -132,8 +132,8 @@ type Sample struct {
 func (s *Sampler) Read(visit func(*Sample)) clock.Time {
 	complete := clock.Now()
 	for _, r := range s.rings {
-		finished := r.read(func(kind uint32, body []byte) {
-			switch kind {
+		finished := r.read(func(kind uint32, record []byte) {
+			switch body := record[HeaderSize:]; kind {
 			case unix.PERF_RECORD_SAMPLE:
 				if s.sample.parse(body, s.events) {
 					s.sample.CPU, r.latest = r.cpu, s.sample.Time

@@ -26,3 +26,8 @@ func eventID(fd int) (uint64, error) {
 func setFilter(fd int, filter string) error {
 	return ioctl(fd, unix.PERF_EVENT_IOC_SET_FILTER, unsafe.Pointer(&append([]byte(filter), 0)[0]))
 }
+
+// AuxAction returns the attribute's aux_action field, which x/sys leaves unnamed.
+func AuxAction(attr *unix.PerfEventAttr) *uint32 {
+	return (*uint32)(unsafe.Add(unsafe.Pointer(&attr.Aux_sample_size), 4))
+}

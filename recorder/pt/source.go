@@ -41,6 +41,11 @@ type Snapshot struct {
 	Switches []Switch
 	CPU      CPU
 	Timing   Timing
+	// Filters, if there are any, are the only code that was traced: anything may have run between a
+	// TIP.PGD and the next TIP.PGE.
+	Filters []arch.Range
+	// Kallsyms names the kernel's functions, if the kernel was traced. Its code is among Mappings.
+	Kallsyms []byte
 	// Frozen is when tracing ended, or 0 if the packets reach the present.
 	Frozen clock.Time
 }
