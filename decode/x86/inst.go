@@ -146,6 +146,12 @@ func (i *Inst) RM() Reg { return Reg(i.ModRM&7 | i.Rex&RexB<<3) }
 // Reg returns the register in the reg field of ModRM.
 func (i *Inst) Reg() Reg { return Reg(i.ModRM>>3&7 | i.Rex&RexR<<1) }
 
+// VVVV returns the extra register of a VEX, XOP or EVEX prefix, or NoReg.
+func (i *Inst) VVVV() Reg { return i.vvvv }
+
+// HasRex reports whether there is a REX prefix or the like, without which byte registers 4 to 7 are ah to bh.
+func (i *Inst) HasRex() bool { return i.rexAt >= 0 }
+
 // MayName reports whether any register field of the instruction holds r. The field might
 // in fact name a vector register or extend the opcode. Implied operands do not count.
 func (i *Inst) MayName(r Reg) bool {
