@@ -55,6 +55,7 @@ func (t *Target) enableHistory() {
 		t.abilities.Reverser = t
 	}
 	t.abilities.Monitor = append(t.abilities.Monitor, t.historyCommands()...)
+	t.enablePT()
 }
 
 func (p *process) recorded() *full.Process {

@@ -211,13 +211,13 @@ func (s *hardware) FreezeOn(trigger Trigger) error {
 	return nil
 }
 
-func (s *hardware) Freeze() error {
+func (s *hardware) Freeze(at clock.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range s.threads { // a trigger may have come first
 		s.collect(t)
 	}
-	s.freezeAt(s.host.readPair().Time)
+	s.freezeAt(at)
 	return s.err
 }
 

@@ -17,11 +17,15 @@ type Source interface {
 	Follow(ptrace.TID) error
 	// Snapshot returns what has been kept so far, of ended threads too. No thread may be running.
 	Snapshot() (*Snapshot, error)
+	// Freeze ends tracing because of what happened at a time just past, and keeps what led up to it.
+	Freeze(at clock.Time) error
+	Close() error
+}
+
+// selfFreezing is a Source that need not wait to be told of a trigger.
+type selfFreezing interface {
 	// FreezeOn arranges for tracing to end when any thread reaches the trigger.
 	FreezeOn(Trigger) error
-	// Freeze ends tracing now, and keeps what led up to it.
-	Freeze() error
-	Close() error
 }
 
 // Trigger is a trace event of the kernel, or else an instruction of the program.
@@ -48,6 +52,8 @@ type Snapshot struct {
 	Kallsyms []byte
 	// Frozen is when tracing ended, or 0 if the packets reach the present.
 	Frozen clock.Time
+	// Software says that the full recorder made the packets, and so that one thread ran at a time.
+	Software bool
 }
 
 // ThreadTrace is one thread's packets, oldest first.
@@ -57,6 +63,14 @@ type ThreadTrace struct {
 	Pieces [][]byte
 	// Wrapped says that older packets were dropped, and Truncated that the newest were.
 	Wrapped, Truncated bool
+	// Last, unless nil, is the thread as it was where frozen packets end.
+	Last *ThreadState
+}
+
+// ThreadState is a thread's registers, and the memory from its stack pointer up.
+type ThreadState struct {
+	Registers arch.Registers
+	Stack     []byte
 }
 
 // Mapping is code that came to be mapped. It replaces what earlier ones had in its range.
@@ -69,6 +83,8 @@ type Mapping struct {
 	Path string
 	// Code, unless nil, is the bytes that ran, which may differ from the file's.
 	Code []byte
+	// Unstable says that the program could change the code unseen.
+	Unstable bool
 }
 
 // Switch is a thread's coming onto a CPU, or leaving it.

@@ -1,0 +1,42 @@
+package target
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/backstep-dev/backstep/recorder/pt"
+)
+
+func (t *Target) monitorSavePT(p *process, args []string) (string, error) {
+	path := strings.Join(args, " ")
+	if path == "" {
+		return "", errors.New("name the file to write, as in `monitor save-pt perf.data`")
+	}
+	if err := p.suspend(); err != nil {
+		return "", err
+	}
+	snapshot, err := t.snapshot(p)
+	if err != nil {
+		return "", err
+	}
+	var file bytes.Buffer
+	if err := snapshot.WritePerfData(&file, filepath.Base(p.image.executable), nil); err != nil {
+		return "", err
+	}
+	if err := os.WriteFile(path, file.Bytes(), 0o600); err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("Wrote %d bytes to %s on the stub's machine, for `backstep decode` or `perf script`.", file.Len(), path), nil
+}
+
+// snapshot returns the packets of a process's history, whichever kind that is.
+func (t *Target) snapshot(p *process) (*pt.Snapshot, error) {
+	if recorded := p.recorded(); recorded != nil {
+		return pt.NewSoftware(recorded, recorded.Extent().Begin, t.softwareReach()).Snapshot()
+	}
+	return nil, p.whyNoHistory()
+}

@@ -1,0 +1,179 @@
+package pt
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/backstep-dev/backstep/arch"
+	ptcodec "github.com/backstep-dev/backstep/decode/pt"
+	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full"
+)
+
+// Software is the Source that needs no PT in the processor. When it is asked for packets,
+// it makes them by replaying the full recorder's history, so it costs nothing before that.
+type Software struct {
+	recorded *full.Process
+	reach    recorder.Tick
+	// The packets run from begin to done. Once frozen is set, they go no further than end.
+	begin, done, end recorder.Position
+	frozen           clock.Time
+	wrapped          bool
+	packets          *softPackets
+}
+
+// NewSoftware returns a source of the packets from a position on. It covers at least the last
+// reach ticks, and at most twice as many. A tick makes one or two bytes.
+func NewSoftware(recorded *full.Process, from recorder.Position, reach recorder.Tick) *Software {
+	return &Software{recorded: recorded, reach: reach, begin: from, done: from}
+}
+
+// Follow implements Source. The recorder has every thread already.
+func (s *Software) Follow(ptrace.TID) error { return nil }
+
+// Freeze implements Source. The history ends at the recorder's first event since then, if that is before the present.
+func (s *Software) Freeze(at clock.Time) error {
+	if s.frozen == 0 {
+		s.frozen, s.end = at, s.recorded.FirstEventSince(at)
+	}
+	return nil
+}
+
+// Close implements Source.
+func (s *Software) Close() error {
+	s.packets = nil
+	return nil
+}
+
+// Snapshot implements Source.
+func (s *Software) Snapshot() (*Snapshot, error) {
+	if err := s.catchUp(); err != nil {
+		s.packets, s.done = nil, s.begin
+		return nil, err
+	}
+	snapshot := &Snapshot{PID: s.recorded.PID(), Timing: Timing{Scale: s.recorded.Scale()}, Frozen: s.frozen, Software: true}
+	for _, tid := range slices.Sorted(maps.Keys(s.packets.threads)) {
+		t := s.packets.threads[tid]
+		t.packets = append(t.packets, t.Take()...)
+		trace := ThreadTrace{TID: tid, Pieces: [][]byte{t.packets}, Wrapped: s.wrapped}
+		if s.frozen != 0 {
+			trace.Last = t.last
+		}
+		snapshot.Threads = append(snapshot.Threads, trace)
+	}
+	for _, m := range s.packets.mappings {
+		if m.at != 0 {
+			m.Time, _ = snapshot.Timing.Scale.Time(m.at)
+		}
+		snapshot.Mappings = append(snapshot.Mappings, m.Mapping)
+	}
+	return snapshot, nil
+}
+
+func (s *Software) catchUp() error {
+	extent := s.recorded.Extent()
+	goal := extent.Present
+	if s.frozen != 0 {
+		goal = s.end
+	}
+	if s.packets != nil && !s.done.Before(goal) {
+		return nil
+	}
+	if goal.Before(extent.Begin) {
+		return errors.New("the history up to the freeze was dropped before it could be kept: raise --history")
+	}
+	if s.done.Before(extent.Begin) || goal.Tick > s.done.Tick+s.reach || goal.Tick > s.begin.Tick+2*s.reach {
+		s.begin = recorder.Position{Tick: goal.Tick - min(goal.Tick, s.reach)}
+		s.packets, s.done, s.wrapped = nil, s.begin, true
+	}
+	if s.packets == nil {
+		s.packets = &softPackets{threads: map[ptrace.TID]*softThread{}}
+	}
+	from := s.done
+	s.packets.current, s.done = nil, goal
+	return s.recorded.Retrace(from, goal, s.packets)
+}
+
+// softPackets encodes control flow. It implements full.Flow.
+type softPackets struct {
+	threads  map[ptrace.TID]*softThread
+	current  *softThread
+	mappings []softMapping
+}
+
+type softThread struct {
+	ptcodec.Encoder
+	packets []byte
+	last    *ThreadState
+}
+
+type softMapping struct {
+	Mapping
+	at clock.TSC
+}
+
+func (p *softPackets) Code(r arch.Range, path string, offset uint64, code []byte, at clock.TSC) {
+	if p.current == nil { // a replay starts by showing all that is mapped
+		if at = 0; len(p.threads) > 0 {
+			return
+		}
+	}
+	p.mappings = append(p.mappings, softMapping{Mapping{Range: r, Path: path, Offset: offset, Code: code, Unstable: code == nil}, at})
+}
+
+func (p *softPackets) Enter(tid ptrace.TID, pc arch.Addr, at clock.TSC) {
+	const shortestPSBPeriod = 2048 // of a processor; it suits gdb's small buffers
+	if p.threads[tid] == nil {
+		p.threads[tid] = &softThread{Encoder: ptcodec.Encoder{PSBPeriod: shortestPSBPeriod}}
+		p.threads[tid].Sync(pc)
+	}
+	p.current = p.threads[tid]
+	p.current.Time(uint64(at))
+	p.current.Enable(pc)
+}
+
+func (p *softPackets) Branches(branches []full.Branch) {
+	e := &p.current.Encoder
+	for _, b := range branches {
+		switch {
+		case b.Flow == x86.Branch && b.Taken:
+			e.Branch(true, b.Target)
+		case b.Flow == x86.Branch:
+			e.Branch(false, b.Next)
+		case b.Flow == x86.Return:
+			e.Return(b.Target)
+		case b.Flow == x86.IndirectJump:
+			e.Indirect(b.Target)
+		case b.Flow == x86.IndirectCall:
+			e.Call(b.Next)
+			e.Indirect(b.Target)
+		case b.Target != b.Next:
+			e.Call(b.Next)
+		}
+	}
+}
+
+func (p *softPackets) Skip(from, to arch.Addr, at clock.TSC) {
+	p.current.Divert(from, to)
+	p.current.Time(uint64(at))
+}
+
+func (p *softPackets) Syscall() { p.current.Disable() }
+
+func (p *softPackets) Interrupt(pc arch.Addr) { p.current.Interrupt(pc) }
+
+func (p *softPackets) End(registers map[ptrace.TID]arch.Registers, read func(arch.Addr, []byte) (int, error)) {
+	const stackKept = 64 << 10 // as much as a perf sample can hold
+	for tid, t := range p.threads {
+		t.last = nil
+		if regs, alive := registers[tid]; alive {
+			stack := make([]byte, stackKept)
+			n, _ := read(regs.SP(), stack) // the stack may well be shorter
+			t.last = &ThreadState{regs, stack[:n]}
+		}
+	}
+}
