@@ -108,20 +108,22 @@ func (c *compiler) decay(t term) term {
 }
 
 // flatten lists a struct's members, with those of its bases and anonymous members after its own.
-func flatten(t *symbols.Type, bitOffset int) (members []symbols.Member) {
+func flatten(t *symbols.Type) []symbols.Member { return flattenAt(t, 0, nil) }
+
+func flattenAt(t *symbols.Type, bitOffset int, outer []*symbols.Type) (members []symbols.Member) {
 	var inherited []symbols.Member
 	for _, member := range t.Members() {
 		if member.BitOffset += bitOffset; member.Name != "" {
 			members = append(members, member)
-		} else if member.Type.Kind == symbols.Struct && member.Type != t {
-			inherited = append(inherited, flatten(member.Type, member.BitOffset)...)
+		} else if member.Type.Kind == symbols.Struct && !slices.Contains(outer, member.Type) { // only malformed DWARF has cycles
+			inherited = append(inherited, flattenAt(member.Type, member.BitOffset, append(outer, member.Type))...)
 		}
 	}
 	return append(members, inherited...)
 }
 
 func findMember(t *symbols.Type, name string) (symbols.Member, bool) {
-	members := flatten(t, 0)
+	members := flatten(t)
 	if i := slices.IndexFunc(members, func(m symbols.Member) bool { return m.Name == name }); i >= 0 {
 		return members[i], true
 	}
@@ -138,7 +140,7 @@ func (c *compiler) member(object term, name string) (term, error) {
 	member, ok := findMember(object.typ, name)
 	if !ok {
 		var names []string
-		for _, m := range flatten(object.typ, 0) {
+		for _, m := range flatten(object.typ) {
 			names = append(names, m.Name)
 		}
 		return term{}, fmt.Errorf("%s has no member %s; it has %s", strings.TrimSpace("struct "+object.typ.Name), name, strings.Join(names, ", "))

@@ -159,7 +159,7 @@ func (m *machine) showStruct(t *symbols.Type, v value) (any, error) {
 		return m.showSequence(s, v)
 	}
 	fields := []timeline.Field{}
-	for _, member := range flatten(t, 0) {
+	for _, member := range flatten(t) {
 		part, err := m.member(v, member)
 		if err != nil {
 			return nil, err

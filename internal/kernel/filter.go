@@ -137,7 +137,7 @@ func (t *thread) advance(r *ftrace.Record) {
 	case name == notifierEvent:
 		t.enterFunction(symbolOf(r, "cb"))
 	case name == ftrace.FunctionEvent:
-		if caller := symbolOf(r, "parent_ip"); slices.Contains(trapFunctions, caller) {
+		if caller, _, _ := strings.Cut(symbolOf(r, "parent_ip"), "."); slices.Contains(trapFunctions, caller) {
 			t.enterFunction(caller)
 		}
 		t.enterFunction(symbolOf(r, "ip"))
@@ -157,6 +157,7 @@ func (t *thread) steppingProbe(fault *ftrace.Record) bool {
 }
 
 func (t *thread) enterFunction(name string) {
+	name, _, _ = strings.Cut(name, ".") // a compiler's suffix, such as .part.0
 	switch {
 	case slices.Contains(stopFunctions, name):
 		t.stopping = true

@@ -25,6 +25,8 @@ const functionPrefix = "function:"
 type plan struct {
 	tracepoints []Tracepoint
 	patterns    map[ftrace.Tracer][]*timeline.Request
+	// functions are all that the tracers can trace, if any is wanted.
+	functions []string
 }
 
 func pattern(request *timeline.Request) string {
@@ -62,13 +64,15 @@ func (p *plan) addFunctions(fs *ftrace.FS, tracer ftrace.Tracer, request *timeli
 	if err := fs.Offers(tracer); err != nil {
 		return fmt.Errorf("%w; trace events, such as -k 'syscalls:*', do not need it", err)
 	}
-	functions, err := fs.Functions()
-	if err != nil {
-		return ftrace.Refusal(err)
+	if p.functions == nil {
+		var err error
+		if p.functions, err = fs.Functions(); err != nil {
+			return ftrace.Refusal(err)
+		}
 	}
 	wanted := pattern(request)
-	if !slices.ContainsFunc(functions, func(name string) bool { return matches(wanted, name) }) {
-		return fmt.Errorf("the kernel has no traceable function %q%s", wanted, suggest.Hint(wanted, slices.Values(functions)))
+	if !slices.ContainsFunc(p.functions, func(name string) bool { return matches(wanted, name) }) {
+		return fmt.Errorf("the kernel has no traceable function %q%s", wanted, suggest.Hint(wanted, slices.Values(p.functions)))
 	}
 	p.patterns[tracer] = append(p.patterns[tracer], request)
 	return nil

@@ -90,10 +90,12 @@ func (s *Session) createInstances(fs *ftrace.FS) error {
 		}
 	}
 	for tracer, requests := range s.plan.patterns {
-		var patterns []string
+		// The functions that start a trap are markers too: no event does that before Linux 6.4.
+		patterns := slices.DeleteFunc(slices.Clone(trapFunctions), func(name string) bool { return !slices.Contains(s.plan.functions, name) })
 		for _, request := range requests {
 			patterns = append(patterns, pattern(request))
 		}
+		ftrace.Symbol(0) // loads the kernel's symbols now, while no ring can overflow
 		in, err := fs.NewTracer(tracer, patterns, ringKiB(32))
 		if err != nil {
 			return err

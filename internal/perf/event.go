@@ -61,6 +61,8 @@ type Event struct {
 	ids      []uint64
 }
 
+const errUnsupportedInstruction = unix.Errno(524) // the kernel's own ENOTSUPP
+
 func open(attr *unix.PerfEventAttr, tid ptrace.TID, cpu int) (int, error) {
 	attr.Size, attr.Clockid = unix.PERF_ATTR_SIZE_VER5, clock.ID
 	attr.Bits |= unix.PerfBitUseClockID
@@ -81,6 +83,8 @@ func explain(err error) error {
 		return fmt.Errorf("perf_event_open: %w", hwbp.ErrFull)
 	case errors.Is(err, unix.EMFILE):
 		return fmt.Errorf("perf_event_open: %w; raise ulimit -n above threads x CPUs x locations", err)
+	case errors.Is(err, errUnsupportedInstruction):
+		return errors.New("the kernel cannot probe one of these instructions, such as a locked or a vector one")
 	case errors.Is(err, unix.ENOENT):
 		return fmt.Errorf("perf_event_open: %w: the kernel lacks this kind of event", errors.ErrUnsupported)
 	}

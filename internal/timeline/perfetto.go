@@ -41,7 +41,11 @@ func (f *perfettoFormat) Append(out []byte, e *Event) []byte {
 	} else if phase == "i" {
 		o = o.text("s", "t")
 	}
-	return append(append(o.key("args"), '{').number("cpu", int64(e.CPU)).details(e), "}}\n"...)
+	cpuKey := "cpu"
+	if e.Phase == Exit {
+		cpuKey = "exit_cpu" // a slice has the arguments of both its ends
+	}
+	return append(append(o.key("args"), '{').number(cpuKey, int64(e.CPU)).details(e), "}}\n"...)
 }
 
 // nest ends the slices whose exits were lost, since a viewer would put all later ones inside them.

@@ -80,9 +80,10 @@ func TestScripts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			args := []string{"--script", example(t, name), "--", program, "/no/such/place"}
-			if name == "allocations.star" {
+			switch name {
+			case "allocations.star":
 				args = append(args[:3], "sh", "-c", "true")
-			} else if name == "failures.star" {
+			case "failures.star":
 				need(t, "tracefs", "hwbp")
 			}
 			if r := run(t, traceCommand(t, args...)); !regexp.MustCompile(want).MatchString(r.stdout) {

@@ -19,7 +19,9 @@ type output struct {
 	file   *os.File       // nil for standard output
 	writer *timeline.Writer
 	lost   uint64
-	done   chan error
+	// cutSamples counts the hits whose stacks went beyond what was sampled.
+	cutSamples int
+	done       chan error
 }
 
 // start writes the batches sent to the channel that it returns, until that is closed.
@@ -52,7 +54,9 @@ func (o *output) start(path string, failed func()) (_ chan<- []*timeline.Event, 
 func (o *output) write(batch []*timeline.Event) error {
 	for i, e := range batch {
 		if batch[i], o.lost = nil, o.lost+e.Count; e.Trail != nil {
-			nameStack(e)
+			if nameStack(e); e.StackCut && e.Site != nil && e.Site.Engine != ptraceEngine {
+				o.cutSamples++
+			}
 		}
 		if o.script == nil {
 			o.writer.Write(e)

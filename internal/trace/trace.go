@@ -82,6 +82,9 @@ func (s *session) closeAll() error {
 		s.warn("%d events were lost, because they came faster than they could be written; "+
 			"trace less, write to a file, or for hits use --engine ptrace, which waits", s.output.lost)
 	}
+	if s.output.cutSamples > 0 {
+		s.warn("%d stacks are truncated; --engine ptrace is not limited to the top of one stack", s.output.cutSamples)
+	}
 	return err
 }
 
