@@ -23,6 +23,7 @@ type subcommand struct {
 var subcommands = map[string]subcommand{
 	"debug":  {"start gdb, already connected to a program that is being recorded", runDebug},
 	"trace":  {"show breakpoint hits and kernel events on one timeline", runTrace},
+	"decode": {"list the packets, instructions or calls of an Intel PT trace", runDecode},
 	"doctor": {"say what this machine allows, and how to fix each lack", runDoctor},
 }
 

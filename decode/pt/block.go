@@ -42,6 +42,7 @@ type Block struct {
 	Sizes []uint8
 	// Last is the address of the last instruction, and End the one after it.
 	Last, End arch.Addr
+	Image     Image
 	target    arch.Addr // of a direct branch, or End if the block runs on
 }
 
@@ -63,7 +64,7 @@ func (b *Block) before(addr arch.Addr) *Block {
 	last := b.Start
 	for i, size := range b.Sizes[:len(b.Sizes)-1] {
 		if last+arch.Addr(size) == addr {
-			return &Block{Start: b.Start, Last: last, End: addr, target: addr, Mode: b.Mode, Sizes: b.Sizes[:i+1]}
+			return &Block{Start: b.Start, Last: last, End: addr, target: addr, Mode: b.Mode, Image: b.Image, Sizes: b.Sizes[:i+1]}
 		}
 		last += arch.Addr(size)
 	}
@@ -161,7 +162,7 @@ func (c *cache) read(addr arch.Addr) ([]byte, error) {
 
 func (c *cache) build(addr arch.Addr) (*Block, error) {
 	code, readErr := c.read(addr)
-	b := &Block{Start: addr, End: addr, Mode: c.mode}
+	b := &Block{Start: addr, End: addr, Mode: c.mode, Image: c.image}
 	var sizes [maxBlockBytes]uint8
 	count := 0
 	for b.Flow == x86.Next {

@@ -6,11 +6,10 @@ import (
 	"path"
 	"slices"
 
-	"golang.org/x/arch/x86/x86asm"
-
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/internal/cexpr"
+	"github.com/backstep-dev/backstep/internal/disasm"
 	"github.com/backstep-dev/backstep/internal/suggest"
 	"github.com/backstep-dev/backstep/internal/symbols"
 )
@@ -176,18 +175,7 @@ func returns(image symbols.Image, function *symbols.Symbol, entry *symbols.Scope
 }
 
 func disassemble(image symbols.Image, addr arch.Addr) string {
-	const endbr64, endbr32 = "\xf3\x0f\x1e\xfa", "\xf3\x0f\x1e\xfb" // unknown to x86asm
-	code := image.Code(arch.Span(addr, x86.MaxLen))
-	exact, _ := x86.Decode(code, image.Mode())
-	code = code[:exact.Len]
-	if name := map[string]string{endbr64: "endbr64", endbr32: "endbr32"}[string(code)]; name != "" {
-		return name
-	}
-	inst, err := x86asm.Decode(code, 8*image.ABI.WordSize)
-	if err != nil || inst.Op == 0 || inst.Len != len(code) || exact.Encoding != x86.Legacy {
-		return fmt.Sprintf("(% x)", code)
-	}
-	return x86asm.GNUSyntax(inst, uint64(addr+image.Bias), nil)
+	return disasm.Text(image.Code(arch.Span(addr, x86.MaxLen)), image.Mode(), addr+image.Bias)
 }
 
 // whyMissing explains a location that is in none of the images, and says whether a library that

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/backstep-dev/backstep/internal/ptdump"
+)
+
+const decodeUsage = `Usage: backstep decode (--packets | --instructions | --calls | --format perfetto) [OPTIONS] FILE
+
+Decodes Intel PT. FILE is raw packets, a perf.data in file or pipe form, the directory
+that perf record --kcore makes, or - for standard input.
+`
+
+func runDecode(args []string) error {
+	options := ptdump.Options{Out: os.Stdout, Messages: os.Stderr}
+	var views []ptdump.View
+	flags := newFlags(decodeUsage)
+	flags.SetInterspersed(true)
+	addView := func(name string, view ptdump.View, usage string) {
+		flags.BoolFunc(name, usage, func(string) error { views = append(views, view); return nil })
+	}
+	addView("packets", ptdump.Packets, "list each packet; this needs no code")
+	addView("instructions", ptdump.Instructions, "list each instruction that ran")
+	addView("calls", ptdump.Calls, "show the tree of calls")
+	flags.Func("format", "with `perfetto`, write the calls and the kernel's events as a timeline", func(text string) error {
+		if views = append(views, ptdump.Perfetto); text != "perfetto" {
+			return errors.New("expected perfetto")
+		}
+		return nil
+	})
+	flags.StringArrayVar(&options.Code, "code", nil, "take code from `FILE[@ADDR]`: an ELF file moved up by ADDR, or plain bytes at ADDR")
+	flags.StringVar(&options.Sysroot, "sysroot", "", "look for a perf.data's files under `DIR`")
+	flags.StringVar(&options.Kcore, "kcore", "", "take the kernel's code from `FILE`, such as /proc/kcore")
+	flags.StringVar(&options.Kallsyms, "kallsyms", "", "take the kernel's names from `FILE`, such as /proc/kallsyms")
+	flags.Func("cpu", "allow for the errata of `FAMILY/MODEL`, such as 6/94", func(text string) error {
+		if _, err := fmt.Sscanf(text+"\n", "%v/%v\n", &options.CPU.Family, &options.CPU.Model); err != nil {
+			return errors.New("expected a family and a model, such as 6/94")
+		}
+		return nil
+	})
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	if len(views) != 1 || flags.NArg() != 1 {
+		return errors.New("give one of --packets, --instructions, --calls and --format perfetto, and one file; see backstep decode --help")
+	}
+	options.View, options.Path = views[0], flags.Arg(0)
+	return ptdump.Run(options)
+}

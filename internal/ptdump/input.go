@@ -1,0 +1,71 @@
+package ptdump
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/decode/perfdata"
+	"github.com/backstep-dev/backstep/decode/pt"
+)
+
+// maxPiped bounds an input that has to be held in memory.
+const maxPiped = 2 << 30
+
+// load reads the trace. For a directory it fills in the options that name the kernel's files.
+func load(options *Options) (*perfdata.File, error) {
+	path := options.Path
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		kernel := filepath.Join(path, "kcore_dir")
+		if _, err := os.Stat(kernel); err == nil {
+			options.Kcore = cmp.Or(options.Kcore, filepath.Join(kernel, "kcore"))
+			options.Kallsyms = cmp.Or(options.Kallsyms, filepath.Join(kernel, "kallsyms"))
+		}
+		path = filepath.Join(path, "data")
+	}
+	data, err := contents(path)
+	if err != nil {
+		return nil, err
+	}
+	file := &perfdata.File{Streams: []perfdata.Stream{{PID: perfdata.Any, TID: perfdata.Any, CPU: perfdata.Any, Pieces: [][]byte{data}}}}
+	if perfdata.Is(data) {
+		if file, err = perfdata.Read(data); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	file.Config.CPU = cmp.Or(options.CPU, file.Config.CPU)
+	for _, stream := range file.Streams {
+		for _, piece := range stream.Pieces {
+			if pt.NewPacketReader(piece, pt.CPU{}).Offset() < len(piece) {
+				return file, nil
+			}
+		}
+	}
+	return nil, fmt.Errorf("%s has no PSB packet from offset 0 to its end at %#x: it is not Intel PT, or too short a piece of it", path, len(data))
+}
+
+// contents returns a file's bytes, which stay valid until the process ends.
+func contents(path string) (data []byte, err error) {
+	file := os.Stdin
+	if path != "-" {
+		if file, err = os.Open(path); err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }()
+	}
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		if data, err := unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_PRIVATE); err == nil {
+			return data, nil
+		}
+	} else if err == nil && info.Mode()&os.ModeDevice != 0 {
+		return nil, fmt.Errorf("%s is a device; give a file or a pipe", file.Name())
+	}
+	if data, err = io.ReadAll(io.LimitReader(file, maxPiped+1)); len(data) > maxPiped {
+		return nil, fmt.Errorf("%s gives more than %d GiB through a pipe; save it to a file first", file.Name(), maxPiped>>30)
+	}
+	return data, err
+}
