@@ -42,6 +42,9 @@ func (t TID) ContinueToSyscall(signal unix.Signal) error {
 // Interrupt asks a running thread to stop, with no signal that it could see.
 func (t TID) Interrupt() error { return t.request("interrupt", unix.PTRACE_INTERRUPT, 0, 0) }
 
+// Listen leaves a thread in its group stop, but lets SIGCONT end that. It then reports Interrupted.
+func (t TID) Listen() error { return t.request("listen to", unix.PTRACE_LISTEN, 0, 0) }
+
 // Detach stops tracing the thread and resumes it.
 func (t TID) Detach(signal unix.Signal) error {
 	return t.request("detach from", unix.PTRACE_DETACH, 0, uintptr(signal))

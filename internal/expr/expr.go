@@ -56,6 +56,8 @@ type value struct {
 	inMemory bool
 	bits     uint64 // the address, if inMemory
 	bytes    []byte
+	// missing, unless nil, marks the bytes that were optimized out.
+	missing []bool
 }
 
 // Compile checks the names and types of an expression.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/dwarfop"
@@ -33,7 +34,7 @@ func (m *machine) load(v value, size int) ([]byte, error) {
 		return data, m.Read(arch.Addr(v.bits), data)
 	case v.bytes == nil:
 		return littleEndian(v.bits, size), nil
-	case size > len(v.bytes):
+	case size > len(v.bytes) || v.missing != nil && slices.Contains(v.missing[:size], true):
 		return nil, dwarfop.ErrOptimizedOut
 	}
 	return v.bytes[:size], nil
@@ -57,7 +58,10 @@ func (v value) part(offset int64) value {
 	case v.bytes == nil:
 		return value{bits: v.bits >> (8 * offset)}
 	}
-	return value{bytes: v.bytes[offset:]}
+	if v.bytes = v.bytes[offset:]; v.missing != nil {
+		v.missing = v.missing[offset:]
+	}
+	return v
 }
 
 func (m *machine) integerOf(t *symbols.Type, v value) (cexpr.Int, error) {
@@ -150,7 +154,7 @@ func floatValue(f float64, t *symbols.Type) value {
 	return value{bits: math.Float64bits(f)}
 }
 
-// assemble joins the pieces of a variable, up to the first that is missing.
+// assemble joins the pieces of a variable.
 func (m *machine) assemble(pieces []dwarfop.Piece, t *symbols.Type) (value, error) {
 	if len(pieces) == 1 && (pieces[0].Size == 0 || pieces[0].Size >= t.Size) {
 		return m.piece(pieces[0], t)
@@ -158,8 +162,9 @@ func (m *machine) assemble(pieces []dwarfop.Piece, t *symbols.Type) (value, erro
 	whole := value{bytes: []byte{}}
 	for _, piece := range pieces {
 		v, err := m.piece(piece, t)
-		if errors.Is(err, dwarfop.ErrOptimizedOut) {
-			break
+		missing := errors.Is(err, dwarfop.ErrOptimizedOut)
+		if missing {
+			err = nil
 		}
 		var data []byte
 		if err == nil {
@@ -169,6 +174,7 @@ func (m *machine) assemble(pieces []dwarfop.Piece, t *symbols.Type) (value, erro
 			return value{}, err
 		}
 		whole.bytes = append(whole.bytes, data...)
+		whole.missing = append(whole.missing, slices.Repeat([]bool{missing}, len(data))...)
 	}
 	return whole, nil
 }

@@ -141,6 +141,13 @@ func TestAttachAndDetach(t *testing.T) {
 	})
 }
 
+func TestProgramCanBeSuspended(t *testing.T) {
+	script := `sh -c 'touch ready; kill -STOP $$; echo resumed' & until [ -e ready ] && grep -qi "^State:.t" /proc/$!/status; do :; done; sleep 0.3; echo first; kill -CONT $!; wait`
+	if r := run(t, traceCommand(t, "-o", "out", "-b", "kill", "--", "sh", "-c", script)); r.stdout != "first\nresumed\n" {
+		t.Errorf("got %+v", r)
+	}
+}
+
 // leftovers lists what tracefs holds of a process.
 func leftovers(t *testing.T, pid int) []string {
 	script := "mount -t tracefs nodev /sys/kernel/tracing 2>/dev/null; cd /sys/kernel/tracing && ls instances && cat uprobe_events"

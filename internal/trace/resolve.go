@@ -178,6 +178,9 @@ func disassemble(image symbols.Image, addr arch.Addr) string {
 	return disasm.Text(image.Code(arch.Span(addr, x86.MaxLen)), image.Mode(), addr+image.Bias)
 }
 
+// A name shorter than this may well be one slip from a library's by chance.
+const distinctLength = 5
+
 // whyMissing explains a location that is in none of the images, and says whether a library that
 // is loaded later may hold it.
 func (p *process) whyMissing(pr *probe) (mayCome bool, reason error) {
@@ -207,7 +210,10 @@ func (p *process) whyMissing(pr *probe) (mayCome bool, reason error) {
 	if !executable.HasDebugInfo() && (pr.source != "" || executable.Symbol("main") == nil) {
 		hint += fmt.Sprintf(" (%s has no debug information: build it with -g, or install its debug package)", executable.Path)
 	}
-	isSlip := slices.ContainsFunc(list(executable), func(name string) bool { return suggest.IsSlip(name, wanted) })
+	if len(wanted) < distinctLength {
+		names = list(executable)
+	}
+	isSlip := slices.ContainsFunc(names, func(name string) bool { return suggest.IsSlip(name, wanted) })
 	loads := slices.ContainsFunc(p.space.Images, func(i symbols.Image) bool { return i.Imports("dlopen") || i.Imports("dlmopen") })
 	if mayCome = pr.object == "*" || pr.object == "" && loads && !isSlip; !mayCome && pr.object == "" {
 		hint += fmt.Sprintf("\nIf it is in a library or program that is loaded later, write -b 'FILE:%s' or -b '*:%[1]s'.", pr.What)

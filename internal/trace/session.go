@@ -148,7 +148,7 @@ func (s *session) step() error {
 	if err != nil {
 		return err
 	}
-	if p := s.owner(event.TID); p != nil && event.Kind != ptrace.Woken {
+	if p := s.owner(event.TID); p != nil && event.Kind != ptrace.Woken && !s.staysStopped(event) {
 		if err := p.Handle(event); err != nil {
 			return err
 		}
@@ -161,6 +161,12 @@ func (s *session) step() error {
 		}
 	}
 	return s.checkEnding()
+}
+
+// staysStopped lets a signal suspend the program, which the engine would not. Ctrl-Z is not let
+// suspend a launched one, since the shell would not notice, and the terminal would be stuck with it.
+func (s *session) staysStopped(event ptrace.Event) bool {
+	return event.Kind == ptrace.GroupStop && (s.PID != 0 || event.Signal != unix.SIGTSTP) && event.TID.Listen() == nil
 }
 
 func (s *session) owner(tid ptrace.TID) *process {

@@ -85,6 +85,8 @@ func TestOptimizedOut(t *testing.T) {
 	line := lineOf(t, "values.c", "FORGOTTEN")
 	records := trace(t, "-b", line, "--print", "gone", "--if", "gone == 1", "--", build(t, "values.c", "-O2"))
 	expect(t, summary(records, "gone", "gone == 1"), line+` "<optimized out>" "<optimized out>"`)
+	line = lineOf(t, "values.c", "PARTLY")
+	expect(t, summary(trace(t, "-b", line, "--print", "both", "--", build(t, "values.c", "-O2")), "both"), line+` {"gone":"<optimized out>","kept":6}`)
 }
 
 func TestWatch(t *testing.T) {

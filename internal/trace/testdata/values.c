@@ -42,6 +42,13 @@ KEEP void forgets(int gone) {
 	counter += 0; // FORGOTTEN
 }
 
+KEEP void forgets_part(long n) {
+	struct { long gone, kept; } both = {sink, n + 5};
+	sink = both.gone;
+	inspect(&last, "");
+	sink = both.kept; // PARTLY
+}
+
 int main(int argc, char **argv) {
 	struct item first = {1, "first", &last, 5, -3, GREEN, {7, -8}, true};
 	for (int i = 0; i < 3; i++) {
@@ -54,5 +61,6 @@ int main(int argc, char **argv) {
 	inlined(argc + 70);
 	inlined(argc + 80);
 	forgets(argc + 8);
+	forgets_part(argc);
 	return 7;
 }

@@ -1,0 +1,83 @@
+package trace_test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/backstep-dev/backstep/internal/testenv"
+)
+
+// bootGuest runs testdata/guest-init.sh on a kernel that has the function tracers, and returns its sections.
+func bootGuest(t *testing.T) map[string]string {
+	kernel := os.Getenv("BACKSTEP_TEST_KERNEL")
+	if kernel == "" {
+		testenv.Unavailable(t, "no guest kernel: set BACKSTEP_TEST_KERNEL to what .ci/guest-kernel prints")
+	}
+	qemu, busybox := testenv.Tool(t, "qemu-system-x86_64", "qemu-system-x86"), testenv.Tool(t, "busybox", "busybox-static")
+	init, err := filepath.Abs("testdata/guest-init.sh")
+	must(t, err)
+	pack := command(t, "sh", "-ec", `cp "$1" busybox; cp "$2" init; cp "$3" "$4" .; chmod +x init; ls | ./busybox cpio -o -H newc >../initrd`,
+		"sh", busybox, init, testenv.Backstep(t), testenv.Compile(t, example(t, "write.c"), "-static"))
+	if r := run(t, pack); r.status != 0 {
+		t.Fatal(r.stderr)
+	}
+	results := filepath.Join(pack.Dir, "results")
+	console := run(t, command(t, qemu, "-accel", "tcg", "-cpu", "max", "-m", "768", "-nic", "none", "-display", "none", "-no-reboot",
+		"-serial", "stdio", "-serial", "file:"+results, "-kernel", kernel, "-initrd", filepath.Join(pack.Dir, "..", "initrd"),
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off"))
+	t.Log(console.stdout, console.stderr)
+	text, err := os.ReadFile(results)
+	must(t, err)
+	sections := map[string]string{}
+	for section := range strings.SplitSeq("\n"+string(text), "\n== ") {
+		name, body, _ := strings.Cut(section, "\n")
+		sections[name] = strings.TrimSpace(body)
+	}
+	return sections
+}
+
+func TestFunctionTracersInGuest(t *testing.T) {
+	sections := bootGuest(t)
+	t.Log(sections["text"])
+	instructions := []string{"main+0", "main+1", "main+4", "main+8", "main+11", "main+15", "main+19"}
+	path := `(?s)` + strings.ReplaceAll(strings.Join(instructions, ` .*`), "+", `\+`) + ` .*kernel    vfs_write\(\) \{.* generic_perform_write\(\) \{.*kernel    \} vfs_write  \S+$`
+	if !regexp.MustCompile(path).MatchString(sections["text"]) {
+		t.Error("the text lacks the instructions, or the write's path after them")
+	}
+
+	// Forcing a signal and stopping are part of each trap, and must not show.
+	var outline []string
+	depth := 0
+	for _, r := range parse(t, sections["graph"]) {
+		if r.Phase == "exit" {
+			depth--
+		}
+		if r.Depth != depth && r.Phase != "" || strings.Contains(r.Name, "ptrace") {
+			t.Fatalf("at depth %d: %+v", depth, r)
+		}
+		if depth == 0 {
+			outline = append(outline, strings.TrimSpace(r.Name+" "+r.Phase))
+		}
+		if r.Phase == "enter" {
+			depth++
+		}
+	}
+	expect(t, outline, append(instructions, "vfs_write enter", "vfs_write exit", "write:close")...)
+	expect(t, summary(parse(t, sections["function"])), "main", "vfs_write")
+
+	if !regexp.MustCompile(`(?s)engine ptrace .*perf_event_paranoid.* ptrace +main`).MatchString(sections["paranoid"]) {
+		t.Errorf("with perf forbidden: %s", sections["paranoid"])
+	}
+	if !strings.Contains(sections["busy"], "it is in use") {
+		t.Errorf("a second graph got: %s", sections["busy"])
+	}
+	if !regexp.MustCompile(`function_graph tracer +yes`).MatchString(sections["doctor"]) {
+		t.Errorf("doctor said: %s", sections["doctor"])
+	}
+	if !strings.Contains(sections["before"], "current_tracer:nop") || sections["after"] != sections["before"] {
+		t.Errorf("before:\n%s\nafter a SIGKILL and another run:\n%s", sections["before"], sections["after"])
+	}
+}
