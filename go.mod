@@ -13,3 +13,5 @@ require (
 	go.starlark.net v0.0.0-20261021141710-4f4267fb140d
 	golang.org/x/arch v0.28.0
 )
+
+require github.com/creack/pty v1.1.24 // indirect

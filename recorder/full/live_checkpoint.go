@@ -35,6 +35,8 @@ const (
 	// This much memory is left to the program, whatever the bound.
 	memoryReserve = 128 << 20
 
+	cheapToRefill = 4 << 20
+
 	// A small process starts its history with an image, and a large one with a fork.
 	maxImageBytes = 16 << 20
 	maxImageSpan  = 8 << 30
@@ -162,7 +164,7 @@ func (l *live) plan(c *checkpoint) (saved []arch.Range) {
 		case c.image:
 		case file == nil:
 			continue
-		case l.locksFiles && file.Kept() && !l.systemFiles[m.File]: // a mapping holds its file's locks
+		case file.Kept() && !l.systemFiles[m.File] && (l.locksFiles || m.Len() <= cheapToRefill): // a mapping holds its file's locks
 			c.absent = append(c.absent, m.Range)
 		case !slices.Contains(c.onDisk, file):
 			c.onDisk = append(c.onDisk, file)

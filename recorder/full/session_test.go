@@ -27,9 +27,6 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 )
 
-// patience ends a test that hangs, by killing its program.
-const patience = 3 * time.Minute
-
 // session is an all-stop client of one recorded process. Its methods end the test on any error.
 type session struct {
 	*full.Process
@@ -41,13 +38,15 @@ type session struct {
 	input   *os.File
 	notices []string
 	ended   bool
+	// patience ends a test that hangs, by killing its program.
+	patience time.Duration
 }
 
 // withSession runs body on a tracer's thread, with no process yet.
 func withSession(t testing.TB, body func(*session)) {
 	t.Helper()
 	err := ptrace.Run(func(tracer *ptrace.Tracer) error {
-		s := &session{t: t, tracer: tracer, output: filepath.Join(t.TempDir(), "output")}
+		s := &session{t: t, tracer: tracer, output: filepath.Join(t.TempDir(), "output"), patience: 3 * time.Minute}
 		s.config = full.Config{History: 2 << 30, StopAtExit: true, Notify: func(text string) { s.notices = append(s.notices, text) }}
 		defer func() {
 			if s.Process != nil && !s.ended {
@@ -94,7 +93,7 @@ func (s *session) spawn(argv ...string) inferior.Handover {
 	s.must(err)
 	s.must(stdin.Close())
 	s.must(stdout.Close())
-	watchdog := time.AfterFunc(patience, func() { _ = unix.Kill(int(handover.PID), unix.SIGKILL) })
+	watchdog := time.AfterFunc(s.patience, func() { _ = unix.Kill(int(handover.PID), unix.SIGKILL) })
 	s.t.Cleanup(func() { watchdog.Stop(); _ = input.Close() })
 	s.input = input
 	s.loadSymbols(argv[0])

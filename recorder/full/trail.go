@@ -42,7 +42,7 @@ func (r *replay) tread() (shown bool, access *cpu.Access, err error) {
 	if event == nil {
 		inst := r.Fetch()
 		ranges, known := inst.Accesses(nil, &r.Guest.Regs)
-		f.permanent = !known
+		f.permanent = !known && !inst.OnlyLoadsWidely()
 		r.save(&f, ranges...)
 	} else {
 		f.shown = event.Header().Kind <= eventlog.Delivery

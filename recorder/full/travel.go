@@ -202,6 +202,7 @@ func (j *journey) retrace(at recorder.Position) (footprint, error) {
 	r := j.replay
 	f := r.trail[len(r.trail)-1]
 	if r.trail = r.trail[:len(r.trail)-1]; f.permanent {
+		j.reach = 0 // what a longer trail had before here was wasted, and may be again
 		return f, j.Seek(f.before.guest.Position())
 	}
 	return f, r.undo(f)

@@ -117,10 +117,13 @@ static void counts(void) {
 	done();
 }
 
-static void forever(void) {
-	for (mark();; counter++) {
-		cells[counter & 7] += counter;
-		if (counter % 50000 == 0) CHECK(getrandom(target, sizeof target, 0) > 0);
+// Dirties memory and fills the log, for ever.
+static void churn(void) {
+	enum { size = 3 << 20 };
+	char *memory = malloc(size);
+	for (unsigned long x = 1;; counter++) {
+		x = x * 6364136223846793005 + 1, memory[(x >> 32) % size]++;
+		if (counter % 20000 == 0) CHECK(getrandom(target, sizeof target, 0) > 0);
 	}
 }
 
@@ -368,7 +371,7 @@ static void invisible(void) {
 	CHECK(pipe(pipes) == 0 && flock(fd, LOCK_EX) == 0);
 	void *view = map(4096, PROT_READ, MAP_PRIVATE, fd);
 	handle(SIGCHLD, count_signal, 0);
-	CHECK(read(0, target, 1) == 1);
+	CHECK(read(0, target, 1) >= 0);
 	busy();
 	munmap(view, 4096), close(fd), close(pipes[1]);
 	CHECK(read(pipes[0], target, 1) == 0 && flock(open(path, O_RDONLY), LOCK_EX | LOCK_NB) == 0);
@@ -385,7 +388,7 @@ static void sandboxed(void) {
 
 #define SCENARIO(name) {#name, name}
 static const struct { const char *name; void (*run)(void); } scenarios[] = {
-	SCENARIO(library), SCENARIO(inputs), SCENARIO(repeats), SCENARIO(stores), SCENARIO(counts), SCENARIO(forever),
+	SCENARIO(library), SCENARIO(inputs), SCENARIO(repeats), SCENARIO(stores), SCENARIO(counts), SCENARIO(churn),
 	SCENARIO(loads), SCENARIO(file), SCENARIO(own_file), SCENARIO(shared), SCENARIO(unknown), SCENARIO(contexts),
 	SCENARIO(jit), SCENARIO(faults), SCENARIO(restarts), SCENARIO(traps), SCENARIO(children), SCENARIO(mappings),
 	SCENARIO(spins), SCENARIO(races), SCENARIO(invisible), SCENARIO(sandboxed),

@@ -60,6 +60,14 @@ func (i *Instruction) SavesXState() bool {
 		(i.Opcode == 0x1ae && (i.Digit() == 4 || i.Digit() == 6 && !i.OperandSize) || i.Opcode == 0x1c7 && i.Digit() == 4)
 }
 
+// OnlyLoadsWidely recognises fxrstor, xrstor and gathers, whose accesses are hard to tell but change no memory.
+func (i *Instruction) OnlyLoadsWidely() bool {
+	if i.Encoding != x86.Legacy {
+		return i.Opcode&^3 == 0x290
+	}
+	return i.Opcode == 0x1ae && i.Digit()&3 == 1
+}
+
 // classRow applies to the digits in its masks, with a memory or a register operand.
 type classRow struct {
 	memory, register uint8

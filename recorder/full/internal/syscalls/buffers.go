@@ -166,8 +166,9 @@ func sized(arg int, size func(*collector) uint64) output {
 // withLength is a buffer followed by a pointer to its length, which is updated.
 func withLength(arg int) output {
 	return output{arg: arg, expand: func(c *collector, out output) {
-		c.addArg(fixed(out.arg+1, 4))
-		c.addArg(fixed(out.arg, c.word(arch.Addr(c.args[out.arg+1]), 4)))
+		if _, ok := c.addArg(fixed(out.arg+1, 4)); ok {
+			c.addArg(fixed(out.arg, c.word(arch.Addr(c.args[out.arg+1]), 4)))
+		}
 	}}
 }
 

@@ -54,12 +54,6 @@ func Lookup(number uint64, args Args) Call {
 	return call
 }
 
-// Known reports whether the table has a row for a call.
-func Known(number int) bool {
-	_, ok := table[uint32(number)]
-	return ok
-}
-
 // Rules returns what the call routine needs to log the frequent calls.
 func Rules() map[int]cache.Rule {
 	rules := map[int]cache.Rule{}

@@ -43,7 +43,7 @@ var socketCalls = map[uint32]Call{
 	unix.SYS_SENDMSG:     blocking().frequent(),
 	unix.SYS_SENDMMSG:    blocking(array(1, 2, mmsghdrSize)),
 	unix.SYS_RECVMMSG:    blocking(messages(array(1, 2, mmsghdrSize), Whole), fixed(4, timespecSize)),
-	unix.SYS_RECVFROM: blocking(resultBytes(1)).frequent(null(4), without(3, unix.MSG_TRUNC)).orChosen(
+	unix.SYS_RECVFROM: blocking(resultBytes(1)).frequent(null(5), without(3, unix.MSG_TRUNC)).orChosen(
 		receiving(3, func(data Fill) []output { return []output{resultBytes(1).filled(data), withLength(4)} })),
 	unix.SYS_RECVMSG: chosen(
 		receiving(2, func(data Fill) []output { return []output{messages(fixed(1, msghdrSize), data)} })),

@@ -1,0 +1,134 @@
+package full_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
+)
+
+func procText(pid any, name string) string {
+	data, _ := os.ReadFile(fmt.Sprintf("/proc/%v/%s", pid, name))
+	return string(data)
+}
+
+// clones finds the checkpoints and replays of the session, which its own thread traces.
+func (s *session) clones() (found []ptrace.TID) {
+	dirs, _ := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range dirs {
+		pid, _ := strconv.Atoi(filepath.Base(dir))
+		status := procText(pid, "status")
+		if strings.HasPrefix(status, "Name:\tbackstep-past\n") && int(pages.Number(status, "TracerPid:")) == unix.Gettid() {
+			found = append(found, ptrace.TID(pid))
+		}
+	}
+	return found
+}
+
+// historyBytes is what the kernel says that the history takes: the clones' share of all
+// pages and their page tables, and the stub's own log and files.
+func (s *session) historyBytes() uint64 {
+	total := s.Extent().LogBytes
+	for _, pid := range s.clones() {
+		total += pages.Number(procText(pid, "smaps_rollup"), "Pss_Anon:")<<10 + pages.Tables(pid)
+	}
+	return total
+}
+
+func (s *session) runFor(duration time.Duration) {
+	s.t.Helper()
+	stop, stopped := s.runUntil(time.Now().Add(duration), nil)
+	s.require(!stopped, "unexpected stop %+v", stop)
+}
+
+func TestHistoryIsBounded(t *testing.T) {
+	program := historyProgram(t)
+	withSession(t, func(s *session) {
+		s.config.History = 32 << 20
+		s.launch(program, "churn")
+		begin := s.Extent().Begin
+		for moves := 0; moves < 3; {
+			s.runFor(50 * time.Millisecond)
+			extent := s.Extent()
+			s.require(max(extent.Bytes, s.historyBytes()) <= extent.Bound, "the history takes %d bytes, by its own count %+v", s.historyBytes(), extent)
+			if extent.Begin != begin {
+				begin, moves = extent.Begin, moves+1
+			}
+		}
+		present := s.snapshot()
+		s.expect(s.runBack(), inferior.HistoryBegin)
+		s.require(s.Position() == begin, "went back to %v, and the history begins at %v", s.Position(), begin)
+		s.must(s.GoTo(present.at))
+		s.stepBack()
+		s.step(s.Current())
+		s.same(present)
+	})
+}
+
+// When memory runs out the kernel kills checkpoints first. The image and the log are the whole history.
+func TestCheckpointsKilled(t *testing.T) {
+	scenario(t, "mappings", func(s *session) {
+		shots := s.marks()
+		for range 2 {
+			clones := s.clones()
+			s.require(len(clones) > 0, "there is no checkpoint to kill")
+			for _, pid := range clones {
+				s.require(strings.TrimSpace(procText(pid, "oom_score_adj")) == "1000", "checkpoint %d is not first in line", pid)
+				s.must(unix.Kill(int(pid), unix.SIGKILL))
+			}
+			s.revisit(shots)
+			s.must(s.GoTo(s.Extent().Present))
+		}
+		s.finish()
+		s.require(len(s.clones()) == 0, "checkpoints outlive the program")
+	})
+}
+
+func TestCheckpointsAreInvisible(t *testing.T) {
+	scenario(t, "invisible", func(s *session) {
+		s.must(s.input.Close())
+		s.runTo("done")
+		s.require(len(s.clones()) > 0, "no checkpoint was taken")
+		s.finish()
+	}, dataFile(t))
+}
+
+// BenchmarkLongRecording records for five minutes within 256 MiB. It reports the most memory
+// that the history took, and the time of a step back at the end over that after 30 seconds.
+func BenchmarkLongRecording(b *testing.B) {
+	program := historyProgram(b)
+	for b.Loop() {
+		withSession(b, func(s *session) {
+			s.config.History, s.patience = 256<<20, time.Hour
+			s.launch(program, "churn")
+			var peak uint64
+			stepBackAfter := func(duration time.Duration) (total time.Duration) {
+				const samples = 30
+				for i := range int(duration / (100 * time.Millisecond)) {
+					s.runFor(100 * time.Millisecond)
+					if peak = max(peak, s.historyBytes()); int(duration/(100*time.Millisecond))-i > samples {
+						continue
+					}
+					began := time.Now()
+					s.stepBack()
+					total += time.Since(began)
+					s.must(s.GoTo(s.Extent().Present))
+				}
+				return total / samples
+			}
+			early, late := stepBackAfter(30*time.Second), stepBackAfter(270*time.Second)
+			b.ReportMetric(float64(peak)/(1<<20), "peak-MiB")
+			b.ReportMetric(early.Seconds()*1000, "early-ms")
+			b.ReportMetric(float64(late)/float64(early), "late/early")
+		})
+	}
+}
