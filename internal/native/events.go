@@ -16,6 +16,10 @@ func (p *Process) absorb(event ptrace.Event) error {
 		return p.reaped(t, event)
 	case event.Kind == ptrace.Execed:
 		return p.execed(t)
+	case t == nil && event.Kind == ptrace.Exiting:
+		// Its creator was killed before it could tell of it, and the process cannot end without it.
+		_ = event.TID.Continue(0) // fails only if it is gone
+		return nil
 	case t == nil || t.state == dying:
 		return nil
 	case event.Kind == ptrace.Exiting:

@@ -122,7 +122,7 @@ func (p *Process) Threads() []ptrace.TID {
 
 // Owns reports whether events of the thread belong to this process.
 func (p *Process) Owns(tid ptrace.TID) bool {
-	return !p.over && (tid == p.pid || p.threads[tid] != nil)
+	return !p.over && (tid == p.pid || p.threads[tid] != nil || inProcess(p.pid, tid))
 }
 
 // Configure chooses which happenings are stops.
