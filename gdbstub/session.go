@@ -109,7 +109,7 @@ func (s *session) serve() error {
 
 // receive blocks only if the target has nothing to say meanwhile.
 func (s *session) receive() (wire.Message, bool, error) {
-	if s.awaited || s.nonStop && len(s.queue) == 0 {
+	if s.awaited || s.nonStop && len(s.queue) == 0 || s.lingering != 0 && slices.Equal(s.processes(), []ID{s.lingering}) {
 		return s.conn.Poll()
 	}
 	message, err := s.conn.Receive()

@@ -217,8 +217,8 @@ type ThreadLocals interface {
 type Host interface {
 	// Root returns the directory that a process sees as /, or nothing if it sees the server's.
 	Root(pid ID) (string, error)
-	// Table returns one kind of table, or for an empty kind the table of kinds.
-	Table(kind string) (columns []string, rows [][]string, err error)
+	// Table returns one kind of table, or for an empty kind the table of kinds. An unknown kind has no columns.
+	Table(kind string) (columns []string, rows [][]string)
 }
 
 // MonitorCommand is a command for gdb's `monitor`.

@@ -2,6 +2,7 @@ package gdbstub
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/xml"
 	"errors"
 	"fmt"
@@ -193,12 +194,12 @@ func (s *session) librariesDocument(annex string) ([]byte, error) {
 }
 
 func (s *session) osDocument(kind string) ([]byte, error) {
-	columns, rows, err := s.target.Abilities().Host.Table(kind)
-	if kind == "" {
-		kind = "types"
+	columns, rows := s.target.Abilities().Host.Table(kind)
+	if columns == nil {
+		return nil, nil // gdb explains an empty document
 	}
 	var m markup
-	m.add(`<osdata type="%s">`, kind)
+	m.add(`<osdata type="%s">`, cmp.Or(kind, "types"))
 	for _, row := range rows {
 		m.add("<item>")
 		for i, value := range row {
@@ -207,7 +208,7 @@ func (s *session) osDocument(kind string) ([]byte, error) {
 		m.add("</item>")
 	}
 	m.add("</osdata>")
-	return m.Bytes(), err
+	return m.Bytes(), nil
 }
 
 func (s *session) hostIO(args *wire.Args) error {

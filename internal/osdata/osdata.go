@@ -33,18 +33,18 @@ var tables = []struct {
 
 const owners = "user,group,creator user,creator group"
 
-// Table returns one kind of table, or for an empty kind the table of kinds.
-func Table(kind string) (columns []string, rows [][]string, err error) {
+// Table returns one kind of table, or for an empty kind the table of kinds. An unknown kind has no columns.
+func Table(kind string) (columns []string, rows [][]string) {
 	for _, table := range tables {
 		if table.kind == kind {
-			return strings.Split(table.columns, ","), table.rows(), nil
+			return strings.Split(table.columns, ","), table.rows()
 		}
 		rows = append(rows, []string{table.kind, table.description, table.title})
 	}
 	if kind != "" {
-		return nil, nil, fmt.Errorf("there is no table of %q", kind)
+		return nil, nil
 	}
-	return []string{"Type", "Description", "Title"}, rows, nil
+	return []string{"Type", "Description", "Title"}, rows
 }
 
 func read(path string) string {

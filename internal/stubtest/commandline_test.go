@@ -103,23 +103,34 @@ func TestUnixSocket(t *testing.T) {
 	}
 }
 
-func TestSerialDevice(t *testing.T) {
-	f := plain(t)
+// terminal returns both ends of a new pseudo-terminal.
+func (f fixture) terminal() (master *os.File, device string) {
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	testenv.Need(t, err)
-	defer func() { f.must(master.Close()) }()
+	testenv.Need(f, err)
+	f.Cleanup(func() { f.must(master.Close()) })
 	f.must(unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetInt(int(master.Fd()), unix.TIOCGPTN)
 	f.must(err)
-	stub := testenv.Start(t, testenv.Backstep(t), fmt.Sprint("/dev/pts/", number), "true")
+	return master, fmt.Sprint("/dev/pts/", number)
+}
+
+func TestSerialDevice(t *testing.T) {
+	f := plain(t)
+	program := f.compile(valuesSource)
+	stubEnd, stubDevice := f.terminal()
+	gdbEnd, gdbDevice := f.terminal()
+	stub := testenv.Start(t, testenv.Backstep(t), "--record=off", stubDevice, program)
 	stub.Expect("Remote debugging using /dev/pts")
-	_, err = master.WriteString(testenv.Frame("QStartNoAckMode") + "+" + testenv.Frame("k"))
+	line, err := os.OpenFile(gdbDevice, os.O_RDWR|unix.O_NOCTTY, 0) // keeps the master readable
 	f.must(err)
-	const want = "+$#00+" // acknowledgements stay on
-	got := make([]byte, len(want))
-	if _, err := io.ReadFull(master, got); string(got) != want {
-		t.Errorf("got %q (%v), want %q", got, err, want)
-	}
+	defer func() { f.must(line.Close()) }()
+	go func() { _, _ = io.Copy(stubEnd, gdbEnd) }()
+	go func() { _, _ = io.Copy(gdbEnd, stubEnd) }()
+	testenv.StartGDB(t, f.gdb(t), program).Script("target remote " + gdbDevice + `
+		break add if n == 5
+		continue => n=5
+		show remote noack-packet => currently disabled
+		detach => detached`)
 	stub.ExpectExit(0)
 }
 

@@ -81,9 +81,12 @@ func TestTracingGoesOnWithoutTheClient(t *testing.T) {
 	gdb := f.connect(stub, program)
 	gdb.Script("tbreak main\ncontinue => main\nset disconnected-tracing on\ntrace serve")
 	gdb.Do("actions\ncollect served\nend")
-	gdb.Script("tstart\ndetach\ndisconnect")
+	gdb.Script("tstart\ndetach")
+	stub.Send("while the client is still connected")
+	stub.Expect("served 1")
+	gdb.Script("disconnect")
 	stub.Expect("Listening on port")
-	stub.Send("one\ntwo\nthree")
+	stub.Send("two\nthree")
 	stub.Expect("served 3")
 	f.connect(stub, program).Script(`
 		tstatus => running.*Collected 3 trace frames
@@ -150,6 +153,7 @@ func TestHostFilesAndTables(t *testing.T) {
 		info os files => pipe:
 		info os sockets => 127.0.0.1 +\d+ +127.0.0.1 +\d+ +ESTABLISHED
 		info os cpus => vendor_id
+		info os nonsense => Wrong osdata type
 		monitor help => set debug
 		monitor nonsense => Unknown monitor command`, "DIR", dir))
 	if got, _ := os.ReadFile(dir + "/c"); !bytes.Equal(got, data) {

@@ -78,6 +78,19 @@ func TestLaunchedProcessIsNotOrphaned(t *testing.T) {
 	})
 }
 
+// A thread whose creator is killed inside clone is never announced, and must still be let die.
+func TestKillWhileThreadsAreBeingMade(t *testing.T) {
+	f := plain(t)
+	stub := f.stub("--once --multi --no-startup-with-shell")
+	client := f.dial(stub, "")
+	for round := range 40 {
+		pid := client.Expect(fmt.Sprintf("vRun;%x;%x", f.compile(serviceSource), "500"), ".*thread:(.*);")[1]
+		client.Send("c")
+		time.Sleep(time.Duration(round) * 100 * time.Microsecond)
+		client.OK("vKill;" + pid)
+	}
+}
+
 func TestLaunchedProcessDiesWithAKilledStub(t *testing.T) {
 	f := plain(t)
 	stub := f.stub("", f.compile(serviceSource))

@@ -122,8 +122,10 @@ func TestDialects(t *testing.T) {
 
 func TestInterruptBetweenStepsIsKept(t *testing.T) {
 	f := plain(t)
-	client := f.dial(f.stub("--once", f.compile(serviceSource)), "")
+	stub := f.stub("--once", f.compile(serviceSource))
+	client := f.dial(stub, "")
 	client.SendRaw("\x03")
 	client.Expect("c", "T02.*")
-	client.Expect("s", "T05.*")
+	f.must(stub.Stdin.Close())
+	client.Expect("c", "W00")
 }

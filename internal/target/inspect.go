@@ -70,4 +70,4 @@ func (h host) Root(pid gdbstub.ID) (string, error) {
 	return dir + "root", nil
 }
 
-func (host) Table(kind string) ([]string, [][]string, error) { return osdata.Table(kind) }
+func (host) Table(kind string) ([]string, [][]string) { return osdata.Table(kind) }
