@@ -156,10 +156,13 @@ func (s *session) writeSiginfo(offset uint64, args *wire.Args) error {
 	if err != nil {
 		return err
 	}
-	inspector := s.target.Abilities().Inspector
-	info, err := inspector.Siginfo(thread)
-	if err != nil {
-		return err
+	const wholeSiginfo = 128
+	inspector, info := s.target.Abilities().Inspector, make([]byte, wholeSiginfo)
+	// A target may pair reads with writes: gdb saves and restores the siginfo around a function call.
+	if offset != 0 || len(data) < wholeSiginfo {
+		if info, err = inspector.Siginfo(thread); err != nil {
+			return err
+		}
 	}
 	if offset > uint64(len(info)) {
 		return fmt.Errorf("a siginfo has only %d bytes", len(info))

@@ -48,6 +48,7 @@ func (g GDB) Run(ctx context.Context, stub gdbserver.Config) (int, error) {
 	terminal := tty.Share()
 	stub.Comm, stub.Once, stub.Log, stub.Ready = "unix:"+socket, true, io.Discard, func() { close(ready) }
 	stub.Target.Foreground, stub.Target.Terminal, stub.Target.ClientFlushes, stub.Target.Attached = false, terminal, true, true
+	stub.Target.Warnings = os.Stderr
 	serving, stopServing := context.WithCancel(ctx)
 	defer stopServing()
 	go func() { served <- gdbserver.Run(serving, stub) }()

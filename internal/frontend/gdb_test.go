@@ -101,7 +101,7 @@ func TestStockPrograms(t *testing.T) {
 
 func TestCallsInThePast(t *testing.T) {
 	output := debug(t, []string{
-		"continue", "break free", "reverse-continue", "delete", "print count()", "print count()", `print *shout("hey!")  == 0 || 1`,
+		"continue", "break free", "reverse-continue", "delete", "print count()", "print count()", `print shout("hey!") != 0`,
 		`print (int) strcmp("abc", "abd") < 0`, `print (int) puts("aside")`, "print calls", "set var calls = 5", "set var $rbx = 5", "print calls", "continue", "print calls",
 	}, "--", testenv.Compile(t, "testdata/prompt.c"))
 	inOrder(t, output, `\$1 = 1\n`, `\$2 = 1\n`, `\$4 = 1\n`, `\$5 = 6\n`, `\$6 = 0\n`, "Cannot access memory|read-only", "Could not write register|read-only",

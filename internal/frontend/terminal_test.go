@@ -56,7 +56,8 @@ func TestTerminalAsInPlainGDB(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			defer func() { _, _ = terminal.Close(), command.Wait() }()
+			go func() { _ = command.Wait() }()
+			defer func() { _ = terminal.Close() }() // which hangs up on whatever is left
 			s := &screen{T: t, terminal: terminal, chunks: make(chan string, 1000)}
 			go func() {
 				for buffer := make([]byte, 4096); ; {
@@ -70,7 +71,7 @@ func TestTerminalAsInPlainGDB(t *testing.T) {
 			s.expect(prompt)
 			s.typeIn(ctrlC, `(?s)Quit.*`+prompt) // at the prompt it is gdb's alone
 			s.typeIn("continue\n", "ready")
-			s.typeIn("one\n", `(?s)^echo off, got one.*ready`)
+			s.typeIn("one\n", `(?s)^\s*echo off, got one.*ready`)
 			s.typeIn(ctrlC, `(?s)signal SIGINT.*`+prompt) // blocked in read
 			s.typeIn("print 6*7\n", `(?s)print 6\*7.*= 42.*`+prompt)
 			s.typeIn("shell stty -a\n", `(?s) echo .*`+prompt)

@@ -40,6 +40,8 @@ type Recording struct {
 	KernelEvents []string
 	// ClientFlushes says that the client forgets registers and memory after each monitor command.
 	ClientFlushes bool
+	// Warnings, unless nil, is told why a process is not recorded, for a user who does not see the Log.
+	Warnings io.Writer
 }
 
 // history is a process's side of recording.
@@ -106,8 +108,8 @@ func (t *Target) startRecording(p *process) error {
 func (t *Target) stepAside(p *process, reason error) {
 	p.history.refusal = reason.Error()
 	t.logf("Not recording: %v.", reason)
-	if t.config.Log == io.Discard {
-		t.remark(p, "backstep: not recording: %v", reason)
+	if t.config.Warnings != nil {
+		_, _ = fmt.Fprintf(t.config.Warnings, "backstep: not recording: %v\n", reason) // there is nowhere else to say so
 	}
 }
 

@@ -41,8 +41,14 @@ const maxCallFrame = 64 << 10
 
 func (p *past) diverted() bool { return p.diversion != nil && p.diversion.shown }
 
+// endDiversion is for when the user moves on.
 func (p *past) endDiversion() {
-	if p.expectsCall = false; p.diversion != nil {
+	p.openCalls = 0
+	p.dropDiversion()
+}
+
+func (p *past) dropDiversion() {
+	if p.diversion != nil {
 		p.diversion.discard()
 		p.diversion = nil
 	}
@@ -85,7 +91,6 @@ func (p *past) belowStack(r arch.Range) bool {
 }
 
 func (p *past) divert() error {
-	p.expectsCall = false
 	at, err := p.replay.wholeMoment()
 	if err != nil {
 		return err
@@ -95,7 +100,7 @@ func (p *past) divert() error {
 		d.timeline, d.Guest, d.shown, d.ran, d.kept = at.timeline, at.guest, true, false, false
 		return d.Task.TID.SetXState(current.vectors.XState)
 	}
-	p.endDiversion()
+	p.dropDiversion()
 	copied, err := p.history.clones.forkSibling(p.replay.clone)
 	if err != nil {
 		return err
@@ -123,7 +128,7 @@ func (p *past) setRegisters(tid ptrace.TID, regs arch.Registers) error {
 		return err
 	}
 	if !p.diverted() {
-		if !p.expectsCall {
+		if p.openCalls == 0 {
 			return errReadOnly
 		}
 		if err := p.divert(); err != nil {
@@ -146,7 +151,7 @@ func (p *past) setXState(tid ptrace.TID, state arch.XState) error {
 		(len(state) <= headerEnd || bytes.Equal(state[headerEnd:], original[headerEnd:])) {
 		return err
 	}
-	if !p.expectsCall {
+	if p.openCalls == 0 {
 		return errReadOnly
 	}
 	if err := p.divert(); err != nil {
@@ -155,14 +160,16 @@ func (p *past) setXState(tid ptrace.TID, state arch.XState) error {
 	return p.diversion.setXState(tid, state)
 }
 
-// calling returns the thread whose registers have been set up for a call, or 0.
-func (p *past) calling() ptrace.TID {
+// calling returns the thread that has been set up to call a function, or is inside one; or 0.
+// A call returns to a breakpoint.
+func (p *past) calling(points *cpu.Points) ptrace.TID {
 	if !p.diverted() {
 		return 0
 	}
+	d := p.diversion
 	for _, tid := range p.replay.threadIDs() {
 		original, _ := p.replay.registers(tid)
-		if regs, _ := p.diversion.registers(tid); regs != original {
+		if regs, _ := d.registers(tid); regs != original && (d.ran || points.Breaks(arch.Addr(d.word(regs.SP())))) {
 			return tid
 		}
 	}

@@ -336,12 +336,10 @@ func (l *live) announceReturn(t *liveThread, c *call) {
 	if c.birth.stop != nil {
 		l.report(t, *c.birth.stop)
 	}
-	if caught {
+	if caught || c.birth.stop != nil { // the client may ask for it at the stop before
 		l.report(t, inferior.Stop{Reason: inferior.SyscallReturn, Syscall: int(int32(c.number))})
 	}
-	if access != nil || !caught {
-		l.finishStep(t, access)
-	}
+	l.finishStep(t, access)
 }
 
 // afterCall follows up a call that has been logged.

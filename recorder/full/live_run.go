@@ -153,8 +153,7 @@ func (l *live) execute(t *liveThread) error {
 	case inst.Class == cache.Unsupported:
 		return unrecordable(fmt.Sprintf("runs an instruction that cannot be recorded (% x at %v)", inst.Code[:inst.Len], inst.PC))
 	case inst.Opcode == cache.OpcodeInt3 && inst.Class == cache.Logged && l.settings.ClaimTraps:
-		l.report(t, inferior.Stop{Reason: inferior.HitBreakpoint})
-		return nil
+		return l.claimTrap(t, &inst)
 	case inst.Class == cache.Call && inst.Kind <= eventlog.VDSOCall:
 		return l.beginCall(t, inst.Kind, inst.Number)
 	}
@@ -177,6 +176,16 @@ func (l *live) execute(t *liveThread) error {
 	t.moved()
 	l.finishStep(t, stepped.Access)
 	return nil
+}
+
+// claimTrap reports the program's own int3 as a breakpoint, which clients expect at its last byte.
+func (l *live) claimTrap(t *liveThread, inst *cache.Instruction) error {
+	l.report(t, inferior.Stop{Reason: inferior.HitBreakpoint})
+	regs := l.Guest.Regs
+	if regs.Rip = uint64(inst.End() - 1); regs == l.Guest.Regs {
+		return nil
+	}
+	return l.commit(l.withRegisters(l.event(eventlog.Edit, 0), t.TID, regs))
 }
 
 // touchesVolatile reports whether an instruction may access memory that another process can write.

@@ -93,6 +93,9 @@ func (l *live) nextStop() (inferior.Stop, bool) {
 		if t.resumed && len(t.stops) > 0 {
 			stop := t.stops[0]
 			t.stops, t.resumed = t.stops[1:], false
+			if stop.Reason == inferior.SyscallReturn && len(t.stops) > 0 && t.stops[0].Reason == inferior.Stepped {
+				t.stops = t.stops[1:]
+			}
 			return stop, true
 		}
 	}

@@ -1,7 +1,6 @@
 package full
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -27,10 +26,6 @@ type birth struct {
 }
 
 func (b birth) has(flags uint64) bool { return b.flags&flags != 0 }
-
-func (l *live) word(addr arch.Addr) uint64 {
-	return binary.LittleEndian.Uint64(append(l.ReadSome(arch.Span(addr, 8)), make([]byte, 8)...))
-}
 
 func (l *live) prepareClone(c *call) (err error) {
 	var ids []uint64 // where the kernel may store the child's id or descriptor

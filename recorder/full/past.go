@@ -20,10 +20,11 @@ type past struct {
 	// reach is how many ticks the next trail goes back. It grows while the user keeps stepping back.
 	reach recorder.Tick
 	// breathe, unless nil, is called now and then during long work, and returns false to end it.
-	breathe     func() bool
-	breathed    time.Time
-	diversion   *diversion
-	expectsCall bool
+	breathe   func() bool
+	breathed  time.Time
+	diversion *diversion
+	// openCalls counts the siginfos that the debugger has saved and not yet restored.
+	openCalls int
 }
 
 var errInterrupted = errors.New("interrupted")

@@ -43,7 +43,7 @@ func (p *Process) SetXState(tid ptrace.TID, state arch.XState) error {
 // Siginfo implements inferior.State.
 func (p *Process) Siginfo(tid ptrace.TID) (ptrace.Siginfo, error) {
 	if p.inPast {
-		p.past.expectsCall = !p.past.diverted()
+		p.past.openCalls++
 		return p.shown().siginfo(tid)
 	}
 	return p.live.Siginfo(tid)
@@ -54,7 +54,7 @@ func (p *Process) SetSiginfo(tid ptrace.TID, info ptrace.Siginfo) error {
 	if !p.inPast {
 		return p.live.SetSiginfo(tid, info)
 	}
-	p.past.expectsCall = false
+	p.past.openCalls = max(p.past.openCalls-1, 0)
 	if original, err := p.past.replay.siginfo(tid); err != nil || info == original || p.past.diverted() {
 		return err
 	}

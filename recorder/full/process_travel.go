@@ -117,9 +117,12 @@ func (p *Process) enterPresent(stop *inferior.Stop) {
 
 // goForward is Resume in the past.
 func (p *Process) goForward(actions map[ptrace.TID]inferior.Action) {
-	if tid := p.past.calling(); tid != 0 {
+	if tid := p.past.calling(&p.points); tid != 0 {
 		p.call(tid, actions[tid])
 		return
+	}
+	if p.past.diverted() {
+		p.live.config.Notify("the past is read-only: your changes to it are dropped")
 	}
 	p.past.endDiversion()
 	known := p.Threads()

@@ -1,6 +1,7 @@
 package full
 
 import (
+	"encoding/binary"
 	"fmt"
 	"slices"
 
@@ -55,6 +56,11 @@ type world struct {
 }
 
 func (w *world) position() recorder.Position { return w.Guest.Position() }
+
+// word reads eight bytes, of which any that cannot be read count as zero.
+func (w *world) word(addr arch.Addr) uint64 {
+	return binary.LittleEndian.Uint64(append(w.ReadSome(arch.Span(addr, 8)), make([]byte, 8)...))
+}
 
 func (w *world) moment() moment { return moment{w.timeline, w.Guest} }
 

@@ -82,4 +82,6 @@ func (b *builder) vectorSize() uint8 {
 	return 16
 }
 
-func (b *builder) spoil(size uint8) { b.ops = append(b.ops, Op{Kind: Spoil, A: b.address(), Size: size}) }
+func (b *builder) spoil(size uint8) {
+	b.ops = append(b.ops, Op{Kind: Spoil, A: b.address(), Size: size})
+}
