@@ -3,6 +3,8 @@ package trace_test
 import (
 	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -37,11 +39,16 @@ func TestKernelEventsLieBetweenTheirHits(t *testing.T) {
 }
 
 func TestOurOwnWorkIsLeftOut(t *testing.T) {
-	ours := regexp.MustCompile(`^prev_comm=calls .* prev_state=t |^comm=backstep |^sig=5 `)
+	// An interrupt of the program may well wake another backstep, so this one gets a name of its own.
+	name := fmt.Sprint("tracer", os.Getpid())
+	tracer := filepath.Join(t.TempDir(), name)
+	must(t, os.Symlink(testenv.Backstep(t), tracer))
+	ours := regexp.MustCompile(`^prev_comm=calls .* prev_state=t |^comm=` + name + ` |^sig=5 `)
 	need(t, "tracefs")
 	program := build(t, "calls.c", "-O2")
 	eachEngine(t, func(t *testing.T, engine string) {
-		records := trace(t, "--engine", engine, "-b", "hit", "-k", "sched_switch", "-k", "sched_waking", "-k", "signal", "-k", "raw_syscalls", "--", program, "500")
+		records := parse(t, run(t, command(t, tracer, "trace", "--format=json", "--engine", engine, "-b", "hit",
+			"-k", "sched_switch", "-k", "sched_waking", "-k", "signal", "-k", "raw_syscalls", "--", program, "500")).stdout)
 		hits := 0
 		for _, r := range records {
 			if r.Kind == "breakpoint" {
