@@ -124,6 +124,9 @@ func (in *Instance) Start(tids []int) error {
 	return in.dir.set("tracing_on", "1")
 }
 
+// Stop ends collecting until the next Start. What has been collected can still be read.
+func (in *Instance) Stop() error { return in.dir.set("tracing_on", "0") }
+
 // Read passes on the records that have arrived, CPU by CPU and in order for each. A record's
 // Data is the caller's to keep. It returns the time before which it has left none unread,
 // which is earlier than now if it had to stop early to bound memory.

@@ -46,10 +46,12 @@ func (fs *FS) sweep() {
 			_ = fs.remove(entry.Name())
 		}
 	}
-	probes, _ := fs.firstWords("uprobe_events")
-	for _, probe := range probes {
-		if name := strings.TrimPrefix(probe, "p:"); abandoned(name) {
-			_ = fs.top.add("uprobe_events", "-:"+name)
+	for _, list := range []string{uprobes, kprobes} {
+		probes, _ := fs.firstWords(list)
+		for _, probe := range probes {
+			if name := strings.TrimPrefix(probe, "p:"); abandoned(name) {
+				_ = fs.top.add(list, "-:"+name)
+			}
 		}
 	}
 }

@@ -6,15 +6,18 @@ import (
 	"os"
 )
 
-// Uprobe is one trace event at any number of instructions. It does nothing until perf opens its ID.
+// Probe is one trace event at any number of instructions. It does nothing until perf opens its ID.
 //
-// perf's own uprobe events cannot be inherited: the kernel would look for the file's name
-// in the memory of the thread that clones, and fail the clone.
-type Uprobe struct {
-	ID   uint16
-	fs   *FS
-	name string
+// perf's own probe events cannot be inherited: the kernel would look for the name of the file
+// or the function in the memory of the thread that clones, and fail the clone.
+type Probe struct {
+	ID         uint16
+	fs         *FS
+	list, name string
 }
+
+// The files that define probes.
+const uprobes, kprobes = "uprobe_events", "kprobe_events"
 
 // Point is an instruction of a file.
 type Point struct {
@@ -23,18 +26,29 @@ type Point struct {
 }
 
 // NewUprobe defines a probe at one or more different points.
-func (fs *FS) NewUprobe(points []Point) (*Uprobe, error) {
-	if _, err := os.Stat(fs.top.path("uprobe_events")); err != nil {
+func (fs *FS) NewUprobe(points []Point) (*Probe, error) {
+	if _, err := os.Stat(fs.top.path(uprobes)); err != nil {
 		return nil, fmt.Errorf("uprobes: %w: the kernel was built without CONFIG_UPROBE_EVENTS", errors.ErrUnsupported)
 	}
-	group := newName()
-	probe := &Uprobe{fs: fs, name: group + "/hit"}
-	var err error
-	for i := 0; i < len(points) && err == nil; i++ {
-		err = fs.top.add("uprobe_events", fmt.Sprintf("p:%s /proc/self/fd/%d:%#x", probe.name, points[i].File.Fd(), points[i].Offset))
+	var places []string
+	for _, point := range points {
+		places = append(places, fmt.Sprintf("/proc/self/fd/%d:%#x", point.File.Fd(), point.Offset))
 	}
-	format, formatErr := fs.Format(group + ":hit")
-	if err := errors.Join(err, formatErr); err != nil {
+	return fs.newProbe(uprobes, places)
+}
+
+func (fs *FS) newProbe(list string, places []string) (*Probe, error) {
+	group := newName()
+	probe := &Probe{fs: fs, list: list, name: group + "/hit"}
+	var format *Format
+	var err error
+	for i := 0; i < len(places) && err == nil; i++ {
+		err = fs.top.add(list, fmt.Sprintf("p:%s %s", probe.name, places[i]))
+	}
+	if err == nil {
+		format, err = fs.Format(group + ":hit")
+	}
+	if err != nil {
 		_ = probe.Close() // it may not exist
 		return nil, err
 	}
@@ -43,4 +57,4 @@ func (fs *FS) NewUprobe(points []Point) (*Uprobe, error) {
 }
 
 // Close removes the probe. Its perf events must be closed first.
-func (u *Uprobe) Close() error { return u.fs.top.add("uprobe_events", "-:"+u.name) }
+func (p *Probe) Close() error { return p.fs.top.add(p.list, "-:"+p.name) }

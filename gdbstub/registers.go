@@ -3,6 +3,7 @@ package gdbstub
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/backstep-dev/backstep/gdbstub/internal/wire"
@@ -60,8 +61,21 @@ func (s *session) viewed(args *wire.Args) (Thread, error) {
 func (s *session) writeValues(thread Thread, numbers []int) error {
 	if s.frame == nil {
 		values, err := s.target.ReadRegisters(thread, numbers)
-		s.out.Hex(values)
-		return err
+		var partial *UnavailableError
+		if err == nil || !errors.As(err, &partial) {
+			s.out.Hex(values)
+			return err
+		}
+		for _, n := range numbers {
+			size := s.target.Description(thread.PID).Size(n)
+			if slices.Contains(partial.Numbers, n) {
+				s.out.Text(strings.Repeat("xx", size))
+			} else {
+				s.out.Hex(values[:size])
+			}
+			values = values[size:]
+		}
+		return nil
 	}
 	for _, n := range numbers {
 		if value := s.frame.Register(n); value != nil {

@@ -88,6 +88,7 @@ func (s *Server) Serve(stream io.ReadWriter) error {
 	s.lingering = 0
 	session := newSession(s, stream)
 	defer session.close()
+	defer session.stopBranchTraces()
 	err := session.serve()
 	if err := session.leave(); err != nil {
 		s.logf("%v", err)

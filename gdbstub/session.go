@@ -53,6 +53,7 @@ type session struct {
 
 	memory     []byte
 	document   document
+	branches   branchTracing
 	unlisted   []Thread // what is left for qsThreadInfo
 	symbols    []string // what is left to ask for by qSymbol
 	files      hostio.Files

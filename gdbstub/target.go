@@ -28,7 +28,8 @@ type Target interface {
 	Threads() []Thread
 	// Description describes the registers of a process.
 	Description(pid ID) *arch.Description
-	// ReadRegisters returns the values of the numbered registers, one after another.
+	// ReadRegisters returns the values of the numbered registers, one after another. With an
+	// *UnavailableError, it returns them all the same.
 	ReadRegisters(thread Thread, numbers []int) ([]byte, error)
 	WriteRegisters(thread Thread, numbers []int, values []byte) error
 	// ReadMemory returns the count of bytes read; a short count comes with an error.
@@ -50,16 +51,22 @@ type Target interface {
 	Abilities() *Abilities
 }
 
+// UnavailableError lists the registers whose values are not known, as in a history of control flow alone.
+type UnavailableError struct{ Numbers []int }
+
+func (*UnavailableError) Error() string { return "the register's value is not available" }
+
 // Abilities are the optional parts of a Target. Each may be nil.
 type Abilities struct {
-	Breakpoints Breakpoints
-	Events      Events
-	NonStop     NonStop
-	Reverser    Reverser
-	Processes   Processes
-	Inspector   Inspector
-	Locals      ThreadLocals
-	Host        Host
+	Breakpoints  Breakpoints
+	Events       Events
+	NonStop      NonStop
+	Reverser     Reverser
+	BranchTracer BranchTracer
+	Processes    Processes
+	Inspector    Inspector
+	Locals       ThreadLocals
+	Host         Host
 	// Monitor lists commands for gdb's `monitor`, beside the server's own.
 	Monitor []MonitorCommand
 }

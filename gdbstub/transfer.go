@@ -27,6 +27,8 @@ var objects = map[string]struct {
 	"siginfo":         {inspector, (*session).siginfoDocument},
 	"libraries-svr4":  {inspector, (*session).librariesDocument},
 	"osdata":          {host, (*session).osDocument},
+	"btrace":          {branchTracer, (*session).branchDocument},
+	"btrace-conf":     {branchTracer, (*session).branchConfigDocument},
 	"traceframe-info": {breakpoints, (*session).frameDocument},
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/backstep-dev/backstep/internal/kernel"
 	"github.com/backstep-dev/backstep/internal/target"
+	"github.com/backstep-dev/backstep/recorder/pt"
 )
 
 // newFlags returns flags that end at the first other argument. --help prints usage and then the flags.
@@ -26,7 +27,7 @@ func newFlags(usage string) *pflag.FlagSet {
 // addRecordingFlags adds the options that concern history. StopAtExit keeps its value as the default.
 func addRecordingFlags(flags *pflag.FlagSet, recording *target.Recording) {
 	recording.Mode, recording.History = target.RecordAuto, 2<<30
-	flags.Func("record", "`MODE` is full, off, or auto (the default): full where that can be done", func(text string) error {
+	flags.Func("record", "`MODE` is full, pt, pt-soft, off, or auto (the default): full where that can be done, else pt", func(text string) error {
 		if recording.Mode = target.RecordMode(text); !slices.Contains(target.RecordModes, recording.Mode) {
 			return fmt.Errorf("expected one of %v", target.RecordModes)
 		}
@@ -40,6 +41,14 @@ func addRecordingFlags(flags *pflag.FlagSet, recording *target.Recording) {
 	flags.Func("kernel-events", "collect the ftrace events in `LIST`, such as syscalls,sched_switch, for `monitor kernel`", func(text string) error {
 		recording.KernelEvents = append(recording.KernelEvents, kernel.SplitList(text)...)
 		return nil
+	})
+	flags.StringVar(&recording.FreezeOn, "freeze-on", "", "stop the PT history and the kernel events at `EVENT`: a trace event, function:NAME or an address")
+	flags.BoolVar(&recording.PT.Kernel, "pt-kernel", false, "with --record=pt, trace kernel mode too")
+	flags.BoolVar(&recording.PT.Streaming, "pt-stream", false, "with --record=pt, copy packets out as they come, to keep more than can be locked")
+	flags.Func("pt-filter", "with --record=pt, trace only `[FUNC@]FILE`; may be repeated", func(text string) error {
+		filter, err := pt.ParseFilter(text)
+		recording.PT.Filters = append(recording.PT.Filters, filter)
+		return err
 	})
 	flags.Func("chaos", "vary the thread schedule, as `SEED` decides", func(text string) (err error) {
 		if recording.Chaos, recording.Seed = true, uint64(rand.Uint32()); text != "random" {

@@ -39,6 +39,9 @@ type Config struct {
 // Run serves until there is nothing left to do, or ctx ends. Then it kills what it
 // launched, and detaches from what it attached to.
 func Run(ctx context.Context, config Config) error {
+	if err := config.Target.Check(); err != nil {
+		return err
+	}
 	listener, err := transport.Listen(config.Comm, config.Log)
 	if err != nil {
 		return err
@@ -71,7 +74,11 @@ func Run(ctx context.Context, config Config) error {
 		if err != nil {
 			return err
 		}
-		defer func() { err = errors.Join(err, s.target.Close(), closeJournal()) }()
+		closeFreezer, err := s.target.OpenFreezer()
+		if err != nil {
+			return errors.Join(err, closeJournal())
+		}
+		defer func() { err = errors.Join(err, s.target.Close(), closeFreezer(), closeJournal()) }()
 		return s.run(ctx)
 	})
 }

@@ -35,6 +35,7 @@ type Journal struct {
 	session *Session
 	entries []Entry // by time
 	count   int
+	frozen  clock.Time // or 0
 	err     error
 }
 
@@ -88,6 +89,9 @@ func (j *Journal) catchUp(window time.Duration) {
 }
 
 func (j *Journal) add(e *timeline.Event) {
+	if j.frozen != 0 && e.Time > j.frozen {
+		return
+	}
 	if len(j.entries) == MaxEntries {
 		j.entries = slices.Delete(j.entries, 0, MaxEntries/4)
 	}
@@ -103,7 +107,21 @@ func (j *Journal) add(e *timeline.Event) {
 func (j *Journal) Follow(pid ptrace.TID, tids []ptrace.TID) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	if j.frozen != 0 {
+		return nil
+	}
 	return j.session.Start(pid, tids)
+}
+
+// Freeze stops collecting for good, and keeps only the events up to a time.
+func (j *Journal) Freeze(at clock.Time) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.frozen = at
+	j.entries = slices.DeleteFunc(j.entries, func(e Entry) bool { return e.Time > at })
+	for _, instance := range j.session.instances {
+		j.err = errors.Join(j.err, instance.Stop())
+	}
 }
 
 // AddChild adds a process that a followed one has just forked.

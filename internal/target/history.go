@@ -6,9 +6,12 @@ import (
 	"io"
 
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full"
+	"github.com/backstep-dev/backstep/recorder/pt"
 )
 
 // RecordMode says whether and how processes are recorded.
@@ -16,13 +19,15 @@ type RecordMode string
 
 // The values of --record.
 const (
-	RecordAuto RecordMode = "auto"
-	RecordFull RecordMode = "full"
-	RecordOff  RecordMode = "off"
+	RecordAuto   RecordMode = "auto"
+	RecordFull   RecordMode = "full"
+	RecordPT     RecordMode = "pt"
+	RecordPTSoft RecordMode = "pt-soft"
+	RecordOff    RecordMode = "off"
 )
 
 // RecordModes lists them.
-var RecordModes = []RecordMode{RecordAuto, RecordFull, RecordOff}
+var RecordModes = []RecordMode{RecordAuto, RecordFull, RecordPT, RecordPTSoft, RecordOff}
 
 // Recording is the options that concern history.
 type Recording struct {
@@ -38,6 +43,9 @@ type Recording struct {
 	Attached bool
 	// KernelEvents are the trace events to collect beside the history.
 	KernelEvents []string
+	// PT says what the processor traces, and FreezeOn at what event it and the kernel stop.
+	PT       pt.HardwareConfig
+	FreezeOn string
 	// ClientFlushes says that the client forgets registers and memory after each monitor command.
 	ClientFlushes bool
 	// Warnings, unless nil, is told why a process is not recorded, for a user who does not see the Log.
@@ -47,6 +55,8 @@ type Recording struct {
 // history is a process's side of recording.
 type history struct {
 	wanted bool
+	// light keeps to Intel PT, for a process that is not to be slowed.
+	light bool
 	// refusal says why the program is not recorded although that is wanted. An exec clears it.
 	refusal   string
 	bookmarks []bookmark
@@ -60,8 +70,18 @@ func (t *Target) enableHistory() {
 	t.enablePT()
 }
 
-func (p *process) recorded() *full.Process {
-	recorded, _ := p.engine.(*full.Process)
+// timeline is a history of either kind.
+type timeline interface {
+	inferior.Recorded
+	Position() recorder.Position
+	Extent() recorder.Extent
+	GoTo(recorder.Position) error
+	Time() (last, next clock.Time)
+	PositionAt(clock.Time) recorder.Position
+}
+
+func (p *process) recorded() timeline {
+	recorded, _ := p.engine.(timeline)
 	return recorded
 }
 
@@ -72,17 +92,24 @@ func (t *Target) afterStart(p *process) error {
 		return nil
 	}
 	if p.attached && mode == RecordAuto && !t.config.Attached {
+		if !t.policy.NonStop && pt.Probe() == nil && t.startTracing(p) == nil {
+			p.history.wanted, p.history.light = true, true
+			t.logf("Recording control flow with Intel PT, which does not slow a running process.")
+			return nil
+		}
 		t.logf("Not recording, so as not to slow a running process; `monitor record start` begins.")
 		return nil
 	}
 	p.history.wanted = true
 	err := t.startRecording(p)
 	switch {
+	case err == nil && p.traced() != nil:
+		t.logf("Recording control flow as Intel PT packets, with those past values that they prove.")
 	case err == nil && t.config.Chaos:
 		t.logf("Recording with the full recorder; --chaos=%d repeats this schedule.", t.config.Seed)
 	case err == nil:
 		t.logf("Recording with the full recorder, which keeps every past value.")
-	case mode == RecordFull:
+	case mode != RecordAuto:
 		return errors.Join(fmt.Errorf("cannot record: %w; --record=off debugs it without a history", err), t.Close())
 	default:
 		t.stepAside(p, err)
@@ -96,6 +123,20 @@ func (t *Target) startRecording(p *process) error {
 	if t.policy.NonStop {
 		return errNonStop
 	}
+	if t.config.Mode == RecordPT || p.history.light {
+		return errors.Join(p.suspend(), t.startTracing(p))
+	}
+	err := t.startFullRecorder(p)
+	switch {
+	case err == nil && t.config.Mode == RecordPTSoft:
+		return t.startTracing(p)
+	case err != nil && t.fallBackToPT(p, err):
+		return nil
+	}
+	return err
+}
+
+func (t *Target) startFullRecorder(p *process) error {
 	return t.swapEngine(p, func(handover inferior.Handover) (inferior.Process, error) {
 		return full.Start(t.tracer, handover, full.Config{
 			History: t.config.History, StopAtExit: t.config.StopAtExit, Chaos: t.config.Chaos, ChaosSeed: t.config.Seed,
@@ -136,15 +177,19 @@ func (t *Target) beforeResume(p *process) error {
 	if p.recorded() == nil {
 		t.lendTerminal(p)
 	}
+	if err := t.armFreezer(p); err != nil {
+		return fmt.Errorf("--freeze-on: %w", err)
+	}
 	return nil
 }
 
 func (t *Target) afterExec(p *process, stop inferior.Stop) error {
-	p.history = history{wanted: p.history.wanted, refusal: stop.Message}
+	p.history = history{wanted: p.history.wanted, light: p.history.light, refusal: stop.Message}
+	p.armed = nil
 	if p.recorded() == nil || stop.Message == "" {
 		return nil
 	}
-	return t.swapEngine(p, t.nativeEngine)
+	return t.runNatively(p, stop.Message)
 }
 
 // whyNoHistory explains a process that is not recorded.

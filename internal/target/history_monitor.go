@@ -10,7 +10,6 @@ import (
 
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full"
 )
 
 type bookmark struct {
@@ -19,7 +18,7 @@ type bookmark struct {
 }
 
 // historyCommand is a monitor command for a recorded process that is paused. It returns what to print.
-type historyCommand func(p *process, recorded *full.Process, args []string) (string, error)
+type historyCommand func(p *process, recorded timeline, args []string) (string, error)
 
 func (t *Target) historyCommands() []gdbstub.MonitorCommand {
 	return []gdbstub.MonitorCommand{
@@ -77,7 +76,7 @@ func (t *Target) monitorRecordStart(p *process, _ []string) (string, error) {
 // staleCaches follows a move that the client did not ask for in its own terms.
 const staleCaches = "\nIf gdb shows the old place, type `maintenance flush register-cache` and `maintenance flush dcache`."
 
-func (t *Target) monitorRecordStop(p *process, recorded *full.Process, _ []string) (string, error) {
+func (t *Target) monitorRecordStop(p *process, recorded timeline, _ []string) (string, error) {
 	text := "Recording has stopped, and the history is gone."
 	if recorded.Position() != recorded.Extent().Present {
 		text += " The program is at the present." + t.cacheAdvice()
@@ -93,7 +92,7 @@ func (t *Target) cacheAdvice() string {
 	return staleCaches
 }
 
-func monitorHistory(p *process, recorded *full.Process, _ []string) (string, error) {
+func monitorHistory(p *process, recorded timeline, _ []string) (string, error) {
 	const mebibyte = 1 << 20
 	extent := recorded.Extent()
 	text := fmt.Sprintf("begin    %v\ncurrent  %v\nend      %v\nmemory   %.1f of %.0f MiB: %.1f in the log, and %d checkpoints",
@@ -107,7 +106,7 @@ func monitorHistory(p *process, recorded *full.Process, _ []string) (string, err
 	return text, nil
 }
 
-func monitorWhen(_ *process, recorded *full.Process, _ []string) (string, error) {
+func monitorWhen(_ *process, recorded timeline, _ []string) (string, error) {
 	last, next := recorded.Time()
 	if recorded.Position() == recorded.Extent().Present {
 		return fmt.Sprintf("position %v, thread %d, time %v (the present)", recorded.Position(), recorded.Current(), next), nil
@@ -115,7 +114,7 @@ func monitorWhen(_ *process, recorded *full.Process, _ []string) (string, error)
 	return fmt.Sprintf("position %v, thread %d, time %v to %v", recorded.Position(), recorded.Current(), last, next), nil
 }
 
-func monitorBookmark(p *process, recorded *full.Process, args []string) (string, error) {
+func monitorBookmark(p *process, recorded timeline, args []string) (string, error) {
 	name := strings.Join(args, " ")
 	if name == "" {
 		name = "b" + strconv.Itoa(len(p.history.bookmarks)+1)
@@ -128,7 +127,7 @@ func monitorBookmark(p *process, recorded *full.Process, args []string) (string,
 	return fmt.Sprintf("bookmark %s at %v", name, recorded.Position()), nil
 }
 
-func (t *Target) monitorGoto(p *process, recorded *full.Process, args []string) (string, error) {
+func (t *Target) monitorGoto(p *process, recorded timeline, args []string) (string, error) {
 	name, extent := strings.Join(args, " "), recorded.Extent()
 	named := append([]bookmark{{"begin", extent.Begin}, {"end", extent.Present}}, p.history.bookmarks...)
 	goal, err := recorder.ParsePosition(name)

@@ -11,7 +11,6 @@ import (
 	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/kernel"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full"
 )
 
 // OpenJournal prepares to collect Config.KernelEvents, before there is any process.
@@ -88,7 +87,7 @@ func (t *Target) monitorKernel(p *process, args []string) (string, error) {
 	return strings.TrimSuffix(text.String(), "\n"), err
 }
 
-func (t *Target) monitorKernelGoto(p *process, recorded *full.Process, args []string) (string, error) {
+func (t *Target) monitorKernelGoto(p *process, recorded timeline, args []string) (string, error) {
 	entries, _, err := t.kernelEvents(p)
 	if err != nil {
 		return "", err

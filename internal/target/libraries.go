@@ -29,7 +29,7 @@ func (p *process) reader() *reader {
 func (r *reader) number(addr, size arch.Addr) arch.Addr {
 	buffer := make([]byte, size)
 	if r.err == nil {
-		_, r.err = r.engine.ReadMemory(addr, buffer)
+		_, r.err = r.underlying().ReadMemory(addr, buffer)
 	}
 	if r.err != nil {
 		return 0

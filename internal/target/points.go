@@ -25,6 +25,7 @@ func (t *Target) SetBreakpoint(pid gdbstub.ID, wanted gdbstub.Breakpoint) error 
 				return wanted.Hit(t.threadNear(p, tid), replaying) || permanent
 			}
 		}
+		t.keepFreezePoint(p, breakpointKey{wanted.Addr, wanted.Hardware})
 		err := p.engine.SetBreakpoint(breakpoint)
 		if err == nil {
 			p.breakpoints[breakpointKey{wanted.Addr, wanted.Hardware}] = breakpoint
@@ -47,6 +48,7 @@ func (t *Target) ClearBreakpoint(pid gdbstub.ID, addr arch.Addr, hardware bool) 
 		key := breakpointKey{addr, hardware}
 		_, present := p.breakpoints[key]
 		delete(p.breakpoints, key)
+		t.keepFreezePoint(p, key)
 		if err := p.engine.ClearBreakpoint(addr, hardware); present {
 			return err
 		}

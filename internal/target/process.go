@@ -25,7 +25,10 @@ type process struct {
 	attached, launched bool
 	image              image
 	history            history
-	stoppedAt          clock.Time // of its last stop
+	branches           *branchTrace
+	// armed is the engine that --freeze-on has been set in.
+	armed     inferior.Process
+	stoppedAt clock.Time // of its last stop
 
 	breakpoints map[breakpointKey]inferior.Breakpoint
 	watchpoints map[inferior.Watchpoint]bool
@@ -148,6 +151,9 @@ func (t *Target) remark(p *process, format string, args ...any) {
 }
 
 func (t *Target) remove(p *process) {
+	if err := p.closeBranchTrace(); err != nil {
+		t.logf("%v", err)
+	}
 	t.processes = slices.DeleteFunc(t.processes, func(other *process) bool { return other == p })
 	t.queued = slices.DeleteFunc(t.queued, func(stop gdbstub.Stop) bool { return stop.Thread.PID == p.pid })
 }

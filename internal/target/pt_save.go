@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/recorder/pt"
 )
 
@@ -35,7 +36,10 @@ func (t *Target) monitorSavePT(p *process, args []string) (string, error) {
 
 // snapshot returns the packets of a process's history, whichever kind that is.
 func (t *Target) snapshot(p *process) (*pt.Snapshot, error) {
-	if recorded := p.recorded(); recorded != nil {
+	if traced := p.traced(); traced != nil {
+		return traced.Snapshot()
+	}
+	if recorded, ok := p.engine.(*full.Process); ok {
 		return pt.NewSoftware(recorded, recorded.Extent().Begin, t.softwareReach()).Snapshot()
 	}
 	return nil, p.whyNoHistory()

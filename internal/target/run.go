@@ -101,7 +101,7 @@ func (t *Target) Pause() (err error) {
 	for _, p := range t.processes {
 		err = errors.Join(err, p.pause())
 	}
-	return err
+	return errors.Join(err, t.checkFreezer())
 }
 
 func (p *process) runs(tid ptrace.TID) bool { return !p.paused && !p.held[tid] }

@@ -35,6 +35,7 @@ type Target struct {
 	tracer    *ptrace.Tracer
 	config    Config
 	abilities gdbstub.Abilities
+	freezer   *freezer
 	policy    gdbstub.EventPolicy
 
 	processes []*process
@@ -113,6 +114,9 @@ func (t *Target) Description(pid gdbstub.ID) *arch.Description {
 // ReadRegisters returns the values of the numbered registers.
 func (t *Target) ReadRegisters(thread gdbstub.Thread, numbers []int) ([]byte, error) {
 	return ask(t, thread.PID, func(p *process) ([]byte, error) {
+		if traced := p.traced(); traced != nil && traced.InPast() {
+			return p.pastRegisters(ptrace.TID(thread.TID), numbers)
+		}
 		regs, state, err := p.registers(ptrace.TID(thread.TID), numbers)
 		if err != nil {
 			return nil, err

@@ -39,10 +39,10 @@ func (t *Target) Poll() (gdbstub.Stop, bool, error) { return t.collect() }
 
 // advance gives the engines one event, or the turn that one of them is due.
 func (t *Target) advance() error {
-	var deadline time.Time
+	deadline := t.freezerDeadline()
 	var next *process
 	for _, p := range t.processes {
-		if d := p.engine.Deadline(); !d.IsZero() && (next == nil || d.Before(deadline)) {
+		if d := p.engine.Deadline(); !d.IsZero() && (deadline.IsZero() || d.Before(deadline)) {
 			deadline, next = d, p
 		}
 	}
@@ -71,6 +71,9 @@ func (t *Target) advance() error {
 
 // collect asks the processes in turn, so that a busy one does not starve the others.
 func (t *Target) collect() (gdbstub.Stop, bool, error) {
+	if err := t.checkFreezer(); err != nil {
+		return gdbstub.Stop{}, false, err
+	}
 	if len(t.queued) > 0 {
 		stop := t.queued[0]
 		t.queued = t.queued[1:]
@@ -126,7 +129,7 @@ func (t *Target) accept(p *process, stop inferior.Stop) (report gdbstub.Stop, er
 		t.remove(p)
 	case inferior.Unrecordable:
 		p.history.refusal = stop.Message
-		err = t.swapEngine(p, t.nativeEngine)
+		err = t.runNatively(p, stop.Message)
 	case inferior.NoneResumed:
 	case inferior.ThreadExited:
 		delete(p.actions, stop.TID)
@@ -161,7 +164,7 @@ func (t *Target) adoptChild(parent *process, handover inferior.Handover) (gdbstu
 	if handover.SharesMemory {
 		child.breakpoints = parent.breakpoints
 	}
-	child.settings.CatchSyscall, child.history.wanted = parent.settings.CatchSyscall, parent.history.wanted
+	child.settings.CatchSyscall, child.history = parent.settings.CatchSyscall, history{wanted: parent.history.wanted, light: parent.history.light}
 	child.engine.Configure(child.settings)
 	return child.thread(handover.PID), nil
 }

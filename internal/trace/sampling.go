@@ -25,7 +25,7 @@ type sampling struct {
 }
 
 type definedUprobe struct {
-	*ftrace.Uprobe
+	*ftrace.Probe
 	points []ftrace.Point
 }
 
@@ -95,12 +95,12 @@ func (c *collector) waitForSamples() {
 }
 
 // uprobe returns the probe for some instructions, which forks and later loads share.
-func (c *collector) uprobe(points []ftrace.Point) (*ftrace.Uprobe, error) {
+func (c *collector) uprobe(points []ftrace.Point) (*ftrace.Probe, error) {
 	if c.noFS != nil {
 		return nil, c.noFS
 	}
 	if i := slices.IndexFunc(c.uprobes, func(u definedUprobe) bool { return slices.Equal(u.points, points) }); i >= 0 {
-		return c.uprobes[i].Uprobe, nil
+		return c.uprobes[i].Probe, nil
 	}
 	probe, err := c.fs.NewUprobe(points)
 	if err == nil {

@@ -1,0 +1,129 @@
+package pt
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"sort"
+
+	"github.com/backstep-dev/backstep/arch"
+	ptcodec "github.com/backstep-dev/backstep/decode/pt"
+	"github.com/backstep-dev/backstep/decode/x86"
+)
+
+// code is a process's instructions over time. It implements ptcodec.Code.
+type code struct {
+	// images has one more mapping in each than in the one before, and starts with none.
+	images []image
+	files  map[string]*os.File
+}
+
+// image is the code from one time on.
+type image struct {
+	*code
+	from     uint64 // a TSC
+	mappings []Mapping
+}
+
+func newCode(s *Snapshot) *code {
+	c := &code{files: map[string]*os.File{}}
+	c.images = []image{{code: c}}
+	for i, m := range s.Mappings {
+		next := image{code: c, mappings: s.Mappings[:i+1]}
+		if m.Time != 0 {
+			next.from = s.Timing.tscOf(m.Time)
+		}
+		c.images = append(c.images, next)
+	}
+	return c
+}
+
+func (c *code) close() {
+	for _, file := range c.files {
+		_ = file.Close() // it was only read
+	}
+}
+
+func (c *code) imageAt(tsc uint64) (_ *image, until uint64) {
+	next := sort.Search(len(c.images), func(i int) bool { return c.images[i].from > tsc })
+	if next == len(c.images) {
+		return &c.images[next-1], math.MaxUint64
+	}
+	return &c.images[next-1], c.images[next].from
+}
+
+func (c *code) At(tsc uint64) (ptcodec.Image, uint64) { return c.imageAt(tsc) }
+
+func (c *code) readFile(path string, offset uint64, buffer []byte) (int, error) {
+	if c.files[path] == nil {
+		file, err := os.Open(path)
+		if err != nil {
+			return 0, err
+		}
+		c.files[path] = file
+	}
+	n, err := c.files[path].ReadAt(buffer, int64(offset))
+	if n == 0 {
+		return 0, fmt.Errorf("read %s: %w", path, err)
+	}
+	return n, nil
+}
+
+func isFile(path string) bool { return len(path) > 1 && path[0] == '/' && path[1] != '/' }
+
+func (i *image) ReadCode(addr arch.Addr, buffer []byte) (int, error) {
+	for _, m := range slices.Backward(i.mappings) {
+		if !m.Contains(addr) {
+			if m.Start > addr { // it hides older ones from there on
+				buffer = buffer[:min(uint64(len(buffer)), uint64(m.Start-addr))]
+			}
+			continue
+		}
+		buffer, at := buffer[:min(uint64(len(buffer)), uint64(m.End-addr))], uint64(addr-m.Start)
+		switch {
+		case m.Unstable:
+			return 0, fmt.Errorf("the code at %v is in writable memory, so what ran there is not known", addr)
+		case at < uint64(len(m.Code)):
+			return copy(buffer, m.Code[at:]), nil
+		case m.Code == nil && isFile(m.Path):
+			return i.readFile(m.Path, m.Offset+at, buffer)
+		}
+		break
+	}
+	return 0, fmt.Errorf("the code at %v is in no file", addr)
+}
+
+// maps reports whether a part of a file is among the code.
+func (i *image) maps(path string) bool {
+	return slices.ContainsFunc(i.mappings, func(m Mapping) bool { return m.Path == path })
+}
+
+// bytes returns the code in r, as far as there is any.
+func (i *image) bytes(r arch.Range) []byte {
+	code, have := make([]byte, r.Len()), 0
+	for have < len(code) {
+		n, _ := i.ReadCode(r.Start+arch.Addr(have), code[have:]) // a short result says it all
+		if have += n; n == 0 {
+			break
+		}
+	}
+	return code[:have]
+}
+
+// followsCall reports whether the bytes before pc can be a call.
+func (i *image) followsCall(pc arch.Addr) bool {
+	const shortest, longest = 2, 8
+	for size := arch.Addr(shortest); size <= longest; size++ {
+		inst, err := x86.Decode(i.bytes(arch.Range{Start: pc - size, End: pc}), x86.Mode64)
+		if err == nil && inst.Len == int(size) && (inst.Flow == x86.Call || inst.Flow == x86.IndirectCall) {
+			return true
+		}
+	}
+	return false
+}
+
+func (i *image) repeatsAt(pc arch.Addr) bool {
+	inst, err := x86.Decode(i.bytes(arch.Span(pc, x86.MaxLen)), x86.Mode64)
+	return err != nil || inst.Repeats()
+}

@@ -1,0 +1,212 @@
+package pt
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"slices"
+	"sort"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/unwind"
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/internal/procfs"
+	"github.com/backstep-dev/backstep/internal/symbols"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/pt/internal/frames"
+)
+
+// notes is what the debugger has seen and done, which no packet tells. Times are TSCs.
+type notes struct {
+	// first has the registers of the threads that were there when tracing began, and born the birth of others.
+	first map[ptrace.TID]arch.Registers
+	born  map[ptrace.TID]uint64
+	edits []edit
+}
+
+// edit is a change by the user: to a thread's registers, or with no thread to memory.
+type edit struct {
+	tsc           uint64
+	tid           ptrace.TID
+	before, after arch.Registers
+}
+
+// present is the real process, while it is stopped.
+type present struct {
+	inferior.Process
+	maps  []procfs.Mapping
+	space *symbols.Space // or nil
+	pages map[arch.Addr][]byte
+}
+
+func newPresent(live inferior.Process, library *symbols.Library) (*present, error) {
+	threads := live.Threads()
+	if len(threads) == 0 {
+		return nil, errors.New("the program has ended")
+	}
+	maps, err := procfs.Maps(threads[0])
+	p := &present{Process: live, maps: maps, pages: map[arch.Addr][]byte{}}
+	p.space, _ = library.Read(threads[0], memory(p.byteAt)) // without it, only frames older than the trace are missing
+	return p, err
+}
+
+// completeCode adds what the process's memory tells of code that is still mapped, and that no file has.
+func completeCode(mappings []Mapping, live inferior.Process) {
+	threads := live.Threads()
+	if len(threads) == 0 {
+		return
+	}
+	maps, _ := procfs.Maps(threads[0]) // without them, such code is a gap
+	for _, now := range maps {
+		for i := range mappings {
+			switch m := &mappings[i]; {
+			case !m.Overlaps(now.Range) || now.Prot&unix.PROT_EXEC == 0:
+			case now.Prot&unix.PROT_WRITE != 0:
+				m.Unstable = true
+			case m.Path == "[vdso]" && now.Path == m.Path, now.Path == strings.TrimSuffix(m.Path, deleted)+deleted:
+				if m.Code == nil && m.Offset-uint64(m.Start) == now.Offset-uint64(now.Start) {
+					code := make([]byte, m.Len())
+					n, _ := live.ReadMemory(m.Start, code) // the rest is a gap
+					m.Code = code[:n]
+				}
+			}
+		}
+	}
+}
+
+const deleted = " (deleted)"
+
+func (p *present) mappingAt(addr arch.Addr) *procfs.Mapping {
+	if i := sort.Search(len(p.maps), func(i int) bool { return p.maps[i].End > addr }); i < len(p.maps) && p.maps[i].Contains(addr) {
+		return &p.maps[i]
+	}
+	return nil
+}
+
+func (p *present) page(addr arch.Addr) []byte {
+	page, known := p.pages[addr.PageDown()]
+	if !known {
+		page = make([]byte, arch.PageSize)
+		if _, err := p.ReadMemory(addr.PageDown(), page); err != nil {
+			page = nil
+		}
+		p.pages[addr.PageDown()] = page
+	}
+	return page
+}
+
+func (p *present) byteAt(addr arch.Addr) (byte, bool) {
+	if page := p.page(addr); page != nil {
+		return page[addr%arch.PageSize], true
+	}
+	return 0, false
+}
+
+// constantPage returns a page that is read-only and just as in its file, if that had code mapped in an image.
+func (p *present) constantPage(addr arch.Addr, then *image) []byte {
+	m := p.mappingAt(addr)
+	if m == nil || m.Prot != unix.PROT_READ || m.Shared || !isFile(m.Path) || !then.maps(m.Path) {
+		return nil
+	}
+	original := make([]byte, arch.PageSize)
+	if _, err := then.readFile(m.Path, m.Offset+uint64(addr.PageDown()-m.Start), original); err != nil || !bytes.Equal(original, p.page(addr)) {
+		return nil
+	}
+	return original
+}
+
+// memory gives the bytes that are known.
+type memory func(arch.Addr) (byte, bool)
+
+// prefix fills as much of buffer as is known without a break.
+func (m memory) prefix(addr arch.Addr, buffer []byte) int {
+	for i := range buffer {
+		var known bool
+		if buffer[i], known = m(addr + arch.Addr(i)); !known {
+			return i
+		}
+	}
+	return len(buffer)
+}
+
+// Read implements unwind.Memory.
+func (m memory) Read(addr arch.Addr, buffer []byte) error {
+	if m.prefix(addr, buffer) < len(buffer) {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+
+func (m memory) word(addr arch.Addr) (uint64, bool) {
+	var word [8]byte
+	err := m.Read(addr, word[:])
+	return arch.Word(word[:]), err == nil
+}
+
+// ending returns a thread's present state, or nil if it has none that a trace of 64-bit code can be joined to.
+func (p *present) ending(tid ptrace.TID, code *image) *frames.Ending {
+	if !slices.Contains(p.Threads(), tid) {
+		return nil
+	}
+	regs, err := p.Registers(tid)
+	if err != nil {
+		return nil
+	}
+	return p.endingWith(regs, p.byteAt, code)
+}
+
+func (p *present) frozenEnding(state *ThreadState, code *image) *frames.Ending {
+	return p.endingWith(state.Registers, func(addr arch.Addr) (byte, bool) {
+		if at := uint64(addr - state.Registers.SP()); at < uint64(len(state.Stack)) {
+			return state.Stack[at], true
+		}
+		return 0, false
+	}, code)
+}
+
+// endingWith unwinds a stack for as long as its return addresses look genuine.
+func (p *present) endingWith(regs arch.Registers, stack memory, code *image) *frames.Ending {
+	const maxDepth = 1 << 16
+	end := &frames.Ending{Registers: regs, Word: stack.word, Unwound: map[arch.Addr]uint64{}}
+	reads := &wordReads{stack, map[arch.Addr]uint64{}}
+	frame, inCall := unwind.Innermost(&regs, reads), arch.Addr(0)
+	for depth := 0; p.space != nil && !regs.Is32Bit() && depth < maxDepth; depth++ {
+		file, ok := p.space.ImageAt(frame.PC())
+		if !ok {
+			break
+		}
+		clear(reads.words)
+		row := file.Row(frame.PC() - inCall - file.Bias)
+		if row == nil || row.Step(&frame) != nil {
+			break
+		}
+		if inCall = 1; row.Signal {
+			inCall = 0
+		} else if code.followsCall(frame.PC()) {
+			fp, _ := frame.Register(frame.ABI.FP) // it has that one
+			for addr, word := range reads.words {
+				if word == fp || word == uint64(frame.PC()) {
+					end.Unwound[addr] = word
+				}
+			}
+		}
+	}
+	return end
+}
+
+// wordReads remembers what an unwinder reads.
+type wordReads struct {
+	memory
+	words map[arch.Addr]uint64
+}
+
+func (r *wordReads) Read(addr arch.Addr, buffer []byte) error {
+	err := r.memory.Read(addr, buffer)
+	if err == nil && len(buffer) == 8 {
+		r.words[addr] = arch.Word(buffer)
+	}
+	return err
+}

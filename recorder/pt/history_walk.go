@@ -1,0 +1,196 @@
+package pt
+
+import (
+	"fmt"
+
+	"github.com/backstep-dev/backstep/arch"
+	ptcodec "github.com/backstep-dev/backstep/decode/pt"
+	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/recorder/pt/internal/effect"
+	"github.com/backstep-dev/backstep/recorder/pt/internal/frames"
+)
+
+// instruction is what one instruction does, whenever it runs.
+type instruction struct {
+	pc      arch.Addr
+	ops     []effect.Op
+	moves   []frames.Move
+	repeats bool
+}
+
+// block is the instructions of a decoder's block, and all their moves.
+type block struct {
+	instructions []instruction
+	moves        []frames.Move
+}
+
+type blockKey struct {
+	*image
+	start, end arch.Addr
+}
+
+func (h *history) block(step ptcodec.Step) *block {
+	if step.TSC < h.image.from || step.TSC >= h.imageUntil {
+		h.image, h.imageUntil = h.code.imageAt(step.TSC)
+	}
+	key := blockKey{h.image, step.Block.Start, step.Block.End}
+	recent := &h.recent[(key.start^key.start>>12)%arch.Addr(len(h.recent))]
+	if recent.key != key {
+		if h.blocks[key] == nil {
+			h.blocks[key] = h.image.analyse(step.Block)
+		}
+		recent.key, recent.block = key, h.blocks[key]
+	}
+	return recent.block
+}
+
+func (i *image) analyse(decoded *ptcodec.Block) *block {
+	b := &block{instructions: make([]instruction, 0, len(decoded.Sizes))}
+	code := i.bytes(arch.Range{Start: decoded.Start, End: decoded.End})
+	for pc := range decoded.Addrs() {
+		inst, err := x86.Decode(code[min(int(pc-decoded.Start), len(code)):], decoded.Mode)
+		if err != nil { // its file has just changed: in this mode an instruction may do anything
+			inst.Mode = x86.Mode32
+		}
+		ops := effect.Of(&inst, pc)
+		moves := frames.Moves(&inst, pc, ops)
+		b.instructions, b.moves = append(b.instructions, instruction{pc, ops, moves, inst.Repeats()}), append(b.moves, moves...)
+	}
+	return b
+}
+
+// pause is what may have happened to a thread between two of its instructions.
+type pause uint8
+
+const (
+	noPause     pause = iota
+	stopped           // only the instruction at its pc may have begun
+	memoryPause       // others may have written to memory
+	totalPause        // any register may have changed too
+)
+
+// seam is what lies before a thread's next instruction.
+type seam struct {
+	pause pause
+	// left is the pc at which the thread came to rest, or 0 if that is not known.
+	left arch.Addr
+	// gap says why instructions are missing here, if they are.
+	gap string
+}
+
+// walkState is where a walker stands, between two segments.
+type walkState struct {
+	frames.State
+	seam
+	edits   int       // that have been passed
+	next    arch.Addr // after the last block
+	syscall bool      // the last block ended with one
+	running bool
+	// entered is when the thread last came back to its code.
+	entered uint64
+}
+
+// walker takes one thread's frames through its trace.
+type walker struct {
+	*history
+	thread  *thread
+	machine frames.Machine
+	walkState
+}
+
+func (h *history) walkerAt(t *thread, state walkState) *walker {
+	return &walker{h, t, frames.Machine{State: state.State, Thread: t.frames}, state}
+}
+
+func (w *walker) save() walkState {
+	w.State = w.machine.State
+	return w.walkState
+}
+
+// walk passes on each block of the program's own, for visit to run through the machine.
+func (w *walker) walk(s *segment, visit func(b *block, before seam, tsc uint64)) {
+	if s.afterLoss {
+		w.lose("the trace's buffer was full")
+	}
+	for step := range w.decode(s) {
+		switch b := step.Block; {
+		case b == nil:
+			w.event(step.Event)
+		case inKernel(b.Start):
+			if w.running {
+				w.suspend(w.next, w.syscall)
+			}
+		default:
+			if !w.running {
+				w.resume(b.Start, step.TSC)
+			}
+			w.machine.Arrive(b.Start)
+			visit(w.block(step), w.seam, step.TSC)
+			w.seam, w.next, w.syscall = seam{}, b.End, b.Flow == x86.Syscall || b.Flow == x86.Interrupt
+		}
+	}
+}
+
+func (w *walker) event(e *ptcodec.Event) {
+	if e.HasAt && w.running && (e.Kind == ptcodec.Interrupted || e.Kind == ptcodec.Diverted || e.Kind == ptcodec.Gap) {
+		w.machine.Arrive(e.At)
+	}
+	switch {
+	case e.Kind == ptcodec.Gap:
+		w.lose(e.Err.Error())
+	case e.Kind == ptcodec.Overflow:
+		w.lose("the processor dropped packets")
+	case e.Kind == ptcodec.Enabled && !inKernel(e.To):
+		w.resume(e.To, e.TSC)
+	case !w.running:
+	case e.Kind == ptcodec.Disabled && w.syscall:
+		w.suspend(w.next, true)
+	case e.Kind == ptcodec.Disabled:
+		w.lose(fmt.Sprintf("the code that ran after %v was not traced", w.next))
+	case e.Kind == ptcodec.Interrupted, e.Kind == ptcodec.Diverted && inKernel(e.To):
+		w.suspend(e.At, false)
+	case e.Kind == ptcodec.Diverted && w.snapshot.Software: // over a function of the vDSO
+		w.pause = totalPause
+	case e.Kind == ptcodec.Diverted: // an aborted transaction takes back what its instructions did
+		w.machine.Lose()
+		w.pause = totalPause
+	}
+}
+
+func (w *walker) lose(why string) {
+	w.machine.Lose()
+	if w.pause, w.left, w.running = totalPause, 0, false; w.gap == "" {
+		w.gap = why
+	}
+}
+
+func (w *walker) suspend(pc arch.Addr, bySyscall bool) {
+	w.machine.Suspend(pc, bySyscall)
+	if w.pause == noPause {
+		w.left = pc
+	}
+	if w.pause, w.running = max(w.pause, stopped), false; w.machine.Suspended() != pc {
+		w.pause = totalPause
+	}
+}
+
+func (w *walker) resume(pc arch.Addr, tsc uint64) {
+	if first := w.thread.first; first != nil && w.entered == 0 && w.gap == "" {
+		w.machine.Resume(first.PC())
+		w.machine.Observe(first)
+	}
+	for ; w.edits < len(w.notes.edits) && w.notes.edits[w.edits].tsc <= tsc; w.edits++ {
+		e := &w.notes.edits[w.edits]
+		if w.pause = max(w.pause, memoryPause); e.tid == w.thread.tid && (w.entered != 0 || w.thread.first != nil) {
+			w.machine.Edit(&e.before, &e.after)
+			w.pause = totalPause
+		}
+	}
+	if w.machine.Suspended() != pc || len(w.snapshot.Filters) > 0 {
+		w.pause = totalPause
+	} else if len(w.threads) > 1 && tsc != atTheEnd {
+		w.pause = max(w.pause, memoryPause)
+	}
+	w.machine.Resume(pc)
+	w.running, w.entered, w.next, w.syscall = true, max(tsc, 1), pc, false
+}

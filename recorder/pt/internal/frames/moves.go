@@ -1,0 +1,95 @@
+package frames
+
+import (
+	"math/bits"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/recorder/pt/internal/effect"
+)
+
+// followed has a bit for rsp and for each register that a function saves for its caller.
+// Code keeps the stack pointer in any of them while it aligns or grows its frame.
+const followed uint16 = 1<<effect.RSP | 1<<effect.RBP | 1<<effect.RBX | 0xf000
+
+func isFollowed(reg effect.Var) bool { return followed>>reg&1 != 0 }
+
+type moveKind uint8
+
+const (
+	set     moveKind = iota // reg becomes from + operand
+	align                   // reg is masked by operand
+	lose                    // reg becomes something else
+	save                    // reg is pushed
+	restore                 // reg is popped
+	call                    // operand is pushed
+	ret                     // and operand more bytes are popped
+)
+
+// Move is a thing that an instruction does to a followed register.
+type Move struct {
+	kind      moveKind
+	reg, from effect.Var
+	operand   uint64
+}
+
+// Moves returns what the instruction at pc, which has these operations, does to the frames.
+func Moves(inst *x86.Inst, pc arch.Addr, ops []effect.Op) []Move {
+	const push, pop, leave = 0x50, 0x58, 0xc9
+	reg := effect.Var(uint8(inst.Opcode&7) | inst.Rex&x86.RexB<<3)
+	switch savable := isFollowed(reg) && reg != effect.RSP; {
+	case inst.Mode != x86.Mode64 || inst.OperandSize && inst.Rex&x86.RexW == 0:
+	case inst.Flow == x86.Return:
+		return []Move{{kind: ret, operand: uint64(uint16(inst.Imm))}}
+	case inst.Flow == x86.Call && inst.Imm != 0, inst.Flow == x86.IndirectCall:
+		return []Move{{kind: call, operand: uint64(pc) + uint64(inst.Len)}}
+	case inst.Opcode&^7 == push && savable:
+		return []Move{{kind: save, reg: reg}}
+	case inst.Opcode&^7 == pop && savable:
+		return []Move{{kind: restore, reg: reg}}
+	case inst.Opcode == leave:
+		return []Move{{kind: set, reg: effect.RSP, from: effect.RBP}, {kind: restore, reg: effect.RBP}}
+	}
+	return arithmetic(ops)
+}
+
+// arithmetic finds the changes to followed registers that are a sum or a mask with a constant.
+func arithmetic(ops []effect.Op) (moves []Move) {
+	const none = effect.MaxVars // as the register of a constant
+	var vars [effect.MaxVars]Move
+	for reg := range effect.Var(effect.Registers) {
+		vars[reg].from = reg
+	}
+	written := uint16(0)
+	for _, op := range ops {
+		if !op.Sets() {
+			continue
+		}
+		x, y, z := vars[op.A], vars[op.B], Move{kind: lose}
+		byConstant := x.kind == set && y.kind == set && y.from == none
+		switch {
+		case op.Kind == effect.Constant:
+			z = Move{from: none, operand: op.Imm}
+		case op.Kind == effect.Copy:
+			z = x
+		case op.Kind == effect.Add && byConstant:
+			z = Move{from: x.from, operand: x.operand + y.operand}
+		case op.Kind == effect.Sub && byConstant:
+			z = Move{from: x.from, operand: x.operand - y.operand}
+		case op.Kind == effect.And && byConstant && x == Move{from: effect.RSP} && op.Dst >= effect.Registers:
+			z = Move{kind: align, from: effect.RSP, operand: y.operand}
+		}
+		if vars[op.Dst] = z; isFollowed(op.Dst) {
+			written |= 1 << op.Dst
+		}
+	}
+	for reg := range effect.Var(16) {
+		if m := vars[reg]; written>>reg&1 != 0 {
+			if m.reg = reg; !isFollowed(m.from) || bits.OnesCount16(written) > 1 {
+				m.kind = lose
+			}
+			moves = append(moves, m)
+		}
+	}
+	return moves
+}
