@@ -63,6 +63,8 @@ type Mapping struct {
 	Offset  uint64
 	Path    string
 	BuildID []byte
+	// Writable code can change with no record.
+	Writable bool
 	// Code, unless nil, is the bytes themselves. perf ignores those that Write stores.
 	Code []byte
 	// Replaced is what a patch to the kernel's text overwrote with Code.

@@ -54,6 +54,9 @@ const (
 	miscBuildIDSize = 1 << 15
 )
 
+// Bits of a mapping's protection.
+const protRead, protWrite, protExecute = 1, 2, 4
+
 // Sections that follow the records. The last two are backstep's, far above those that perf reads.
 const (
 	featureBuildID   = 2

@@ -88,7 +88,6 @@ func (s *Sideband) add(kind uint32, misc uint16, c *cursor, stamp Stamp) bool {
 }
 
 func (s *Sideband) addMapping(kind uint32, misc uint16, c *cursor, stamp Stamp) {
-	const executable = 4
 	m := Mapping{Stamp: stamp}
 	m.PID, m.TID = c.id(), c.id()
 	m.Range = arch.Span(arch.Addr(c.u64()), c.u64())
@@ -99,7 +98,8 @@ func (s *Sideband) addMapping(kind uint32, misc uint16, c *cursor, stamp Stamp) 
 		if misc&miscBuildID != 0 && int(size) <= len(id) {
 			m.BuildID = bytes.Clone(id[:size])
 		}
-		isCode = c.u64()&executable != 0
+		protection := c.u64()
+		isCode, m.Writable = protection&protExecute != 0, protection&protWrite != 0
 	}
 	if m.Path = cString(c.rest); isCode && !c.short {
 		s.Mappings = append(s.Mappings, m)

@@ -68,7 +68,7 @@ func (w *writer) stamped(kind uint32, misc uint16, body builder, s Stamp) {
 	w.record(kind, misc, body.stamp(s).u64(ptEventID))
 }
 
-func flag[T uint16 | uint64](set bool, bits T) T {
+func flag[T uint16 | uint32 | uint64](set bool, bits T) T {
 	if set {
 		return bits
 	}
@@ -138,7 +138,7 @@ func (w *writer) name(t Task) {
 }
 
 func (w *writer) mapping(m Mapping) {
-	const readExecute, private = 5, 2
+	const private = 2
 	if m.Replaced != nil {
 		body := builder(nil).u64(uint64(m.Start)).u32(uint32(len(m.Replaced) | len(m.Code)<<16))
 		body = slices.Concat(body, m.Replaced, m.Code)
@@ -158,7 +158,7 @@ func (w *writer) mapping(m Mapping) {
 	var id [buildIDSize]byte
 	size := copy(id[:], m.BuildID)
 	body := builder(nil).ids(m.PID, m.TID).u64(uint64(m.Start), m.Len(), m.Offset).u32(uint32(size))
-	body = append(body, id[:]...).u32(readExecute, private).cString(clip(m.Path))
+	body = append(body, id[:]...).u32(protRead|protExecute|flag[uint32](m.Writable, protWrite), private).cString(clip(m.Path))
 	w.stamped(recordMmap2, misc|flag[uint16](size > 0, miscBuildID), body, m.Stamp)
 }
 

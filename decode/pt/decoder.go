@@ -166,8 +166,12 @@ func (d *Decoder) goTo(addr arch.Addr, mode x86.Mode) {
 	d.selectCache(mode)
 }
 
-func (d *Decoder) emit(b *Block) {
-	d.ready = append(d.ready, Step{Block: b, TSC: d.events.tsc})
+// ahead returns the offset and the time of the packet that is being run towards.
+func (d *Decoder) ahead() (offset int, tsc uint64) {
+	if d.pending.Kind != 0 {
+		return d.pending.Offset, d.pending.TSC
+	}
+	return d.Offset(), d.events.tsc
 }
 
 func (d *Decoder) emitEvent(e Event) {
@@ -176,11 +180,8 @@ func (d *Decoder) emitEvent(e Event) {
 
 // lose reports a gap. A TIP does not end it: it may have been deferred past branches that were dropped.
 func (d *Decoder) lose(err error) {
-	offset := d.Offset()
-	if d.pending.Kind != 0 {
-		offset = d.pending.Offset
-	}
-	d.emitEvent(Event{Kind: Gap, At: d.ip, HasAt: true, TSC: d.events.tsc, Offset: offset, Err: &Error{offset, err}})
+	offset, tsc := d.ahead()
+	d.emitEvent(Event{Kind: Gap, At: d.ip, HasAt: true, TSC: tsc, Offset: offset, Err: &Error{offset, err}})
 	d.following, d.branches, d.calls.depth = false, noBranches, 0
 }
 
@@ -252,7 +253,8 @@ func (d *Decoder) runIndirect(b *Block) error {
 
 // retire yields a block and applies it to the return stack.
 func (d *Decoder) retire(b *Block) {
-	d.emit(b)
+	_, tsc := d.ahead()
+	d.ready = append(d.ready, Step{Block: b, TSC: tsc})
 	switch b.exit {
 	case exitCall, exitIndirectCall:
 		d.calls.push(b)

@@ -1,6 +1,7 @@
 package pt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -52,7 +53,7 @@ func (r *EventReader) Next(e *Event) bool {
 			r.enabled, r.aborted, r.newMode = false, false, false
 		}
 		if e.Kind != 0 {
-			e.TSC, e.Mode = r.tsc, r.mode
+			e.TSC, e.Mode = cmp.Or(e.TSC, r.tsc), r.mode
 			return true
 		}
 	}
@@ -173,6 +174,7 @@ func (r *EventReader) asynchronous(e *Event) error {
 	if e.At, e.HasAt = address(&e.Packet); !e.HasAt {
 		return r.misplaced(&e.Packet, "without an address")
 	}
+	e.TSC = r.tsc
 	for p := &e.Packet; ; {
 		if err := r.packet(p); err != nil {
 			return err

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/ftrace"
+	"github.com/backstep-dev/backstep/recorder/pt"
 )
 
 type check struct {
@@ -22,7 +23,7 @@ var checks = []check{
 	{"attach", "--attach and -p", attach},
 	{"debug registers", "fast watchpoints", debugRegisters},
 	{"perf", "trace's hwbp engine, which does not stop the program", PerfBreakpoints},
-	{"Intel PT", "--record=pt", processorTrace},
+	{"Intel PT", "--record=pt", pt.Probe},
 	{"tracefs", "kernel events: -k and --kernel-events", Tracefs},
 	{"uprobes", "trace's uprobe engine, for more than four locations", Uprobes},
 	{"function tracer", "-k function:NAME", func() error { return tracer(ftrace.Function) }},
@@ -56,14 +57,6 @@ func attach() error {
 		return fmt.Errorf("kernel.yama.ptrace_scope is %s; run as root, or: sysctl kernel.yama.ptrace_scope=0", scope)
 	}
 	return Ptrace()
-}
-
-func processorTrace() error {
-	if _, err := os.Stat("/sys/bus/event_source/devices/intel_pt"); err != nil {
-		return errors.New("the kernel has no intel_pt device; that takes an Intel processor since Broadwell, and in a virtual machine " +
-			"a host that passes it on (kvm_intel pt_mode=1). --record=full needs none")
-	}
-	return PerfBreakpoints()
 }
 
 func withTracefs(body func(*ftrace.FS) error) error {

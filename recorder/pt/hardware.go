@@ -257,7 +257,7 @@ func (s *hardware) Snapshot() (*Snapshot, error) {
 	}
 	snapshot.Timing.Scale = slices.Clone(s.scale)
 	snapshot.Timing.Scale.Add(s.host.readPair())
-	snapshot.Mappings, snapshot.Switches = s.sideband.sorted()
+	snapshot.Mappings, snapshot.Switches = s.sideband.sorted(s.host)
 	snapshot.Filters, snapshot.Frozen = filteredRanges(s.config.Filters, snapshot.Mappings), s.frozen
 	if s.copyKernel(); s.kernel != nil {
 		snapshot.Mappings, snapshot.Kallsyms = slices.Concat(s.kernel.mappings, snapshot.Mappings), s.kernel.kallsyms

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/perf"
 	"github.com/backstep-dev/backstep/internal/procfs"
@@ -21,9 +22,22 @@ type host struct {
 	open     perf.Opener
 	readPair func() clock.Pair
 	maps     func(ptrace.TID) ([]procfs.Mapping, error)
+	memory   func(ptrace.TID, arch.Range) []byte
 }
 
-var thisHost = host{os.DirFS("/"), perf.OpenHandle, clock.ReadPair, procfs.Maps}
+var thisHost = host{os.DirFS("/"), perf.OpenHandle, clock.ReadPair, procfs.Maps, copyMemory}
+
+// copyMemory returns what it can read.
+func copyMemory(tid ptrace.TID, r arch.Range) []byte {
+	memory, err := ptrace.OpenMemory(tid)
+	if err != nil {
+		return nil
+	}
+	defer memory.Close()
+	contents := make([]byte, r.Len())
+	n, _ := memory.Read(r.Start, contents)
+	return contents[:n]
+}
 
 const pmuDirectory = "sys/bus/event_source/devices/intel_pt/"
 

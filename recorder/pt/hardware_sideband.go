@@ -3,7 +3,9 @@ package pt
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -16,6 +18,7 @@ import (
 // sideband is what the kernel has said about a process's code and CPUs.
 type sideband struct {
 	mappings []Mapping
+	versions []fileVersion // of each mapping
 	switches []Switch
 	lost     bool
 }
@@ -32,23 +35,42 @@ func (b *sideband) readMaps(h host, tid ptrace.TID, time clock.Time) error {
 	}
 	for _, m := range maps {
 		if m.Prot&unix.PROT_EXEC != 0 {
-			b.mappings = append(b.mappings, Mapping{Range: m.Range, Time: time, Offset: m.Offset, Path: m.Path})
+			b.addMapping(h, tid, Mapping{Range: m.Range, Time: time, Offset: m.Offset, Path: m.Path, Unstable: m.Prot&unix.PROT_WRITE != 0})
 		}
 	}
 	return nil
 }
 
-func (b *sideband) add(t *tracedThread, record []byte) {
+func (b *sideband) addMapping(h host, tid ptrace.TID, m Mapping) {
+	if m.Path == "[vdso]" {
+		m.Code = h.memory(tid, m.Range)
+	}
+	b.mappings, b.versions = append(b.mappings, m), append(b.versions, h.version(m.Path))
+}
+
+// A fileVersion changes when a file is written or replaced. It is zero for what is not a file.
+type fileVersion struct{ size, modified int64 }
+
+func (h host) version(path string) fileVersion {
+	if name, absolute := strings.CutPrefix(path, "/"); absolute {
+		if info, err := fs.Stat(h.root, name); err == nil {
+			return fileVersion{info.Size(), info.ModTime().UnixNano()}
+		}
+	}
+	return fileVersion{}
+}
+
+func (b *sideband) add(h host, t *tracedThread, record []byte) {
 	var told perfdata.Sideband
 	told.Add(record)
-	if b.lost = b.lost || told.Lost > 0; b.lost && told.Lost == 0 {
+	if b.lost = b.lost || told.Lost > 0; b.lost { // takeLoss starts afresh
 		return
 	}
 	for _, m := range told.Mappings {
 		if t.heard = clock.Time(m.Time); m.Path == "//anon" {
 			m.Path = ""
 		}
-		b.mappings = append(b.mappings, Mapping{Range: m.Range, Time: t.heard, Offset: m.Offset, Path: m.Path})
+		b.addMapping(h, t.tid, Mapping{Range: m.Range, Time: t.heard, Offset: m.Offset, Path: m.Path, Unstable: m.Writable})
 	}
 	for _, s := range told.Switches {
 		if t.heard = clock.Time(s.Time); len(b.switches) == maxSwitches {
@@ -70,14 +92,22 @@ func (b *sideband) takeLoss(h host, t *tracedThread, now clock.Time) bool {
 		return false
 	}
 	const userEnd = 1 << 56
-	b.lost, b.mappings = false, append(b.mappings, Mapping{Range: arch.Span(0, userEnd), Time: t.heard, Path: unknownCode})
+	b.lost = false
+	b.addMapping(h, t.tid, Mapping{Range: arch.Span(0, userEnd), Time: t.heard, Path: unknownCode})
 	_ = b.readMaps(h, t.tid, now) // if the thread is gone, the code stays unknown
 	t.heard = now
 	return true
 }
 
-func (b *sideband) sorted() ([]Mapping, []Switch) {
-	slices.SortStableFunc(b.mappings, func(x, y Mapping) int { return cmp.Compare(x.Time, y.Time) })
+// sorted returns copies in order of time. A file that has changed is renamed, since it is no longer what ran.
+func (b *sideband) sorted(h host) ([]Mapping, []Switch) {
+	mappings := slices.Clone(b.mappings)
+	for i, m := range mappings {
+		if h.version(m.Path) != b.versions[i] {
+			mappings[i].Path += " (since changed)"
+		}
+	}
+	slices.SortStableFunc(mappings, func(x, y Mapping) int { return cmp.Compare(x.Time, y.Time) })
 	slices.SortStableFunc(b.switches, func(x, y Switch) int { return cmp.Compare(x.Time, y.Time) })
-	return slices.Clone(b.mappings), slices.Clone(b.switches)
+	return mappings, slices.Clone(b.switches)
 }

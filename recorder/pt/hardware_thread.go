@@ -44,7 +44,7 @@ func (s *hardware) collect(t *tracedThread) {
 				t.chunks, full = append(t.chunks, nil), true
 			}
 		default:
-			s.sideband.add(t, record)
+			s.sideband.add(s.host, t, record)
 		}
 	})
 	now := s.host.readPair()
