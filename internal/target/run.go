@@ -129,10 +129,10 @@ func (t *Target) Halt(threads []gdbstub.Thread) error {
 	return nil
 }
 
-// Interrupt makes a running thread report SIGINT. No signal is sent, so the program can
-// neither block it nor notice it.
+// Interrupt makes a running thread of the newest process that has one report SIGINT. No signal
+// is sent, so the program can neither block it nor notice it.
 func (t *Target) Interrupt() error {
-	for _, p := range t.processes {
+	for _, p := range slices.Backward(t.processes) {
 		if err := p.suspend(); err != nil {
 			return err
 		}
