@@ -91,15 +91,16 @@ func (s *session) stopBranchTraces() {
 
 var errNoBranchTrace = errors.New("the thread is not being traced: `record btrace pt` begins that")
 
-// branchConfigDocument names a format only while tracing is on, since gdb takes that as the sign.
+// branchConfigDocument fails unless tracing is on. gdb asks on connecting, and one without XML support
+// gives up the connection if it gets a document.
 func (s *session) branchConfigDocument(annex string) ([]byte, error) {
 	thread, err := s.current(wire.NewArgs(annex, 0))
-	var m markup
-	m.add(`<btrace-conf version="1.0">`)
-	if buffer := s.branches.threads[thread]; buffer != nil {
-		m.add(`<pt size="%#x"/>`, buffer.size)
+	buffer := s.branches.threads[thread]
+	if buffer == nil {
+		return nil, errNoBranchTrace
 	}
-	m.add(`</btrace-conf>`)
+	var m markup
+	m.add(`<btrace-conf version="1.0"><pt size="%#x"/></btrace-conf>`, buffer.size)
 	return m.Bytes(), err
 }
 
