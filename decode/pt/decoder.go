@@ -174,6 +174,11 @@ func (d *Decoder) ahead() (offset int, tsc uint64) {
 	return d.Offset(), d.events.tsc
 }
 
+func (d *Decoder) emit(b *Block) {
+	_, tsc := d.ahead()
+	d.ready = append(d.ready, Step{Block: b, TSC: tsc})
+}
+
 func (d *Decoder) emitEvent(e Event) {
 	d.ready = append(d.ready, Step{Event: &e, TSC: e.TSC})
 }
@@ -253,8 +258,7 @@ func (d *Decoder) runIndirect(b *Block) error {
 
 // retire yields a block and applies it to the return stack.
 func (d *Decoder) retire(b *Block) {
-	_, tsc := d.ahead()
-	d.ready = append(d.ready, Step{Block: b, TSC: tsc})
+	d.emit(b)
 	switch b.exit {
 	case exitCall, exitIndirectCall:
 		d.calls.push(b)

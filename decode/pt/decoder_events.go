@@ -106,12 +106,13 @@ func (d *Decoder) runOut(e *Event) error {
 		if part := b.before(e.To); e.HasTo && part != nil { // it ran off the end of a filter
 			b = part
 		}
-		d.retire(b)
 		d.ip = b.target
 		// SKL014: a direct branch out of a filter may have no address in its TIP.PGD.
 		if b.exit > exitCall || e.HasTo && d.ip == e.To || !e.HasTo && d.events.config.filtersOut(d.ip) {
+			d.emit(b) // if it is a call or a return, its other half is not traced
 			return nil
 		}
+		d.retire(b)
 	}
 	return mismatch(d.ip, "an endless loop")
 }

@@ -71,6 +71,8 @@ func TestFlow(t *testing.T) {
 		{name: "PTWRITE", packets: "0292 07000000 3d1100 04", want: "10, PTW ip=1 payload=0x7 at 0x11, 11"},
 		{name: "power", packets: "02e2 3d1100 0222 0020 04", want: "10, EXSTOP ip=1 at 0x11, PWRE hw=0 cstate=0x2 substate=0x0, 11"},
 		{name: "call out of a filter", packets: "06 211c00 311a00 01", want: "10 11, 15, disabled to 0x1c, enabled to 0x1a, 1a, disabled"},
+		{name: "a call out of a filter is not kept", packets: "06 211c00 311d00 06",
+			want: "10 11, 15, disabled to 0x1c, enabled to 0x1d, gap: offset 0x1f: the return at 0x1d is to a call that was not decoded"},
 		{name: "off the end of a filter", packets: "211100", want: "10, disabled to 0x11"},
 
 		{name: "missing code", packets: "04 2d0090 06 2d1000 01 311a00 01",

@@ -76,9 +76,11 @@ func (r *EventReader) packet(p *Packet) error {
 	}
 }
 
+// How far to look for a packet: one that is written with another, or one that may come any time later.
+const adjacent, anyLater = 256, 1 << 20
+
 // peek returns the next packet that is about control flow, without reading it.
-func (r *EventReader) peek() (p Packet) {
-	const reach = 1 << 16 // keeps a run of look-aheads linear
+func (r *EventReader) peek(reach int) (p Packet) {
 	ahead := r.packets
 	for ahead.pos < r.packets.pos+reach && ahead.readAny(&p) == nil {
 		if p.Kind.hasIP() || p.Kind == TNT || p.Kind == LongTNT || p.Kind == OVF || p.Kind == PSB {
@@ -215,7 +217,7 @@ func (r *EventReader) status(e *Event) error {
 				r.packets.pos = p.Offset
 			}
 			// BDM70: the FUP can come although tracing is yet to begin.
-			e.HasAt = e.HasAt && r.peek().Kind != TIPPGE
+			e.HasAt = e.HasAt && r.peek(anyLater).Kind != TIPPGE
 			r.enabled, r.newMode, r.aborted = e.HasAt, false, false
 			return nil
 		case TNT, LongTNT, TIP, TIPPGE, TIPPGD, PSB:
@@ -228,7 +230,7 @@ func (r *EventReader) status(e *Event) error {
 func (r *EventReader) overflow(e *Event) error {
 	e.Kind, r.enabled, r.aborted = Overflow, false, false
 	for {
-		next := r.peek()
+		next := r.peek(anyLater)
 		if next.Kind != FUP && next.Kind != TIP && next.Kind != TNT && next.Kind != LongTNT {
 			return nil
 		}
@@ -239,7 +241,7 @@ func (r *EventReader) overflow(e *Event) error {
 		if next.Kind.hasIP() {
 			e.To, e.HasTo = address(&next)
 			// APL12: the FUP can come although the address is filtered out.
-			e.HasTo = e.HasTo && !r.config.filtersOut(e.To) && r.peek().Kind != TIPPGE
+			e.HasTo = e.HasTo && !r.config.filtersOut(e.To) && r.peek(anyLater).Kind != TIPPGE
 			r.enabled, r.newMode = e.HasTo, false
 			return nil
 		}
@@ -271,7 +273,7 @@ func (r *EventReader) note(e *Event) error {
 	if !placed {
 		return nil
 	}
-	next := r.peek()
+	next := r.peek(adjacent)
 	if next.Kind != FUP {
 		return nil
 	}

@@ -103,7 +103,7 @@ func findPSB(data []byte, from int) int {
 	// A payload just before a PSB can end in the same pattern, so count from the end of the run.
 	start := from + found
 	end := start + len(psbBytes)
-	for bytes.HasPrefix(data[end:], []byte(psbBytes[:2])) {
+	for end < start+2*len(psbBytes) && bytes.HasPrefix(data[end:], []byte(psbBytes[:2])) {
 		end += 2
 	}
 	return start + (end-start)%len(psbBytes)

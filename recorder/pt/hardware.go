@@ -96,6 +96,9 @@ func (h host) openHardware(pid ptrace.TID, config HardwareConfig) (Source, error
 	if err != nil {
 		return nil, err
 	}
+	if filter != "" { // calls and returns outside the filters would go unseen
+		p.timing.Config |= h.configField("noretcomp", 1)
+	}
 	config.BufferBytes = max(config.BufferBytes, smallestRing)
 	size := min(1<<(bits.Len64(config.BufferBytes)-1), uint64(largestRing))
 	if config.Streaming {

@@ -256,6 +256,9 @@ func TestHardwareFilters(t *testing.T) {
 	if want := arch.Span(0x70000+arch.Addr(filter.Offset), filter.Size); filter.Size == 0 || !slices.Equal(snapshot.Filters, []arch.Range{want}) {
 		t.Errorf("the ranges are %v, want %v", snapshot.Filters, want)
 	}
+	if got := s.thread(leaderTID).attr.Config; got != s.config|1<<11 {
+		t.Errorf("the config %#x compresses returns", got)
+	}
 	_, err := ParseFilter("absent@" + program)
 	wantError(t, err, `exactly one function "absent"`)
 	_, err = simulate(t, broadwell).host().openHardware(leaderTID, HardwareConfig{Filters: []Filter{filter}})
