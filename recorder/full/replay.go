@@ -186,9 +186,24 @@ func (r *replay) execute(repeats uint64) (*cpu.Access, error) {
 			return stepped.Access, err
 		}
 		if n := len(r.Task.Signals); n > 0 && r.Task.Signals[n-1].IsFault() {
+			if inst.Class == cache.Ordinary && inst.Ticks() && !inst.Flow.Direct() {
+				return r.branchNowhere()
+			}
 			return nil, r.diverged("it got %s", signalName(r.Task.Signals[n-1].Signal()))
 		}
 	}
+}
+
+// branchNowhere runs an indirect branch to a non-canonical address, as a smashed stack leads to.
+// In place that faults, but translated code gets to the address, and so did the recorded run.
+func (r *replay) branchNowhere() (*cpu.Access, error) {
+	points, tick := r.Points, r.Guest.Tick
+	defer func() { r.Points, r.Task.Signals = points, nil }()
+	r.Points = noPoints
+	if _, err := r.Run(tick + 1); err != nil || r.Guest.Tick > tick {
+		return nil, err
+	}
+	return nil, r.diverged("it cannot take the branch")
 }
 
 // applyEvent does what the log says happened at the present position.
