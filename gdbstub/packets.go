@@ -138,7 +138,6 @@ var features = []struct {
 		"QTBuffer:size+;tracenz+;qXfer:traceframe-info:read+"},
 	{events, "QPassSignals+;QProgramSignals+;QCatchSyscalls+;QThreadEvents+;QThreadOptions=3"},
 	{nonStop, "QNonStop+"},
-	{branchTracer, "Qbtrace:pt+;Qbtrace:off+;Qbtrace-conf:pt:size+;qXfer:btrace:read+;qXfer:btrace-conf:read+"},
 	{reverser, "ReverseStep+;ReverseContinue+"},
 	{processes, "fork-events+;vfork-events+;QStartupWithShell+;QDisableRandomization+;QSetWorkingDir+;" +
 		"QEnvironmentHexEncoded+;QEnvironmentUnset+;QEnvironmentReset+"},
@@ -175,6 +174,9 @@ func (s *session) negotiate(args *wire.Args) error {
 				s.out.Text(";").Text(name)
 			}
 		}
+	}
+	if c.xml && branchTracer(s.target.Abilities()) { // a gdb that cannot read the configuration would hang up
+		s.out.Text(";Qbtrace:pt+;Qbtrace:off+;Qbtrace-conf:pt:size+;qXfer:btrace:read+;qXfer:btrace-conf:read+")
 	}
 	if c.singleArgument {
 		s.out.Text(";single-inf-arg+")
