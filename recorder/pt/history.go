@@ -31,6 +31,7 @@ type history struct {
 	code       *code
 	decoder    *ptcodec.Decoder
 	blocks     map[blockKey]*block
+	frameSizes map[blockKey]frameSize
 	image      *image
 	imageUntil uint64
 	recent     [1 << 12]struct {
@@ -82,6 +83,7 @@ const atTheEnd = math.MaxUint64
 
 func newHistory(snapshot *Snapshot, notes *notes, present *present) *history {
 	h := &history{snapshot: snapshot, notes: notes, present: present, code: newCode(snapshot), blocks: map[blockKey]*block{}}
+	h.frameSizes = map[blockKey]frameSize{}
 	h.decoder = ptcodec.NewDecoder(nil, h.code, snapshot.DecoderConfig())
 	h.image, h.imageUntil = h.code.imageAt(0)
 	traces := slices.Clone(snapshot.Threads)
@@ -115,7 +117,7 @@ func (h *history) decode(s *segment) iter.Seq[ptcodec.Step] {
 func (h *history) index(t *thread, trace *ThreadTrace) *walker {
 	// Threads that ran in parallel are interleaved no more finely than this many instructions.
 	const shortestRun = 256
-	machine := frames.NewMachine(func(pc arch.Addr) bool { return h.image.followsCall(pc) })
+	machine := frames.NewMachine(h)
 	t.frames = machine.Thread
 	w := h.walkerAt(t, walkState{State: machine.State, seam: seam{pause: totalPause}})
 	if first, ok := h.notes.first[t.tid]; ok && !trace.Wrapped {

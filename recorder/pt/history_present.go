@@ -86,6 +86,18 @@ func (p *present) mappingAt(addr arch.Addr) *procfs.Mapping {
 	return nil
 }
 
+func (p *present) functionAt(pc arch.Addr) (arch.Range, bool) {
+	if p.space == nil {
+		return arch.Range{}, false
+	}
+	if file, ok := p.space.ImageAt(pc); ok {
+		if symbol := file.FunctionAt(pc - file.Bias); symbol != nil {
+			return arch.Span(symbol.Start+file.Bias, symbol.Len()), true
+		}
+	}
+	return arch.Range{}, false
+}
+
 func (p *present) page(addr arch.Addr) []byte {
 	page, known := p.pages[addr.PageDown()]
 	if !known {

@@ -1,6 +1,11 @@
 package pt
 
 import (
+	"bytes"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/recorder/pt/internal/effect"
 	"github.com/backstep-dev/backstep/recorder/pt/internal/infer"
@@ -167,17 +172,27 @@ func (m *moment) byteAt(addr arch.Addr) (byte, bool) {
 	return m.proved(addr)
 }
 
-// constantPage returns the start of a page of code or of constants.
+// constantPage returns the start of a page of code or of constants. A trace does not say when
+// code ceased to be, so it counts only while it runs, or if it has stayed to the present.
 func (m *moment) constantPage(addr arch.Addr) []byte {
 	page, known := m.pages[addr.PageDown()]
 	if !known {
 		then, _ := m.code.imageAt(m.run.tsc)
-		if page = then.bytes(arch.Span(addr.PageDown(), arch.PageSize)); len(page) == 0 {
+		span := arch.Span(addr.PageDown(), arch.PageSize)
+		if page = then.bytes(span); len(page) == 0 {
 			page = m.present.constantPage(addr, then)
+		} else if pc, _ := m.resting(m.run.thread); !span.Contains(pc) && !m.stays(span, then, page) {
+			page = nil
 		}
 		m.pages[addr.PageDown()] = page
 	}
 	return page
+}
+
+func (m *moment) stays(span arch.Range, then *image, code []byte) bool {
+	now := m.present.mappingAt(span.Start)
+	return now != nil && now.Prot&unix.PROT_WRITE == 0 && bytes.HasPrefix(m.present.page(span.Start), code) &&
+		!slices.ContainsFunc(m.snapshot.Mappings[len(then.mappings):], func(later Mapping) bool { return later.Overlaps(span) })
 }
 
 func (m *moment) frameSlots() map[arch.Addr]byte {

@@ -59,6 +59,25 @@ func (i *image) analyse(decoded *ptcodec.Block) *block {
 	return b
 }
 
+// FollowsCall implements frames.Code.
+func (h *history) FollowsCall(pc arch.Addr) bool { return h.image.followsCall(pc) }
+
+type frameSize struct {
+	size  int64
+	known bool
+}
+
+// FrameSize implements frames.Code.
+func (h *history) FrameSize(pc arch.Addr) (int64, bool) {
+	key := blockKey{image: h.image, start: pc}
+	f, asked := h.frameSizes[key]
+	if function, ok := h.present.functionAt(pc); ok && !asked {
+		f.size, f.known = frames.FrameSize(h.image.bytes(function), function.Start, pc)
+		h.frameSizes[key] = f
+	}
+	return f.size, f.known
+}
+
 // pause is what may have happened to a thread between two of its instructions.
 type pause uint8
 

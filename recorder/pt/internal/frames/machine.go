@@ -102,6 +102,9 @@ func (m *Machine) Run(moves []Move) {
 			if m.regs[move.reg] = m.fresh(); move.reg == effect.RSP && m.top == nil {
 				m.abandon()
 			}
+		case unframe:
+			m.linkOlderFrame(arch.Addr(move.operand))
+			m.moveSP(m.regs[effect.RBP])
 		case save:
 			m.push(move.reg, m.regs[move.reg])
 		case restore:
@@ -144,6 +147,17 @@ func (m *Machine) restore(reg effect.Var) {
 	m.moveSP(m.sp().plus(wordSize))
 }
 
+// linkOlderFrame ties rsp to rbp in a function whose prologue ran before the trace began.
+func (m *Machine) linkOlderFrame(pc arch.Addr) {
+	sp, fp := m.sp(), m.regs[effect.RBP]
+	if m.finished || m.top != nil || sp.base == fp.base || m.aligned[sp.base].mask != 0 || m.aligned[fp.base].mask != 0 {
+		return
+	}
+	if size, ok := m.code.FrameSize(pc); ok {
+		m.noteAlignment(sp.base, fp.plus(-size-int64(sp.offset)), ^uint64(0))
+	}
+}
+
 // noteOlder notes what has been popped, if it was pushed before the trace began.
 func (m *Machine) noteOlder(content value) {
 	if !m.finished && m.top == nil && m.sp() == m.high {
@@ -161,7 +175,7 @@ func (m *Machine) Arrive(pc arch.Addr) {
 func (m *Machine) returnTo(pc arch.Addr) {
 	switch s := m.top; {
 	case s == nil:
-		if !m.finished && m.followsCall(pc) {
+		if !m.finished && m.code.FollowsCall(pc) {
 			m.noteOlder(value{offset: uint64(pc)})
 		}
 	case s.addr.base != m.sp().base: // after longjmp, an exception or a switch of stacks

@@ -20,6 +20,7 @@ const (
 	set     moveKind = iota // reg becomes from + operand
 	align                   // reg is masked by operand
 	lose                    // reg becomes something else
+	unframe                 // rsp becomes rbp, by the leave at operand
 	save                    // reg is pushed
 	restore                 // reg is popped
 	call                    // operand is pushed
@@ -48,7 +49,7 @@ func Moves(inst *x86.Inst, pc arch.Addr, ops []effect.Op) []Move {
 	case inst.Opcode&^7 == pop && savable:
 		return []Move{{kind: restore, reg: reg}}
 	case inst.Opcode == leave:
-		return []Move{{kind: set, reg: effect.RSP, from: effect.RBP}, {kind: restore, reg: effect.RBP}}
+		return []Move{{kind: unframe, reg: effect.RSP, operand: uint64(pc)}, {kind: restore, reg: effect.RBP}}
 	}
 	return arithmetic(ops)
 }

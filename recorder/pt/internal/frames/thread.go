@@ -10,8 +10,8 @@ import (
 
 // Thread is what the first run through a trace has learnt.
 type Thread struct {
-	followsCall func(arch.Addr) bool
-	finished    bool
+	code     Code
+	finished bool
 
 	bound   map[symbol]uint64
 	aligned map[symbol]alignment
@@ -40,11 +40,18 @@ type olderSlot struct {
 	interval
 }
 
-// NewMachine returns a machine at the start of a trace. followsCall reports whether the
-// instruction before an address is a call.
-func NewMachine(followsCall func(arch.Addr) bool) *Machine {
+// Code tells of the instructions that a Machine has not seen run.
+type Code interface {
+	// FollowsCall reports whether the instruction before pc is a call.
+	FollowsCall(pc arch.Addr) bool
+	// FrameSize is that of this package, for the function that holds pc.
+	FrameSize(pc arch.Addr) (int64, bool)
+}
+
+// NewMachine returns a machine at the start of a trace.
+func NewMachine(code Code) *Machine {
 	m := &Machine{Thread: &Thread{
-		followsCall: followsCall, bound: map[symbol]uint64{0: 0}, aligned: map[symbol]alignment{},
+		code: code, bound: map[symbol]uint64{0: 0}, aligned: map[symbol]alignment{},
 		suspect: map[symbol]bool{}, refuted: map[symbol]bool{}, doubted: map[uint64]bool{},
 	}}
 	m.Lose()
@@ -75,6 +82,11 @@ func (t *Thread) resolve(v value) (uint64, bool) {
 	}
 	if a, ok := t.aligned[v.base]; ok {
 		base, ok := t.resolve(a.of)
+		if t.finished && ok { // chains can be long
+			t.bound[v.base] = base & a.mask
+		} else if t.finished {
+			t.refuted[v.base] = true
+		}
 		return base&a.mask + v.offset, ok
 	}
 	return 0, false

@@ -1,0 +1,199 @@
+// Does, as its argument says, one of the things that make the past hard to work out.
+#define _GNU_SOURCE
+#include <alloca.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+#include <time.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#define KEEP __attribute__((noinline, noclone))
+
+volatile long total;
+
+KEEP void finished(void) { __asm__ volatile("" ::: "memory"); }
+
+KEEP long leaf(long x) {
+	long tripled = 3 * x;
+	return tripled + 1; // in leaf
+}
+
+KEEP long descend(int depth, void (*bottom)(void)) {
+	char *room = depth % 3 ? NULL : alloca(16 * depth + 16);
+	if (room)
+		total += snprintf(room, 16, "%d", depth);
+	if (depth == 0 && bottom)
+		bottom();
+	total += depth ? descend(depth - 1, bottom) : 0;
+	return leaf(depth);
+}
+
+KEEP void middle(int round) {
+	total += leaf(round); // first in middle
+	total += leaf(total); // second in middle
+	total &= 0xffff;      // last in middle
+}
+
+static void calls(void) {
+	for (int round = 0; round < 3; round++)
+		middle(round); // calls middle
+	finished();
+}
+
+static void mixed(void) {
+	struct timespec now;
+	for (int round = 0; round < 8; round++) {
+		descend(round, NULL);
+		clock_gettime(CLOCK_MONOTONIC, &now);
+		total += getppid() + __builtin_ia32_rdtsc();
+		__asm__ volatile("mov $5, %%ecx; 1: loop 1b; jrcxz 2f; nop; 2: call 3f; 3: pop %%rcx" ::: "rcx", "memory");
+	}
+	finished();
+}
+
+static sigjmp_buf landing;
+static void jump(void) { siglongjmp(landing, 1); }
+
+static void jumps(void) {
+	for (volatile int round = 0; round < 4; round++)
+		if (!sigsetjmp(landing, 0))
+			descend(round + 2, jump);
+	middle(0);
+	finished();
+}
+
+static volatile int handled;
+static void handler(int signal) {
+	middle(signal);
+	if (++handled == 6)
+		finished();
+}
+
+static void signals(void) {
+	signal(SIGUSR1, handler);
+	signal(SIGALRM, handler);
+	for (int i = 0; i < 3; i++)
+		raise(SIGUSR1);
+	while (handled < 6) {
+		setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 20000}, NULL);
+		pause();
+	}
+}
+
+static ucontext_t contexts[3];
+static int turn;
+static void yield(void) {
+	int from = turn;
+	turn = (turn + 1) % 3;
+	swapcontext(&contexts[from], &contexts[turn]);
+}
+
+static void coroutine(void) {
+	for (int round = 0; round < 4; round++)
+		descend(2, yield);
+	finished();
+}
+
+static void coroutines(void) {
+	static char stacks[3][65536];
+	for (int i = 1; i < 3; i++) {
+		getcontext(&contexts[i]);
+		contexts[i].uc_stack = (stack_t){.ss_sp = stacks[i], .ss_size = sizeof stacks[i]};
+		makecontext(&contexts[i], coroutine, 0);
+	}
+	coroutine();
+}
+
+static pthread_barrier_t barrier;
+static void *worker(void *shared) {
+	for (int round = 0; round < 4; round++) {
+		*(volatile long *)shared += leaf(round);
+		pthread_barrier_wait(&barrier);
+	}
+	return NULL;
+}
+
+static void threads(void) {
+	pthread_t brief, lasting;
+	long onStack = 0;
+	pthread_barrier_init(&barrier, NULL, 3);
+	pthread_create(&brief, NULL, worker, &onStack);
+	pthread_create(&lasting, NULL, worker, &onStack);
+	worker(&onStack);
+	pthread_join(brief, NULL);
+	finished();
+}
+
+KEEP void fill(volatile char *to, int count) {
+	while (count--)
+		*to++ = 'A';
+}
+
+KEEP void victim(int count) {
+	char buffer[16];
+	fill(buffer, count); // overflows
+	middle(buffer[0]);
+}
+
+static void smash(void) { victim(64); }
+
+static void generated(void) {
+	unsigned char *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	for (int nops = 0; nops < 3; nops++) {
+		mprotect(code, 4096, PROT_READ | PROT_WRITE);
+		memset(code, 0x90, nops);
+		code[nops] = 0xc3;
+		mprotect(code, 4096, PROT_READ | PROT_EXEC);
+		((void (*)(void))code)();
+	}
+	finished();
+}
+
+static void unstable(void) {
+	unsigned char *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	code[0] = 0xc3;
+	((void (*)(void))code)();
+	getppid();
+	finished();
+}
+
+KEEP void culprit(void) { getpgid(0); }
+
+static void runs_on(void) {
+	getppid();
+	middle(1);
+	culprit();
+	for (int round = 0; round < 1000; round++) {
+		middle(round);
+		getuid();
+	}
+	finished();
+}
+
+static void long_run(void) {
+	for (int round = 0; round < 200000; round++)
+		middle(round);
+	finished();
+}
+
+int main(int argc, char **argv) {
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} modes[] = {
+		{"calls", calls}, {"mixed", mixed}, {"jumps", jumps}, {"signals", signals}, {"coroutines", coroutines},
+		{"threads", threads}, {"smash", smash}, {"generated", generated}, {"unstable", unstable},
+		{"runs_on", runs_on}, {"long_run", long_run},
+	};
+	for (unsigned i = 0; argc > 1 && i < sizeof modes / sizeof *modes; i++)
+		if (!strcmp(argv[1], modes[i].name))
+			modes[i].run();
+	return 0;
+}
