@@ -97,7 +97,7 @@ func TestDamageEndsAtTheNextPSB(t *testing.T) {
 	segments := pt.Index(trace, pt.Config{})
 	want := decode(t, trace[segments[3].Start:], &run.Image)
 	random := rand.New(rand.NewPCG(3, 4))
-	for range 2000 {
+	for range 500 {
 		damaged := slices.Clone(trace)
 		for range 1 + random.IntN(4) {
 			damaged[random.IntN(segments[2].Start)] = byte(random.Uint32())

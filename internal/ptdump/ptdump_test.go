@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +18,7 @@ import (
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	"github.com/backstep-dev/backstep/decode/pt"
 	"github.com/backstep-dev/backstep/internal/pttest"
+	"github.com/backstep-dev/backstep/internal/symbols"
 	"github.com/backstep-dev/backstep/internal/testenv"
 )
 
@@ -224,7 +226,9 @@ func TestBadInput(t *testing.T) {
 		wantText(t, fmt.Sprint(err), c.err)
 		wantText(t, output, c.output)
 	}
-	moved := Options{Path: mapped("/"+filepath.Base(program), ""), View: Instructions, Sysroot: filepath.Dir(program)}
+	buildID := pttest.Must(symbols.NewFile(program, bytes.NewReader(pttest.Must(os.ReadFile(program))))).BuildID()
+	pttest.SameAddrs(t, "perf, with a build id", slices.Collect(pttest.PerfAddrs(t, mapped(program, string(buildID)))), run.Addrs)
+	moved := Options{Path: mapped("/"+filepath.Base(program), string(buildID)), View: Instructions, Sysroot: filepath.Dir(program)}
 	pttest.SameAddrs(t, "with a sysroot", addresses(pttest.Must(show(moved))), run.Addrs)
 }
 
@@ -238,4 +242,33 @@ func TestProgress(t *testing.T) {
 	p.add(50)
 	p.end()
 	wantText(t, string(pttest.Must(os.ReadFile(terminal.Name()))), "\rdecoding [========== ", "]  25%\r\x1b[K")
+}
+
+func TestDamagedRecordingsNeverPanic(t *testing.T) {
+	run := pttest.Step(t, 300, pttest.Branches(t))
+	var e pt.Encoder
+	e.SetTime(1000)
+	file := run.File(run.Encode(&e, nil))
+	file.Clock.Mult, file.Streams[0].CPU = 1, 0
+	stamp := perfdata.Stamp{Time: 5, PID: pttest.PID, TID: pttest.PID}
+	file.Switches, file.Samples = []perfdata.Switch{{Stamp: stamp}}, []perfdata.Sample{{Stamp: stamp, Name: "event"}}
+	path := pttest.Save(t, file)
+	whole, random, refused := pttest.Must(os.ReadFile(path)), rand.New(rand.NewPCG(7, 8)), 0
+	for round := range 800 {
+		data := slices.Clone(whole)
+		for range 1 + random.IntN(6) {
+			data[random.IntN(len(data))] = []byte{0, 0xff, byte(random.Uint32())}[random.IntN(3)]
+		}
+		if err := os.WriteFile(path, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if output, err := show(Options{Path: path, View: View(round % 4)}); err != nil {
+			refused++
+		} else if output == "" {
+			t.Fatalf("round %d gives neither output nor an error", round)
+		}
+	}
+	if refused == 0 {
+		t.Error("no damage was noticed")
+	}
 }

@@ -2,6 +2,7 @@ package pt
 
 import (
 	"bytes"
+	"io/fs"
 	"slices"
 	"strings"
 	"testing"
@@ -61,10 +62,20 @@ func (w withoutArea) Map(offset, size, protection int) ([]byte, error) {
 	return unix.Mmap(-1, 0, size, protection, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 }
 
+// withPMU is this machine's files, but for those of a simulated PMU.
+type withPMU struct{ simulated fs.FS }
+
+func (w withPMU) Open(name string) (fs.File, error) {
+	if strings.HasPrefix(name, pmuDirectory) {
+		return w.simulated.Open(name)
+	}
+	return thisHost.root.Open(name)
+}
+
 // A software event stands in for the PMU, so all but the packets comes from the running kernel.
 func TestHardwareSidebandFromTheRealKernel(t *testing.T) {
 	h := thisHost
-	h.root = simulate(t, skylake).root
+	h.root = withPMU{simulate(t, skylake).root}
 	h.open = func(attr *unix.PerfEventAttr, tid ptrace.TID, leader perf.Handle) (perf.Handle, error) {
 		if leader != nil {
 			leader = leader.(withoutArea).Handle
@@ -111,7 +122,7 @@ func TestHardwareSidebandFromTheRealKernel(t *testing.T) {
 	if !has(func(m Mapping) bool {
 		return m.Path == "[vdso]" && m.Time == 0 && bytes.HasPrefix(m.Code, []byte("\x7fELF"))
 	}) ||
-		!has(func(m Mapping) bool { return strings.Contains(m.Path, "libc.so") && m.Time > start }) ||
+		!has(func(m Mapping) bool { return strings.Contains(m.Path, "libc.so") && m.Time > start && len(m.BuildID) > 0 }) ||
 		!has(func(m Mapping) bool {
 			return m.Path == program && m.Range == run.Image[0].Range && m.Offset == run.Image[0].Offset && m.Time < clock.Now()
 		}) {

@@ -3,6 +3,7 @@ package pt
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"io/fs"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/internal/symbols"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -45,7 +47,24 @@ func (b *sideband) addMapping(h host, tid ptrace.TID, m Mapping) {
 	if m.Path == "[vdso]" {
 		m.Code = h.memory(tid, m.Range)
 	}
-	b.mappings, b.versions = append(b.mappings, m), append(b.versions, h.version(m.Path))
+	version := h.version(m.Path)
+	if version.size > 0 {
+		m.BuildID = h.buildID(m.Path)
+	}
+	b.mappings, b.versions = append(b.mappings, m), append(b.versions, version)
+}
+
+func (h host) buildID(path string) []byte {
+	opened, err := h.root.Open(path[1:])
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = opened.Close() }()
+	file, err := symbols.NewFile(path, opened.(io.ReaderAt))
+	if err != nil {
+		return nil
+	}
+	return file.BuildID()
 }
 
 // A fileVersion changes when a file is written or replaced. It is zero for what is not a file.

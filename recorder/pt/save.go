@@ -60,7 +60,7 @@ func (s *Snapshot) WritePerfData(out io.Writer, name string, events []perfdata.S
 		if inKernel(m.Start) {
 			stamp.PID = perfdata.Any
 		}
-		file.Mappings = append(file.Mappings, perfdata.Mapping{Stamp: stamp, Range: m.Range, Offset: m.Offset, Path: m.Path, Code: m.Code})
+		file.Mappings = append(file.Mappings, perfdata.Mapping{Stamp: stamp, Range: m.Range, Offset: m.Offset, Path: m.Path, BuildID: m.BuildID, Code: m.Code})
 	}
 	for _, change := range s.Switches {
 		stamp := perfdata.Stamp{Time: uint64(change.Time), PID: pid, TID: perfdata.ID(change.TID), CPU: change.CPU}

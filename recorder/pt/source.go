@@ -83,6 +83,8 @@ type Mapping struct {
 	Path string
 	// Code, unless nil, is the bytes that ran, which may differ from the file's.
 	Code []byte
+	// BuildID is the file's, if it has one and Code is nil.
+	BuildID []byte
 	// Unstable says that the program could change the code unseen.
 	Unstable bool
 }
