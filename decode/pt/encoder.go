@@ -67,7 +67,8 @@ func (e *Encoder) tellMode() {
 // Sync writes a PSB. If tracing is on, ip is the next instruction to run.
 func (e *Encoder) Sync(ip arch.Addr) {
 	e.Packet(Packet{Kind: PSB})
-	e.lastIP, e.calls.depth, e.toldMode = 0, 0, false
+	// The next address is written whole: perf would complete a short one from before the PSB.
+	e.lastIP, e.calls.depth, e.toldMode = 1<<63, 0, false
 	if e.tsc != 0 {
 		e.Time(e.tsc)
 	}
