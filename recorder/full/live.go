@@ -37,6 +37,7 @@ type live struct {
 	history    *history
 	pacing     pacing
 	scale      clock.Scale
+	resumedAt  time.Time
 	stoppedAt  clock.TSC
 	dropReplay func() // before the history under it changes
 

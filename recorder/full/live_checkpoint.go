@@ -25,11 +25,9 @@ type pacing struct {
 }
 
 const (
-	minInterval = 20 * time.Millisecond
-	// Checkpoints are spaced to take about one part in this many of the run.
-	overheadDivisor = 16
-	pageCopyTime    = 2 * time.Microsecond
-	pollInterval    = 10 * time.Millisecond
+	minInterval  = 20 * time.Millisecond
+	pageCopyTime = 4 * time.Microsecond
+	pollInterval = 10 * time.Millisecond
 	// The history grows by about one part in this many of its bound between checkpoints.
 	growthDivisor = 8
 	// This much memory is left to the program, whatever the bound.
@@ -85,10 +83,22 @@ func (l *live) checkpoint() error {
 	return nil
 }
 
+// interval returns the work between checkpoints that each cost so much. They take from a sixth
+// of the run down to a 24th: more while that keeps a first step back all but instant, and
+// short beside the time that the user has just waited.
+func interval(cost, waited time.Duration) time.Duration {
+	const least, most, instant = 6, 24, 60 * time.Millisecond
+	shortest := least * cost
+	if shortest > instant {
+		shortest = time.Duration(float64(shortest) * float64(shortest) / float64(instant))
+	}
+	return max(minInterval, min(most*cost, max(shortest, waited/12)))
+}
+
 func (l *live) pace(cost time.Duration) {
 	available := pages.Available(l.current)
 	l.pacing = pacing{
-		interval: max(minInterval, overheadDivisor*cost),
+		interval: interval(cost, time.Since(l.resumedAt)),
 		faults:   pages.Faults(l.pid),
 		room:     min(l.history.bound, max(l.history.size()+available, memoryReserve+MinHistory)-memoryReserve),
 	}

@@ -35,7 +35,7 @@ func (l *live) resume(actions map[ptrace.TID]inferior.Action) {
 	if l.end != recording {
 		return
 	}
-	if l.halted = false; l.config.Resuming != nil {
+	if l.halted, l.resumedAt = false, time.Now(); l.config.Resuming != nil {
 		l.config.Resuming()
 	}
 	var stepping *liveThread

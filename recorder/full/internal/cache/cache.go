@@ -26,7 +26,8 @@ type Cache struct {
 	entries map[arch.Addr]*entry
 	chains  map[uint16][]*entry // the targets of indirect branches, by their low bits
 	marks   []mark              // sorted by host
-	work    translator          // kept for its buffers
+	fetched [maxBlockBytes]byte
+	work    translator // kept for its buffers
 
 	breakpoints map[arch.Addr][]patch
 	edition     int
@@ -64,6 +65,7 @@ func New(fd int, base arch.Addr, vdso VDSO) (*Cache, error) {
 	}
 	c := &Cache{arena: a, vdso: vdso, breakpoints: map[arch.Addr][]patch{}}
 	c.code = a.memory[:0:ExecutableSize]
+	c.marks = make([]mark, 0, 1<<20) // untouched pages cost nothing, and copying would
 	c.emitRoutines()
 	c.flush()
 	return c, nil
@@ -94,7 +96,7 @@ const (
 	// translated ahead of need: this many at most, and this many branches away.
 	eagerBlocks = 48
 	eagerDepth  = 5
-	roomNeeded  = (eagerBlocks + 1) * maxBlockSize
+	roomNeeded  = 2 * eagerBlocks * maxBlockSize
 )
 
 func (c *Cache) mustFlush() bool {
@@ -122,11 +124,7 @@ func (c *Cache) prepare(pc arch.Addr, indirect bool) *block {
 	}
 	first := c.entryAt(pc)
 	if first.block != nil {
-		if indirect && first.check == 0 {
-			c.emitCheck(pc, first)
-			c.jump(first.block.body)
-			c.chain(pc, first, true)
-		}
+		c.admitIndirect(wanted{pc: pc, indirect: indirect}, first)
 		return first.block
 	}
 	queue := []wanted{{pc: pc, indirect: indirect}}
@@ -134,6 +132,9 @@ func (c *Cache) prepare(pc arch.Addr, indirect bool) *block {
 		next := queue[0]
 		queue = queue[1:]
 		e := c.entryAt(next.pc)
+		if e.block != nil { // a return address, say, that has been jumped to
+			c.admitIndirect(next, e)
+		}
 		if e.block != nil || next.depth > 0 && !c.predictable(next.pc) {
 			continue
 		}
@@ -145,6 +146,15 @@ func (c *Cache) prepare(pc arch.Addr, indirect bool) *block {
 		}
 	}
 	return first.block
+}
+
+// admitIndirect lets indirect branches reach a block that was translated for direct ones.
+func (c *Cache) admitIndirect(w wanted, e *entry) {
+	if w.indirect && e.check == 0 {
+		c.emitCheck(w.pc, e)
+		c.jump(e.block.body)
+		c.chain(w.pc, e, w.depth == 0)
+	}
 }
 
 // predictable reports whether code can be translated before it is about to run.

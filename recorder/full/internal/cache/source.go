@@ -114,7 +114,7 @@ func (c *Cache) pageAt(addr arch.Addr) *page {
 	return p
 }
 
-// codeAt returns up to size bytes of code, and the least trusted kind of page among them.
+// codeAt returns up to size bytes of code, valid until its next call, and the least trusted kind of page among them.
 // It goes past the end of a page only as far as one instruction can.
 func (c *Cache) codeAt(pc arch.Addr, size int) ([]byte, pageKind) {
 	first := c.pageAt(pc)
@@ -132,7 +132,13 @@ func (c *Cache) codeAt(pc arch.Addr, size int) ([]byte, pageKind) {
 			size, kind = min(size, rest+x86.MaxLen-1), max(kind, second.kind)
 		}
 	}
-	code := make([]byte, size)
+	code := c.fetched[:size]
+	if kind == fixedCode {
+		if n := copy(code, first.bytes[pc%arch.PageSize:]); n < size {
+			copy(code[n:], c.pageAt(pc+arch.Addr(n)).bytes)
+		}
+		return code, kind
+	}
 	n, _ := c.memory.Read(pc, code) // what cannot be read cannot be run
 	return code[:n], kind
 }
