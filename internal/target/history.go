@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/inferior"
@@ -190,6 +192,28 @@ func (t *Target) afterExec(p *process, stop inferior.Stop) error {
 		return nil
 	}
 	return t.runNatively(p, stop.Message)
+}
+
+func (p *process) notePastSignal(stop inferior.Stop) {
+	delete(p.pastSignals, stop.TID)
+	if r := p.recorded(); r != nil && stop.Reason == inferior.Signalled && r.Position() != r.Extent().Present {
+		if p.pastSignals == nil {
+			p.pastSignals = map[ptrace.TID]unix.Signal{}
+		}
+		p.pastSignals[stop.TID] = stop.Signal
+	}
+}
+
+// dropPastSignals keeps a signal that the program has had already from reaching it again.
+func (p *process) dropPastSignals(actions map[ptrace.TID]inferior.Action) {
+	for tid, signal := range p.pastSignals {
+		if action, resumed := actions[tid]; resumed {
+			if delete(p.pastSignals, tid); action.Signal == signal {
+				action.Signal = 0
+				actions[tid] = action
+			}
+		}
+	}
 }
 
 // whyNoHistory explains a process that is not recorded.

@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/internal/clock"
@@ -24,8 +26,10 @@ type process struct {
 	// attached processes, and their children, outlive the stub. Launched ones are its own children.
 	attached, launched bool
 	image              image
-	history            history
-	branches           *branchTrace
+	// pastSignals were reported in history. The client passes each on when it next resumes the thread, wherever that then is.
+	pastSignals map[ptrace.TID]unix.Signal
+	history     history
+	branches    *branchTrace
 	// armed is the engine that --freeze-on has been set in.
 	armed     inferior.Process
 	stoppedAt clock.Time // of its last stop

@@ -24,6 +24,7 @@ func (t *Target) Resume(actions map[gdbstub.Thread]gdbstub.Action) error {
 		if len(own) == 0 {
 			continue
 		}
+		p.dropPastSignals(own)
 		if err := t.beforeResume(p); err != nil {
 			return err
 		}

@@ -148,6 +148,7 @@ func (t *Target) accept(p *process, stop inferior.Stop) (report gdbstub.Stop, er
 		p.hold(stop.TID)
 	default:
 		p.hold(stop.TID)
+		p.notePastSignal(stop)
 	}
 	return report, err
 }

@@ -30,8 +30,10 @@ type diversion struct {
 	// puts a string argument there, and then the next call must happen in the same copy.
 	result   arch.Range
 	firstArg uint64
-	kept     bool
-	version  space.Version
+	// unread is the next byte of what the last call's result points to, while the debugger is printing that.
+	unread  arch.Addr
+	kept    bool
+	version space.Version
 }
 
 var errReadOnly = errors.New("the past is read-only: functions can be called there, but to change the program, return to the present")
@@ -60,6 +62,20 @@ func (p *past) view() *replay {
 		return p.diversion.replay
 	}
 	return p.replay
+}
+
+// readMemory reads the past. The debugger prints a call's result after restoring the
+// registers, so the string that it points to is read once from the copy.
+func (p *past) readMemory(addr arch.Addr, buffer []byte) (int, error) {
+	d := p.diversion
+	if d == nil || d.shown || addr != d.unread || addr == 0 {
+		return p.view().readMemory(addr, buffer)
+	}
+	n, err := d.readMemory(addr, buffer)
+	if d.unread += arch.Addr(n); err != nil || bytes.IndexByte(buffer, 0) >= 0 {
+		d.unread = 0
+	}
+	return n, err
 }
 
 func (p *past) writeMemory(addr arch.Addr, data []byte) error {
@@ -137,7 +153,7 @@ func (p *past) setRegisters(tid ptrace.TID, regs arch.Registers) error {
 	}
 	d := p.diversion
 	d.setRegisters(tid, regs)
-	d.shown = !d.ran || regs != original
+	d.shown, d.unread = !d.ran || regs != original, d.result.Start
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -35,6 +36,7 @@ type live struct {
 	vdsoReturn arch.Addr
 
 	history    *history
+	asides     asides
 	pacing     pacing
 	scale      clock.Scale
 	resumedAt  time.Time
@@ -57,10 +59,9 @@ type live struct {
 	end          ending
 	execed       inferior.HeldThread
 
-	heap        arch.Addr // the break
-	shadow      pages.Set // volatile memory, as a replay has it
-	systemFiles map[space.FileID]bool
-	locksFiles  bool
+	heap       arch.Addr // the break
+	shadow     pages.Set // volatile memory, as a replay has it
+	locksFiles bool
 	// uncheckedData and uncheckedSystem say that instructions have run since those files were last checked.
 	uncheckedData, uncheckedSystem bool
 	trapIgnored                    bool
@@ -112,6 +113,7 @@ type liveThread struct {
 	reported      *ptrace.Siginfo // the client decides its fate
 	deliver       *ptrace.Siginfo
 	clientsSignal bool // the client chose deliver, and knows what may come of it
+	storm         storm
 	blockedTrap   *ptrace.Siginfo
 	rseq          ptrace.Rseq
 }
@@ -249,5 +251,12 @@ func (l *live) survive(err error) {
 		l.processStops = append(l.processStops, inferior.Stop{
 			Reason: inferior.Unrecordable, TID: l.current, Message: fmt.Sprintf("recording has stopped: %v", err),
 		})
+	}
+}
+
+// survivePanic is deferred, so that a bug of ours costs the history and not the program.
+func (l *live) survivePanic() {
+	if cause := recover(); cause != nil {
+		l.survive(fmt.Errorf("internal error: %v\n%s", cause, debug.Stack()))
 	}
 }

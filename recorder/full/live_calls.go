@@ -42,6 +42,8 @@ type call struct {
 	// interrupted is the kernel's restart code, while the thread is parked in the midst of the call.
 	interrupted unix.Errno
 	unsettled   bool // what the interrupted call wrote is not yet logged
+	gaveEINTR   bool
+	timeLeft    arch.Range // borrowed
 	done        bool
 	result      uint64
 	after       arch.Registers
@@ -81,6 +83,10 @@ func (l *live) newCall(regs arch.Registers, kind eventlog.Kind, number int) *cal
 
 // beginCall starts the system call or vDSO function at the pc.
 func (l *live) beginCall(t *liveThread, kind eventlog.Kind, number int) error {
+	if l.sheltered(t) { // the signal must not wait for a call
+		t.storm.shelterEnd = 0
+		return nil
+	}
 	c := l.newCall(l.Guest.Regs, kind, number)
 	if kind == eventlog.Syscall && !t.announced && l.catches(c.number) {
 		t.announced = true
@@ -136,6 +142,7 @@ func (l *live) issue(t *liveThread) error {
 		regs.Rip = uint64(l.Cache.SyscallAddr())
 	}
 	c.adjust(&regs)
+	l.shortenTimeout(c, &regs)
 	if started, err := t.StartSyscall(regs); err != nil || !started {
 		return err
 	}
@@ -148,13 +155,45 @@ func (l *live) issue(t *liveThread) error {
 // adjust makes the changes to a call that the program does not see.
 func (c *call) adjust(regs *arch.Registers) {
 	c.moved.point(regs)
-	switch timeout := int32(regs.R10); {
+	switch {
 	case c.interrupted == syscalls.RestartFromBlock:
 		regs.Rax = unix.SYS_RESTART_SYSCALL
 	case c.number == unix.SYS_MADVISE && c.args[2] == unix.MADV_FREE && c.freesAnonymous:
 		regs.Rdx = unix.MADV_DONTNEED // which of the two outcomes to have must not be left to the kernel
-	case (c.number == unix.SYS_EPOLL_WAIT || c.number == unix.SYS_EPOLL_PWAIT) && c.interrupted != 0 && timeout > 0:
-		regs.R10 = uint64(max(0, int64(timeout)-time.Since(c.began).Milliseconds()))
+	}
+}
+
+// shortenTimeout gives an interrupted call only the time that it had left.
+func (l *live) shortenTimeout(c *call, regs *arch.Registers) {
+	if c.Timeout.Arg == 0 || c.interrupted == 0 {
+		return
+	}
+	arg, waited := regs.SyscallArg(c.Timeout.Arg), time.Since(c.began)
+	if c.Timeout.Milliseconds {
+		if int32(*arg) > 0 {
+			*arg = uint64(max(0, int64(int32(*arg))-waited.Milliseconds()))
+		}
+		return
+	}
+	seconds, nanoseconds := l.word(arch.Addr(*arg)), l.word(arch.Addr(*arg)+8)
+	if *arg == 0 || seconds > math.MaxUint32 {
+		return
+	}
+	left := unix.NsecToTimespec(max(0, int64(seconds*1e9+nanoseconds)-waited.Nanoseconds()))
+	if c.timeLeft.Len() == 0 {
+		c.timeLeft, _ = l.Cache.Borrow(arch.PageSize)
+	}
+	if c.timeLeft.Len() != 0 {
+		copy(l.Cache.Bytes(c.timeLeft), eventlog.Bytes(&left))
+		*arg = uint64(c.timeLeft.Start)
+	}
+}
+
+// noteIgnoredSignal follows a signal that only a traced thread is woken by. A socket's
+// timeout cannot be shortened, and to start it afresh at each such signal could be to wait for ever.
+func (c *call) noteIgnoredSignal() {
+	if c != nil && c.gaveEINTR && c.Timeout.Arg == 0 && c.number != unix.SYS_SEMOP {
+		c.done, c.result = true, syscalls.Failure(unix.EINTR)
 	}
 }
 
@@ -184,7 +223,7 @@ func (l *live) kernelStop(t *liveThread, stop cpu.Stop) error {
 func (c *call) returned(result uint64) {
 	errno := syscalls.Errno(result)
 	if errno == unix.EINTR && c.Blocks && c.number != unix.SYS_CLOSE && c.number != unix.SYS_RESTART_SYSCALL {
-		errno = syscalls.RestartUnlessHandled
+		errno, c.gaveEINTR = syscalls.RestartUnlessHandled, true
 	}
 	if c.Kind == syscalls.SetsState || !syscalls.Restarts(errno) {
 		c.done, c.result = true, result
@@ -267,6 +306,10 @@ func (l *live) withOutputs(record eventlog.Record, c *call, result uint64) (even
 
 func (l *live) completeCall(t *liveThread) error {
 	c := t.call
+	if lack := l.mayHaveCrowdedOut(c); lack != "" {
+		l.dropCall(t) // it is made again, natively
+		return unrecordable(fmt.Sprintf("has reached its limit on %s, of which recording takes a part", lack))
+	}
 	if err := l.checkFiles(false); err != nil {
 		return err
 	}
@@ -349,6 +392,8 @@ func (l *live) afterCall(t *liveThread, c *call) error {
 		return l.opened(c)
 	case c.number == unix.SYS_RT_SIGACTION && unix.Signal(c.args[0]) == unix.SIGTRAP:
 		return l.readTrapAction()
+	case c.number == unix.SYS_RT_SIGRETURN:
+		t.storm.returnedAt = l.Guest.Tick
 	case c.number == unix.SYS_SCHED_YIELD:
 		l.sliceEnd = 0
 	}
@@ -364,6 +409,7 @@ func (l *live) dropCall(t *liveThread) {
 	if t.call = nil; c.moved != nil {
 		l.Cache.Return(c.moved.area)
 	}
+	l.Cache.Return(c.timeLeft)
 	if c.reference != nil {
 		c.reference.discard()
 	}

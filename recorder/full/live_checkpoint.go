@@ -174,7 +174,7 @@ func (l *live) plan(c *checkpoint) (saved []arch.Range) {
 		case c.image:
 		case file == nil:
 			continue
-		case file.Kept() && !l.systemFiles[m.File] && (l.locksFiles || m.Len() <= cheapToRefill): // a mapping holds its file's locks
+		case file.Kept() && !file.System && (l.locksFiles || m.Len() <= cheapToRefill): // a mapping holds its file's locks
 			c.absent = append(c.absent, m.Range)
 		case !slices.Contains(c.onDisk, file):
 			c.onDisk = append(c.onDisk, file)

@@ -33,7 +33,7 @@ func (l *live) describeFile(m *space.Mapping, path string, written func() []spac
 	}
 	name, err := os.Readlink(path)
 	if err != nil {
-		name = path
+		name = strings.TrimPrefix(path, fmt.Sprintf("/proc/%d/root", l.current))
 	}
 	const devZero = 1<<8 | 5
 	regular, system := stat.Mode&unix.S_IFMT == unix.S_IFREG, isSystemFile(name)
@@ -42,7 +42,7 @@ func (l *live) describeFile(m *space.Mapping, path string, written func() []spac
 		return unrecordable(fmt.Sprintf("maps %q, which is not an ordinary file", name))
 	case !regular && !m.Has(space.Shared):
 		return nil
-	case m.Has(space.Shared) && (!system || m.Writable()), !system && slices.Contains(written(), space.InodeOf(&stat)):
+	case m.Has(space.Shared) && (!system || m.Writable()), !system && isWritten(path, &stat, written):
 		m.Flags |= volatileFlags(*m)
 		return nil
 	}
@@ -51,8 +51,19 @@ func (l *live) describeFile(m *space.Mapping, path string, written func() []spac
 		return fmt.Errorf("keep the mapped file %q: %w", name, err)
 	}
 	m.File, file.LastUse = file.ID, l.Guest.Tick+1
-	l.systemFiles[file.ID] = l.systemFiles[file.ID] || system || m.Executable()
+	file.System = file.System || system || m.Executable()
 	return nil
+}
+
+// isWritten asks the kernel whether anyone can write to a file, or else whether the program can.
+func isWritten(path string, stat *unix.Stat_t, written func() []space.Inode) bool {
+	if file, err := os.Open(path); err == nil {
+		open, known := space.OpenForWriting(file)
+		if _ = file.Close(); known {
+			return open
+		}
+	}
+	return slices.Contains(written(), space.InodeOf(stat))
 }
 
 // writtenFiles lists the files that the program has open for writing.
@@ -102,7 +113,7 @@ func (l *live) opened(c *call) error {
 func (l *live) checkFiles(systemToo bool) error {
 	var reason string
 	for file := range l.history.files.All() {
-		system := l.systemFiles[file.ID]
+		system := file.System
 		if system && !systemToo || !file.Check() {
 			continue
 		}
@@ -112,7 +123,7 @@ func (l *live) checkFiles(systemToo bool) error {
 			return err
 		case file.Lost():
 			reason = fmt.Sprintf("mapped %q, which has changed and was too large to keep", file.Name)
-		case mapped && (system && l.uncheckedSystem || !system && l.uncheckedData):
+		case mapped && (system && l.uncheckedSystem || !system && l.uncheckedData) && !file.Intact():
 			reason = fmt.Sprintf("may have read %q while another process changed it", file.Name)
 		}
 	}
@@ -195,7 +206,6 @@ func (l *live) describeMapping(m *space.Mapping, found procfs.Mapping, written f
 			var stat unix.Stat_t
 			if unix.Stat(path, &stat) == nil && stat.Ino == found.Inode {
 				if err := l.describeFile(m, path, written); err == nil || errors.As(err, new(unrecordable)) {
-					l.systemFiles[m.File] = l.systemFiles[m.File] || isSystemFile(found.Path)
 					return true, err
 				}
 			}

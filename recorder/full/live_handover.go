@@ -64,7 +64,7 @@ func filters(dir string) uint64 {
 func adopt(tracer *ptrace.Tracer, process inferior.Handover, config Config, points *cpu.Points) (*live, error) {
 	l := &live{
 		config: config, tracer: tracer, pid: process.PID, launched: process.Launched, halted: true,
-		tasks: map[ptrace.TID]*liveThread{}, systemFiles: map[space.FileID]bool{}, lane: cache.NoLane,
+		tasks: map[ptrace.TID]*liveThread{}, lane: cache.NoLane,
 	}
 	if l.Points, l.Space = points, new(space.Space); config.Chaos {
 		l.chaos = rand.New(rand.NewPCG(config.ChaosSeed, 0))
@@ -209,7 +209,9 @@ func (l *live) release() (inferior.Handover, error) {
 	handover := inferior.Handover{PID: l.pid, Launched: l.launched}
 	var err error
 	for _, t := range slices.Clone(l.order) {
-		if t.phase == parked && t.call != nil && t.call.done {
+		if t.phase == parked && t.call != nil && t.call.done && l.mayHaveCrowdedOut(t.call) != "" {
+			t.call = nil
+		} else if t.phase == parked && t.call != nil && t.call.done {
 			l.finishUnlogged(t)
 		} else if t.phase == parked && t.call != nil && t.call.unsettled {
 			l.deliverOutputs(t.call, syscalls.Written(t.call.buffers, syscalls.Failure(t.call.interrupted)))

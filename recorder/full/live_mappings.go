@@ -155,7 +155,8 @@ func (l *live) brkChanges(c *call) ([]space.Change, error) {
 	return []space.Change{change}, nil
 }
 
-var flagAdvice = map[uint64]space.Change{
+var adviceChanges = map[uint64]space.Change{
+	syscalls.GuardRemove: {Op: space.Unguard},
 	unix.MADV_DONTFORK:   flagChange(space.Flag, arch.Range{}, space.DontFork),
 	unix.MADV_DOFORK:     flagChange(space.Unflag, arch.Range{}, space.DontFork),
 	unix.MADV_WIPEONFORK: flagChange(space.Flag, arch.Range{}, space.WipeOnFork),
@@ -163,7 +164,7 @@ var flagAdvice = map[uint64]space.Change{
 }
 
 func (l *live) madviseChanges(c *call) ([]space.Change, error) {
-	change, ok := flagAdvice[uint64(uint32(c.args[2]))]
+	change, ok := adviceChanges[uint64(uint32(c.args[2]))]
 	if !ok {
 		change.Op = space.Discard
 	}

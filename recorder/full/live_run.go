@@ -34,7 +34,7 @@ func (l *live) advance(t *liveThread) error {
 		return l.settleCall(t)
 	case t.deliver != nil:
 		return l.deliverSignal(t)
-	case len(t.Signals) > 0:
+	case len(t.Signals) > 0 && !l.sheltered(t):
 		return l.seeSignal(t)
 	case t.call != nil:
 		return l.issue(t)
@@ -85,13 +85,17 @@ func (l *live) enter(t *liveThread, stopsAt ...arch.Addr) error {
 	if l.Points.Watching() { // the stub has to see what calls write
 		mode = cache.CallsExit
 	}
-	if l.contended(t) {
+	limit := l.sliceEnd
+	if l.sheltered(t) {
+		limit = min(limit, t.storm.shelterEnd)
+	}
+	if l.contended(t) || l.sheltered(t) {
 		lane = cache.NoLane
 	}
 	l.Cache.UseLane(lane, len(l.order) > 1)
 	l.Cache.StartCalls(mode, nil)
 	l.uncheckedData, l.uncheckedSystem = true, true
-	if err := l.Enter(max(l.sliceEnd, l.Guest.Tick), stopsAt...); err != nil {
+	if err := l.Enter(max(limit, l.Guest.Tick), stopsAt...); err != nil {
 		return err
 	}
 	t.phase, l.holder, l.heldFrom = translated, t, time.Now()

@@ -35,6 +35,7 @@ func (l *live) resume(actions map[ptrace.TID]inferior.Action) {
 	if l.end != recording {
 		return
 	}
+	defer l.survivePanic()
 	if l.halted, l.resumedAt = false, time.Now(); l.config.Resuming != nil {
 		l.config.Resuming()
 	}
@@ -209,6 +210,7 @@ func (l *live) chargeExit() { l.sliceEnd -= min(l.sliceEnd, exitTicks) }
 
 // handle takes an event of one of the process's threads.
 func (l *live) handle(event ptrace.Event) {
+	defer l.survivePanic()
 	l.survive(l.absorb(event))
 	l.survive(l.schedule())
 }

@@ -28,6 +28,15 @@ var harmless = func() (set ptrace.SignalSet) {
 
 // seeSignal logs the arrival of the current thread's next signal, and asks the client about it.
 func (l *live) seeSignal(t *liveThread) error {
+	if t.call == nil && t.storm.rages(&t.Signals[0], l.Guest.Tick) {
+		return t.Hush(t.Signals[0].Signal())
+	}
+	if t.storm.shelterEnd = 0; t.storm.hushed {
+		t.storm.hushed = false
+		if err := t.RestoreMask(); err != nil {
+			return err
+		}
+	}
 	info, flags := t.Signals[0], eventlog.Flags(0)
 	if t.Signals = t.Signals[1:]; info.IsFault() {
 		flags = eventlog.Faulted
@@ -40,7 +49,7 @@ func (l *live) seeSignal(t *liveThread) error {
 
 func (l *live) offer(t *liveThread, info ptrace.Siginfo) {
 	if l.settings.PassSignals.Has(info.Signal()) && !t.action.Step {
-		t.deliver = &info
+		t.deliver, t.reported = &info, nil
 		return
 	}
 	t.reported = &info
@@ -85,6 +94,9 @@ func (l *live) deliverSignal(t *liveThread) error {
 	}
 	t.deliver, t.clientsSignal = nil, false
 	regs := l.kernelView(t, l.Guest.Regs)
+	if ignored || !status.Caught.Has(signal) {
+		t.call.noteIgnoredSignal()
+	}
 	if err := errors.Join(t.TID.SetRegisters(&regs), t.TID.SetSiginfo(info)); err != nil || ignored {
 		return err
 	}

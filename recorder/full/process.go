@@ -48,6 +48,8 @@ type Process struct {
 	past   past
 	points cpu.Points
 	inPast bool
+	// moved says that the client has run in the past, and so has forgotten the present's signals.
+	moved bool
 
 	// A journey runs as a coroutine, so that the event loop goes on while it is long.
 	proceed func() (struct{}, bool)
@@ -261,7 +263,9 @@ func (p *Process) Pause() error {
 
 // Release implements inferior.Process. The process is at the present, wherever the user was.
 func (p *Process) Release() (inferior.Handover, error) {
-	p.interrupt()
+	if p.interrupt(); p.inPast {
+		p.enterPresent(nil)
+	}
 	p.past.dropReplay()
 	if err := errors.Join(p.live.stopAll(), p.followEnd()); p.live.end == gone {
 		return inferior.Handover{}, errors.Join(err, fmt.Errorf("process %d has ended: %w", p.live.pid, unix.ESRCH))

@@ -73,7 +73,7 @@ func (p *Process) ReadMemory(addr arch.Addr, buffer []byte) (int, error) {
 		}
 		return p.ReadMemory(addr, buffer)
 	}
-	return p.past.view().readMemory(addr, buffer)
+	return p.past.readMemory(addr, buffer)
 }
 
 // WriteMemory implements inferior.State.

@@ -55,6 +55,7 @@ func (p *Process) Reverse(tid ptrace.TID, step, alone bool) error {
 		j.stops = func(other ptrace.TID) bool { return other == tid }
 	}
 	p.leavePresent()
+	p.moved = true
 	p.embark(func() {
 		var stop *inferior.Stop
 		if step {
@@ -84,6 +85,9 @@ func (p *Process) conclude(j *journey, stop *inferior.Stop, err error, backwards
 	if err != nil {
 		var message string
 		if p.inPast, message = j.retreat(err, backwards); errors.Is(err, errInterrupted) {
+			if !p.inPast {
+				p.enterPresent(nil)
+			}
 			return
 		}
 		stop = &inferior.Stop{Reason: inferior.HistoryEnd, TID: p.Current(), Message: message}
@@ -91,7 +95,7 @@ func (p *Process) conclude(j *journey, stop *inferior.Stop, err error, backwards
 			stop.Reason = inferior.HistoryBegin
 		}
 	}
-	if p.inPast && !p.past.diverted() && p.past.replay.position() == p.live.position() {
+	if !p.inPast || p.past.replay.position() == p.live.position() {
 		p.enterPresent(stop)
 	}
 	if stop != nil {
@@ -105,11 +109,12 @@ func (p *Process) conclude(j *journey, stop *inferior.Stop, err error, backwards
 // enterPresent returns to the live process. The client has forgotten the signals that it
 // was told of there, unless stop tells it again.
 func (p *Process) enterPresent(stop *inferior.Stop) {
-	p.inPast = false
+	moved := p.moved
+	p.inPast, p.moved = false, false
 	for _, t := range p.live.order {
 		told := stop != nil && stop.Reason == inferior.Signalled && stop.TID == t.TID
 		queued := slices.ContainsFunc(t.stops, func(s inferior.Stop) bool { return s.Reason == inferior.Signalled })
-		if t.reported != nil && !told && !queued {
+		if moved && t.reported != nil && !told && !queued {
 			p.live.offer(t, *t.reported)
 		}
 	}
@@ -141,7 +146,7 @@ func (p *Process) goForward(actions map[ptrace.TID]inferior.Action) {
 		_, named := actions[tid]
 		return named || everyone
 	}
-	p.past.reach = 0
+	p.past.reach, p.moved = 0, true
 	p.embark(func() {
 		var stop *inferior.Stop
 		if err = j.Seek(j.origin); err == nil {

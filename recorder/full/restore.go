@@ -15,6 +15,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 // mapper shapes a clone's address space. Files and shared memory become private anonymous
@@ -109,13 +110,21 @@ func (m mapper) apply(change space.Change, before *space.Space) error {
 		return m.protect(change, before)
 	case space.Move:
 		return m.move(change, before)
+	case space.Unguard:
+		return m.advise(change.Range, syscalls.GuardRemove)
 	case space.Discard:
-		if _, err := m.clone.Inject(m.clones.cache, []cache.Request{cpu.Request(unix.SYS_MADVISE, start, size, unix.MADV_DONTNEED)}); err != nil {
+		if err := m.advise(change.Range, unix.MADV_DONTNEED); err != nil {
 			return err
 		}
 		return m.fill(slices.Collect(before.Within(change.Range))...)
 	}
 	return nil
+}
+
+// advise allows for holes in r, which fail the call but do not stop it.
+func (m mapper) advise(r arch.Range, advice uint64) error {
+	_, err := m.clone.Inject(m.clones.cache, []cache.Request{cpu.Request(unix.SYS_MADVISE, uint64(r.Start), r.Len(), advice)})
+	return err
 }
 
 func (m mapper) protect(change space.Change, before *space.Space) error {

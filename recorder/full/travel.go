@@ -7,6 +7,7 @@ import (
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 )
@@ -47,6 +48,9 @@ func (j *journey) signalHere(stepping bool) *inferior.Stop {
 // hit where its instruction is the next thing to happen, whatever events came between.
 func (j *journey) hitHere() (*inferior.Stop, error) {
 	r := j.replay
+	if _, inCall := j.live.asides.around(r.current, r.position()); inCall {
+		return nil, nil
+	}
 	if stop := j.signalHere(false); stop != nil {
 		return stop, nil
 	}
@@ -121,7 +125,7 @@ func (j *journey) Scan(end recorder.Position, effort int, found func(recorder.Po
 			effort--
 		}
 	}
-	return r.position(), nil
+	return r.position(), j.compare()
 }
 
 // searchBack moves to the last hit from floor up to end, and returns its stop; or to floor, and returns nil.
@@ -163,6 +167,12 @@ func (j *journey) stepBack(from *world, tid ptrace.TID) (*inferior.Stop, error) 
 		if !begin.Before(at) || from.current != tid && s.lastRan.Before(begin) {
 			return &inferior.Stop{Reason: inferior.HistoryBegin, TID: tid}, j.Seek(at)
 		}
+		if call, inCall := j.live.asides.around(tid, at); inCall && begin.Before(call.from) {
+			if err := j.Seek(call.from); err != nil {
+				return nil, err
+			}
+			continue
+		}
 		if from.current != tid && s.lastRan.Tick+1 < at.Tick {
 			if stop, err := j.searchBack(s.lastRan, at); stop != nil || err != nil {
 				return stop, err
@@ -197,6 +207,9 @@ func (j *journey) retrace(at recorder.Position) (footprint, error) {
 		}
 		if j.replay.position() != at || len(j.replay.trail) == 0 {
 			return footprint{}, j.replay.diverged("it never stands at %v", at)
+		}
+		if err := j.compare(); err != nil {
+			return footprint{}, err
 		}
 	}
 	r := j.replay
@@ -241,7 +254,8 @@ func (j *journey) forward(actions map[ptrace.TID]inferior.Action) (stop *inferio
 	r, present := j.replay, j.live.position()
 	for err == nil && (stop == nil || !j.stops(stop.TID)) {
 		tid := r.current
-		stepping := actions[tid].Step
+		_, inCall := j.live.asides.around(tid, r.position())
+		stepping := actions[tid].Step && !inCall
 		switch stop = nil; {
 		case r.position() == j.origin:
 		case stepping:
@@ -277,12 +291,23 @@ func (j *journey) stepForward(tid ptrace.TID) (*inferior.Stop, error) {
 	return j.accessStop(access, tid), err
 }
 
-// arrive checks a replay that has caught up against the live process.
-func (j *journey) arrive() error {
-	if r := j.replay; r.position() != j.live.position() || eventlog.Checksum(&r.Guest.Regs) != eventlog.Checksum(&j.live.Guest.Regs) {
-		return r.diverged("it does not arrive at the present")
+// compare checks the replay's registers against the live process or a checkpoint, if one stands at the same position.
+func (j *journey) compare() error {
+	r := j.replay
+	for _, known := range []*cache.Guest{&j.live.Guest, &j.history.atOrBefore(r.position()).guest} {
+		if known.Position() == r.position() && eventlog.Checksum(&known.Regs) != eventlog.Checksum(&r.Guest.Regs) {
+			return r.diverged("its registers are different")
+		}
 	}
 	return nil
+}
+
+// arrive checks a replay that has caught up.
+func (j *journey) arrive() error {
+	if j.replay.position() != j.live.position() {
+		return j.replay.diverged("it does not arrive at the present")
+	}
+	return j.compare()
 }
 
 // retreat ends a journey that was interrupted or has failed, at a position that skips no

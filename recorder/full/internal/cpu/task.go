@@ -24,8 +24,9 @@ type Task struct {
 
 	// The kernel resets the handler of a trap that it finds blocked, so SIGTRAP is
 	// unblocked while our traps can happen.
-	maskKnown, trapLifted bool
-	debugRegisters        hwbp.Slots
+	maskKnown, maskChanged bool
+	ownMask                ptrace.SignalSet
+	debugRegisters         hwbp.Slots
 }
 
 // Cause is why a task stopped.
@@ -108,28 +109,33 @@ func (t *Task) resume(how func(unix.Signal) error) (Stop, error) {
 }
 
 // liftTrap prepares for traps of ours.
-func (t *Task) liftTrap() error {
+func (t *Task) liftTrap() (err error) {
 	if t.maskKnown {
 		return nil
 	}
-	mask, err := t.TID.SignalMask()
-	if t.maskKnown, t.trapLifted = true, mask.Has(unix.SIGTRAP); err != nil || !t.trapLifted {
+	t.ownMask, err = t.TID.SignalMask()
+	if t.maskKnown, t.maskChanged = err == nil, t.ownMask.Has(unix.SIGTRAP); !t.maskChanged {
 		return err
 	}
-	return t.TID.SetSignalMask(mask.Without(unix.SIGTRAP))
+	return t.TID.SetSignalMask(t.ownMask.Without(unix.SIGTRAP))
+}
+
+// Hush blocks a signal until RestoreMask.
+func (t *Task) Hush(signal unix.Signal) error {
+	if err := t.liftTrap(); err != nil {
+		return err
+	}
+	t.maskChanged = true
+	return t.TID.SetSignalMask(t.ownMask.With(signal).Without(unix.SIGTRAP))
 }
 
 // RestoreMask gives the thread the program's own signal mask, for the kernel to use or change.
 func (t *Task) RestoreMask() error {
-	lifted := t.trapLifted
-	if t.maskKnown, t.trapLifted = false, false; !lifted {
+	changed := t.maskChanged
+	if t.maskKnown, t.maskChanged = false, false; !changed {
 		return nil
 	}
-	mask, err := t.TID.SignalMask()
-	if err != nil {
-		return err
-	}
-	return t.TID.SetSignalMask(mask.With(unix.SIGTRAP))
+	return t.TID.SetSignalMask(t.ownMask)
 }
 
 // ClearDebugRegisters undoes what watching has left in the thread.

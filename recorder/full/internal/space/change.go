@@ -16,6 +16,7 @@ const (
 	Protect           // gets Prot
 	Move              // is moved to To and resized, as by mremap
 	Discard           // reverts to its file's contents or zeros
+	Unguard           // loses any guard pages, which a checkpoint may have
 	Flag              // gains Flags
 	Unflag            // loses Flags
 )

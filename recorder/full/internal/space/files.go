@@ -1,6 +1,7 @@
 package space
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -36,6 +37,8 @@ type File struct {
 	ID    FileID
 	Inode Inode
 	Name  string
+	// System marks code, and files of the operating system, which nobody is expected to write.
+	System bool
 	// LastUse is the latest time at which the file is known to have been mapped.
 	LastUse recorder.Tick
 
@@ -53,8 +56,40 @@ func (f *File) Lost() bool { return f.changed && !f.Kept() }
 
 // Differs looks at the file on disk.
 func (f *File) Differs() bool {
+	if !f.System {
+		if open, _ := OpenForWriting(f.original); open {
+			return true
+		}
+	}
 	var stat unix.Stat_t
 	return unix.Fstat(int(f.original.Fd()), &stat) != nil || f.stamp != stamp{stat.Size, stat.Mtim}
+}
+
+// OpenForWriting reports whether any process has the file open or mapped for writing, and
+// whether that could be told. Stores through a mapping need not change the file's times.
+func OpenForWriting(file *os.File) (open, known bool) {
+	// The kernel grants a read lease only if nobody does.
+	_, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	if err == nil {
+		_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // closing would release it too
+	}
+	open = errors.Is(err, unix.EAGAIN)
+	return open, open || err == nil
+}
+
+// Intact reports whether the file on disk still has the contents that were kept.
+func (f *File) Intact() bool {
+	buffer := make([]byte, 1<<20)
+	for at := 0; f.Kept(); at += len(buffer) {
+		n, err := f.original.ReadAt(buffer, int64(at))
+		if !bytes.Equal(buffer[:n], f.copied[at:min(at+len(buffer), len(f.copied))]) {
+			return false
+		}
+		if err != nil {
+			return errors.Is(err, io.EOF)
+		}
+	}
+	return false
 }
 
 // Check reports whether the file has changed since the last Check.

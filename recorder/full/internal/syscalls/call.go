@@ -38,11 +38,20 @@ type Call struct {
 	// Why explains an Unsupported or Opaque call, as in "the program ...".
 	Why string
 
+	// Timeout is the relative timeout of a call that gives EINTR, and so forgets the time that was left.
+	Timeout Timeout
+
 	outputs []output
 	choose  func(Args) Call
 	// fast marks a frequent call, to be logged inside the target when conditions hold.
 	fast       bool
 	conditions []cache.Condition
+}
+
+// Timeout says where a call's timeout is. Arg is 0 if it has none there.
+type Timeout struct {
+	Arg          int
+	Milliseconds bool // or else a pointer to a timespec
 }
 
 // Lookup describes a call.
@@ -111,6 +120,11 @@ func opaque(why string) Call { return Call{Kind: Opaque, Why: why} }
 // frequent logs the call inside the target. Under its conditions, only the first output can be written.
 func (c Call) frequent(conditions ...cache.Condition) Call {
 	c.fast, c.conditions = true, conditions
+	return c
+}
+
+func (c Call) timed(timeout Timeout) Call {
+	c.Timeout = timeout
 	return c
 }
 

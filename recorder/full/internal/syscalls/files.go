@@ -64,9 +64,9 @@ var fileCalls = func() map[uint32]Call {
 		unix.SYS_PPOLL:        blocking(array(0, 1, pollfdSize), fixed(2, timespecSize)),
 		unix.SYS_SELECT:       blocking(fdSet(1), fdSet(2), fdSet(3), fixed(4, timespecSize)),
 		unix.SYS_PSELECT6:     blocking(fdSet(1), fdSet(2), fdSet(3), fixed(4, timespecSize)),
-		unix.SYS_EPOLL_WAIT:   blocking(resultArray(1, 2, epollSize)).frequent(),
-		unix.SYS_EPOLL_PWAIT:  blocking(resultArray(1, 2, epollSize)).frequent(null(4)),
-		unix.SYS_EPOLL_PWAIT2: blocking(resultArray(1, 2, epollSize)).frequent(null(4)),
+		unix.SYS_EPOLL_WAIT:   blocking(resultArray(1, 2, epollSize)).frequent().timed(Timeout{3, true}),
+		unix.SYS_EPOLL_PWAIT:  blocking(resultArray(1, 2, epollSize)).frequent(null(4)).timed(Timeout{3, true}),
+		unix.SYS_EPOLL_PWAIT2: blocking(resultArray(1, 2, epollSize)).frequent(null(4)).timed(Timeout{Arg: 3}),
 		unix.SYS_EPOLL_CTL:    plain().frequent(),
 
 		unix.SYS_IO_SETUP: unsupported("uses asynchronous I/O (io_setup)"),

@@ -15,16 +15,19 @@ func remapping(args Args) Call {
 	return changesMappings
 }
 
+// GuardRemove is MADV_GUARD_REMOVE.
+const GuardRemove = 103
+
 var advice = func() map[uint32]Call {
-	const guardInstall, guardRemove = 102, 103
+	const guardInstall = 102
 	known := rows(map[uint32]Call{}, changesMappings,
 		unix.MADV_DONTNEED, unix.MADV_DONTNEED_LOCKED, unix.MADV_FREE, unix.MADV_REMOVE, unix.MADV_DONTFORK,
-		unix.MADV_DOFORK, unix.MADV_WIPEONFORK, unix.MADV_KEEPONFORK, guardInstall)
+		unix.MADV_DOFORK, unix.MADV_WIPEONFORK, unix.MADV_KEEPONFORK, guardInstall, GuardRemove)
 	rows(known, unsupported("poisons memory (madvise)"), unix.MADV_HWPOISON)
 	return rows(known, plain(),
 		unix.MADV_NORMAL, unix.MADV_RANDOM, unix.MADV_SEQUENTIAL, unix.MADV_WILLNEED, unix.MADV_MERGEABLE,
 		unix.MADV_UNMERGEABLE, unix.MADV_HUGEPAGE, unix.MADV_NOHUGEPAGE, unix.MADV_DONTDUMP, unix.MADV_DODUMP,
-		unix.MADV_COLD, unix.MADV_PAGEOUT, unix.MADV_POPULATE_READ, unix.MADV_POPULATE_WRITE, unix.MADV_COLLAPSE, guardRemove)
+		unix.MADV_COLD, unix.MADV_PAGEOUT, unix.MADV_POPULATE_READ, unix.MADV_POPULATE_WRITE, unix.MADV_COLLAPSE)
 }()
 
 // Operations of futex.
@@ -78,6 +81,7 @@ var memoryCalls = func() map[uint32]Call {
 		unix.SYS_SHMCTL:           ipcControl(1, 112),
 		unix.SYS_MSGCTL:           ipcControl(1, 120),
 		unix.SYS_SEMCTL:           ipcControl(2, 104, getPid, getVal, getNcnt, getZcnt, setVal, setAll),
+		unix.SYS_SEMTIMEDOP:       blocking().timed(Timeout{Arg: 3}),
 		unix.SYS_MSGRCV:           blocking(sized(1, func(c *collector) uint64 { return longSize + min(c.args[2], maxTransfer) })),
 		unix.SYS_MQ_TIMEDRECEIVE:  blocking(resultBytes(1), fixed(3, intSize)),
 		unix.SYS_MQ_GETSETATTR:    plain(fixed(2, 64)),
@@ -91,7 +95,7 @@ var memoryCalls = func() map[uint32]Call {
 	}
 	rows(calls, changesMappings, unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MPROTECT, unix.SYS_PKEY_MPROTECT, unix.SYS_BRK,
 		unix.SYS_SHMAT, unix.SYS_SHMDT)
-	rows(calls, blocking(), unix.SYS_MSYNC, unix.SYS_FUTEX_WAITV, unix.SYS_FUTEX_WAIT, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP,
+	rows(calls, blocking(), unix.SYS_MSYNC, unix.SYS_FUTEX_WAITV, unix.SYS_FUTEX_WAIT, unix.SYS_SEMOP,
 		unix.SYS_MSGSND, unix.SYS_MQ_TIMEDSEND)
 	return rows(calls, plain(),
 		unix.SYS_MLOCK, unix.SYS_MLOCK2, unix.SYS_MUNLOCK, unix.SYS_MLOCKALL, unix.SYS_MUNLOCKALL, unix.SYS_MBIND,

@@ -21,7 +21,7 @@ var signalCalls = func() map[uint32]Call {
 		unix.SYS_RT_SIGACTION:    plain(fixed(2, sigactionSize)),
 		unix.SYS_RT_SIGPROCMASK:  plain(fixed(2, longSize)),
 		unix.SYS_RT_SIGPENDING:   plain(fixed(0, longSize)),
-		unix.SYS_RT_SIGTIMEDWAIT: blocking(fixed(1, siginfoSize)),
+		unix.SYS_RT_SIGTIMEDWAIT: blocking(fixed(1, siginfoSize)).timed(Timeout{Arg: 2}),
 		unix.SYS_RT_SIGSUSPEND:   blocking(),
 		unix.SYS_RT_SIGRETURN:    {Kind: SetsState},
 		unix.SYS_SIGALTSTACK:     plain(fixed(1, stackSize)),
