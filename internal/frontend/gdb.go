@@ -3,7 +3,7 @@ package frontend
 
 import (
 	"context"
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
 	"io"
@@ -18,8 +18,10 @@ import (
 	"github.com/backstep-dev/backstep/internal/tty"
 )
 
-//go:embed setup.gdb
-var setup []byte
+// setup has scripts for gdb to load in order. One without Python has only the first.
+//
+//go:embed setup.gdb setup.py
+var setup embed.FS
 
 // GDB says how to run gdb.
 type GDB struct {
@@ -40,8 +42,8 @@ func (g GDB) Run(ctx context.Context, stub gdbserver.Config) (int, error) {
 		return 0, err
 	}
 	defer os.RemoveAll(dir) //nolint:errcheck // nothing more can be done
-	socket, script := filepath.Join(dir, "stub"), filepath.Join(dir, "setup.gdb")
-	if err := os.WriteFile(script, setup, 0o600); err != nil {
+	socket := filepath.Join(dir, "stub")
+	if err := os.CopyFS(dir, setup); err != nil {
 		return 0, err
 	}
 	ready, served := make(chan struct{}), make(chan error, 1)
@@ -57,7 +59,7 @@ func (g GDB) Run(ctx context.Context, stub gdbserver.Config) (int, error) {
 		return 0, err
 	case <-ready:
 	}
-	command := exec.CommandContext(ctx, path, g.arguments(stub, script, socket)...)
+	command := exec.CommandContext(ctx, path, g.arguments(stub, dir, socket)...)
 	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
 	command.Cancel = func() error { return command.Process.Signal(unix.SIGTERM) }
 	status, err := supervise(command, terminal)
@@ -67,8 +69,11 @@ func (g GDB) Run(ctx context.Context, stub gdbserver.Config) (int, error) {
 	return status, err
 }
 
-func (g GDB) arguments(stub gdbserver.Config, script, socket string) []string {
-	args := []string{"-q", "-ix", script, "-iex", "set sysroot " + sysroot(stub), "-ex", "target extended-remote " + socket}
+func (g GDB) arguments(stub gdbserver.Config, dir, socket string) []string {
+	args := []string{
+		"-q", "-ix", filepath.Join(dir, "setup.gdb"), "-ix", filepath.Join(dir, "setup.py"),
+		"-iex", "set sysroot " + sysroot(stub), "-ex", "target extended-remote " + socket,
+	}
 	if len(stub.Target.KernelEvents) > 0 {
 		args = append(args, "-ex", "backstep-show-times")
 	}

@@ -108,6 +108,36 @@ func TestCallsInThePast(t *testing.T) {
 		`\$7 = 0\n`, "about to exit with status 3", `\$8 = 0\n`)
 }
 
+func TestCallReturnsText(t *testing.T) {
+	output := debug(t, []string{"continue", "reverse-stepi", "print label(7)", "print label::text[0] + 0"}, "--", testenv.Compile(t, "testdata/prompt.c"))
+	inOrder(t, output, `"item 7 of many"`, `\$2 = 0\n`)
+}
+
+func TestStepsPassOverCallsAtThePresent(t *testing.T) {
+	output := debug(t, []string{"break 19", "continue", "print count()", "reverse-next", "print calls", "next", "next", "print calls"},
+		"--", testenv.Compile(t, "testdata/prompt.c"))
+	inOrder(t, output, `\$1 = 1\n`, `\n18\t`, `\$2 = 0\n`, `\n19\t`, `\$3 = 1\n`)
+}
+
+func TestSignalsStayInTheirTime(t *testing.T) {
+	program := testenv.Compile(t, "testdata/signals.c", "-pthread")
+	for _, leave := range []string{"monitor goto end", "monitor record stop"} {
+		inOrder(t, debug(t, []string{"break done", "continue", "continue", "reverse-continue", leave, "delete", "continue", "continue"}, "--", program),
+			"SIGUSR1", "Breakpoint 1", "SIGUSR1", "exited with code 01")
+		inOrder(t, debug(t, []string{"handle SIGUSR1 stop", "continue", "reverse-stepi", leave, "continue", "continue", "continue"}, "--", program),
+			"SIGUSR1", "SIGUSR1", "exited with code 01")
+	}
+}
+
+func TestGDBNoticesGoto(t *testing.T) {
+	output := debug(t, []string{
+		"handle SIGUSR1 nostop noprint", "break main", "break work", "break done", "continue", "monitor bookmark start", "continue",
+		"monitor goto start", "print $_thread", "delete 2", "continue", "watch handled", "monitor goto start", "monitor goto end", "reverse-continue",
+		"delete", "continue", "monitor goto start", "watch handled", "monitor goto end", "reverse-continue",
+	}, "--", testenv.Compile(t, "testdata/signals.c", "-pthread"))
+	inOrder(t, output, `Thread 2 .*work`, `\$1 = 1\n`, `Old value = 1\nNew value = 0`, `Old value = 1\nNew value = 0`)
+}
+
 func TestMonitorCommands(t *testing.T) {
 	output := debug(t, []string{
 		"break set_note", "continue", "monitor bookmark one", "continue", "monitor when", "monitor goto one", "up", "print i",

@@ -172,7 +172,7 @@ func (t *Target) beforeResume(p *process) error {
 			return err
 		}
 	case !recorded && p.history.wanted && p.history.refusal == "" && p.paused:
-		if err := t.startRecording(p); err != nil {
+		if err := t.startRecording(p); err != nil && !errors.Is(err, full.ErrInVfork) {
 			t.stepAside(p, err)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full"
 )
 
 type bookmark struct {
@@ -66,15 +67,18 @@ func (t *Target) monitorRecordStart(p *process, _ []string) (string, error) {
 	case p.recorded() != nil:
 		return "Already recording.", nil
 	}
-	if err := t.startRecording(p); err != nil {
+	err := t.startRecording(p)
+	if err != nil && !errors.Is(err, full.ErrInVfork) {
 		return "", fmt.Errorf("cannot record: %w", err)
 	}
-	p.history = history{wanted: true}
+	if p.history = (history{wanted: true}); err != nil {
+		return fmt.Sprintf("Recording will begin at the first stop after this: %v.", err), nil
+	}
 	return "Recording from here on.", nil
 }
 
 // staleCaches follows a move that the client did not ask for in its own terms.
-const staleCaches = "\nIf gdb shows the old place, type `maintenance flush register-cache` and `maintenance flush dcache`."
+const staleCaches = "\ngdb has not noticed the move: type `maintenance flush register-cache` and `maintenance flush dcache`,\nand disable and enable each watchpoint. `backstep debug` does that for you."
 
 func (t *Target) monitorRecordStop(p *process, recorded timeline, _ []string) (string, error) {
 	text := "Recording has stopped, and the history is gone."

@@ -82,6 +82,7 @@ func (s *session) stepAlone(tid ptrace.TID) {
 func TestMarksComeBack(t *testing.T) {
 	for _, name := range []string{
 		"inputs", "execs", "shared", "unknown", "contexts", "jit", "faults", "restarts", "traps", "children", "mappings", "spins",
+		"timeouts", "storm", "written_elsewhere",
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, name, func(s *session) {
@@ -98,7 +99,7 @@ func TestMarksComeBack(t *testing.T) {
 				s.expect(s.runBack(), inferior.HistoryBegin)
 				s.replayAll()
 				s.finish()
-			})
+			}, dataFile(t))
 		})
 	}
 }
@@ -307,9 +308,23 @@ func TestPastIsReadOnly(t *testing.T) {
 }
 
 func TestUnrecordableProgramRunsOn(t *testing.T) {
-	scenario(t, "sandboxed", func(s *session) {
-		stop := s.expect(s.run(), inferior.Unrecordable)
-		s.require(strings.Contains(stop.Message, "seccomp"), "%s", stop.Message)
+	for name, reason := range map[string]string{"sandboxed": "seccomp", "limited": "limit on memory"} {
+		scenario(t, name, func(s *session) {
+			stop := s.expect(s.run(), inferior.Unrecordable)
+			s.require(strings.Contains(stop.Message, reason), "%s", stop.Message)
+			s.detachAndAwait()
+		})
+	}
+}
+
+func TestDetachKeepsQueuedSignals(t *testing.T) {
+	scenario(t, "queued", func(s *session) {
+		s.runTo("check_value")
+		regs := s.regs(s.Current())
+		s.Configure(inferior.Settings{})
+		s.expect(s.run(), inferior.Signalled)
+		s.require(s.regs(s.Current()).Rsp > regs.Rsp, "the second signal came inside the first's handler")
+		s.stepBack()
 		s.detachAndAwait()
 	})
 }

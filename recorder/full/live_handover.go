@@ -22,10 +22,13 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
+// ErrInVfork is the Cause of a Refusal that lasts only until a vfork child has execed.
+var ErrInVfork = errors.New("the program is in the midst of a vfork")
+
 // check says why a stopped process cannot be recorded, or returns nil. It changes nothing.
 func check(process inferior.Handover) error {
 	if process.SharesMemory {
-		return unrecordable("shares its parent's memory until it execs")
+		return ErrInVfork
 	}
 	for _, held := range process.Threads {
 		regs, err := held.TID.Registers()
@@ -40,8 +43,10 @@ func check(process inferior.Handover) error {
 			return unrecordable("is 32-bit")
 		case held.TID.HasShadowStack():
 			return unrecordable("has a shadow stack")
-		case kind == ptrace.Vforked || kind == ptrace.Exiting:
-			return unrecordable(fmt.Sprintf("is stopped at its %v", kind))
+		case kind == ptrace.Vforked:
+			return ErrInVfork
+		case kind == ptrace.Exiting:
+			return unrecordable("is exiting")
 		}
 	}
 	dir := fmt.Sprintf("/proc/%d/", process.Threads[0].TID)

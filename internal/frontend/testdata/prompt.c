@@ -8,6 +8,7 @@ volatile long spins;
 int calls;
 
 char *shout(const char *text) { return calls++, strchr(text, '!'); }
+char *label(int n) { static char text[20]; return sprintf(text, "item %d of many", n), text; }
 int count(void) { return ++calls; }
 
 int main(void) {

@@ -16,11 +16,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -379,6 +381,53 @@ static void invisible(void) {
 	done();
 }
 
+// Each wait outlasts many signals that a process which is not traced would never be woken by.
+static void timeouts(void) {
+	sigset_t never;
+	int pair[2];
+	sigemptyset(&never), sigaddset(&never, SIGUSR2);
+	handle(SIGALRM, SIG_IGN, 0), every(2000);
+	CHECK(sigtimedwait(&never, 0, &(struct timespec){0, 50000000}) == -1 && errno == EAGAIN);
+	CHECK(epoll_wait(epoll_create1(0), (void *)target, 1, 50) == 0);
+	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
+	setsockopt(pair[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 50000}, sizeof(struct timeval));
+	CHECK(read(pair[0], target, 1) == -1);
+	every(0), mark();
+}
+
+static void storm(void) {
+	handle(SIGALRM, count_signal, 0), every(20);
+	for (int i = 0; i < 3000000; i++) counter++;
+	every(0), mark();
+}
+
+static void check_value(int signal, siginfo_t *info, void *context) { CHECK(info->si_value.sival_int == ++counter); }
+
+// The test detaches in the first handler, with many signals queued.
+static void queued(void) {
+	sigset_t set;
+	sigemptyset(&set), sigaddset(&set, SIGRTMIN);
+	sigaction(SIGRTMIN, &(struct sigaction){.sa_sigaction = check_value, .sa_flags = SA_SIGINFO}, 0);
+	sigprocmask(SIG_BLOCK, &set, 0);
+	for (int i = 1; i <= 20; i++) sigqueue(getpid(), SIGRTMIN, (union sigval){i});
+	sigprocmask(SIG_UNBLOCK, &set, 0);
+	CHECK(counter == 20);
+}
+
+static void written_elsewhere(void) {
+	int fd = open(path, O_RDWR);
+	volatile char *writer = map(4096, RW, MAP_SHARED, fd);
+	close(fd);
+	writer[0] = 0;
+	mapped = map(4096, PROT_READ, MAP_PRIVATE, open(path, O_RDONLY));
+	for (int i = 0; i < 5; i++) writer[0]++, seen = mapped[0], mark();
+}
+
+static void limited(void) {
+	setrlimit(RLIMIT_AS, &(struct rlimit){100 << 20, 100 << 20});
+	CHECK(malloc(10 << 20));
+}
+
 static void sandboxed(void) {
 	mark();
 	CHECK(prctl(PR_SET_SECCOMP, 1) == 0);
@@ -391,7 +440,8 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
 	SCENARIO(library), SCENARIO(inputs), SCENARIO(repeats), SCENARIO(stores), SCENARIO(counts), SCENARIO(churn),
 	SCENARIO(loads), SCENARIO(file), SCENARIO(own_file), SCENARIO(shared), SCENARIO(unknown), SCENARIO(contexts),
 	SCENARIO(jit), SCENARIO(faults), SCENARIO(restarts), SCENARIO(traps), SCENARIO(children), SCENARIO(mappings),
-	SCENARIO(spins), SCENARIO(races), SCENARIO(invisible), SCENARIO(sandboxed),
+	SCENARIO(spins), SCENARIO(races), SCENARIO(invisible), SCENARIO(sandboxed), SCENARIO(timeouts), SCENARIO(storm),
+	SCENARIO(queued), SCENARIO(written_elsewhere), SCENARIO(limited),
 };
 
 static void *exec_inputs(void *self) { execl(self, self, "inputs", NULL); return 0; }

@@ -114,6 +114,10 @@ func (t *Task) HostRegisters(stop Stop) (arch.Registers, error) {
 func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
 	defer c.clearStops()
 	host, err := c.Task.HostRegisters(stop)
+	if err == nil && stop.Cause != Int3 { // coming to rest may take steps, and each could take a signal
+		defer func() { err = errors.Join(err, c.Task.RestoreMask()) }()
+		err = c.Task.Hush(asynchronous)
+	}
 	if err != nil {
 		return outcome, err
 	}

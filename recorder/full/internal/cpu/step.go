@@ -200,10 +200,11 @@ func Failure(requests ...cache.Request) error {
 // returns the child, which is stopped.
 func (t *Task) Inject(translations *cache.Cache, requests []cache.Request) (child ptrace.TID, err error) {
 	defer t.Tracer.Borrow(t.TID)()
+	defer func() { err = errors.Join(err, t.RestoreMask()) }()
 	for len(requests) > 0 {
 		regs, err := t.TID.Registers()
 		loaded := translations.LoadBatch(&regs, requests)
-		if err := errors.Join(err, t.liftTrap(), t.TID.SetRegisters(&regs)); err != nil {
+		if err := errors.Join(err, t.Hush(asynchronous), t.TID.SetRegisters(&regs)); err != nil {
 			return child, err
 		}
 		for stop := (Stop{}); stop.Cause != Int3; {

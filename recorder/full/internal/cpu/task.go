@@ -120,13 +120,17 @@ func (t *Task) liftTrap() (err error) {
 	return t.TID.SetSignalMask(t.ownMask.Without(unix.SIGTRAP))
 }
 
-// Hush blocks a signal until RestoreMask.
-func (t *Task) Hush(signal unix.Signal) error {
+// asynchronous are the signals that no instruction raises.
+var asynchronous = (^ptrace.SignalSet(0)).Without(unix.SIGTRAP).Without(unix.SIGSEGV).Without(unix.SIGBUS).
+	Without(unix.SIGILL).Without(unix.SIGFPE).Without(unix.SIGSYS)
+
+// Hush leaves signals with the kernel until RestoreMask.
+func (t *Task) Hush(signals ptrace.SignalSet) error {
 	if err := t.liftTrap(); err != nil {
 		return err
 	}
 	t.maskChanged = true
-	return t.TID.SetSignalMask(t.ownMask.With(signal).Without(unix.SIGTRAP))
+	return t.TID.SetSignalMask((t.ownMask | signals).Without(unix.SIGTRAP))
 }
 
 // RestoreMask gives the thread the program's own signal mask, for the kernel to use or change.
@@ -144,8 +148,15 @@ func (t *Task) ClearDebugRegisters() error { return new(hwbp.Slots).Load(t.TID, 
 // StartSyscall runs the syscall instruction at regs.PC() into the kernel, and leaves the
 // thread running. It returns false, with the thread stopped, if a signal came first.
 func (t *Task) StartSyscall(regs arch.Registers) (bool, error) {
+	if err := t.RestoreMask(); err != nil {
+		return false, err
+	}
+	return t.startSyscall(regs)
+}
+
+func (t *Task) startSyscall(regs arch.Registers) (bool, error) {
 	regs.OrigRax = arch.NoSyscall
-	if err := errors.Join(t.RestoreMask(), t.TID.SetRegisters(&regs)); err != nil {
+	if err := t.TID.SetRegisters(&regs); err != nil {
 		return false, err
 	}
 	stop, err := t.resume(t.TID.ContinueToSyscall)
@@ -159,18 +170,19 @@ func (t *Task) StartSyscall(regs arch.Registers) (bool, error) {
 }
 
 // Syscall makes one brief call by the syscall instruction at gate, without any trap.
-func (t *Task) Syscall(gate arch.Addr, number uint64, args ...uint64) (uint64, error) {
+func (t *Task) Syscall(gate arch.Addr, number uint64, args ...uint64) (_ uint64, err error) {
 	defer t.Tracer.Borrow(t.TID)()
 	regs, err := t.TID.Registers()
-	if err != nil {
+	if err := errors.Join(err, t.Hush(asynchronous)); err != nil {
 		return 0, err
 	}
+	defer func() { err = errors.Join(err, t.RestoreMask()) }()
 	regs.Rip, regs.Rax = uint64(gate), number
 	for n, arg := range args {
 		*regs.SyscallArg(n) = arg
 	}
 	for {
-		started, err := t.StartSyscall(regs)
+		started, err := t.startSyscall(regs)
 		if err != nil {
 			return 0, err
 		}
