@@ -184,3 +184,13 @@ func changeSignalFlags(signal unix.Signal, add, remove uint64) error {
 	}
 	return nil
 }
+
+// Requeue sends a thread of process pid a signal that was taken from it. The kernel lets
+// a tracer keep the siginfo of queued signals and timers, but not forge any other.
+func (t TID) Requeue(pid TID, info *Siginfo) error {
+	_, _, errno := unix.RawSyscall6(unix.SYS_RT_TGSIGQUEUEINFO, uintptr(pid), uintptr(t), uintptr(info.Signal()), uintptr(unsafe.Pointer(info)), 0, 0)
+	if errno != 0 {
+		return t.Raise(info.Signal())
+	}
+	return nil
+}

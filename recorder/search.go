@@ -5,7 +5,7 @@ package recorder
 type Replayer[H any] interface {
 	// Seek moves to the first position at or after goal.
 	Seek(goal Position) error
-	// Scan runs towards end, and passes on in order each hit that is before end. It may
+	// Scan runs towards end, and passes on in order each hit after where it began, up to end. It may
 	// give up once it has looked at more than effort candidates, and returns where it stands.
 	Scan(end Position, effort int, found func(Position, H)) (Position, error)
 	// CheckpointBefore returns the latest position before p that Seek reaches without running.

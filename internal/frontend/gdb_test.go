@@ -116,7 +116,7 @@ func TestCallReturnsText(t *testing.T) {
 func TestStepsPassOverCallsAtThePresent(t *testing.T) {
 	output := debug(t, []string{"break 19", "continue", "print count()", "reverse-next", "print calls", "next", "next", "print calls"},
 		"--", testenv.Compile(t, "testdata/prompt.c"))
-	inOrder(t, output, `\$1 = 1\n`, `\n18\t`, `\$2 = 0\n`, `\n19\t`, `\$3 = 1\n`)
+	inOrder(t, output, `\$1 = 1\n`, `^18\t`, `\$2 = 0\n`, `19\t`, `\$3 = 1\n`)
 }
 
 func TestSignalsStayInTheirTime(t *testing.T) {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 
 import gdb
@@ -32,19 +33,27 @@ class Mover:
         after = place()
         if after == self.before:
             return
-        quietly("maintenance flush register-cache")
-        quietly("maintenance flush dcache")
-        quietly("info threads")
+        with contextlib.suppress(gdb.error):  # the selected thread may not exist here
+            quietly("info threads")
         threads = gdb.selected_inferior().threads()
         current = [thread for thread in threads if after and thread.ptid[1] == after[1]]
         if threads and (current or gdb.selected_thread() not in threads):
             (current or threads)[0].switch()
+        quietly("maintenance flush register-cache")
+        quietly("maintenance flush dcache")
         for point in gdb.breakpoints():
             if point.type in WATCHPOINTS and point.enabled:
                 point.enabled = False  # so that it forgets its old value
                 point.enabled = True
 
 
+def forget_other_threads(_: gdb.StopEvent) -> None:
+    """In history all threads move, even those that gdb believes it has held still."""
+    if len(gdb.selected_inferior().threads()) > 1:
+        quietly("maintenance flush register-cache")
+
+
+gdb.events.stop.connect(forget_other_threads)
 backstep_mover = Mover()
 gdb.execute("define hook-monitor\npython backstep_mover.note()\nend")
 gdb.execute("define hookpost-monitor\npython backstep_mover.follow()\nend")

@@ -107,7 +107,7 @@ func Detach(tracer *ptrace.Tracer, handover inferior.Handover) error {
 	}
 	var killed []ptrace.TID
 	for _, held := range handover.Threads {
-		if threadErr := detachThread(held); errors.Is(threadErr, unix.ESRCH) {
+		if threadErr := detachThread(handover.PID, held); errors.Is(threadErr, unix.ESRCH) {
 			killed = append(killed, held.TID)
 		} else {
 			err = errors.Join(err, threadErr)
@@ -124,7 +124,7 @@ func Detach(tracer *ptrace.Tracer, handover inferior.Handover) error {
 	return err
 }
 
-func detachThread(held inferior.HeldThread) error {
+func detachThread(pid ptrace.TID, held inferior.HeldThread) error {
 	pending, signal := held.Pending, unix.Signal(0)
 	if len(pending) > 0 {
 		if kind, err := held.TID.StopKind(); err == nil && kind == ptrace.Signalled && held.TID.SetSiginfo(&pending[0]) == nil {
@@ -132,7 +132,7 @@ func detachThread(held inferior.HeldThread) error {
 		}
 	}
 	for i := range pending {
-		if err := held.TID.Raise(pending[i].Signal()); err != nil {
+		if err := held.TID.Requeue(pid, &pending[i]); err != nil {
 			return err
 		}
 	}

@@ -89,11 +89,10 @@ func TestMarksComeBack(t *testing.T) {
 				shots := s.marks()
 				s.require(len(s.notices) == 0, "the history is not whole: %q", s.notices)
 				for _, shot := range slices.Backward(shots) {
-					// A signal can come between reaching the breakpoint and running its instruction.
-					if s.runBackTo("mark"); s.Position() != shot.at {
-						s.require(name == "restarts" || name == "shared", "went back to %v, not to %v", s.Position(), shot.at)
-						s.must(s.GoTo(shot.at))
-					}
+					// A stop logs what has happened meanwhile, so the arrival can be a few events earlier.
+					s.runBackTo("mark")
+					s.require(shot.at.Tick-s.Position().Tick < 8, "went back to %v, not to %v", s.Position(), shot.at)
+					s.must(s.GoTo(shot.at))
 					s.same(shot)
 				}
 				s.expect(s.runBack(), inferior.HistoryBegin)

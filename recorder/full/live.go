@@ -33,6 +33,7 @@ type live struct {
 	tracer     *ptrace.Tracer
 	pid        ptrace.TID
 	launched   bool
+	gate       arch.Addr // a syscall instruction of the program's, once the cache is gone
 	vdsoReturn arch.Addr
 
 	history    *history

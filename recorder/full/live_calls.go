@@ -83,10 +83,6 @@ func (l *live) newCall(regs arch.Registers, kind eventlog.Kind, number int) *cal
 
 // beginCall starts the system call or vDSO function at the pc.
 func (l *live) beginCall(t *liveThread, kind eventlog.Kind, number int) error {
-	if l.sheltered(t) { // the signal must not wait for a call
-		t.storm.shelterEnd = 0
-		return nil
-	}
 	c := l.newCall(l.Guest.Regs, kind, number)
 	if kind == eventlog.Syscall && !t.announced && l.catches(c.number) {
 		t.announced = true

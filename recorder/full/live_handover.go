@@ -276,6 +276,7 @@ func (l *live) removeTraces() error {
 	if err := errors.Join(mapsErr, gateErr); err != nil {
 		return err
 	}
+	l.gate = gate
 	return errors.Join(err, unmapArena(&worker.Task, gate, l.Cache.Range().Start))
 }
 
@@ -304,6 +305,10 @@ func (l *live) releaseThread(t *liveThread) (inferior.HeldThread, error) {
 		if info != nil {
 			held.Pending = append(held.Pending, *info)
 		}
+	}
+	if err == nil && !t.Injectable && (held.Reported != nil || len(held.Pending) > 0) && l.gate != 0 {
+		_, err = l.tracer.Syscall(t.TID, l.gate, unix.SYS_GETPID) // for the stop that it ends in
+		t.Injectable = true
 	}
 	if err == nil && t.Injectable && held.Reported != nil {
 		err = t.TID.SetSiginfo(held.Reported)

@@ -34,8 +34,11 @@ func (l *live) advance(t *liveThread) error {
 		return l.settleCall(t)
 	case t.deliver != nil:
 		return l.deliverSignal(t)
-	case len(t.Signals) > 0 && !l.sheltered(t):
+	case len(t.Signals) > 0:
 		return l.seeSignal(t)
+	case t.storm.shelterEnd != 0 && l.Guest.Tick >= t.storm.shelterEnd:
+		t.storm.shelterEnd = 0
+		return t.RestoreMask()
 	case t.call != nil:
 		return l.issue(t)
 	case regs.Is32Bit():
@@ -86,10 +89,10 @@ func (l *live) enter(t *liveThread, stopsAt ...arch.Addr) error {
 		mode = cache.CallsExit
 	}
 	limit := l.sliceEnd
-	if l.sheltered(t) {
-		limit = min(limit, t.storm.shelterEnd)
+	if t.storm.shelterEnd != 0 { // a call that waits must be woken by the signal
+		limit, lane = min(limit, t.storm.shelterEnd), cache.NoLane
 	}
-	if l.contended(t) || l.sheltered(t) {
+	if l.contended(t) {
 		lane = cache.NoLane
 	}
 	l.Cache.UseLane(lane, len(l.order) > 1)

@@ -28,14 +28,8 @@ var harmless = func() (set ptrace.SignalSet) {
 
 // seeSignal logs the arrival of the current thread's next signal, and asks the client about it.
 func (l *live) seeSignal(t *liveThread) error {
-	if t.call == nil && t.storm.rages(&t.Signals[0], l.Guest.Tick) {
-		return t.Hush(ptrace.SignalSet(0).With(t.Signals[0].Signal()))
-	}
-	if t.storm.shelterEnd = 0; t.storm.hushed {
-		t.storm.hushed = false
-		if err := t.RestoreMask(); err != nil {
-			return err
-		}
+	if (t.call == nil || t.call.interrupted == 0) && t.storm.rages(&t.Signals[0], l.Guest.Tick) {
+		return l.postpone(t)
 	}
 	info, flags := t.Signals[0], eventlog.Flags(0)
 	if t.Signals = t.Signals[1:]; info.IsFault() {

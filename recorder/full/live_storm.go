@@ -1,6 +1,8 @@
 package full
 
 import (
+	"errors"
+
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 )
@@ -10,8 +12,7 @@ import (
 type storm struct {
 	returnedAt recorder.Tick // from the last handler
 	hardUpon   int           // signals in a row that came at once after that
-	shelterEnd recorder.Tick
-	hushed     bool
+	shelterEnd recorder.Tick // or 0
 }
 
 const (
@@ -30,11 +31,16 @@ func (s *storm) rages(info *ptrace.Siginfo, now recorder.Tick) bool {
 	if s.hardUpon < stormSignals {
 		return false
 	}
-	s.hardUpon, s.shelterEnd, s.hushed = 0, now+shelterTicks, true
+	s.hardUpon, s.shelterEnd = 0, now+shelterTicks
 	return true
 }
 
-// sheltered reports whether the thread's one signal is waiting.
-func (l *live) sheltered(t *liveThread) bool {
-	return len(t.Signals) == 1 && l.Guest.Tick < t.storm.shelterEnd
+// postpone blocks the thread's next signal, and gives it back to the kernel.
+func (l *live) postpone(t *liveThread) error {
+	info := t.Signals[0]
+	t.Signals = t.Signals[1:]
+	if err := errors.Join(l.makeInjectable(t), t.Hush(ptrace.SignalSet(0).With(info.Signal())), t.TID.SetSiginfo(&info)); err != nil {
+		return err
+	}
+	return t.Park(info.Signal())
 }

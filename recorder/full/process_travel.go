@@ -62,7 +62,7 @@ func (p *Process) Reverse(tid ptrace.TID, step, alone bool) error {
 			stop, err = j.stepBack(&from, tid)
 		} else {
 			p.past.reach = 0
-			stop, err = j.continueBack(&from)
+			stop, err = j.continueBack()
 		}
 		p.conclude(j, stop, err, true)
 	})

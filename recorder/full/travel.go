@@ -22,8 +22,6 @@ type journey struct {
 	stops func(ptrace.TID) bool
 	// searched is the position from which on a search backwards has found nothing.
 	searched recorder.Position
-	// excluded is a position whose hit is the one that the user is moving away from.
-	excluded recorder.Position
 }
 
 func (j *journey) catches(number uint64) bool { return j.live.catches(number) }
@@ -44,9 +42,11 @@ func (j *journey) signalHere(stepping bool) *inferior.Stop {
 	return stop
 }
 
-// hitHere returns the stop that belongs to the replay's position, or nil. A breakpoint is
-// hit where its instruction is the next thing to happen, whatever events came between.
-func (j *journey) hitHere() (*inferior.Stop, error) {
+// hitHere returns the stop that belongs to the replay's position, or nil. Events can come
+// between a thread's arriving at a breakpoint and its running the instruction there. To
+// pass a breakpoint gdb lifts it for one step, in which no other thread must run unseen: so
+// a hit is at the arrival when going backwards, and just before the instruction when going forwards.
+func (j *journey) hitHere(breaks func(next eventlog.Record) bool) (*inferior.Stop, error) {
 	r := j.replay
 	if _, inCall := j.live.asides.around(r.current, r.position()); inCall {
 		return nil, nil
@@ -58,15 +58,31 @@ func (j *journey) hitHere() (*inferior.Stop, error) {
 	if err != nil || r.Guest.Repeats > 0 || r.position() == j.live.position() {
 		return nil, err
 	}
-	if event != nil && !event.Header().Kind.Executes() && event.Header().Flags&eventlog.Faulted == 0 {
-		return nil, nil
-	}
-	if j.points.Breaks(r.Guest.Regs.PC()) {
+	if j.points.Breaks(r.Guest.Regs.PC()) && breaks(event) {
 		if stop := j.points.Hit(r.current, r.Guest.Regs.PC(), true); stop != nil {
 			return stop, nil
 		}
 	}
 	return j.caught(event, inferior.SyscallEntry), nil
+}
+
+func runsNext(event eventlog.Record) bool {
+	return event == nil || event.Header().Kind.Executes() || event.Header().Flags&eventlog.Faulted != 0
+}
+
+// stillThereAtOrigin reports whether the thread has not left its pc by the journey's origin.
+// That arrival is the stop that the user is moving away from.
+func (j *journey) stillThereAtOrigin() bool {
+	r := j.replay
+	tick, cursor := r.Guest.Tick, r.cursor
+	for ; tick < j.origin.Tick; tick++ {
+		event := r.event(cursor)
+		if event == nil || event.Header().Tick != tick || event.Header().PC == r.Guest.Regs.PC() && event.Header().Kind <= eventlog.Delivery {
+			return false
+		}
+		cursor = cursor.After(event)
+	}
+	return j.origin.PC == r.Guest.Regs.PC() && j.origin.Repeats == 0
 }
 
 func (j *journey) caught(event eventlog.Record, reason inferior.Reason) *inferior.Stop {
@@ -105,24 +121,27 @@ func (j *journey) Scan(end recorder.Position, effort int, found func(recorder.Po
 	r := j.replay
 	j.searched = end
 	note := func(at recorder.Position, stop *inferior.Stop) {
-		if stop != nil && j.stops(stop.TID) && at.Before(j.origin) && at != j.excluded {
+		if stop != nil && j.stops(stop.TID) && at.Before(j.origin) {
 			found(at, *stop)
 		}
 	}
 	for effort > 0 && r.position().Before(end) {
-		stop, err := j.hitHere()
-		if note(r.position(), stop); j.points.Breaks(r.Guest.Regs.PC()) {
-			effort--
-		}
-		if err != nil {
-			return end, err
-		}
+		from, tid := r.position(), r.current
+		event, _ := r.due() // advance reports the error
+		executes := event == nil || event.Header().Kind <= eventlog.Delivery
 		stop, at, err := j.advance(end)
 		if note(at, stop); err != nil {
 			return end, err
 		}
-		if stop != nil {
+		if stop != nil || j.points.Breaks(r.Guest.Regs.PC()) {
 			effort--
+		}
+		if r.position() == from {
+			continue
+		}
+		stop, err = j.hitHere(func(eventlog.Record) bool { return executes && r.current == tid && !j.stillThereAtOrigin() })
+		if note(r.position(), stop); err != nil {
+			return end, err
 		}
 	}
 	return r.position(), j.compare()
@@ -145,10 +164,7 @@ func (j *journey) searchBack(floor, end recorder.Position) (*inferior.Stop, erro
 }
 
 // continueBack goes to the previous stop.
-func (j *journey) continueBack(from *world) (*inferior.Stop, error) {
-	if s, err := from.thread(from.current); err == nil && s.signalAt.PC == j.origin.PC && s.signalAt.Tick+1 >= j.origin.Tick && s.signal.IsFault() {
-		j.excluded = recorder.Position{Tick: s.signalAt.Tick - 1, PC: s.signalAt.PC}
-	}
+func (j *journey) continueBack() (*inferior.Stop, error) {
 	stop, err := j.searchBack(j.history.begin(), j.origin)
 	if stop == nil && err == nil {
 		stop = j.stop(inferior.HistoryBegin)
@@ -261,7 +277,7 @@ func (j *journey) forward(actions map[ptrace.TID]inferior.Action) (stop *inferio
 		case stepping:
 			stop = j.signalHere(true)
 		default:
-			stop, err = j.hitHere()
+			stop, err = j.hitHere(runsNext)
 		}
 		switch {
 		case err != nil, stop != nil && j.stops(tid):

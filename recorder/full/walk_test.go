@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/internal/inferior"
@@ -106,4 +107,30 @@ func TestChaosFindsRace(t *testing.T) {
 	if delete(outcomes, 1200); len(outcomes) < 2 {
 		t.Errorf("four schedules gave the wrong counts %v", outcomes)
 	}
+}
+
+// To pass a breakpoint gdb lifts it and steps that thread alone, and no other's hit may slip by.
+func TestEveryThreadsHitsBothWays(t *testing.T) {
+	program := historyProgram(t)
+	withSession(t, func(s *session) {
+		s.config.Chaos, s.config.ChaosSeed = true, 3
+		s.launch(program, "hits")
+		s.runTo("done")
+		count := func(move func() inferior.Stop, pass func(ptrace.TID)) (hits int) {
+			for ; ; hits++ {
+				clearBreakpoint := s.breakAt(s.symbol("returning").Start)
+				stop := move()
+				if clearBreakpoint(); stop.Reason != inferior.HitBreakpoint {
+					return hits
+				}
+				pass(stop.TID)
+			}
+		}
+		back := count(s.runBack, func(tid ptrace.TID) {
+			s.must(s.Reverse(tid, true, true))
+			s.await(s.Process, time.Time{})
+		})
+		forward := count(s.run, s.stepAlone)
+		s.require(back == 150 && forward == 150, "%d hits backwards and %d forwards, not 150", back, forward)
+	})
 }

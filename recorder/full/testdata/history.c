@@ -365,6 +365,22 @@ static void races(void) {
 	every(0), done();
 }
 
+// Threads are often switched just at the breakpoint, which follows a call that lets others run.
+static void *yield_often(void *arg) {
+	for (int i = 0; i < 50; i++) {
+		long number = SYS_sched_yield;
+		asm volatile("syscall; .globl returning; returning: nop" : "+a"(number) :: "rcx", "r11");
+	}
+	return 0;
+}
+
+static void hits(void) {
+	pthread_t threads[3];
+	for (long i = 0; i < 3; i++) threads[i] = start(yield_often, 0);
+	for (long i = 0; i < 3; i++) pthread_join(threads[i], 0);
+	done();
+}
+
 static void busy(void) { for (long i = 0; i < 60000000; i++) counter++; }
 
 // Checkpoints must hold no pipe or lock, and be nobody's children.
@@ -441,7 +457,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
 	SCENARIO(loads), SCENARIO(file), SCENARIO(own_file), SCENARIO(shared), SCENARIO(unknown), SCENARIO(contexts),
 	SCENARIO(jit), SCENARIO(faults), SCENARIO(restarts), SCENARIO(traps), SCENARIO(children), SCENARIO(mappings),
 	SCENARIO(spins), SCENARIO(races), SCENARIO(invisible), SCENARIO(sandboxed), SCENARIO(timeouts), SCENARIO(storm),
-	SCENARIO(queued), SCENARIO(written_elsewhere), SCENARIO(limited),
+	SCENARIO(queued), SCENARIO(written_elsewhere), SCENARIO(limited), SCENARIO(hits),
 };
 
 static void *exec_inputs(void *self) { execl(self, self, "inputs", NULL); return 0; }

@@ -76,7 +76,7 @@ func (t *Task) Absorb(event ptrace.Event) (Stop, error) {
 	case trap && stop.Info.Code() > 0:
 		stop.Cause = Debug
 	case stop.Info.IsFault():
-		stop.Cause = Fault
+		stop.Cause, t.ownMask = Fault, t.ownMask.Without(event.Signal) // as the kernel has just done
 	default:
 		stop.Cause = Signalled
 		t.Signals = append(t.Signals, stop.Info)
@@ -148,13 +148,10 @@ func (t *Task) ClearDebugRegisters() error { return new(hwbp.Slots).Load(t.TID, 
 // StartSyscall runs the syscall instruction at regs.PC() into the kernel, and leaves the
 // thread running. It returns false, with the thread stopped, if a signal came first.
 func (t *Task) StartSyscall(regs arch.Registers) (bool, error) {
-	if err := t.RestoreMask(); err != nil {
-		return false, err
-	}
-	return t.startSyscall(regs)
+	return t.startSyscall(regs, t.RestoreMask)
 }
 
-func (t *Task) startSyscall(regs arch.Registers) (bool, error) {
+func (t *Task) startSyscall(regs arch.Registers, atEntry func() error) (bool, error) {
 	regs.OrigRax = arch.NoSyscall
 	if err := t.TID.SetRegisters(&regs); err != nil {
 		return false, err
@@ -166,7 +163,7 @@ func (t *Task) startSyscall(regs arch.Registers) (bool, error) {
 	if err != nil || stop.Cause != InSyscall {
 		return false, err
 	}
-	return true, t.TID.ContinueToSyscall(0)
+	return true, errors.Join(atEntry(), t.TID.ContinueToSyscall(0))
 }
 
 // Syscall makes one brief call by the syscall instruction at gate, without any trap.
@@ -182,7 +179,7 @@ func (t *Task) Syscall(gate arch.Addr, number uint64, args ...uint64) (_ uint64,
 		*regs.SyscallArg(n) = arg
 	}
 	for {
-		started, err := t.startSyscall(regs)
+		started, err := t.startSyscall(regs, func() error { return nil })
 		if err != nil {
 			return 0, err
 		}
