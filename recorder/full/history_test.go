@@ -290,6 +290,18 @@ func TestLibraryOverwrittenAfterwards(t *testing.T) {
 	})
 }
 
+func TestSmashedStackFaultsAtTheReturn(t *testing.T) {
+	scenario(t, "smashed", func(s *session) {
+		s.Configure(inferior.Settings{})
+		s.expect(s.run(), inferior.Signalled)
+		slot := arch.Span(s.regs(s.Current()).SP(), 8)
+		s.require(s.pc() == s.symbol("smashing").Start && string(s.read(slot)) == "AAAAAAAA", "the fault is at %v", s.pc())
+		s.watch(slot)
+		s.expect(s.runBack(), inferior.HitWatchpoint)
+		s.require(s.pc() == s.symbol("smashing").Start-1, "the store is at %v", s.pc())
+	})
+}
+
 func TestPastIsReadOnly(t *testing.T) {
 	scenario(t, "stores", func(s *session) {
 		s.runTo("mark")

@@ -36,13 +36,14 @@ type live struct {
 	gate       arch.Addr // a syscall instruction of the program's, once the cache is gone
 	vdsoReturn arch.Addr
 
-	history    *history
-	asides     asides
-	pacing     pacing
-	scale      clock.Scale
-	resumedAt  time.Time
-	stoppedAt  clock.TSC
-	dropReplay func() // before the history under it changes
+	history     *history
+	asides      asides
+	pacing      pacing
+	scale       clock.Scale
+	resumedAt   time.Time
+	stoppedAt   clock.TSC
+	dropReplay  func() // before the history under it changes
+	stateBefore func(recorder.Position) (cache.Guest, error)
 
 	tasks        map[ptrace.TID]*liveThread
 	order        []*liveThread // oldest first

@@ -123,6 +123,9 @@ func (l *live) leave(t *liveThread, stop cpu.Stop) error {
 	if l.position() != before {
 		t.moved()
 	}
+	if pc := int64(l.Guest.Regs.Rip); pc<<16>>16 != pc && l.position() != before {
+		return l.takeBackBranch(t)
+	}
 	switch outcome.Exit {
 	case cache.NeedsStub:
 		t.needsStub = true
@@ -136,6 +139,17 @@ func (l *live) leave(t *liveThread, stop cpu.Stop) error {
 		l.finishStep(t, outcome.Access)
 	}
 	return nil
+}
+
+// takeBackBranch undoes a branch to a non-canonical address, as a smashed stack leads to.
+// The processor faults at the branch, but translated code notices only at the target, and
+// no longer knows where it came from. The history does.
+func (l *live) takeBackBranch(t *liveThread) error {
+	branch, err := l.stateBefore(l.position())
+	if err == nil {
+		l.Guest, t.passed, t.needsStub = branch, true, true
+	}
+	return err
 }
 
 // finishStep reports a watchpoint, or the end of a step, after the thread has moved.
@@ -204,6 +218,9 @@ func (l *live) touchesVolatile(inst *cache.Instruction) bool {
 	if inst.Repeats() {
 		accessed = cpu.Streams(inst, &l.Guest.Regs, l.Guest.Regs.Rcx)
 	}
+	if !known && inst.Encoding != x86.Legacy && inst.OnlyLoadsWidely() { // a gather can read anywhere
+		return true
+	}
 	if !known {
 		accessed = []arch.Range{wideOperand(inst, &l.Guest.Regs)}
 	}
@@ -211,7 +228,7 @@ func (l *live) touchesVolatile(inst *cache.Instruction) bool {
 }
 
 // wideOperand covers the operand of an instruction whose accesses the registers do not tell:
-// all of a saved processor state, and the base of a gather.
+// all of a saved processor state, and the base of a scatter.
 func wideOperand(inst *cache.Instruction, regs *arch.Registers) arch.Range {
 	const largestState = 12 << 10
 	if !inst.HasMemory() {
@@ -247,7 +264,7 @@ func (l *live) runLogged(inst *cache.Instruction, repeats uint64) (cpu.Stepped, 
 		accessed = cpu.Streams(inst, &before, before.Rcx-after.Rcx)
 	case inst.SavesXState():
 		accessed = []arch.Range{arch.Span(inst.Address(&before), uint64(len(vectors)))}
-	case !known:
+	case !known && !inst.OnlyLoadsWidely():
 		accessed = []arch.Range{wideOperand(inst, &before)}
 	case inst.Opcode == cache.OpcodeCpuid:
 		hideFeatures(&before, &after)

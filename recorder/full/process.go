@@ -89,7 +89,7 @@ func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Pr
 func (p *Process) adopt(tracer *ptrace.Tracer, process inferior.Handover, config Config) error {
 	l, err := adopt(tracer, process, config, &p.points)
 	if err == nil {
-		p.live, l.dropReplay = l, p.past.dropReplay
+		p.live, l.dropReplay, l.stateBefore = l, p.past.dropReplay, p.stateBefore
 	}
 	return err
 }

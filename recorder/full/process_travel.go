@@ -10,6 +10,7 @@ import (
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
@@ -183,6 +184,16 @@ func (p *Process) call(tid ptrace.TID, action inferior.Action) {
 		}
 		p.stops = append(p.stops, *stop)
 	})
+}
+
+// stateBefore returns the running thread's state one instruction before the present, at.
+func (p *Process) stateBefore(at recorder.Position) (cache.Guest, error) {
+	defer p.past.dropReplay()
+	p.past.reach = 0
+	if _, err := (&journey{past: &p.past, live: p.live}).retrace(at); err != nil {
+		return cache.Guest{}, err
+	}
+	return p.past.replay.Guest, nil
 }
 
 // Position returns where the user is.

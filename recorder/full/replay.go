@@ -195,7 +195,7 @@ func (r *replay) execute(repeats uint64) (*cpu.Access, error) {
 }
 
 // branchNowhere runs an indirect branch to a non-canonical address, as a smashed stack leads to.
-// In place that faults, but translated code gets to the address, and so did the recorded run.
+// In place that faults, but translated code gets to the address: see live.takeBackBranch.
 func (r *replay) branchNowhere() (*cpu.Access, error) {
 	points, tick := r.Points, r.Guest.Tick
 	defer func() { r.Points, r.Task.Signals = points, nil }()
@@ -214,9 +214,10 @@ func (r *replay) applyEvent(event eventlog.Record) (*cpu.Access, error) {
 	}
 	var watched cpu.Watched
 	for effect := range event.Effects() {
-		if effect.Tag == eventlog.Memory {
+		switch effect.Tag {
+		case eventlog.Memory:
 			watched = append(watched, r.Remember(effect.Range())...)
-		} else if effect.Tag == eventlog.Mapping {
+		case eventlog.Mapping:
 			watched = append(watched, r.Remember(eventlog.Value[space.Change](effect.Data).Range)...)
 		}
 	}

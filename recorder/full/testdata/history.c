@@ -444,6 +444,8 @@ static void limited(void) {
 	CHECK(malloc(10 << 20));
 }
 
+static void smashed(void) { asm volatile("movabs $0x4141414141414141, %rax; push %rax; .globl smashing; smashing: ret"); }
+
 static void sandboxed(void) {
 	mark();
 	CHECK(prctl(PR_SET_SECCOMP, 1) == 0);
@@ -457,7 +459,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
 	SCENARIO(loads), SCENARIO(file), SCENARIO(own_file), SCENARIO(shared), SCENARIO(unknown), SCENARIO(contexts),
 	SCENARIO(jit), SCENARIO(faults), SCENARIO(restarts), SCENARIO(traps), SCENARIO(children), SCENARIO(mappings),
 	SCENARIO(spins), SCENARIO(races), SCENARIO(invisible), SCENARIO(sandboxed), SCENARIO(timeouts), SCENARIO(storm),
-	SCENARIO(queued), SCENARIO(written_elsewhere), SCENARIO(limited), SCENARIO(hits),
+	SCENARIO(queued), SCENARIO(written_elsewhere), SCENARIO(limited), SCENARIO(hits), SCENARIO(smashed),
 };
 
 static void *exec_inputs(void *self) { execl(self, self, "inputs", NULL); return 0; }
