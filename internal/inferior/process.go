@@ -141,4 +141,6 @@ type Settings struct {
 	// ClaimTraps makes an int3 that the engine did not insert a HitBreakpoint, with the pc
 	// rewound, and not a SIGTRAP. A client that announces swbreak expects that.
 	ClaimTraps bool
+	// InPlace forbids emulating an instruction or running a copy of it, which would falsify the processor's trace.
+	InPlace bool
 }

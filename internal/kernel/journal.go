@@ -23,6 +23,9 @@ type Entry struct {
 	Time   clock.Time
 	PID    ptrace.TID
 	Text   string
+	TID    ptrace.TID
+	CPU    int
+	Name   string
 }
 
 // Journal keeps the latest kernel events of debugged processes. Its methods belong to the tracer thread.
@@ -100,7 +103,7 @@ func (j *Journal) add(e *timeline.Event) {
 		at--
 	}
 	j.count++
-	j.entries = slices.Insert(j.entries, at, Entry{j.count, e.Time, e.PID, string(timeline.AppendText(nil, e))})
+	j.entries = slices.Insert(j.entries, at, Entry{j.count, e.Time, e.PID, string(timeline.AppendText(nil, e)), e.TID, e.CPU, e.Name})
 }
 
 // Follow adds a stopped process.

@@ -102,7 +102,7 @@ func (p *Process) passBreakpoint(t *thread, how motion) (motion, error) {
 		how = oneStep
 	}
 	inst, code, err := p.space.instruction(site.addr, t.mode())
-	if err == nil {
+	if err == nil && !p.settings.InPlace {
 		if how != oneStep && p.emulateCall(t, &inst) {
 			return how, nil
 		}

@@ -84,6 +84,7 @@ func (t *Target) startTracing(p *process) error {
 	for _, breakpoint := range p.breakpoints {
 		err = errors.Join(err, traced.SetBreakpoint(breakpoint))
 	}
+	traced.Configure(p.settings)
 	p.engine = traced
 	return err
 }

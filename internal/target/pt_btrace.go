@@ -61,6 +61,8 @@ func (t *Target) openBranchTrace(p *process, size int) (err error) {
 		if trace.source, err = t.openHardware(p, uint64(size)); err != nil {
 			return err
 		}
+		p.settings.InPlace = true
+		p.engine.Configure(p.settings)
 	}
 	p.branches = trace
 	return nil
@@ -82,7 +84,7 @@ func (p *process) closeBranchTrace() (err error) {
 	if p.branches != nil && p.branches.source != nil {
 		err = p.branches.source.Close()
 	}
-	p.branches = nil
+	p.branches, p.settings.InPlace = nil, false
 	return err
 }
 

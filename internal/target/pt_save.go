@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/backstep-dev/backstep/decode/perfdata"
+	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/recorder/pt"
 )
@@ -24,14 +26,33 @@ func (t *Target) monitorSavePT(p *process, args []string) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	events, err := t.kernelSamples(p)
+	if err != nil {
+		return "", err
+	}
 	var file bytes.Buffer
-	if err := snapshot.WritePerfData(&file, filepath.Base(p.image.executable), nil); err != nil {
+	if err := snapshot.WritePerfData(&file, filepath.Base(p.image.executable), events); err != nil {
 		return "", err
 	}
 	if err := os.WriteFile(path, file.Bytes(), 0o600); err != nil {
 		return "", err
 	}
 	return fmt.Sprintf("Wrote %d bytes to %s on the stub's machine, for `backstep decode` or `perf script`.", file.Len(), path), nil
+}
+
+// kernelSamples returns the kernel events that have been collected, if any.
+func (t *Target) kernelSamples(p *process) (samples []perfdata.Sample, err error) {
+	if t.journal == nil {
+		return nil, nil
+	}
+	entries, _, err := t.journal.Entries(ptrace.TID(p.pid), 0)
+	for _, e := range entries {
+		if e.PID != 0 {
+			stamp := perfdata.Stamp{Time: uint64(e.Time), PID: perfdata.ID(e.PID), TID: perfdata.ID(e.TID), CPU: e.CPU}
+			samples = append(samples, perfdata.Sample{Stamp: stamp, Name: e.Name})
+		}
+	}
+	return samples, err
 }
 
 // snapshot returns the packets of a process's history, whichever kind that is.

@@ -1,6 +1,7 @@
 package trace_test
 
 import (
+	"encoding/hex"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -68,6 +69,9 @@ func TestFunctionTracersInGuest(t *testing.T) {
 	expect(t, outline, append(instructions, "vfs_write enter", "vfs_write exit", "write:close")...)
 	expect(t, summary(parse(t, sections["function"])), "main", "vfs_write")
 
+	if !strings.Contains(sections["freeze"], hex.EncodeToString([]byte("frozen at function:vfs_write"))) {
+		t.Errorf("--freeze-on a kernel function gave: %s", sections["freeze"])
+	}
 	if !regexp.MustCompile(`(?s)engine ptrace .*perf_event_paranoid.* ptrace +main`).MatchString(sections["paranoid"]) {
 		t.Errorf("with perf forbidden: %s", sections["paranoid"])
 	}

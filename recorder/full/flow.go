@@ -35,12 +35,20 @@ type Flow interface {
 	End(registers map[ptrace.TID]arch.Registers, read func(arch.Addr, []byte) (int, error))
 }
 
+// CanRetrace says why the history of a paused process cannot be replayed now, if it cannot.
+func (p *Process) CanRetrace() error {
+	if l := p.live; l.end != recording || slices.ContainsFunc(l.order, func(t *liveThread) bool { return t.phase != parked }) {
+		return errors.New("the history cannot be replayed while the program is ending, or a vfork child has its memory")
+	}
+	return nil
+}
+
 // Retrace replays from one position of the history to another, and tells flow what happens.
 // The process must be paused, and the user's position stays as it is.
 func (p *Process) Retrace(from, to recorder.Position, flow Flow) error {
 	l := p.live
-	if l.end != recording || slices.ContainsFunc(l.order, func(t *liveThread) bool { return t.phase != parked }) {
-		return errors.New("the history cannot be replayed while the program is ending, or a vfork child has its memory")
+	if err := p.CanRetrace(); err != nil {
+		return err
 	}
 	if err := l.checkFiles(true); err != nil {
 		return err
@@ -68,6 +76,9 @@ func (p *Process) Scale() clock.Scale {
 
 // FirstEventSince returns the position of the first event of any kind at or after t, or else the present.
 func (p *Process) FirstEventSince(t clock.Time) recorder.Position {
+	if p.live.end != recording {
+		return p.live.position()
+	}
 	return p.firstEvent(t, func(eventlog.Kind) bool { return true })
 }
 

@@ -159,6 +159,9 @@ func (w *walker) finish(trace *ThreadTrace) {
 	if t.ending != nil {
 		pc = t.ending.Registers.PC()
 		w.resume(pc, atTheEnd)
+	} else if w.running { // the packets end in the midst of its code
+		pc = 0
+		w.machine.Lose()
 	}
 	if len(w.runs) > 0 && w.runs[len(w.runs)-1].thread != t {
 		w.pause = max(w.pause, memoryPause)

@@ -155,6 +155,14 @@ func TestFreezeOnATracepoint(t *testing.T) {
 				continue => (?s)frozen at sys_enter_getpgid.*Breakpoint 1
 				monitor kernel => getppid.*\n.*enter_getpgid.*\n +=> [^\n]*\s*$`)
 			gdb.Script(script)
+			if file := filepath.Join(t.TempDir(), "perf.data"); record == "pt-soft" {
+				gdb.Do("monitor save-pt "+file, "Wrote")
+				calls, err := exec.Command(testenv.Backstep(t), "decode", "--calls", file).Output()
+				timeline, _ := exec.Command(testenv.Backstep(t), "decode", "--format", "perfetto", file).Output()
+				if last := calls[max(0, len(calls)-200):]; !strings.Contains(string(last), "culprit") || !strings.Contains(string(timeline), "sys_enter_getpgid") {
+					t.Errorf("the saved trace lacks the event, or ends with %s (%v)", last, err)
+				}
+			}
 			gdb.Script("continue => exited normally")
 		})
 	}

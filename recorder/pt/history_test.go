@@ -203,7 +203,7 @@ func TestValuesAcrossTheUsersChanges(t *testing.T) {
 }
 
 // stockPrograms are those of the table in docs/pt-history.md, which go test -v prints.
-func stockPrograms(t *testing.T) map[string][]string {
+func stockPrograms(t testing.TB) map[string][]string {
 	input := filepath.Join(t.TempDir(), "input")
 	var text strings.Builder
 	for n := range 20000 {
@@ -339,4 +339,30 @@ func TestDamagedPacketsNeverPanic(t *testing.T) {
 		}
 		h.require(gaps >= 40, "only %d gaps were reported", gaps)
 	})
+}
+
+// BenchmarkFirstStepBack makes and indexes the packets of a run, beside running it under the recorder.
+func BenchmarkFirstStepBack(b *testing.B) {
+	for name, argv := range stockPrograms(b) {
+		b.Run(name, func(b *testing.B) {
+			var running, making, indexing time.Duration
+			var instructions recorder.Tick
+			for range b.N {
+				h := &twoHistories{argv: argv}
+				h.run(b, func() {
+					start := time.Now()
+					h.resume(h.traced, time.Time{})
+					ran := time.Now()
+					_, err := h.traced.Snapshot()
+					h.must(err)
+					made := time.Now()
+					instructions += h.traced.Extent().Present.Tick
+					running, making, indexing = running+ran.Sub(start), making+made.Sub(ran), indexing+time.Since(made)
+				})
+			}
+			b.ReportMetric(float64(instructions)/1e6/making.Seconds(), "M-made/s")
+			b.ReportMetric(float64(instructions)/1e6/indexing.Seconds(), "M-indexed/s")
+			b.ReportMetric((making+indexing).Seconds()/running.Seconds(), "x-recording")
+		})
+	}
 }

@@ -130,11 +130,8 @@ func (h *history) momentAt(at position) *moment {
 // resting returns where a thread is, and the step whose frames hold there, or nil.
 func (m *moment) resting(t *thread) (arch.Addr, *step) {
 	s := m.step(t, t.done(m.at))
-	if t != m.run.thread && s.pause == totalPause && s.left != 0 {
+	if t != m.run.thread && s.pause == totalPause {
 		return s.left, nil
-	}
-	if t != m.run.thread && s.pause == totalPause && (t.done(m.at) > 0 || !m.snapshot.Software) {
-		return 0, nil
 	}
 	return s.pc, s
 }

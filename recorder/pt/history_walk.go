@@ -1,6 +1,7 @@
 package pt
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -185,7 +186,7 @@ func (w *walker) lose(why string) {
 
 func (w *walker) suspend(pc arch.Addr, bySyscall bool) {
 	w.machine.Suspend(pc, bySyscall)
-	if w.pause == noPause {
+	if w.pause < totalPause {
 		w.left = pc
 	}
 	if w.pause, w.running = max(w.pause, stopped), false; w.machine.Suspended() != pc {
@@ -194,15 +195,21 @@ func (w *walker) suspend(pc arch.Addr, bySyscall bool) {
 }
 
 func (w *walker) resume(pc arch.Addr, tsc uint64) {
-	if first := w.thread.first; first != nil && w.entered == 0 && w.gap == "" {
-		w.machine.Resume(first.PC())
-		w.machine.Observe(first)
+	if w.entered == 0 && w.gap == "" { // it has stood still since the history began
+		if first := w.thread.first; first != nil {
+			w.machine.Observe(first)
+			w.left = first.PC()
+		}
+		w.machine.Resume(cmp.Or(w.left, pc))
+		w.pause = stopped
 	}
 	for ; w.edits < len(w.notes.edits) && w.notes.edits[w.edits].tsc <= tsc; w.edits++ {
 		e := &w.notes.edits[w.edits]
-		if w.pause = max(w.pause, memoryPause); e.tid == w.thread.tid && (w.entered != 0 || w.thread.first != nil) {
+		if w.pause = max(w.pause, memoryPause); e.tid != w.thread.tid {
+			continue
+		}
+		if w.pause = totalPause; w.entered != 0 || w.thread.first != nil { // or else it is older than the trace
 			w.machine.Edit(&e.before, &e.after)
-			w.pause = totalPause
 		}
 	}
 	if w.machine.Suspended() != pc || len(w.snapshot.Filters) > 0 {

@@ -191,6 +191,12 @@ func (p *Process) ClearWatchpoint(w inferior.Watchpoint) error {
 	return p.Process.ClearWatchpoint(w)
 }
 
+// Configure implements inferior.Process.
+func (p *Process) Configure(settings inferior.Settings) {
+	settings.InPlace = true
+	p.Process.Configure(settings)
+}
+
 // Resume implements inferior.Process.
 func (p *Process) Resume(actions map[ptrace.TID]inferior.Action) error {
 	switch {

@@ -51,6 +51,9 @@ func (s *Software) Close() error {
 
 // Snapshot implements Source.
 func (s *Software) Snapshot() (*Snapshot, error) {
+	if err := s.recorded.CanRetrace(); err != nil {
+		return nil, err
+	}
 	if err := s.catchUp(); err != nil {
 		s.packets, s.done = nil, s.begin
 		return nil, err

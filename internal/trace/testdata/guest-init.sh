@@ -15,12 +15,17 @@ echo "== text"
 mount -t tracefs nodev /sys/kernel/tracing
 state() {
 	(cd /sys/kernel/tracing && ls instances && grep . current_tracer trace_clock tracing_on buffer_size_kb set_ftrace_pid \
-		set_graph_function options/function-fork uprobe_events)
+		set_graph_function options/function-fork uprobe_events kprobe_events)
 }
 echo "== before"
 state
 echo "== function"
 /backstep trace --format=json --engine=ptrace -b main -k 'function:vfs_write' -k 'function:ptrace_stop*' -k 'function:force_sig*' -- /write
+echo "== freeze"
+(printf '$QStartNoAckMode#b0+$c#63'; for _ in $(seq 60); do grep -qs 'W00' frozen || sleep 1; done) |
+	/backstep --record=off --kernel-events=sys_enter_write --freeze-on=function:vfs_write - /write >frozen
+cat frozen
+echo
 echo "== paranoid"
 echo 3 >/proc/sys/kernel/perf_event_paranoid
 echo "user:x:1000:1000::/:/bin/sh" >/etc/passwd

@@ -1,0 +1,114 @@
+package pt_test
+
+import (
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	ptcodec "github.com/backstep-dev/backstep/decode/pt"
+	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/internal/native"
+	"github.com/backstep-dev/backstep/internal/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/pt"
+)
+
+// steppedSource has the packets that a processor would write while a native thread is single-stepped.
+type steppedSource struct {
+	ptcodec.Encoder
+	pid     ptrace.TID
+	packets []byte
+	scale   clock.Scale
+}
+
+func (s *steppedSource) Follow(ptrace.TID) error { return nil }
+func (s *steppedSource) Freeze(clock.Time) error { return nil }
+func (s *steppedSource) Close() error            { return nil }
+
+func (s *steppedSource) Snapshot() (*pt.Snapshot, error) {
+	s.packets = append(s.packets, s.Take()...)
+	s.scale.Add(clock.ReadPair())
+	snapshot := &pt.Snapshot{PID: s.pid, Timing: pt.Timing{Scale: s.scale}, Threads: []pt.ThreadTrace{{TID: s.pid, Pieces: [][]byte{s.packets}}}}
+	maps, err := procfs.Maps(s.pid)
+	for _, m := range maps {
+		if m.Prot&unix.PROT_EXEC != 0 {
+			snapshot.Mappings = append(snapshot.Mappings, pt.Mapping{Range: m.Range, Offset: m.Offset, Path: m.Path})
+		}
+	}
+	return snapshot, err
+}
+
+// stepNatively runs one instruction, or enters a handler, and returns whether an instruction was finished.
+func (h *twoHistories) stepNatively(source *steppedSource, before *arch.Registers, signal *unix.Signal) bool {
+	code := make([]byte, x86.MaxLen)
+	_, err := h.traced.ReadMemory(before.PC(), code)
+	h.must(err)
+	inst, err := x86.Decode(code, x86.Mode64)
+	h.must(err)
+	entersHandler := *signal != 0
+	h.must(h.traced.Resume(map[ptrace.TID]inferior.Action{source.pid: {Step: true, Signal: *signal}}))
+	*signal = h.await(h.traced, time.Time{}).Signal
+	after, err := h.traced.Registers(source.pid)
+	h.must(err)
+	if entersHandler || *signal != 0 && after.PC() == before.PC() {
+		return false
+	}
+	source.Time(uint64(clock.ReadTSC()))
+	if source.Enable(before.PC()); inst.Flow == x86.Syscall {
+		source.Disable()
+		return true
+	}
+	source.Executed(&inst, before.PC(), after.PC())
+	source.Interrupt(after.PC())
+	return after.PC() != before.PC()
+}
+
+func TestValuesBesideNativeExecution(t *testing.T) {
+	t.Parallel()
+	h := &twoHistories{t: t, argv: []string{compilePast(t, "-O1"), "signals"}}
+	err := ptrace.Run(func(tracer *ptrace.Tracer) error {
+		h.tracer = tracer
+		handover, err := native.Launch(tracer, ptrace.Command{Path: h.argv[0], Args: h.argv[1:]})
+		h.must(err)
+		engine, err := native.Adopt(tracer, handover)
+		h.must(err)
+		defer func() { h.must(engine.Kill()) }()
+		h.must(engine.SetBreakpoint(inferior.Breakpoint{Addr: h.symbol("main")}))
+		h.resume(engine, time.Time{})
+		h.must(engine.ClearBreakpoint(h.symbol("main"), false))
+
+		source := &steppedSource{pid: handover.PID, scale: clock.Scale{clock.ReadPair()}}
+		h.traced, err = pt.Start(engine, pt.Config{Resuming: func() {}, Open: func() (pt.Source, error) { return source, nil }})
+		h.must(err)
+		var truth []arch.Registers
+		for signal, end := unix.Signal(0), h.symbol("finished"); ; {
+			regs, err := engine.Registers(source.pid)
+			if h.must(err); regs.PC() == end {
+				break
+			}
+			if h.stepNatively(source, &regs, &signal) {
+				truth = append(truth, regs)
+			}
+		}
+		withSP := 0
+		for i := len(truth) - 1; i >= 0; i-- {
+			stop := h.reverse(h.traced, source.pid, true)
+			values, known, err := h.traced.PastRegisters(source.pid)
+			h.require(err == nil && stop.Reason == inferior.Stepped && values.Rip == truth[i].Rip, "step %d: %+v at %#x, not %#x (%v)", i, stop, values.Rip, truth[i].Rip, err)
+			for n := range 16 {
+				h.require(*truth[i].General(n)&*known.General(n) == *values.General(n), "step %d: register %d is wrong", i, n)
+			}
+			withSP += int(known.Rsp & 1)
+		}
+		h.require(2*withSP > len(truth), "rsp is known at %d of %d steps", withSP, len(truth))
+		h.require(h.reverse(h.traced, source.pid, true).Reason == inferior.HistoryBegin, "there is more history than steps")
+		return nil
+	})
+	if err != nil && !t.Failed() {
+		t.Fatal(err)
+	}
+}
