@@ -45,7 +45,7 @@ func (p *Process) adjustGuards(t *thread) error {
 		for _, r := range syscallWrites(regs, t.suspendedCall) {
 			g.claim(t, r)
 		}
-	case t.vforking, t.signalDue():
+	case t.signalDue():
 		g.claim(t, everywhere)
 	}
 	if !g.unsettled() || t.phase == insideCall {
@@ -147,6 +147,13 @@ func (p *Process) comparePage(t *thread, page page, touched arch.Range, hits map
 			continue
 		}
 		page.copy[i] = now[i]
+		if p.parent != nil && !p.parent.over { // or one of its threads would be taken for the writer
+			for _, theirs := range p.parent.guards.within(arch.Span(addr, 1)) {
+				if theirs.copy != nil {
+					theirs.copy[i] = now[i]
+				}
+			}
+		}
 		for _, w := range p.watch.watches {
 			if w.guarded && w.Range.Contains(addr) && !hits[w.Watchpoint] {
 				hits[w.Watchpoint] = true

@@ -103,6 +103,11 @@ func (g *guardSet) unsettled() bool { return g.resurvey || len(g.stale) > 0 }
 // that is stopped outside any of its own. No thread may be running the program's code.
 func (p *Process) settleGuards(t *thread) error {
 	g := &p.guards
+	for _, other := range p.living {
+		if other.vforking { // its child may write anywhere
+			g.claim(other, everywhere)
+		}
+	}
 	surveyed := g.resurvey
 	if surveyed {
 		if err := p.survey(t); err != nil {
@@ -202,7 +207,8 @@ func (p *Process) survey(t *thread) error {
 		for _, r := range g.watched {
 			for addr := max(r.Start, m.Start).PageDown(); addr < min(r.End, m.End); addr += arch.PageSize {
 				page := pages[addr]
-				page.addr, page.watched, page.pinned = addr, true, pinned[addr]
+				// The child of a vfork closes nothing, since its parent's threads would fault unawares.
+				page.addr, page.watched, page.pinned = addr, true, pinned[addr] || p.parent != nil
 				if !page.closed {
 					page.prot = m.Prot
 				}

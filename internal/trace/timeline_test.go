@@ -102,6 +102,14 @@ func TestThreadsChildrenAndLibraries(t *testing.T) {
 	expect(t, summary(trace(t, "-b", "family:mark", "--print", "n", "--", "sh", "-c", program+"; true"), "n"), "family:mark 5")
 }
 
+func TestLargeWatchSurvivesVfork(t *testing.T) {
+	r := run(t, traceCommand(t, "--format=json", "-w", "table", "--", build(t, "borrower.c", "-pthread", "-Wl,-z,now")))
+	if r.status != 0 {
+		t.Errorf("got %+v", r)
+	}
+	expect(t, summary(parse(t, r.stdout), "table"), "table [1,0,0,0,0]", "table [1,2,0,0,0]", "table [1,2,3,0,0]")
+}
+
 func TestKernelEventsOfChildren(t *testing.T) {
 	need(t, "tracefs")
 	records := trace(t, "-k", "sys_enter_exit_group", "--", "sh", "-c", "(exit 3); sh -c 'exit 4'; exit 5")
