@@ -145,7 +145,11 @@ func (c *compiler) member(object term, name string) (term, error) {
 		}
 		return term{}, fmt.Errorf("%s has no member %s; it has %s", strings.TrimSpace("struct "+object.typ.Name), name, strings.Join(names, ", "))
 	}
-	return followReference(term{member.Type, func(m *machine) (value, error) {
+	t := member.Type
+	if member.Bits > 0 && member.Bits < 8*intType.Size && t.Size >= intType.Size && t.Enumerators == nil {
+		t = intType // C promotes a narrow bit-field, signed or not
+	}
+	return followReference(term{t, func(m *machine) (value, error) {
 		v, err := object.eval(m)
 		if err != nil {
 			return v, err

@@ -39,7 +39,7 @@ func TestExpressions(t *testing.T) {
 		{"last", `{"id":2,"label":"last","next":0,"flags":0,"delta":0,"colour":"RED","pair":[0,0],"ready":false}`},
 		{"buffer", `"abc"`}, {"buffer + 1", `"bc"`}, {"((struct item *)(long)item)->id", "1"}, {"counter / 4.0", "2.5"},
 		{"(unsigned char)-1", "255"}, {"&item->pair[1] - item->pair", "1"}, {"1 / (counter - 10)", `"<division by zero>"`},
-		{"$pc == &inspect || $pc > &inspect", "1"}, {"counter > 5 ? -1 : 1", "-1"},
+		{"$pc == &inspect || $pc > &inspect", "1"}, {"counter > 5 ? -1 : 1", "-1"}, {"item->flags - 6", "-1"},
 		{"hostile", `"a\u001b[2J\u000a\"\\\u007f\u009b\u00ff"`},
 	}
 	eachBuild(t, "values.c", func(t *testing.T, program string) {
