@@ -54,10 +54,10 @@ func (c *Command) invocation() (invocation, error) {
 		}
 	}
 	path, err := findProgram(c.Path, c.Dir)
-	if err != nil && len(c.Wrapper) == 0 {
+	// A wrapper, or the shell with the program's own $PATH, may find the program where we cannot.
+	if err != nil && len(c.Wrapper) == 0 && (!c.Shell || !errors.Is(err, unix.ENOENT)) {
 		return invocation{}, err
 	}
-	// A wrapper may find the program where we cannot.
 	words := append([]string{cmp.Or(path, c.Path)}, c.Args...)
 	wrappers := min(len(c.Wrapper), 1)
 	if c.Shell {

@@ -17,11 +17,14 @@ type StartupError struct {
 	Signal unix.Signal // 0 if it exited
 }
 
-func (e *StartupError) Error() string {
+func (e *StartupError) Error() string { return "during startup program " + e.Ending() }
+
+// Ending says how it ended, as in "exited with code 127".
+func (e *StartupError) Ending() string {
 	if e.Signal != 0 {
-		return fmt.Sprintf("during startup program terminated with signal %s", unix.SignalName(e.Signal))
+		return "terminated with signal " + unix.SignalName(e.Signal)
 	}
-	return fmt.Sprintf("during startup program exited with code %d", e.Code)
+	return fmt.Sprintf("exited with code %d", e.Code)
 }
 
 // Launch starts a program as a child of the tracer, seized with Options and PTRACE_O_EXITKILL.
@@ -42,6 +45,8 @@ func (t *Tracer) Launch(command Command) (TID, error) {
 	if err := t.reachProgram(pid, start.laterExecs); err != nil {
 		if !errors.As(err, new(*StartupError)) {
 			err = errors.Join(err, t.Kill(pid))
+		} else if _, missing := findProgram(command.Path, command.Dir); missing != nil {
+			return 0, fmt.Errorf("cannot run %w (%w)", missing, err)
 		}
 		return 0, fmt.Errorf("cannot run %s: %w", command.Path, err)
 	}

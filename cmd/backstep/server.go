@@ -16,6 +16,7 @@ import (
 
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/internal/gdbserver"
+	"github.com/backstep-dev/backstep/ptrace"
 )
 
 const serverUsage = `Usage:
@@ -34,7 +35,13 @@ func runServer(args []string) error {
 	ctx, stop := untilSignalled(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT)
 	defer stop()
 	config.OwnsThread = true
-	return gdbserver.Run(ctx, config)
+	err = gdbserver.Run(ctx, config)
+	if early, ok := errors.AsType[*ptrace.StartupError](err); ok {
+		// The shell or the wrapper has named the cause. Tools look for these lines after it.
+		fmt.Fprintf(os.Stderr, "During startup program %s.\nExiting\n", early.Ending())
+		return exitStatus(1)
+	}
+	return err
 }
 
 // untilSignalled returns a context that the signals end, but for those that were inherited as ignored.
