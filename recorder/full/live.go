@@ -60,6 +60,7 @@ type live struct {
 	processStops []inferior.Stop
 	end          ending
 	execed       inferior.HeldThread
+	execCall     int
 
 	heap       arch.Addr // the break
 	shadow     pages.Set // volatile memory, as a replay has it

@@ -208,6 +208,9 @@ func (l *live) finishExec() error {
 	task := cpu.Task{Tracer: l.tracer, TID: l.pid}
 	if t := l.tasks[former]; t != nil {
 		task.Signals = t.Signals
+		if t.call != nil {
+			l.execCall = int(t.call.number)
+		}
 	}
 	if err = errors.Join(err, l.pid.ContinueToSyscall(0)); err == nil {
 		_, err = task.Wait()

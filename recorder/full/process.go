@@ -112,6 +112,7 @@ func (p *Process) followExec() error {
 	}
 	l := p.live
 	l.settings, l.processStops, l.Guest.Tick, l.scale = old.settings, old.processStops, old.Guest.Tick, old.scale
+	l.report(l.order[0], inferior.Stop{Reason: inferior.SyscallReturn, Syscall: old.execCall}) // dropped unless it is caught
 	err := check(process)
 	if err == nil {
 		err = p.begin()
