@@ -54,7 +54,11 @@ func mapArena(task *cpu.Task, gate arch.Addr, fd uint64, base arch.Addr) error {
 	_, err := task.Syscall(gate, unix.SYS_MMAP, at, cache.ArenaSize, unix.PROT_READ|unix.PROT_WRITE,
 		unix.MAP_SHARED|unix.MAP_FIXED_NOREPLACE|unix.MAP_NORESERVE, fd, 0)
 	if err == nil {
-		_, protectErr := task.Syscall(gate, unix.SYS_MPROTECT, at, cache.ExecutableSize, unix.PROT_READ|unix.PROT_EXEC)
+		// ThreadSanitizer takes code that is not writable for a library's, and shadows all of it with a file.
+		_, protectErr := task.Syscall(gate, unix.SYS_MPROTECT, at, cache.ExecutableSize, protBits)
+		if protectErr != nil { // a policy forbids writable code
+			_, protectErr = task.Syscall(gate, unix.SYS_MPROTECT, at, cache.ExecutableSize, unix.PROT_READ|unix.PROT_EXEC)
+		}
 		_, adviseErr := task.Syscall(gate, unix.SYS_MADVISE, at, cache.ArenaSize, unix.MADV_DONTDUMP)
 		if err = errors.Join(protectErr, adviseErr); err != nil {
 			err = errors.Join(err, unmapArena(task, gate, base))

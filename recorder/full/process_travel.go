@@ -76,7 +76,7 @@ func (p *Process) leavePresent() {
 		for _, t := range p.live.order {
 			t.announced = false
 		}
-		p.live.revisited, p.live.endAnnounced = true, false
+		p.live.revisited, p.live.endAnnounced, p.past.reach = true, false, 0
 	}
 	p.inPast = true
 }
