@@ -138,6 +138,16 @@ func TestGDBNoticesGoto(t *testing.T) {
 	inOrder(t, output, `Thread 2 .*work`, `\$1 = 1\n`, `Old value = 1\nNew value = 0`, `Old value = 1\nNew value = 0`)
 }
 
+func TestLibraryListIsThatOfTheTime(t *testing.T) {
+	output := debug(t, []string{
+		"break main", "continue", "break fgets", "info sharedlibrary", "echo back\\n", "reverse-continue", "info sharedlibrary", "echo on\\n", "continue", "continue",
+	}, "--", testenv.Compile(t, "testdata/prompt.c"))
+	inOrder(t, output, `libc\.so`, "back\n", "No more reverse-execution history", "on\n", "Breakpoint 1, main", `Breakpoint 2, .*fgets`)
+	if past := regexp.MustCompile(`(?s)No more reverse.*\non\n`).FindString(output); strings.Contains(past, "libc.so") || strings.Contains(output, "Cannot insert") {
+		t.Errorf("before libc was loaded:\n%s", output)
+	}
+}
+
 func TestMonitorCommands(t *testing.T) {
 	output := debug(t, []string{
 		"break set_note", "continue", "monitor bookmark one", "continue", "monitor when", "monitor goto one", "up", "print i",

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/internal/native"
@@ -299,6 +301,20 @@ func TestSmashedStackFaultsAtTheReturn(t *testing.T) {
 		s.watch(slot)
 		s.expect(s.runBack(), inferior.HitWatchpoint)
 		s.require(s.pc() == s.symbol("smashing").Start-1, "the store is at %v", s.pc())
+	})
+}
+
+func TestStepOverThreadCreation(t *testing.T) {
+	scenario(t, "spins", func(s *session) {
+		s.Configure(inferior.Settings{CatchSyscall: func(number int) bool { return number == unix.SYS_CLONE || number == unix.SYS_CLONE3 }})
+		parent := s.expect(s.run(), inferior.SyscallEntry).TID
+		s.Configure(inferior.Settings{})
+		s.expect(s.step(parent), inferior.Stepped)
+		threads := s.Threads()
+		s.require(len(threads) == 2 && s.regs(threads[1]).Rip == s.regs(parent).Rip && s.regs(threads[1]).Rax == 0, "the threads are %v", threads)
+		s.expect(s.reverse(parent, true), inferior.Stepped)
+		s.require(len(s.Threads()) == 1, "the thread is there before its creation")
+		s.finish()
 	})
 }
 

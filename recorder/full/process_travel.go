@@ -58,6 +58,7 @@ func (p *Process) Reverse(tid ptrace.TID, step, alone bool) error {
 	p.leavePresent()
 	p.moved = true
 	p.embark(func() {
+		j.showProgress()
 		var stop *inferior.Stop
 		if step {
 			stop, err = j.stepBack(&from, tid)

@@ -3,6 +3,7 @@ package full
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -25,6 +26,21 @@ type journey struct {
 }
 
 func (j *journey) catches(number uint64) bool { return j.live.catches(number) }
+
+const progressInterval = 3 * time.Second
+
+// showProgress has a long way backwards tell the user, now and then, where it is.
+func (j *journey) showProgress() {
+	breathe, told := j.breathe, time.Now()
+	j.breathe = func() bool {
+		if begin := j.history.begin().Tick; time.Since(told) > progressInterval {
+			told = time.Now()
+			j.live.config.Notify(fmt.Sprintf("still searching: %d%% of the way back to the beginning (Ctrl-C stops)",
+				100*(j.origin.Tick-j.searched.Tick)/(j.origin.Tick-begin+1)))
+		}
+		return breathe()
+	}
+}
 
 func (j *journey) stop(reason inferior.Reason) *inferior.Stop {
 	return &inferior.Stop{Reason: reason, TID: j.replay.current}

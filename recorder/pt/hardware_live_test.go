@@ -122,7 +122,9 @@ func TestHardwareSidebandFromTheRealKernel(t *testing.T) {
 	if !has(func(m Mapping) bool {
 		return m.Path == "[vdso]" && m.Time == 0 && bytes.HasPrefix(m.Code, []byte("\x7fELF"))
 	}) ||
-		!has(func(m Mapping) bool { return strings.Contains(m.Path, "libc.so") && m.Time > start && len(m.BuildID) > 0 }) ||
+		!has(func(m Mapping) bool {
+			return strings.Contains(m.Path, "libc.so") && m.Time > start && len(m.BuildID) > 0
+		}) ||
 		!has(func(m Mapping) bool {
 			return m.Path == program && m.Range == run.Image[0].Range && m.Offset == run.Image[0].Offset && m.Time < clock.Now()
 		}) {
