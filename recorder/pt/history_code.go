@@ -72,8 +72,11 @@ func (c *code) readFile(path string, offset uint64, buffer []byte) (int, error) 
 
 func isFile(path string) bool { return len(path) > 1 && path[0] == '/' && path[1] != '/' }
 
+// ReadCode takes an address that is not mapped yet from its first mapping, since the time of packets can lag.
 func (i *image) ReadCode(addr arch.Addr, buffer []byte) (int, error) {
-	for _, m := range slices.Backward(i.mappings) {
+	all := i.images[len(i.images)-1].mappings
+	first := slices.IndexFunc(all, func(m Mapping) bool { return m.Contains(addr) })
+	for _, m := range slices.Backward(all[:max(first+1, len(i.mappings))]) {
 		if !m.Contains(addr) {
 			if m.Start > addr { // it hides older ones from there on
 				buffer = buffer[:min(uint64(len(buffer)), uint64(m.Start-addr))]

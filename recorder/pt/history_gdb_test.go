@@ -98,6 +98,24 @@ func TestGDBGoesBackThroughThreads(t *testing.T) {
 		continue => exited normally`)
 }
 
+func TestGDBGoesBackAfterAttaching(t *testing.T) {
+	t.Parallel()
+	program := compilePast(t)
+	running := testenv.Start(t, program, "waits")
+	running.Expect("ready")
+	stub := testenv.StartStub(t, []string{"--record=pt-soft", "--attach"}, fmt.Sprint(running.Pid))
+	gdb := testenv.StartGDB(t, testenv.GDB(t), program)
+	gdb.Do("target remote "+stub.Address, "Remote debugging using")
+	running.Send("go")
+	gdb.Script(`
+		break finished
+		continue => Breakpoint 1
+		reverse-continue => No more reverse-execution history
+		backtrace => (?s) waits .* main
+		detach => detached`)
+	running.ExpectExit(0)
+}
+
 func TestGDBRecordsBranchTraceWithNoGaps(t *testing.T) {
 	program := compilePast(t)
 	for mode, record := range map[string]string{"mixed": "full", "threads": "full", "calls": "pt-soft", "long_run": "auto"} {
@@ -144,6 +162,12 @@ func TestFreezeOnATracepoint(t *testing.T) {
 			reverse-continue => Breakpoint 2, middle
 			reverse-finish => middle\(1\);
 			delete 2
+			monitor kernel goto 1 => position
+			maintenance flush register-cache
+			x/i $pc => getppid.*syscall
+			monitor kernel goto 2 => position
+			maintenance flush register-cache
+			x/i $pc => getpgid.*syscall
 			continue => the trace was frozen`,
 		"full": "", "off": "",
 	} {

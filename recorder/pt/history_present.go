@@ -53,7 +53,7 @@ func newPresent(live inferior.Process, library *symbols.Library) (*present, erro
 	return p, err
 }
 
-// completeCode adds what the process's memory tells of code that is still mapped, and that no file has.
+// completeCode takes from the process's memory the code of files that have been replaced, as by a new build.
 func completeCode(mappings []Mapping, live inferior.Process) {
 	threads := live.Threads()
 	if len(threads) == 0 {
@@ -62,16 +62,12 @@ func completeCode(mappings []Mapping, live inferior.Process) {
 	maps, _ := procfs.Maps(threads[0]) // without them, such code is a gap
 	for _, now := range maps {
 		for i := range mappings {
-			switch m := &mappings[i]; {
-			case !m.Overlaps(now.Range) || now.Prot&unix.PROT_EXEC == 0:
-			case now.Prot&unix.PROT_WRITE != 0:
-				m.Unstable = true
-			case m.Path == "[vdso]" && now.Path == m.Path, now.Path == strings.TrimSuffix(m.Path, deleted)+deleted:
-				if m.Code == nil && m.Offset-uint64(m.Start) == now.Offset-uint64(now.Start) {
-					code := make([]byte, m.Len())
-					n, _ := live.ReadMemory(m.Start, code) // the rest is a gap
-					m.Code = code[:n]
-				}
+			m := &mappings[i]
+			replaced := m.Overlaps(now.Range) && now.Path == strings.TrimSuffix(m.Path, deleted)+deleted
+			if replaced && m.Code == nil && m.Offset-uint64(m.Start) == now.Offset-uint64(now.Start) {
+				code := make([]byte, m.Len())
+				n, _ := live.ReadMemory(m.Start, code) // the rest is a gap
+				m.Code = code[:n]
 			}
 		}
 	}

@@ -130,6 +130,7 @@ func (w *walker) save() walkState {
 // walk passes on each block of the program's own, for visit to run through the machine.
 func (w *walker) walk(s *segment, visit func(b *block, before seam, tsc uint64)) {
 	if s.afterLoss {
+		w.gap = "" // a cut packet before it is only a sign of the loss
 		w.lose("the trace's buffer was full")
 	}
 	for step := range w.decode(s) {

@@ -39,6 +39,9 @@ func (p *Process) Extent() (extent recorder.Extent) {
 	if regs, err := p.Process.Registers(p.current); err == nil {
 		extent.Present.PC = regs.PC()
 	}
+	if h.end == 0 {
+		extent.Begin = extent.Present
+	}
 	for _, t := range h.snapshot.Threads {
 		for _, piece := range t.Pieces {
 			extent.LogBytes += uint64(len(piece))
@@ -80,9 +83,7 @@ func (p *Process) Time() (last, next clock.Time) {
 	if i := sort.Search(len(h.runs), func(i int) bool { return h.runs[i].tsc > now }); i < len(h.runs) {
 		next = h.snapshot.Timing.timeOf(h.runs[i].tsc)
 	} else if frozen := h.snapshot.Frozen; frozen != 0 {
-		if next = max(frozen, last); p.past.at == h.end-1 {
-			last = next
-		}
+		next = max(frozen, last)
 	}
 	return last, next
 }

@@ -183,6 +183,13 @@ static void long_run(void) {
 	finished();
 }
 
+static void waits(void) {
+	char line[8];
+	write(1, "ready\n", 6);
+	read(0, line, sizeof line);
+	calls();
+}
+
 int main(int argc, char **argv) {
 	static const struct {
 		const char *name;
@@ -190,7 +197,7 @@ int main(int argc, char **argv) {
 	} modes[] = {
 		{"calls", calls}, {"mixed", mixed}, {"jumps", jumps}, {"signals", signals}, {"coroutines", coroutines},
 		{"threads", threads}, {"smash", smash}, {"generated", generated}, {"unstable", unstable},
-		{"runs_on", runs_on}, {"long_run", long_run},
+		{"runs_on", runs_on}, {"long_run", long_run}, {"waits", waits},
 	};
 	for (unsigned i = 0; argc > 1 && i < sizeof modes / sizeof *modes; i++)
 		if (!strcmp(argv[1], modes[i].name))
