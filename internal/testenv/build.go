@@ -26,6 +26,9 @@ func Compile(t testing.TB, source string, flags ...string) string {
 	if slices.Contains(flags, "-m32") && !canBuild32Bit() {
 		Unavailable(t, "gcc cannot build 32-bit programs: apt-get install gcc-multilib")
 	}
+	if slices.Contains(flags, "-static") && !slices.Contains(flags, "-nostdlib") && !canLinkStatically() {
+		Unavailable(t, "gcc has no static C library: dnf install glibc-static")
+	}
 	program := filepath.Join(t.TempDir(), strings.TrimSuffix(filepath.Base(source), extension))
 	args := append([]string{"-g", "-o", program, source}, flags...)
 	if output, err := exec.Command(compiler, args...).CombinedOutput(); err != nil {
@@ -34,11 +37,15 @@ func Compile(t testing.TB, source string, flags ...string) string {
 	return program
 }
 
-var canBuild32Bit = sync.OnceValue(func() bool {
-	gcc := exec.Command("gcc", "-m32", "-xc", "-o", os.DevNull, "-")
-	gcc.Stdin = strings.NewReader("#include <errno.h>\nint main(void) { return errno; }")
-	return gcc.Run() == nil
-})
+var canBuild32Bit, canLinkStatically = buildsWith("-m32"), buildsWith("-static")
+
+func buildsWith(flag string) func() bool {
+	return sync.OnceValue(func() bool {
+		gcc := exec.Command("gcc", flag, "-xc", "-o", os.DevNull, "-")
+		gcc.Stdin = strings.NewReader("#include <errno.h>\nint main(void) { return errno; }")
+		return gcc.Run() == nil
+	})
+}
 
 // Backstep returns the path of the backstep binary, built from this tree once per test process.
 func Backstep(t testing.TB) string {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 )
 
@@ -42,6 +43,15 @@ func Tool(t testing.TB, name, debianPackage string) string {
 		Unavailable(t, "%s is missing: apt-get install %s", name, debianPackage)
 	}
 	return path
+}
+
+// AttachToAny is for a test in which a tracer attaches to a process that is not its descendant.
+func AttachToAny(t testing.TB) {
+	t.Helper()
+	text, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope") // absent without Yama
+	if scope := strings.TrimSpace(string(text)); scope > "0" && os.Geteuid() != 0 {
+		Unavailable(t, "kernel.yama.ptrace_scope is %s, so attaching needs root", scope)
+	}
 }
 
 // GDB returns the path of the system's gdb.
