@@ -9,6 +9,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -22,13 +23,9 @@ func (p *Process) cloned(t *thread, kind ptrace.EventKind) error {
 	if now, err := t.tid.StopKind(); err != nil || now != kind { // then tid is an exit status
 		return errKilled
 	}
-	birth, err := p.tracer.WaitForBirth(tid)
-	if err != nil || birth.Gone() {
+	t.lastChild = tid
+	if alive, err := p.awaitBirth(tid); !alive {
 		return err
-	}
-	if birth.Kind == ptrace.Exiting {
-		_ = tid.Continue(0) // killed at birth
-		return nil
 	}
 	sharesMemory := p.sharesMemory(&t.regs, kind)
 	if sharesMemory && kind != ptrace.Vforked {
@@ -39,18 +36,51 @@ func (p *Process) cloned(t *thread, kind ptrace.EventKind) error {
 	_ = tid.SetOptions(p.options()) // fails only if it has been killed
 	if sharesMemory {
 		child.SharesMemory, child.Parent = true, p
-	} else if memory, err := ptrace.OpenMemory(tid); err == nil {
-		p.space.stripCopy(memory)
-		memory.Close()
+	} else {
+		p.stripChild(tid)
 	}
 	if kind != ptrace.Vforked {
 		p.keep(t, inferior.Stop{Reason: inferior.Forked, Child: child})
 		return nil
 	}
 	p.keep(t, inferior.Stop{Reason: inferior.Vforked, Child: child})
-	t.vforkChild = tid
 	t.vforkXState, err = t.tid.XState()
 	return err
+}
+
+func (p *Process) awaitBirth(tid ptrace.TID) (alive bool, err error) {
+	birth, err := p.tracer.WaitForBirth(tid)
+	if birth.Kind == ptrace.Exiting {
+		_ = tid.Continue(0) // killed at birth
+		return false, nil
+	}
+	return err == nil && !birth.Gone(), err
+}
+
+func (p *Process) stripChild(tid ptrace.TID) {
+	if memory, err := ptrace.OpenMemory(tid); err == nil { // fails only if it has been killed
+		p.space.stripCopy(memory)
+		memory.Close()
+	}
+}
+
+// freeOrphan lets go of a child whose creator was killed before it could tell of it.
+// The call's result, at the creator's exit stop, is all that names the child.
+func (p *Process) freeOrphan(t *thread, regs *arch.Registers) error {
+	child := ptrace.TID(int32(regs.Rax))
+	forks := []int{unix.SYS_FORK, unix.SYS_VFORK, unix.SYS_CLONE, unix.SYS_CLONE3}
+	if !slices.Contains(forks, callNumber(regs)) || child <= 0 || child == t.lastChild ||
+		inProcess(p.pid, child) || !procfs.InOurPIDNamespace(t.tid) {
+		return nil
+	}
+	if alive, err := p.awaitBirth(child); !alive {
+		return err
+	}
+	if p.killing {
+		return p.tracer.Kill(child)
+	}
+	p.stripChild(child)
+	return Detach(p.tracer, inferior.Handover{PID: child, Threads: []inferior.HeldThread{{TID: child}}})
 }
 
 func (p *Process) sharesMemory(regs *arch.Registers, kind ptrace.EventKind) bool {
@@ -89,7 +119,7 @@ func (p *Process) lendMemory(child ptrace.TID) error {
 		}
 	}
 	for _, t := range p.living {
-		if t.vforking && t.vforkChild == child {
+		if t.vforking && t.lastChild == child {
 			p.space.vacate()
 			p.lenders = append(p.lenders, t)
 		}

@@ -20,10 +20,11 @@ func (p *Process) exiting(t *thread) error {
 	if errors.Join(regsErr, statusErr) == nil && !alone {
 		p.doomed = true
 	}
+	err := p.freeOrphan(t, &regs)
 	// A leader that has exited cannot be detached from, and must not take the rest with it when we go.
 	_ = errors.Join(t.tid.SetOptions(ptrace.Options), t.tid.Continue(0)) // fails only if it has been killed meanwhile
 	p.bury(t, status)
-	return nil
+	return err
 }
 
 // bury takes a thread from among the living.
@@ -150,7 +151,7 @@ func (p *Process) Kill() error {
 				_ = p.tracer.Kill(child.PID) // likewise
 			}
 		}
-		p.doomed = true
+		p.doomed, p.killing = true, true
 		if err := p.awaitDoom(); err != nil {
 			return err
 		}

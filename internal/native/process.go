@@ -35,6 +35,7 @@ type Process struct {
 	lenders []*thread              // those whose vfork children run untraced in the memory
 	stops   []keptStop
 	doomed  bool // the kernel is ending every thread, for an exit or an exec
+	killing bool // that is Kill's doing
 	over    bool // it has ended, or been released
 
 	space  *space
@@ -74,7 +75,9 @@ func (p *Process) adoptThread(t *thread, held inferior.HeldThread) error {
 	if err != nil {
 		return err
 	}
-	t.arrive(kind)
+	if t.arrive(kind); t.phase == insideCall {
+		t.lastChild, _ = t.tid.EventTID() // fails only if it has been killed
+	}
 	t.guest = !inProcess(p.pid, t.tid)
 	t.reported = held.Reported
 	for _, info := range held.Pending {

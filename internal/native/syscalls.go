@@ -11,7 +11,7 @@ const unknownCall = -1
 // i386Calls gives the 64-bit call that has the same arguments, with structures no smaller.
 var i386Calls = map[uint32]int{
 	0: unix.SYS_RESTART_SYSCALL, 1: unix.SYS_EXIT, 3: unix.SYS_READ, 4: unix.SYS_WRITE, 6: unix.SYS_CLOSE,
-	29: unix.SYS_PAUSE, 114: unix.SYS_WAIT4, 120: unix.SYS_CLONE, 142: unix.SYS_SELECT, 146: unix.SYS_WRITEV,
+	2: unix.SYS_FORK, 190: unix.SYS_VFORK, 29: unix.SYS_PAUSE, 114: unix.SYS_WAIT4, 120: unix.SYS_CLONE, 142: unix.SYS_SELECT, 146: unix.SYS_WRITEV,
 	162: unix.SYS_NANOSLEEP, 168: unix.SYS_POLL, 175: unix.SYS_RT_SIGPROCMASK, 240: unix.SYS_FUTEX,
 	256: unix.SYS_EPOLL_WAIT, 319: unix.SYS_EPOLL_PWAIT, 267: unix.SYS_CLOCK_NANOSLEEP, 295: unix.SYS_OPENAT, 308: unix.SYS_PSELECT6,
 	407: unix.SYS_CLOCK_NANOSLEEP, 422: unix.SYS_FUTEX, 435: unix.SYS_CLONE3,

@@ -49,8 +49,8 @@ type thread struct {
 	phase       callPhase // at its last stop
 	atSignal    bool      // that stop can deliver a signal
 	interrupted bool
-	vforking    bool // it cannot stop until its child execs
-	vforkChild  ptrace.TID
+	vforking    bool        // it cannot stop until its child execs
+	lastChild   ptrace.TID  // the latest thread or process that it was seen to make
 	vforkXState arch.XState // kept for the client meanwhile, as are regs
 
 	resumed bool // by the client

@@ -74,6 +74,13 @@ func ReadStatus(tid ptrace.TID) (Status, error) {
 	}, nil
 }
 
+// InOurPIDNamespace reports whether the ids that a thread's system calls return are those that we use.
+func InOurPIDNamespace(tid ptrace.TID) bool {
+	ours, _ := os.Readlink("/proc/self/ns/pid") // both are empty on a kernel without namespaces
+	theirs, _ := os.Readlink(path(tid, "ns/pid"))
+	return ours == theirs
+}
+
 // Auxv returns the auxiliary vector that a thread's program started with, by AT_ type.
 func Auxv(tid ptrace.TID, is32Bit bool) (map[uint64]uint64, error) {
 	data, err := os.ReadFile(path(tid, "auxv"))

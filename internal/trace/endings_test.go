@@ -8,11 +8,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/ptrace"
 )
 
 func TestBadInputIsRefusedBeforeTheProgramRuns(t *testing.T) {
@@ -122,6 +125,7 @@ func startTrace(t *testing.T, args ...string) (*exec.Cmd, *bufio.Reader) {
 }
 
 func TestAttachAndDetach(t *testing.T) {
+	testenv.AttachToAny(t)
 	program := build(t, "calls.c", "-O2")
 	eachEngine(t, func(t *testing.T, engine string) {
 		target := command(t, program, "700", "1000")
@@ -139,6 +143,27 @@ func TestAttachAndDetach(t *testing.T) {
 			expect(t, summary([]record{r}, "i"), fmt.Sprint("hit ", first+i))
 		}
 	})
+}
+
+func TestChildOutlivesAParentKilledInFork(t *testing.T) {
+	tracer := testenv.Start(t, testenv.Backstep(t), "trace", "--engine=ptrace", "-o", os.DevNull, "-b", "write", "--",
+		"sh", "-c", "echo parent $$; read line; (echo child); :")
+	parent, err := strconv.Atoi(tracer.Expect(`parent (\d+)\n`)[1])
+	must(t, err)
+	await := func(pid int, state byte) {
+		testenv.Eventually(t, fmt.Sprintf("process %d is in state %c", pid, state), func() bool {
+			status, _ := procfs.ReadStatus(ptrace.TID(pid))
+			return status.State == state
+		})
+	}
+	await(parent, 'S')
+	must(t, syscall.Kill(tracer.Pid, syscall.SIGSTOP))
+	await(tracer.Pid, 'T')
+	tracer.Send("fork")
+	await(parent, 't')
+	must(t, syscall.Kill(parent, syscall.SIGKILL))
+	must(t, syscall.Kill(tracer.Pid, syscall.SIGCONT))
+	tracer.Expect("child")
 }
 
 func TestProgramCanBeSuspended(t *testing.T) {
