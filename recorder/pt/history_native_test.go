@@ -13,6 +13,7 @@ import (
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/internal/native"
 	"github.com/backstep-dev/backstep/internal/procfs"
+	"github.com/backstep-dev/backstep/internal/testenv"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/pt"
 )
@@ -76,6 +77,7 @@ func TestValuesBesideNativeExecution(t *testing.T) {
 		h.must(err)
 		engine, err := native.Adopt(tracer, handover)
 		h.must(err)
+		defer time.AfterFunc(testenv.Patience, func() { _ = unix.Kill(int(handover.PID), unix.SIGKILL) }).Stop()
 		defer func() { h.must(engine.Kill()) }()
 		h.must(engine.SetBreakpoint(inferior.Breakpoint{Addr: h.symbol("main")}))
 		h.resume(engine, time.Time{})

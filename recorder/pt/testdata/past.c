@@ -81,9 +81,13 @@ static void signals(void) {
 	signal(SIGALRM, handler);
 	for (int i = 0; i < 3; i++)
 		raise(SIGUSR1);
+	sigset_t alarm, none;
+	sigemptyset(&alarm);
+	sigaddset(&alarm, SIGALRM);
+	sigprocmask(SIG_BLOCK, &alarm, &none);
 	while (handled < 6) {
 		setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 20000}, NULL);
-		pause();
+		sigsuspend(&none);
 	}
 }
 
