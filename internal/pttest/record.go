@@ -54,7 +54,7 @@ func input(name string, work int) []byte {
 			create index by_h on t(h);
 			create table u as select count(*) from t as a join t as b on a.h = b.h;`, 150*work)
 	case "python3":
-		return fmt.Appendf(nil, "d = {}\nfor i in range(%d):\n    d[str(i * i %% 1009)] = sorted([i %% 7, i %% 5, i %% 3])\n", 600*work)
+		return fmt.Appendf(nil, "d = {}\nfor i in range(%d):\n    d[str(i * i %% 1009)] = sorted([i %% 7, i %% 5, i %% 3])\n", 210*work)
 	}
 	random, words := rand.New(rand.NewPCG(5, 6)), strings.Fields(string(Must(os.ReadFile(here("testdata/libipt.c")))))
 	var text bytes.Buffer
