@@ -24,7 +24,7 @@ type Run struct {
 	Image Image
 }
 
-// Step single-steps a program, to its end or for at most limit instructions.
+// Step single-steps a program, to its end or, unless limit is 0, for about that many instructions.
 func Step(t testing.TB, limit int, path string, args ...string) *Run {
 	t.Helper()
 	run := &Run{}
@@ -46,7 +46,7 @@ func Step(t testing.TB, limit int, path string, args ...string) *Run {
 				}
 				run.Addrs = append(run.Addrs, regs.PC())
 			}
-			if len(run.Addrs) == limit {
+			if limit > 0 && len(run.Addrs) >= limit && run.inst(regs.PC()).Flow == x86.Next { // a last branch would have no outcome
 				return tracer.Kill(tid)
 			}
 			if err := tid.Step(0); err != nil {
