@@ -43,7 +43,7 @@ type File struct {
 type Symbol struct {
 	Name string
 	arch.Range
-	Type   elf.SymType
+	Type elf.SymType
 	bind elf.SymBind
 }
 
