@@ -90,6 +90,11 @@ func read(path string) ([]byte, error) {
 // checkHandlers refuses a handler that would never be called, or could not be.
 func (s *Script) checkHandlers() error {
 	for _, name := range s.globals.Keys() {
+		if _, isHandler := handlerParameters[name]; isHandler {
+			if _, ok := s.globals[name].(starlark.Callable); !ok {
+				return fmt.Errorf("the script's %s must be a function, not of type %s", name, s.globals[name].Type())
+			}
+		}
 		function, ok := s.globals[name].(*starlark.Function)
 		if !ok || !strings.HasPrefix(name, "on_") || slices.Contains(slices.Collect(maps.Values(s.handlers)), starlark.Callable(function)) {
 			continue

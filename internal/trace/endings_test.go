@@ -48,6 +48,7 @@ func TestBadInputIsRefusedBeforeTheProgramRuns(t *testing.T) {
 		{args: "-b|main|" + script("x = 1\ny = (\n"), want: "bad.star:3:"},
 		{args: "-b|main|" + script("x = 1\nx.y()\n"), want: "bad.star:2:"},
 		{args: "-b|main|" + script("def on_hti(e): pass\n"), want: "did you mean on_hit"},
+		{args: "-b|main|" + script("on_hit = 3\n"), want: "on_hit must be a function"},
 		{args: "-k|sched:sched_swich", want: "did you mean sched:sched_switch", kernel: true},
 		{args: "-k|sys_enter_write if size > 1", want: "field not found; the fields are", kernel: true},
 	} {
