@@ -146,6 +146,14 @@ func TestAttachAndDetach(t *testing.T) {
 	})
 }
 
+func TestClosedPipeEndsAProgramThatIgnoresIt(t *testing.T) {
+	const script = `"$0" trace -b read -- sh -c 'trap "" PIPE; while :; do read line </dev/null; done' | head -1`
+	r := run(t, command(t, "sh", "-c", script, testenv.Backstep(t)))
+	if !strings.Contains(r.stderr, "broken pipe") || strings.Contains(r.stderr, "runs on") {
+		t.Errorf("got %+v", r)
+	}
+}
+
 func TestChildOutlivesAParentKilledInFork(t *testing.T) {
 	tracer := testenv.Start(t, testenv.Backstep(t), "trace", "--engine=ptrace", "-o", os.DevNull, "-b", "write", "--",
 		"sh", "-c", "echo parent $$; read line; (echo child); :")

@@ -26,7 +26,7 @@ type output struct {
 
 // start writes the batches sent to the channel that it returns, until that is closed.
 // If it cannot go on it calls failed, and discards the rest.
-func (o *output) start(path string, failed func()) (_ chan<- []*timeline.Event, err error) {
+func (o *output) start(path string, failed func(error)) (_ chan<- []*timeline.Event, err error) {
 	if path != "" && path != "-" {
 		if o.file, err = os.Create(path); err != nil {
 			return nil, fmt.Errorf("the output: %w", err)
@@ -39,7 +39,7 @@ func (o *output) start(path string, failed func()) (_ chan<- []*timeline.Event, 
 		for batch := range batches {
 			if err == nil {
 				if err = o.write(batch); err != nil {
-					failed()
+					failed(err)
 				}
 			}
 		}

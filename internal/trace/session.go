@@ -120,8 +120,12 @@ func (s *session) locked(body func() error) error {
 
 // release starts the output. Until then, bad input costs neither an old output file nor a run of the program.
 func (s *session) release() error {
-	batches, err := s.output.start(s.Output, func() {
-		s.failed.Store(true)
+	batches, err := s.output.start(s.Output, func(err error) {
+		if errors.Is(err, unix.EPIPE) { // the signal itself may come later than the error
+			s.interrupt.Store(int32(unix.SIGPIPE))
+		} else {
+			s.failed.Store(true)
+		}
 		s.tracer.Wake()
 	})
 	if s.running = err == nil; s.running {
