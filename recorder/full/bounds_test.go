@@ -27,7 +27,8 @@ func (s *session) clones() (found []ptrace.TID) {
 	for _, dir := range dirs {
 		pid, _ := strconv.Atoi(filepath.Base(dir))
 		status := procText(pid, "status")
-		if strings.HasPrefix(status, "Name:\tbackstep-past\n") && int(pages.Number(status, "TracerPid:")) == unix.Gettid() {
+		stopped := strings.Contains(status, "State:\tt") // one that has been killed is not, while it dies
+		if stopped && strings.HasPrefix(status, "Name:\tbackstep-past\n") && int(pages.Number(status, "TracerPid:")) == unix.Gettid() {
 			found = append(found, ptrace.TID(pid))
 		}
 	}
