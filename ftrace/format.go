@@ -39,8 +39,13 @@ var (
 	fieldPattern = regexp.MustCompile(`field:\s*(.*?)\s*(\w+)(\[[^;]*\])?;\s*offset:(\d+);\s*size:(\d+);\s*signed:(\d)`)
 )
 
+const maxFormat = 1 << 20
+
 // ParseFormat parses the format file of an event of the given system.
 func ParseFormat(system, text string) (*Format, error) {
+	if len(text) > maxFormat {
+		return nil, fmt.Errorf("the format of an event of %s has %d bytes, above the limit of %d", system, len(text), maxFormat)
+	}
 	head := headPattern.FindStringSubmatch(text)
 	if head == nil {
 		return nil, fmt.Errorf("the format of an event of %s has no name and ID", system)

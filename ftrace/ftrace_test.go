@@ -154,18 +154,36 @@ func TestPageEntries(t *testing.T) {
 	}
 }
 
+func TestFormatIsLimited(t *testing.T) {
+	if _, err := ParseFormat("s", "name: x\nID: 1\n"+strings.Repeat(" ", maxFormat)); err == nil || !strings.Contains(err.Error(), "limit") {
+		t.Errorf("got %v, want the limit", err)
+	}
+}
+
 func FuzzPageAndFormat(f *testing.F) {
-	f.Add("name: x\nID: 1\n\tfield:__data_loc char[] s;\toffset:4;\tsize:4;\tsigned:0;\n\tfield:int a[2];\toffset:8;\tsize:8;\tsigned:1;\n"+
-		`print fmt: "%s %d", __get_str(s), REC->a[1] / REC->a[0]`, words(4, 1, 0x00ff0008, 0, 7, typeLong, 2))
-	f.Fuzz(func(_ *testing.T, text string, entries []byte) {
-		if format, err := ParseFormat("s", text); err == nil {
-			_ = page{entries: entries}.walk(func(_ clock.Time, data []byte) {
-				record := Record{Format: format, Data: data}
-				record.Text()
-				for _, field := range format.Fields {
-					field.Value(data)
-				}
-			})
+	const fields = "name: x\nID: 1\n\tfield:__data_loc char[] s;\toffset:4;\tsize:4;\tsigned:0;\n\tfield:int a[2];\toffset:8;\tsize:8;\tsigned:1;\n"
+	entries := words(4, 1, 0x00ff0008, 0, 7, typeLong, 2)
+	raw := append(words(9, 0, uint32(len(entries)), 0), entries...)
+	f.Add(fields+`print fmt: "%s %d", __get_str(s), REC->a[1] / REC->a[0]`, raw)
+	f.Add(fields+`print fmt: "%-4s %s %pI4 %#llx", __print_flags(REC->a[1], "|", {1, "A"}, {1 << 2, "B"}), `+
+		`REC->a[0] ? "" : __print_symbolic(REC->a[1], {7, "C"}), REC->a, (u8)~REC->a[0]`, raw)
+	layout := pageLayout{Field{Size: 8}, Field{Offset: 8, Size: 8}, Field{Offset: 16}}
+	f.Fuzz(func(t *testing.T, text string, raw []byte) {
+		format, formatErr := ParseFormat("s", text)
+		page, pageErr := layout.parse(raw)
+		if formatErr != nil || pageErr != nil {
+			return
 		}
+		left := len(raw)
+		_ = page.walk(func(_ clock.Time, data []byte) {
+			if left -= len(data); left < 0 {
+				t.Fatal("the records are larger than their page")
+			}
+			record := Record{Format: format, Data: data}
+			record.Text()
+			for _, field := range format.Fields {
+				field.Value(data)
+			}
+		})
 	})
 }

@@ -39,7 +39,7 @@ func (p *printer) fail() operand {
 	return operand{}
 }
 
-var conversionPattern = regexp.MustCompile(`%([-+ #0]*\d*(?:\.\d+)?)(hh|h|ll|l|L|z|t)?(p[[:alnum:]]*|.)`)
+var conversionPattern = regexp.MustCompile(`%([-+ #0]*\d{0,4}(?:\.\d{1,4})?)(hh|h|ll|l|L|z|t)?(p[[:alnum:]]*|.)`)
 
 var lengthSizes = map[string]int{"hh": 1, "h": 2, "": 4, "l": 8, "ll": 8, "L": 8, "z": 8, "t": 8}
 

@@ -58,7 +58,10 @@ type Piece struct {
 
 // Value evaluates an expression that gives a number, on a stack that starts with initial.
 func (c *Context) Value(code []byte, initial ...uint64) (uint64, error) {
-	pieces, err := c.Locate(code, initial...)
+	return c.valueOf(c.Locate(code, initial...))
+}
+
+func (c *Context) valueOf(pieces []Piece, err error) (uint64, error) {
 	switch {
 	case err != nil:
 		return 0, err
@@ -72,13 +75,20 @@ func (c *Context) Value(code []byte, initial ...uint64) (uint64, error) {
 
 // Locate evaluates a location description. It returns at least one piece.
 func (c *Context) Locate(code []byte, initial ...uint64) ([]Piece, error) {
-	const maxSteps = 10_000
-	e := evaluator{Context: c, code: code}
+	return c.locate(code, initial, new(maxSteps))
+}
+
+// maxSteps bounds an expression together with those inside it.
+const maxSteps = 10_000
+
+func (c *Context) locate(code []byte, initial []uint64, stepsLeft *int) ([]Piece, error) {
+	e := evaluator{Context: c, code: code, stepsLeft: stepsLeft}
 	e.stack = append(e.room[:0], initial...)
-	for steps := 0; e.at < len(code) && e.err == nil; steps++ {
-		if e.step(byte(e.fixed(1, false))); steps > maxSteps {
+	for e.at < len(code) && e.err == nil {
+		if *stepsLeft--; *stepsLeft < 0 {
 			return nil, errMalformed
 		}
+		e.step(byte(e.fixed(1, false)))
 	}
 	if len(e.pieces) == 0 {
 		e.endPiece(0)
@@ -95,6 +105,8 @@ type evaluator struct {
 	current Piece
 	pieces  []Piece
 	err     error
+
+	stepsLeft *int
 }
 
 func (e *evaluator) fail(err error) {
@@ -273,7 +285,7 @@ func (e *evaluator) placeOperation(op byte) bool {
 	case op == 0xa2 && e.Indexed != nil: // constx
 		e.push(e.checked(e.Indexed(e.leb128(false))))
 	case (op == 0xa3 || op == 0xf3) && e.AtEntry: // entry_value
-		e.push(e.checked(e.Value(e.take(e.leb128(false)))))
+		e.push(e.checked(e.valueOf(e.locate(e.take(e.leb128(false)), nil, e.stepsLeft))))
 	case op == 0xa3 || op == 0xf3 || op == 0xa0 || op == 0xf2 || op == 0xfa: // and implicit_pointer, GNU_parameter_ref
 		e.fail(ErrOptimizedOut)
 	case op == 0xf0: // GNU_uninit

@@ -36,7 +36,22 @@ func TestLocate(t *testing.T) {
 	}
 }
 
-func FuzzLocate(f *testing.F) {
+func TestNestedLoopsShareTheLimit(t *testing.T) {
+	// const2u 1000; then BODY, lit1, minus, dup, bra back to BODY.
+	loop := func(body string) string {
+		return "\x0a\xe8\x03" + body + "\x31\x1c\x12\x28" + string([]byte{byte(-6 - len(body)), 0xff})
+	}
+	inner := loop("")
+	context := Context{Machine: tens{}, WordSize: 8, AtEntry: true}
+	if _, err := context.Locate([]byte(inner)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := context.Locate([]byte(loop("\xa3\x09" + inner + "\x13"))); err != errMalformed {
+		t.Errorf("four million steps give %v", err)
+	}
+}
+
+func FuzzDWARFExpression(f *testing.F) {
 	f.Add([]byte("\x77\x08\x80\x00\x3f\x1a\x3b\x2a\x33\x24\x22"))
 	f.Fuzz(func(t *testing.T, code []byte) {
 		if pieces, err := (&Context{Machine: tens{}, WordSize: 8, AtEntry: true}).Locate(code); err == nil && len(pieces) == 0 {

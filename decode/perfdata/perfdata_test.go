@@ -2,6 +2,7 @@ package perfdata_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"os"
 	"reflect"
@@ -143,8 +144,12 @@ func TestRecordingWithoutPT(t *testing.T) {
 	}
 }
 
-func FuzzRead(f *testing.F) {
-	f.Add(write(example()))
+func FuzzPerfData(f *testing.F) {
+	whole := write(example())
+	f.Add(whole)
+	// The pipe form is a short header, and then only records.
+	start, size := binary.LittleEndian.Uint64(whole[40:]), binary.LittleEndian.Uint64(whole[48:])
+	f.Add(append([]byte("PERFILE2\x10\x00\x00\x00\x00\x00\x00\x00"), whole[start:start+size]...))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if file, err := perfdata.Read(data); err == nil && len(file.Streams) == 0 {
 			t.Error("no error and no stream")

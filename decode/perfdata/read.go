@@ -16,6 +16,9 @@ func Is(data []byte) bool { return bytes.HasPrefix(data, []byte(magic)) }
 // ErrNoTrace means that a perf.data was recorded without Intel PT.
 var ErrNoTrace = errors.New("it holds no Intel PT; record with: perf record -e intel_pt//u")
 
+// maxIDs bounds the ids in a header. There is one for each event on each CPU or thread.
+const maxIDs = 1 << 22
+
 // An event is one perf_event_attr.
 type event struct {
 	pmu                       uint32
@@ -70,9 +73,13 @@ func (r *reader) sections(data []byte, header *cursor) error {
 	if !whole || header.short || entrySize < 64+sectionSize || start > uint64(len(data)) {
 		return errors.New("the perf.data's header is damaged or cut short")
 	}
+	idBytes := 0
 	for list := (cursor{rest: attrs}); uint64(len(list.rest)) >= entrySize; {
 		attr := list.bytes(entrySize - sectionSize)
 		ids, _, _ := list.section(data)
+		if idBytes += len(ids); idBytes > min(len(data), 8*maxIDs) {
+			return fmt.Errorf("the perf.data's header is damaged: its events have more ids than fit, or than the limit of %d", maxIDs)
+		}
 		r.addEvent(attr, ids)
 	}
 	if len(records) == 0 { // perf was killed before it filled in the header

@@ -112,7 +112,7 @@ func TestDamageEndsAtTheNextPSB(t *testing.T) {
 	}
 }
 
-func FuzzDecoder(f *testing.F) {
+func FuzzIntelPT(f *testing.F) {
 	f.Add(everyPacketBytes(), []byte(program))
 	f.Add(unhex("9901 3d1000 0223 16 2d1000 01 311e00 3d1e00 01"), []byte(program))
 	f.Fuzz(func(t *testing.T, packets, code []byte) {

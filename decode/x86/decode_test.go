@@ -163,20 +163,58 @@ func TestRangeExits(t *testing.T) {
 }
 
 // An instruction is its own bytes alone: what follows does not matter, and one byte less is too few.
+func checkStandsAlone(t *testing.T, code []byte, mode x86.Mode) (x86.Inst, bool) {
+	inst, err := x86.Decode(code, mode)
+	if err != nil {
+		return inst, false
+	}
+	if alone, err := x86.Decode(code[:inst.Len], mode); err != nil || alone != inst || inst.Len > x86.MaxLen {
+		t.Fatalf("% x alone: %+v, %v", code[:inst.Len], alone, err)
+	}
+	if _, err := x86.Decode(code[:inst.Len-1], mode); err == nil {
+		t.Fatalf("% x decodes without its last byte", code[:inst.Len])
+	}
+	return inst, true
+}
+
 func TestRandomBytes(t *testing.T) {
 	random, code := rand.NewChaCha8([32]byte{}), make([]byte, 20)
 	for i := range 200_000 {
 		_, _ = random.Read(code)
-		mode := x86.Mode(i % 2)
-		inst, err := x86.Decode(code, mode)
-		if err != nil {
-			continue
+		checkStandsAlone(t, code, x86.Mode(i%2))
+	}
+}
+
+func FuzzInstruction(f *testing.F) {
+	for _, seed := range []string{
+		"4b 03 35 10000000", "c4 c2 40 f2 35 10000000", "62 f1 7c 48 10 05 10000000", "c5 f8 77", "f3 48 a5",
+		"64 67 48 0f ab 0c 88", "66 0f 3a 0f 05 10000000 08", "8f e8 78 c0 05 10000000 01", "74 02 ff d0 75 fa",
+	} {
+		f.Add(unhex(f, seed))
+	}
+	f.Fuzz(func(t *testing.T, code []byte) {
+		for _, mode := range []x86.Mode{x86.Mode32, x86.Mode64} {
+			x86.RangeExits(code, arch.Span(0x100, uint64(len(code))), 0x100, mode)
+			if inst, ok := checkStandsAlone(t, code, mode); ok {
+				inst.Accesses(nil, &arch.Registers{Rip: 0x1000, Rsp: 0x8000, Rcx: 1 << 63})
+				if inst.RIPRelative() {
+					checkRelocation(t, inst, code)
+				}
+			}
 		}
-		if alone, err := x86.Decode(code[:inst.Len], mode); err != nil || alone != inst {
-			t.Fatalf("% x alone: %+v, %v", code[:inst.Len], alone, err)
-		}
-		if _, err := x86.Decode(code[:inst.Len-1], mode); err == nil {
-			t.Fatalf("% x decodes without its last byte", code[:inst.Len])
-		}
+	})
+}
+
+func checkRelocation(t *testing.T, inst x86.Inst, code []byte) {
+	rebased, err := x86.Decode(inst.Rebase(nil, code), x86.Mode64)
+	if err != nil || rebased.Len != inst.Len || rebased.Opcode != inst.Opcode || rebased.Imm != inst.Imm || rebased.Base != inst.Borrowable() {
+		t.Errorf("% x rebased is %+v (%v)", code[:inst.Len], rebased, err)
+	}
+	if inst.Len == x86.MaxLen {
+		return // there is no room for a SIB byte
+	}
+	absolute, err := x86.Decode(inst.Absolute(nil, code, 0x1234), x86.Mode64)
+	if err != nil || absolute.Len != inst.Len+1 || absolute.Imm != inst.Imm || absolute.Address(&arch.Registers{Rip: 0x1000, R12: 1}) != 0x1234 {
+		t.Errorf("% x made absolute is %+v (%v)", code[:inst.Len], absolute, err)
 	}
 }

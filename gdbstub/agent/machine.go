@@ -15,8 +15,9 @@ type Expression []byte
 
 // Limits, far above what gdb generates.
 const (
-	maxStack = 1024
-	maxSteps = 1 << 20
+	maxStack   = 1024
+	maxSteps   = 1 << 20
+	maxPrinted = 1 << 20 // bytes of formats and of what they print, in one run
 )
 
 // ErrUnreadable marks an expression that loaded from memory that is not there.
@@ -51,10 +52,11 @@ type Machine struct {
 	// Output takes what printf prints.
 	Output io.Writer
 
-	code  Expression
-	next  int
-	stack []uint64
-	err   error
+	code    Expression
+	next    int
+	stack   []uint64
+	printed int
+	err     error
 }
 
 // Evaluate runs an expression for its value.
@@ -70,7 +72,7 @@ func (m *Machine) Evaluate(code Expression) (uint64, error) {
 
 // Run runs an expression for its effects.
 func (m *Machine) Run(code Expression) error {
-	m.code, m.next, m.stack, m.err = code, 0, m.stack[:0], nil
+	m.code, m.next, m.stack, m.printed, m.err = code, 0, m.stack[:0], 0, nil
 	for range maxSteps {
 		start := m.next
 		opcode := byte(m.operand(1))

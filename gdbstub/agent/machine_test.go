@@ -86,7 +86,16 @@ func TestPrintfFollowsC(t *testing.T) {
 	}
 }
 
-func FuzzRun(f *testing.F) {
+func TestPrintingIsLimited(t *testing.T) {
+	machine := Machine{Target: thread{}, Output: io.Discard}
+	forever := assemble(t, "2201 2200 2200 3401 0007 25393939396400 210000") // printf "%9999d"
+	if err := machine.Run(forever); err == nil || !strings.Contains(err.Error(), "prints more than 1048576 bytes") {
+		t.Errorf("got %v, want the limit", err)
+	}
+}
+
+func FuzzAgentExpression(f *testing.F) {
+	f.Add([]byte(assemble(f, "260000 2210 17 1608 02 2a20 28 2203 0b 13 200015 2201 27 27")))
 	f.Add([]byte(assemble(f, "2210 2200 2200 3401 0003 257300 27")))
 	f.Fuzz(func(t *testing.T, code []byte) {
 		machine := Machine{Target: thread{}, Output: io.Discard}

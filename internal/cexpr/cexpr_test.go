@@ -55,11 +55,12 @@ func TestUsualConversions(t *testing.T) {
 	}
 }
 
-func FuzzParse(f *testing.F) {
-	f.Add(`(unsigned long *)p->a['\0'] ? "x\q" : 1.5e3`)
-	f.Fuzz(func(t *testing.T, text string) {
-		if node, err := Parse(text); (node == nil) == (err == nil) {
-			t.Errorf("got %v and %v", node, err)
-		}
-	})
+func TestLengthIsLimited(t *testing.T) {
+	longest := strings.Repeat(" ", MaxLength-1) + "1"
+	if _, err := Parse(longest); err != nil {
+		t.Error(err)
+	}
+	if _, err := Parse(longest + "1"); err == nil || !strings.Contains(err.Error(), "at most 262144 bytes") {
+		t.Errorf("got %v, want the limit", err)
+	}
 }

@@ -41,6 +41,9 @@ var precedence = map[string]int{
 	"<<": 8, ">>": 8, "+": 9, "-": 9, "*": 10, "/": 10, "%": 10,
 }
 
+// MaxLength is the longest text that is parsed. The kernel's longest print formats have some 10 KiB.
+const MaxLength = 256 << 10
+
 const maxDepth = 200
 
 // Parse parses one expression.
@@ -57,6 +60,9 @@ func Parse(text string) (*Node, error) {
 
 // ParseList parses expressions separated by commas.
 func ParseList(text string) ([]*Node, error) {
+	if len(text) > MaxLength {
+		return nil, fmt.Errorf("an expression has at most %d bytes, and this has %d", MaxLength, len(text))
+	}
 	tokens, err := lex(text)
 	if err != nil {
 		return nil, err

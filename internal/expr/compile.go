@@ -108,15 +108,19 @@ func (c *compiler) decay(t term) term {
 }
 
 // flatten lists a struct's members, with those of its bases and anonymous members after its own.
-func flatten(t *symbols.Type) []symbols.Member { return flattenAt(t, 0, nil) }
+func flatten(t *symbols.Type) []symbols.Member { return flattenAt(t, 0, new(maxBases)) }
 
-func flattenAt(t *symbols.Type, bitOffset int, outer []*symbols.Type) (members []symbols.Member) {
+// maxBases bounds a struct's bases and anonymous members, which in malformed DWARF have no end.
+const maxBases = 1024
+
+func flattenAt(t *symbols.Type, bitOffset int, basesLeft *int) (members []symbols.Member) {
 	var inherited []symbols.Member
 	for _, member := range t.Members() {
 		if member.BitOffset += bitOffset; member.Name != "" {
 			members = append(members, member)
-		} else if member.Type.Kind == symbols.Struct && !slices.Contains(outer, member.Type) { // only malformed DWARF has cycles
-			inherited = append(inherited, flattenAt(member.Type, member.BitOffset, append(outer, member.Type))...)
+		} else if member.Type.Kind == symbols.Struct && *basesLeft > 0 {
+			*basesLeft--
+			inherited = append(inherited, flattenAt(member.Type, member.BitOffset, basesLeft)...)
 		}
 	}
 	return append(members, inherited...)

@@ -159,8 +159,12 @@ func (m *machine) assemble(pieces []dwarfop.Piece, t *symbols.Type) (value, erro
 	if len(pieces) == 1 && (pieces[0].Size == 0 || pieces[0].Size >= t.Size) {
 		return m.piece(pieces[0], t)
 	}
+	const maxAssembled = 1 << 20
 	whole := value{bytes: []byte{}}
 	for _, piece := range pieces {
+		if len(whole.bytes) > maxAssembled {
+			return value{}, fmt.Errorf("in pieces of more than %d bytes", maxAssembled)
+		}
 		v, err := m.piece(piece, t)
 		missing := errors.Is(err, dwarfop.ErrOptimizedOut)
 		if missing {

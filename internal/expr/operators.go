@@ -120,8 +120,14 @@ func choice(test, then, otherwise term) (term, error) {
 	return term{t, func(m *machine) (value, error) {
 		truth, err := m.truth(test)
 		if m.rehearsal != nil {
-			_, _ = then.eval(m)
-			_, _ = otherwise.eval(m)
+			// Each side once, or nested choices would take exponential time.
+			taken, skipped := then, otherwise
+			if !truth {
+				taken, skipped = otherwise, then
+			}
+			_, _ = skipped.eval(m)
+			v, takenErr := taken.eval(m)
+			return v, cmp.Or(err, takenErr)
 		}
 		switch {
 		case err != nil:

@@ -12,12 +12,13 @@ import (
 
 // debugInfo is a file's DWARF. Each unit becomes a tree when it is first needed.
 type debugInfo struct {
-	file                *File
-	data                *dwarf.Data
-	loc, loclists, addr func() []byte
-	units               []*unit // by offset
-	index               func() *index
-	types               map[dwarf.Offset]*Type
+	file                      *File
+	data                      *dwarf.Data
+	line, loc, loclists, addr func() []byte
+	units                     []*unit // by offset
+	index                     func() *index
+	types                     map[dwarf.Offset]*Type
+	typeDepth                 int // of the type that is being read
 }
 
 type unit struct {
@@ -49,14 +50,23 @@ func (f *File) readDebugInfo() *debugInfo {
 		return nil
 	}
 	lazy := func(name string) func() []byte {
-		return sync.OnceValue(func() []byte { return section(source, name) })
+		return sync.OnceValue(func() []byte {
+			if data := section(source, name); data != nil {
+				return data
+			}
+			return section(source, ".z"+name[1:])
+		})
 	}
-	d := &debugInfo{file: f, data: data, loc: lazy(".debug_loc"), loclists: lazy(".debug_loclists"), addr: lazy(".debug_addr"), types: map[dwarf.Offset]*Type{}}
+	d := &debugInfo{file: f, data: data, types: map[dwarf.Offset]*Type{}}
+	d.line, d.loc, d.loclists, d.addr = lazy(".debug_line"), lazy(".debug_loc"), lazy(".debug_loclists"), lazy(".debug_addr")
 	d.index = sync.OnceValue(d.buildIndex)
 	for r := data.Reader(); ; r.SkipChildren() {
 		header, err := r.Next()
 		if header == nil || err != nil {
 			return d
+		}
+		if header.Tag == 0 {
+			continue // padding
 		}
 		u := &unit{debugInfo: d, header: header}
 		u.ranges, _ = data.Ranges(header)
@@ -78,13 +88,13 @@ func (u *unit) readNodes() (nodes map[dwarf.Offset]*node) {
 	nodes = map[dwarf.Offset]*node{}
 	r := u.data.Reader()
 	r.Seek(u.header.Offset)
-	for parent := (*node)(nil); parent != nil || len(nodes) == 0; {
+	for parent, depth := (*node)(nil), 0; depth < maxNesting && (parent != nil || len(nodes) == 0); {
 		entry, err := r.Next()
 		if entry == nil || err != nil {
 			break
 		}
 		if entry.Tag == 0 {
-			parent = parent.parent
+			parent, depth = parent.parent, depth-1
 			continue
 		}
 		n := &node{Entry: entry, unit: u, parent: parent}
@@ -93,7 +103,7 @@ func (u *unit) readNodes() (nodes map[dwarf.Offset]*node) {
 			parent.children = append(parent.children, n)
 		}
 		if entry.Children {
-			parent = n
+			parent, depth = n, depth+1
 		}
 	}
 	return nodes
@@ -147,6 +157,7 @@ func indexKey(name string) string {
 
 // named returns the entries of some kinds whose name ends as name does.
 func (d *debugInfo) named(name string, tags ...dwarf.Tag) (found []*node) {
+	defer survive()
 	r := d.data.Reader()
 	for _, offset := range d.index().byName[indexKey(name)] {
 		r.Seek(offset)

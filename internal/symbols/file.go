@@ -50,15 +50,6 @@ type Symbol struct {
 // IsCode reports whether the symbol is a function.
 func (s *Symbol) IsCode() bool { return s.Type == elf.STT_FUNC || s.Type == elf.STT_GNU_IFUNC }
 
-// survive turns a panic of a parser, on a malformed file, into the zero result.
-func survive() { _ = recover() }
-
-func parseELF(r io.ReaderAt) (file *elf.File) {
-	defer survive()
-	file, _ = elf.NewFile(r)
-	return file
-}
-
 // NewFile reads the headers of an ELF file, which stays in use.
 func NewFile(path string, r io.ReaderAt) (*File, error) {
 	f := &File{Path: path, elf: parseELF(r)}
@@ -76,16 +67,6 @@ func NewFile(path string, r io.ReaderAt) (*File, error) {
 	f.separate, f.symbols = sync.OnceValue(f.findSeparate), sync.OnceValue(f.readSymbols)
 	f.debug, f.frames = sync.OnceValue(f.readDebugInfo), sync.OnceValue(f.readFrames)
 	return f, nil
-}
-
-func section(file *elf.File, name string) (data []byte) {
-	defer survive()
-	if file != nil {
-		if s := file.Section(name); s != nil && s.Type != elf.SHT_NOBITS {
-			data, _ = s.Data()
-		}
-	}
-	return data
 }
 
 const debugRoot = "/usr/lib/debug"

@@ -25,6 +25,9 @@ type lineRow struct {
 
 func (u *unit) lineReader() *dwarf.LineReader {
 	defer survive()
+	if offset, ok := u.header.Val(dwarf.AttrStmtList).(int64); !ok || !listsAreModest(u.line()[offset:]) {
+		return nil
+	}
 	r, _ := u.data.LineReader(u.header)
 	return r
 }
@@ -81,7 +84,8 @@ func (t *lineTable) placeAt(addr arch.Addr) Place {
 
 // bodyStart returns where a function has set up its frame and stored its arguments.
 func (t *lineTable) bodyStart(function arch.Range) arch.Addr {
-	rows := t.rows[t.after(function.Start-1):t.after(function.End-1)]
+	end := t.after(function.End - 1)
+	rows := t.rows[min(t.after(function.Start-1), end):end]
 	if i := slices.IndexFunc(rows, func(r lineRow) bool { return r.prologueEnd }); i >= 0 {
 		return rows[i].addr
 	}

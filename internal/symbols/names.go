@@ -12,7 +12,7 @@ import (
 )
 
 // Demangle returns a C++ or Rust symbol as in the source, without parameters.
-func Demangle(name string) string { return demangle.Filter(name, demangle.NoParams) }
+func Demangle(name string) string { return demangled(name, demangle.NoParams) }
 
 var (
 	// A clone is a whole function, specialized. A .part or a .cold is only a piece of one.
@@ -58,7 +58,7 @@ func (q Query) matchesSymbol(symbol string) bool {
 		return symbol == q.name
 	}
 	symbol = cloneSuffix.ReplaceAllString(symbol, "")
-	return q.matches(Demangle(symbol)) || q.matches(demangle.Filter(symbol))
+	return q.matches(Demangle(symbol)) || q.matches(demangled(symbol))
 }
 
 func (q Query) matches(name string) bool {

@@ -70,7 +70,10 @@ func (n *node) asType() *Type {
 	if t == nil {
 		t = &Type{}
 		n.unit.types[n.Offset] = t // ends a malformed cycle
-		*t = n.readType()
+		if n.unit.typeDepth++; n.unit.typeDepth < maxNesting {
+			*t = n.readType()
+		}
+		n.unit.typeDepth--
 	}
 	return t
 }
@@ -94,7 +97,7 @@ func (n *node) readType() Type {
 			t.Enumerators[uint64(child.number(dwarf.AttrConstValue))] = child.name()
 		}
 	case dwarf.TagArrayType:
-		return arrayType(n.valueType(), n.children)
+		return arrayType(n.valueType(), n.children[:min(len(n.children), maxNesting)])
 	case dwarf.TagStructType, dwarf.TagClassType, dwarf.TagUnionType:
 		if definition := n.definition(); definition != nil {
 			return *definition.asType()

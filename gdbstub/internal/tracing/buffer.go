@@ -130,7 +130,7 @@ func (c *collector) CollectMemory(addr arch.Addr, size uint64, toZero bool) erro
 	// gdb adds negative offsets to a 32-bit register in 64 bits, or in 32.
 	addr &= 1<<(8*c.experiment.Buffer.description.PointerSize) - 1
 	if toZero {
-		text, _ := arch.ReadString(c.thread.ReadMemory, addr, int(min(size, maxBufferSize)))
+		text, _ := arch.ReadString(c.thread.ReadMemory, addr, int(min(size, uint64(c.experiment.Buffer.size))))
 		size = min(size, uint64(len(text)+1))
 	}
 	for size > 0 {
