@@ -16,10 +16,11 @@ import (
 )
 
 // puppet has every ability but Host, so that no packet can touch a real file or process.
-// A resumed thread passes every breakpoint, and stops at once.
+// A resumed thread passes every breakpoint, and stops at once. In the end the process exits.
 type puppet struct {
 	toy
 	dead        bool
+	resumptions int
 	breakpoints map[arch.Addr]gdbstub.Breakpoint
 	woken       chan struct{}
 }
@@ -58,8 +59,13 @@ func (p *puppet) Resume(actions map[gdbstub.Thread]gdbstub.Action) error {
 					hit(thread, false)
 				}
 			}
-			p.stops = append(p.stops, gdbstub.Stop{Reason: gdbstub.Signalled, Thread: thread, Signal: action.Signal})
+			reason := map[bool]gdbstub.Reason{false: gdbstub.Signalled, true: gdbstub.Stepped}[action.Step]
+			p.stops = append(p.stops, gdbstub.Stop{Reason: reason, Thread: thread, Signal: action.Signal})
 		}
+	}
+	if p.resumptions++; p.resumptions > 12 {
+		_ = p.setDead(true)
+		p.stops = []gdbstub.Stop{{Reason: gdbstub.Exited, Thread: gdbstub.Thread{PID: 1, TID: 1}}}
 	}
 	return nil
 }
@@ -172,15 +178,15 @@ func FuzzPackets(f *testing.F) {
 	for _, seed := range []string{
 		"qSupported:multiprocess+;swbreak+;xmlRegisters=i386;error-message+ QStartNoAckMode ! Hgp1.2 Hc-1 Tp1.3 qC ? qfThreadInfo qsThreadInfo qAttached:1",
 		"g p10 P0=0100000000000000 G00 m10,4 x0,0 x10,4 M10,1:00 X10,1:}] qCRC:0,9 qSearch:memory:0;100;12 qRcmd,68656c70",
-		"Z0,10,1;X3,220127;cmds:1,X11,2210220022003401000325730027 Z1,20,1 Z2,30,4 c s C0a vCont? vCont;r10,20:p1.1;S05:2;c bs bc z0,10,1 z2,30,4",
+		"Z0,10,1;X3,220127;cmds:1,Xe,2210220022003401000325730027 Z1,20,1 Z2,30,4 c s C0a vCont? vCont;r10,20:p1.1;S05:2;c bs bc z0,10,1 z2,30,4",
 		"QTinit QTDV:2:5:0:78 QTDP:1:0:E:2:0:X3,220127- QTDP:-1:0:R1M-1,10,8M7,0,4X8,221022082f2e000227- QTDP:-1:0:SX5,22100d0427 QTDPsrc:1:0:at:0:1:78 " +
 			"QTro:0,10 QTBuffer:circular:1 QTBuffer:size:2000 QTNotes:user:78; QTStart c s QTDisable:1:0 QTStop qTStatus qTP:1:0 " +
 			"QTFrame:0 g m10,8 qTV:2 qXfer:traceframe-info:read::0,99 QTFrame:range:0:9 qTBuffer:0,99 qTfP qTsP qTfV qTsV QTDisconnected:1 D",
 		"qXfer:features:read:target.xml:0,40 qXfer:threads:read::0,999 qXfer:auxv:read::4,4 qXfer:exec-file:read:1:0,9 " +
-			"qXfer:siginfo:write::4:ab qXfer:libraries-svr4:read::0,99 qSymbol:: qSymbol:10:61 qGetTLSAddr:p1.1,8,0 qThreadExtraInfo,1",
+			"qXfer:siginfo:read::0,9 qXfer:siginfo:write::4:ab qXfer:libraries-svr4:read::0,99 qSymbol:: qSymbol:10:61 qGetTLSAddr:p1.1,8,0 qThreadExtraInfo,1",
 		"Qbtrace-conf:pt:size=0x1000 Qbtrace:pt qXfer:btrace:read:all:0,99 qXfer:btrace:read:new:0,99 qXfer:btrace-conf:read::0,99 Qbtrace:off",
 		"QNonStop:1 ? vStopped vCont;c vStopped vCont;t:1 vCtrlC QNonStop:0 QPassSignals:e;1b QProgramSignals:2 QCatchSyscalls:1;3c QThreadOptions;3:p1.-1 QThreadEvents:1",
-		"! QEnvironmentHexEncoded:413d31 QEnvironmentUnset:41 QEnvironmentReset QSetWorkingDir:2f QStartupWithShell:0 vKill;1 g vRun;61;62 qExecAndArgs R0 vAttach;9 D;1 k",
+		"! QEnvironmentHexEncoded:413d31 QEnvironmentUnset:41 QEnvironmentReset QSetWorkingDir:2f QStartupWithShell:0 QDisableRandomization:1 vKill;1 g vRun;61;62 qExecAndArgs R0 vAttach;9 D;1 k",
 		"QEnableErrorStrings qHostInfo qProcessInfo qThreadStopInfo2 qShlibInfoAddr qMemoryRegionInfo:180 QSaveRegisterState QRestoreRegisterState:1",
 		"~$g#00 ~- ~\x03 ~$m0 ~,1#fa+$? ~$qC#b4 c",
 	} {

@@ -19,7 +19,7 @@ func runDebug(args []string) error {
 	config.Target.StopAtExit = true
 	flags := newFlags(debugUsage)
 	pid := flags.StringP("pid", "p", "", "attach to the running process `PID`, and record from there")
-	flags.StringVar(&gdb.Path, "gdb", "gdb", "the gdb to run")
+	flags.StringVar(&gdb.Path, "gdb", "gdb", "run the gdb at `PATH`")
 	flags.StringArrayVar(&gdb.Args, "gdb-arg", nil, "pass `ARG` to gdb; may be repeated")
 	addRecordingFlags(flags, &config.Target.Recording)
 	err := flags.Parse(args)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/backstep-dev/backstep/internal/manual"
 	"github.com/backstep-dev/backstep/internal/ptdump"
 )
 
@@ -31,6 +32,7 @@ func runDecode(args []string) error {
 		}
 		return nil
 	})
+	manual.Offer(flags, "format", "perfetto")
 	flags.StringArrayVar(&options.Code, "code", nil, "take code from `FILE[@ADDR]`: an ELF file moved up by ADDR, or plain bytes at ADDR")
 	flags.StringVar(&options.Sysroot, "sysroot", "", "look for a perf.data's files under `DIR`")
 	flags.StringVar(&options.Kcore, "kcore", "", "take the kernel's code from `FILE`, such as /proc/kcore")

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/backstep-dev/backstep/internal/kernel"
+	"github.com/backstep-dev/backstep/internal/manual"
 	"github.com/backstep-dev/backstep/internal/target"
 	"github.com/backstep-dev/backstep/recorder/pt"
 )
@@ -20,9 +21,11 @@ func newFlags(usage string) *pflag.FlagSet {
 	flags := pflag.NewFlagSet("backstep", pflag.ContinueOnError)
 	flags.SetInterspersed(false)
 	flags.SortFlags = false
-	flags.Usage = func() { fmt.Printf("%s\nOptions:\n%s", usage, flags.FlagUsages()) }
+	flags.Usage = func() { showHelp(usage, flags) }
 	return flags
 }
+
+var showHelp = func(usage string, flags *pflag.FlagSet) { fmt.Printf("%s\nOptions:\n%s", usage, flags.FlagUsages()) }
 
 // addRecordingFlags adds the options that concern history. StopAtExit keeps its value as the default.
 func addRecordingFlags(flags *pflag.FlagSet, recording *target.Recording) {
@@ -33,6 +36,7 @@ func addRecordingFlags(flags *pflag.FlagSet, recording *target.Recording) {
 		}
 		return nil
 	})
+	manual.Offer(flags, "record", target.RecordModes...)
 	flags.Func("history", "keep at most `SIZE` of history, such as 512M (default 2G)", func(text string) (err error) {
 		recording.History, err = parseSize(text)
 		return err
@@ -81,5 +85,5 @@ func parseSize(text string) (uint64, error) {
 // addSwitch adds --NAME and --no-NAME, of which the last wins.
 func addSwitch(flags *pflag.FlagSet, value *bool, name, usage string) {
 	flags.BoolVar(value, name, *value, usage)
-	flags.BoolFunc("no-"+name, "the opposite", func(string) error { *value = false; return nil })
+	flags.BoolFunc("no-"+name, "the opposite of --"+name, func(string) error { *value = false; return nil })
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/internal/gdbserver"
+	"github.com/backstep-dev/backstep/internal/manual"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -76,6 +76,8 @@ func parseServer(args []string) (config gdbserver.Config, err error) {
 	addRecordingFlags(flags, &config.Target.Recording)
 	addDebugFlags(flags, &config.Server)
 	showVersion := flags.Bool("version", false, "print the version")
+	generated := flags.String("generate", "", "print `WHAT`: man (the man page), or bash, zsh or fish (its completions)")
+	manual.Offer(flags, "generate", manual.Kinds...)
 
 	if args, config.Target.Wrapper, err = cutWrapper(flags, args); err != nil {
 		return config, err
@@ -86,6 +88,9 @@ func parseServer(args []string) (config gdbserver.Config, err error) {
 	if *showVersion {
 		fmt.Printf("backstep %s, a gdbserver for x86_64-linux-gnu\n", version())
 		return config, exitStatus(0)
+	}
+	if flags.Changed("generate") {
+		return config, generate(*generated, flags)
 	}
 	if flags.NArg() == 0 {
 		return config, errors.New("expected COMM and a program, as in `backstep :1234 ./prog` (see backstep --help)")
@@ -177,11 +182,4 @@ func disablePackets(disabled *gdbstub.Disabled, list string) error {
 		}
 	}
 	return nil
-}
-
-func version() string {
-	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
-		return build.Main.Version
-	}
-	return "(devel)"
 }

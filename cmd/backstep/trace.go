@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 
+	"github.com/backstep-dev/backstep/internal/manual"
 	"github.com/backstep-dev/backstep/internal/trace"
 )
 
@@ -30,6 +31,8 @@ func runTrace(args []string) error {
 	flags.StringVar(&options.Format, "format", "text", "write `FORMAT`: text, json or perfetto")
 	flags.StringVarP(&options.Output, "output", "o", "", "write to `FILE`, not to standard output")
 	flags.Int32VarP((*int32)(&options.PID), "pid", "p", 0, "attach to the process `PID`")
+	manual.Offer(flags, "engine", "auto", "hwbp", "uprobe", "ptrace")
+	manual.Offer(flags, "format", "text", "json", "perfetto")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package frontend_test
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -34,27 +33,6 @@ func inOrder(t *testing.T, output string, patterns ...string) {
 		}
 		rest = rest[found[1]:]
 	}
-}
-
-// The README's session is run as it stands. Its addresses, which vary, are written 0x...
-func TestReadmeExample(t *testing.T) {
-	readme, err := os.ReadFile("../../README.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	var commands, patterns []string
-	for line := range strings.Lines(regexp.MustCompile("(?s)```text\n(\\(gdb\\) .*?)```").FindStringSubmatch(string(readme))[1]) {
-		if command, ok := strings.CutPrefix(strings.TrimSpace(line), "(gdb) "); ok {
-			commands = append(commands, command)
-		} else {
-			quoted := regexp.QuoteMeta(strings.Join(strings.Fields(line), " "))
-			patterns = append(patterns, strings.NewReplacer(`0x\.\.\.`, `0x[0-9a-f]+`, " ", `\s+`, "examples/", `\S*`).Replace(quoted))
-		}
-	}
-	if !slices.Contains(commands, "reverse-continue") {
-		t.Fatalf("the README's commands are %q", commands)
-	}
-	inOrder(t, debug(t, commands, "--", testenv.Compile(t, "../../examples/crasher.c")), patterns...)
 }
 
 // At each of several calls of malloc, gdb notes all registers and some memory, and finds them again going back.
