@@ -21,10 +21,11 @@ type subcommand struct {
 }
 
 var subcommands = map[string]subcommand{
-	"debug":  {"start gdb, already connected to a program that is being recorded", runDebug},
-	"trace":  {"show breakpoint hits and kernel events on one timeline", runTrace},
-	"decode": {"list the packets, instructions or calls of an Intel PT trace", runDecode},
-	"doctor": {"say what this machine allows, and how to fix each lack", runDoctor},
+	"debug":      {"start gdb, already connected to a program that is being recorded", runDebug},
+	"gdb-script": {"print the Python file that gives any gdb `when`, `last`, `undo` and `record`", runGDBScript},
+	"trace":      {"show breakpoint hits and kernel events on one timeline", runTrace},
+	"decode":     {"list the packets, instructions or calls of an Intel PT trace", runDecode},
+	"doctor":     {"say what this machine allows, and how to fix each lack", runDoctor},
 }
 
 // exitStatus is an error that only sets the exit status.
@@ -57,7 +58,7 @@ func main() {
 
 func subcommandHelp() (help string) {
 	for _, name := range slices.Sorted(maps.Keys(subcommands)) {
-		help += fmt.Sprintf("  backstep %-8s %s\n", name, subcommands[name].summary)
+		help += fmt.Sprintf("  backstep %-10s %s\n", name, subcommands[name].summary)
 	}
 	return help
 }

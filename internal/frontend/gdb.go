@@ -3,7 +3,7 @@ package frontend
 
 import (
 	"context"
-	"embed"
+	_ "embed" // for the script
 	"errors"
 	"fmt"
 	"io"
@@ -14,14 +14,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/editors"
 	"github.com/backstep-dev/backstep/internal/gdbserver"
 	"github.com/backstep-dev/backstep/internal/tty"
 )
 
-// setup has scripts for gdb to load in order. One without Python has only the first.
+// withoutPython does the least of what editors.GDBScript does, which then replaces it.
 //
-//go:embed setup.gdb setup.py
-var setup embed.FS
+//go:embed setup.gdb
+var withoutPython string
 
 // GDB says how to run gdb.
 type GDB struct {
@@ -43,8 +44,10 @@ func (g GDB) Run(ctx context.Context, stub gdbserver.Config) (int, error) {
 	}
 	defer os.RemoveAll(dir) //nolint:errcheck // nothing more can be done
 	socket := filepath.Join(dir, "stub")
-	if err := os.CopyFS(dir, setup); err != nil {
-		return 0, err
+	for name, text := range map[string]string{"setup.gdb": withoutPython, "backstep.py": editors.GDBScript} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+			return 0, err
+		}
 	}
 	ready, served := make(chan struct{}), make(chan error, 1)
 	terminal := tty.Share()
@@ -71,11 +74,11 @@ func (g GDB) Run(ctx context.Context, stub gdbserver.Config) (int, error) {
 
 func (g GDB) arguments(stub gdbserver.Config, dir, socket string) []string {
 	args := []string{
-		"-q", "-ix", filepath.Join(dir, "setup.gdb"), "-ix", filepath.Join(dir, "setup.py"),
+		"-q", "-ix", filepath.Join(dir, "setup.gdb"), "-ix", filepath.Join(dir, "backstep.py"),
 		"-iex", "set sysroot " + sysroot(stub), "-ex", "target extended-remote " + socket,
 	}
 	if len(stub.Target.KernelEvents) > 0 {
-		args = append(args, "-ex", "backstep-show-times")
+		args = append(args, "-ex", "set print when on")
 	}
 	if args = append(args, g.Args...); stub.Attach != 0 {
 		return args

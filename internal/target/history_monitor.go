@@ -18,6 +18,10 @@ type bookmark struct {
 	at   recorder.Position
 }
 
+func named(name string) func(bookmark) bool {
+	return func(b bookmark) bool { return b.name == name }
+}
+
 // historyCommand is a monitor command for a recorded process that is paused. It returns what to print.
 type historyCommand func(p *process, recorded timeline, args []string) (string, error)
 
@@ -28,6 +32,7 @@ func (t *Target) historyCommands() []gdbstub.MonitorCommand {
 		{Name: "history", Help: "show what the history covers, and the bookmarks", Run: t.forHistory(monitorHistory)},
 		{Name: "when", Help: "show the current position and its time", Run: t.forProcess(whenStopped)},
 		{Name: "bookmark", Usage: "[NAME]", Help: "name the current position", Run: t.forHistory(monitorBookmark)},
+		{Name: "delete bookmark", Usage: "[NAME]", Help: "forget that bookmark, or all", Run: t.forHistory(monitorDeleteBookmark)},
 		{Name: "goto", Usage: "begin|end|NAME|POSITION", Help: "move through the history", Run: t.forHistory(t.monitorGoto)},
 	}
 }
@@ -78,7 +83,7 @@ func (t *Target) monitorRecordStart(p *process, _ []string) (string, error) {
 }
 
 // staleCaches follows a move that the client did not ask for in its own terms.
-const staleCaches = "\ngdb has not noticed the move: type `maintenance flush register-cache` and `maintenance flush dcache`,\nand disable and enable each watchpoint. `backstep debug` does that for you."
+const staleCaches = "\ngdb has not noticed the move: type `maintenance flush register-cache` and `maintenance flush dcache`,\nand disable and enable each watchpoint. `backstep debug`, or the file that `backstep gdb-script` prints, does that for you."
 
 func (t *Target) monitorRecordStop(p *process, recorded timeline, _ []string) (string, error) {
 	text := "Recording has stopped, and the history is gone."
@@ -120,23 +125,38 @@ func monitorWhen(_ *process, recorded timeline, _ []string) (string, error) {
 
 func monitorBookmark(p *process, recorded timeline, args []string) (string, error) {
 	name := strings.Join(args, " ")
-	if name == "" {
-		name = "b" + strconv.Itoa(len(p.history.bookmarks)+1)
+	for n := len(p.history.bookmarks) + 1; name == ""; n++ {
+		if candidate := "b" + strconv.Itoa(n); !slices.ContainsFunc(p.history.bookmarks, named(candidate)) {
+			name = candidate
+		}
 	}
 	if _, err := recorder.ParsePosition(name); err == nil || name == "begin" || name == "end" {
 		return "", fmt.Errorf("%q already names a position: choose another name", name)
 	}
-	p.history.bookmarks = slices.DeleteFunc(p.history.bookmarks, func(b bookmark) bool { return b.name == name })
+	p.history.bookmarks = slices.DeleteFunc(p.history.bookmarks, named(name))
 	p.history.bookmarks = append(p.history.bookmarks, bookmark{name, recorded.Position()})
 	return fmt.Sprintf("bookmark %s at %v", name, recorded.Position()), nil
 }
 
+func monitorDeleteBookmark(p *process, _ timeline, args []string) (string, error) {
+	name := strings.Join(args, " ")
+	switch {
+	case name == "":
+		p.history.bookmarks = nil
+		return "Deleted all bookmarks.", nil
+	case !slices.ContainsFunc(p.history.bookmarks, named(name)):
+		return "", fmt.Errorf("no bookmark is named %q: `monitor history` lists them", name)
+	}
+	p.history.bookmarks = slices.DeleteFunc(p.history.bookmarks, named(name))
+	return fmt.Sprintf("Deleted bookmark %s.", name), nil
+}
+
 func (t *Target) monitorGoto(p *process, recorded timeline, args []string) (string, error) {
 	name, extent := strings.Join(args, " "), recorded.Extent()
-	named := append([]bookmark{{"begin", extent.Begin}, {"end", extent.Present}}, p.history.bookmarks...)
+	places := append([]bookmark{{"begin", extent.Begin}, {"end", extent.Present}}, p.history.bookmarks...)
 	goal, err := recorder.ParsePosition(name)
-	if i := slices.IndexFunc(named, func(b bookmark) bool { return b.name == name }); i >= 0 {
-		goal = named[i].at
+	if i := slices.IndexFunc(places, named(name)); i >= 0 {
+		goal = places[i].at
 	} else if err != nil {
 		return "", fmt.Errorf("expected begin, end, a bookmark, or a position as `monitor when` shows it, not %q", name)
 	}
