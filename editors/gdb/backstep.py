@@ -500,4 +500,4 @@ elif "backstep" not in sys.modules:
     # Every script that gdb sources shares __main__, so this one runs as a module with names of its own.
     sys.modules["backstep"] = types.ModuleType("backstep")
     with open(__file__, encoding="utf-8") as source:
-        exec(compile(source.read(), __file__, "exec"), vars(sys.modules["backstep"]))
+        exec(compile(source.read(), __file__, "exec"), vars(sys.modules["backstep"]))  # noqa: S102
