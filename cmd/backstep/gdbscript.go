@@ -15,7 +15,6 @@ Then add "source backstep.py" to the commands with which your front end starts g
 
 func runGDBScript(args []string) error {
 	flags := newFlags(gdbScriptUsage)
-	flags.Usage = func() { fmt.Print(gdbScriptUsage) }
 	if err := flags.Parse(args); err != nil {
 		return fmt.Errorf("%w (see backstep gdb-script --help)", err)
 	}

@@ -6,7 +6,6 @@ import (
 	_ "embed" // for the script
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -32,69 +31,72 @@ type GDB struct {
 	Args []string
 }
 
-// Run serves the stub to gdb over a private socket, and returns gdb's exit status.
-func (g GDB) Run(ctx context.Context, stub gdbserver.Config) (int, error) {
+// Find returns gdb's full path.
+func (g GDB) Find() (string, error) {
 	path, err := exec.LookPath(g.Path)
 	if err != nil {
-		return 0, fmt.Errorf("cannot run %s: %w\nInstall gdb (`sudo apt install gdb`, `sudo dnf install gdb`), or name one with --gdb", g.Path, errors.Unwrap(err))
+		return "", fmt.Errorf("cannot run %s: %w\nInstall gdb (`sudo apt install gdb`, `sudo dnf install gdb`), or name one with --gdb", g.Path, errors.Unwrap(err))
+	}
+	return path, nil
+}
+
+// Script is a file for gdb to load as it starts. The name's extension gives the language.
+type Script struct{ Name, Text string }
+
+// Commands is the script that gives gdb its commands for the stub's history.
+var Commands = Script{"backstep.py", editors.GDBScript}
+
+// Load writes scripts into dir, and returns the arguments that make gdb load them in order.
+func Load(dir string, scripts ...Script) (args []string, err error) {
+	for _, script := range scripts {
+		path := filepath.Join(dir, script.Name)
+		if err := os.WriteFile(path, []byte(script.Text), 0o600); err != nil {
+			return nil, err
+		}
+		args = append(args, "-ix", path)
+	}
+	return args, nil
+}
+
+// Run serves the stub to gdb over a private socket, and returns gdb's exit status.
+func (g GDB) Run(ctx context.Context, config gdbserver.Config) (int, error) {
+	path, err := g.Find()
+	if err != nil {
+		return 0, err
 	}
 	dir, err := os.MkdirTemp("", "backstep-")
 	if err != nil {
 		return 0, err
 	}
 	defer os.RemoveAll(dir) //nolint:errcheck // nothing more can be done
-	socket := filepath.Join(dir, "stub")
-	for name, text := range map[string]string{"setup.gdb": withoutPython, "backstep.py": editors.GDBScript} {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
-			return 0, err
-		}
-	}
-	ready, served := make(chan struct{}), make(chan error, 1)
-	terminal := tty.Share()
-	stub.Comm, stub.Once, stub.Log, stub.Ready = "unix:"+socket, true, io.Discard, func() { close(ready) }
-	stub.Target.Foreground, stub.Target.Terminal, stub.Target.ClientFlushes, stub.Target.Attached = false, terminal, true, true
-	stub.Target.Warnings = os.Stderr
-	serving, stopServing := context.WithCancel(ctx)
-	defer stopServing()
-	go func() { served <- gdbserver.Run(serving, stub) }()
-	select {
-	case err := <-served:
+	loading, err := Load(dir, Script{"setup.gdb", withoutPython}, Commands)
+	if err != nil {
 		return 0, err
-	case <-ready:
 	}
-	command := exec.CommandContext(ctx, path, g.arguments(stub, dir, socket)...)
+	terminal := tty.Share()
+	config.Target.Terminal, config.Target.Warnings = terminal, os.Stderr
+	stub, err := Serve(ctx, config, dir)
+	if err != nil {
+		return 0, err
+	}
+	command := exec.CommandContext(ctx, path, append(loading, g.arguments(config, stub)...)...)
 	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
 	command.Cancel = func() error { return command.Process.Signal(unix.SIGTERM) }
 	status, err := supervise(command, terminal)
-	stopServing()
-	err = errors.Join(err, <-served)
+	err = errors.Join(err, stub.Close())
 	terminal.Reclaim()
 	return status, err
 }
 
-func (g GDB) arguments(stub gdbserver.Config, dir, socket string) []string {
-	args := []string{
-		"-q", "-ix", filepath.Join(dir, "setup.gdb"), "-ix", filepath.Join(dir, "backstep.py"),
-		"-iex", "set sysroot " + sysroot(stub), "-ex", "target extended-remote " + socket,
-	}
-	if len(stub.Target.KernelEvents) > 0 {
+func (g GDB) arguments(config gdbserver.Config, stub *Stub) []string {
+	args := []string{"-q", "-iex", "set sysroot " + stub.Sysroot, "-ex", "target extended-remote " + stub.Socket}
+	if len(config.Target.KernelEvents) > 0 {
 		args = append(args, "-ex", "set print when on")
 	}
-	if args = append(args, g.Args...); stub.Attach != 0 {
+	if args = append(args, g.Args...); stub.Program == "" {
 		return args
 	}
-	program := stub.Server.Program
-	return append(append(args, "--args", program.Path), program.Args...)
-}
-
-// sysroot is where gdb finds the process's files without asking the stub for them.
-func sysroot(stub gdbserver.Config) string {
-	root := fmt.Sprintf("/proc/%d/root", stub.Attach)
-	theirs, err := os.Stat(root)
-	if ours, _ := os.Stat("/"); err != nil || os.SameFile(ours, theirs) {
-		return "/"
-	}
-	return root
+	return append(append(args, "--args", stub.Program), config.Server.Program.Args...)
 }
 
 // supervise runs gdb, which shares our process group and so our keyboard signals.

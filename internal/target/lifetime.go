@@ -20,7 +20,7 @@ func (t *Target) Launch(program gdbstub.Program) (gdbstub.ID, error) {
 	handover, err := native.Launch(t.tracer, ptrace.Command{
 		Path: program.Path, Args: program.Args, ShellArgs: program.ShellArgs,
 		Env: append([]string{}, program.Env...), Dir: expandHome(program.Dir), Shell: program.Shell, Randomize: program.Randomize,
-		Wrapper: t.config.Wrapper, Stdin: t.config.Stdin, Stdout: t.config.Stdout, Foreground: t.config.Foreground,
+		Wrapper: t.config.Wrapper, Stdin: t.config.Stdin, Stdout: t.config.Stdout, Stderr: t.config.Stderr, Foreground: t.config.Foreground,
 	})
 	if err != nil {
 		return 0, err

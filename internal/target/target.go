@@ -20,10 +20,10 @@ import (
 // Config is how processes are started and recorded.
 type Config struct {
 	Recording
-	// Wrapper, Stdin, Stdout and Foreground are those of ptrace.Command.
-	Wrapper       []string
-	Stdin, Stdout *os.File
-	Foreground    bool
+	// Wrapper, Stdin, Stdout, Stderr and Foreground are those of ptrace.Command.
+	Wrapper               []string
+	Stdin, Stdout, Stderr *os.File
+	Foreground            bool
 	// Terminal, unless nil, is the program's while it runs.
 	Terminal *tty.Shared
 	// Log takes a line whenever a process comes or goes.
