@@ -100,6 +100,9 @@ func (s *session) saveRegisters(args *wire.Args) error {
 	if err != nil {
 		return err
 	}
+	if beforeCall := s.target.Abilities().BeforeCall; beforeCall != nil {
+		beforeCall(thread)
+	}
 	s.saves++
 	s.saved[fmt.Sprint(s.saves)] = values
 	s.out.Printf("%d", s.saves)

@@ -67,6 +67,8 @@ type Abilities struct {
 	Inspector    Inspector
 	Locals       ThreadLocals
 	Host         Host
+	// BeforeCall is told of a thread whose registers the client has the server save, as lldb does to call a function.
+	BeforeCall func(Thread)
 	// Monitor lists commands for gdb's `monitor`, beside the server's own.
 	Monitor []MonitorCommand
 }

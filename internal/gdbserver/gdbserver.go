@@ -178,6 +178,7 @@ func (s *stub) serve(ctx context.Context, stream *transport.Stream) error {
 			return err
 		}
 	}
+	defer s.target.ClientLeft()
 	return s.server.Serve(stream)
 }
 

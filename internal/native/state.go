@@ -69,7 +69,13 @@ func (p *Process) Siginfo(tid ptrace.TID) (ptrace.Siginfo, error) {
 	case t.reported != nil:
 		return *t.reported, nil
 	}
-	return tid.Siginfo()
+	// A signal that the client was not told of is the engine's own, or is still to come. gdb
+	// writes back what it reads here after a call, which would make it the program's.
+	info, err := tid.Siginfo()
+	if err == nil && info.Signal() != unix.SIGTRAP && info.StopKind() == ptrace.Signalled {
+		info = ptrace.NewSiginfo(unix.SIGTRAP)
+	}
+	return info, err
 }
 
 // SetSiginfo replaces what the program is told if it is given the thread's signal.

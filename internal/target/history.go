@@ -87,6 +87,15 @@ func (p *process) recorded() timeline {
 	return recorded
 }
 
+// atPresent reports whether the engine shows the real process, and not its history.
+func (p *process) atPresent() bool {
+	if traced := p.traced(); traced != nil { // asking for its position would index the whole trace
+		return !traced.InPast()
+	}
+	r := p.recorded()
+	return r == nil || len(r.Threads()) == 0 || r.Position() == r.Extent().Present
+}
+
 // afterStart starts recording a process that has been launched or attached to, as the options say.
 func (t *Target) afterStart(p *process) error {
 	mode := t.config.Mode

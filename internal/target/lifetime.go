@@ -95,22 +95,54 @@ func (t *Target) Detach(pid gdbstub.ID) error {
 			t.remove(p)
 			return p.engine.Kill()
 		}
+		calling := p.anyCall()
 		handover, err := p.engine.Release()
 		if err != nil {
 			return err
 		}
+		if t.passReported(handover); calling {
+			handover, err = t.finishCalls(p, handover)
+			t.passReported(handover)
+		}
 		t.remove(p)
-		for i := range handover.Threads {
-			held := &handover.Threads[i]
-			if held.Reported != nil && !slices.Contains(t.policy.DropOnDetach, held.Reported.Signal()) {
-				held.Pending = slices.Insert(held.Pending, 0, *held.Reported)
-			}
+		if len(handover.Threads) == 0 { // it has ended meanwhile
+			return nil
 		}
 		if p.launched {
 			t.released[handover.PID] = true
 		}
-		return native.Detach(t.tracer, handover)
+		return errors.Join(err, native.Detach(t.tracer, handover))
 	})
+}
+
+// passReported gives the program the signals that the client has seen, and would have passed on.
+func (t *Target) passReported(handover inferior.Handover) {
+	for i := range handover.Threads {
+		held := &handover.Threads[i]
+		if held.Reported != nil && !slices.Contains(t.policy.DropOnDetach, held.Reported.Signal()) {
+			held.Pending = slices.Insert(held.Pending, 0, *held.Reported)
+		}
+		held.Reported = nil
+	}
+}
+
+// ClientLeft undoes the steps and calls that a client has left half done. Threads that were running go on.
+func (t *Target) ClientLeft() {
+	for _, p := range t.processes {
+		if len(p.displaced.steps)+len(p.displaced.covered)+len(p.calls) == 0 {
+			continue
+		}
+		err := p.suspend()
+		if err == nil && !p.atPresent() {
+			err = p.recorded().GoTo(p.recorded().Extent().Present)
+		}
+		if err == nil && len(p.engine.Threads()) > 0 {
+			err = errors.Join(p.undoDisplacements(), p.orphanCalls())
+		}
+		if err != nil {
+			t.logf("Cannot undo what the client left half done in process %d: %v", p.pid, err)
+		}
+	}
 }
 
 // Kill ends a process.

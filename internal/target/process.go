@@ -37,6 +37,9 @@ type process struct {
 	breakpoints map[breakpointKey]inferior.Breakpoint
 	watchpoints map[inferior.Watchpoint]bool
 	settings    inferior.Settings
+	// displaced and calls are what the client is in the midst of. Calls nest, the innermost last.
+	displaced displacements
+	calls     map[ptrace.TID][]*call
 
 	// paused means that the client holds every thread. Otherwise it holds those in held, and
 	// the others run, as actions says or else freely.
@@ -90,6 +93,7 @@ func (t *Target) abandon(handover inferior.Handover) error {
 // killed meanwhile the image stays empty, and the engine reports the death.
 func (p *process) loadImage() {
 	p.breakpoints, p.watchpoints = map[breakpointKey]inferior.Breakpoint{}, map[inferior.Watchpoint]bool{}
+	p.displaced, p.calls = displacements{map[ptrace.TID]*displacedStep{}, map[arch.Addr][]byte{}}, map[ptrace.TID][]*call{}
 	tid := p.anyThread()
 	regs, _ := p.engine.Registers(tid)
 	p.image = image{is32Bit: regs.Is32Bit(), symbols: map[string]arch.Addr{}}
@@ -179,10 +183,21 @@ func (p *process) writeRegisters(tid ptrace.TID, numbers []int, values []byte) e
 	regs, state := oldRegs, slices.Clone(oldState)
 	err = p.description().Write(numbers, values, &regs, state)
 	if err == nil && regs != oldRegs {
-		err = p.engine.SetRegisters(tid, regs)
+		if err = p.engine.SetRegisters(tid, regs); err == nil && p.atPresent() {
+			p.noteDisplacement(tid, &oldRegs, &regs)
+		}
 	}
 	if err == nil && !bytes.Equal(state, oldState) {
 		err = p.engine.SetXState(tid, state)
 	}
+	p.noteRestoration(tid)
 	return err
+}
+
+func (p *process) writeMemory(addr arch.Addr, data []byte) error {
+	if p.atPresent() {
+		p.noteCopy(addr, data)
+		p.noteReturnTrap(addr, data)
+	}
+	return p.engine.WriteMemory(addr, data)
 }

@@ -45,6 +45,8 @@ func (p *process) resume(actions map[ptrace.TID]inferior.Action) error {
 		}
 	}
 	for tid, action := range actions {
+		p.resumeDisplacement(tid)
+		p.resumeCall(tid)
 		delete(p.held, tid)
 		if action.Step {
 			p.actions[tid] = inferior.Action{Step: true, Range: action.Range}

@@ -54,7 +54,7 @@ func New(tracer *ptrace.Tracer, config Config) *Target {
 	}
 	t := &Target{tracer: tracer, config: config, released: map[ptrace.TID]bool{}}
 	t.abilities = gdbstub.Abilities{
-		Breakpoints: t, Events: t, NonStop: t, Processes: t, Inspector: t, Locals: t, Host: host{t},
+		Breakpoints: t, Events: t, NonStop: t, Processes: t, Inspector: t, Locals: t, Host: host{t}, BeforeCall: t.BeforeCall,
 	}
 	t.enableHistory()
 	t.abilities.Monitor = append(t.abilities.Monitor, t.kernelCommands()...)
@@ -137,5 +137,5 @@ func (t *Target) ReadMemory(pid gdbstub.ID, addr arch.Addr, buffer []byte) (int,
 
 // WriteMemory writes a process's memory.
 func (t *Target) WriteMemory(pid gdbstub.ID, addr arch.Addr, data []byte) error {
-	return t.with(pid, func(p *process) error { return p.engine.WriteMemory(addr, data) })
+	return t.with(pid, func(p *process) error { return p.writeMemory(addr, data) })
 }

@@ -149,6 +149,9 @@ func (t *Target) accept(p *process, stop inferior.Stop) (report gdbstub.Stop, er
 	default:
 		p.hold(stop.TID)
 		p.notePastSignal(stop)
+		if ended, callErr := p.endOrphanedCall(stop); ended {
+			report, err = gdbstub.Stop{Reason: gdbstub.Stepped, Thread: report.Thread, Message: orphanEnded}, callErr
+		}
 	}
 	return report, err
 }
