@@ -149,6 +149,7 @@ func TestRunStartsAgain(t *testing.T) {
 }
 
 func TestAttach(t *testing.T) {
+	testenv.AttachToAny(t)
 	program := testenv.Start(t, testenv.Compile(t, "testdata/prompt.c"))
 	program.Expect("ready")
 	program.Send("spin")

@@ -36,6 +36,7 @@ func (s *session) detach() {
 
 // underShell starts a program as the child of a shell, not of ours, and returns its id.
 func underShell(t *testing.T, argv ...string) (*testenv.Process, int) {
+	testenv.AttachToAny(t)
 	shell := testenv.Start(t, "sh", append([]string{"-c", `sh -c 'echo "pid $$"; exec "$@"' - "$@"; exit $?`, "-"}, argv...)...)
 	var pid int
 	if _, err := fmt.Sscan(shell.Expect(`pid (\d+)\n`)[1], &pid); err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
 	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/internal/procfs"
 )
 
 // code is a process's instructions over time. It implements ptcodec.Code.
@@ -97,9 +98,11 @@ func (i *image) ReadCode(addr arch.Addr, buffer []byte) (int, error) {
 	return 0, fmt.Errorf("the code at %v is in no file", addr)
 }
 
-// maps reports whether a part of a file is among the code.
-func (i *image) maps(path string) bool {
-	return slices.ContainsFunc(i.mappings, func(m Mapping) bool { return m.Path == path })
+// keeps reports whether the image has a mapping of the present among its code, and no later image maps over it.
+func (i *image) keeps(now *procfs.Mapping) bool {
+	later := i.images[len(i.images)-1].mappings[len(i.mappings):]
+	return slices.ContainsFunc(i.mappings, func(m Mapping) bool { return m.Path == now.Path && m.Overlaps(now.Range) }) &&
+		!slices.ContainsFunc(later, func(m Mapping) bool { return m.Overlaps(now.Range) })
 }
 
 // bytes returns the code in r, as far as there is any.

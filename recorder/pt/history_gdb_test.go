@@ -71,6 +71,29 @@ func TestGDBStepsBackOverALazilyBoundCall(t *testing.T) {
 		next => middle\(1\);`)
 }
 
+func TestGDBShowsNoConstantThatWasChangedAndRestored(t *testing.T) {
+	t.Parallel()
+	debugPast(t, testenv.GDB(t), compilePast(t), "restores", "--record=pt-soft").Script(`
+		break finished
+		continue => Breakpoint 1
+		break configure
+		reverse-continue => Breakpoint 2, configure
+		print setting[0] => Cannot access memory
+		print constant[0] => = 12`)
+}
+
+func TestGDBShowsNoConstantThatWasMappedLater(t *testing.T) {
+	t.Parallel()
+	gdb := debugPast(t, testenv.GDB(t), compilePast(t), "maps_itself", "--record=pt-soft")
+	gdb.Script(`
+		break finished
+		continue => Breakpoint 1
+		set $buffer = buffer
+		break filled
+		reverse-continue => Breakpoint 2, filled
+		print *$buffer => Cannot access memory`)
+}
+
 func TestGDBFindsTheCallersOfASmashedStack(t *testing.T) {
 	t.Parallel()
 	debugPast(t, testenv.GDB(t), compilePast(t), "smash", "--record=pt-soft").Script(`
@@ -99,6 +122,7 @@ func TestGDBGoesBackThroughThreads(t *testing.T) {
 }
 
 func TestGDBGoesBackAfterAttaching(t *testing.T) {
+	testenv.AttachToAny(t)
 	t.Parallel()
 	program := compilePast(t)
 	running := testenv.Start(t, program, "waits")
@@ -233,7 +257,7 @@ func TestBadOptionsNameTheFix(t *testing.T) {
 		"--freeze-on=0x1000":                   "nothing to freeze: add --record=pt",
 		"--record=pt-soft --freeze-on=0xnope":  "not an address",
 		"--record=pt-soft --pt-kernel":         "need --record=pt",
-		"--record=pt-soft --freeze-on=sched_s": `no event "sched_s"|needs root|permission`,
+		"--record=pt-soft --freeze-on=sched_s": `no event "sched_s"|run as root`,
 	}
 	if pt.Probe() != nil {
 		cases["--record=pt"] = "--record=pt: .*(pt-soft|perf_event_paranoid)"

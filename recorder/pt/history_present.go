@@ -3,7 +3,9 @@ package pt
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
+	"os"
 	"slices"
 	"sort"
 	"strings"
@@ -113,17 +115,43 @@ func (p *present) byteAt(addr arch.Addr) (byte, bool) {
 	return 0, false
 }
 
-// constantPage returns a page that is read-only and just as in its file, if that had code mapped in an image.
+// constantPage returns a page that is read-only and just as in its file, if it was loaded with code that an image has.
 func (p *present) constantPage(addr arch.Addr, then *image) []byte {
 	m := p.mappingAt(addr)
-	if m == nil || m.Prot != unix.PROT_READ || m.Shared || !isFile(m.Path) || !then.maps(m.Path) {
+	if m == nil || m.Prot != unix.PROT_READ || m.Shared || !isFile(m.Path) || !p.loadedIn(then, m) {
 		return nil
 	}
 	original := make([]byte, arch.PageSize)
 	if _, err := then.readFile(m.Path, m.Offset+uint64(addr.PageDown()-m.Start), original); err != nil || !bytes.Equal(original, p.page(addr)) {
 		return nil
 	}
+	if !p.neverWritten(addr) { // it may have been changed, and changed back
+		return nil
+	}
 	return original
+}
+
+// loadedIn reports whether a mapping is a segment beside its file's code, and that code has been
+// there since an image's time. A file that is mapped in any other way may lie where something else was.
+func (p *present) loadedIn(then *image, m *procfs.Mapping) bool {
+	return slices.ContainsFunc([]arch.Addr{m.Start - 1, m.End}, func(beside arch.Addr) bool {
+		code := p.mappingAt(beside)
+		return code != nil && code.Path == m.Path && code.Offset < m.Offset == (code.Start < m.Start) && then.keeps(code)
+	})
+}
+
+// neverWritten reports whether a page of a private mapping is still the file's own: the first write makes a copy.
+func (p *present) neverWritten(addr arch.Addr) bool {
+	const inMemory, swapped, ofFile = 1 << 63, 1 << 62, 1 << 61
+	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", p.Threads()[0]))
+	if err != nil {
+		return false
+	}
+	defer pagemap.Close()
+	var entry [8]byte
+	_, err = pagemap.ReadAt(entry[:], int64(addr/arch.PageSize)*int64(len(entry)))
+	bits := arch.Word(entry[:])
+	return err == nil && (bits&ofFile != 0 || bits&(inMemory|swapped) == 0)
 }
 
 // memory gives the bytes that are known.

@@ -124,15 +124,21 @@ static void *worker(void *shared) {
 	return NULL;
 }
 
+static void *stayer(void *shared) {
+	for (worker(shared);;)
+		pause();
+	return NULL;
+}
+
 static void threads(void) {
 	pthread_t brief, lasting;
 	long onStack = 0;
 	pthread_barrier_init(&barrier, NULL, 3);
 	pthread_create(&brief, NULL, worker, &onStack);
-	pthread_create(&lasting, NULL, worker, &onStack);
+	pthread_create(&lasting, NULL, stayer, &onStack);
 	worker(&onStack);
 	pthread_join(brief, NULL);
-	finished();
+	calls();
 }
 
 KEEP void fill(volatile char *to, int count) {
@@ -165,6 +171,33 @@ static void unstable(void) {
 	code[0] = 0xc3;
 	((void (*)(void))code)();
 	getppid();
+	finished();
+}
+
+const long setting[512] __attribute__((aligned(4096))) = {11}, constant[512] __attribute__((aligned(4096))) = {12};
+
+KEEP void configure(long value) {
+	mprotect((void *)setting, 4096, PROT_READ | PROT_WRITE);
+	*(volatile long *)setting = value;
+	mprotect((void *)setting, 4096, PROT_READ);
+}
+
+static void restores(void) {
+	configure(50);
+	configure(11);
+	finished();
+}
+
+long *buffer;
+
+KEEP void filled(void) { __asm__ volatile("" ::: "memory"); }
+
+// As a program does that reads its own symbols.
+static void maps_itself(void) {
+	buffer = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	*buffer = 77;
+	filled();
+	mmap(buffer, 4096, PROT_READ, MAP_PRIVATE | MAP_FIXED, open("/proc/self/exe", O_RDONLY), 0);
 	finished();
 }
 
@@ -201,7 +234,8 @@ int main(int argc, char **argv) {
 	} modes[] = {
 		{"calls", calls}, {"mixed", mixed}, {"jumps", jumps}, {"signals", signals}, {"coroutines", coroutines},
 		{"threads", threads}, {"smash", smash}, {"generated", generated}, {"unstable", unstable},
-		{"runs_on", runs_on}, {"long_run", long_run}, {"waits", waits},
+		{"runs_on", runs_on}, {"long_run", long_run}, {"waits", waits}, {"restores", restores},
+		{"maps_itself", maps_itself},
 	};
 	for (unsigned i = 0; argc > 1 && i < sizeof modes / sizeof *modes; i++)
 		if (!strcmp(argv[1], modes[i].name))
