@@ -134,10 +134,24 @@ func (p *present) constantPage(addr arch.Addr, then *image) []byte {
 // loadedIn reports whether a mapping is a segment beside its file's code, and that code has been
 // there since an image's time. A file that is mapped in any other way may lie where something else was.
 func (p *present) loadedIn(then *image, m *procfs.Mapping) bool {
-	return slices.ContainsFunc([]arch.Addr{m.Start - 1, m.End}, func(beside arch.Addr) bool {
-		code := p.mappingAt(beside)
-		return code != nil && code.Path == m.Path && code.Offset < m.Offset == (code.Start < m.Start) && then.keeps(code)
-	})
+	for _, upwards := range []bool{false, true} {
+		for inner := m; ; {
+			outer := p.mappingAt(inner.Start - 1)
+			if upwards {
+				outer = p.mappingAt(inner.End)
+			}
+			if outer == nil || outer.Path != m.Path || outer.Offset > inner.Offset != upwards && outer.Offset != inner.Offset {
+				break
+			}
+			if then.keeps(outer) {
+				return true
+			}
+			if inner = outer; uint64(outer.Start)-outer.Offset != uint64(m.Start)-m.Offset { // or it is the same segment, split by mprotect
+				break
+			}
+		}
+	}
+	return false
 }
 
 // neverWritten reports whether a page of a private mapping is still the file's own: the first write makes a copy.

@@ -124,21 +124,17 @@ static void *worker(void *shared) {
 	return NULL;
 }
 
-static void *stayer(void *shared) {
-	for (worker(shared);;)
-		pause();
-	return NULL;
-}
-
 static void threads(void) {
 	pthread_t brief, lasting;
 	long onStack = 0;
 	pthread_barrier_init(&barrier, NULL, 3);
 	pthread_create(&brief, NULL, worker, &onStack);
-	pthread_create(&lasting, NULL, stayer, &onStack);
+	pthread_create(&lasting, NULL, worker, &onStack);
 	worker(&onStack);
 	pthread_join(brief, NULL);
-	calls();
+	for (int round = 0; round < 30; round++) // whatever the schedule, the trace ends in a thread that is still there
+		total += round;
+	finished();
 }
 
 KEEP void fill(volatile char *to, int count) {
