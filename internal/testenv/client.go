@@ -2,10 +2,13 @@ package testenv
 
 import (
 	"bufio"
+	"bytes"
+	"encoding/hex"
 	"fmt"
 	"io"
 	"net"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 )
@@ -17,6 +20,8 @@ type Client struct {
 	in *bufio.Reader
 	// notifications came while a reply was awaited.
 	notifications []string
+	// Console has the console output that Receive has passed over.
+	Console string
 }
 
 // NewClient takes a connection as it is. It skips acknowledgements, and sends none.
@@ -68,8 +73,6 @@ func (c *Client) check(err error) {
 	}
 }
 
-var framed = regexp.MustCompile(`(?s)^[-+]*([$%])(.*)#$`)
-
 func (c *Client) next() (payload string, notification bool) {
 	c.t.Helper()
 	c.check(c.SetReadDeadline(time.Now().Add(Patience)))
@@ -78,11 +81,24 @@ func (c *Client) next() (payload string, notification bool) {
 	sum := make([]byte, 2)
 	_, err = io.ReadFull(c.in, sum)
 	c.check(err)
-	match := framed.FindStringSubmatch(text)
-	if match == nil || Frame(match[2]) != "$"+match[2]+"#"+string(sum) {
+	text = strings.TrimLeft(text, "-+")
+	if text[0] != '$' && text[0] != '%' || Frame(text[1:len(text)-1])[1:] != text[1:]+string(sum) {
 		c.t.Fatalf("the stub sent the bad frame %.100q%s", text, sum)
 	}
-	return match[2], match[1] == "%"
+	return expandRuns(text[1 : len(text)-1]), text[0] == '%'
+}
+
+// expandRuns undoes run-length encoding, which gdbserver uses.
+func expandRuns(payload string) string {
+	const countBias = 29
+	var out []byte
+	for {
+		before, after, found := strings.Cut(payload, "*")
+		if out = append(out, before...); !found {
+			return string(out)
+		}
+		out, payload = append(out, bytes.Repeat(out[len(out)-1:], int(after[0])-countBias)...), after[1:]
+	}
 }
 
 var consoleOutput = regexp.MustCompile(`^O([0-9a-f]{2})+$`)
@@ -94,7 +110,10 @@ func (c *Client) Receive() string {
 		payload, notification := c.next()
 		if notification {
 			c.notifications = append(c.notifications, payload)
-		} else if !consoleOutput.MatchString(payload) {
+		} else if consoleOutput.MatchString(payload) {
+			text, _ := hex.DecodeString(payload[1:])
+			c.Console += string(text)
+		} else {
 			return payload
 		}
 	}

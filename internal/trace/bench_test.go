@@ -32,19 +32,36 @@ func BenchmarkPrintOneValue(b *testing.B) {
 	const many, few = 500_000, 20_000
 	need(b, "hwbp", "uprobe")
 	program := build(b, "calls.c", "-O2")
-	for b.Loop() {
-		bpftrace, _ := hitRate(b, many, command(b, testenv.Tool(b, "bpftrace", "bpftrace"), "-o", "out",
-			"-e", fmt.Sprintf(`uprobe:%s:hit { printf("i=%%d\n", arg0); }`, program), "-c", fmt.Sprint(program, " ", many)))
-		gdb, _ := hitRate(b, few, command(b, testenv.GDB(b), "-nx", "-batch", "-ex", "set logging file out", "-ex", "set logging redirect on",
-			"-ex", "set logging enabled on", "-ex", `dprintf hit,"i=%ld\n",i`, "-ex", "run", "--args", program, fmt.Sprint(few)))
-		b.ReportMetric(bpftrace, "bpftrace-hits/s")
-		b.ReportMetric(gdb, "gdb-hits/s")
-		for engine, calls := range map[string]int{"auto": many, "uprobe": many, "ptrace": few} {
-			rate, lost := hitRate(b, calls, traceCommand(b, "--engine", engine, "-o", "out", "-b", "hit", "--print", "i", "--", program, fmt.Sprint(calls)))
-			b.ReportMetric(rate, engine+"-hits/s")
-			b.ReportMetric(rate/bpftrace, engine+"/bpftrace")
-			b.ReportMetric(rate/gdb, engine+"/gdb")
-			b.ReportMetric(float64(lost), engine+"-lost")
-		}
+	var bpftrace, gdb float64
+	measure := func(name string, calls int, rate *float64, tracer func(b *testing.B, calls string) *exec.Cmd) {
+		b.Run(name, func(b *testing.B) {
+			var lost int
+			for b.Loop() {
+				*rate, lost = hitRate(b, calls, tracer(b, fmt.Sprint(calls)))
+			}
+			b.ReportMetric(*rate, "hits/s")
+			b.ReportMetric(float64(calls), "calls")
+			b.ReportMetric(float64(lost), "lost")
+			if bpftrace > 0 && gdb > 0 && rate != &gdb {
+				b.ReportMetric(*rate/bpftrace, "x-bpftrace")
+				b.ReportMetric(*rate/gdb, "x-gdb")
+			}
+		})
+	}
+	measure("bpftrace, printf on a uprobe", many, &bpftrace, func(b *testing.B, calls string) *exec.Cmd {
+		return command(b, testenv.Tool(b, "bpftrace", "bpftrace"), "-o", "out",
+			"-e", fmt.Sprintf(`uprobe:%s:hit { printf("i=%%d\n", arg0); }`, program), "-c", program+" "+calls)
+	})
+	measure("gdb, dprintf", few, &gdb, func(b *testing.B, calls string) *exec.Cmd {
+		return command(b, testenv.GDB(b), "-nx", "-batch", "-ex", "set logging file out", "-ex", "set logging redirect on",
+			"-ex", "set logging enabled on", "-ex", `dprintf hit,"i=%ld\n",i`, "-ex", "run", "--args", program, calls)
+	})
+	for _, c := range []struct {
+		engine string
+		calls  int
+	}{{"auto", many}, {"uprobe", many}, {"ptrace", few}} {
+		measure("backstep, --engine "+c.engine, c.calls, new(float64), func(b *testing.B, calls string) *exec.Cmd {
+			return traceCommand(b, "--engine", c.engine, "-o", "out", "-b", "hit", "--print", "i", "--", program, calls)
+		})
 	}
 }

@@ -2,6 +2,7 @@ package pt_test
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -31,10 +32,12 @@ type claim struct {
 // share counts what was asked for and what was shown.
 type share struct{ positions, sp, fp, others, stackAsked, stack int }
 
-func (s share) String() string {
-	percent := func(part, whole int) float64 { return 100 * float64(part) / float64(max(whole, 1)) }
-	return fmt.Sprintf("%d positions: rsp %.0f%%, rbp %.0f%%, other registers %.0f%%, stack bytes %.0f%%", s.positions,
-		percent(s.sp, s.positions), percent(s.fp, s.positions), percent(s.others, 14*s.positions), percent(s.stack, s.stackAsked))
+func (s share) report(b *testing.B) {
+	percent := func(part, whole int, unit string) { b.ReportMetric(100*float64(part)/float64(max(whole, 1)), unit) }
+	percent(s.sp, s.positions, "%rsp")
+	percent(s.fp, s.positions, "%rbp")
+	percent(s.others, 14*s.positions, "%others")
+	percent(s.stack, s.stackAsked, "%stack")
 }
 
 const stackLooked = 256
@@ -224,32 +227,54 @@ func stockPrograms(t testing.TB) map[string][]string {
 	}
 }
 
+// shareNearStops runs to the end, and checks the last 100 instructions before some stops.
+func (h *twoHistories) shareNearStops(near *share) {
+	for stops := 0; h.resume(h.traced, time.Now().Add(15*time.Millisecond)).Reason != inferior.HistoryEnd; stops++ {
+		if stops < 6 {
+			h.compareBack(100, near, stay)
+		}
+	}
+	h.compareBack(100, near, stay)
+}
+
+// shareAnywhere checks some earlier stretches, and looks at random positions.
+func (h *twoHistories) shareAnywhere(far *share) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 4 {
+		h.compareEarlier(random, 300, new(share))
+	}
+	for range 200 {
+		h.must(h.traced.GoTo(recorder.Position{Tick: recorder.Tick(random.Uint64N(uint64(h.traced.Extent().Present.Tick)))}))
+		h.claim(true, far)
+	}
+}
+
+// valuesShown checks what is shown of a program's past against the full recorder, and counts it.
+func valuesShown(t testing.TB, argv []string) (near, far share) {
+	h := &twoHistories{argv: argv}
+	h.run(t, func() {
+		h.shareNearStops(&near)
+		h.shareAnywhere(&far)
+		h.require(far.sp > far.positions/2, "too little was recovered")
+	})
+	return near, far
+}
+
 func TestValuesOfStockPrograms(t *testing.T) {
 	for name, argv := range stockPrograms(t) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			h := &twoHistories{argv: argv}
-			h.run(t, func() {
-				var near, far share
-				for stops := 0; h.resume(h.traced, time.Now().Add(15*time.Millisecond)).Reason != inferior.HistoryEnd; stops++ {
-					if stops < 6 {
-						h.compareBack(100, &near, stay)
-					}
-				}
-				h.compareBack(100, &near, stay)
-				random := rand.New(rand.NewPCG(1, 2))
-				for range 4 {
-					h.compareEarlier(random, 300, new(share))
-				}
-				for range 200 {
-					h.must(h.traced.GoTo(recorder.Position{Tick: recorder.Tick(random.Uint64N(uint64(h.traced.Extent().Present.Tick)))}))
-					h.claim(true, &far)
-				}
-				t.Logf("just before a stop, %v", near)
-				t.Logf("anywhere, %v", far)
-				h.require(far.sp > far.positions/2, "too little was recovered")
-			})
+			valuesShown(t, argv)
 		})
+	}
+}
+
+func BenchmarkValuesShown(b *testing.B) {
+	programs := stockPrograms(b)
+	for _, name := range slices.Sorted(maps.Keys(programs)) {
+		near, far := valuesShown(b, programs[name])
+		b.Run(name+"/just before a stop", near.report)
+		b.Run(name+"/anywhere in the run", far.report)
 	}
 }
 
@@ -346,12 +371,13 @@ func TestDamagedPacketsNeverPanic(t *testing.T) {
 
 // BenchmarkFirstStepBack makes and indexes the packets of a run, beside running it under the recorder.
 func BenchmarkFirstStepBack(b *testing.B) {
-	for name, argv := range stockPrograms(b) {
+	programs := stockPrograms(b)
+	for _, name := range slices.Sorted(maps.Keys(programs)) {
 		b.Run(name, func(b *testing.B) {
 			var running, making, indexing time.Duration
 			var instructions recorder.Tick
-			for range b.N {
-				h := &twoHistories{argv: argv}
+			for b.Loop() {
+				h := &twoHistories{argv: programs[name]}
 				h.run(b, func() {
 					start := time.Now()
 					h.resume(h.traced, time.Time{})
