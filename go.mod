@@ -9,9 +9,9 @@ require (
 )
 
 require (
+	github.com/creack/pty v1.1.24
+	github.com/google/go-dap v0.12.0
 	github.com/spf13/pflag v1.0.10
 	go.starlark.net v0.0.0-20261021141710-4f4267fb140d
 	golang.org/x/arch v0.28.0
 )
-
-require github.com/creack/pty v1.1.24 // indirect

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/internal/frontend"
@@ -14,13 +15,17 @@ const debugUsage = `Usage:
   backstep debug [OPTIONS] -p PID
 `
 
+func addGDBFlags(flags *pflag.FlagSet, gdb *frontend.GDB) {
+	flags.StringVar(&gdb.Path, "gdb", "gdb", "run the gdb at `PATH`")
+	flags.StringArrayVar(&gdb.Args, "gdb-arg", nil, "pass `ARG` to gdb; may be repeated")
+}
+
 func runDebug(args []string) error {
 	config, gdb := defaultServer(), frontend.GDB{}
 	config.Target.StopAtExit = true
 	flags := newFlags(debugUsage)
 	pid := flags.StringP("pid", "p", "", "attach to the running process `PID`, and record from there")
-	flags.StringVar(&gdb.Path, "gdb", "gdb", "run the gdb at `PATH`")
-	flags.StringArrayVar(&gdb.Args, "gdb-arg", nil, "pass `ARG` to gdb; may be repeated")
+	addGDBFlags(flags, &gdb)
 	addRecordingFlags(flags, &config.Target.Recording)
 	err := flags.Parse(args)
 	switch {

@@ -22,6 +22,7 @@ type subcommand struct {
 
 var subcommands = map[string]subcommand{
 	"debug":      {"start gdb, already connected to a program that is being recorded", runDebug},
+	"dap":        {"be an IDE's debug adapter, with Step Back", runDAP},
 	"gdb-script": {"print the Python file that gives any gdb `when`, `last`, `undo` and `record`", runGDBScript},
 	"trace":      {"show breakpoint hits and kernel events on one timeline", runTrace},
 	"decode":     {"list the packets, instructions or calls of an Intel PT trace", runDecode},
