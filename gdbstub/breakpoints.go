@@ -119,6 +119,12 @@ func (s *Server) changeSite(key siteKey, edit func(*site)) error {
 			return wanted
 		}
 	}
+	switch {
+	case changed.client == nil:
+		breakpoint.Probe, breakpoint.Sampled = s.experiment.Probe(key.addr), s.traceSample
+	case !changed.traced && len(changed.client.conditions) > 0:
+		breakpoint.Probe = &agent.Probe{Conditions: changed.client.conditions}
+	}
 	err := points.SetBreakpoint(key.pid, breakpoint)
 	if err == nil {
 		s.sites[key] = &changed
@@ -156,11 +162,14 @@ type threadState struct {
 }
 
 func (t threadState) Register(number int) (uint64, error) {
-	all := t.target.Description(t.thread.PID).All
-	if number >= len(all) {
+	return readRegister(t.target.Description(t.thread.PID), number, t.Registers)
+}
+
+func readRegister(description *arch.Description, number int, read func([]int) ([]byte, error)) (uint64, error) {
+	if number >= len(description.All) {
 		return 0, noSuchRegister(number)
 	}
-	value, err := t.Registers(all[number : number+1])
+	value, err := read(description.All[number : number+1])
 	return arch.Word(value), err
 }
 

@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/gdbstub/agent"
 )
 
 // ID names a process or a thread. It is positive, and no two threads share one.
@@ -90,6 +91,10 @@ type Breakpoint struct {
 	// Hit, unless nil, decides whether the thread stops. It may read registers and memory.
 	// It has no side effect when told that the target is replaying its history.
 	Hit func(thread Thread, replaying bool) bool
+	// Probe, unless nil, lets a 64-bit target do without some calls of Hit. Sampled gets its
+	// samples, which may be later, but is in order with those calls.
+	Probe   *agent.Probe
+	Sampled func(thread Thread, replaying bool, sample *agent.Sample)
 }
 
 // Access is the kind of memory access that a watchpoint reports.

@@ -5,6 +5,7 @@ import (
 	"maps"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/gdbstub/agent"
 	"github.com/backstep-dev/backstep/gdbstub/internal/tracing"
 )
 
@@ -21,9 +22,7 @@ func (s *Server) syncTracepoints() error {
 		}
 	}
 	for addr := range wanted {
-		if key := (siteKey{pid: s.traced, addr: addr}); !s.isTraced(key) {
-			problems = append(problems, s.changeSite(key, func(site *site) { site.traced = true }))
-		}
+		problems = append(problems, s.changeSite(siteKey{pid: s.traced, addr: addr}, func(site *site) { site.traced = true }))
 	}
 	return errors.Join(problems...)
 }
@@ -53,6 +52,27 @@ func (s *Server) passTracepoints(thread Thread, addr arch.Addr, wanted bool) boo
 		s.collected[thread] = addr
 	}
 	return own || wanted
+}
+
+// traceSample collects from a sample that a thread has left in passing a tracepoint.
+func (s *Server) traceSample(thread Thread, replaying bool, sample *agent.Sample) {
+	if !replaying {
+		s.experiment.Hit(tracing.ThreadID(thread.TID), sampledState{sample, s.target.Description(thread.PID)}, sample.Regs.PC())
+	}
+}
+
+// sampledState shows a sample to the experiment as if it were the thread.
+type sampledState struct {
+	*agent.Sample
+	description *arch.Description
+}
+
+func (s sampledState) Register(number int) (uint64, error) {
+	return readRegister(s.description, number, s.Registers)
+}
+
+func (s sampledState) Registers(numbers []int) ([]byte, error) {
+	return s.description.Read(numbers, &s.Regs, s.XState)
 }
 
 // traceStop does what the experiment needs at a stop, and reports whether that was the stop's only purpose.

@@ -102,6 +102,15 @@ func (t *Tracer) Poll() (Event, error) {
 	return event, err
 }
 
+// Pending reports whether Wait would return at once. It is cheap enough to spin on.
+func (t *Tracer) Pending() bool {
+	var status unix.WaitStatus
+	if got := pollRaw(&status); got > 0 {
+		t.Defer(decodeStatus(got, status))
+	}
+	return len(t.deferred) > 0 || t.bell.rung.Load()
+}
+
 // WaitFor returns the next event of one thread, and keeps those of others for later
 // calls. It reaps other threads as they die, since a leader's death is reported only after theirs.
 func (t *Tracer) WaitFor(tid TID) (Event, error) {

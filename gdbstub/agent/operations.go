@@ -11,26 +11,26 @@ const opEnd = 0x27
 
 // operations lacks the floating-point opcodes, which gdb never generates.
 var operations = [256]func(*Machine){
-	0x02: binary(func(a, b uint64) uint64 { return a + b }),
-	0x03: binary(func(a, b uint64) uint64 { return a - b }),
-	0x04: binary(func(a, b uint64) uint64 { return a * b }),
+	0x02: dyadic(func(a, b uint64) uint64 { return a + b }),
+	0x03: dyadic(func(a, b uint64) uint64 { return a - b }),
+	0x04: dyadic(func(a, b uint64) uint64 { return a * b }),
 	0x05: division(func(a, b uint64) uint64 { return uint64(int64(a) / int64(b)) }),
 	0x06: division(func(a, b uint64) uint64 { return a / b }),
 	0x07: division(func(a, b uint64) uint64 { return uint64(int64(a) % int64(b)) }),
 	0x08: division(func(a, b uint64) uint64 { return a % b }),
-	0x09: binary(func(a, b uint64) uint64 { return a << b }),
-	0x0a: binary(func(a, b uint64) uint64 { return uint64(int64(a) >> b) }),
-	0x0b: binary(func(a, b uint64) uint64 { return a >> b }),
+	0x09: dyadic(func(a, b uint64) uint64 { return a << b }),
+	0x0a: dyadic(func(a, b uint64) uint64 { return uint64(int64(a) >> b) }),
+	0x0b: dyadic(func(a, b uint64) uint64 { return a >> b }),
 	0x0c: trace(false),
 	0x0d: traceQuick(1),
 	0x0e: func(m *Machine) { m.push(truth(m.pop() == 0)) }, // log_not
-	0x0f: binary(func(a, b uint64) uint64 { return a & b }),
-	0x10: binary(func(a, b uint64) uint64 { return a | b }),
-	0x11: binary(func(a, b uint64) uint64 { return a ^ b }),
+	0x0f: dyadic(func(a, b uint64) uint64 { return a & b }),
+	0x10: dyadic(func(a, b uint64) uint64 { return a | b }),
+	0x11: dyadic(func(a, b uint64) uint64 { return a ^ b }),
 	0x12: func(m *Machine) { m.push(^m.pop()) }, // bit_not
-	0x13: binary(func(a, b uint64) uint64 { return truth(a == b) }),
-	0x14: binary(func(a, b uint64) uint64 { return truth(int64(a) < int64(b)) }),
-	0x15: binary(func(a, b uint64) uint64 { return truth(a < b) }),
+	0x13: dyadic(func(a, b uint64) uint64 { return truth(a == b) }),
+	0x14: dyadic(func(a, b uint64) uint64 { return truth(int64(a) < int64(b)) }),
+	0x15: dyadic(func(a, b uint64) uint64 { return truth(a < b) }),
 	0x16: func(m *Machine) { m.push(uint64(signExtend(m.pop(), m.operand(1)))) },
 	0x17: load(1),
 	0x18: load(2),
@@ -71,7 +71,7 @@ func signExtend(value, bits uint64) int64 {
 
 func zeroExtend(value, bits uint64) uint64 { return value & (1<<bits - 1) }
 
-func binary(apply func(a, b uint64) uint64) func(*Machine) {
+func dyadic(apply func(a, b uint64) uint64) func(*Machine) {
 	return func(m *Machine) {
 		b, a := m.pop(), m.pop()
 		m.push(apply(a, b))
@@ -79,7 +79,7 @@ func binary(apply func(a, b uint64) uint64) func(*Machine) {
 }
 
 func division(apply func(a, b uint64) uint64) func(*Machine) {
-	divide := binary(apply)
+	divide := dyadic(apply)
 	return func(m *Machine) {
 		if m.peek(0) == 0 {
 			m.fail(errors.New("division by zero"))

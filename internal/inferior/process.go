@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/gdbstub/agent"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -109,6 +110,10 @@ type Breakpoint struct {
 	// Hit, unless nil, decides whether the thread stops; if not, the engine moves it on
 	// unnoticed. It may use the process's State. When replaying, it must have no side effect.
 	Hit func(tid ptrace.TID, replaying bool) bool
+	// Probe, unless nil, lets an engine do without some calls of Hit. Sampled gets its samples,
+	// later but in order with those calls. It must not use the process's State.
+	Probe   *agent.Probe
+	Sampled func(tid ptrace.TID, replaying bool, sample *agent.Sample)
 }
 
 // Access is the kind of memory access that a watchpoint reports.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/gdbstub/agent"
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -23,6 +24,11 @@ func (t *Target) SetBreakpoint(pid gdbstub.ID, wanted gdbstub.Breakpoint) error 
 			permanent := p.reader().number(wanted.Addr, 1) == arch.Trap
 			breakpoint.Hit = func(tid ptrace.TID, replaying bool) bool {
 				return wanted.Hit(t.threadNear(p, tid), replaying) || permanent
+			}
+			if breakpoint.Probe = wanted.Probe; wanted.Sampled != nil {
+				breakpoint.Sampled = func(tid ptrace.TID, replaying bool, sample *agent.Sample) {
+					wanted.Sampled(p.thread(tid), replaying, sample)
+				}
 			}
 		}
 		t.keepFreezePoint(p, breakpointKey{wanted.Addr, wanted.Hardware})

@@ -102,12 +102,14 @@ func (l *live) enter(t *liveThread, stopsAt ...arch.Addr) error {
 		return err
 	}
 	t.phase, l.holder, l.heldFrom = translated, t, time.Now()
+	l.Listen()
 	return nil
 }
 
 // drain logs the calls that translated code has made.
 func (l *live) drain() error {
 	l.pacing.worked += time.Since(l.heldFrom)
+	l.PassSamples(l.current, false)
 	return l.append(l.Cache.TakeCalls())
 }
 

@@ -125,6 +125,7 @@ func (r *replay) move(goal recorder.Position, stopsAtCall func(uint64) bool) (*c
 	r.Cache.UseLane(cache.NoLane, false)
 	r.Cache.StartCalls(cache.CallsReplayed, records)
 	outcome, err := r.Run(min(limit, at.Tick+moveTicks), stopsAt...)
+	r.PassSamples(r.current, true)
 	if replayed, tsc := r.Cache.TakeCalls(); len(replayed) > 0 {
 		r.cursor, r.tsc = r.cursor.After(replayed), tsc
 	}

@@ -28,6 +28,8 @@ type Tracepoint struct {
 type action struct {
 	text    string
 	perform func(*collector) error
+	// reads is an expression that reads what perform does. It is nil for the action that collects the registers.
+	reads agent.Expression
 }
 
 // maxNumber is the most that a frame's header can hold.
@@ -78,9 +80,9 @@ func (t *Tracepoint) addActions(args *wire.Args) (complete bool, err error) {
 	var actions []action
 	for complete = true; args.More() && complete; complete = !args.Accept("-") {
 		before := *args
-		perform := parseAction(args)
+		perform, reads := parseAction(args)
 		after := *args
-		actions = append(actions, action{strings.TrimSuffix(before.Rest(), after.Rest()), perform})
+		actions = append(actions, action{strings.TrimSuffix(before.Rest(), after.Rest()), perform, reads})
 	}
 	if err := args.End(); err != nil {
 		return false, err
@@ -93,24 +95,50 @@ func (t *Tracepoint) addActions(args *wire.Args) (complete bool, err error) {
 	return complete, nil
 }
 
-func parseAction(args *wire.Args) func(*collector) error {
+func parseAction(args *wire.Args) (perform func(*collector) error, reads agent.Expression) {
 	switch args.Letter("RMX") {
 	case 'R':
 		args.Until("MX-") // a mask; a frame has all the registers or none
-		return (*collector).collectRegisters
+		return (*collector).collectRegisters, nil
 	case 'M':
 		base := -1
 		if !args.Accept("-1") {
 			base = int(int32(args.Number()))
 		}
 		offset, size := args.Expect(",").Addr(), args.Expect(",").Number()
-		return func(c *collector) error { return c.collectRelative(base, offset, size) }
+		return func(c *collector) error { return c.collectRelative(base, offset, size) }, agent.TraceAt(base, offset, size)
 	}
 	code := args.Bytecode()
 	return func(c *collector) error {
 		machine := agent.Machine{Target: c.thread, Variables: c.experiment, Collector: c}
 		return machine.Run(code)
+	}, append(agent.Expression{}, code...)
+}
+
+// Probe returns what a target can do by itself for the tracepoints at an address.
+func (e *Experiment) Probe(addr arch.Addr) *agent.Probe {
+	probe, conditional := &agent.Probe{Samples: true}, true
+	for _, t := range e.tracepoints {
+		if t.addr != addr || !t.Enabled {
+			continue
+		}
+		if t.condition != nil {
+			probe.Conditions, probe.Reads = append(probe.Conditions, t.condition), append(probe.Reads, t.condition)
+		}
+		conditional, probe.Samples = conditional && t.condition != nil, probe.Samples && t.steps == 0
+		for _, a := range t.actions {
+			if probe.Vectors = probe.Vectors || a.reads == nil; a.reads != nil {
+				probe.Reads = append(probe.Reads, a.reads)
+			}
+		}
 	}
+	if !conditional {
+		probe.Conditions = nil
+	}
+	if !probe.Samples && !conditional {
+		return nil
+	}
+	return probe
 }
 
 // AddSource keeps a piece of the tracepoint's definition in the user's words.

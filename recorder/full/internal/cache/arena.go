@@ -2,11 +2,12 @@
 // translations in memory that the stub shares with the program. It makes no ptrace request.
 //
 // "Guest" is the program as it would run natively, and "host" the translated code. One thread
-// of one process runs host code at a time, and the cache changes only while none does.
+// of one process runs host code at a time, and the cache changes only while none does, or
+// while that one waits for a translation.
 //
 // Host code keeps the tick counter in r11, counting down, and the guest's r11 in memory. It
-// touches neither the flags nor the guest's stack. It leaves by int3, and a table of marks
-// turns any place where it can stop back into guest state.
+// leaves the flags and the guest's stack as a native run would. It leaves by int3, and a table
+// of marks turns any place where it can stop back into guest state.
 package cache
 
 import (
@@ -16,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/recorder"
 )
 
 // offset is a place in the arena.
@@ -25,6 +27,7 @@ type offset uint32
 const (
 	lanesAt        offset = 8 << 10 // before it, the fixed routines
 	blocksAt              = lanesAt + laneCount*gateSize
+	missesAt       offset = 80 << 20
 	ExecutableSize        = 96 << 20
 
 	tableAt       = ExecutableSize // aligned to its size: see dispatch
@@ -33,7 +36,9 @@ const (
 	stackEnd      = sharedAt + 128<<10
 	recordsAt     = sharedAt + 512<<10
 	recordsSize   = 1 << 20
-	guardsAt      = recordsAt + recordsSize
+	samplesAt     = recordsAt + recordsSize
+	samplesSize   = 1 << 20
+	guardsAt      = samplesAt + samplesSize
 	guardsSize    = 16 << 20
 	laneBuffersAt = guardsAt + guardsSize
 	scratchAt     = laneBuffersAt + laneCount*laneBufferSize
@@ -45,21 +50,32 @@ const (
 	ArenaAlignment = tableSize
 )
 
-// shared is the state that host code works on.
-type shared struct {
-	// Regs are the guest's, by encoding: r11 always, the others when spilled.
+// saved is the part of the guest's state that is, or may be, in memory.
+type saved struct {
+	// Regs are by encoding: r11 always, the others when spilled.
 	Regs     [16]uint64
 	Flags    uint64
 	Counter  uint64 // while r11 holds the guest's value
-	Borrowed uint64
-	RepStart uint64 // rcx when the rep instruction began
+	TickBase uint64 // the tick is TickBase less the counter
 	FsBase   uint64
+	PC       arch.Addr // of a probe
+}
+
+func (s *saved) tick() recorder.Tick { return recorder.Tick(s.TickBase - s.Counter) }
+
+// shared is the state that host code works on.
+type shared struct {
+	saved
+	Borrowed uint64
+	RepStart uint64  // rcx when the rep instruction began
+	_        [8]byte // the mailbox starts a cache line
+	Mailbox  mailbox
+	Sampling sampling
 
 	BranchCursor, BranchRoom uint64
 
 	// The rest belongs to the call routine.
 	Mode      CallMode
-	TickBase  uint64 // the tick is TickBase less the counter
 	Site      uint64
 	CallKind  uint64
 	CallNr    uint64

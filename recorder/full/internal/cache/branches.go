@@ -2,16 +2,10 @@ package cache
 
 import (
 	"math"
+	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
-)
-
-// Digits of opcode FF.
-const (
-	opGroup5          = 0xff
-	digitJump x86.Reg = 4
-	digitPush x86.Reg = 6
 )
 
 func (t *translator) transfer(i *Instruction) {
@@ -54,20 +48,10 @@ func (t *translator) transfer(i *Instruction) {
 	t.returnLiteral(i, literal)
 }
 
-// tick counts one tick. It returns a branch that is taken, in place of that, when none is left.
-func (t *translator) tick() offset {
-	t.registers(qword, opXchg, x86.RCX, x86.R11)
-	t.operand(qword, opLea, x86.RCX, at(x86.RCX, -1))
-	stop := t.forward(opJrcxz)
-	t.registers(qword, opXchg, x86.RCX, x86.R11)
-	t.state |= ticked
-	return stop
-}
-
 // pushReturn pushes the guest's return address. It returns the site, if any, that
 // returnLiteral has to complete.
 func (t *translator) pushReturn(i *Instruction) offset {
-	t.successors = append(t.successors, wanted{pc: i.End(), indirect: true})
+	t.successors = slices.Insert(t.successors, 0, wanted{pc: i.End(), indirect: true})
 	t.mark(inside)
 	if i.End() <= math.MaxInt32 {
 		t.bytes(0x68)
@@ -93,9 +77,11 @@ func (t *translator) indirect(i *Instruction) {
 		t.loadTarget(i)
 	}
 	t.counterInR11()
-	t.operand(qword, opLea, x86.RCX, at(x86.R11, -1))
-	stop := t.forward(opJrcxz)
-	var literal offset
+	var stop, literal offset
+	if !t.tickedEarly() {
+		t.operand(qword, opLea, x86.RCX, at(x86.R11, -1))
+		stop = t.forward(opJrcxz)
+	}
 	switch i.Flow {
 	case x86.IndirectCall:
 		literal = t.pushReturn(i)
@@ -106,11 +92,14 @@ func (t *translator) indirect(i *Instruction) {
 			t.operand(qword, opLea, x86.RSP, at(x86.RSP, int32(extra)))
 		}
 	}
-	t.registers(qword, opLoad, x86.R11, x86.RCX)
+	if stop != 0 {
+		t.registers(qword, opLoad, x86.R11, x86.RCX)
+	}
 	t.listBranch(i)
-	t.dispatch()
-	t.land(stop)
-	t.exit(exitTick)
+	if t.dispatch(); stop != 0 {
+		t.land(stop)
+		t.exit(exitTick)
+	}
 	t.state = 0
 	t.returnLiteral(i, literal)
 }
@@ -145,7 +134,8 @@ func (t *translator) dispatch() {
 }
 
 // emitCheck emits what dispatch jumps to. It falls through if r10 is pc.
-func (c *Cache) emitCheck(pc arch.Addr, e *entry) {
+func (c *Cache) emitCheck(e *entry) {
+	pc := e.pc
 	e.check = c.here()
 	if pc <= math.MaxInt32 {
 		c.operand(qword, opLea, x86.RCX, at(x86.R10, -int32(pc)))
@@ -167,22 +157,10 @@ func (t *translator) jumpTo(target arch.Addr) {
 
 // branchTo ends a branch instruction with the distance to a guest address.
 func (t *translator) branchTo(target arch.Addr) {
-	t.branches = append(t.branches, branch{t.rel32(0), target})
-}
-
-// linkBranches gives each branch an exit, and leads it there unless its target has a block.
-func (t *translator) linkBranches() {
-	t.state = 0
-	for _, b := range t.branches {
-		e, exit := t.entryAt(b.target), t.here()
-		t.pc = b.target
-		t.exit(exitDirect)
-		e.links = append(e.links, link{b.site, exit})
-		if e.block != nil {
-			t.retarget(b.site, e.block.body)
-		} else {
-			t.retarget(b.site, exit)
-			t.successors = append(t.successors, wanted{pc: b.target})
-		}
+	id := t.entryAt(target)
+	e := &t.entries[id]
+	t.links = append(t.links, link{t.rel32(e.body), e.links})
+	if e.links = linkID(len(t.links) - 1); e.block == 0 {
+		t.successors = append(t.successors, wanted{pc: target})
 	}
 }

@@ -1,6 +1,24 @@
 package cache
 
-import "github.com/backstep-dev/backstep/arch"
+import (
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/gdbstub/agent"
+)
+
+// Breakpoints are addresses at which translated code stops, unless a probe, if not nil, lets it pass.
+type Breakpoints map[arch.Addr]*agent.Probe
+
+type breakpoints struct {
+	at     map[arch.Addr]*breakpoint
+	probes int
+	// edition is that of the last SetBreakpoints.
+	edition uint64
+}
+
+type breakpoint struct {
+	probe   *agent.Probe
+	patches []patch
+}
 
 // patch is a byte of host code that an int3 has replaced.
 type patch struct {
@@ -8,72 +26,90 @@ type patch struct {
 	original byte
 }
 
-// SetBreakpoint makes translated code stop before the guest instruction at addr.
-func (c *Cache) SetBreakpoint(addr arch.Addr) {
-	if c.HasBreakpoint(addr) {
+// SetBreakpoint adds or replaces a breakpoint.
+func (c *Cache) SetBreakpoint(addr arch.Addr, probe *agent.Probe) {
+	if old := c.breakpoints.at[addr]; old != nil && old.probe == probe {
 		return
 	}
-	c.breakpoints[addr] = nil
-	if p := c.pages[addr.PageDown()]; p != nil {
-		for _, b := range p.blocks {
-			c.patchBreakpoint(b, addr)
-		}
+	c.ClearBreakpoint(addr)
+	if c.breakpoints.at[addr] = (&breakpoint{probe: probe}); probe != nil {
+		c.breakpoints.probes++
+		c.eachBlockAt(addr, c.retire)
+		return
 	}
-}
-
-// HasBreakpoint reports whether addr has a breakpoint.
-func (c *Cache) HasBreakpoint(addr arch.Addr) bool {
-	_, ok := c.breakpoints[addr]
-	return ok
+	c.eachBlockAt(addr, func(b blockID) {
+		for _, m := range c.marksOf(b) {
+			if m.pc == addr {
+				c.patch(m)
+			}
+		}
+	})
 }
 
 // ClearBreakpoint undoes SetBreakpoint.
 func (c *Cache) ClearBreakpoint(addr arch.Addr) {
-	for _, p := range c.breakpoints[addr] {
+	b := c.breakpoints.at[addr]
+	if b == nil {
+		return
+	}
+	for _, p := range b.patches {
 		c.code[p.at] = p.original
 	}
-	delete(c.breakpoints, addr)
+	if delete(c.breakpoints.at, addr); b.probe != nil {
+		c.breakpoints.probes--
+		c.eachBlockAt(addr, c.retire)
+	}
 }
 
 // SetBreakpoints replaces all breakpoints, unless it was last called with the same edition.
-func (c *Cache) SetBreakpoints(wanted map[arch.Addr]bool, edition int) {
-	if c.edition == edition {
+func (c *Cache) SetBreakpoints(wanted Breakpoints, edition uint64) {
+	if c.breakpoints.edition == edition {
 		return
 	}
-	c.edition = edition
-	for addr := range c.breakpoints {
-		if !wanted[addr] {
+	c.breakpoints.edition = edition
+	for addr := range c.breakpoints.at {
+		if _, ok := wanted[addr]; !ok {
 			c.ClearBreakpoint(addr)
 		}
 	}
-	for addr := range wanted {
-		c.SetBreakpoint(addr)
+	for addr, probe := range wanted {
+		c.SetBreakpoint(addr, probe)
 	}
 }
 
-func (c *Cache) patchBreakpointsIn(b *block) {
-	if len(c.breakpoints) == 0 {
-		return
-	}
-	for _, m := range c.marks[b.firstMark:b.lastMark] {
-		if m.kind == boundary && c.HasBreakpoint(m.pc) {
-			c.patch(m)
+func (c *Cache) eachBlockAt(addr arch.Addr, do func(blockID)) {
+	if p := c.pages[addr.PageDown()]; p != nil {
+		for _, b := range p.blocks {
+			if c.blocks[b].entry != 0 && c.blocks[b].guest.Contains(addr) {
+				do(b)
+			}
 		}
 	}
 }
 
-func (c *Cache) patchBreakpoint(b *block, addr arch.Addr) {
-	if b.retired || !b.guest.Contains(addr) {
+func (c *Cache) probeAt(addr arch.Addr) *agent.Probe {
+	if c.breakpoints.probes == 0 || c.breakpoints.at[addr] == nil {
+		return nil
+	}
+	return c.breakpoints.at[addr].probe
+}
+
+func (c *Cache) patchBreakpointsIn(b blockID) {
+	if len(c.breakpoints.at) == 0 {
 		return
 	}
-	for _, m := range c.marks[b.firstMark:b.lastMark] {
-		if m.pc == addr && m.kind == boundary {
-			c.patch(m)
-		}
+	for _, m := range c.marksOf(b) {
+		c.patch(m)
 	}
 }
 
+// patch puts an int3 at a mark, if that is where a plain breakpoint belongs.
 func (c *Cache) patch(m mark) {
-	c.breakpoints[m.pc] = append(c.breakpoints[m.pc], patch{m.host, c.code[m.host]})
-	c.code[m.host] = opInt3
+	if m.kind != boundary {
+		return
+	}
+	if b := c.breakpoints.at[m.pc]; b != nil && b.probe == nil {
+		b.patches = append(b.patches, patch{m.host, c.code[m.host]})
+		c.code[m.host] = opInt3
+	}
 }

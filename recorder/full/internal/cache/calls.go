@@ -91,6 +91,7 @@ func (t *translator) call(i *Instruction) {
 	}
 	t.local(qword, opLea, x86.RCX, 0)
 	site := t.here() - 4
+	t.mark(inside) // so that the routine is never single-stepped
 	t.jump(t.callEnter)
 	t.u64(uint64(i.PC))
 	t.land(stop)
@@ -151,32 +152,26 @@ func FinishCall(regs *arch.Registers, event *eventlog.Header) {
 func (c *Cache) emitCallWrapper() {
 	s := c.shared
 	site, flags := field(&c.arena, &s.Site), field(&c.arena, &s.Flags)
-	home := func(reg x86.Reg) offset {
-		if reg == x86.R11 {
-			return c.counterSlot()
-		}
-		return c.slot(reg)
-	}
 	c.shared.Rules[numberRdtsc].Enabled, c.shared.Rules[numberRdtscp].Enabled = true, true
 	c.callEnter = c.here()
 	c.local(qword, opStore, x86.RCX, site)
 	for reg := range x86.Reg(16) {
 		if reg != x86.RCX {
-			c.local(qword, opStore, reg, home(reg))
+			c.local(qword, opStore, reg, c.home(reg))
 		}
 	}
 	c.local(qword, opLea, x86.RBX, sharedAt)
 	c.local(qword, opLea, x86.RSP, stackEnd)
-	c.bytes(0x9c) // pushf
-	c.local(dword, 0x8f, 0, flags)
-	c.bytes(0xfc, opCall) // cld
+	c.bytes(opPushf)
+	c.local(dword, opPop, 0, flags)
+	c.bytes(opCld, opCall)
 	c.rel32(c.callBody)
 	c.local(qword, opAdd, x86.RAX, site)
 	c.local(qword, opSub, x86.RAX, c.counterSlot())
 	c.local(dword, opGroup5, digitPush, flags)
-	c.bytes(0x9d) // popf
+	c.bytes(opPopf)
 	for reg := range x86.Reg(16) {
-		c.local(qword, opLoad, reg, home(reg))
+		c.local(qword, opLoad, reg, c.home(reg))
 	}
 	c.callLeave = c.here()
 	c.local(dword, opGroup5, digitJump, site)

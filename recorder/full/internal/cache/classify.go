@@ -3,6 +3,7 @@ package cache
 import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/gdbstub/agent"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 )
 
@@ -28,6 +29,11 @@ type Instruction struct {
 	// For a Call: the kind of its event, and but for a syscall the number that selects its Rule.
 	Kind   eventlog.Kind
 	Number int
+
+	// The rest is the translator's.
+	probe    *agent.Probe
+	namesR11 bool
+	duty     duty
 }
 
 // End returns the address of the following instruction.
@@ -48,8 +54,8 @@ func (i *Instruction) Exits() bool { return i.Class != Ordinary || i.Ticks() }
 const (
 	OpcodeCpuid x86.Opcode = 0x1a2
 	OpcodeInt3  x86.Opcode = opInt3
-	OpcodePopf  x86.Opcode = 0x9d
-	OpcodePushf x86.Opcode = 0x9c
+	OpcodePopf  x86.Opcode = opPopf
+	OpcodePushf x86.Opcode = opPushf
 	opcodeLeave x86.Opcode = 0xc9
 )
 

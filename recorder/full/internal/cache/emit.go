@@ -17,6 +17,22 @@ const (
 	opLea   = 0x8d
 )
 
+// Opcodes that take a digit and a ModRM operand, and their digits.
+const (
+	opGroup1Short    = 0x83
+	opPop            = 0x8f
+	opStoreImmediate = 0xc7
+	opGroup5         = 0xff
+
+	digitDec  x86.Reg = 1
+	digitJump x86.Reg = 4
+	digitPush x86.Reg = 6
+	digitCmp  x86.Reg = 7
+)
+
+// Conditional branches, after 0F.
+const opJb, opJae, opJe, opJne = 0x82, 0x83, 0x84, 0x85
+
 // Other opcodes.
 const (
 	opInt3     = 0xcc
@@ -25,7 +41,9 @@ const (
 	opJmpShort = 0xeb
 	opJmp      = 0xe9
 	opCall     = 0xe8
-	opJne      = 0x85 // after 0F
+	opPushf    = 0x9c
+	opPopf     = 0x9d
+	opCld      = 0xfc
 )
 
 // width selects the operand size, as REX.W does.
@@ -107,6 +125,12 @@ func (e *emitter) local(w width, op byte, reg x86.Reg, place offset) {
 	e.rel32(place)
 }
 
+// storeLocal emits a store of value to a place in the arena.
+func (e *emitter) storeLocal(w width, place offset, value uint32) {
+	e.local(w, opStoreImmediate, 0, place-4) // the distance counts from the end of the value
+	e.u32(value)
+}
+
 // constant emits a move of value to reg.
 func (e *emitter) constant(reg x86.Reg, value uint64) {
 	if value>>32 == 0 {
@@ -129,6 +153,11 @@ func (e *emitter) rel32(target offset) offset {
 
 func (e *emitter) jump(target offset) offset {
 	e.bytes(opJmp)
+	return e.rel32(target)
+}
+
+func (e *emitter) branch(condition byte, target offset) offset {
+	e.bytes(0x0f, condition)
 	return e.rel32(target)
 }
 

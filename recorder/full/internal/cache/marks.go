@@ -22,12 +22,14 @@ type mark struct {
 type markKind uint8
 
 const (
-	boundary  markKind = iota // the start of a guest instruction's translation
-	inside                    // the host instruction that does its work
-	repeating                 // likewise, for a rep instruction
-	verifying                 // covers the comparisons of verify, and is never stopped at
+	boundary     markKind = iota // the start of a guest instruction's translation
+	inside                       // the host instruction that does its work
+	repeating                    // likewise, for a rep instruction
+	verifying                    // covers the comparisons of verify, and is never stopped at
+	probing                      // covers the start of a probe
+	probingFlags                 // and the rest, where the flags are saved too
 	exitDirect
-	exitIndirect // pc is in r10
+	exitIndirect
 	exitStale
 	exitTick
 	exitStep
@@ -67,12 +69,12 @@ const (
 	Elsewhere                // at a mark, for a reason that the caller knows
 	MissDirect               // the code has no valid translation
 	MissIndirect             // likewise, or none that indirect branches can find
-	OutOfTicks               // the instruction would pass the limit
+	OutOfTicks               // no tick is left, and this or one of the next instructions would take one
 	NeedsStub                // the stub has to run the instruction
 )
 
 var exits = [...]Exit{
-	boundary: Elsewhere, inside: Elsewhere, repeating: Elsewhere, verifying: Nowhere,
+	boundary: Elsewhere, inside: Elsewhere, repeating: Elsewhere, verifying: Nowhere, probing: Elsewhere, probingFlags: Elsewhere,
 	exitDirect: MissDirect, exitStale: MissDirect, exitIndirect: MissIndirect, exitTick: OutOfTicks, exitStep: NeedsStub,
 }
 
@@ -80,7 +82,7 @@ var exits = [...]Exit{
 // instruction. The tick will not pass limit.
 func (c *Cache) Enter(guest *Guest, limit recorder.Tick, after Exit) arch.Registers {
 	host := guest.Regs
-	host.Rip = uint64(c.addr(c.prepare(host.PC(), after == MissIndirect).body))
+	host.Rip = uint64(c.addr(c.prepare(host.PC(), after == MissIndirect, c.openMailbox(after)).body))
 	host.R11 = uint64(limit-guest.Tick) + 1
 	c.shared.Regs[x86.R11], c.shared.FsBase, c.shared.TickBase = guest.Regs.R11, host.FsBase, uint64(limit)+1
 	return host
@@ -88,7 +90,7 @@ func (c *Cache) Enter(guest *Guest, limit recorder.Tick, after Exit) arch.Regist
 
 // markAt returns the last mark at or before a host address.
 func (c *Cache) markAt(addr arch.Addr) (mark, bool) {
-	if addr < c.addr(c.indirectMiss) || addr >= c.addr(c.here()) {
+	if len(c.marks) == 0 || addr < c.addr(c.marks[0].host) || addr >= c.addr(c.here()) {
 		return mark{}, false
 	}
 	host := offset(addr - c.base)
@@ -98,17 +100,29 @@ func (c *Cache) markAt(addr arch.Addr) (mark, bool) {
 // Leave returns the guest's state for a thread that is about to run the host instruction at
 // host.PC(), or has faulted there.
 func (c *Cache) Leave(host *arch.Registers, faulted bool) (Guest, Exit) {
+	guest, exit := c.leave(*host, faulted)
+	if exit != Nowhere {
+		c.forgetSampleAt(guest.Position())
+	}
+	return guest, exit
+}
+
+func (c *Cache) leave(host arch.Registers, faulted bool) (Guest, Exit) {
+	if m, ok := c.missAt(&host); ok {
+		return c.guestAt(m, host), exits[m.kind]
+	}
 	m, ok := c.markAt(host.PC())
-	if faulted && m.kind == verifying {
-		return c.leaveVerify(m, *host), Elsewhere
-	}
-	if !ok || c.addr(m.host) != host.PC() || m.kind == verifying {
+	switch {
+	case faulted && m.kind == verifying:
+		return c.leaveVerify(m, host), Elsewhere
+	case m.kind == probing || m.kind == probingFlags:
+		host = c.leaveProbe(m, host)
+	case !ok || c.addr(m.host) != host.PC() || m.kind == verifying:
 		return Guest{}, Nowhere
+	case m.kind == exitStale:
+		c.retire(c.entries[c.find(m.pc)].block)
 	}
-	if m.kind == exitStale {
-		c.retire(c.entries[m.pc].block)
-	}
-	return c.guestAt(m, *host), exits[m.kind]
+	return c.guestAt(m, host), exits[m.kind]
 }
 
 // leaveVerify undoes the start of verify, after the code turned out to be unreadable.
@@ -122,9 +136,7 @@ func (c *Cache) leaveVerify(m mark, regs arch.Registers) Guest {
 func (c *Cache) guestAt(m mark, regs arch.Registers) Guest {
 	s := c.shared
 	counter := regs.R11
-	if regs.Rip = uint64(m.pc); m.kind == exitIndirect {
-		regs.Rip = regs.R10
-	}
+	regs.Rip = uint64(m.pc)
 	if m.state&rcxInR11 != 0 {
 		counter, regs.Rcx = regs.Rcx+1, regs.R11
 	}

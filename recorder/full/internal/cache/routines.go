@@ -7,11 +7,11 @@ import (
 
 // routines are where the fixed code lies.
 type routines struct {
-	batch                 offset
-	trap, syscall, repeat offset
-	callBody, callEnter   offset
-	callLeave             offset
-	indirectMiss          offset
+	batch                     offset
+	trap, syscall, repeat     offset
+	callBody, callEnter       offset
+	callLeave                 offset
+	indirectMiss, ask, giveUp offset
 }
 
 func callBodyStart() *byte
@@ -29,8 +29,7 @@ func (c *Cache) emitRoutines() {
 	c.callBody = c.here()
 	c.bytes(routineBytes(callBodyStart())...)
 	c.emitCallWrapper()
-	c.indirectMiss = c.here()
-	c.bytes(opInt3)
+	c.emitAsking()
 	for lane := range Lane(laneCount) {
 		c.code = c.code[:lane.gate()]
 		c.emitGate(lane)

@@ -5,7 +5,7 @@
 #include "textflag.h"
 
 #define END_MARKER QUAD $0x0b0f0b0f0b0f0b0f
-#define REG(n) (shared_Regs+8*n)(BX)
+#define REG(n) (saved_Regs+8*n)(BX)
 #define ARG(n) (shared_Args+8*n)(BX)
 #define SUM(n) ROLQ $const_checksumRotation, R14; ADDQ REG(n), R14
 #define TAKE_ARG(n, reg) MOVQ REG(reg), AX; MOVQ AX, ARG(n)
@@ -22,12 +22,12 @@
 
 // callBody records or replays one call, and returns 1 in AX; or does nothing and returns 0.
 //
-// BX is the shared state, R12 the record, R13 the Rule, R14 the checksum, R15 the tick and
+// BX is the shared state, which starts with the saved one, R12 the record, R13 the Rule, R14 the checksum, R15 the tick and
 // BP the room of the output, in bytes.
 TEXT callBody<>(SB), NOSPLIT|NOFRAME, $0
 	MOVQ $0, shared_Performed(BX)
-	MOVQ shared_TickBase(BX), R15
-	SUBQ shared_Counter(BX), R15
+	MOVQ saved_TickBase(BX), R15
+	SUBQ saved_Counter(BX), R15
 	MOVQ shared_Cursor(BX), R12
 	MOVQ REG(0), R14
 	SUM(1); SUM(2); SUM(3); SUM(4); SUM(5); SUM(6); SUM(7); SUM(8)

@@ -31,9 +31,10 @@ const (
 
 // page is a guest page that has been decoded.
 type page struct {
+	addr   arch.Addr
 	kind   pageKind
 	bytes  []byte
-	blocks []*block
+	blocks []blockID
 }
 
 // Use makes the cache that of another process, or of the same one at another time.
@@ -76,6 +77,7 @@ func (c *Cache) Invalidate(r arch.Range) {
 func (c *Cache) dropPage(addr arch.Addr) {
 	if p := c.pages[addr]; p != nil {
 		delete(c.pages, addr)
+		c.lastPage = nil
 		for _, b := range p.blocks {
 			c.retire(b)
 		}
@@ -99,11 +101,16 @@ func (c *Cache) kindOf(addr arch.Addr) pageKind {
 
 // pageAt returns the page that holds addr.
 func (c *Cache) pageAt(addr arch.Addr) *page {
-	addr = addr.PageDown()
-	if p := c.pages[addr]; p != nil {
-		return p
+	if addr = addr.PageDown(); c.lastPage == nil || c.lastPage.addr != addr {
+		if c.lastPage = c.pages[addr]; c.lastPage == nil {
+			c.lastPage = c.readPage(addr)
+		}
 	}
-	p := &page{kind: c.kindOf(addr)}
+	return c.lastPage
+}
+
+func (c *Cache) readPage(addr arch.Addr) *page {
+	p := &page{addr: addr, kind: c.kindOf(addr)}
 	if p.kind == fixedCode {
 		p.bytes = make([]byte, arch.PageSize)
 		if _, err := c.memory.Read(addr, p.bytes); err != nil {

@@ -79,7 +79,6 @@ func (t *translator) listBranch(i *Instruction) {
 		opSetcc          = 0x90 // after 0F
 	)
 	store := func(disp int32, value uint32) {
-		const opStoreImmediate = 0xc7
 		t.operand(dword, opStoreImmediate, 0, at(x86.RCX, disp))
 		t.u32(value)
 	}

@@ -36,7 +36,6 @@ func (t *translator) verify(code []byte) (stale []offset) {
 	t.bytes(0x9f, 0x0f, 0x90, 0xc0) // lahf; seto al
 	t.constant(x86.R10, uint64(t.pc))
 	t.mark(verifying)
-	const digitCmp = 7
 	for done := 0; done < len(code); {
 		if len(code) < 4 {
 			t.operand(dword, 0x80, digitCmp, at(x86.R10, int32(done)))
@@ -48,8 +47,7 @@ func (t *translator) verify(code []byte) (stale []offset) {
 			t.bytes(code[done : done+4]...)
 			done += 4
 		}
-		t.bytes(0x0f, opJne)
-		stale = append(stale, t.rel32(0))
+		stale = append(stale, t.branch(opJne, 0))
 	}
 	t.endVerify()
 	t.mark(inside)

@@ -1,20 +1,24 @@
 package cpu
 
 import (
+	"cmp"
 	"slices"
+	"sync/atomic"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/gdbstub/agent"
 	"github.com/backstep-dev/backstep/hwbp"
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
 )
 
 // Points are the user's breakpoints and watchpoints. The zero value has none.
 // Hardware breakpoints live in translations as the others do, so there is no limit to either.
 type Points struct {
 	breakpoints map[breakpointKey]inferior.Breakpoint
-	addrs       map[arch.Addr]bool
-	edition     int
+	addrs       cache.Breakpoints
+	edition     uint64
 
 	watchpoints []inferior.Watchpoint
 	slots       hwbp.Slots
@@ -30,24 +34,53 @@ type breakpointKey struct {
 // SetBreakpoint adds or replaces a breakpoint.
 func (p *Points) SetBreakpoint(b inferior.Breakpoint) {
 	if p.breakpoints == nil {
-		p.breakpoints, p.addrs = map[breakpointKey]inferior.Breakpoint{}, map[arch.Addr]bool{}
+		p.breakpoints, p.addrs = map[breakpointKey]inferior.Breakpoint{}, cache.Breakpoints{}
 	}
 	p.breakpoints[breakpointKey{b.Addr, b.Hardware}] = b
-	p.addrs[b.Addr] = true
-	p.edition++
+	p.changed(b.Addr)
 }
 
 // ClearBreakpoint removes a breakpoint, if there is one.
 func (p *Points) ClearBreakpoint(addr arch.Addr, hardware bool) {
 	delete(p.breakpoints, breakpointKey{addr, hardware})
-	if _, other := p.breakpoints[breakpointKey{addr, !hardware}]; !other {
+	p.changed(addr)
+}
+
+// editions are unique among all Points, which take turns in one cache.
+var editions atomic.Uint64
+
+func (p *Points) changed(addr arch.Addr) {
+	p.edition = editions.Add(1)
+	software, isSoftware := p.breakpoints[breakpointKey{addr, false}]
+	hardware, isHardware := p.breakpoints[breakpointKey{addr, true}]
+	switch {
+	case isSoftware && isHardware:
+		p.addrs[addr] = nil
+	case isSoftware || isHardware:
+		p.addrs[addr] = cmp.Or(software.Probe, hardware.Probe)
+	default:
 		delete(p.addrs, addr)
 	}
-	p.edition++
 }
 
 // Breaks reports whether addr has a breakpoint.
-func (p *Points) Breaks(addr arch.Addr) bool { return p.addrs[addr] }
+func (p *Points) Breaks(addr arch.Addr) bool {
+	_, ok := p.addrs[addr]
+	return ok
+}
+
+// PassSamples hands what probes have sampled since it was last called to their breakpoints.
+func (c *CPU) PassSamples(tid ptrace.TID, replaying bool) {
+	c.Cache.TakeSamples(&c.Guest.Regs, func(sample *agent.Sample) {
+		b, ok := c.Points.breakpoints[breakpointKey{sample.Regs.PC(), false}]
+		if !ok {
+			b = c.Points.breakpoints[breakpointKey{sample.Regs.PC(), true}]
+		}
+		if b.Sampled != nil {
+			b.Sampled(tid, replaying, sample)
+		}
+	})
+}
 
 // Hit asks the breakpoints at addr whether a thread stops.
 func (p *Points) Hit(tid ptrace.TID, addr arch.Addr, replaying bool) *inferior.Stop {

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
@@ -57,7 +59,7 @@ func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 	c.Cache.Guard(c.guards())
 	c.Cache.SetBreakpoints(c.Points.addrs, c.Points.edition)
 	for _, addr := range stopsAt {
-		c.Cache.SetBreakpoint(addr)
+		c.Cache.SetBreakpoint(addr, nil)
 	}
 	c.stopsAt = stopsAt
 	c.rememberRead()
@@ -67,13 +69,24 @@ func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 	if err := errors.Join(c.Task.liftTrap(), c.Points.slots.Load(tid, &c.Task.debugRegisters), tid.SetRegisters(&host)); err != nil {
 		return err
 	}
+	if c.Cache.Probing() { // the kernel resets the handler of a fault that it finds blocked
+		mask := c.Task.ownMask
+		c.Cache.MakeProbesTimid(mask.Has(unix.SIGSEGV) || mask.Has(unix.SIGBUS) || c.Space.HasAny(Everything, space.Unknown))
+	}
 	return tid.Continue(0)
 }
+
+// Listen translates for the thread that Enter has set running, for as long as that pays.
+func (c *CPU) Listen() { c.Cache.Listen(c.Task.Tracer.Pending) }
 
 // Run is Enter and Leave, for as long as only translation is needed.
 func (c *CPU) Run(limit recorder.Tick, stopsAt ...arch.Addr) (Outcome, error) {
 	for {
-		stop, err := c.Task.await(c.Enter(limit, stopsAt...))
+		if err := c.Enter(limit, stopsAt...); err != nil {
+			return Outcome{}, err
+		}
+		c.Listen()
+		stop, err := c.Task.Wait()
 		if err != nil {
 			return Outcome{}, err
 		}
@@ -94,7 +107,9 @@ func (c *CPU) Abandon() cache.OpenCall {
 
 func (c *CPU) clearStops() {
 	for _, addr := range c.stopsAt {
-		if !c.Points.Breaks(addr) {
+		if probe, ok := c.Points.addrs[addr]; ok {
+			c.Cache.SetBreakpoint(addr, probe)
+		} else {
 			c.Cache.ClearBreakpoint(addr)
 		}
 	}

@@ -1,0 +1,58 @@
+package agent
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/backstep-dev/backstep/arch"
+)
+
+// Probe is what a target may do at a breakpoint without stopping the thread. It is only a
+// short cut: at any hit the target may stop the thread instead, and ask as it would without one.
+type Probe struct {
+	// If there are Conditions and each gives 0, the thread passes.
+	Conditions []Expression
+	// Samples makes the thread pass otherwise too, and leave a Sample.
+	Samples bool
+	// Reads are run for a Sample, which gets all the memory that they load or trace.
+	Reads []Expression
+	// Vectors adds the floating-point and vector registers to a Sample.
+	Vectors bool
+}
+
+// Sample is a thread's state at a Probe. It is valid only during the call that it is passed to.
+type Sample struct {
+	Regs   arch.Registers
+	XState arch.XState
+	Tick   uint64
+	Memory []Block
+}
+
+// Block is the contents of a stretch of memory.
+type Block struct {
+	Addr arch.Addr
+	Data []byte
+}
+
+// ReadMemory returns the count of bytes that the sample has from addr on; a short count comes with an error.
+func (s *Sample) ReadMemory(addr arch.Addr, buffer []byte) (n int, err error) {
+	for _, block := range s.Memory {
+		if offset := uint64(addr - block.Addr); offset < uint64(len(block.Data)) {
+			n = max(n, copy(buffer, block.Data[offset:]))
+		}
+	}
+	if n < len(buffer) {
+		err = fmt.Errorf("%w at %v", ErrUnreadable, addr+arch.Addr(n))
+	}
+	return n, err
+}
+
+// TraceAt returns an expression that traces size bytes at an offset from a register, or from 0 if that is negative.
+func TraceAt(register int, offset arch.Addr, size uint64) Expression {
+	const add, trace, const64, reg = 0x02, 0x0c, 0x25, 0x26
+	code := binary.BigEndian.AppendUint64([]byte{const64}, uint64(offset))
+	if register >= 0 {
+		code = append(binary.BigEndian.AppendUint16(append(code, reg), uint16(min(register, 0xffff))), add)
+	}
+	return append(binary.BigEndian.AppendUint64(append(code, const64), size), trace, opEnd)
+}
