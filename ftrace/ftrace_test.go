@@ -18,12 +18,7 @@ import (
 	"github.com/backstep-dev/backstep/internal/testenv"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func openFS(t *testing.T) *FS {
 	fs, err := Open()

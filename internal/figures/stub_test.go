@@ -1,7 +1,6 @@
 package main
 
 import (
-	"debug/elf"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
@@ -19,12 +18,7 @@ import (
 	"github.com/backstep-dev/backstep/internal/testenv"
 )
 
-func must(b *testing.B, err error) {
-	b.Helper()
-	if err != nil {
-		b.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func timed(work func()) float64 {
 	began := time.Now()
@@ -111,16 +105,10 @@ type loop struct {
 }
 
 func buildLoop(b *testing.B) loop {
-	l := loop{testenv.Compile(b, "testdata/loop.c", "-O1", "-no-pie", "-fno-pie", "-fcf-protection=none"), map[string]arch.Range{}}
-	file, err := elf.Open(l.path)
+	path := testenv.Compile(b, "testdata/loop.c", "-O1", "-no-pie", "-fno-pie", "-fcf-protection=none")
+	symbols, err := testenv.Symbols(path)
 	must(b, err)
-	symbols, err := file.Symbols()
-	must(b, err)
-	must(b, file.Close())
-	for _, s := range symbols {
-		l.symbols[s.Name] = arch.Span(arch.Addr(s.Value), s.Size)
-	}
-	return l
+	return loop{path, symbols}
 }
 
 func (l loop) at(name string) uint64 { return uint64(l.symbols[name].Start) }

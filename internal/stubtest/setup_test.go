@@ -1,7 +1,6 @@
 package stubtest
 
 import (
-	"debug/elf"
 	"fmt"
 	"log"
 	"os"
@@ -125,16 +124,13 @@ func (f fixture) must(err error) {
 // address returns a symbol's address, in hexadecimal.
 func (f fixture) address(program, name string) string {
 	f.Helper()
-	file, err := elf.Open(program)
+	symbols, err := testenv.Symbols(program)
 	f.must(err)
-	symbols, err := file.Symbols()
-	f.must(err)
-	f.must(file.Close())
-	i := slices.IndexFunc(symbols, func(s elf.Symbol) bool { return s.Name == name })
-	if i < 0 {
+	symbol, found := symbols[name]
+	if !found {
 		f.Fatalf("%s has no %s", program, name)
 	}
-	return fmt.Sprintf("%x", symbols[i].Value)
+	return fmt.Sprintf("%x", uint64(symbol.Start))
 }
 
 // launched returns the first process that a stub has started.

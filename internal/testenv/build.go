@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"debug/elf"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,6 +12,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
 )
 
 // Compile builds a C, C++ (.cc, .cpp) or assembly source with debug information, and
@@ -35,6 +38,21 @@ func Compile(t testing.TB, source string, flags ...string) string {
 		t.Fatalf("%s %s: %v\n%s", name, strings.Join(args, " "), err, output)
 	}
 	return program
+}
+
+// Symbols returns where an ELF file's symbols were linked.
+func Symbols(path string) (map[string]arch.Range, error) {
+	file, err := elf.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	symbols, err := file.Symbols()
+	ranges := map[string]arch.Range{}
+	for _, symbol := range symbols {
+		ranges[symbol.Name] = arch.Span(arch.Addr(symbol.Value), symbol.Size)
+	}
+	return ranges, err
 }
 
 var canBuild32Bit, canLinkStatically = buildsWith("-m32"), buildsWith("-static")

@@ -35,6 +35,14 @@ func Need(t testing.TB, err error) {
 	}
 }
 
+// Must ends the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 // Tool returns the path of a program that comes in the given Debian package.
 func Tool(t testing.TB, name, debianPackage string) string {
 	t.Helper()

@@ -57,12 +57,7 @@ func eachEngine(t *testing.T, body func(t *testing.T, engine string)) {
 	}
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func build(t testing.TB, source string, flags ...string) string {
 	return testenv.Compile(t, filepath.Join("testdata", source), flags...)

@@ -16,22 +16,22 @@ import (
 )
 
 func (s *session) attach(pid int) {
-	s.t.Helper()
-	handover, err := native.Attach(s.tracer, ptrace.TID(pid))
-	s.must(err)
+	s.T.Helper()
+	handover, err := native.Attach(s.Tracer, ptrace.TID(pid))
+	s.Must(err)
 	s.record(handover)
 }
 
 // detach checks that nothing of ours is left, in the process or beside it.
 func (s *session) detach() {
-	s.t.Helper()
+	s.T.Helper()
 	handover, err := s.Release()
-	s.must(err)
+	s.Must(err)
 	s.ended = true
-	s.must(native.Detach(s.tracer, handover))
+	s.Must(native.Detach(s.Tracer, handover))
 	status, err := procfs.ReadStatus(handover.PID)
-	s.require(err == nil && status.Tracer == 0, "after detaching: %+v, %v", status, err)
-	s.require(!strings.Contains(procText(handover.PID, "maps"), "memfd:backstep") && len(s.clones()) == 0, "the recorder is still there")
+	s.Require(err == nil && status.Tracer == 0, "after detaching: %+v, %v", status, err)
+	s.Require(!strings.Contains(procText(handover.PID, "maps"), "memfd:backstep") && len(s.clones()) == 0, "the recorder is still there")
 }
 
 // underShell starts a program as the child of a shell, not of ours, and returns its id.
@@ -54,7 +54,7 @@ func TestAttachedCheckpointsAreInvisible(t *testing.T) {
 		s.attach(pid)
 		shell.Send("")
 		s.runTo("done")
-		s.require(len(s.clones()) > 0, "no checkpoint was taken")
+		s.Require(len(s.clones()) > 0, "no checkpoint was taken")
 		s.expect(s.runBack(), inferior.HistoryBegin)
 		s.runTo("done")
 		s.detach()
@@ -112,7 +112,7 @@ func (s *session) serve(clients func() string) ([]snapshot, string) {
 		s.runFor(stretch)
 		shots = append(shots, s.snapshot())
 	}
-	s.require(len(s.notices) == 0, "the history is not whole: %q", s.notices)
+	s.Require(len(s.notices) == 0, "the history is not whole: %q", s.notices)
 	return shots, <-result
 }
 
@@ -122,7 +122,7 @@ func TestRedis(t *testing.T) {
 		withSession(t, func(s *session) {
 			s.launch(r.server()...)
 			shots, count := s.serve(func() string { r.awaitStart(); return r.load() })
-			s.require(count == fmt.Sprint(redisRequests), "the counter is %s", count)
+			s.Require(count == fmt.Sprint(redisRequests), "the counter is %s", count)
 			s.revisit(shots)
 			s.expect(s.runBack(), inferior.HistoryBegin) // a search runs all that it passes
 		})
@@ -135,7 +135,7 @@ func TestRedis(t *testing.T) {
 		withSession(t, func(s *session) {
 			s.attach(pid)
 			shots, count := s.serve(r.load)
-			s.require(count == fmt.Sprint(redisRequests), "the counter is %s", count)
+			s.Require(count == fmt.Sprint(redisRequests), "the counter is %s", count)
 			s.expect(s.runBack(), inferior.HistoryBegin)
 			s.revisit(shots)
 			s.detach()

@@ -46,9 +46,9 @@ func (s *session) historyBytes() uint64 {
 }
 
 func (s *session) runFor(duration time.Duration) {
-	s.t.Helper()
+	s.T.Helper()
 	stop, stopped := s.runUntil(time.Now().Add(duration), nil)
-	s.require(!stopped, "unexpected stop %+v", stop)
+	s.Require(!stopped, "unexpected stop %+v", stop)
 }
 
 func TestHistoryIsBounded(t *testing.T) {
@@ -60,15 +60,15 @@ func TestHistoryIsBounded(t *testing.T) {
 		for moves := 0; moves < 3; {
 			s.runFor(50 * time.Millisecond)
 			extent := s.Extent()
-			s.require(max(extent.Bytes, s.historyBytes()) <= extent.Bound, "the history takes %d bytes, by its own count %+v", s.historyBytes(), extent)
+			s.Require(max(extent.Bytes, s.historyBytes()) <= extent.Bound, "the history takes %d bytes, by its own count %+v", s.historyBytes(), extent)
 			if extent.Begin != begin {
 				begin, moves = extent.Begin, moves+1
 			}
 		}
 		present := s.snapshot()
 		s.expect(s.runBack(), inferior.HistoryBegin)
-		s.require(s.Position() == begin, "went back to %v, and the history begins at %v", s.Position(), begin)
-		s.must(s.GoTo(present.at))
+		s.Require(s.Position() == begin, "went back to %v, and the history begins at %v", s.Position(), begin)
+		s.Must(s.GoTo(present.at))
 		s.stepBack()
 		s.step(s.Current())
 		s.same(present)
@@ -81,24 +81,24 @@ func TestCheckpointsKilled(t *testing.T) {
 		shots := s.marks()
 		for range 2 {
 			clones := s.clones()
-			s.require(len(clones) > 0, "there is no checkpoint to kill")
+			s.Require(len(clones) > 0, "there is no checkpoint to kill")
 			for _, pid := range clones {
-				s.require(strings.TrimSpace(procText(pid, "oom_score_adj")) == "1000", "checkpoint %d is not first in line", pid)
-				s.must(unix.Kill(int(pid), unix.SIGKILL))
+				s.Require(strings.TrimSpace(procText(pid, "oom_score_adj")) == "1000", "checkpoint %d is not first in line", pid)
+				s.Must(unix.Kill(int(pid), unix.SIGKILL))
 			}
 			s.revisit(shots)
-			s.must(s.GoTo(s.Extent().Present))
+			s.Must(s.GoTo(s.Extent().Present))
 		}
 		s.finish()
-		s.require(len(s.clones()) == 0, "checkpoints outlive the program")
+		s.Require(len(s.clones()) == 0, "checkpoints outlive the program")
 	})
 }
 
 func TestCheckpointsAreInvisible(t *testing.T) {
 	scenario(t, "invisible", func(s *session) {
-		s.must(s.input.Close())
+		s.Must(s.input.Close())
 		s.runTo("done")
-		s.require(len(s.clones()) > 0, "no checkpoint was taken")
+		s.Require(len(s.clones()) > 0, "no checkpoint was taken")
 		s.finish()
 	}, dataFile(t))
 }
@@ -122,7 +122,7 @@ func BenchmarkLongRecording(b *testing.B) {
 					began := time.Now()
 					s.stepBack()
 					total += time.Since(began)
-					s.must(s.GoTo(s.Extent().Present))
+					s.Must(s.GoTo(s.Extent().Present))
 				}
 				return total / samples
 			}

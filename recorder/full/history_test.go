@@ -45,7 +45,7 @@ func scenario(t *testing.T, name string, check func(*session), args ...string) {
 
 // marks runs to the program's end, with a snapshot at each call of mark.
 func (s *session) marks() (shots []snapshot) {
-	s.t.Helper()
+	s.T.Helper()
 	mark := s.symbol("mark").Start
 	for clearBreakpoint := s.breakAt(mark); ; clearBreakpoint = s.breakAt(mark) {
 		stop := s.run()
@@ -57,7 +57,7 @@ func (s *session) marks() (shots []snapshot) {
 			shots = append(shots, s.snapshot())
 			s.stepAlone(stop.TID)
 		default:
-			s.require(strings.Contains(stop.Message, "status 0") && len(shots) > 0, "got %+v after %d marks", stop, len(shots))
+			s.Require(strings.Contains(stop.Message, "status 0") && len(shots) > 0, "got %+v after %d marks", stop, len(shots))
 			return shots
 		}
 	}
@@ -65,11 +65,11 @@ func (s *session) marks() (shots []snapshot) {
 
 // stepAlone moves a thread off a breakpoint as gdb does.
 func (s *session) stepAlone(tid ptrace.TID) {
-	s.t.Helper()
+	s.T.Helper()
 	for action := (inferior.Action{Step: true}); ; {
 		pc := s.regs(tid).PC()
-		s.must(s.Resume(map[ptrace.TID]inferior.Action{tid: action}))
-		stop, _ := s.await(s.Process, time.Time{})
+		s.Must(s.Resume(map[ptrace.TID]inferior.Action{tid: action}))
+		stop, _ := s.Await(s.Process, time.Time{})
 		if action.Signal = 0; s.regs(tid).PC() != pc {
 			return
 		}
@@ -89,12 +89,12 @@ func TestMarksComeBack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, name, func(s *session) {
 				shots := s.marks()
-				s.require(len(s.notices) == 0, "the history is not whole: %q", s.notices)
+				s.Require(len(s.notices) == 0, "the history is not whole: %q", s.notices)
 				for _, shot := range slices.Backward(shots) {
 					// A stop logs what has happened meanwhile, so the arrival can be a few events earlier.
 					s.runBackTo("mark")
-					s.require(shot.at.Tick-s.Position().Tick < 8, "went back to %v, not to %v", s.Position(), shot.at)
-					s.must(s.GoTo(shot.at))
+					s.Require(shot.at.Tick-s.Position().Tick < 8, "went back to %v, not to %v", s.Position(), shot.at)
+					s.Must(s.GoTo(shot.at))
 					s.same(shot)
 				}
 				s.expect(s.runBack(), inferior.HistoryBegin)
@@ -114,7 +114,7 @@ func TestStepsComeBack(t *testing.T) {
 			shots = append(shots, s.snapshotOf(memory))
 			s.expect(s.step(s.Current()), inferior.Stepped)
 		}
-		s.require(len(shots) > 3000, "lazy binding, printf and sin took only %d steps", len(shots))
+		s.Require(len(shots) > 3000, "lazy binding, printf and sin took only %d steps", len(shots))
 		for _, shot := range slices.Backward(shots) {
 			s.expect(s.stepBack(), inferior.Stepped)
 			s.same(shot)
@@ -124,7 +124,7 @@ func TestStepsComeBack(t *testing.T) {
 			s.expect(s.step(s.Current()), inferior.Stepped)
 		}
 		s.finish()
-		s.require(s.printed() == "4999 0.841471\n", "printed %q", s.printed())
+		s.Require(s.printed() == "4999 0.841471\n", "printed %q", s.printed())
 	})
 }
 
@@ -143,11 +143,11 @@ func TestBreakpointOnEveryInstruction(t *testing.T) {
 		}
 		for _, pc := range slices.Backward(visited) {
 			s.expect(s.runBack(), inferior.HitBreakpoint)
-			s.require(s.pc() == pc, "went back to %v, not to %v", s.pc(), pc)
+			s.Require(s.pc() == pc, "went back to %v, not to %v", s.pc(), pc)
 		}
 		for _, pc := range visited[1:] {
 			s.expect(s.run(), inferior.HitBreakpoint)
-			s.require(s.pc() == pc, "went on to %v, not to %v", s.pc(), pc)
+			s.Require(s.pc() == pc, "went on to %v, not to %v", s.pc(), pc)
 		}
 	})
 }
@@ -163,13 +163,13 @@ func TestWatchInsideRepeat(t *testing.T) {
 					s.watch(arch.Span(s.symbol("cells").Start+arch.Addr(8*i), 8))
 				}
 				s.expect(s.runBack(), inferior.HitWatchpoint)
-				s.require(s.pc() == s.symbol("copying").Start && s.read(watched)[0] == 0, "going back: at %v with %v", s.pc(), s.read(watched))
+				s.Require(s.pc() == s.symbol("copying").Start && s.read(watched)[0] == 0, "going back: at %v with %v", s.pc(), s.read(watched))
 				s.expect(s.run(), inferior.HitWatchpoint)
-				s.require(s.symbol("copy").Contains(s.pc()) && s.read(watched)[0] == 7, "going on: at %v with %v", s.pc(), s.read(watched))
+				s.Require(s.symbol("copy").Contains(s.pc()) && s.read(watched)[0] == 7, "going on: at %v with %v", s.pc(), s.read(watched))
 				for s.stepBack().Reason != inferior.HitWatchpoint {
-					s.require(s.read(watched)[0] == 7, "a step back over the store was not reported")
+					s.Require(s.read(watched)[0] == 7, "a step back over the store was not reported")
 				}
-				s.require(s.Position().Repeats == 3000 && s.read(watched)[0] == 0, "stepping back: at %v with %v", s.Position(), s.read(watched))
+				s.Require(s.Position().Repeats == 3000 && s.read(watched)[0] == 0, "stepping back: at %v with %v", s.Position(), s.read(watched))
 			})
 		})
 	}
@@ -184,10 +184,10 @@ func TestManyWatchpointsBackwards(t *testing.T) {
 		}
 		stop := s.expect(s.runBack(), inferior.HitWatchpoint)
 		code := s.read(arch.Span(s.pc(), 2))
-		s.require(stop.Watchpoint.Range == cell(0) && s.read(cell(0))[0] == 1 && string(code) == "\x0f\x05", "the write by read(): %+v at % x", stop, code)
+		s.Require(stop.Watchpoint.Range == cell(0) && s.read(cell(0))[0] == 1 && string(code) == "\x0f\x05", "the write by read(): %+v at % x", stop, code)
 		for i := 7; i >= 0; i-- {
 			stop := s.expect(s.runBack(), inferior.HitWatchpoint)
-			s.require(stop.Watchpoint.Range == cell(i) && s.read(cell(i))[0] == 0, "cell %d: %+v", i, stop)
+			s.Require(stop.Watchpoint.Range == cell(i) && s.read(cell(i))[0] == 0, "cell %d: %+v", i, stop)
 		}
 		s.expect(s.run(), inferior.HitWatchpoint)
 		s.expect(s.stepBack(), inferior.HitWatchpoint)
@@ -199,16 +199,16 @@ func TestHotBreakpointAndConditions(t *testing.T) {
 	scenario(t, "counts", func(s *session) {
 		s.runTo("done")
 		s.runBackTo("mark")
-		s.require(s.variable("counter") == 2_999_999, "the last call has counter %d", s.variable("counter"))
-		s.must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.symbol("mark").Start, Hit: func(_ ptrace.TID, replaying bool) bool {
+		s.Require(s.variable("counter") == 2_999_999, "the last call has counter %d", s.variable("counter"))
+		s.Must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.symbol("mark").Start, Hit: func(_ ptrace.TID, replaying bool) bool {
 			return replaying && s.variable("counter")%700 == 0
 		}}))
 		for _, want := range []uint64{2_999_500, 2_998_800} {
 			s.expect(s.runBack(), inferior.HitBreakpoint)
-			s.require(s.variable("counter") == want, "going back found %d, not %d", s.variable("counter"), want)
+			s.Require(s.variable("counter") == want, "going back found %d, not %d", s.variable("counter"), want)
 		}
 		s.expect(s.run(), inferior.HitBreakpoint)
-		s.require(s.variable("counter") == 2_999_500, "going on found %d", s.variable("counter"))
+		s.Require(s.variable("counter") == 2_999_500, "going on found %d", s.variable("counter"))
 	})
 }
 
@@ -216,12 +216,12 @@ func TestInterruptedSearch(t *testing.T) {
 	scenario(t, "counts", func(s *session) {
 		s.runTo("done")
 		present := s.snapshot()
-		s.must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.symbol("mark").Start, Hit: func(ptrace.TID, bool) bool { return false }}))
-		s.must(s.Reverse(s.Current(), false, false))
-		_, stopped := s.await(s.Process, time.Now().Add(100*time.Millisecond))
-		s.require(!stopped && !present.at.Before(s.Position()), "the search ended by itself, or at %v", s.Position())
-		s.must(s.ClearBreakpoint(s.symbol("mark").Start, false))
-		s.must(s.GoTo(recorder.Position{Tick: s.Position().Tick - 1}))
+		s.Must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.symbol("mark").Start, Hit: func(ptrace.TID, bool) bool { return false }}))
+		s.Must(s.Reverse(s.Current(), false, false))
+		_, stopped := s.Await(s.Process, time.Now().Add(100*time.Millisecond))
+		s.Require(!stopped && !present.at.Before(s.Position()), "the search ended by itself, or at %v", s.Position())
+		s.Must(s.ClearBreakpoint(s.symbol("mark").Start, false))
+		s.Must(s.GoTo(recorder.Position{Tick: s.Position().Tick - 1}))
 		s.runTo("done")
 		s.same(present)
 	})
@@ -233,7 +233,7 @@ func TestBackBeforeLibrary(t *testing.T) {
 		function := arch.Addr(s.variable("mapped"))
 		s.runBackTo("mark")
 		_, err := s.ReadMemory(function, make([]byte, 1))
-		s.require(err != nil, "the library is there before it was loaded")
+		s.Require(err != nil, "the library is there before it was loaded")
 		s.breakAt(function)
 		s.expect(s.run(), inferior.HitBreakpoint)
 	})
@@ -248,29 +248,29 @@ func dataFile(t *testing.T) string {
 }
 
 func (s *session) mappedByte(offset arch.Addr) byte {
-	s.t.Helper()
+	s.T.Helper()
 	return s.read(arch.Span(arch.Addr(s.variable("mapped"))+offset, 1))[0]
 }
 
 func TestMappedFileChanges(t *testing.T) {
 	path := dataFile(t)
-	rewrite := func(s *session, size int) { s.must(os.WriteFile(path, bytes.Repeat([]byte("n"), size), 0o600)) }
+	rewrite := func(s *session, size int) { s.Must(os.WriteFile(path, bytes.Repeat([]byte("n"), size), 0o600)) }
 	scenario(t, "file", func(s *session) {
 		s.runTo("mark")
 		before := s.Position()
 		rewrite(s, 9000)
 		s.runTo("done")
-		s.require(s.variable("seen") == 'n', "the program does not see the change")
-		s.must(s.GoTo(before))
+		s.Require(s.variable("seen") == 'n', "the program does not see the change")
+		s.Must(s.GoTo(before))
 		rewrite(s, 10)
-		s.require(s.variable("seen") == 'o' && s.mappedByte(0) == 'o' && s.mappedByte(4096) == 'w', "the past has changed with the file")
+		s.Require(s.variable("seen") == 'o' && s.mappedByte(0) == 'o' && s.mappedByte(4096) == 'w', "the past has changed with the file")
 		s.replayAll()
 	}, path)
 	scenario(t, "own_file", func(s *session) {
 		s.runTo("done")
-		s.require(s.variable("seen") == 'n', "the program does not see its own write")
+		s.Require(s.variable("seen") == 'n', "the program does not see its own write")
 		s.runBackTo("mark")
-		s.require(s.variable("seen") == 'o' && s.mappedByte(0) == 'o', "the past has changed with the file")
+		s.Require(s.variable("seen") == 'o' && s.mappedByte(0) == 'o', "the past has changed with the file")
 		s.replayAll()
 	}, dataFile(t))
 }
@@ -284,10 +284,10 @@ func TestLibraryOverwrittenAfterwards(t *testing.T) {
 	}
 	t.Setenv("LD_PRELOAD", copied)
 	scenario(t, "counts", func(s *session) {
-		s.must(os.Unsetenv("LD_PRELOAD"))
+		s.Must(os.Unsetenv("LD_PRELOAD"))
 		shots := s.sample()
-		s.require(s.Extent().Checkpoints > 1 || len(shots) > 0, "nothing to check")
-		s.must(os.WriteFile(copied, nil, 0o600))
+		s.Require(s.Extent().Checkpoints > 1 || len(shots) > 0, "nothing to check")
+		s.Must(os.WriteFile(copied, nil, 0o600))
 		s.revisit(shots)
 	})
 }
@@ -297,10 +297,10 @@ func TestSmashedStackFaultsAtTheReturn(t *testing.T) {
 		s.Configure(inferior.Settings{})
 		s.expect(s.run(), inferior.Signalled)
 		slot := arch.Span(s.regs(s.Current()).SP(), 8)
-		s.require(s.pc() == s.symbol("smashing").Start && string(s.read(slot)) == "AAAAAAAA", "the fault is at %v", s.pc())
+		s.Require(s.pc() == s.symbol("smashing").Start && string(s.read(slot)) == "AAAAAAAA", "the fault is at %v", s.pc())
 		s.watch(slot)
 		s.expect(s.runBack(), inferior.HitWatchpoint)
-		s.require(s.pc() == s.symbol("smashing").Start-1, "the store is at %v", s.pc())
+		s.Require(s.pc() == s.symbol("smashing").Start-1, "the store is at %v", s.pc())
 	})
 }
 
@@ -311,9 +311,9 @@ func TestStepOverThreadCreation(t *testing.T) {
 		s.Configure(inferior.Settings{})
 		s.expect(s.step(parent), inferior.Stepped)
 		threads := s.Threads()
-		s.require(len(threads) == 2 && s.regs(threads[1]).Rip == s.regs(parent).Rip && s.regs(threads[1]).Rax == 0, "the threads are %v", threads)
+		s.Require(len(threads) == 2 && s.regs(threads[1]).Rip == s.regs(parent).Rip && s.regs(threads[1]).Rax == 0, "the threads are %v", threads)
 		s.expect(s.reverse(parent, true), inferior.Stepped)
-		s.require(len(s.Threads()) == 1, "the thread is there before its creation")
+		s.Require(len(s.Threads()) == 1, "the thread is there before its creation")
 		s.finish()
 	})
 }
@@ -321,16 +321,16 @@ func TestStepOverThreadCreation(t *testing.T) {
 func TestPastIsReadOnly(t *testing.T) {
 	scenario(t, "stores", func(s *session) {
 		s.runTo("mark")
-		s.must(s.WriteMemory(s.symbol("flag").Start, []byte{5}))
+		s.Must(s.WriteMemory(s.symbol("flag").Start, []byte{5}))
 		s.runTo("done")
 		s.stepBack()
 		regs := *s.regs(s.Current())
 		regs.Rax++
-		s.require(s.WriteMemory(s.symbol("flag").Start, []byte{6}) != nil && s.SetRegisters(s.Current(), regs) != nil, "the past was changed")
-		s.require(s.variable("flag") == 5, "the user's change is not in the history")
+		s.Require(s.WriteMemory(s.symbol("flag").Start, []byte{6}) != nil && s.SetRegisters(s.Current(), regs) != nil, "the past was changed")
+		s.Require(s.variable("flag") == 5, "the user's change is not in the history")
 		s.watch(s.symbol("flag"))
 		s.expect(s.runBack(), inferior.HitWatchpoint)
-		s.require(s.variable("flag") == 0, "the user's change was not undone")
+		s.Require(s.variable("flag") == 0, "the user's change was not undone")
 	})
 }
 
@@ -338,7 +338,7 @@ func TestUnrecordableProgramRunsOn(t *testing.T) {
 	for name, reason := range map[string]string{"sandboxed": "seccomp", "limited": "limit on memory"} {
 		scenario(t, name, func(s *session) {
 			stop := s.expect(s.run(), inferior.Unrecordable)
-			s.require(strings.Contains(stop.Message, reason), "%s", stop.Message)
+			s.Require(strings.Contains(stop.Message, reason), "%s", stop.Message)
 			s.detachAndAwait()
 		})
 	}
@@ -350,7 +350,7 @@ func TestDetachKeepsQueuedSignals(t *testing.T) {
 		regs := s.regs(s.Current())
 		s.Configure(inferior.Settings{})
 		s.expect(s.run(), inferior.Signalled)
-		s.require(s.regs(s.Current()).Rsp > regs.Rsp, "the second signal came inside the first's handler")
+		s.Require(s.regs(s.Current()).Rsp > regs.Rsp, "the second signal came inside the first's handler")
 		s.stepBack()
 		s.detachAndAwait()
 	})
@@ -358,11 +358,11 @@ func TestDetachKeepsQueuedSignals(t *testing.T) {
 
 // detachAndAwait lets the program, which is still our child, run on to a successful end.
 func (s *session) detachAndAwait() {
-	s.t.Helper()
+	s.T.Helper()
 	handover, err := s.Release()
-	s.must(err)
+	s.Must(err)
 	s.ended = true
-	s.must(native.Detach(s.tracer, handover))
-	event, err := s.tracer.WaitFor(handover.PID)
-	s.require(err == nil && event.Kind == ptrace.Exited && event.Code == 0, "after detaching: %v, %v", event, err)
+	s.Must(native.Detach(s.Tracer, handover))
+	event, err := s.Tracer.WaitFor(handover.PID)
+	s.Require(err == nil && event.Kind == ptrace.Exited && event.Code == 0, "after detaching: %v, %v", event, err)
 }

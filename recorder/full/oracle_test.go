@@ -27,8 +27,8 @@ func (s *session) newOracle(path string) *oracle {
 	o := &oracle{session: s, tid: s.spawn(path).PID}
 	var err error
 	o.memory, err = ptrace.OpenMemory(o.tid)
-	s.must(err)
-	s.t.Cleanup(o.memory.Close)
+	s.Must(err)
+	s.T.Cleanup(o.memory.Close)
 	return o
 }
 
@@ -36,16 +36,16 @@ func (o *oracle) code() x86.Inst {
 	code := make([]byte, x86.MaxLen)
 	n, _ := o.memory.Read(o.now.PC(), code)
 	inst, err := x86.Decode(code[:n], x86.Mode64)
-	o.must(err)
+	o.Must(err)
 	return inst
 }
 
 func (o *oracle) await(resumed error) {
-	o.must(resumed)
-	event, err := o.tracer.WaitFor(o.tid)
-	o.require(err == nil && event.Signal == unix.SIGTRAP, "the oracle: %v, %v", event, err)
+	o.Must(resumed)
+	event, err := o.Tracer.WaitFor(o.tid)
+	o.Require(err == nil && event.Signal == unix.SIGTRAP, "the oracle: %v, %v", event, err)
 	o.now, err = o.tid.Registers()
-	o.must(err)
+	o.Must(err)
 	o.now.OrigRax, o.now.Eflags = arch.NoSyscall, o.now.Eflags&^(arch.ResumeFlag|arch.TrapFlag)
 }
 
@@ -62,18 +62,18 @@ func (o *oracle) advance() (external bool) {
 // imitate makes the oracle's registers and written memory those of the recorded process.
 func (o *oracle) imitate() {
 	o.now = *o.regs(o.Current())
-	o.must(o.tid.SetRegisters(&o.now))
+	o.Must(o.tid.SetRegisters(&o.now))
 	for _, r := range o.writtenPages(o.Current()) {
-		o.must(o.memory.Write(r.Start, o.read(r)))
+		o.Must(o.memory.Write(r.Start, o.read(r)))
 	}
 }
 
 func (o *oracle) runTo(addr arch.Addr) {
 	const executeInSlot0 = 1
-	o.must(o.tid.SetDebugRegister(0, uint64(addr)))
-	o.must(o.tid.SetDebugRegister(7, executeInSlot0))
+	o.Must(o.tid.SetDebugRegister(0, uint64(addr)))
+	o.Must(o.tid.SetDebugRegister(7, executeInSlot0))
 	o.await(o.tid.Continue(0))
-	o.must(o.tid.SetDebugRegister(7, 0))
+	o.Must(o.tid.SetDebugRegister(7, 0))
 }
 
 // follow moves the recorded process, in translated code, to each place that the oracle reaches
@@ -99,12 +99,12 @@ func (o *oracle) follow(end arch.Addr, stride func() int) (compared int) {
 			continue
 		}
 		got := o.regs(o.Current())
-		o.require(*got == o.now, "after %v, translated code has\n%+x\nand native steps have\n%+x", seen, *got, o.now)
+		o.Require(*got == o.now, "after %v, translated code has\n%+x\nand native steps have\n%+x", seen, *got, o.now)
 		state, err := o.tid.XState()
-		o.must(err)
+		o.Must(err)
 		clear(state[512:576])
 		vectors := o.vectors(o.Process, o.Current())
-		o.require(slices.Equal(vectors, state), "after %v: %s", seen, difference(vectors, state))
+		o.Require(slices.Equal(vectors, state), "after %v: %s", seen, difference(vectors, state))
 		if compared%1000 == 0 {
 			o.sameMemory()
 		}
@@ -115,16 +115,16 @@ func (o *oracle) follow(end arch.Addr, stride func() int) (compared int) {
 
 func (o *oracle) sameMemory() {
 	maps, err := procfs.Maps(o.tid)
-	o.must(err)
+	o.Must(err)
 	for _, r := range o.writtenPages(o.Current()) {
 		theirs := make([]byte, r.Len())
 		_, err := o.memory.Read(r.Start, theirs)
-		o.must(err)
+		o.Must(err)
 		for i, b := range o.read(r) {
 			addr := r.Start + arch.Addr(i)
 			// The kernel keeps writing the CPU number to the oracle's thread control block.
 			if inControlBlock := uint64(addr)-o.now.FsBase < arch.PageSize; b != theirs[i] && !inControlBlock {
-				o.require(false, "at %v the byte at %v differs, in %+v", o.now.PC(), addr, maps)
+				o.Require(false, "at %v the byte at %v differs, in %+v", o.now.PC(), addr, maps)
 			}
 		}
 	}
@@ -148,10 +148,10 @@ func TestTranslationMatchesNativeSteps(t *testing.T) {
 			path := testenv.Compile(t, "testdata/"+test.source, test.flags...)
 			withSession(t, func(s *session) {
 				o := s.newOracle(path)
-				defer func() { s.must(s.tracer.Kill(o.tid)) }()
+				defer func() { s.Must(s.Tracer.Kill(o.tid)) }()
 				s.launch(path)
 				auxv, err := procfs.Auxv(s.PID(), false)
-				s.must(err)
+				s.Must(err)
 				const entryPoint = 9
 				bias := arch.Addr(auxv[entryPoint]) - s.symbol("_start").Start
 				if test.from != "" {
@@ -161,7 +161,7 @@ func TestTranslationMatchesNativeSteps(t *testing.T) {
 					clearBreakpoint()
 				}
 				compared := o.follow(bias+s.symbol("done").Start, test.stride)
-				s.require(compared >= test.atLeast, "only %d places were compared", compared)
+				s.Require(compared >= test.atLeast, "only %d places were compared", compared)
 				t.Logf("%d places compared", compared)
 			})
 		})

@@ -86,7 +86,7 @@ func TestPrograms(t *testing.T) {
 			withSession(t, func(s *session) {
 				s.launch(argv...)
 				s.checkWhole()
-				s.require(s.printed() == want, "the output is not that of a native run")
+				s.Require(s.printed() == want, "the output is not that of a native run")
 			})
 		})
 	}

@@ -22,7 +22,7 @@ type walker struct {
 }
 
 func (w *walker) check() {
-	w.t.Helper()
+	w.T.Helper()
 	if shot, ok := w.known[w.Position()]; ok {
 		w.same(shot)
 		w.revisited++
@@ -48,20 +48,20 @@ func (w *walker) move() {
 	extent, from := w.Extent(), w.Position()
 	switch choice := w.random.IntN(10); {
 	case choice < 2:
-		w.must(w.GoTo(w.visited[w.random.IntN(len(w.visited))]))
+		w.Must(w.GoTo(w.visited[w.random.IntN(len(w.visited))]))
 	case choice < 3:
-		w.must(w.GoTo(recorder.Position{Tick: extent.Begin.Tick + recorder.Tick(w.random.Uint64N(uint64(extent.Present.Tick-extent.Begin.Tick)))}))
+		w.Must(w.GoTo(recorder.Position{Tick: extent.Begin.Tick + recorder.Tick(w.random.Uint64N(uint64(extent.Present.Tick-extent.Begin.Tick)))}))
 	case choice < 5:
 		for tid, n := w.anyThread(), w.random.IntN(20); n >= 0; n-- {
 			if w.reverse(tid, true).Reason == inferior.HistoryBegin {
 				break
 			}
-			w.require(w.Position().Before(from) && w.Current() == tid, "a step back of %d from %v led to %v", tid, from, w.Position())
+			w.Require(w.Position().Before(from) && w.Current() == tid, "a step back of %d from %v led to %v", tid, from, w.Position())
 			w.check()
 		}
 	case choice < 7:
 		w.withPoint(w.runBack)
-		w.require(w.Position().Before(from) || from == extent.Begin, "going back from %v led to %v", from, w.Position())
+		w.Require(w.Position().Before(from) || from == extent.Begin, "going back from %v led to %v", from, w.Position())
 	case from.Tick+1000 > extent.Present.Tick: // any further, and the program would exit
 	case choice < 9:
 		for tid, n := w.Current(), w.random.IntN(20); n >= 0 && w.Position() != extent.Present && w.step(tid).TID == tid; n-- {
@@ -87,7 +87,7 @@ func TestRandomWalk(t *testing.T) {
 					w.move()
 					w.check()
 				}
-				s.require(w.revisited > 50, "only %d positions were visited twice", w.revisited)
+				s.Require(w.revisited > 50, "only %d positions were visited twice", w.revisited)
 			})
 		})
 	}
@@ -127,10 +127,10 @@ func TestEveryThreadsHitsBothWays(t *testing.T) {
 			}
 		}
 		back := count(s.runBack, func(tid ptrace.TID) {
-			s.must(s.Reverse(tid, true, true))
-			s.await(s.Process, time.Time{})
+			s.Must(s.Reverse(tid, true, true))
+			s.Await(s.Process, time.Time{})
 		})
 		forward := count(s.run, s.stepAlone)
-		s.require(back == 150 && forward == 150, "%d hits backwards and %d forwards, not 150", back, forward)
+		s.Require(back == 150 && forward == 150, "%d hits backwards and %d forwards, not 150", back, forward)
 	})
 }

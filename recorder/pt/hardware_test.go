@@ -25,12 +25,7 @@ import (
 
 const leaderTID ptrace.TID = pttest.PID
 
-func succeed(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var succeed = testenv.Must
 
 func wantError(t *testing.T, err error, text string) {
 	t.Helper()

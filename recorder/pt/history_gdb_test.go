@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/backstep-dev/backstep/ftrace"
+	"github.com/backstep-dev/backstep/internal/inferior/inferiortest"
 	"github.com/backstep-dev/backstep/internal/testenv"
 	"github.com/backstep-dev/backstep/recorder/pt"
 )
@@ -218,7 +219,7 @@ func TestFreezeOnATracepoint(t *testing.T) {
 
 func TestFreezeOnAnAddress(t *testing.T) {
 	t.Parallel()
-	h := twoHistories{t: t, argv: []string{compilePast(t)}}
+	h := twoHistories{Driver: &inferiortest.Driver{T: t}, argv: []string{compilePast(t)}}
 	debugPast(t, testenv.GDB(t), h.argv[0], "runs_on", "--record=pt-soft", fmt.Sprint("--freeze-on=", h.symbol("culprit"))).Script(`
 		hbreak *culprit
 		break main

@@ -11,6 +11,7 @@ import (
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/internal/inferior/inferiortest"
 	"github.com/backstep-dev/backstep/internal/native"
 	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/internal/testenv"
@@ -47,14 +48,15 @@ func (s *steppedSource) Snapshot() (*pt.Snapshot, error) {
 func (h *twoHistories) stepNatively(source *steppedSource, before *arch.Registers, signal *unix.Signal) bool {
 	code := make([]byte, x86.MaxLen)
 	_, err := h.traced.ReadMemory(before.PC(), code)
-	h.must(err)
+	h.Must(err)
 	inst, err := x86.Decode(code, x86.Mode64)
-	h.must(err)
+	h.Must(err)
 	entersHandler := *signal != 0
-	h.must(h.traced.Resume(map[ptrace.TID]inferior.Action{source.pid: {Step: true, Signal: *signal}}))
-	*signal = h.await(h.traced, time.Time{}).Signal
+	h.Must(h.traced.Resume(map[ptrace.TID]inferior.Action{source.pid: {Step: true, Signal: *signal}}))
+	stop, _ := h.Await(h.traced, time.Time{})
+	*signal = stop.Signal
 	after, err := h.traced.Registers(source.pid)
-	h.must(err)
+	h.Must(err)
 	if entersHandler || *signal != 0 && after.PC() == before.PC() {
 		return false
 	}
@@ -70,26 +72,26 @@ func (h *twoHistories) stepNatively(source *steppedSource, before *arch.Register
 
 func TestValuesBesideNativeExecution(t *testing.T) {
 	t.Parallel()
-	h := &twoHistories{t: t, argv: []string{compilePast(t, "-O1"), "signals"}}
-	err := ptrace.Run(func(tracer *ptrace.Tracer) error {
-		h.tracer = tracer
-		handover, err := native.Launch(tracer, ptrace.Command{Path: h.argv[0], Args: h.argv[1:]})
-		h.must(err)
-		engine, err := native.Adopt(tracer, handover)
-		h.must(err)
-		defer time.AfterFunc(testenv.Patience, func() { _ = unix.Kill(int(handover.PID), unix.SIGKILL) }).Stop()
-		defer func() { h.must(engine.Kill()) }()
-		h.must(engine.SetBreakpoint(inferior.Breakpoint{Addr: h.symbol("main")}))
+	argv := []string{compilePast(t, "-O1"), "signals"}
+	inferiortest.Drive(t, func(driver *inferiortest.Driver) {
+		h := &twoHistories{Driver: driver, argv: argv}
+		handover, err := native.Launch(h.Tracer, ptrace.Command{Path: h.argv[0], Args: h.argv[1:]})
+		h.Must(err)
+		engine, err := native.Adopt(h.Tracer, handover)
+		h.Must(err)
+		h.KillAfter(testenv.Patience, handover.PID)
+		defer func() { h.Must(engine.Kill()) }()
+		h.Must(engine.SetBreakpoint(inferior.Breakpoint{Addr: h.symbol("main")}))
 		h.resume(engine, time.Time{})
-		h.must(engine.ClearBreakpoint(h.symbol("main"), false))
+		h.Must(engine.ClearBreakpoint(h.symbol("main"), false))
 
 		source := &steppedSource{pid: handover.PID, scale: clock.Scale{clock.ReadPair()}}
 		h.traced, err = pt.Start(engine, pt.Config{Resuming: func() {}, Open: func() (pt.Source, error) { return source, nil }})
-		h.must(err)
+		h.Must(err)
 		var truth []arch.Registers
 		for signal, end := unix.Signal(0), h.symbol("finished"); ; {
 			regs, err := engine.Registers(source.pid)
-			if h.must(err); regs.PC() == end {
+			if h.Must(err); regs.PC() == end {
 				break
 			}
 			if h.stepNatively(source, &regs, &signal) {
@@ -100,17 +102,13 @@ func TestValuesBesideNativeExecution(t *testing.T) {
 		for i := len(truth) - 1; i >= 0; i-- {
 			stop := h.reverse(h.traced, source.pid, true)
 			values, known, err := h.traced.PastRegisters(source.pid)
-			h.require(err == nil && stop.Reason == inferior.Stepped && values.Rip == truth[i].Rip, "step %d: %+v at %#x, not %#x (%v)", i, stop, values.Rip, truth[i].Rip, err)
+			h.Require(err == nil && stop.Reason == inferior.Stepped && values.Rip == truth[i].Rip, "step %d: %+v at %#x, not %#x (%v)", i, stop, values.Rip, truth[i].Rip, err)
 			for n := range 16 {
-				h.require(*truth[i].General(n)&*known.General(n) == *values.General(n), "step %d: register %d is wrong", i, n)
+				h.Require(*truth[i].General(n)&*known.General(n) == *values.General(n), "step %d: register %d is wrong", i, n)
 			}
 			withSP += int(known.Rsp & 1)
 		}
-		h.require(2*withSP > len(truth), "rsp is known at %d of %d steps", withSP, len(truth))
-		h.require(h.reverse(h.traced, source.pid, true).Reason == inferior.HistoryBegin, "there is more history than steps")
-		return nil
+		h.Require(2*withSP > len(truth), "rsp is known at %d of %d steps", withSP, len(truth))
+		h.Require(h.reverse(h.traced, source.pid, true).Reason == inferior.HistoryBegin, "there is more history than steps")
 	})
-	if err != nil && !t.Failed() {
-		t.Fatal(err)
-	}
 }

@@ -56,7 +56,7 @@ func (h *twoHistories) claim(withMemory bool, tally *share) claim {
 	}
 	for _, tid := range h.traced.Threads() {
 		values, known, err := h.traced.PastRegisters(tid)
-		h.must(err)
+		h.Must(err)
 		c.registers[tid] = [2]arch.Registers{values, known}
 		look(values.Rsp-128, 2048)
 	}
@@ -78,27 +78,27 @@ func (h *twoHistories) claim(withMemory bool, tally *share) claim {
 func (h *twoHistories) verify(c *claim) {
 	ended := !slices.Contains(h.truth.Threads(), c.tid)
 	for tick := h.truth.Position().Tick; !slices.Contains(h.truth.Threads(), c.tid); tick-- { // to its exit
-		h.must(h.truth.GoTo(recorder.Position{Tick: tick, PC: c.at.PC}))
+		h.Must(h.truth.GoTo(recorder.Position{Tick: tick, PC: c.at.PC}))
 	}
 	for passed := 0; !ended; {
 		h.reverse(h.truth, c.tid, true)
 		if at := h.truth.Position(); at.Repeats > 0 {
-			h.must(h.truth.GoTo(recorder.Position{Tick: at.Tick, PC: at.PC}))
+			h.Must(h.truth.GoTo(recorder.Position{Tick: at.Tick, PC: at.PC}))
 		}
 		if h.truth.Position().PC == c.at.PC && h.truth.Current() == c.tid {
 			break
 		}
 		passed++
-		h.require(passed <= 2, "PT is at %v in thread %d, and the recorder at %v", c.at, c.tid, h.truth.Position())
+		h.Require(passed <= 2, "PT is at %v in thread %d, and the recorder at %v", c.at, c.tid, h.truth.Position())
 	}
 	for tid, shown := range c.registers {
 		regs, err := h.truth.Registers(tid)
-		h.must(err)
+		h.Must(err)
 		for n := range 16 {
 			*regs.General(n) &= *shown[1].General(n)
-			h.require(*regs.General(n) == *shown[0].General(n), "at %v, register %d of thread %d was %#x, not %#x", c.at, n, tid, *regs.General(n), *shown[0].General(n))
+			h.Require(*regs.General(n) == *shown[0].General(n), "at %v, register %d of thread %d was %#x, not %#x", c.at, n, tid, *regs.General(n), *shown[0].General(n))
 		}
-		h.require(regs.Rip&shown[1].Rip == shown[0].Rip && regs.FsBase&shown[1].FsBase == shown[0].FsBase,
+		h.Require(regs.Rip&shown[1].Rip == shown[0].Rip && regs.FsBase&shown[1].FsBase == shown[0].FsBase,
 			"at %v, thread %d had pc %#x and fs %#x, not %#x and %#x", c.at, tid, regs.Rip, regs.FsBase, shown[0].Rip, shown[0].FsBase)
 	}
 	lines := map[arch.Addr][]byte{}
@@ -107,9 +107,9 @@ func (h *twoHistories) verify(c *claim) {
 		if lines[line] == nil {
 			lines[line] = make([]byte, 256)
 			_, err := h.truth.ReadMemory(line, lines[line])
-			h.must(err)
+			h.Must(err)
 		}
-		h.require(lines[line][addr-line] == shown, "at %v, the byte at %v was %#x, not %#x", c.at, addr, lines[line][addr-line], shown)
+		h.Require(lines[line][addr-line] == shown, "at %v, the byte at %v was %#x, not %#x", c.at, addr, lines[line][addr-line], shown)
 	}
 }
 
@@ -119,15 +119,15 @@ func (h *twoHistories) compareBack(count int, tally *share, arrive func(history)
 	arrive(h.traced)
 	var claims []claim
 	for at := h.traced.Position().Tick; at > 0 && len(claims) < count; at-- {
-		h.must(h.traced.GoTo(recorder.Position{Tick: at - 1}))
+		h.Must(h.traced.GoTo(recorder.Position{Tick: at - 1}))
 		claims = append(claims, h.claim(len(claims)%memoryEvery == 0 || len(claims) < memoryEvery, tally))
 	}
-	h.must(h.traced.GoTo(h.traced.Extent().Present))
+	h.Must(h.traced.GoTo(h.traced.Extent().Present))
 	arrive(h.truth)
 	for i := range claims {
 		h.verify(&claims[i])
 	}
-	h.must(h.truth.GoTo(h.truth.Extent().Present))
+	h.Must(h.truth.GoTo(h.truth.Extent().Present))
 }
 
 type history interface {
@@ -140,12 +140,12 @@ func stay(history) {}
 
 // compareEarlier checks the positions before the first time that a randomly chosen instruction ran.
 func (h *twoHistories) compareEarlier(random *rand.Rand, count int, tally *share) {
-	h.must(h.traced.GoTo(recorder.Position{Tick: recorder.Tick(1 + random.Uint64N(uint64(h.traced.Extent().Present.Tick-1)))}))
+	h.Must(h.traced.GoTo(recorder.Position{Tick: recorder.Tick(1 + random.Uint64N(uint64(h.traced.Extent().Present.Tick-1)))}))
 	h.withBreakpoint(h.traced.Position().PC, func() {
 		h.compareBack(count, tally, func(either history) {
-			h.must(either.GoTo(either.Extent().Begin))
+			h.Must(either.GoTo(either.Extent().Begin))
 			stop := h.resume(either, time.Time{})
-			h.require(stop.Reason == inferior.HitBreakpoint, "the search ended with %+v", stop)
+			h.Require(stop.Reason == inferior.HitBreakpoint, "the search ended with %+v", stop)
 		})
 	})
 }
@@ -167,7 +167,7 @@ func TestValuesEqualTheFullRecorders(t *testing.T) {
 					h.runTo("finished")
 					h.compareBack(min(int(h.traced.Extent().Present.Tick-before), 2500), &tally, stay)
 					t.Log(tally)
-					h.require(100*tally.sp >= least*tally.positions, "too little was recovered")
+					h.Require(100*tally.sp >= least*tally.positions, "too little was recovered")
 				})
 			})
 		}
@@ -181,7 +181,7 @@ func TestValuesWhenTheOldestHistoryIsGone(t *testing.T) {
 		var tally share
 		h.runTo("finished")
 		h.compareBack(1<<20, &tally, stay)
-		h.require(tally.positions > 1000 && tally.sp == tally.positions && 100*tally.fp >= 99*tally.positions, "recovered %v", tally)
+		h.Require(tally.positions > 1000 && tally.sp == tally.positions && 100*tally.fp >= 99*tally.positions, "recovered %v", tally)
 	})
 }
 
@@ -191,10 +191,10 @@ func TestValuesAcrossTheUsersChanges(t *testing.T) {
 	h.run(t, func() {
 		change := func() {
 			regs, err := h.traced.Registers(h.traced.PID())
-			h.must(err)
+			h.Must(err)
 			regs.Rdi += 1000
-			h.must(h.traced.SetRegisters(h.traced.PID(), regs))
-			h.must(h.traced.WriteMemory(h.symbol("total"), []byte{1, 2, 3}))
+			h.Must(h.traced.SetRegisters(h.traced.PID(), regs))
+			h.Must(h.traced.WriteMemory(h.symbol("total"), []byte{1, 2, 3}))
 		}
 		h.runTo("leaf")
 		change()
@@ -202,7 +202,7 @@ func TestValuesAcrossTheUsersChanges(t *testing.T) {
 		change()
 		var tally share
 		h.compareBack(90, &tally, stay)
-		h.require(tally.sp == tally.positions, "recovered %v", tally)
+		h.Require(tally.sp == tally.positions, "recovered %v", tally)
 	})
 }
 
@@ -244,7 +244,7 @@ func (h *twoHistories) shareAnywhere(far *share) {
 		h.compareEarlier(random, 300, new(share))
 	}
 	for range 200 {
-		h.must(h.traced.GoTo(recorder.Position{Tick: recorder.Tick(random.Uint64N(uint64(h.traced.Extent().Present.Tick)))}))
+		h.Must(h.traced.GoTo(recorder.Position{Tick: recorder.Tick(random.Uint64N(uint64(h.traced.Extent().Present.Tick)))}))
 		h.claim(true, far)
 	}
 }
@@ -255,7 +255,7 @@ func valuesShown(t testing.TB, argv []string) (near, far share) {
 	h.run(t, func() {
 		h.shareNearStops(&near)
 		h.shareAnywhere(&far)
-		h.require(far.sp > far.positions/2, "too little was recovered")
+		h.Require(far.sp > far.positions/2, "too little was recovered")
 	})
 	return near, far
 }
@@ -282,7 +282,7 @@ func BenchmarkValuesShown(b *testing.B) {
 func (h *twoHistories) gaps() (messages []string) {
 	for {
 		stop := h.reverse(h.traced, h.traced.Current(), false)
-		if h.require(stop.Reason == inferior.HistoryBegin, "stopped with %+v", stop); stop.Message == "" {
+		if h.Require(stop.Reason == inferior.HistoryBegin, "stopped with %+v", stop); stop.Message == "" {
 			return messages
 		}
 		messages = append(messages, stop.Message)
@@ -315,7 +315,7 @@ func TestGapsAreReported(t *testing.T) {
 			h.run(t, func() {
 				h.runTo("finished")
 				gaps := h.gaps()
-				h.require(slices.ContainsFunc(gaps, func(gap string) bool { return strings.Contains(gap, test.message) }), "the gaps are %q", gaps)
+				h.Require(slices.ContainsFunc(gaps, func(gap string) bool { return strings.Contains(gap, test.message) }), "the gaps are %q", gaps)
 			})
 		})
 	}
@@ -335,9 +335,9 @@ func TestValuesFromARingThatWrapped(t *testing.T) {
 	h.run(t, func() {
 		var tally share
 		h.runTo("finished")
-		h.must(os.Remove(h.argv[0]))
+		h.Must(os.Remove(h.argv[0]))
 		h.compareBack(1000, &tally, stay)
-		h.require(tally.positions == 1000 && tally.sp == tally.positions && len(h.gaps()) == 0, "recovered %v", tally)
+		h.Require(tally.positions == 1000 && tally.sp == tally.positions && len(h.gaps()) == 0, "recovered %v", tally)
 	})
 }
 
@@ -357,15 +357,15 @@ func TestDamagedPacketsNeverPanic(t *testing.T) {
 		h.runTo("finished")
 		gaps := 0
 		for range 40 {
-			h.must(h.traced.WriteMemory(h.symbol("total"), []byte{0})) // so that it takes a new snapshot
+			h.Must(h.traced.WriteMemory(h.symbol("total"), []byte{0})) // so that it takes a new snapshot
 			gaps += len(h.gaps())
 			for end, tries := uint64(h.traced.Extent().Present.Tick), 0; end > 0 && tries < 5; tries++ {
-				h.must(h.traced.GoTo(recorder.Position{Tick: recorder.Tick(random.Uint64N(end))}))
+				h.Must(h.traced.GoTo(recorder.Position{Tick: recorder.Tick(random.Uint64N(end))}))
 				h.claim(true, new(share))
 			}
-			h.must(h.traced.GoTo(h.traced.Extent().Present))
+			h.Must(h.traced.GoTo(h.traced.Extent().Present))
 		}
-		h.require(gaps >= 40, "only %d gaps were reported", gaps)
+		h.Require(gaps >= 40, "only %d gaps were reported", gaps)
 	})
 }
 
@@ -383,7 +383,7 @@ func BenchmarkFirstStepBack(b *testing.B) {
 					h.resume(h.traced, time.Time{})
 					ran := time.Now()
 					_, err := h.traced.Snapshot()
-					h.must(err)
+					h.Must(err)
 					made := time.Now()
 					instructions += h.traced.Extent().Present.Tick
 					running, making, indexing = running+ran.Sub(start), making+made.Sub(ran), indexing+time.Since(made)

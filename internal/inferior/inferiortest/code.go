@@ -14,13 +14,13 @@ import (
 
 func falseConditions(s *session) {
 	calls := 0
-	s.must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.at("mark"), Hit: func(tid ptrace.TID, _ bool) bool {
+	s.Must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.at("mark"), Hit: func(tid ptrace.TID, _ bool) bool {
 		calls++
 		return s.regs(tid).PC() != s.at("mark") || s.variable("hits") == 150
 	}}))
 	s.expectAt(s.next(), inferior.HitBreakpoint, "mark")
-	s.require(calls == 151, "the condition was tried %d times, want 151", calls)
-	s.must(s.ClearBreakpoint(s.at("mark"), false))
+	s.Require(calls == 151, "the condition was tried %d times, want 151", calls)
+	s.Must(s.ClearBreakpoint(s.at("mark"), false))
 	s.runToExit()
 }
 
@@ -29,20 +29,20 @@ const spareEvents = 50
 
 func falseConditionCostsOneTrap(s *session) {
 	s.runTo("mark_rounds")
-	hits, before := 0, s.events
+	hits, before := 0, s.Events
 	for _, addr := range append(s.instructions("mark"), s.instructions("mark_rounds")...) {
 		s.countHits(addr, &hits)
 	}
 	s.runTo("done")
-	s.require(hits > 5*rounds && s.events-before <= hits+spareEvents, "%d hits took %d events", hits, s.events-before)
+	s.Require(hits > 5*rounds && s.Events-before <= hits+spareEvents, "%d hits took %d events", hits, s.Events-before)
 }
 
 func rangeRunsNatively(s *session) {
 	tid := s.runTo("busy")
-	before := s.events
+	before := s.Events
 	s.expect(s.alone(tid, inferior.Action{Step: true, Range: s.program.symbols["busy"]}), inferior.Stepped)
-	s.require(s.program.symbols["busy_then_done"].Contains(s.regs(tid).PC()) && s.events-before <= spareEvents,
-		"stopped at %v after %d events", s.regs(tid).PC(), s.events-before)
+	s.Require(s.program.symbols["busy_then_done"].Contains(s.regs(tid).PC()) && s.Events-before <= spareEvents,
+		"stopped at %v after %d events", s.regs(tid).PC(), s.Events-before)
 }
 
 func falseConditionsInThreads(s *session) {
@@ -52,7 +52,7 @@ func falseConditionsInThreads(s *session) {
 	}
 	s.runToExit()
 	const want = threadCount * rounds
-	s.require(counts == [...]int{want, want, want}, "counted %v hits, want %d each", counts, want)
+	s.Require(counts == [...]int{want, want, want}, "counted %v hits, want %d each", counts, want)
 }
 
 func (s *session) instructions(function string) (addrs []arch.Addr) {
@@ -62,7 +62,7 @@ func (s *session) instructions(function string) (addrs []arch.Addr) {
 	}
 	for pc := span.Start; pc < span.End; {
 		inst, err := x86.Decode(s.read(pc, x86.MaxLen), mode)
-		s.must(err)
+		s.Must(err)
 		addrs = append(addrs, pc)
 		pc += arch.Addr(inst.Len)
 	}
@@ -71,7 +71,7 @@ func (s *session) instructions(function string) (addrs []arch.Addr) {
 
 // steppedPath returns each pc on the way from medley to done, in a second run of the program.
 func (s *session) steppedPath() (path []arch.Addr) {
-	twin := &session{t: s.t, tracer: s.tracer, engine: s.engine, program: s.program}
+	twin := &session{Driver: s.Driver, engine: s.engine, program: s.program}
 	defer twin.end()
 	twin.launch("medleys")
 	for tid := twin.runTo("medley"); !slices.Contains(path, s.at("done")); {
@@ -88,16 +88,16 @@ func passEveryInstruction(s *session) {
 	before := s.read(codePage, 2*arch.PageSize)
 	var got []arch.Addr
 	for _, addr := range addrs {
-		s.must(s.SetBreakpoint(inferior.Breakpoint{Addr: addr, Hit: func(tid ptrace.TID, _ bool) bool {
+		s.Must(s.SetBreakpoint(inferior.Breakpoint{Addr: addr, Hit: func(tid ptrace.TID, _ bool) bool {
 			got = append(got, s.regs(tid).PC())
 			return false
 		}}))
 	}
 	s.runTo("done")
-	s.require(slices.Equal(got, want), "hit %v, want %v", got, want)
-	s.require(bytes.Equal(s.read(codePage, 2*arch.PageSize), before), "the code reads differently")
+	s.Require(slices.Equal(got, want), "hit %v, want %v", got, want)
+	s.Require(bytes.Equal(s.read(codePage, 2*arch.PageSize), before), "the code reads differently")
 	s.adopt(s.release())
-	s.require(bytes.Equal(s.read(codePage, 2*arch.PageSize), before), "something was left in the code")
+	s.Require(bytes.Equal(s.read(codePage, 2*arch.PageSize), before), "something was left in the code")
 	s.runToExit()
 }
 
@@ -107,22 +107,22 @@ func rangeMatchesSteps(s *session) {
 	for _, want := range path[1:] {
 		if !span.Contains(want) {
 			s.expect(s.alone(tid, inferior.Action{Step: true, Range: span}), inferior.Stepped)
-			s.require(s.regs(tid).PC() == want, "left the range at %v, want %v", s.regs(tid).PC(), want)
+			s.Require(s.regs(tid).PC() == want, "left the range at %v, want %v", s.regs(tid).PC(), want)
 		}
 	}
 	s.runToExit()
 }
 
 func hardwareBreakpoint(s *session) {
-	s.must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.at("mark"), Hardware: true, Hit: func(ptrace.TID, bool) bool {
+	s.Must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.at("mark"), Hardware: true, Hit: func(ptrace.TID, bool) bool {
 		return s.variable("hits") == 3
 	}}))
 	for range 2 { // it is hit again by a thread that is resumed there
 		stop := s.next()
 		s.expectAt(stop, inferior.HitBreakpoint, "mark")
-		s.require(stop.Hardware && s.variable("hits") == 3, "got %+v after %d calls", stop, s.variable("hits"))
+		s.Require(stop.Hardware && s.variable("hits") == 3, "got %+v after %d calls", stop, s.variable("hits"))
 	}
-	s.must(s.ClearBreakpoint(s.at("mark"), true))
+	s.Must(s.ClearBreakpoint(s.at("mark"), true))
 	s.runToExit()
 }
 
@@ -130,12 +130,12 @@ func breakpointIsHidden(s *session) {
 	addr := s.at("mark")
 	code := s.read(addr, 4)
 	s.breakAt("mark")
-	s.require(bytes.Equal(s.read(addr, 4), code), "the breakpoint shows")
-	s.must(s.WriteMemory(addr, []byte{0x90}))
-	s.require(s.read(addr, 1)[0] == 0x90, "a write beneath the breakpoint is lost")
-	s.must(s.WriteMemory(addr, code))
+	s.Require(bytes.Equal(s.read(addr, 4), code), "the breakpoint shows")
+	s.Must(s.WriteMemory(addr, []byte{0x90}))
+	s.Require(s.read(addr, 1)[0] == 0x90, "a write beneath the breakpoint is lost")
+	s.Must(s.WriteMemory(addr, code))
 	s.expectAt(s.next(), inferior.HitBreakpoint, "mark")
-	s.must(s.ClearBreakpoint(addr, false))
+	s.Must(s.ClearBreakpoint(addr, false))
 	s.runToExit()
 }
 
@@ -144,15 +144,15 @@ func codeRewritten(s *session) {
 	code, hits := arch.Addr(s.variable("where")), 0
 	s.countHits(code, &hits)
 	s.runTo("done")
-	s.require(hits >= 2 && s.read(code, 1)[0] == 0x31, "%d hits, and the code reads %x", hits, s.read(code, 3))
-	s.must(s.ClearBreakpoint(code, false))
+	s.Require(hits >= 2 && s.read(code, 1)[0] == 0x31, "%d hits, and the code reads %x", hits, s.read(code, 3))
+	s.Must(s.ClearBreakpoint(code, false))
 	s.runToExit()
 }
 
 func programsOwnTrap(s *session) {
 	stop := s.next()
 	s.expectAt(stop, inferior.Signalled, "after_trap")
-	s.require(stop.Signal == unix.SIGTRAP, "got %v", stop.Signal)
+	s.Require(stop.Signal == unix.SIGTRAP, "got %v", stop.Signal)
 	s.runToExit()
 }
 
@@ -160,17 +160,17 @@ func vectorRegister(s *session) {
 	const xmm3, headerAt, sseBit = 160 + 3*16, 512, 2
 	tid := s.runTo("mark")
 	state, err := s.XState(tid)
-	s.must(err)
+	s.Must(err)
 	want := []byte("sixteen bytes ok")
 	copy(state[xmm3:], want)
 	if len(state) > headerAt {
 		state[headerAt] |= sseBit
 	}
-	s.must(s.SetXState(tid, state))
+	s.Must(s.SetXState(tid, state))
 	s.expect(s.alone(tid, inferior.Action{Step: true}), inferior.Stepped)
 	state, err = s.XState(tid)
-	s.must(err)
-	s.require(bytes.HasPrefix(state[xmm3:], want), "xmm3 holds %q", state[xmm3:xmm3+16])
+	s.Must(err)
+	s.Require(bytes.HasPrefix(state[xmm3:], want), "xmm3 holds %q", state[xmm3:xmm3+16])
 }
 
 // enterGetppid returns the number of the call.
@@ -182,19 +182,19 @@ func (s *session) enterGetppid() int {
 	s.Configure(inferior.Settings{CatchSyscall: func(n int) bool { return n == number }})
 	stop := s.next()
 	s.expectAt(stop, inferior.SyscallEntry, "raw_return")
-	s.require(stop.Syscall == number, "caught call %d", stop.Syscall)
+	s.Require(stop.Syscall == number, "caught call %d", stop.Syscall)
 	return number
 }
 
 func (s *session) expectParentID() {
-	s.t.Helper()
-	s.require(s.regs(s.PID()).Rax == uint64(unix.Getpid()), "getppid gave %d", s.regs(s.PID()).Rax)
+	s.T.Helper()
+	s.Require(s.regs(s.PID()).Rax == uint64(unix.Getpid()), "getppid gave %d", s.regs(s.PID()).Rax)
 }
 
 func catchSyscall(s *session) {
 	number := s.enterGetppid()
 	stop := s.expect(s.next(), inferior.SyscallReturn)
-	s.require(stop.Syscall == number, "returned from call %d", stop.Syscall)
+	s.Require(stop.Syscall == number, "returned from call %d", stop.Syscall)
 	s.expectParentID()
 	s.runToExit()
 }

@@ -3,7 +3,6 @@
 package inferiortest
 
 import (
-	"debug/elf"
 	_ "embed"
 	"maps"
 	"os"
@@ -87,16 +86,12 @@ func Run(t *testing.T, engine Engine) {
 			if reason, skip := engine.Skip[name]; skip {
 				t.Skip(reason)
 			}
-			err := ptrace.Run(func(tracer *ptrace.Tracer) error {
-				s := &session{t: t, tracer: tracer, engine: engine, program: program}
+			Drive(t, func(driver *Driver) {
+				s := &session{Driver: driver, engine: engine, program: program}
 				defer s.end()
 				s.launch(scenarios[name].argument)
 				scenarios[name].check(s)
-				return nil
 			})
-			if err != nil && !t.Failed() {
-				t.Fatal(err)
-			}
 		})
 	}
 }
@@ -108,22 +103,9 @@ type program struct {
 
 func build(t *testing.T, flags []string) program {
 	path := filepath.Join(t.TempDir(), "scenarios.c")
-	if err := os.WriteFile(path, source, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	built := program{symbols: map[string]arch.Range{}}
-	built.path = testenv.Compile(t, path, append([]string{"-no-pie", "-fno-pie", "-pthread"}, flags...)...)
-	file, err := elf.Open(built.path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = file.Close() }()
-	symbols, err := file.Symbols()
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, symbol := range symbols {
-		built.symbols[symbol.Name] = arch.Span(arch.Addr(symbol.Value), symbol.Size)
-	}
-	return built
+	testenv.Must(t, os.WriteFile(path, source, 0o600))
+	path = testenv.Compile(t, path, append([]string{"-no-pie", "-fno-pie", "-pthread"}, flags...)...)
+	symbols, err := testenv.Symbols(path)
+	testenv.Must(t, err)
+	return program{path, symbols}
 }

@@ -27,15 +27,15 @@ func pauseIsUnseen(s *session) {
 	for s.variable("counter") == 0 {
 		s.runFor(moment)
 	}
-	s.must(s.WriteMemory(s.at("finish"), []byte{1}))
+	s.Must(s.WriteMemory(s.at("finish"), []byte{1}))
 	s.runToExit()
 }
 
 // asleep reports whether the program waits in the kernel.
 func (s *session) asleep() bool {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", s.PID()))
-	s.must(err)
-	s.require(!strings.Contains(string(stat), ") Z "), "the program has exited")
+	s.Must(err)
+	s.Require(!strings.Contains(string(stat), ") Z "), "the program has exited")
 	return strings.Contains(string(stat), ") S ")
 }
 
@@ -44,12 +44,12 @@ func epollGoesOnWaiting(s *session) {
 	for !s.asleep() {
 		time.Sleep(moment)
 	}
-	handover, err := native.Attach(s.tracer, s.PID())
-	s.must(err)
+	handover, err := native.Attach(s.Tracer, s.PID())
+	s.Must(err)
 	s.adopt(handover)
 	s.passChildSignals()
 	s.runFor(moment)
-	s.must(unix.Kill(int(s.PID()), unix.SIGCHLD)) // ignored, but it wakes a tracee
+	s.Must(unix.Kill(int(s.PID()), unix.SIGCHLD)) // ignored, but it wakes a tracee
 	s.runFor(moment)
 	s.Configure(inferior.Settings{CatchSyscall: func(int) bool { return false }})
 	s.runFor(moment)
@@ -58,20 +58,20 @@ func epollGoesOnWaiting(s *session) {
 		time.Sleep(moment)
 	}
 	_, err = s.input.WriteString("x")
-	s.must(err)
+	s.Must(err)
 	s.awaitUntraced()
 }
 
 func epollStillTimesOut(s *session) {
 	s.passChildSignals()
-	s.resume(nil)
+	s.Continue(s.Process, nil)
 	for nudge := time.Now(); ; s.turn(nudge) {
 		if stop, ok := s.NextStop(); ok {
 			s.expectExit(stop, 0)
 			return
 		}
 		if time.Now().After(nudge) {
-			s.must(unix.Kill(int(s.PID()), unix.SIGCHLD))
+			s.Must(unix.Kill(int(s.PID()), unix.SIGCHLD))
 			nudge = time.Now().Add(moment)
 		}
 	}
@@ -80,14 +80,14 @@ func epollStillTimesOut(s *session) {
 func signalDuringStep(s *session) {
 	const valueAt = 24
 	tid := s.runTo("mark")
-	s.must(unix.Kill(int(s.PID()), realTimeBase))
+	s.Must(unix.Kill(int(s.PID()), realTimeBase))
 	stop := s.alone(tid, inferior.Action{Step: true})
-	s.require(stop.Reason == inferior.Signalled && stop.Signal == realTimeBase, "got %+v", stop)
+	s.Require(stop.Reason == inferior.Signalled && stop.Signal == realTimeBase, "got %+v", stop)
 	info, err := s.Siginfo(tid)
-	s.must(err)
+	s.Must(err)
 	copy(info[8:], []byte{0xff, 0xff, 0xff, 0xff}) // SI_QUEUE, which carries a value
 	info[valueAt] = 42
-	s.must(s.SetSiginfo(tid, info))
+	s.Must(s.SetSiginfo(tid, info))
 	s.expectAt(s.alone(tid, inferior.Action{Step: true, Signal: realTimeBase}), inferior.Stepped, "handler")
 	s.runToExit()
 }
@@ -95,7 +95,7 @@ func signalDuringStep(s *session) {
 func detachKeepsSignals(s *session) {
 	stop := s.next()
 	for range 100 {
-		s.resume(map[ptrace.TID]inferior.Action{s.expect(stop, inferior.Signalled).TID: {Signal: stop.Signal}})
+		s.Continue(s.Process, map[ptrace.TID]inferior.Action{s.expect(stop, inferior.Signalled).TID: {Signal: stop.Signal}})
 		stop = s.wait()
 	}
 	handover := s.release()
@@ -104,7 +104,7 @@ func detachKeepsSignals(s *session) {
 			held.Pending = append(held.Pending, *held.Reported)
 		}
 	}
-	s.must(native.Detach(s.tracer, handover))
+	s.Must(native.Detach(s.Tracer, handover))
 	s.awaitUntraced()
 }
 
@@ -113,12 +113,12 @@ func handoverAtEveryStop(s *session) {
 	stop := s.next()
 	for range 50 {
 		s.adopt(s.release())
-		s.resume(map[ptrace.TID]inferior.Action{s.expect(stop, inferior.Signalled).TID: {Signal: stop.Signal}})
+		s.Continue(s.Process, map[ptrace.TID]inferior.Action{s.expect(stop, inferior.Signalled).TID: {Signal: stop.Signal}})
 		stop = s.wait()
 	}
 	s.Configure(inferior.Settings{PassSignals: ptrace.SignalSet(0).With(unix.SIGUSR1)})
 	for !s.ended {
-		s.resume(map[ptrace.TID]inferior.Action{s.expect(stop, inferior.Signalled).TID: {Signal: stop.Signal}})
+		s.Continue(s.Process, map[ptrace.TID]inferior.Action{s.expect(stop, inferior.Signalled).TID: {Signal: stop.Signal}})
 		stop = s.wait()
 	}
 	s.expectExit(stop, 0)

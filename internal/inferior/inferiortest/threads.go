@@ -13,12 +13,12 @@ func detachedChild(reason inferior.Reason) func(*session) {
 	return func(s *session) {
 		s.passChildSignals()
 		s.breakAt("mark")
-		s.must(native.Detach(s.tracer, *s.expect(s.next(), reason).Child))
+		s.Must(native.Detach(s.Tracer, *s.expect(s.next(), reason).Child))
 		if reason == inferior.Vforked {
 			s.expect(s.next(), inferior.VforkDone)
 		}
 		s.expectAt(s.next(), inferior.HitBreakpoint, "mark")
-		s.must(s.ClearBreakpoint(s.at("mark"), false))
+		s.Must(s.ClearBreakpoint(s.at("mark"), false))
 		s.runToExit()
 	}
 }
@@ -29,22 +29,22 @@ func threadsVfork(s *session) {
 	s.countHits(s.at("mark"), &hits)
 	stop := s.next()
 	for ; !s.ended; stop = s.next() {
-		s.must(native.Detach(s.tracer, *s.expect(stop, inferior.Vforked).Child))
+		s.Must(native.Detach(s.Tracer, *s.expect(stop, inferior.Vforked).Child))
 		s.expect(s.alone(stop.TID, inferior.Action{}), inferior.VforkDone) // as gdb does
 	}
 	s.expectExit(stop, 0)
-	s.require(hits == threadCount*10, "%d hits", hits)
+	s.Require(hits == threadCount*10, "%d hits", hits)
 }
 
 // pastForks runs until a stop other than a fork, letting each child go.
 func (s *session) pastForks(special map[ptrace.TID]inferior.Action) inferior.Stop {
 	for {
-		s.resume(special)
+		s.Continue(s.Process, special)
 		stop := s.wait()
 		if stop.Reason != inferior.Forked {
 			return stop
 		}
-		s.must(native.Detach(s.tracer, *stop.Child))
+		s.Must(native.Detach(s.Tracer, *stop.Child))
 	}
 }
 
@@ -52,13 +52,13 @@ func rangeWhileOthersFork(s *session) {
 	s.passChildSignals()
 	s.breakAt("busy")
 	tid := s.expect(s.pastForks(nil), inferior.HitBreakpoint).TID
-	s.must(s.ClearBreakpoint(s.at("busy"), false))
+	s.Must(s.ClearBreakpoint(s.at("busy"), false))
 	stop := s.pastForks(map[ptrace.TID]inferior.Action{tid: {Step: true, Range: s.program.symbols["busy"]}})
 	for stop.Reason == inferior.Signalled { // SIGCHLD is reported while stepping
 		stop = s.pastForks(map[ptrace.TID]inferior.Action{tid: {Step: true, Range: s.program.symbols["busy"]}})
 	}
 	pc := s.regs(s.expect(stop, inferior.Stepped).TID).PC()
-	s.require(stop.TID == tid && s.program.symbols["busy_then_done"].Contains(pc), "thread %d stopped at %v", stop.TID, pc)
+	s.Require(stop.TID == tid && s.program.symbols["busy_then_done"].Contains(pc), "thread %d stopped at %v", stop.TID, pc)
 	for stop = s.pastForks(nil); stop.Reason == inferior.Signalled; {
 		stop = s.pastForks(nil)
 	}
@@ -67,7 +67,7 @@ func rangeWhileOthersFork(s *session) {
 
 func leaderExitsFirst(s *session) {
 	tid := s.runTo("mark")
-	s.require(slices.Equal(s.Threads(), []ptrace.TID{tid}) && tid != s.PID(), "the threads are %v", s.Threads())
+	s.Require(slices.Equal(s.Threads(), []ptrace.TID{tid}) && tid != s.PID(), "the threads are %v", s.Threads())
 	s.adopt(s.release())
 	s.expectExit(s.next(), 9)
 }
@@ -76,8 +76,8 @@ func threadExecs(s *session) {
 	hits := 0
 	s.countHits(s.at("mark"), &hits)
 	stop := s.expect(s.next(), inferior.Execed)
-	s.require(stop.TID == s.PID() && stop.Path == s.program.path, "got %+v", stop)
-	s.require(slices.Equal(s.Threads(), []ptrace.TID{s.PID()}), "the threads are %v", s.Threads())
+	s.Require(stop.TID == s.PID() && stop.Path == s.program.path, "got %+v", stop)
+	s.Require(slices.Equal(s.Threads(), []ptrace.TID{s.PID()}), "the threads are %v", s.Threads())
 	s.runTo("done")
 	s.runToExit()
 }
@@ -91,7 +91,7 @@ func stepOverExit(s *session) {
 	for stop := s.next(); stop.Reason != inferior.Exited; stop = s.next() {
 		s.expectAt(stop, inferior.HitBreakpoint, "raw_call") // kept from before
 	}
-	s.require(hits == threadCount-1, "%d more threads exited", hits)
+	s.Require(hits == threadCount-1, "%d more threads exited", hits)
 }
 
 func stepOverClone(s *session) {
@@ -100,9 +100,9 @@ func stepOverClone(s *session) {
 	s.Configure(inferior.Settings{ThreadEvents: true})
 	stop := s.next()
 	s.expectAt(stop, inferior.ThreadCreated, "raw_return")
-	s.require(stop.TID != s.PID() && hits == 1, "got %+v after %d hits", stop, hits)
+	s.Require(stop.TID != s.PID() && hits == 1, "got %+v after %d hits", stop, hits)
 	s.Configure(inferior.Settings{})
-	s.require(s.runTo("mark") == stop.TID, "the new thread did not reach mark")
+	s.Require(s.runTo("mark") == stop.TID, "the new thread did not reach mark")
 	s.runToExit()
 }
 
@@ -111,7 +111,7 @@ func exitAmongHits(s *session) {
 	stop := s.next()
 	for stop.Reason == inferior.HitBreakpoint {
 		if slices.Contains(s.Threads(), stop.TID) {
-			s.must(s.ClearBreakpoint(s.at("mark"), false))
+			s.Must(s.ClearBreakpoint(s.at("mark"), false))
 			if stop = s.alone(stop.TID, inferior.Action{Step: true}); s.ended {
 				break
 			}
@@ -121,7 +121,7 @@ func exitAmongHits(s *session) {
 	}
 	s.expectExit(stop, 7)
 	stop, again := s.NextStop()
-	s.require(!again, "after the exit: %+v", stop)
+	s.Require(!again, "after the exit: %+v", stop)
 }
 
 // countStops runs to the exit through a breakpoint on mark.
@@ -139,25 +139,25 @@ func (s *session) countStops() (count int) {
 func everyHitIsReported(s *session) {
 	s.breakAt("mark")
 	count := s.countStops()
-	s.require(count == threadCount*rounds, "%d hits were reported", count)
+	s.Require(count == threadCount*rounds, "%d hits were reported", count)
 }
 
 func detachOneOfTwo(s *session) {
-	other := &session{t: s.t, tracer: s.tracer, engine: s.engine, program: s.program, peer: s}
+	other := &session{Driver: s.Driver, engine: s.engine, program: s.program, peer: s}
 	defer other.end()
 	other.launch("threads_mark")
 	s.peer = other
 	for _, each := range []*session{s, other} {
 		each.breakAt("mark")
-		each.resume(nil)
+		each.Continue(each.Process, nil)
 	}
 	other.expect(other.await(), inferior.HitBreakpoint)
 	s.expect(s.await(), inferior.HitBreakpoint)
 	s.peer = nil
-	other.must(other.Pause())
+	other.Must(other.Pause())
 	other.detach()
 	other.awaitUntraced()
-	s.must(s.Pause())
+	s.Must(s.Pause())
 	everyHitIsReported(s)
 }
 
@@ -166,7 +166,7 @@ func detachAfterManyStops(s *session) {
 	for seen := map[ptrace.TID]bool{}; len(seen) < threadCount; {
 		seen[s.expect(s.next(), inferior.HitBreakpoint).TID] = true
 	}
-	s.must(s.WriteMemory(s.at("finish"), []byte{1}))
+	s.Must(s.WriteMemory(s.at("finish"), []byte{1}))
 	s.detach()
 	s.awaitUntraced()
 }

@@ -15,27 +15,27 @@ func (s *session) cell(i int, access inferior.Access) inferior.Watchpoint {
 }
 
 func (s *session) watch(start arch.Addr, size uint64, access inferior.Access) inferior.Watchpoint {
-	s.t.Helper()
+	s.T.Helper()
 	watchpoint := inferior.Watchpoint{Range: arch.Span(start, size), Access: access}
-	s.must(s.SetWatchpoint(watchpoint))
+	s.Must(s.SetWatchpoint(watchpoint))
 	return watchpoint
 }
 
 func (s *session) expectHit(want inferior.Watchpoint) inferior.Stop {
-	s.t.Helper()
+	s.T.Helper()
 	stop := s.expect(s.next(), inferior.HitWatchpoint)
-	s.require(stop.Watchpoint == want && want.Range.Contains(stop.Addr), "got %+v, want a hit of %+v", stop, want)
+	s.Require(stop.Watchpoint == want && want.Range.Contains(stop.Addr), "got %+v, want a hit of %+v", stop, want)
 	return stop
 }
 
 func manyWatchpoints(s *session) {
 	for i := range cellCount {
-		s.must(s.SetWatchpoint(s.cell(i, inferior.Write)))
+		s.Must(s.SetWatchpoint(s.cell(i, inferior.Write)))
 	}
 	for i := range cellCount {
 		s.expectHit(s.cell(i, inferior.Write))
 		cells := s.read(s.at("cells"), 8*cellCount+4)
-		s.require(cells[8*i+3] == 1 && (i == cellCount-1 || cells[8*i+11] == 0), "at hit %d the cells are %x", i, cells)
+		s.Require(cells[8*i+3] == 1 && (i == cellCount-1 || cells[8*i+11] == 0), "at hit %d the cells are %x", i, cells)
 	}
 	s.runToExit()
 }
@@ -44,7 +44,7 @@ func unalignedWatchpoint(s *session) {
 	s.runTo("mark")
 	watchpoint := s.watch(s.at("cells")+5, 7, inferior.Write) // ends with the byte stored in the second cell
 	s.expectHit(watchpoint)
-	s.require(s.read(s.at("cells")+11, 1)[0] == 1, "the hit came early")
+	s.Require(s.read(s.at("cells")+11, 1)[0] == 1, "the hit came early")
 	s.runToExit()
 }
 
@@ -60,13 +60,13 @@ func readAndAccess(s *session) {
 func noSlotLeaks(s *session) {
 	s.runTo("mark")
 	for i := range 3 {
-		s.must(s.SetWatchpoint(s.cell(i, inferior.ReadWrite)))
+		s.Must(s.SetWatchpoint(s.cell(i, inferior.ReadWrite)))
 	}
 	wide := inferior.Watchpoint{Range: arch.Span(s.at("cells")+48, 16), Access: inferior.ReadWrite}
 	refused := s.SetWatchpoint(wide) != nil
-	s.must(s.ClearWatchpoint(s.cell(0, inferior.ReadWrite)))
+	s.Must(s.ClearWatchpoint(s.cell(0, inferior.ReadWrite)))
 	if refused {
-		s.must(s.SetWatchpoint(wide))
+		s.Must(s.SetWatchpoint(wide))
 	}
 	for _, want := range []inferior.Watchpoint{s.cell(1, inferior.ReadWrite), s.cell(2, inferior.ReadWrite), wide, wide} {
 		s.expectHit(want)
@@ -85,9 +85,9 @@ func watchThreads(size uint64) func(*session) {
 		}
 		s.expectExit(stop, 0)
 		for _, hits := range writers {
-			s.require(len(writers) == threadCount && hits == 10, "hits by thread: %v, want 10 each", writers)
+			s.Require(len(writers) == threadCount && hits == 10, "hits by thread: %v, want 10 each", writers)
 		}
-		s.require(len(writers) > 0, "no hit")
+		s.Require(len(writers) > 0, "no hit")
 	}
 }
 
@@ -103,7 +103,7 @@ func watchKernelWrites(s *session) {
 			stop = s.next()
 		}
 		s.expect(stop, inferior.HitWatchpoint)
-		s.require(s.read(start+arch.Addr(i+1), 1)[0] != 0 && s.read(start+arch.Addr(i+2), 1)[0] == 0 && (stop.TID == main) == (i > 0),
+		s.Require(s.read(start+arch.Addr(i+1), 1)[0] != 0 && s.read(start+arch.Addr(i+2), 1)[0] == 0 && (stop.TID == main) == (i > 0),
 			"got %+v, want the write by %s", stop, writer)
 	}
 	s.runTo("done")
@@ -118,7 +118,7 @@ func watchWithSignalsBlocked(s *session) {
 	for tries := 0; stop.Reason == inferior.Signalled && tries < 2; tries++ { // the program's own fault
 		stop = s.alone(tid, inferior.Action{Signal: stop.Signal})
 	}
-	s.require(stop.Reason == inferior.Killed && stop.Signal == unix.SIGSEGV, "got %+v", stop)
+	s.Require(stop.Reason == inferior.Killed && stop.Signal == unix.SIGSEGV, "got %+v", stop)
 }
 
 func watchThreadLocal(s *session) {
