@@ -61,7 +61,7 @@ func startStub(b *testing.B, server []string, argv ...string) *stub {
 	must(b, err)
 	output, err := os.Create(b.TempDir() + "/output")
 	must(b, err)
-	command := exec.Command(server[0], slices.Concat(server[1:], []string{"--no-startup-with-shell", "-"}, argv)...)
+	command := exec.Command(server[0], slices.Concat(server[1:], []string{"--once", "--no-startup-with-shell", "-"}, argv)...)
 	command.Stdin, command.Stdout, command.Stderr = theirs, theirs, output
 	must(b, command.Start())
 	for _, file := range []*os.File{ours, theirs, output} {
@@ -76,7 +76,7 @@ func startStub(b *testing.B, server []string, argv ...string) *stub {
 	return s
 }
 
-// end hangs up, at which the stub kills the program.
+// end hangs up, at which the stub kills the program. Without --once, gdbserver would reopen its input for ever.
 func (s *stub) end() {
 	_ = s.Close()
 	_ = s.command.Wait()
