@@ -168,8 +168,8 @@ type Record struct {
 	Lost   uint64
 }
 
-// EventID returns the ID of the format that a record's data has.
-func EventID(data []byte) uint16 {
+// eventID returns the ID of the format that a record's data has.
+func eventID(data []byte) uint16 {
 	if len(data) < 2 {
 		return 0
 	}

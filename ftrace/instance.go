@@ -40,7 +40,7 @@ func (fs *FS) NewInstance(ringKiB int) (*Instance, error) {
 }
 
 func (fs *FS) create(name string) (*Instance, error) {
-	if !InInitialPIDNamespace() {
+	if !inInitialPIDNamespace() {
 		return nil, fmt.Errorf("ftrace: %w in a PID namespace, since it knows threads by the host's ids; "+
 			"run on the host, or start the container with --pid=host", errors.ErrUnsupported)
 	}

@@ -37,7 +37,7 @@ func abandoned(name string) bool {
 // sweep ignores failures: another process may be sweeping too, and the kernel refuses
 // to remove what is in use.
 func (fs *FS) sweep() {
-	if !InInitialPIDNamespace() {
+	if !inInitialPIDNamespace() {
 		return // every owner would look dead
 	}
 	instances, _ := os.ReadDir(fs.top.path("instances"))
@@ -56,8 +56,8 @@ func (fs *FS) sweep() {
 	}
 }
 
-// InInitialPIDNamespace reports whether this process knows threads by the same ids as tracefs.
-func InInitialPIDNamespace() bool {
+// inInitialPIDNamespace reports whether this process knows threads by the same ids as tracefs.
+func inInitialPIDNamespace() bool {
 	const initial = "pid:[4026531836]" // PROC_PID_INIT_INO
 	namespace, err := os.Readlink("/proc/self/ns/pid")
 	return err != nil || namespace == initial

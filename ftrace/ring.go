@@ -90,7 +90,7 @@ func (r *ring) visitPage(raw []byte, formats map[uint16]*Format, visit func(Reco
 	}
 	return page.walk(func(time clock.Time, data []byte) {
 		r.latest = time
-		if format := formats[EventID(data)]; format != nil {
+		if format := formats[eventID(data)]; format != nil {
 			visit(Record{Time: time, CPU: r.cpu, Format: format, Data: data})
 		}
 	})

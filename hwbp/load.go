@@ -21,7 +21,7 @@ func (s *Slots) Load(thread Thread, loaded *Slots) error {
 	kept := *loaded
 	for i := range kept.slots {
 		if kept.slots[i] != s.slots[i] {
-			kept.slots[i], kept.users[i] = Slot{}, 0
+			kept.slots[i] = Slot{}
 		}
 	}
 	if err := kept.loadControl(thread, loaded); err != nil {
@@ -29,7 +29,7 @@ func (s *Slots) Load(thread Thread, loaded *Slots) error {
 	}
 	for i := range s.slots {
 		if s.slots[i] != kept.slots[i] {
-			if err := thread.SetDebugRegister(i, uint64(s.Address(i))); err != nil {
+			if err := thread.SetDebugRegister(i, uint64(s.address(i))); err != nil {
 				return err
 			}
 		}
@@ -38,7 +38,7 @@ func (s *Slots) Load(thread Thread, loaded *Slots) error {
 }
 
 func (s *Slots) loadControl(thread Thread, loaded *Slots) error {
-	if dr7 := s.Control(); dr7 != loaded.Control() {
+	if dr7 := s.control(); dr7 != loaded.control() {
 		if err := thread.SetDebugRegister(controlRegister, dr7); err != nil {
 			return err
 		}

@@ -23,11 +23,8 @@ const (
 	ReadWrite Kind = 3
 )
 
-// Errors of Slots.
-var (
-	ErrFull     = errors.New("no debug register is free")
-	ErrNotFound = errors.New("no debug register holds that range")
-)
+// ErrFull says that a range needs more slots than are free.
+var ErrFull = errors.New("no debug register is free")
 
 // userLimit is where the addresses end that Linux lets a debug register hold.
 const userLimit = 1<<47 - arch.PageSize
@@ -42,7 +39,6 @@ type Slot struct {
 // The zero value is empty, and values can be copied and compared.
 type Slots struct {
 	slots [Count]Slot
-	users [Count]int
 }
 
 // Add traps accesses to r, in as many slots as its size and alignment need. For Execute only
@@ -51,7 +47,8 @@ func (s *Slots) Add(r arch.Range, kind Kind) error {
 	if r.Start >= userLimit || kind != Execute && (r.End <= r.Start || r.End > userLimit) {
 		return fmt.Errorf("%v to %v is not a range of user memory", r.Start, r.End)
 	}
-	return s.change(r, kind, func(next *Slots, slot Slot) error {
+	next := *s
+	for slot := range Pieces(r, kind) {
 		i := next.find(slot)
 		if i < 0 {
 			if i = next.find(Slot{}); i < 0 {
@@ -59,32 +56,6 @@ func (s *Slots) Add(r arch.Range, kind Kind) error {
 			}
 		}
 		next.slots[i] = slot
-		next.users[i]++
-		return nil
-	})
-}
-
-// Remove undoes one Add. After an error nothing has changed.
-func (s *Slots) Remove(r arch.Range, kind Kind) error {
-	return s.change(r, kind, func(next *Slots, slot Slot) error {
-		i := next.find(slot)
-		if i < 0 {
-			return ErrNotFound
-		}
-		if next.users[i]--; next.users[i] == 0 {
-			next.slots[i] = Slot{}
-		}
-		return nil
-	})
-}
-
-// change applies edit to each aligned piece of r, and keeps the result only if all succeed.
-func (s *Slots) change(r arch.Range, kind Kind, edit func(*Slots, Slot) error) error {
-	next := *s
-	for slot := range Pieces(r, kind) {
-		if err := edit(&next, slot); err != nil {
-			return err
-		}
 	}
 	*s = next
 	return nil
@@ -119,17 +90,17 @@ func (s *Slots) find(slot Slot) int {
 }
 
 // Empty reports whether no slot is in use.
-func (s *Slots) Empty() bool { return s.users == [Count]int{} }
+func (s *Slots) Empty() bool { return *s == Slots{} }
 
-// Address returns the value of DRn, for n below Count.
-func (s *Slots) Address(n int) arch.Addr { return s.slots[n].Range.Start }
+// address returns the value of DRn, for n below Count.
+func (s *Slots) address(n int) arch.Addr { return s.slots[n].Range.Start }
 
-// Control returns the value of DR7.
-func (s *Slots) Control() uint64 {
+// control returns the value of DR7.
+func (s *Slots) control() uint64 {
 	lengthField := [...]uint64{1: 0, 2: 1, 4: 3, 8: 2}
 	var dr7 uint64
 	for i, slot := range s.slots {
-		if s.users[i] > 0 {
+		if slot != (Slot{}) {
 			dr7 |= 1<<(2*i) | (uint64(slot.Kind)|lengthField[slot.Range.Len()]<<2)<<(16+4*i)
 		}
 	}
@@ -139,14 +110,11 @@ func (s *Slots) Control() uint64 {
 // Status is a value of DR6.
 type Status uint64
 
-// Stepped reports whether the trap flag was among the causes of the trap.
-func (s Status) Stepped() bool { return s&(1<<14) != 0 }
-
 // Triggered returns the slots that were among the causes of the trap.
 func (s *Slots) Triggered(status Status) []Slot {
 	var hit []Slot
 	for i, slot := range s.slots {
-		if s.users[i] > 0 && status>>i&1 != 0 {
+		if slot != (Slot{}) && status>>i&1 != 0 {
 			hit = append(hit, slot)
 		}
 	}

@@ -14,11 +14,11 @@ func TestEncoding(t *testing.T) {
 	if err := errors.Join(s.Add(arch.Span(0x1003, 5), Write), s.Add(arch.Span(0x2001, 9), Execute), s.Add(arch.Span(0x3000, 8), ReadWrite)); err != nil {
 		t.Fatal(err)
 	}
-	if got := s.Control(); got != 0xb0d1_0055 {
+	if got := s.control(); got != 0xb0d1_0055 {
 		t.Errorf("DR7 is %#x", got)
 	}
 	for n, want := range []arch.Addr{0x1003, 0x1004, 0x2001, 0x3000} {
-		if got := s.Address(n); got != want {
+		if got := s.address(n); got != want {
 			t.Errorf("DR%d is %v, want %v", n, got, want)
 		}
 	}
@@ -27,21 +27,15 @@ func TestEncoding(t *testing.T) {
 	}
 }
 
-func TestSlotsAreSharedAndNeverLeak(t *testing.T) {
+func TestSlotsAreSharedAndARefusalChangesNothing(t *testing.T) {
 	var s Slots
 	wide := arch.Span(0x1000, 24)
-	if err := errors.Join(s.Add(wide, Write), s.Add(wide, Write), s.Remove(wide, Write)); err != nil {
+	if err := errors.Join(s.Add(wide, Write), s.Add(wide, Write)); err != nil {
 		t.Fatal(err)
 	}
 	before := s
 	if err := s.Add(arch.Span(0x2000, 16), Write); !errors.Is(err, ErrFull) || s != before {
 		t.Errorf("one too many gave %v and left %+v", err, s)
-	}
-	if err := s.Remove(arch.Span(0x1000, 32), Write); !errors.Is(err, ErrNotFound) || s != before {
-		t.Errorf("removing what is partly there gave %v and left %+v", err, s)
-	}
-	if err := s.Remove(wide, Write); err != nil || s != (Slots{}) {
-		t.Errorf("the last removal gave %v and left %+v", err, s)
 	}
 	for _, r := range []arch.Range{{Start: 8, End: 8}, arch.Span(1<<63, 8), arch.Span(8, 1<<64-1)} {
 		if s.Add(r, Write) == nil {
@@ -69,12 +63,12 @@ func TestLoadTakesAThreadBetweenAnyTwoSets(t *testing.T) {
 				return err
 			}
 			for n := range Count {
-				if got, _ := pid.DebugRegister(n); s.users[n] > 0 && arch.Addr(got) != s.Address(n) {
-					t.Errorf("DR%d is %#x, want %v", n, got, s.Address(n))
+				if got, _ := pid.DebugRegister(n); s.slots[n] != (Slot{}) && arch.Addr(got) != s.address(n) {
+					t.Errorf("DR%d is %#x, want %v", n, got, s.address(n))
 				}
 			}
-			if got, _ := pid.DebugRegister(controlRegister); got != s.Control() {
-				t.Errorf("DR7 is %#x, want %#x", got, s.Control())
+			if got, _ := pid.DebugRegister(controlRegister); got != s.control() {
+				t.Errorf("DR7 is %#x, want %#x", got, s.control())
 			}
 		}
 		return tracer.Kill(pid)

@@ -34,9 +34,6 @@ func (e *Encoder) Take() []byte {
 	return out
 }
 
-// Len returns about how many bytes Take would return.
-func (e *Encoder) Len() int { return len(e.out) }
-
 // Packet writes any packet without an IP, after the branches so far.
 func (e *Encoder) Packet(p Packet) {
 	e.flush()
@@ -100,13 +97,6 @@ func (e *Encoder) Enable(ip arch.Addr) {
 // Disable ends tracing with the next instruction that needs a packet, such as a system call.
 func (e *Encoder) Disable() {
 	e.Packet(Packet{Kind: TIPPGD})
-	e.enabled = false
-}
-
-// Leave ends tracing with a branch to an address that is filtered out.
-func (e *Encoder) Leave(to arch.Addr) {
-	e.flush()
-	e.address(TIPPGD, to)
 	e.enabled = false
 }
 

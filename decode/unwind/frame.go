@@ -69,6 +69,3 @@ func (f *Frame) Register(n int) (uint64, error) {
 
 // PC returns where the frame's function goes on.
 func (f *Frame) PC() arch.Addr { return arch.Addr(f.registers[f.ABI.PC]) }
-
-// SP returns the frame's stack pointer.
-func (f *Frame) SP() arch.Addr { return arch.Addr(f.registers[f.ABI.SP]) }

@@ -73,8 +73,8 @@ func (i Int) Unary(op string) Int {
 	return i
 }
 
-// ErrDivision is the only way in which arithmetic fails.
-var ErrDivision = errors.New("division by zero")
+// errDivision is the only way in which arithmetic fails.
+var errDivision = errors.New("division by zero")
 
 // Compare applies a comparison to order, the result of cmp.Compare. It reports false for other operators.
 func Compare(op string, order int) (result Int, ok bool) {
@@ -104,7 +104,7 @@ func (i Int) Binary(op string, right Int) (Int, error) {
 	}
 	a, b := common.With(i.Bits).Bits, common.With(right.Bits).Bits
 	if b == 0 && (op == "/" || op == "%") {
-		return common, ErrDivision
+		return common, errDivision
 	}
 	if common.Signed {
 		return apply(op, int64(a), int64(b), common), nil

@@ -10,8 +10,8 @@ import (
 
 const maxMatches = 5
 
-// Near returns the candidates that are a few edits from name or contain it, best first.
-func Near(name string, candidates iter.Seq[string]) []string {
+// nearest returns the candidates that are a few edits from name or contain it, best first.
+func nearest(name string, candidates iter.Seq[string]) []string {
 	type match struct {
 		name  string
 		score int
@@ -39,7 +39,7 @@ func Near(name string, candidates iter.Seq[string]) []string {
 
 // Hint returns "; did you mean ...?" to end an error with, or "" if nothing is near.
 func Hint(name string, candidates iter.Seq[string]) string {
-	near := Near(name, candidates)
+	near := nearest(name, candidates)
 	if len(near) == 0 {
 		return ""
 	}

@@ -47,8 +47,8 @@ type Symbol struct {
 	bind elf.SymBind
 }
 
-// IsCode reports whether the symbol is a function.
-func (s *Symbol) IsCode() bool { return s.Type == elf.STT_FUNC || s.Type == elf.STT_GNU_IFUNC }
+// isCode reports whether the symbol is a function.
+func (s *Symbol) isCode() bool { return s.Type == elf.STT_FUNC || s.Type == elf.STT_GNU_IFUNC }
 
 // NewFile reads the headers of an ELF file, which stays in use.
 func NewFile(path string, r io.ReaderAt) (*File, error) {
@@ -172,11 +172,11 @@ func (f *File) FunctionAt(addr arch.Addr) (found *Symbol) {
 	symbols := f.symbols()
 	last := sort.Search(len(symbols), func(i int) bool { return symbols[i].Start > addr }) - 1
 	for i := last; i >= max(0, last-labelsInside); i-- {
-		if s := &symbols[i]; s.IsCode() && s.Contains(addr) && (found == nil || s.Start == found.Start) {
+		if s := &symbols[i]; s.isCode() && s.Contains(addr) && (found == nil || s.Start == found.Start) {
 			found = s
 		}
 	}
-	if found == nil && last >= 0 && symbols[last].IsCode() && symbols[last].Len() == 0 {
+	if found == nil && last >= 0 && symbols[last].isCode() && symbols[last].Len() == 0 {
 		return &symbols[last]
 	}
 	return found

@@ -71,7 +71,7 @@ func (q Query) matches(name string) bool {
 // Functions returns the functions that a query names, one for each address.
 func (f *File) Functions(q Query) (found []Symbol) {
 	for _, s := range f.symbols() {
-		if s.IsCode() && q.matchesSymbol(s.Name) && (found == nil || found[len(found)-1].Start != s.Start) {
+		if s.isCode() && q.matchesSymbol(s.Name) && (found == nil || found[len(found)-1].Start != s.Start) {
 			found = append(found, s)
 		}
 	}
@@ -110,7 +110,7 @@ func (n *node) isRejoinedPart() bool {
 // Names lists the file's functions or its variables, demangled.
 func (f *File) Names(code bool) (names []string) {
 	for _, s := range f.symbols() {
-		if s.IsCode() == code && !pieceSuffix.MatchString(s.Name) {
+		if s.isCode() == code && !pieceSuffix.MatchString(s.Name) {
 			names = append(names, Demangle(cloneSuffix.ReplaceAllString(s.Name, "")))
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/backstep-dev/backstep/decode/dwarfop"
 )
 
-// ErrPrologue says that a variable has no place until its function has set up a frame.
-var ErrPrologue = errors.New("not yet set up")
+// errPrologue says that a variable has no place until its function has set up a frame.
+var errPrologue = errors.New("not yet set up")
 
 // Variable says where a variable is at one instruction.
 type Variable struct {
@@ -51,7 +51,7 @@ func constant(data []byte) []byte {
 func symbolVariable(s *Symbol, t *Type, wordSize int) *Variable {
 	switch size := int(s.Len()); {
 	case t != nil:
-	case s.IsCode():
+	case s.isCode():
 		t = &Type{}
 	case size == 1 || size == 2 || size == 4 || size == 8:
 		t = &Type{Kind: Integer, Size: size, Signed: true}
@@ -85,7 +85,7 @@ func (s *Scope) variable(n *node) *Variable {
 		if passed := s.argument(n); passed != nil {
 			return passed
 		}
-		v.Unavailable = ErrPrologue
+		v.Unavailable = errPrologue
 	}
 	return v
 }

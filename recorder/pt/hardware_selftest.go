@@ -156,7 +156,7 @@ func (t *trial) compare(snapshot *Snapshot, stepped []arch.Addr, before, after c
 		return fmt.Errorf("the trace came in %d pieces, not 1", len(pieces))
 	}
 	var traced []arch.Addr
-	for step := range ptcodec.NewDecoder(pieces[0], ptcodec.Unchanging(t), snapshot.DecoderConfig()).Steps() {
+	for step := range ptcodec.NewDecoder(pieces[0], ptcodec.Unchanging(t), snapshot.decoderConfig()).Steps() {
 		if step.Event != nil && step.Event.Lost() {
 			return errors.New(step.Event.String())
 		}

@@ -204,7 +204,7 @@ func TestHardwareTimeIsOnTheOneClock(t *testing.T) {
 		tsc.Add(30_000)
 
 		snapshot := pttest.Must(source.Snapshot())
-		_, events := pttest.Drain(ptcodec.NewDecoder(snapshot.Threads[0].Pieces[0], ptcodec.Unchanging(&pttest.Image{}), snapshot.DecoderConfig()))
+		_, events := pttest.Drain(ptcodec.NewDecoder(snapshot.Threads[0].Pieces[0], ptcodec.Unchanging(&pttest.Image{}), snapshot.decoderConfig()))
 		if got := snapshot.Timing.timeOf(events[len(events)-1].TSC); got != ftraceStamp {
 			t.Errorf("the trace ends at %v, want %v", got, ftraceStamp)
 		}

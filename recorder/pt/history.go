@@ -84,7 +84,7 @@ const atTheEnd = math.MaxUint64
 func newHistory(snapshot *Snapshot, notes *notes, present *present) *history {
 	h := &history{snapshot: snapshot, notes: notes, present: present, code: newCode(snapshot), blocks: map[blockKey]*block{}}
 	h.frameSizes = map[blockKey]frameSize{}
-	h.decoder = ptcodec.NewDecoder(nil, h.code, snapshot.DecoderConfig())
+	h.decoder = ptcodec.NewDecoder(nil, h.code, snapshot.decoderConfig())
 	h.image, h.imageUntil = h.code.imageAt(0)
 	traces := slices.Clone(snapshot.Threads)
 	for _, tid := range present.Threads() {
@@ -126,7 +126,7 @@ func (h *history) index(t *thread, trace *ThreadTrace) *walker {
 		w.gap = "the oldest part of a thread's trace has been overwritten"
 	}
 	for n, piece := range trace.Pieces {
-		for i, span := range ptcodec.Index(piece, h.snapshot.DecoderConfig()) {
+		for i, span := range ptcodec.Index(piece, h.snapshot.decoderConfig()) {
 			s := &segment{data: piece, span: span, afterLoss: n > 0 && i == 0, start: w.save(), first: t.count}
 			t.segments = append(t.segments, s)
 			var r *run

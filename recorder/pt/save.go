@@ -13,8 +13,8 @@ import (
 
 func inKernel(addr arch.Addr) bool { return addr>>63 != 0 }
 
-// DecoderConfig returns what a decoder needs to know of the packets.
-func (s *Snapshot) DecoderConfig() ptcodec.Config {
+// decoderConfig returns what a decoder needs to know of the packets.
+func (s *Snapshot) decoderConfig() ptcodec.Config {
 	const mtcPeriodAt = 14 // in the event's config
 	t := &s.Timing
 	return ptcodec.Config{
@@ -40,7 +40,7 @@ func (s *Snapshot) WritePerfData(out io.Writer, name string, events []perfdata.S
 	first, last := s.Timing.Scale[0], s.Timing.Scale[len(s.Timing.Scale)-1]
 	pid := perfdata.ID(s.PID)
 	file := &perfdata.File{
-		Config: s.DecoderConfig(),
+		Config: s.decoderConfig(),
 		Clock:  perfdata.ClockThrough(uint64(first.TSC), uint64(first.Time), uint64(last.TSC), uint64(last.Time)),
 	}
 	// A mapping must come before the packets that need it, by the file's own conversion.

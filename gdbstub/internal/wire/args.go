@@ -120,10 +120,10 @@ func (a *Args) Int() int { return int(a.AtMost(1<<31 - 1)) }
 func (a *Args) Addr() arch.Addr { return arch.Addr(a.Number()) }
 
 // Hex parses all the pairs of hexadecimal digits that come next.
-func (a *Args) Hex() []byte { return a.HexOfSize((a.digits() + 1) / 2) }
+func (a *Args) Hex() []byte { return a.hexOfSize((a.digits() + 1) / 2) }
 
-// HexOfSize parses size pairs of hexadecimal digits.
-func (a *Args) HexOfSize(size int) []byte {
+// hexOfSize parses size pairs of hexadecimal digits.
+func (a *Args) hexOfSize(size int) []byte {
 	if size <= len(a.text)/2 {
 		if data, err := hex.DecodeString(a.text[:2*size]); err == nil {
 			a.take(2 * size)
@@ -156,5 +156,5 @@ func (a *Args) Binary() []byte {
 // Bytecode parses an agent expression's size, a comma, and its bytes.
 func (a *Args) Bytecode() []byte {
 	size := a.Int()
-	return a.Expect(",").HexOfSize(size)
+	return a.Expect(",").hexOfSize(size)
 }
