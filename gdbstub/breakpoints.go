@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/gdbstub/agent"
+	"github.com/backstep-dev/backstep/decode/agent"
 	"github.com/backstep-dev/backstep/gdbstub/internal/wire"
 )
 

@@ -13,7 +13,7 @@ import (
 	"syscall"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/gdbstub/agent"
+	"github.com/backstep-dev/backstep/decode/agent"
 )
 
 // ID names a process or a thread. It is positive, and no two threads share one.

@@ -5,7 +5,7 @@ import (
 	"maps"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/gdbstub/agent"
+	"github.com/backstep-dev/backstep/decode/agent"
 	"github.com/backstep-dev/backstep/gdbstub/internal/tracing"
 )
 

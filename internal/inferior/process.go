@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/gdbstub/agent"
+	"github.com/backstep-dev/backstep/decode/agent"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 

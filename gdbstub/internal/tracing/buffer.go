@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/gdbstub/agent"
+	"github.com/backstep-dev/backstep/decode/agent"
 )
 
 // Sizes of the buffer.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/gdbstub/agent"
+	"github.com/backstep-dev/backstep/decode/agent"
 )
 
 // Cause says why an experiment is not running, in the protocol's words.

@@ -2,7 +2,7 @@ package cache
 
 import (
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/gdbstub/agent"
+	"github.com/backstep-dev/backstep/decode/agent"
 )
 
 // Breakpoints are addresses at which translated code stops, unless a probe, if not nil, lets it pass.

@@ -4,8 +4,8 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/agent"
 	"github.com/backstep-dev/backstep/decode/x86"
-	"github.com/backstep-dev/backstep/gdbstub/agent"
 )
 
 // compiler turns agent expressions into machine code that keeps their stack on the host's.

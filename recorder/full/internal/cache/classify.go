@@ -2,8 +2,8 @@ package cache
 
 import (
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/agent"
 	"github.com/backstep-dev/backstep/decode/x86"
-	"github.com/backstep-dev/backstep/gdbstub/agent"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 )
 
