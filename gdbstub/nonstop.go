@@ -26,7 +26,7 @@ func (s *session) setNonStop(args *wire.Args) error {
 	for _, thread := range s.found {
 		actions[thread] = Action{}
 	}
-	s.found = nil
+	s.found, s.greeting = nil, len(actions) > 0
 	return s.resume(actions)
 }
 
@@ -71,6 +71,10 @@ func (s *session) nextQueuedStop(args *wire.Args) error {
 	if len(s.queue) > 0 {
 		s.queue = s.queue[1:]
 	}
+	if len(s.queue) == 0 && s.greeting {
+		s.greeting = false
+		return nil
+	}
 	if len(s.queue) == 0 {
 		stop, ok, err := s.nextClientStop(s.target.Abilities().NonStop.Poll)
 		if err != nil || !ok {
@@ -92,6 +96,8 @@ func (s *session) listStopped() error {
 	}
 	if len(s.queue) > 0 {
 		s.reportStop(&s.out, s.queue[0])
+	} else {
+		s.greeting = false
 	}
 	return nil
 }

@@ -78,6 +78,7 @@ func (s *session) obey(orders []order) error {
 		}
 	}
 	if s.nonStop {
+		s.greeting = false
 		return errors.Join(s.resume(actions), s.target.Abilities().NonStop.Halt(halts))
 	}
 	// Threads that the client knows may have been killed while stopped, and then their end is due.
@@ -153,6 +154,7 @@ func (s *session) interrupt() error {
 	if s.interrupted = !s.awaited && !s.nonStop; s.interrupted {
 		return nil
 	}
+	s.greeting = false
 	return s.target.Interrupt()
 }
 

@@ -48,6 +48,9 @@ type session struct {
 	interrupted bool // an interrupt came while nothing ran, and is kept for the next resumption
 	// found are the threads that go on running if the client chooses non-stop mode.
 	found []Thread
+	// greeting keeps their stops back until the client has listed those that there were. `?` abandons
+	// a notification, and gdb takes whatever is in its list for a thread that was stopped all along.
+	greeting bool
 	// queue holds the stops of non-stop mode. The first has been sent, and awaits vStopped.
 	queue []Stop
 
@@ -110,7 +113,7 @@ func (s *session) serve() error {
 
 // receive blocks only if the target has nothing to say meanwhile.
 func (s *session) receive() (wire.Message, bool, error) {
-	if s.awaited || s.nonStop && len(s.queue) == 0 || s.lingering != 0 && slices.Equal(s.processes(), []ID{s.lingering}) {
+	if s.awaited || s.nonStop && len(s.queue) == 0 && !s.greeting || s.lingering != 0 && slices.Equal(s.processes(), []ID{s.lingering}) {
 		return s.conn.Poll()
 	}
 	message, err := s.conn.Receive()

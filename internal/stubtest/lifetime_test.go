@@ -142,6 +142,23 @@ func TestNonStopClientFindsTheOtherThreadsRunning(t *testing.T) {
 	gdb.Do("info threads", `(\(running\).*){3}`)
 }
 
+func TestNonStopClientHearsOfNewStopsAfterTheOld(t *testing.T) {
+	f := plain(t)
+	_, service := f.service("1")
+	client := f.dial(f.stub("--once --attach", fmt.Sprint(service.Pid)), "")
+	client.OK("QNonStop:1")
+	threads, err := procfs.Threads(ptrace.TID(service.Pid))
+	f.must(err)
+	f.awaitStatus(threads[1], "runs", asleep)
+	f.must(threads[1].Raise(unix.SIGUSR1))
+	f.awaitStatus(threads[1], "has stopped", func(status procfs.Status) bool { return status.State == 't' })
+	client.Expect("?", fmt.Sprintf("T00.*thread:%x;", service.Pid))
+	client.OK("vStopped")
+	if stop := client.Notification(); !strings.HasPrefix(stop, "Stop:T1e") {
+		t.Errorf("got %s, want SIGUSR1", stop)
+	}
+}
+
 func TestAttachToManyThreadsInLittleMemory(t *testing.T) {
 	f := plain(t)
 	_, service := f.service("999")
