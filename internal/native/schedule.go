@@ -52,6 +52,7 @@ func (p *Process) Pause() error {
 	p.ready = p.ready[:0]
 	for _, t := range p.living {
 		t.resumed = false
+		t.rest()
 		if t.excusedAt != 0 && p.space.breakpoint(t.excusedAt) == nil {
 			t.excusedAt = 0
 		}

@@ -48,6 +48,7 @@ func (p *Process) NextStop() (inferior.Stop, bool) {
 	if t := stop.thread; t != nil {
 		t.kept--
 		t.resumed, t.reported = false, stop.info
+		t.rest()
 		if t.phase == outsideCall {
 			p.guards.release(t)
 		}

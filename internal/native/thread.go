@@ -157,6 +157,11 @@ func (t *thread) flush() error {
 	return t.tid.SetRegisters(&t.regs)
 }
 
+// rest precedes a long stop. If we are killed in it, the thread must not go on from the middle of an instruction.
+func (t *thread) rest() {
+	_ = t.flush() // fails only if it has been killed
+}
+
 func (t *thread) mode() x86.Mode {
 	if t.regs.Is32Bit() {
 		return x86.Mode32

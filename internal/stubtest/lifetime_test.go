@@ -98,6 +98,23 @@ func TestLaunchedProcessDiesWithAKilledStub(t *testing.T) {
 	f.awaitStatus(f.launched(stub), "is dead", procfs.Status.Dead)
 }
 
+// A thread that has hit an int3 is a byte into the instruction, until the stub moves it back.
+func TestAttachedProcessOutlivesAStubKilledAtAStop(t *testing.T) {
+	f := plain(t)
+	program, service := f.service()
+	stub := f.stub("--attach", fmt.Sprint(service.Pid))
+	client := f.dial(stub, "swbreak+")
+	point := "0," + f.address(program, "serve") + ",1"
+	client.OK("Z" + point)
+	service.Send("")
+	client.Expect("c", "T05swbreak.*")
+	client.OK("z" + point)
+	f.must(stub.Kill())
+	service.Expect("served 1")
+	f.must(service.Stdin.Close())
+	service.ExpectExit(0)
+}
+
 func TestStubWaitsForALaunchedProcessAfterDetaching(t *testing.T) {
 	f := plain(t)
 	stub := f.stub("", f.compile(serviceSource))
