@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -113,6 +114,16 @@ func TestAttachedProcessOutlivesAStubKilledAtAStop(t *testing.T) {
 	service.Expect("served 1")
 	f.must(service.Stdin.Close())
 	service.ExpectExit(0)
+}
+
+func TestRecordedProcessDiesWithAKilledStub(t *testing.T) {
+	f := plain(t)
+	_, service := f.service("3")
+	f.must(f.stub("--record=full --attach", fmt.Sprint(service.Pid)).Kill())
+	service.ExpectExit(-1)
+	if signal := service.State().Sys().(syscall.WaitStatus).Signal(); signal != unix.SIGKILL {
+		t.Errorf("it ran on until %v", signal)
+	}
 }
 
 func TestStubWaitsForALaunchedProcessAfterDetaching(t *testing.T) {

@@ -30,9 +30,9 @@ type Process struct {
 	// Stdin is the program's standard input.
 	Stdin io.WriteCloser
 
-	t      testing.TB
-	ended  chan struct{}
-	status int
+	t     testing.TB
+	ended chan struct{}
+	state *os.ProcessState
 
 	mu       sync.Mutex
 	output   []byte // stdout and stderr
@@ -61,7 +61,7 @@ func StartCommand(t testing.TB, command *exec.Cmd) *Process {
 	p.Process = command.Process
 	go func() {
 		_ = command.Wait() // the status says it all
-		p.status = command.ProcessState.ExitCode()
+		p.state = command.ProcessState
 		close(p.ended)
 	}()
 	t.Cleanup(func() {
@@ -139,10 +139,13 @@ func (p *Process) Ended() bool {
 func (p *Process) ExpectExit(status int) {
 	p.t.Helper()
 	Eventually(p.t, "the program ends", p.Ended)
-	if p.status != status {
-		p.t.Fatalf("the exit status is %d, want %d", p.status, status)
+	if p.state.ExitCode() != status {
+		p.t.Fatalf("it ended with %v, want status %d", p.state, status)
 	}
 }
+
+// State says how a program that has Ended did so.
+func (p *Process) State() *os.ProcessState { return p.state }
 
 // Stub is a running backstep.
 type Stub struct {

@@ -100,7 +100,7 @@ func (l *live) adoptThread(held inferior.HeldThread) error {
 		kind = stop.Event.Kind
 	}
 	regs, regsErr := held.TID.Registers()
-	if err := errors.Join(err, regsErr, held.TID.SetOptions(l.options())); err != nil {
+	if err := errors.Join(err, regsErr, held.TID.SetOptions(recordedOptions)); err != nil {
 		return err
 	}
 	ptrace.RetryInterrupted(&regs)
@@ -118,12 +118,9 @@ func (l *live) adoptThread(held inferior.HeldThread) error {
 	return nil
 }
 
-func (l *live) options() int {
-	if l.launched {
-		return ptrace.Options | unix.PTRACE_O_EXITKILL
-	}
-	return ptrace.Options
-}
+// recordedOptions end even an attached program with the stub. Left alone in translated code, its
+// threads would share one scratch area, and could compute anything before they crashed.
+const recordedOptions = ptrace.Options | unix.PTRACE_O_EXITKILL
 
 // begin puts the recorder into the process, and starts the history.
 func (l *live) begin() error {

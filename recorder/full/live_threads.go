@@ -129,8 +129,12 @@ func (l *live) exit(t *liveThread, c *call) error {
 	}
 	record := l.event(eventlog.Syscall, eventlog.AtExit)
 	record.Header().Number = unix.SYS_EXIT
-	if started, err := t.StartSyscall(c.regs); err != nil || !started {
+	// A leader that has exited cannot be detached from, and must not take the rest with it when we go.
+	if err := t.TID.SetOptions(ptrace.Options); err != nil {
 		return err
+	}
+	if started, err := t.StartSyscall(c.regs); err != nil || !started {
+		return errors.Join(err, t.TID.SetOptions(recordedOptions))
 	}
 	if err := l.awaitExit(t); err != nil {
 		return err
