@@ -10,8 +10,11 @@ import (
 )
 
 // Memory is a process's address space, whatever its page protections. It outlives the
-// thread that it was opened through, but not an exec. Any goroutine may use it.
-type Memory struct{ fd int }
+// thread that it was opened through, but not an exec. Any goroutine may use it. Its zero value is closed.
+type Memory struct {
+	fd   int
+	open bool
+}
 
 // OpenMemory opens the address space that a thread runs in.
 func OpenMemory(tid TID) (*Memory, error) {
@@ -19,14 +22,14 @@ func OpenMemory(tid TID) (*Memory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the memory of thread %d: %w", tid, err)
 	}
-	return &Memory{fd}, nil
+	return &Memory{fd, true}, nil
 }
 
 // Close releases the address space.
 func (m *Memory) Close() {
-	if m.fd >= 0 {
+	if m.open {
 		_ = unix.Close(m.fd) // nothing is buffered
-		m.fd = -1
+		m.open = false
 	}
 }
 
@@ -42,6 +45,9 @@ func (m *Memory) Write(addr arch.Addr, data []byte) error {
 }
 
 func (m *Memory) move(action string, call func(int, []byte, int64) (int, error), addr arch.Addr, data []byte) (int, error) {
+	if !m.open {
+		return 0, fmt.Errorf("%s memory at %v: %w", action, addr, unix.ESRCH)
+	}
 	done := 0
 	for done < len(data) {
 		n, err := call(m.fd, data[done:], int64(addr)+int64(done))

@@ -54,7 +54,10 @@ func Adopt(tracer *ptrace.Tracer, handover inferior.Handover) (*Process, error) 
 	if parent, ok := handover.Parent.(*Process); ok && !parent.over {
 		p.parent, p.space = parent, parent.space.share()
 	} else if err := p.openSpace(handover.Threads[0].TID); err != nil {
-		return nil, err
+		if kind, stopErr := handover.Threads[0].TID.StopKind(); stopErr == nil && kind != ptrace.Exiting {
+			return nil, err
+		}
+		p.space = newSpace(new(ptrace.Memory)) // it has been killed, and its death is still to be reported
 	}
 	for _, held := range handover.Threads {
 		t := p.addThread(held.TID)

@@ -41,15 +41,18 @@ type site struct {
 
 func (p *Process) openSpace(tid ptrace.TID) error {
 	memory, err := ptrace.OpenMemory(tid)
-	if err != nil {
-		return err
+	if err == nil {
+		p.space = newSpace(memory)
 	}
-	p.space = &space{
+	return err
+}
+
+func newSpace(memory *ptrace.Memory) *space {
+	return &space{
 		memory: memory, users: 1,
 		sites: map[arch.Addr]*site{}, retired: map[arch.Addr]byte{},
 		detours: map[arch.Addr]*detour{}, detourFor: map[arch.Addr]*detour{},
 	}
-	return nil
 }
 
 func (s *space) share() *space {

@@ -126,6 +126,31 @@ func TestRecordedProcessDiesWithAKilledStub(t *testing.T) {
 	}
 }
 
+func TestProcessKilledAtAStopIsLetGo(t *testing.T) {
+	record := func(verb string) string { return fmt.Sprintf("qRcmd,%x", "record "+verb) }
+	for name, packets := range map[string][2]string{
+		"detach": {record("stop"), "D"}, "detach recorded": {record("start"), "D"},
+		"start recording": {record("stop"), record("start")}, "stop recording": {record("start"), record("stop")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := plain(t)
+			_, service := f.service("3")
+			stub := f.stub("--record=full --once --attach", fmt.Sprint(service.Pid))
+			client := f.dial(stub, "")
+			client.OK(packets[0])
+			f.must(service.Kill())
+			if reply := client.Ask(packets[1]); packets[1] != "D" {
+				client.Expect("vCont;c", "X09")
+			} else if reply != "OK" {
+				t.Errorf("detaching gave %s", reply)
+			}
+			f.must(client.Close())
+			stub.ExpectExit(0)
+			service.ExpectExit(-1)
+		})
+	}
+}
+
 func TestStubWaitsForALaunchedProcessAfterDetaching(t *testing.T) {
 	f := plain(t)
 	stub := f.stub("", f.compile(serviceSource))

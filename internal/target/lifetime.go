@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/internal/native"
@@ -96,8 +98,11 @@ func (t *Target) Detach(pid gdbstub.ID) error {
 			return p.engine.Kill()
 		}
 		calling := p.anyCall()
-		handover, err := p.engine.Release()
-		if err != nil {
+		handover, err := t.release(p)
+		if errors.Is(err, unix.ESRCH) { // likewise
+			t.remove(p)
+			return nil
+		} else if err != nil {
 			return err
 		}
 		if t.passReported(handover); calling {

@@ -122,7 +122,7 @@ func (t *Target) swapEngine(p *process, construct constructor) error {
 	if err := p.suspend(); err != nil {
 		return err
 	}
-	handover, err := p.engine.Release()
+	handover, err := t.release(p)
 	if err != nil {
 		return err
 	}
@@ -149,6 +149,18 @@ func (t *Target) swapEngine(p *process, construct constructor) error {
 		}
 	}
 	return refusal
+}
+
+// release ends an engine's control. One that has let go of the threads is done with, even if it could not tidy up.
+func (t *Target) release(p *process) (inferior.Handover, error) {
+	handover, err := p.engine.Release()
+	if len(handover.Threads) == 0 {
+		return handover, err
+	}
+	if err != nil && !errors.Is(err, unix.ESRCH) { // a death is reported in its turn
+		t.logf("Process %d may keep something of backstep's: %v", p.pid, err)
+	}
+	return handover, nil
 }
 
 // remark tells the user something, ahead of the next stop.
