@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/internal/dap"
+	"github.com/backstep-dev/backstep/internal/ending"
 	"github.com/backstep-dev/backstep/internal/frontend"
 	"github.com/backstep-dev/backstep/internal/gdbserver"
 )
@@ -45,7 +45,7 @@ func runDAP(args []string) error {
 	if err := parseOptionsOnly(flags, args); err != nil {
 		return err
 	}
-	ctx, stop := untilSignalled(unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
+	ctx, stop := untilSignalled(ending.Signals...)
 	defer stop()
 	return dap.Adapter{GDB: *gdb, Stub: func(options []string) (gdbserver.Config, error) {
 		flags, config, _ := dapFlags()

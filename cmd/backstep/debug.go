@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/internal/ending"
 	"github.com/backstep-dev/backstep/internal/frontend"
 )
 
@@ -40,7 +40,7 @@ func runDebug(args []string) error {
 	default:
 		config.Server.Program.Path, config.Server.Program.Args = flags.Arg(0), flags.Args()[1:]
 	}
-	ctx, stop := untilSignalled(unix.SIGTERM, unix.SIGHUP)
+	ctx, stop := untilSignalled(ending.Others...)
 	defer stop()
 	status, err := gdb.Run(ctx, config)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/internal/ending"
 	"github.com/backstep-dev/backstep/internal/gdbserver"
 	"github.com/backstep-dev/backstep/internal/manual"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -32,7 +33,7 @@ func runServer(args []string) error {
 	if err != nil {
 		return err
 	}
-	ctx, stop := untilSignalled(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT)
+	ctx, stop := untilSignalled(ending.Signals...)
 	defer stop()
 	config.OwnsThread = true
 	err = gdbserver.Run(ctx, config)
@@ -48,7 +49,7 @@ func runServer(args []string) error {
 func untilSignalled(signals ...os.Signal) (context.Context, context.CancelFunc) {
 	// A broken pipe on stderr must not end the stub before it has detached.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
-	return signal.NotifyContext(context.Background(), slices.DeleteFunc(signals, signal.Ignored)...)
+	return signal.NotifyContext(context.Background(), slices.DeleteFunc(slices.Clone(signals), signal.Ignored)...)
 }
 
 // defaultServer returns the configuration that no option has changed.

@@ -31,6 +31,7 @@ var endings = map[string]func(*testenv.Stub, *testenv.Client) error{
 	"client vanishes": func(_ *testenv.Stub, client *testenv.Client) error { return client.Close() },
 	"SIGTERM":         func(stub *testenv.Stub, _ *testenv.Client) error { return stub.Signal(unix.SIGTERM) },
 	"SIGQUIT":         func(stub *testenv.Stub, _ *testenv.Client) error { return stub.Signal(unix.SIGQUIT) },
+	"SIGABRT":         func(stub *testenv.Stub, _ *testenv.Client) error { return stub.Signal(unix.SIGABRT) },
 }
 
 // cutShort plants a breakpoint and a watchpoint, perhaps resumes, and ends the session in each way.

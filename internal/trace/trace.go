@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/internal/ending"
 	"github.com/backstep-dev/backstep/internal/script"
 	"github.com/backstep-dev/backstep/internal/timeline"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -89,7 +90,7 @@ func (s *session) closeAll() error {
 }
 
 // endingSignals end the trace in good order.
-var endingSignals = []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE}
+var endingSignals = append([]os.Signal{unix.SIGPIPE}, ending.Signals...)
 
 // catchSignals leaves ignored signals alone until the program has inherited them so.
 func (s *session) catchSignals(started bool) {
