@@ -39,18 +39,18 @@ func legacyLayout() xsaveLayout {
 	return xsaveLayout{x87State: {stOffset, 8 * 16}, sseState: {xmmOffset, 16 * 16}}
 }
 
-func cpuid(leaf, subleaf uint32) (eax, ebx, ecx uint32)
+func cpuid(leaf, subleaf uint32) (eax, ebx, ecx, edx uint32)
 func xcr0() uint32
 
 func hostLayout() xsaveLayout {
 	const osxsave, xsaveLeaf = 1 << 27, 0xd
 	layout := legacyLayout()
-	if _, _, features := cpuid(1, 0); features&osxsave == 0 {
+	if _, _, features, _ := cpuid(1, 0); features&osxsave == 0 {
 		return layout
 	}
 	for c := avxState; c <= pkruState; c++ {
 		if xcr0()>>c&1 != 0 {
-			size, offset, _ := cpuid(xsaveLeaf, uint32(c))
+			size, offset, _, _ := cpuid(xsaveLeaf, uint32(c))
 			layout[c] = extent{int(offset), int(size)}
 		}
 	}

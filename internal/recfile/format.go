@@ -1,0 +1,78 @@
+// Package recfile is the container of a recording: a header, and then sections of compressed,
+// checksummed blocks. docs/files.md describes the format.
+//
+//	file:  magic 8 | version u32 | block...
+//	block: Kind u8 | flags u8 | 0 u16 | Stream u32 | stored u32 | size u32 | CRC of data u32 | CRC of header u32 | data
+package recfile
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+)
+
+// Version is the format that is written, and the newest that is read.
+const Version = 1
+
+// MaxBlock is the most bytes that a block holds, before or after compression.
+const MaxBlock = 4 << 20
+
+const (
+	magic           = "\x89BKSTEP\n"
+	fileHeaderSize  = len(magic) + 4
+	blockHeaderSize = 24
+)
+
+// Kind says what a section holds.
+type Kind uint8
+
+// The kinds. A reader passes over those from Optional on that it does not know.
+const (
+	Machine Kind = 1 + iota
+	Content
+	FileName
+	Pages
+	Begin
+	Thread
+	Events
+	Ending
+	KernelEvents
+	Close
+	Optional Kind = 128
+)
+
+// Stream numbers the part of the run, or for Content the file, that a section belongs to.
+type Stream uint32
+
+// A block's flags.
+const (
+	compressed = 1 << iota
+	continued  // the next block has more of the section
+)
+
+type blockHeader struct {
+	Kind              Kind
+	Flags             uint8
+	Zero              uint16
+	Stream            Stream
+	Stored, Size, Sum uint32
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// headerSum covers the block's offset too, so that no block can go missing or change places.
+func headerSum(fields []byte, offset int64) uint32 {
+	return crc32.Update(crc32.Checksum(fields, castagnoli), castagnoli, binary.LittleEndian.AppendUint64(nil, uint64(offset)))
+}
+
+// DamageError says where a file is not what a recorder writes.
+type DamageError struct {
+	Offset int64
+	Cause  error
+}
+
+func (e *DamageError) Error() string {
+	return fmt.Sprintf("the recording is damaged at byte %d: %v; copy it again, or keep the part before that with `head -c %[1]d`", e.Offset, e.Cause)
+}
+
+func (e *DamageError) Unwrap() error { return e.Cause }

@@ -1,0 +1,203 @@
+package tape
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"slices"
+	"sort"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/internal/recfile"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
+
+// History is a part that has been checked, event by event.
+type History struct {
+	*Part
+	Beginning Beginning
+	// End is the last position that is known.
+	End     Mark
+	Scale   clock.Scale
+	Files   map[space.FileID]*File
+	Names   map[ptrace.TID]string
+	Vectors map[ptrace.TID]arch.XState // at the beginning
+	// Occupied has every address that is ever mapped.
+	Occupied space.Space
+	// AskedProcessor says that the program may have chosen its instructions by cpuid.
+	AskedProcessor bool
+	// LogSize is the cursor after the last event.
+	LogSize eventlog.Cursor
+
+	batches []placedBatch
+	next    recorder.Tick // the first that no event has taken
+}
+
+type placedBatch struct {
+	recfile.Section
+	start eventlog.Cursor
+	size  int64
+}
+
+// Load reads all of a part's events, of which no section may take more than room bytes. It
+// tells progress how far into the file it is.
+func (p *Part) Load(room int64, progress func(offset int64)) (*History, error) {
+	h := &History{Part: p, Files: map[space.FileID]*File{}, Names: map[ptrace.TID]string{}, Vectors: map[ptrace.TID]arch.XState{}}
+	file, room := p.recording.file, min(room, eventlog.MaxRecord)
+	var buffer []byte
+	for _, s := range p.sections {
+		var err error
+		switch progress(s.Offset); {
+		case s.Kind == recfile.FileName:
+			err = file.Decode(s, maxDescription, h.takeFile)
+		case s.Kind == recfile.Begin:
+			err = file.Decode(s, maxDescription, h.takeBeginning)
+		case s.Kind == recfile.Thread:
+			err = file.Decode(s, maxDescription, h.takeThread)
+		case s.Kind == recfile.Events && s.Size > room:
+			err = fmt.Errorf("one event of the recording takes %d MiB: give --history more than twice that", s.Size>>20)
+		case s.Kind == recfile.Events:
+			err = file.Decode(s, room, func(d *recfile.Decoder) {
+				batch := decodeBatch(d, buffer[:0], room)
+				if buffer = batch.Records; d.Err() == nil {
+					h.takeBatch(d, s, batch)
+				}
+			})
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return h, nil
+}
+
+func (h *History) takeFile(d *recfile.Decoder) {
+	id, content := decodeFileID(d), recfile.Stream(d.AtMost(math.MaxUint32, "a file's number"))
+	f := &File{Size: int64(d.AtMost(MaxFileSize, "a file's size")), Name: d.Text(), recording: h.recording, chunks: h.recording.contents[content]}
+	if h.Files[id] = f; id == space.NoFile || !f.isWhole() {
+		d.Fail("the contents of %q are missing", f.Name)
+	}
+}
+
+func (h *History) takeBeginning(d *recfile.Decoder) {
+	if h.Beginning = decodeBeginning(d); d.Err() != nil {
+		return
+	}
+	b := &h.Beginning
+	first := &b.Threads[slices.IndexFunc(b.Threads, func(t Thread) bool { return t.ID == b.Current })]
+	h.End = Mark{recorder.Position{Tick: b.Tick, PC: first.Regs.PC(), Repeats: first.Repeats}, eventlog.Checksum(&first.Regs)}
+	h.Scale, h.next = clock.Scale{b.Clock}, b.Tick
+	h.AskedProcessor = b.Reason != ""
+	for _, m := range b.Mappings {
+		h.occupy(d, m)
+	}
+}
+
+func (h *History) takeThread(d *recfile.Decoder) {
+	tid, name, vectors := decodeTID(d), d.Text(), d.Text()
+	if name != "" {
+		h.Names[tid] = name
+	}
+	if vectors != "" {
+		h.Vectors[tid] = arch.XState(vectors)
+	}
+	if len(h.Vectors) > maxThreads {
+		d.Fail("it begins with more than %d threads, which is the limit", maxThreads)
+	}
+}
+
+func (h *History) occupy(d *recfile.Decoder, m space.Mapping) {
+	if m.File != space.NoFile && h.Files[m.File] == nil {
+		d.Fail("a file that it does not hold is mapped at %v", m.Start)
+	}
+	// In coarse pieces, there are few however the program maps and unmaps.
+	const piece = 1 << 30
+	if r := (arch.Range{Start: m.Start &^ (piece - 1), End: (m.End + piece - 1) &^ (piece - 1)}); h.Occupied.MappedPrefix(r) != r {
+		h.Occupied.Apply(space.Change{Op: space.Map, Mapping: space.Mapping{Range: r}}, 0)
+	}
+}
+
+func (h *History) takeBatch(d *recfile.Decoder, s recfile.Section, batch Batch) {
+	h.Scale.Add(batch.Clock)
+	for record := range eventlog.All(batch.Records) {
+		header := record.Header()
+		if header.Tick < h.next {
+			d.Fail("the event at %v is out of order", header.Position())
+		}
+		h.next = header.Tick + 1
+		h.reach(Mark{header.Position(), header.Check})
+		for effect := range record.Effects() {
+			h.takeEffect(d, effect)
+		}
+	}
+	if h.reach(batch.Reached); len(batch.Records) > 0 {
+		h.batches = append(h.batches, placedBatch{s, h.LogSize, int64(len(batch.Records))})
+		h.LogSize = h.LogSize.After(batch.Records)
+	}
+}
+
+func (h *History) reach(m Mark) {
+	if h.End.Before(m.Position) {
+		h.End = m
+	}
+}
+
+func (h *History) takeEffect(d *recfile.Decoder, effect eventlog.Effect) {
+	switch effect.Tag {
+	case eventlog.Mapping:
+		if change := eventlog.Value[space.Change](effect.Data); change.Op == space.Map {
+			h.occupy(d, change.Mapping)
+		} else if change.Op == space.Move {
+			h.occupy(d, space.Mapping{Range: change.To})
+		}
+	case eventlog.Registers: // whoever uses cpuid first asks for leaf 0, which gives the vendor
+		regs := eventlog.Value[arch.Registers](effect.Data)
+		answer, _ := binary.Append(nil, binary.LittleEndian, []uint32{uint32(regs.Rbx), uint32(regs.Rdx), uint32(regs.Rcx)})
+		h.AskedProcessor = h.AskedProcessor || string(answer) == h.recording.Processor.Vendor
+	}
+}
+
+// Records returns a run of whole records that starts at cursor, which is before LogSize.
+func (h *History) Records(cursor eventlog.Cursor) ([]byte, error) {
+	b := h.batches[sort.Search(len(h.batches), func(i int) bool { return h.batches[i].start > cursor })-1]
+	records, err := h.recording.recent.get(b.Section, func() (records []byte, err error) {
+		err = h.recording.file.Decode(b.Section, b.Size, func(d *recfile.Decoder) {
+			if records = decodeBatch(d, make([]byte, 0, b.size), b.size).Records; int64(len(records)) != b.size {
+				d.Fail("it has changed since it was opened")
+			}
+		})
+		return records, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return records[cursor-b.start:], nil
+}
+
+// Pages passes on the memory of the beginning that differs from its files or from zeros.
+func (h *History) Pages(use func(arch.Addr, []byte) error) error {
+	for _, s := range h.sections {
+		if s.Kind != recfile.Pages {
+			continue
+		}
+		var addr arch.Addr
+		var contents []byte
+		err := h.recording.file.Decode(s, 2*ChunkSize, func(d *recfile.Decoder) {
+			addr, contents = arch.Addr(d.AtMost(userSpaceEnd, "an address")), d.Bytes()
+			if r := arch.Span(addr, uint64(len(contents))); h.Occupied.MappedPrefix(r) != r {
+				d.Fail("it has pages at %v, where nothing is mapped", addr)
+			}
+		})
+		if err == nil {
+			err = use(addr, contents)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,51 @@
+package tape
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/backstep-dev/backstep/internal/recfile"
+)
+
+// recent keeps the sections that were used last, decoded. What it drops stays valid for those who hold it.
+type recent struct {
+	mu         sync.Mutex
+	room, size int64
+	sections   []decoded // the latest last
+}
+
+type decoded struct {
+	offset int64
+	data   []byte
+}
+
+const maxRecent = 256
+
+func (r *recent) get(s recfile.Section, decode func() ([]byte, error)) ([]byte, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, known := range slices.Backward(r.sections) {
+		if known.offset == s.Offset {
+			r.sections = append(slices.Delete(r.sections, i, i+1), known)
+			return known.data, nil
+		}
+	}
+	data, err := decode()
+	if err != nil {
+		return nil, err
+	}
+	r.sections, r.size = append(r.sections, decoded{s.Offset, data}), r.size+int64(cap(data))
+	// Replay looks past the end of one section of events while it is in another.
+	for len(r.sections) > maxRecent || r.size > r.room && len(r.sections) > 2 {
+		r.size -= int64(cap(r.sections[0].data))
+		r.sections = slices.Delete(r.sections, 0, 1)
+	}
+	return data, nil
+}
+
+// Kept returns the memory that decoded sections take.
+func (r *Recording) Kept() uint64 {
+	r.recent.mu.Lock()
+	defer r.recent.mu.Unlock()
+	return uint64(r.recent.size)
+}

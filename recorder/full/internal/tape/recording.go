@@ -1,0 +1,111 @@
+package tape
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/recfile"
+)
+
+// Recording is a file's sections, sorted by what they belong to.
+type Recording struct {
+	Processor arch.Processor
+	// Parts are those whose beginning is whole, in the order in which they began.
+	Parts []*Part
+
+	file     *recfile.Reader
+	contents map[recfile.Stream][]recfile.Section
+	recent   recent
+}
+
+// Part is the history of one program in one process.
+type Part struct {
+	Identity
+	Ending
+	recording *Recording
+	sections  []recfile.Section
+}
+
+// Open lists the parts. They keep at most room bytes of what they have read.
+func Open(file *recfile.Reader, room int64) (*Recording, error) {
+	r := &Recording{file: file, contents: map[recfile.Stream][]recfile.Section{}, recent: recent{room: room}}
+	parts := map[recfile.Stream]*Part{}
+	for _, s := range file.Sections {
+		var err error
+		switch {
+		case s.Kind == recfile.Machine:
+			err = file.Decode(s, maxDescription, func(d *recfile.Decoder) { r.Processor = decodeMachine(d) })
+		case s.Kind == recfile.Content:
+			r.contents[s.Stream] = append(r.contents[s.Stream], s)
+		case s.Kind > recfile.Ending:
+		case parts[s.Stream] == nil && len(parts) == maxParts:
+			err = fmt.Errorf("it has more than %d parts, which is the limit", maxParts)
+		default:
+			if parts[s.Stream] == nil {
+				parts[s.Stream] = &Part{recording: r}
+			}
+			err = parts[s.Stream].add(s)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case len(r.Parts) > 0:
+		return r, nil
+	case file.CutShort:
+		return nil, errors.New("the recording was cut short before the program's first state was whole, so it has nothing to replay")
+	}
+	return nil, errors.New("the recording holds no program")
+}
+
+func (p *Part) add(s recfile.Section) error {
+	r := p.recording
+	switch p.sections = append(p.sections, s); {
+	case s.Kind == recfile.Begin && p.PID != 0, s.Kind == recfile.Events && p.PID == 0:
+		return &recfile.DamageError{Offset: s.Offset, Cause: errors.New("a part's sections are out of order")}
+	case s.Kind == recfile.Begin:
+		r.Parts = append(r.Parts, p)
+		return r.file.Decode(s, maxDescription, func(d *recfile.Decoder) { p.Identity = decodeIdentity(d) })
+	case s.Kind == recfile.Ending:
+		return r.file.Decode(s, maxDescription, func(d *recfile.Decoder) { p.Ending = decodeEnding(d) })
+	}
+	return nil
+}
+
+// File is the contents of a mapped file.
+type File struct {
+	Name string
+	Size int64
+
+	recording *Recording
+	chunks    []recfile.Section
+}
+
+func (f *File) isWhole() bool {
+	for i, chunk := range f.chunks {
+		if chunk.Size != min(ChunkSize, f.Size-int64(i)*ChunkSize) {
+			return false
+		}
+	}
+	return int64(len(f.chunks)) == (f.Size+ChunkSize-1)/ChunkSize
+}
+
+// ReadAt implements io.ReaderAt. Any goroutine may call it.
+func (f *File) ReadAt(buffer []byte, offset int64) (n int, err error) {
+	for n < len(buffer) {
+		at := offset + int64(n)
+		if at < 0 || at >= f.Size {
+			return n, io.EOF
+		}
+		section := f.chunks[at/ChunkSize]
+		chunk, err := f.recording.recent.get(section, func() ([]byte, error) { return f.recording.file.Read(section, ChunkSize) })
+		if err != nil {
+			return n, err
+		}
+		n += copy(buffer[n:], chunk[at%ChunkSize:])
+	}
+	return n, nil
+}
