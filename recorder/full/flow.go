@@ -46,6 +46,10 @@ func (p *Process) CanRetrace() error {
 // Retrace replays from one position of the history to another, and tells flow what happens.
 // The process must be paused, and the user's position stays as it is.
 func (p *Process) Retrace(from, to recorder.Position, flow Flow) error {
+	return p.guarded(func() error { return p.retrace(from, to, flow) })
+}
+
+func (p *Process) retrace(from, to recorder.Position, flow Flow) error {
 	l := p.live
 	if err := p.CanRetrace(); err != nil {
 		return err
@@ -70,7 +74,9 @@ func (p *Process) Retrace(from, to recorder.Position, flow Flow) error {
 
 // Scale returns what converts the counter's readings so far to the clock.
 func (p *Process) Scale() clock.Scale {
-	p.live.timeOf(clock.ReadTSC())
+	if p.playback == nil {
+		p.live.timeOf(clock.ReadTSC())
+	}
 	return slices.Clone(p.live.scale)
 }
 
@@ -93,6 +99,7 @@ func (r *retracing) run(goal recorder.Position) error {
 	r.flow.Enter(r.current, r.Guest.Regs.PC(), r.tsc)
 	r.executed = r.showStep
 	for r.position().Before(goal) {
+		r.stored.feedWatchdog()
 		event, err := r.due()
 		if event != nil {
 			err = r.passEvent(event)

@@ -43,6 +43,7 @@ type history struct {
 	checkpoints []*checkpoint // in order; the first is the beginning
 	clones      *clones
 	bound       uint64
+	stored      *stored // nil unless it comes from a file
 }
 
 const (
@@ -56,11 +57,18 @@ func (h *history) begin() recorder.Position { return h.checkpoints[0].position()
 
 // size returns the memory that the history takes.
 func (h *history) size() uint64 {
-	size := h.log.Size() + h.files.Size()
+	size := h.logSize() + h.files.Size()
 	for _, c := range h.checkpoints {
 		size += c.cost
 	}
 	return size
+}
+
+func (h *history) logSize() uint64 {
+	if h.stored != nil {
+		return h.stored.recording.Kept()
+	}
+	return h.log.Size()
 }
 
 // firstAfter returns the index of the first checkpoint later than p.
@@ -172,4 +180,12 @@ func (h *history) event(cursor eventlog.Cursor) eventlog.Record {
 		return eventlog.First(records)
 	}
 	return nil
+}
+
+// ownXState returns vector registers that the history has, in this processor's layout.
+func (h *history) ownXState(state arch.XState) arch.XState {
+	if h.stored != nil {
+		return h.stored.processor.Adopt(state, &h.stored.recording.Processor)
+	}
+	return slices.Clone(state)
 }

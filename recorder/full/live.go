@@ -37,6 +37,7 @@ type live struct {
 	vdsoReturn arch.Addr
 
 	history     *history
+	saving      *saving // nil unless the history goes to a file
 	asides      asides
 	pacing      pacing
 	scale       clock.Scale
@@ -156,6 +157,7 @@ func (l *live) append(records []byte, last clock.TSC) error {
 	if len(records) == 0 {
 		return nil
 	}
+	l.saving.add(records)
 	err := l.history.log.Append(records)
 	l.cursor, l.tsc = l.history.log.End(), last
 	return err

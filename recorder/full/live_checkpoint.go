@@ -79,6 +79,9 @@ func (l *live) checkpoint() error {
 		h.add(c)
 	}
 	l.pace(time.Since(began) + time.Duration(copied/arch.PageSize)*pageCopyTime)
+	if l.saving != nil {
+		h.trim(0)
+	}
 	h.trim(l.pacing.room - 2*l.pacing.room/growthDivisor)
 	return nil
 }
@@ -101,6 +104,9 @@ func (l *live) pace(cost time.Duration) {
 		interval: interval(cost, time.Since(l.resumedAt)),
 		faults:   pages.Faults(l.pid),
 		room:     min(l.history.bound, max(l.history.size()+available, memoryReserve+MinHistory)-memoryReserve),
+	}
+	if l.saving != nil {
+		l.pacing.interval = savingInterval(cost)
 	}
 	l.noteClock()
 }
@@ -238,14 +244,16 @@ func (l *live) beginHistory() error {
 		return err
 	}
 	l.history.add(c)
+	err = l.beginSaving(c)
 	l.pace(0)
-	return nil
+	return err
 }
 
 // restartHistory is beginHistory for when the past can no longer be replayed truly.
 // The reason completes "the program ...".
 func (l *live) restartHistory(reason string) error {
 	l.config.Notify(fmt.Sprintf("history starts afresh here: the program %s", reason))
+	l.saving.withdraw(reason)
 	return l.beginHistory()
 }
 

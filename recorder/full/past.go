@@ -25,6 +25,7 @@ type past struct {
 	diversion *diversion
 	// openCalls counts the siginfos that the debugger has saved and not yet restored.
 	openCalls int
+	pacer     pacer
 }
 
 var errInterrupted = errors.New("interrupted")
@@ -35,7 +36,10 @@ func (p *past) checkIn() error {
 	if time.Since(p.breathed) < breathInterval {
 		return nil
 	}
-	p.history.clones.sweep()
+	p.history.stored.feedWatchdog()
+	if p.history.clones.sweep(); p.history.stored != nil {
+		p.paceCheckpoints()
+	}
 	goOn := p.breathe == nil || p.breathe()
 	if p.breathed = time.Now(); !goOn {
 		return errInterrupted
@@ -72,7 +76,9 @@ func (p *past) Seek(goal recorder.Position) error {
 		if err := p.runTo(recorder.Position{Tick: goal.Tick - distance}); err != nil {
 			return err
 		}
-		p.leaveCheckpoint()
+		if p.leaveCheckpoint(true) {
+			p.history.limitTemporary(r.position())
+		}
 	}
 	return p.runTo(goal)
 }
@@ -115,23 +121,23 @@ func (r *replay) usable() bool {
 	return !r.clone.dead && !slices.ContainsFunc(r.onDisk, (*space.File).Changed)
 }
 
-// leaveCheckpoint makes a temporary checkpoint where the replay stands, if it can.
-func (p *past) leaveCheckpoint() {
+// leaveCheckpoint makes a checkpoint where the replay stands, and reports whether it could.
+func (p *past) leaveCheckpoint(temporary bool) bool {
 	r, h := p.replay, p.history
 	at, err := r.wholeMoment()
 	if err != nil {
-		return
+		return false
 	}
-	cost := pages.Measure(r.clone.TID).Private
+	usage := pages.Measure(r.clone.TID)
 	copied, err := h.clones.forkSibling(r.clone)
 	if err != nil {
-		return
+		return false
 	}
 	h.add(&checkpoint{
-		moment: at, mappings: r.Space.Clone(), clone: copied, onDisk: r.onDisk, temporary: true,
-		cost: cost + pages.Tables(copied.TID),
+		moment: at, mappings: r.Space.Clone(), clone: copied, onDisk: r.onDisk, temporary: temporary,
+		cost: usage.Private + pages.Tables(copied.TID), anonymous: usage.Anonymous,
 	})
-	h.limitTemporary(r.position())
+	return true
 }
 
 // CheckpointBefore returns the latest checkpoint's position before end.

@@ -6,7 +6,8 @@
 // runs forwards again with its inputs from the log, checking its registers at each event.
 //
 // The files named live* run the real process; replay, past, trail and travel go through
-// history; history, clone and restore keep checkpoints. Everything runs on the tracer's thread.
+// history; history, clone and restore keep checkpoints; save and playback* take a history to
+// a file and back. Everything runs on the tracer's thread.
 package full
 
 import (
@@ -40,14 +41,18 @@ type Config struct {
 	Notify func(string)
 	// Resuming, unless nil, is called whenever the real process is about to run.
 	Resuming func()
+	// Saver, unless nil, takes the history, of which little then stays in memory.
+	Saver *Saver
 }
 
 // Process is a recorded process. It implements inferior.Recorded.
 type Process struct {
-	live   *live
-	past   past
-	points cpu.Points
-	inPast bool
+	live *live
+	// playback is nil unless the history comes from a file. live then only stands for its end.
+	playback *playback
+	past     past
+	points   cpu.Points
+	inPast   bool
 	// moved says that the client has run in the past, and so has forgotten the present's signals.
 	moved bool
 
@@ -185,6 +190,7 @@ func (p *Process) Configure(settings inferior.Settings) { p.live.configure(setti
 func (p *Process) Resume(actions map[ptrace.TID]inferior.Action) error {
 	switch {
 	case p.proceed != nil:
+	case p.playback != nil && p.leavesEnd():
 	case p.inPast:
 		p.goForward(actions)
 	default:
@@ -195,7 +201,7 @@ func (p *Process) Resume(actions map[ptrace.TID]inferior.Action) error {
 
 // Owns implements inferior.Process.
 func (p *Process) Owns(tid ptrace.TID) bool {
-	return p.live.end != gone && p.live.owns(tid) || p.ownsClone(tid)
+	return p.playback == nil && p.live.end != gone && p.live.owns(tid) || p.ownsClone(tid)
 }
 
 func (p *Process) ownsClone(tid ptrace.TID) bool {
@@ -233,6 +239,11 @@ func (p *Process) close() {
 	p.interrupt()
 	p.past.dropReplay()
 	p.inPast, p.stops = false, nil
+	if p.playback != nil {
+		p.playback.close()
+		return
+	}
+	p.live.saving.finish()
 	p.live.close()
 }
 
@@ -247,10 +258,15 @@ func (p *Process) Deadline() time.Time {
 // NextStop implements inferior.Process.
 func (p *Process) NextStop() (inferior.Stop, bool) {
 	if len(p.stops) == 0 {
-		return p.live.nextStop()
+		stop, ok := p.live.nextStop()
+		p.live.saving.hear(stop)
+		return stop, ok
 	}
 	stop := p.stops[0]
-	p.stops = slices.Delete(p.stops, 0, 1)
+	if p.stops = slices.Delete(p.stops, 0, 1); stop.Reason == inferior.Exited || stop.Reason == inferior.Killed { // of a playback
+		p.live.end = gone
+		p.close()
+	}
 	return stop, true
 }
 
@@ -264,6 +280,9 @@ func (p *Process) Pause() error {
 
 // Release implements inferior.Process. The process is at the present, wherever the user was.
 func (p *Process) Release() (inferior.Handover, error) {
+	if p.playback != nil {
+		return inferior.Handover{}, errors.New("a recording has no process to run natively")
+	}
 	if p.interrupt(); p.inPast {
 		p.enterPresent(nil)
 	}
@@ -271,6 +290,7 @@ func (p *Process) Release() (inferior.Handover, error) {
 	if err := errors.Join(p.live.stopAll(), p.followEnd()); p.live.end == gone {
 		return inferior.Handover{}, errors.Join(err, fmt.Errorf("process %d has ended: %w", p.live.pid, unix.ESRCH))
 	}
+	p.live.saving.finish()
 	handover, err := p.live.release()
 	p.live.end = gone
 	p.close()
@@ -280,7 +300,7 @@ func (p *Process) Release() (inferior.Handover, error) {
 // Kill implements inferior.Process.
 func (p *Process) Kill() error {
 	var err error
-	if p.interrupt(); p.live.end != gone {
+	if p.interrupt(); p.live.end != gone && p.playback == nil {
 		err = p.live.tracer.Kill(p.live.pid)
 	}
 	p.live.end = gone
@@ -300,14 +320,21 @@ func (p *Process) embark(work func()) {
 }
 
 func (p *Process) continueJourney() {
-	if _, more := p.proceed(); !more {
+	more := false
+	err := p.guarded(func() error { _, more = p.proceed(); return nil })
+	if !more {
 		p.proceed, p.abandon = nil, nil
+	}
+	if err != nil {
+		p.recoverPlayback(err)
 	}
 }
 
 func (p *Process) interrupt() {
 	if p.proceed != nil {
-		p.abandon()
-		p.proceed, p.abandon = nil, nil
+		err := p.guarded(func() error { p.abandon(); return nil })
+		if p.proceed, p.abandon = nil, nil; err != nil {
+			p.recoverPlayback(err)
+		}
 	}
 }

@@ -19,7 +19,7 @@ func (p *Process) Registers(tid ptrace.TID) (arch.Registers, error) {
 // SetRegisters implements inferior.State.
 func (p *Process) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 	if p.inPast {
-		return p.past.setRegisters(tid, regs)
+		return p.guarded(func() error { return p.past.setRegisters(tid, regs) })
 	}
 	return p.live.SetRegisters(tid, regs)
 }
@@ -35,7 +35,7 @@ func (p *Process) XState(tid ptrace.TID) (arch.XState, error) {
 // SetXState implements inferior.State.
 func (p *Process) SetXState(tid ptrace.TID, state arch.XState) error {
 	if p.inPast {
-		return p.past.setXState(tid, state)
+		return p.guarded(func() error { return p.past.setXState(tid, state) })
 	}
 	return p.live.SetXState(tid, state)
 }
@@ -79,7 +79,7 @@ func (p *Process) ReadMemory(addr arch.Addr, buffer []byte) (int, error) {
 // WriteMemory implements inferior.State.
 func (p *Process) WriteMemory(addr arch.Addr, data []byte) error {
 	if p.inPast {
-		return p.past.writeMemory(addr, data)
+		return p.guarded(func() error { return p.past.writeMemory(addr, data) })
 	}
 	return p.live.WriteMemory(addr, data)
 }

@@ -32,7 +32,7 @@ func (p *Process) newJourney() (*journey, error) {
 		return nil, err
 	}
 	l.history.dropIf(func(c *checkpoint) bool { return c.temporary && slices.ContainsFunc(c.onDisk, (*space.File).Changed) })
-	if origin == present || origin.Before(l.history.begin()) {
+	if p.playback == nil && (origin == present || origin.Before(l.history.begin())) {
 		origin, p.inPast = l.position(), false
 	}
 	return &journey{
@@ -73,6 +73,9 @@ func (p *Process) Reverse(tid ptrace.TID, step, alone bool) error {
 
 // leavePresent lets the stops that the user has seen at the present be seen again on returning.
 func (p *Process) leavePresent() {
+	if p.playback != nil {
+		p.playback.announced = false
+	}
 	if !p.inPast {
 		for _, t := range p.live.order {
 			t.announced = false
@@ -111,6 +114,10 @@ func (p *Process) conclude(j *journey, stop *inferior.Stop, err error, backwards
 // enterPresent returns to the live process. The client has forgotten the signals that it
 // was told of there, unless stop tells it again.
 func (p *Process) enterPresent(stop *inferior.Stop) {
+	if p.playback != nil {
+		p.standAtEnd()
+		return
+	}
 	moved := p.moved
 	p.inPast, p.moved = false, false
 	for _, t := range p.live.order {
@@ -153,6 +160,9 @@ func (p *Process) goForward(actions map[ptrace.TID]inferior.Action) {
 		var stop *inferior.Stop
 		if err = j.Seek(j.origin); err == nil {
 			stop, err = j.forward(actions)
+		}
+		if p.playback != nil && stop == nil && err == nil {
+			stop = p.stopAtEnd(j)
 		}
 		if p.conclude(j, stop, err, false); stop == nil && err == nil {
 			p.live.resume(p.carryOver(actions, everyone))
@@ -210,12 +220,21 @@ func (p *Process) Extent() recorder.Extent {
 	h := p.live.history
 	return recorder.Extent{
 		Begin: h.begin(), Present: p.live.position(), Checkpoints: len(h.checkpoints),
-		Bytes: h.size(), LogBytes: h.log.Size(), Bound: h.bound,
+		Bytes: h.size(), LogBytes: h.logSize(), Bound: h.bound,
 	}
 }
 
 // GoTo moves to the first position at or after goal. The process must be paused.
 func (p *Process) GoTo(goal recorder.Position) error {
+	err := p.guarded(func() error { return p.goTo(goal) })
+	if errors.As(err, new(breakdown)) {
+		p.recoverPlayback(err)
+		p.stops = nil
+	}
+	return err
+}
+
+func (p *Process) goTo(goal recorder.Position) error {
 	p.past.endDiversion()
 	present := p.live.position()
 	j, err := p.newJourney()
@@ -224,6 +243,8 @@ func (p *Process) GoTo(goal recorder.Position) error {
 		return err
 	case goal.Tick < j.history.begin().Tick || present.Tick < goal.Tick:
 		return fmt.Errorf("%v is outside the history, which runs from %v to %v", goal, j.history.begin(), present)
+	case !goal.Before(present) && p.playback != nil:
+		goal = present
 	case !goal.Before(present):
 		if p.inPast {
 			p.enterPresent(nil)
@@ -246,9 +267,12 @@ func (p *Process) GoTo(goal recorder.Position) error {
 func (p *Process) Time() (last, next clock.Time) {
 	l, w := p.live, p.shown()
 	nextTSC := l.stoppedAt
-	if event := l.history.event(w.cursor); event != nil {
-		nextTSC = event.Header().TSC
-	}
+	_ = p.guarded(func() error { // the next move reports a file that cannot be read
+		if event := l.history.event(w.cursor); event != nil {
+			nextTSC = event.Header().TSC
+		}
+		return nil
+	})
 	if !p.inPast {
 		return l.timeOf(nextTSC), l.timeOf(nextTSC)
 	}
@@ -262,6 +286,12 @@ func (p *Process) PositionAt(t clock.Time) recorder.Position {
 }
 
 func (p *Process) firstEvent(t clock.Time, wanted func(eventlog.Kind) bool) recorder.Position {
+	at := p.live.position()
+	_ = p.guarded(func() error { at = p.searchEvents(t, wanted); return nil }) // as in Time
+	return at
+}
+
+func (p *Process) searchEvents(t clock.Time, wanted func(eventlog.Kind) bool) recorder.Position {
 	l := p.live
 	cursor := l.history.checkpoints[0].cursor
 	for _, c := range l.history.checkpoints {

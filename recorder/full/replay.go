@@ -1,6 +1,7 @@
 package full
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -65,15 +66,20 @@ func (r *replay) wholeMoment() (moment, error) {
 type divergence struct {
 	at   recorder.Position
 	what string
+	// suspects are the likely causes.
+	suspects string
 }
 
 func (d divergence) Error() string {
-	return fmt.Sprintf("replay differs from the recorded run at %v (%s), so that part of the past cannot be shown; "+
-		"something that the recorder does not see may have changed the program's memory", d.at, d.what)
+	return fmt.Sprintf("replay differs from the recorded run at %v (%s), so that part of the past cannot be shown; %s", d.at, d.what, d.suspects)
 }
 
 func (r *replay) diverged(format string, args ...any) error {
-	return divergence{r.position(), fmt.Sprintf(format, args...)}
+	suspects := "something that the recorder does not see may have changed the program's memory"
+	if r.stored != nil {
+		suspects = cmp.Or(r.stored.processorDifference(), suspects)
+	}
+	return divergence{r.position(), fmt.Sprintf(format, args...), suspects}
 }
 
 // due returns the event at the present position, or nil.
@@ -243,7 +249,7 @@ var effectAppliers = [...]func(*replay, eventlog.Effect) error{
 		return nil
 	},
 	eventlog.XState: func(r *replay, e eventlog.Effect) error {
-		return r.setXState(ptrace.TID(e.Addr), append(arch.XState(nil), e.Data...))
+		return r.setXState(ptrace.TID(e.Addr), r.ownXState(e.Data))
 	},
 	eventlog.Signal: func(r *replay, e eventlog.Effect) error {
 		r.noteSignal(ptrace.TID(e.Addr), ptrace.Siginfo(e.Data))
@@ -296,6 +302,8 @@ func (r *replay) xstate(tid ptrace.TID) (arch.XState, error) {
 		return nil, err
 	case tid == r.current:
 		return r.Task.TID.XState()
+	case s.vectors == nil:
+		return nil, fmt.Errorf("the history lacks the vector registers of thread %d", tid)
 	}
 	return append(arch.XState(nil), s.vectors.XState...), nil
 }

@@ -166,14 +166,10 @@ func (m mapper) move(change space.Change, before *space.Space) error {
 
 // materialize gives an image a clone: a new process, emptied and then filled.
 func (h *history) materialize(c *checkpoint) error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
 	cs := h.clones
-	pid, err := cs.tracer.Launch(ptrace.Command{Path: "/proc/self/exe", Env: []string{}})
+	pid, err := cs.tracer.Launch(ptrace.Command{Path: "/proc/self/exe", Env: []string{}, Randomize: h.stored != nil})
 	if err != nil {
-		return fmt.Errorf("start %s as a process for replay: %w", self, err)
+		return fmt.Errorf("start a process for replay, which needs /proc: %w", err)
 	}
 	fresh := &clone{Task: cpu.Task{Tracer: cs.tracer, TID: pid}}
 	cs.living[pid] = fresh
@@ -182,7 +178,9 @@ func (h *history) materialize(c *checkpoint) error {
 		return err
 	}
 	defer m.memory.Close()
-	if err = m.empty(); err == nil {
+	if err = m.empty(); err == nil && h.stored != nil {
+		err = m.load(c)
+	} else if err == nil {
 		err = m.rebuild(c, func(mapping space.Mapping) bool { return !m.sealed(mapping) })
 	}
 	if err != nil {

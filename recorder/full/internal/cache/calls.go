@@ -2,6 +2,7 @@ package cache
 
 import (
 	"encoding/binary"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -247,4 +248,12 @@ func (c *Cache) TakeCalls() ([]byte, clock.TSC) {
 	records := c.Bytes(arch.Range{Start: c.addr(recordsAt), End: arch.Addr(s.Cursor)})
 	s.Mode, s.Cursor = CallsExit, uint64(c.addr(recordsAt))
 	return records, clock.TSC(s.LastTSC)
+}
+
+// PeekCalls returns the records that have been logged and not yet taken, even while a thread logs more.
+func (c *Cache) PeekCalls() []byte {
+	if c.shared.Mode != CallsRecorded {
+		return nil
+	}
+	return c.Bytes(arch.Range{Start: c.addr(recordsAt), End: arch.Addr(atomic.LoadUint64(&c.shared.Cursor))})
 }

@@ -209,6 +209,9 @@ func (t *Task) Inject(translations *cache.Cache, requests []cache.Request) (chil
 		}
 		for stop := (Stop{}); stop.Cause != Int3; {
 			if stop, err = t.resume(t.TID.Continue); err == nil && stop.Cause == InSyscall {
+				if child != 0 {
+					return child, errors.New("the process forks more often than it was asked to")
+				}
 				child, err = t.Birth()
 			}
 			if err == nil && stop.Cause == Fault {

@@ -114,23 +114,31 @@ const EffectHeaderSize = 16
 type Record []byte
 
 // New starts a record.
-func New(header Header) Record {
+func New(header Header) Record { return AppendHeader(make([]byte, 0, 256), header) }
+
+// AppendHeader starts a record at the end of a run of them.
+func AppendHeader(records []byte, header Header) []byte {
 	header.Size = uint32(HeaderSize)
-	return append(make(Record, 0, 256), Bytes(&header)...)
+	return append(records, Bytes(&header)...)
 }
 
 // With returns the record with one more effect.
 func (r Record) With(tag Tag, addr arch.Addr, data []byte) Record {
-	r = binary.LittleEndian.AppendUint64(r, uint64(addr))
-	r = binary.LittleEndian.AppendUint32(r, uint32(len(data)))
-	r = binary.LittleEndian.AppendUint32(r, uint32(tag))
-	r = append(r, data...)
-	r = append(r, make([]byte, -len(data)&7)...)
-	r.Header().Size = uint32(len(r))
-	if tag != Memory {
-		r.Header().Flags &^= Simple
+	return AppendEffect(r, 0, Effect{tag, addr, data})
+}
+
+// AppendEffect adds an effect to the last of a run of records, which begins at start.
+func AppendEffect(records []byte, start int, effect Effect) []byte {
+	records = binary.LittleEndian.AppendUint64(records, uint64(effect.Addr))
+	records = binary.LittleEndian.AppendUint32(records, uint32(len(effect.Data)))
+	records = binary.LittleEndian.AppendUint32(records, uint32(effect.Tag))
+	records = append(records, effect.Data...)
+	records = append(records, make([]byte, -len(effect.Data)&7)...)
+	header := Record(records[start:]).Header()
+	if header.Size = uint32(len(records) - start); effect.Tag != Memory {
+		header.Flags &^= Simple
 	}
-	return r
+	return records
 }
 
 // HasEffects reports whether anything follows the header.
@@ -156,3 +164,12 @@ func (r Record) Effects() iter.Seq[Effect] {
 
 // First returns the first of a run of records.
 func First(records []byte) Record { return records[:Record(records).Header().Size] }
+
+// All yields each of a run of records.
+func All(records []byte) iter.Seq[Record] {
+	return func(yield func(Record) bool) {
+		for rest := records; len(rest) > 0 && yield(First(rest)); {
+			rest = rest[len(First(rest)):]
+		}
+	}
+}

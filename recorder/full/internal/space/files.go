@@ -43,10 +43,23 @@ type File struct {
 	LastUse recorder.Tick
 
 	stamp    stamp
-	original *os.File
-	copied   []byte // nil if it is too large, or empty
+	original *os.File    // nil in a recording
+	source   io.ReaderAt // the original, or the recording's copy
+	copied   []byte      // nil if it is too large, or empty
 	changed  bool
 }
+
+// Edition is the same for the files, of any histories, that have the same contents from the same place.
+type Edition struct {
+	inode Inode
+	stamp stamp
+}
+
+// Edition identifies the file's contents.
+func (f *File) Edition() Edition { return Edition{f.Inode, f.stamp} }
+
+// Size returns the file's size.
+func (f *File) Size() uint64 { return uint64(f.stamp.size) }
 
 // Changed reports whether the file on disk was different when last checked.
 func (f *File) Changed() bool { return f.changed }
@@ -56,6 +69,9 @@ func (f *File) Lost() bool { return f.changed && !f.Kept() }
 
 // Differs looks at the file on disk.
 func (f *File) Differs() bool {
+	if f.original == nil {
+		return false
+	}
 	if !f.System {
 		if open, _ := OpenForWriting(f.original); open {
 			return true
@@ -110,10 +126,10 @@ func (f *File) Contents(offset, size uint64, use func(at uint64, data []byte) er
 	if f.copied != nil {
 		return use(0, f.copied[offset:end])
 	}
-	buffer := make([]byte, 1<<20)
+	buffer := make([]byte, min(end-offset, 1<<20))
 	for at := offset; at < end; at += uint64(len(buffer)) {
 		piece := buffer[:min(uint64(len(buffer)), end-at)]
-		if _, err := f.original.ReadAt(piece, int64(at)); err != nil {
+		if _, err := f.source.ReadAt(piece, int64(at)); err != nil {
 			return fmt.Errorf("read the mapped file %q: %w", f.Name, err)
 		}
 		if err := use(at-offset, piece); err != nil {
@@ -154,7 +170,7 @@ func (fs *Files) Add(path, name string) (*File, error) {
 	if err := unix.Fstat(int(original.Fd()), &stat); err != nil {
 		return nil, errors.Join(err, original.Close())
 	}
-	file := &File{Inode: InodeOf(&stat), Name: name, stamp: stamp{stat.Size, stat.Mtim}, original: original}
+	file := &File{Inode: InodeOf(&stat), Name: name, stamp: stamp{stat.Size, stat.Mtim}, original: original, source: original}
 	for known := range fs.All() {
 		if known.Inode == file.Inode && known.stamp == file.stamp && !known.changed {
 			return known, original.Close()
@@ -174,6 +190,17 @@ func (fs *Files) Add(path, name string) (*File, error) {
 	fs.byID[file.ID] = file
 	return file, nil
 }
+
+// AddStored adds a file whose contents a recording has.
+func (fs *Files) AddStored(id FileID, name string, contents io.ReaderAt, size int64) {
+	if fs.byID == nil {
+		fs.byID = map[FileID]*File{}
+	}
+	fs.byID[id] = &File{ID: id, Name: name, stamp: stamp{size: size}, source: contents}
+}
+
+// Last returns the ID that Add gave last. IDs rise from 1.
+func (fs *Files) Last() FileID { return fs.lastID }
 
 func copyOf(file *os.File, size int) ([]byte, error) {
 	data, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)

@@ -107,7 +107,7 @@ func decodeBatch(d *recfile.Decoder, buffer []byte, room int64) Batch {
 			Number: uint16(d.AtMost(math.MaxUint16, "a system call's number")),
 			Tick:   last.Tick + recorder.Tick(d.AtMost(maxTick-uint64(last.Tick), "a step of ticks")),
 			PC:     last.PC + arch.Addr(d.Signed()), Result: uint64(d.Signed()), Extra: d.Number(), Check: d.Word(),
-			TSC:    last.TSC + clock.TSC(d.Signed()),
+			TSC: last.TSC + clock.TSC(d.Signed()),
 		}
 		if last.Kind >= eventlog.Instruction {
 			last.Flags &^= eventlog.Simple

@@ -1,0 +1,187 @@
+package full
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/internal/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+	"github.com/backstep-dev/backstep/recorder/full/internal/tape"
+)
+
+// playback is a Process that is all past. The ids of its process and threads are those of
+// another time and machine, and must never reach the kernel.
+type playback struct {
+	*history
+	// announced says that the user has been told of the end, and has not moved since.
+	announced bool
+}
+
+// Replay returns a process that stands at the run's beginning. Config.History is that of OpenRecording.
+func (r *Run) Replay(tracer *ptrace.Tracer, config Config) (*Process, error) {
+	h, err := r.newHistory(tracer)
+	if err != nil {
+		return nil, err
+	}
+	l := &live{config: config, tracer: tracer, pid: r.PID, history: h, halted: true, scale: r.Scale, vdsoReturn: r.Beginning.VDSOReturn}
+	l.stoppedAt, l.Cache = r.Scale[len(r.Scale)-1].TSC, h.clones.cache
+	// All that is known of the last registers is their checksum, to which r15 is added last.
+	l.Guest = cache.Guest{Regs: arch.Registers{Rip: uint64(r.End.PC), R15: r.End.Check}, Tick: r.End.Tick, Repeats: r.End.Repeats}
+	p := &Process{live: l, playback: &playback{history: h}, past: past{history: h}, inPast: true}
+	if err := p.guarded(func() error { return p.past.Seek(h.begin()) }); err != nil {
+		p.close()
+		return nil, fmt.Errorf("build the recorded process: %w", err)
+	}
+	return p, nil
+}
+
+func (r *Run) newHistory(tracer *ptrace.Tracer) (*history, error) {
+	b := &r.Beginning
+	var occupied []procfs.Mapping
+	for _, m := range r.Occupied.All() {
+		occupied = append(occupied, procfs.Mapping{Range: m.Range})
+	}
+	fd, err := unix.MemfdCreate("backstep", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("create memory for translated code: %w", err)
+	}
+	translations, err := cache.New(fd, placeArena(occupied), cache.VDSO{Functions: b.VDSOFunctions, Return: b.VDSOReturn})
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	h := &history{bound: r.bound, clones: newClones(tracer, translations, fd, r.PID), stored: r.stored}
+	h.log = eventlog.Stored(r.LogSize, func(cursor eventlog.Cursor) []byte {
+		records, err := r.Records(cursor)
+		if err != nil {
+			panic(breakdown{err}) // guarded takes it
+		}
+		return records
+	})
+	for id, file := range r.Files {
+		h.files.AddStored(id, file.Name, fedReader{file, &r.watchdog}, file.Size)
+	}
+	first := &checkpoint{image: true, mappings: new(space.Space)}
+	first.current, first.tsc = b.Current, b.Clock.TSC
+	for _, t := range b.Threads {
+		first.threads = append(first.threads, &threadState{id: t.ID, regs: t.Regs, repeats: t.Repeats, vectors: &vectorState{h.ownXState(r.Vectors[t.ID])}})
+		if t.ID == b.Current {
+			first.guest = cache.Guest{Regs: t.Regs, Tick: b.Tick, Repeats: t.Repeats}
+		}
+	}
+	for _, m := range b.Mappings {
+		first.mappings.Apply(space.Change{Op: space.Map, Mapping: m}, space.Version(b.Tick))
+	}
+	h.add(first)
+	return h, nil
+}
+
+// load confines an empty clone, and then gives it the memory of a recording's beginning.
+func (m mapper) load(first *checkpoint) error {
+	if err := m.confine(); err != nil {
+		return err
+	}
+	m.stored.watchdog.group.Store(int32(m.clone.TID))
+	if err := m.create(first.mappings.All()...); err != nil {
+		return err
+	}
+	return m.stored.Pages(func(addr arch.Addr, contents []byte) error {
+		m.stored.watchdog.feed()
+		return m.memory.Write(addr, contents)
+	})
+}
+
+func (b *playback) close() {
+	if b.clones.cache == nil {
+		return
+	}
+	b.stored.watchdog.group.Store(0)
+	b.clones.killAll()
+	_ = unix.Close(b.clones.arenaFD) // nothing is buffered
+	b.clones.cache.Close()
+	b.clones.cache = nil
+}
+
+// standAtEnd is enterPresent for a recording, whose end is as much past as the rest.
+func (p *Process) standAtEnd() {
+	p.inPast, p.past.breathe = true, nil
+	if err := p.past.Seek(p.live.position()); err != nil {
+		panic(breakdown{err})
+	}
+}
+
+// stopAtEnd returns the stop for a journey that has come to the end of the recording.
+func (p *Process) stopAtEnd(j *journey) *inferior.Stop {
+	r, fate := j.replay, p.playback.stored.Fate
+	if pc, number := r.Guest.Regs.PC(), r.Guest.Regs.Rax; j.origin != r.position() && j.stops(r.current) && r.Guest.Repeats == 0 {
+		if stop := p.points.Hit(r.current, pc, true); stop != nil {
+			return stop
+		}
+		if (fate == tape.Exited || fate == tape.Execed) && j.catches(number) {
+			return &inferior.Stop{Reason: inferior.SyscallEntry, TID: r.current, Syscall: int(number)}
+		}
+	}
+	stop := j.stop(inferior.HistoryEnd)
+	stop.Message = "the recording ends here: the program " + describeEnding(p.playback.stored.Ending)
+	if p.playback.announced = fate == tape.Exited || fate == tape.Killed; p.playback.announced {
+		stop.Message += "; go back from here, or continue to let it end"
+	}
+	if p.playback.announced && !p.live.config.StopAtExit {
+		return p.playback.death(p.live.pid)
+	}
+	return stop
+}
+
+func (b *playback) death(pid ptrace.TID) *inferior.Stop {
+	if b.stored.Fate == tape.Killed {
+		return &inferior.Stop{Reason: inferior.Killed, TID: pid, Signal: unix.Signal(b.stored.Status)}
+	}
+	return &inferior.Stop{Reason: inferior.Exited, TID: pid, Code: b.stored.Status}
+}
+
+// leavesEnd lets the program end if the user, who knows that it will, resumes it.
+func (p *Process) leavesEnd() bool {
+	if !p.playback.announced || p.past.diverted() || p.Position() != p.live.position() {
+		return false
+	}
+	p.stops = append(p.stops, *p.playback.death(p.live.pid))
+	return true
+}
+
+// recoverPlayback follows a breakdown: it goes to the beginning, or else ends the process.
+func (p *Process) recoverPlayback(cause error) {
+	p.past.breathe, p.inPast = nil, true
+	p.past.dropReplay()
+	h := p.past.history
+	stop := inferior.Stop{Reason: inferior.HistoryBegin, Message: fmt.Sprintf("%v; back at the beginning", cause)}
+	if err := p.guarded(func() error { return p.past.Seek(h.begin()) }); err != nil {
+		p.live.end, p.inPast = gone, false
+		stop = inferior.Stop{Reason: inferior.Killed, TID: p.live.pid, Signal: unix.SIGKILL, Message: errors.Join(cause, err).Error()}
+	} else {
+		stop.TID = p.Current()
+	}
+	p.stops = append(p.stops, stop)
+}
+
+// Mappings returns what the program has mapped where the user is. A file's Inode is for Run.File.
+func (p *Process) Mappings() (mappings []procfs.Mapping) {
+	for _, m := range p.shown().Space.All() {
+		shown := procfs.Mapping{Range: m.Range, Prot: int(m.Prot), Shared: m.Has(space.Shared)}
+		switch file := p.live.history.files.Get(m.File); {
+		case file != nil:
+			shown.Path, shown.Inode, shown.Offset = file.Name, uint64(file.ID), m.Offset
+		case m.Has(space.VDSO):
+			shown.Path = "[vdso]"
+		case m.Has(space.GrowsDown):
+			shown.Path = "[stack]"
+		}
+		mappings = append(mappings, shown)
+	}
+	return mappings
+}
