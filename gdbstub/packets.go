@@ -18,6 +18,7 @@ func reverser(a *Abilities) bool    { return a.Reverser != nil }
 func processes(a *Abilities) bool   { return a.Processes != nil }
 func inspector(a *Abilities) bool   { return a.Inspector != nil }
 func locals(a *Abilities) bool      { return a.Locals != nil }
+func files(a *Abilities) bool       { return a.Host != nil || a.Archive != nil }
 func host(a *Abilities) bool        { return a.Host != nil }
 
 // handler answers a packet by writing to session.out. Writing nothing means OK.
@@ -31,7 +32,7 @@ var handlers = map[string]handler{
 	"QStartNoAckMode": {nil, (*session).startNoAckMode},
 	"qXfer":           {nil, (*session).transfer},
 	"qRcmd":           {nil, (*session).monitor},
-	"vFile":           {host, (*session).hostIO},
+	"vFile":           {files, (*session).hostIO},
 
 	"H":                {nil, (*session).selectThread},
 	"T":                {nil, (*session).checkThread},

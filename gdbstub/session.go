@@ -60,6 +60,7 @@ type session struct {
 	unlisted   []Thread // what is left for qsThreadInfo
 	symbols    []string // what is left to ask for by qSymbol
 	files      hostio.Files
+	archived   hostio.Archive
 	frame      *tracing.Frame    // the trace frame that stands in for the target, if any
 	uploads    []string          // what is left for qTsP or qTsV
 	saved      map[string][]byte // registers kept by QSaveRegisterState

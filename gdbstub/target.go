@@ -68,6 +68,7 @@ type Abilities struct {
 	Inspector    Inspector
 	Locals       ThreadLocals
 	Host         Host
+	Archive      Archive
 	// BeforeCall is told of a thread whose registers the client has the server save, as lldb does to call a function.
 	BeforeCall func(Thread)
 	// Monitor lists commands for gdb's `monitor`, beside the server's own.
@@ -233,6 +234,12 @@ type Host interface {
 	Root(pid ID) (string, error)
 	// Table returns one kind of table, or for an empty kind the table of kinds. An unknown kind has no columns.
 	Table(kind string) (columns []string, rows [][]string)
+}
+
+// Archive is the ability to show files, only to be read, in place of those of the server's machine.
+type Archive interface {
+	// Open returns nil if there is no such file.
+	Open(path string) *io.SectionReader
 }
 
 // MonitorCommand is a command for gdb's `monitor`.

@@ -216,9 +216,14 @@ func (s *session) osDocument(kind string) ([]byte, error) {
 	return m.Bytes(), nil
 }
 
-func (s *session) hostIO(args *wire.Args) error {
+func (s *session) hostIO(args *wire.Args) (err error) {
 	root := func(pid int) (string, error) { return s.target.Abilities().Host.Root(ID(pid)) }
-	known, err := s.files.Serve(args.Expect(":"), &s.out, root)
+	var known bool
+	if archive := s.target.Abilities().Archive; archive != nil {
+		known, err = s.archived.Serve(args.Expect(":"), &s.out, archive.Open)
+	} else {
+		known, err = s.files.Serve(args.Expect(":"), &s.out, root)
+	}
 	if !known {
 		return errUnsupported
 	}

@@ -24,6 +24,8 @@ var subcommands = map[string]subcommand{
 	"debug":      {"start gdb, already connected to a program that is being recorded", runDebug},
 	"dap":        {"be an IDE's debug adapter, with Step Back", runDAP},
 	"gdb-script": {"print the Python file that gives any gdb `when`, `last`, `undo` and `record`", runGDBScript},
+	"record":     {"write a run to a file", runRecord},
+	"replay":     {"serve a recording to a debugger", runReplay},
 	"trace":      {"show breakpoint hits and kernel events on one timeline", runTrace},
 	"decode":     {"list the packets, instructions or calls of an Intel PT trace", runDecode},
 	"doctor":     {"say what this machine allows, and how to fix each lack", runDoctor},

@@ -24,6 +24,8 @@ type Config struct {
 	Comm string
 	// Attach is a process to attach to. If it is 0, Server.Program is launched, unless that has no Path.
 	Attach gdbstub.ID
+	// Replay is a recording to serve in place of a process, and ReplayPart a replay.Source's Part.
+	Replay, ReplayPart string
 	// Multi keeps the stub running with no process. Once ends it with its first client.
 	Multi, Once bool
 	// Log takes what the stub tells its user. It stands in for the Log of both Target and Server.
@@ -42,6 +44,14 @@ func Run(ctx context.Context, config Config) error {
 	if err := config.Target.Check(); err != nil {
 		return err
 	}
+	var recorded *recording
+	if config.Replay != "" {
+		var err error
+		if recorded, err = config.openRecording(); err != nil {
+			return err
+		}
+		defer recorded.Close()
+	}
 	listener, err := transport.Listen(config.Comm, config.Log)
 	if err != nil {
 		return err
@@ -50,12 +60,15 @@ func Run(ctx context.Context, config Config) error {
 	config.Target.Log, config.Server.Log = config.Log, config.Log
 	switch transport.KindOf(config.Comm) {
 	case transport.Stdio:
+		config.Once, config.Server.Output = true, os.Stderr
+		if recorded != nil {
+			break
+		}
 		null, err := os.Open(os.DevNull)
 		if err != nil {
 			return err
 		}
 		defer func() { _ = null.Close() }()
-		config.Once, config.Server.Output = true, os.Stderr
 		config.Target.Stdin, config.Target.Stdout, config.Target.Foreground = null, os.Stderr, false
 		_, _ = fmt.Fprintln(config.Log, "stdin/stdout redirected")
 	case transport.Serial:
@@ -67,7 +80,7 @@ func Run(ctx context.Context, config Config) error {
 		trace = ptrace.RunHere
 	}
 	return trace(func(tracer *ptrace.Tracer) (err error) {
-		s := &stub{Config: config, listener: listener, target: target.New(tracer, config.Target)}
+		s := &stub{Config: config, listener: listener, recording: recorded, target: target.New(tracer, config.Target)}
 		s.server = gdbstub.NewServer(s.target, config.Server)
 		defer context.AfterFunc(ctx, func() { listener.Close(); s.target.Wake() })()
 		closeJournal, err := s.target.OpenJournal()
@@ -85,9 +98,10 @@ func Run(ctx context.Context, config Config) error {
 
 type stub struct {
 	Config
-	listener transport.Listener
-	target   *target.Target
-	server   *gdbstub.Server
+	listener  transport.Listener
+	target    *target.Target
+	server    *gdbstub.Server
+	recording *recording
 	// parked is when the Attach process started, while it runs free between clients.
 	parked string
 }
@@ -122,7 +136,9 @@ func (s *stub) run(ctx context.Context) error {
 }
 
 func (s *stub) start() (err error) {
-	if s.Attach != 0 {
+	if s.recording != nil {
+		err = s.target.Replay(s.recording.Run, s.recording.journal)
+	} else if s.Attach != 0 {
 		err = s.target.Attach(s.Attach)
 	} else if s.Server.Program.Path != "" {
 		_, err = s.target.Launch(s.Server.Program)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/backstep-dev/backstep/ftrace"
 	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/internal/recfile"
 	"github.com/backstep-dev/backstep/internal/timeline"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -40,6 +41,9 @@ type Journal struct {
 	count   int
 	frozen  clock.Time // or 0
 	err     error
+	// out, unless nil, takes the events in place of entries.
+	out     *recfile.Writer
+	unsaved []*timeline.Event
 }
 
 // OpenJournal checks a list of events, each as for `backstep trace -k`, and prepares to collect them.
@@ -66,6 +70,10 @@ func (j *Journal) Close() error {
 	close(j.stop)
 	j.done.Wait()
 	defer j.fs.Close()
+	if j.out != nil {
+		j.catchUp(0)
+		j.save()
+	}
 	return errors.Join(j.err, j.session.Close())
 }
 
@@ -77,14 +85,16 @@ func (j *Journal) collect() {
 			return
 		case <-ticks:
 			j.mu.Lock()
-			j.catchUp(timeline.ReorderWindow)
+			if j.catchUp(timeline.ReorderWindow); len(j.unsaved) > 0 && clock.Now().Sub(j.unsaved[0].Time) > 20*interval {
+				j.save()
+			}
 			j.mu.Unlock()
 		}
 	}
 }
 
 func (j *Journal) catchUp(window time.Duration) {
-	for now, complete := clock.Now(), clock.Time(0); complete < now && j.err == nil; {
+	for now, complete := clock.Now(), clock.Time(0); complete < now && j.err == nil && j.session != nil; {
 		if complete, j.err = j.session.Read(); j.err == nil {
 			j.session.Flush(complete.Add(-window), j.add)
 		}
@@ -93,6 +103,12 @@ func (j *Journal) catchUp(window time.Duration) {
 
 func (j *Journal) add(e *timeline.Event) {
 	if j.frozen != 0 && e.Time > j.frozen {
+		return
+	}
+	if j.out != nil {
+		if j.unsaved = append(j.unsaved, e); len(j.unsaved) == eventsPerSection {
+			j.save()
+		}
 		return
 	}
 	if len(j.entries) == MaxEntries {

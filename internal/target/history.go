@@ -153,6 +153,7 @@ func (t *Target) startFullRecorder(p *process) error {
 			History: t.config.History, StopAtExit: t.config.StopAtExit, Chaos: t.config.Chaos, ChaosSeed: t.config.Seed,
 			Notify:   func(text string) { t.remark(p, "backstep: %s", text) },
 			Resuming: func() { t.lendTerminal(p) },
+			Saver:    t.saver,
 		})
 	})
 }

@@ -86,6 +86,9 @@ func (t *Target) monitorRecordStart(p *process, _ []string) (string, error) {
 const staleCaches = "\ngdb has not noticed the move: type `maintenance flush register-cache` and `maintenance flush dcache`,\nand disable and enable each watchpoint. `backstep debug`, or the file that `backstep gdb-script` prints, does that for you."
 
 func (t *Target) monitorRecordStop(p *process, recorded timeline, _ []string) (string, error) {
+	if t.replaying {
+		return "", errors.New("this is the replay of a recording, which has no live program to go on with")
+	}
 	text := "Recording has stopped, and the history is gone."
 	if recorded.Position() != recorded.Extent().Present {
 		text += " The program is at the present." + t.cacheAdvice()

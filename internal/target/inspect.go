@@ -27,6 +27,10 @@ func (t *Target) Auxv(pid gdbstub.ID) ([]byte, error) {
 // Mappings returns what the live process has mapped.
 func (t *Target) Mappings(pid gdbstub.ID) ([]gdbstub.Mapping, error) {
 	maps, err := ask(t, pid, func(p *process) ([]procfs.Mapping, error) { return procfs.Maps(p.anyThread()) })
+	return showMappings(maps), err
+}
+
+func showMappings(maps []procfs.Mapping) []gdbstub.Mapping {
 	mappings := make([]gdbstub.Mapping, len(maps))
 	for i, m := range maps {
 		mappings[i] = gdbstub.Mapping{
@@ -34,23 +38,27 @@ func (t *Target) Mappings(pid gdbstub.ID) ([]gdbstub.Mapping, error) {
 			Readable: m.Prot&unix.PROT_READ != 0, Writable: m.Prot&unix.PROT_WRITE != 0, Executable: m.Prot&unix.PROT_EXEC != 0,
 		}
 	}
-	return mappings, err
+	return mappings
 }
 
 // ThreadInfo describes a thread. One that exists only in the past has no name or core.
 func (t *Target) ThreadInfo(thread gdbstub.Thread) gdbstub.ThreadInfo {
-	info := gdbstub.ThreadInfo{Core: -1}
+	info := gdbstub.ThreadInfo{Core: -1, Handle: t.threadHandle(thread)}
 	if stat, err := osdata.ReadStat(fmt.Sprintf("/proc/%d/task/%d", thread.PID, thread.TID)); err == nil {
 		info.Name = stat.Name
 		info.Core, _ = strconv.Atoi(stat.Core) // the kernel wrote it
 	}
+	return info
+}
+
+func (t *Target) threadHandle(thread gdbstub.Thread) []byte {
 	p, err := t.process(thread.PID)
 	if tid := ptrace.TID(thread.TID); err == nil && !p.runs(tid) {
 		if regs, err := p.engine.Registers(tid); err == nil && regs.ThreadPointer() != 0 {
-			info.Handle = binary.LittleEndian.AppendUint64(nil, uint64(regs.ThreadPointer()))[:p.description().PointerSize]
+			return binary.LittleEndian.AppendUint64(nil, uint64(regs.ThreadPointer()))[:p.description().PointerSize]
 		}
 	}
-	return info
+	return nil
 }
 
 // host shows the machine that the stub runs on.

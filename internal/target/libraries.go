@@ -51,17 +51,17 @@ func (r *reader) auxiliary(kind uint64) arch.Addr {
 	return 0
 }
 
-// dynamicSection finds the program's own, through the program headers that the kernel mapped.
-func (r *reader) dynamicSection() (addr arch.Addr, found bool) {
+// segment finds one of the program's own, through the program headers that the kernel mapped.
+func (r *reader) segment(kind elf.ProgType) (addr arch.Addr, found bool) {
 	const atPhdr, atPhent, atPhnum = 3, 4, 5
 	const vaddr = 2 // the index of p_vaddr, in either class
 	headers, size := r.auxiliary(atPhdr), r.auxiliary(atPhent)
 	var bias arch.Addr
-	for i := range r.auxiliary(atPhnum) {
+	for i := range min(r.auxiliary(atPhnum), maxLinks) {
 		switch header := headers + i*size; elf.ProgType(r.number(header, 4)) {
 		case elf.PT_PHDR:
 			bias = headers - r.word(header, vaddr)
-		case elf.PT_DYNAMIC:
+		case kind:
 			addr, found = r.word(header, vaddr), true
 		}
 	}
@@ -74,7 +74,7 @@ func (t *Target) LibrariesSlot(pid gdbstub.ID) (arch.Addr, error) {
 }
 
 func (r *reader) debugSlot() (arch.Addr, error) {
-	entry, found := r.dynamicSection()
+	entry, found := r.segment(elf.PT_DYNAMIC)
 	for i := 0; found && i < maxLinks; i, entry = i+1, entry+2*r.size {
 		switch elf.DynTag(r.word(entry, 0)) {
 		case elf.DT_NULL:

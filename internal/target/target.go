@@ -15,6 +15,7 @@ import (
 	"github.com/backstep-dev/backstep/internal/kernel"
 	"github.com/backstep-dev/backstep/internal/tty"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full"
 )
 
 // Config is how processes are started and recorded.
@@ -43,8 +44,10 @@ type Target struct {
 	queued    []gdbstub.Stop // stops that come from no engine
 	woken     atomic.Bool
 	// released are the launched processes that were detached, and have not ended yet.
-	released map[ptrace.TID]bool
-	journal  *kernel.Journal // nil unless KernelEvents are being collected
+	released  map[ptrace.TID]bool
+	journal   *kernel.Journal // nil unless KernelEvents are being collected
+	saver     *full.Saver     // nil unless histories go to a file
+	replaying bool
 }
 
 // New returns a target with no process.

@@ -55,9 +55,13 @@ func (f *Files) Serve(args *wire.Args, out *wire.Reply, root func(pid int) (stri
 	if !known {
 		return false, nil
 	}
-	call := parse(f, args.Expect(":"))
+	return true, answer(args, out, parse(f, args.Expect(":")))
+}
+
+// answer makes a call, if its arguments were good.
+func answer(args *wire.Args, out *wire.Reply, call func() (result, error)) error {
 	if err := args.End(); err != nil {
-		return true, err
+		return err
 	}
 	switch result, err := call(); {
 	case err != nil:
@@ -67,7 +71,7 @@ func (f *Files) Serve(args *wire.Args, out *wire.Reply, root func(pid int) (stri
 	default:
 		out.Printf("F%x", result.value)
 	}
-	return true, nil
+	return nil
 }
 
 // sharedErrnos have the same numbers in the protocol as in Linux.
@@ -205,6 +209,10 @@ func describe(fd int) (result, error) {
 	if err := unix.Fstat(fd, &s); err != nil {
 		return result{}, fmt.Errorf("stat: %w", err)
 	}
+	return encodeStat(&s)
+}
+
+func encodeStat(s *unix.Stat_t) (result, error) {
 	return withData(binary.Append(nil, binary.BigEndian, struct {
 		Dev, Ino, Mode, Nlink, UID, GID, Rdev uint32
 		Size, Blksize, Blocks                 int64

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/internal/record"
+	"github.com/backstep-dev/backstep/internal/target"
+)
+
+const recordUsage = `Usage:
+  backstep record [OPTIONS] [--until-failure] -o FILE -- PROG [ARGS...]
+  backstep record [OPTIONS] -o FILE -p PID
+
+Writes a run to FILE, for backstep replay, debug --from and trace --from.
+The exit status is the program's.
+`
+
+func runRecord(args []string) error {
+	options, fixedAddresses := record.Options{Children: record.OwnChildren, Messages: os.Stderr}, true
+	flags := newFlags(recordUsage)
+	flags.StringVarP(&options.Output, "output", "o", "", "write the recording to `FILE`")
+	pid := flags.StringP("pid", "p", "", "attach to the running process `PID`, and record until it ends or you interrupt")
+	flags.BoolVar(&options.UntilFailure, "until-failure", false, "run the program again and again, and keep the first run that fails")
+	flags.Func("children", "`WHICH` children to record: own (the default: those that exec a program that is not the system's), all or none", func(text string) error {
+		if options.Children = record.Children(text); !slices.Contains([]record.Children{record.OwnChildren, record.AllChildren, record.NoChildren}, options.Children) {
+			return errors.New("expected own, all or none")
+		}
+		return nil
+	})
+	addSwitch(flags, &fixedAddresses, "disable-randomization", "turn address space randomization off")
+	addSomeRecordingFlags(flags, &options.Recording, "record", "history", "kernel-events", "chaos")
+	flags.Lookup("record").Hidden = true
+	err := flags.Parse(args)
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w (see backstep record --help)", err)
+	case options.Output == "":
+		return errors.New("name the file to write, as in `backstep record -o run.rec -- ./prog`")
+	case options.Mode != target.RecordAuto && options.Mode != target.RecordFull:
+		return errors.New("only the full recorder writes recordings: leave out --record")
+	case (*pid == "") == (flags.NArg() == 0):
+		return errors.New("expected a program, as in `backstep record -o run.rec -- ./prog`, or else -p PID")
+	case *pid != "" && options.UntilFailure:
+		return errors.New("--until-failure runs a program again, which cannot be done with -p")
+	case *pid != "":
+		if options.PID, err = parsePID([]string{*pid}); err != nil {
+			return fmt.Errorf("-p expects a process id, not %q", *pid)
+		}
+	default:
+		options.Program.Path, options.Program.Args = flags.Arg(0), flags.Args()[1:]
+		options.Program.Env, options.Program.Randomize = os.Environ(), !fixedAddresses
+	}
+	signals := make(chan os.Signal, 8)
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+	for _, s := range []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT} {
+		if !signal.Ignored(s) || options.PID != 0 && s != unix.SIGHUP { // a launched program is to inherit that
+			signal.Notify(signals, s)
+		}
+	}
+	options.Signals = signals
+	status, err := record.Run(context.Background(), options)
+	if err != nil {
+		return err
+	}
+	return exitStatus(status)
+}

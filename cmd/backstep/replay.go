@@ -1,0 +1,59 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/internal/gdbserver"
+	"github.com/backstep-dev/backstep/internal/replay"
+	"github.com/backstep-dev/backstep/internal/target"
+)
+
+const replayUsage = `Usage:
+  backstep replay [OPTIONS] COMM FILE
+  backstep replay --list FILE
+
+Serves a recording to a debugger, from its beginning.
+COMM is :PORT (this machine only), HOST:PORT, unix:PATH, a serial device, or - for stdio.
+`
+
+func runReplay(args []string) error {
+	config := defaultServer()
+	config.Target.StopAtExit = true
+	flags := newFlags(replayUsage)
+	flags.SetInterspersed(true)
+	list := flags.Bool("list", false, "list the recording's parts, one for each program that was recorded")
+	addPartFlag(flags, &config.ReplayPart)
+	flags.BoolVar(&config.Once, "once", false, "end when the first client has left")
+	addSomeRecordingFlags(flags, &config.Target.Recording, "history", "stop-at-exit")
+	addDebugFlags(flags, &config.Server)
+	switch err := flags.Parse(args); {
+	case err != nil:
+		return fmt.Errorf("%w (see backstep replay --help)", err)
+	case *list && flags.NArg() == 1:
+		return replay.List(replay.Source{Path: flags.Arg(0), Part: config.ReplayPart}, os.Stdout, os.Stderr)
+	case *list || flags.NArg() != 2 || flags.Arg(1) == "":
+		return errors.New("expected COMM and a recording, as in `backstep replay :1234 run.rec`, or else --list and a recording")
+	}
+	config.Comm, config.Replay = flags.Arg(0), flags.Arg(1)
+	ctx, stop := untilSignalled(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT)
+	defer stop()
+	return gdbserver.Run(ctx, config)
+}
+
+func addPartFlag(flags *pflag.FlagSet, part *string) {
+	flags.StringVar(part, "part", "", "of a recording that has several programs, replay `PART`: a number or a program's name")
+}
+
+// addSomeRecordingFlags is addRecordingFlags, for a command to which only the named ones mean anything.
+func addSomeRecordingFlags(flags *pflag.FlagSet, recording *target.Recording, names ...string) {
+	all := newFlags("")
+	addRecordingFlags(all, recording)
+	for _, name := range names {
+		flags.AddFlag(all.Lookup(name))
+	}
+}
