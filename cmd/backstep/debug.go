@@ -13,6 +13,7 @@ import (
 const debugUsage = `Usage:
   backstep debug [OPTIONS] -- PROG [ARGS...]
   backstep debug [OPTIONS] -p PID
+  backstep debug [OPTIONS] --from FILE
 `
 
 func addGDBFlags(flags *pflag.FlagSet, gdb *frontend.GDB) {
@@ -26,13 +27,18 @@ func runDebug(args []string) error {
 	flags := newFlags(debugUsage)
 	pid := flags.StringP("pid", "p", "", "attach to the running process `PID`, and record from there")
 	addGDBFlags(flags, &gdb)
+	flags.StringVar(&config.Replay, "from", "", "replay the recording in `FILE`, from its beginning")
+	addPartFlag(flags, &config.ReplayPart)
 	addRecordingFlags(flags, &config.Target.Recording)
 	err := flags.Parse(args)
 	switch {
 	case err != nil:
 		return fmt.Errorf("%w (see backstep debug --help)", err)
+	case config.Replay != "" && *pid == "" && flags.NArg() == 0:
+	case config.Replay != "" || config.ReplayPart != "":
+		return errors.New("--from takes the place of a program or -p, and --part goes only with --from")
 	case (*pid == "") == (flags.NArg() == 0):
-		return errors.New("expected a program, as in `backstep debug -- ./prog`, or else -p PID")
+		return errors.New("expected a program, as in `backstep debug -- ./prog`, or else -p PID or --from FILE")
 	case *pid != "":
 		if config.Attach, err = parsePID([]string{*pid}); err != nil {
 			return fmt.Errorf("-p expects a process id, not %q", *pid)

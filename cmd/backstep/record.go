@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/internal/manual"
 	"github.com/backstep-dev/backstep/internal/record"
 	"github.com/backstep-dev/backstep/internal/target"
 )
@@ -29,11 +30,12 @@ func runRecord(args []string) error {
 	pid := flags.StringP("pid", "p", "", "attach to the running process `PID`, and record until it ends or you interrupt")
 	flags.BoolVar(&options.UntilFailure, "until-failure", false, "run the program again and again, and keep the first run that fails")
 	flags.Func("children", "`WHICH` children to record: own (the default: those that exec a program that is not the system's), all or none", func(text string) error {
-		if options.Children = record.Children(text); !slices.Contains([]record.Children{record.OwnChildren, record.AllChildren, record.NoChildren}, options.Children) {
+		if options.Children = record.Children(text); !slices.Contains(record.ChildrenChoices, options.Children) {
 			return errors.New("expected own, all or none")
 		}
 		return nil
 	})
+	manual.Offer(flags, "children", record.ChildrenChoices...)
 	addSwitch(flags, &fixedAddresses, "disable-randomization", "turn address space randomization off")
 	addSomeRecordingFlags(flags, &options.Recording, "record", "history", "kernel-events", "chaos")
 	flags.Lookup("record").Hidden = true

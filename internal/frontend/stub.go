@@ -14,7 +14,7 @@ import (
 // Stub is a stub in this process, for one gdb that has loaded editors.GDBScript.
 type Stub struct {
 	Socket string
-	// Sysroot is where gdb finds the process's files without asking the stub for them.
+	// Sysroot is where gdb finds the process's files: without asking the stub for them, if that can be.
 	Sysroot string
 	// Program is the executable for gdb to read, or empty if gdb is to ask the stub.
 	Program string
@@ -47,6 +47,9 @@ func (s *Stub) Close() error {
 }
 
 func sysroot(stub gdbserver.Config) string {
+	if stub.Replay != "" { // the files are in the recording
+		return "target:"
+	}
 	root := fmt.Sprintf("/proc/%d/root", stub.Attach)
 	theirs, err := os.Stat(root)
 	if ours, _ := os.Stat("/"); err != nil || os.SameFile(ours, theirs) {

@@ -28,6 +28,9 @@ const (
 	NoChildren  Children = "none"
 )
 
+// ChildrenChoices lists them.
+var ChildrenChoices = []Children{OwnChildren, AllChildren, NoChildren}
+
 // Options are the command line of `backstep record`.
 type Options struct {
 	target.Recording
