@@ -119,6 +119,7 @@ func (p *Process) abandonSpace() error {
 	}
 	p.dropStops(func(stop keptStop) bool { return stop.Reason != inferior.ThreadExited })
 	p.threads, p.living, p.ready, p.lenders, p.solo, p.parent = map[ptrace.TID]*thread{}, nil, nil, nil, nil, nil
+	p.vforked = false
 	p.watch, p.guards, p.doomed = watchSet{}, guardSet{}, false
 	if len(guests.living) == 0 {
 		p.space.close()

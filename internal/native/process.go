@@ -27,6 +27,8 @@ type Process struct {
 	launched bool
 	settings inferior.Settings
 	parent   *Process // whose memory this child of a vfork runs in
+	// vforked is set until such a child execs, even if another engine has the parent.
+	vforked bool
 
 	threads map[ptrace.TID]*thread // until they are reaped
 	living  []*thread              // oldest first
@@ -51,6 +53,7 @@ func Adopt(tracer *ptrace.Tracer, handover inferior.Handover) (*Process, error) 
 		return nil, fmt.Errorf("process %d has no threads left: %w", handover.PID, unix.ESRCH)
 	}
 	p := newProcess(tracer, handover.PID, handover.Launched)
+	p.vforked = handover.SharesMemory
 	if parent, ok := handover.Parent.(*Process); ok && !parent.over {
 		p.parent, p.space = parent, parent.space.share()
 	} else if err := p.openSpace(handover.Threads[0].TID); err != nil {

@@ -32,9 +32,9 @@ func (p *Process) Release() (inferior.Handover, error) {
 		return inferior.Handover{}, fmt.Errorf("process %d has ended: %w", p.pid, unix.ESRCH)
 	}
 	err := p.removeGuards()
-	handover := inferior.Handover{PID: p.pid, Launched: p.launched}
+	handover := inferior.Handover{PID: p.pid, Launched: p.launched, SharesMemory: p.vforked}
 	if p.parent != nil {
-		handover.SharesMemory, handover.Parent = true, p.parent
+		handover.Parent = p.parent
 	}
 	for _, t := range p.living {
 		err = errors.Join(err, t.tolerateDeath(errors.Join(

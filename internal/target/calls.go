@@ -41,9 +41,12 @@ func (t *Target) BeforeCall(thread gdbstub.Thread) {
 }
 
 func (p *process) beginCall(tid ptrace.TID) {
+	if !p.atPresent() {
+		return
+	}
 	regs, state, err := p.registers(tid, p.description().All)
 	signal, signalErr := p.engine.Siginfo(tid)
-	if err == nil && signalErr == nil && p.atPresent() {
+	if err == nil && signalErr == nil {
 		p.calls[tid] = append(p.calls[tid], &call{regs: regs, state: slices.Clone(state), signal: signal})
 	}
 }

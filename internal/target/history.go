@@ -89,6 +89,9 @@ func (p *process) recorded() timeline {
 
 // atPresent reports whether the engine shows the real process, and not its history.
 func (p *process) atPresent() bool {
+	if p.replayed {
+		return false
+	}
 	if traced := p.traced(); traced != nil { // asking for its position would index the whole trace
 		return !traced.InPast()
 	}

@@ -86,7 +86,7 @@ func (t *Target) monitorRecordStart(p *process, _ []string) (string, error) {
 const staleCaches = "\ngdb has not noticed the move: type `maintenance flush register-cache` and `maintenance flush dcache`,\nand disable and enable each watchpoint. `backstep debug`, or the file that `backstep gdb-script` prints, does that for you."
 
 func (t *Target) monitorRecordStop(p *process, recorded timeline, _ []string) (string, error) {
-	if t.replaying {
+	if p.replayed {
 		return "", errors.New("this is the replay of a recording, which has no live program to go on with")
 	}
 	text := "Recording has stopped, and the history is gone."
@@ -118,9 +118,9 @@ func monitorHistory(p *process, recorded timeline, _ []string) (string, error) {
 	return text, nil
 }
 
-func monitorWhen(_ *process, recorded timeline, _ []string) (string, error) {
+func monitorWhen(p *process, recorded timeline, _ []string) (string, error) {
 	last, next := recorded.Time()
-	if recorded.Position() == recorded.Extent().Present {
+	if p.atPresent() {
 		return fmt.Sprintf("position %v, thread %d, time %v (the present)", recorded.Position(), recorded.Current(), next), nil
 	}
 	return fmt.Sprintf("position %v, thread %d, time %v to %v", recorded.Position(), recorded.Current(), last, next), nil

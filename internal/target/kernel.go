@@ -53,7 +53,7 @@ func whenStopped(p *process, _ []string) (string, error) {
 
 // kernelEvents returns a process's events, and how many of them come before its current position.
 func (t *Target) kernelEvents(p *process) (entries []kernel.Entry, before int, err error) {
-	if t.journal == nil && t.replaying {
+	if t.journal == nil && p.replayed {
 		return nil, 0, errors.New("the recording has no kernel events: make it with, say, --kernel-events=syscalls,sched_switch")
 	}
 	if t.journal == nil {

@@ -26,6 +26,8 @@ type process struct {
 	// attached processes, and their children, outlive the stub. Launched ones are its own children.
 	attached, launched bool
 	image              image
+	// replayed ones come from a recording, and have no present.
+	replayed bool
 	// pastSignals were reported in history. The client passes each on when it next resumes the thread, wherever that then is.
 	pastSignals map[ptrace.TID]unix.Signal
 	history     history
@@ -71,14 +73,21 @@ func (t *Target) adopt(handover inferior.Handover) (*process, error) {
 	if err != nil {
 		return nil, errors.Join(err, t.abandon(handover))
 	}
+	p := t.add(engine)
+	p.attached = !handover.Launched
+	p.loadImage()
+	return p, nil
+}
+
+// add adds a paused engine's process, with no image yet.
+func (t *Target) add(engine inferior.Process) *process {
 	p := &process{
-		pid: gdbstub.ID(handover.PID), engine: engine, attached: !handover.Launched, paused: true, stoppedAt: clock.Now(),
+		pid: gdbstub.ID(engine.PID()), engine: engine, paused: true, stoppedAt: clock.Now(),
 		held: map[ptrace.TID]bool{}, actions: map[ptrace.TID]inferior.Action{},
 	}
-	p.loadImage()
 	p.applyPolicy(t.policy)
 	t.processes = append(t.processes, p)
-	return p, nil
+	return p
 }
 
 // abandon gets rid of a process that no engine would take.
@@ -92,13 +101,18 @@ func (t *Target) abandon(handover inferior.Handover) error {
 // loadImage starts afresh with the program that the process now runs. If the process has been
 // killed meanwhile the image stays empty, and the engine reports the death.
 func (p *process) loadImage() {
-	p.breakpoints, p.watchpoints = map[breakpointKey]inferior.Breakpoint{}, map[inferior.Watchpoint]bool{}
-	p.displaced, p.calls = displacements{map[ptrace.TID]*displacedStep{}, map[arch.Addr][]byte{}}, map[ptrace.TID][]*call{}
 	tid := p.anyThread()
 	regs, _ := p.engine.Registers(tid)
-	p.image = image{is32Bit: regs.Is32Bit(), symbols: map[string]arch.Addr{}}
+	p.setImage(image{is32Bit: regs.Is32Bit()})
 	p.image.executable, _ = procfs.Executable(tid)
 	p.image.auxv, _ = os.ReadFile(fmt.Sprintf("/proc/%d/auxv", tid))
+}
+
+func (p *process) setImage(program image) {
+	p.breakpoints, p.watchpoints = map[breakpointKey]inferior.Breakpoint{}, map[inferior.Watchpoint]bool{}
+	p.displaced, p.calls = displacements{map[ptrace.TID]*displacedStep{}, map[arch.Addr][]byte{}}, map[ptrace.TID][]*call{}
+	p.image = program
+	p.image.symbols = map[string]arch.Addr{}
 }
 
 // anyThread returns a living thread if there is one, since /proc says little of a leader that has exited.

@@ -14,7 +14,6 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/gdbstub"
-	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/internal/kernel"
 	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -31,7 +30,7 @@ type replayed struct {
 // Replay makes a recorded run the target's only program, and starts it. journal may be nil.
 func (t *Target) Replay(run *full.Run, journal *kernel.Journal) error {
 	r := replayed{t, run}
-	t.journal, t.replaying = journal, true
+	t.journal = journal
 	a := &t.abilities
 	a.Processes, a.Inspector, a.Archive, a.Host, a.NonStop, a.Reverser, a.BranchTracer = r, r, r, nil, nil, t, t
 	_, err := r.Launch(gdbstub.Program{})
@@ -43,20 +42,16 @@ func (r replayed) Launch(gdbstub.Program) (gdbstub.ID, error) {
 	if len(r.processes) > 0 {
 		return 0, errors.New("the recording is being replayed already")
 	}
-	p := &process{
-		paused: true, history: history{wanted: true}, held: map[ptrace.TID]bool{}, actions: map[ptrace.TID]inferior.Action{},
-		breakpoints: map[breakpointKey]inferior.Breakpoint{}, watchpoints: map[inferior.Watchpoint]bool{},
-		image: image{executable: r.run.Executable(), auxv: r.run.Auxv(), symbols: map[string]arch.Addr{}},
-	}
+	var p *process
 	engine, err := r.run.Replay(r.tracer, full.Config{
 		StopAtExit: r.config.StopAtExit, Notify: func(text string) { r.remark(p, "backstep: %s", text) },
 	})
 	if err != nil {
 		return 0, err
 	}
-	p.engine, p.pid = engine, gdbstub.ID(engine.PID())
-	p.applyPolicy(r.policy)
-	r.processes = append(r.processes, p)
+	p = r.add(engine)
+	p.replayed = true
+	p.setImage(image{executable: r.run.Executable(), auxv: r.run.Auxv()})
 	return p.pid, nil
 }
 

@@ -44,10 +44,9 @@ type Target struct {
 	queued    []gdbstub.Stop // stops that come from no engine
 	woken     atomic.Bool
 	// released are the launched processes that were detached, and have not ended yet.
-	released  map[ptrace.TID]bool
-	journal   *kernel.Journal // nil unless KernelEvents are being collected
-	saver     *full.Saver     // nil unless histories go to a file
-	replaying bool
+	released map[ptrace.TID]bool
+	journal  *kernel.Journal // nil unless KernelEvents are being collected
+	saver    *full.Saver     // nil unless histories go to a file
 }
 
 // New returns a target with no process.

@@ -117,7 +117,7 @@ func signalName(signal unix.Signal) string {
 
 // announceEnd stops the program before it ends, once, if the user wants that.
 func (l *live) announceEnd(t *liveThread, how string) bool {
-	if l.saving.nameThreads(); !l.config.StopAtExit || l.endAnnounced {
+	if l.saving.nameThreads(l.threadIDs()...); !l.config.StopAtExit || l.endAnnounced {
 		return false
 	}
 	l.endAnnounced = true

@@ -123,6 +123,7 @@ func (l *live) exit(t *liveThread, c *call) error {
 		}
 		return err
 	}
+	l.saving.nameThreads(t.TID)
 	words, known, err := l.wordsWrittenAtExit(t)
 	if err != nil || len(t.Signals) > 0 {
 		return err

@@ -96,7 +96,7 @@ func (l *live) beginSaving(c *checkpoint) error {
 		return err
 	}
 	s.saveVectors()
-	s.nameThreads()
+	s.nameThreads(l.threadIDs()...)
 	s.out.Add(recfile.Begin, s.part, b.Encode)
 	return nil
 }
@@ -225,11 +225,11 @@ func (s *saving) saveVectors() {
 }
 
 // nameThreads writes the names that have changed.
-func (s *saving) nameThreads() {
+func (s *saving) nameThreads(tids ...ptrace.TID) {
 	if s == nil {
 		return
 	}
-	for _, tid := range s.live.threadIDs() {
+	for _, tid := range tids {
 		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/comm", s.live.pid, tid)) // one that has gone keeps its name
 		if name := strings.TrimSuffix(string(text), "\n"); name != "" && name != s.names[tid] {
 			s.names[tid] = name
@@ -284,7 +284,7 @@ func (p *Process) Flush() {
 	if s := p.live.saving; s != nil && s.pending != nil {
 		before := s.reached
 		if s.catchUp(); s.reached != before {
-			s.nameThreads()
+			s.nameThreads(s.live.threadIDs()...)
 		}
 	}
 }
