@@ -42,7 +42,7 @@ func (h *history) newReplay(c *checkpoint) (*replay, error) {
 func (m mapper) replayAt(at moment, mappings *space.Space, onDisk []*space.File) (*replay, error) {
 	r := &replay{mapper: m, onDisk: onDisk}
 	r.timeline = at.timeline
-	r.CPU = cpu.CPU{Cache: m.clones.cache, Memory: m.memory, Space: mappings.Clone(), Task: &m.clone.Task, Guest: at.guest, Points: noPoints}
+	r.CPU = cpu.CPU{Cache: m.clones.cache, Memory: m.memory, Space: mappings.Clone(), Task: &m.clone.Task, Guest: at.guest, Points: noPoints, Replays: true}
 	current, err := r.thread(r.current)
 	if err == nil {
 		err = r.Task.TID.SetXState(current.vectors.XState)

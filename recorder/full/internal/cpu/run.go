@@ -21,6 +21,8 @@ type CPU struct {
 	Task   *Task
 	Guest  cache.Guest
 	Points *Points
+	// Replays says that the process is a copy, whose signals mean nothing.
+	Replays bool
 	// Accesses to Guarded make translated code exit, as far as GuardLevel has it check.
 	Guarded    []arch.Range
 	GuardLevel cache.GuardLevel
@@ -69,11 +71,19 @@ func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 	if err := errors.Join(c.Task.liftTrap(), c.Points.slots.Load(tid, &c.Task.debugRegisters), tid.SetRegisters(&host)); err != nil {
 		return err
 	}
-	if c.Cache.Probing() { // the kernel resets the handler of a fault that it finds blocked
-		mask := c.Task.ownMask
-		c.Cache.MakeProbesTimid(mask.Has(unix.SIGSEGV) || mask.Has(unix.SIGBUS) || c.Space.HasAny(Everything, space.Unknown))
+	if c.Cache.Probing() {
+		c.Cache.MakeProbesTimid(c.readsAreRisky())
 	}
 	return tid.Continue(0)
+}
+
+// readsAreRisky reports whether a probe must leave memory to the stub. The kernel resets the
+// handler of a fault that it finds blocked, and a probe cannot tell memory whose past is not kept.
+func (c *CPU) readsAreRisky() bool {
+	if c.Replays {
+		return c.Space.Any(Everything, func(m space.Mapping) bool { return m.Has(space.Volatile) && m.Has(space.Unknown) })
+	}
+	return c.Task.ownMask.Has(unix.SIGSEGV) || c.Task.ownMask.Has(unix.SIGBUS)
 }
 
 // Listen translates for the thread that Enter has set running, for as long as that pays.
