@@ -52,6 +52,8 @@ type live struct {
 	heldFrom     time.Time
 	lane         cache.Lane
 	sliceEnd     recorder.Tick
+	sliceBegan   time.Time
+	stretch      int // doublings of a lone thread's slice
 	chaos        *rand.Rand
 	halted       bool // until the next Resume
 	endAnnounced bool

@@ -132,7 +132,7 @@ func (l *live) leave(t *liveThread, stop cpu.Stop) error {
 	case cache.NeedsStub:
 		t.needsStub = true
 	case cache.OutOfTicks:
-		l.sliceEnd = 0
+		l.endSlice()
 	}
 	if outcome.Call != nil {
 		return l.adoptCall(t, *outcome.Call)

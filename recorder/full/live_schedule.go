@@ -16,6 +16,8 @@ const (
 	// A slice is a few milliseconds of most programs. Between slices the stub switches threads
 	// and takes checkpoints.
 	sliceTicks = 1 << 20
+	// A lone thread's slices grow, up to this, until they take about pollInterval.
+	maxStretch = 4 // doublings
 	// An exit to the stub takes about as long as this many ticks.
 	exitTicks = 1 << 13
 	// maxTurns is how much the scheduler does before it lets the event loop look around.
@@ -181,6 +183,9 @@ func (l *live) contend() (released bool, err error) {
 // pick returns the thread to run next: the current one until its slice is over.
 func (l *live) pick() *liveThread {
 	current := l.tasks[l.current]
+	if len(l.order) > 1 && l.stretch > 0 {
+		l.stretch, l.sliceEnd = 0, min(l.sliceEnd, l.Guest.Tick+sliceTicks)
+	}
 	if current.runnable() && l.Guest.Tick < l.sliceEnd {
 		return current
 	}
@@ -199,10 +204,27 @@ func (l *live) pick() *liveThread {
 
 // slice returns the length of a new slice. Chaos draws it evenly from the orders of magnitude.
 func (l *live) slice() recorder.Tick {
-	if l.chaos == nil || len(l.order) == 1 {
+	l.sliceBegan = time.Now()
+	switch {
+	case len(l.order) == 1:
+		return sliceTicks << l.stretch
+	case l.chaos == nil:
 		return sliceTicks
 	}
 	return 1 + recorder.Tick(l.chaos.Uint64N(sliceTicks>>l.chaos.IntN(20)))
+}
+
+// endSlice follows a thread's running out of ticks.
+func (l *live) endSlice() {
+	switch took := time.Since(l.sliceBegan); {
+	case took > 4*pollInterval:
+		l.stretch = 0
+	case took > pollInterval:
+		l.stretch = max(l.stretch-1, 0)
+	case took < pollInterval/2 && len(l.order) == 1:
+		l.stretch = min(l.stretch+1, maxStretch)
+	}
+	l.sliceEnd = 0
 }
 
 // chargeExit shortens the slice of a thread that spends its time in the stub.
