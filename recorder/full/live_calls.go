@@ -59,6 +59,10 @@ func (c *call) spoilsHistory() bool {
 	return c.overstayed && (c.Kind != syscalls.Plain || len(c.buffers) > 0)
 }
 
+func (t *liveThread) hasCallToSettle() bool {
+	return t.call != nil && (t.call.done || t.call.unsettled)
+}
+
 func (t *liveThread) execs() bool { return t.call != nil && t.call.Kind == syscalls.Execs }
 
 // newCall describes the call that a thread with these registers is about to make.

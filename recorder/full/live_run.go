@@ -30,7 +30,7 @@ const (
 func (l *live) advance(t *liveThread) error {
 	regs := &l.Guest.Regs
 	switch {
-	case t.call != nil && (t.call.done || t.call.unsettled):
+	case t.hasCallToSettle():
 		return l.settleCall(t)
 	case t.deliver != nil:
 		return l.deliverSignal(t)

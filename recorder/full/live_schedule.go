@@ -180,13 +180,14 @@ func (l *live) contend() (released bool, err error) {
 	return true, nil
 }
 
-// pick returns the thread to run next: the current one until its slice is over.
+// pick returns the thread to run next: the current one until its slice is over, and the
+// log has whatever its last call has done.
 func (l *live) pick() *liveThread {
 	current := l.tasks[l.current]
 	if len(l.order) > 1 && l.stretch > 0 {
 		l.stretch, l.sliceEnd = 0, min(l.sliceEnd, l.Guest.Tick+sliceTicks)
 	}
-	if current.runnable() && l.Guest.Tick < l.sliceEnd {
+	if current.runnable() && (l.Guest.Tick < l.sliceEnd || current.hasCallToSettle()) {
 		return current
 	}
 	l.sliceEnd = l.Guest.Tick + l.slice()
@@ -335,7 +336,7 @@ func (l *live) catchUp() error {
 		return nil // its vfork child has the memory
 	}
 	for _, t := range slices.Clone(l.order) {
-		if t.phase != parked || t.call == nil || !t.call.done && !t.call.unsettled {
+		if t.phase != parked || !t.hasCallToSettle() {
 			continue
 		}
 		if err := errors.Join(l.switchTo(t), l.settleCall(t)); err != nil {

@@ -93,6 +93,22 @@ func TestRandomWalk(t *testing.T) {
 	}
 }
 
+// A slice often ends during a call. No other thread may see what that did before the log has it.
+func TestCallsAreLoggedBeforeOthersRun(t *testing.T) {
+	program := historyProgram(t)
+	for _, chaos := range []bool{false, true} {
+		withSession(t, func(s *session) {
+			s.config.Chaos, s.config.ChaosSeed = chaos, 1
+			s.launch(program, "remaps")
+			s.runTo("done")
+			end := s.snapshot()
+			s.Must(s.GoTo(s.Extent().Begin))
+			s.runTo("done")
+			s.same(end)
+		})
+	}
+}
+
 // The lost update needs a switch inside a window that plain slices hardly ever hit.
 func TestChaosFindsRace(t *testing.T) {
 	program, outcomes := historyProgram(t), map[uint64]bool{}

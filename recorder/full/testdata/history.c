@@ -381,6 +381,26 @@ static void hits(void) {
 	done();
 }
 
+// Each thread maps where another has just unmapped, and reads what the kernel has just written for another.
+static void *remap_often(void *id) {
+	for (long i = 0; i < 300; i++) {
+		volatile long *page = map(4096, RW, MAP_PRIVATE, -1);
+		*page = i;
+		CHECK(syscall(SYS_rt_sigaction, SIGUSR1 + i % 2 * 2, 0, target, 8) == 0);
+		cells[(long)id] += *page + *(volatile long *)target;
+		CHECK(munmap((void *)page, 4096) == 0);
+	}
+	return 0;
+}
+
+static void remaps(void) {
+	pthread_t threads[3];
+	handle(SIGUSR1, count_signal, 0);
+	for (long i = 0; i < 3; i++) threads[i] = start(remap_often, (void *)i);
+	for (long i = 0; i < 3; i++) pthread_join(threads[i], 0);
+	done();
+}
+
 static void busy(void) { for (long i = 0; i < 60000000; i++) counter++; }
 
 // Checkpoints must hold no pipe or lock, and be nobody's children.
@@ -459,7 +479,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
 	SCENARIO(loads), SCENARIO(file), SCENARIO(own_file), SCENARIO(shared), SCENARIO(unknown), SCENARIO(contexts),
 	SCENARIO(jit), SCENARIO(faults), SCENARIO(restarts), SCENARIO(traps), SCENARIO(children), SCENARIO(mappings),
 	SCENARIO(spins), SCENARIO(races), SCENARIO(invisible), SCENARIO(sandboxed), SCENARIO(timeouts), SCENARIO(storm),
-	SCENARIO(queued), SCENARIO(written_elsewhere), SCENARIO(limited), SCENARIO(hits), SCENARIO(smashed),
+	SCENARIO(queued), SCENARIO(written_elsewhere), SCENARIO(limited), SCENARIO(hits), SCENARIO(smashed), SCENARIO(remaps),
 };
 
 static void *exec_inputs(void *self) { execl(self, self, "inputs", NULL); return 0; }
