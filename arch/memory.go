@@ -15,6 +15,15 @@ func Word(data []byte) uint64 {
 	return binary.LittleEndian.Uint64(word[:])
 }
 
+// CString returns the text before the first NUL, or all of it.
+func CString(data []byte) string {
+	text, _, _ := bytes.Cut(data, []byte{0})
+	return string(text)
+}
+
+// InKernel reports whether an address is in the kernel's half of the address space.
+func (a Addr) InKernel() bool { return a>>63 != 0 }
+
 // ReadString reads a C string of at most limit bytes. With an error, it returns what could be read.
 func ReadString(read func(Addr, []byte) (int, error), addr Addr, limit int) (string, error) {
 	var text []byte

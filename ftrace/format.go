@@ -1,13 +1,13 @@
 package ftrace
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
 
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/internal/cexpr"
 	"github.com/backstep-dev/backstep/internal/clock"
 )
@@ -138,18 +138,13 @@ func (f *Field) bytes(data []byte) []byte {
 	return slice(data, f.Offset, f.Size)
 }
 
-func cString(data []byte) string {
-	text, _, _ := bytes.Cut(data, []byte{0})
-	return string(text)
-}
-
 // Value returns the field of a record as an int64, a uint64, a string or a []any of integers.
 func (f *Field) Value(data []byte) any {
 	switch {
 	case !f.array:
 		return f.integer(data).Number()
 	case f.elementType() == "char":
-		return cString(f.bytes(data))
+		return arch.CString(f.bytes(data))
 	}
 	elements := []any{}
 	for rest := f.bytes(data); len(rest) >= f.elementSize; rest = rest[f.elementSize:] {

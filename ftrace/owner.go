@@ -5,6 +5,9 @@ import (
 	"os"
 	"strings"
 	"sync/atomic"
+
+	"github.com/backstep-dev/backstep/internal/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
 )
 
 const ownerPattern = "backstep_%d_%d_"
@@ -17,14 +20,11 @@ func newName() string {
 }
 
 // startTime tells apart processes that had the same id. It is 0 for a dead one.
-func startTime(pid int) (ticks uint64) {
-	const stateField, startField = 0, 19 // after the command's name
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-	if len(fields) > startField && fields[stateField] != "Z" {
-		_, _ = fmt.Sscan(fields[startField], &ticks)
+func startTime(pid int) uint64 {
+	if stat, err := procfs.ReadStat(ptrace.TID(pid)); err == nil && stat.State != 'Z' {
+		return stat.Started
 	}
-	return ticks
+	return 0
 }
 
 func abandoned(name string) bool {

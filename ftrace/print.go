@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/internal/cexpr"
 )
 
@@ -74,7 +75,7 @@ func (p *printer) convert(flags string, size int, verb string, value operand) st
 	case verb == "x" || verb == "X" || verb == "o" || verb == "c":
 		return fmt.Sprintf("%"+flags+verb, cexpr.MakeInt(value.Bits, size, false).Bits)
 	case verb == "s" && value.bytes != nil:
-		return fmt.Sprintf("%"+flags+"s", cString(value.bytes))
+		return fmt.Sprintf("%"+flags+"s", arch.CString(value.bytes))
 	case verb == "p" || verb == "px" || verb == "pK":
 		return fmt.Sprintf("%016x", value.Bits)
 	case verb == "ps" || verb == "pS":

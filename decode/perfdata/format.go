@@ -1,7 +1,6 @@
 package perfdata
 
 import (
-	"bytes"
 	"encoding/binary"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -137,12 +136,7 @@ func (c *cursor) u64() uint64 { return arch.Word(c.bytes(8)) }
 func (c *cursor) id() ID      { return ID(c.u32()) }
 
 // text reads a string that has its length before it.
-func (c *cursor) text() string { return cString(c.bytes(uint64(c.u32()))) }
-
-func cString(b []byte) string {
-	text, _, _ := bytes.Cut(b, []byte{0})
-	return string(text)
-}
+func (c *cursor) text() string { return arch.CString(c.bytes(uint64(c.u32()))) }
 
 // A builder writes fields.
 type builder []byte

@@ -144,7 +144,7 @@ func (r *reader) record(kind uint32, misc uint16, c, following *cursor) {
 	case recordEventUpdate:
 		const updateName = 2
 		if what, e := c.u64(), r.byID[c.u64()]; what == updateName && e != nil {
-			e.name = cString(c.rest)
+			e.name = arch.CString(c.rest)
 		}
 	case recordAuxtraceInfo:
 		if uint32(c.u64()) == auxtraceIntelPT {
@@ -231,7 +231,7 @@ func (r *reader) addBuildID(misc uint16, c *cursor) {
 	if misc&miscBuildIDSize != 0 {
 		id = id[:min(int(size), len(id))]
 	}
-	r.buildIDs[cString(c.rest)] = id
+	r.buildIDs[arch.CString(c.rest)] = id
 }
 
 func (r *reader) finish() {

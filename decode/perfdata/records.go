@@ -65,7 +65,7 @@ func (s *Sideband) add(kind uint32, misc uint16, c *cursor, stamp Stamp) bool {
 		s.Mappings = append(s.Mappings, m)
 	case recordComm:
 		stamp.PID, stamp.TID = c.id(), c.id()
-		s.Tasks = append(s.Tasks, Task{Stamp: stamp, Name: cString(c.rest), Exec: misc&miscExec != 0})
+		s.Tasks = append(s.Tasks, Task{Stamp: stamp, Name: arch.CString(c.rest), Exec: misc&miscExec != 0})
 	case recordFork:
 		task := Task{Stamp: stamp}
 		task.PID, task.Parent, task.TID = c.id(), c.id(), c.id()
@@ -101,7 +101,7 @@ func (s *Sideband) addMapping(kind uint32, misc uint16, c *cursor, stamp Stamp) 
 		protection := c.u64()
 		isCode, m.Writable = protection&protExecute != 0, protection&protWrite != 0
 	}
-	if m.Path = cString(c.rest); isCode && !c.short {
+	if m.Path = arch.CString(c.rest); isCode && !c.short {
 		s.Mappings = append(s.Mappings, m)
 	}
 }

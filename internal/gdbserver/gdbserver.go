@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/gdbstub"
-	"github.com/backstep-dev/backstep/internal/osdata"
+	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/internal/target"
 	"github.com/backstep-dev/backstep/internal/transport"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -215,8 +215,11 @@ func (s *stub) releaseAttached() error {
 	return nil
 }
 
-// startTime tells a process from a later one with the same id.
+// startTime tells a process from a later one with the same id. It is empty for one that has gone.
 func startTime(pid gdbstub.ID) string {
-	stat, _ := osdata.ReadStat(fmt.Sprint("/proc/", pid)) // empty if it has gone
-	return stat.Started
+	stat, err := procfs.ReadStat(ptrace.TID(pid))
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprint(stat.Started)
 }

@@ -8,21 +8,15 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/backstep-dev/backstep/internal/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
 )
 
-// Stat is part of a process's or a thread's stat file, with numbers in decimal.
-type Stat struct{ Name, Group, Started, Core string }
-
-// ReadStat reads the stat file in a directory of /proc.
-func ReadStat(dir string) (Stat, error) {
-	const first, group, started, core = 3, 5, 22, 39 // as proc(5) numbers the fields
-	text := read(dir + "/stat")
-	open, end := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
-	fields := strings.Fields(text[end+1:])
-	if open < 0 || len(fields) <= core-first {
-		return Stat{}, fmt.Errorf("cannot read %s/stat", dir)
-	}
-	return Stat{text[open+1 : end], fields[group-first], fields[started-first], fields[core-first]}, nil
+// id parses what numbered has listed.
+func id(number string) ptrace.TID {
+	n, _ := strconv.Atoi(number)
+	return ptrace.TID(n)
 }
 
 func byNumber(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
@@ -40,7 +34,7 @@ func numbered(dir string) (numbers []string) {
 }
 
 func commandName(pid string) string {
-	stat, _ := ReadStat("/proc/" + pid)
+	stat, _ := procfs.ReadStat(id(pid))
 	return stat.Name
 }
 
@@ -55,8 +49,8 @@ func commandLine(pid string) string {
 func threadsOf(pid string) (rows [][]string) {
 	name := commandName(pid)
 	for _, tid := range numbered("/proc/" + pid + "/task") {
-		if stat, err := ReadStat("/proc/" + pid + "/task/" + tid); err == nil {
-			rows = append(rows, []string{pid, name, tid, stat.Core})
+		if stat, err := procfs.ReadThreadStat(id(pid), id(tid)); err == nil {
+			rows = append(rows, []string{pid, name, tid, strconv.Itoa(stat.Core)})
 		}
 	}
 	return rows
@@ -88,8 +82,9 @@ func processes() (rows [][]string) {
 
 func processGroups() (rows [][]string) {
 	for _, pid := range numbered("/proc") {
-		if stat, err := ReadStat("/proc/" + pid); err == nil && stat.Group != "0" {
-			rows = append(rows, []string{stat.Group, commandName(stat.Group), pid, commandLine(pid)})
+		if stat, err := procfs.ReadStat(id(pid)); err == nil && stat.Group != 0 {
+			group := strconv.Itoa(int(stat.Group))
+			rows = append(rows, []string{group, commandName(group), pid, commandLine(pid)})
 		}
 	}
 	slices.SortStableFunc(rows, func(a, b []string) int { return byNumber(a[0], b[0]) })

@@ -43,8 +43,6 @@ func sameCode(a, b *perfdata.Mapping) bool {
 	return a.Path == b.Path && uint64(a.Start)-a.Offset == uint64(b.Start)-b.Offset && slices.Equal(a.Code, b.Code)
 }
 
-func inKernel(addr arch.Addr) bool { return int64(addr) < 0 }
-
 func (im *image) ReadCode(addr arch.Addr, code []byte) (int, error) {
 	m, size, err := im.find(addr)
 	code = code[:min(uint64(len(code)), size)]
@@ -53,9 +51,9 @@ func (im *image) ReadCode(addr arch.Addr, code []byte) (int, error) {
 		return 0, err
 	case m != nil && uint64(addr-m.Start) < uint64(len(m.Code)):
 		return copy(code, m.Code[addr-m.Start:]), nil
-	case inKernel(addr) && im.files.kernel != nil:
+	case addr.InKernel() && im.files.kernel != nil:
 		return im.files.kernel.ReadCode(addr, code)
-	case inKernel(addr) && (m == nil || m.PID == perfdata.Any):
+	case addr.InKernel() && (m == nil || m.PID == perfdata.Any):
 		return 0, errors.New("the kernel's code is needed; record with perf record --kcore, or give --kcore")
 	case m == nil:
 		return 0, errors.New("no file is known to be mapped there; name one with --code")

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -44,9 +43,8 @@ func showMappings(maps []procfs.Mapping) []gdbstub.Mapping {
 // ThreadInfo describes a thread. One that exists only in the past has no name or core.
 func (t *Target) ThreadInfo(thread gdbstub.Thread) gdbstub.ThreadInfo {
 	info := gdbstub.ThreadInfo{Core: -1, Handle: t.threadHandle(thread)}
-	if stat, err := osdata.ReadStat(fmt.Sprintf("/proc/%d/task/%d", thread.PID, thread.TID)); err == nil {
-		info.Name = stat.Name
-		info.Core, _ = strconv.Atoi(stat.Core) // the kernel wrote it
+	if stat, err := procfs.ReadThreadStat(ptrace.TID(thread.PID), ptrace.TID(thread.TID)); err == nil {
+		info.Name, info.Core = stat.Name, stat.Core
 	}
 	return info
 }

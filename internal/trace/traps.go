@@ -1,16 +1,15 @@
 package trace
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/internal/cexpr"
 	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -150,17 +149,16 @@ func (p *process) watchHit(stop inferior.Stop) {
 
 // originOf stamps a hit of a stopped thread: after all that it did before, and before all that it does next.
 func (p *process) originOf(tid ptrace.TID) origin {
-	const cpuField = 36 // of /proc/TID/stat, after the command's name
 	o := origin{time: clock.Now(), tid: tid, cpu: -1, source: trapSource}
 	if p.statOf != tid {
 		p.closeStat()
-		p.stat, _ = os.Open(fmt.Sprintf("/proc/%d/task/%d/stat", p.PID(), tid))
+		p.stat, _ = os.Open(procfs.ThreadStatPath(p.PID(), tid))
 		p.statOf = tid
 	}
 	var room [1024]byte
 	n, _ := p.stat.ReadAt(room[:], 0)
-	if fields := bytes.Fields(room[bytes.LastIndexByte(room[:n], ')')+1 : n]); len(fields) > cpuField {
-		o.cpu, _ = strconv.Atoi(string(fields[cpuField]))
+	if stat, err := procfs.ParseStat(string(room[:n])); err == nil {
+		o.cpu = stat.Core
 	}
 	return o
 }

@@ -137,7 +137,7 @@ func (w *walker) walk(s *segment, visit func(b *block, before seam, tsc uint64))
 		switch b := step.Block; {
 		case b == nil:
 			w.event(step.Event)
-		case inKernel(b.Start):
+		case b.Start.InKernel():
 			if w.running {
 				w.suspend(w.next, w.syscall)
 			}
@@ -161,14 +161,14 @@ func (w *walker) event(e *ptcodec.Event) {
 		w.lose(e.Err.Error())
 	case e.Kind == ptcodec.Overflow:
 		w.lose("the processor dropped packets")
-	case e.Kind == ptcodec.Enabled && !inKernel(e.To):
+	case e.Kind == ptcodec.Enabled && !e.To.InKernel():
 		w.resume(e.To, e.TSC)
 	case !w.running:
 	case e.Kind == ptcodec.Disabled && w.syscall:
 		w.suspend(w.next, true)
 	case e.Kind == ptcodec.Disabled:
 		w.lose(fmt.Sprintf("the code that ran after %v was not traced", w.next))
-	case e.Kind == ptcodec.Interrupted, e.Kind == ptcodec.Diverted && inKernel(e.To):
+	case e.Kind == ptcodec.Interrupted, e.Kind == ptcodec.Diverted && e.To.InKernel():
 		w.suspend(e.At, false)
 	case e.Kind == ptcodec.Diverted && w.snapshot.Software: // over a function of the vDSO
 		w.pause = totalPause

@@ -5,13 +5,10 @@ import (
 	"math"
 	"sort"
 
-	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
 	"github.com/backstep-dev/backstep/internal/clock"
 )
-
-func inKernel(addr arch.Addr) bool { return addr>>63 != 0 }
 
 // decoderConfig returns what a decoder needs to know of the packets.
 func (s *Snapshot) decoderConfig() ptcodec.Config {
@@ -57,7 +54,7 @@ func (s *Snapshot) WritePerfData(out io.Writer, name string, events []perfdata.S
 	}
 	for _, m := range s.Mappings {
 		stamp := perfdata.Stamp{Time: before(m.Time), PID: pid, TID: pid}
-		if inKernel(m.Start) {
+		if m.Start.InKernel() {
 			stamp.PID = perfdata.Any
 		}
 		file.Mappings = append(file.Mappings, perfdata.Mapping{Stamp: stamp, Range: m.Range, Offset: m.Offset, Path: m.Path, BuildID: m.BuildID, Code: m.Code})

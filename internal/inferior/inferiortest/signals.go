@@ -1,15 +1,13 @@
 package inferiortest
 
 import (
-	"fmt"
-	"os"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/internal/native"
+	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -33,10 +31,10 @@ func pauseIsUnseen(s *session) {
 
 // asleep reports whether the program waits in the kernel.
 func (s *session) asleep() bool {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", s.PID()))
+	stat, err := procfs.ReadStat(s.PID())
 	s.Must(err)
-	s.Require(!strings.Contains(string(stat), ") Z "), "the program has exited")
-	return strings.Contains(string(stat), ") S ")
+	s.Require(stat.State != 'Z', "the program has exited")
+	return stat.State == 'S'
 }
 
 func epollGoesOnWaiting(s *session) {

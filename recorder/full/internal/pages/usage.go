@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -32,13 +33,8 @@ func Tables(tid ptrace.TID) uint64 {
 
 // Faults counts a process's minor page faults, which bound the pages that it has copied.
 func Faults(pid ptrace.TID) uint64 {
-	const minorFaultsField = 7 // after the name
-	text := readText(fmt.Sprintf("/proc/%d/stat", pid))
-	fields := strings.Fields(text[strings.LastIndexByte(text, ')')+1:])
-	if len(fields) <= minorFaultsField {
-		return 0
-	}
-	return Number(fields[minorFaultsField], "")
+	stat, _ := procfs.ReadStat(pid) // zero if it has gone
+	return stat.MinorFaults
 }
 
 // Available returns the memory that is still free for a process, on the machine and in its cgroup.

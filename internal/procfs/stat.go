@@ -1,0 +1,55 @@
+package procfs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// Stat is part of a process's or a thread's stat file.
+type Stat struct {
+	Name        string
+	State       byte // as in Status
+	Group       ptrace.TID
+	MinorFaults uint64
+	// Started, in clock ticks since boot, tells apart processes that had the same id.
+	Started uint64
+	// Core is the one on which it last ran.
+	Core int
+}
+
+// ReadStat returns a process's stat, whose counts are those of all its threads.
+func ReadStat(pid ptrace.TID) (Stat, error) { return readStat(path(pid, "stat")) }
+
+// ReadThreadStat returns a thread's stat.
+func ReadThreadStat(pid, tid ptrace.TID) (Stat, error) { return readStat(ThreadStatPath(pid, tid)) }
+
+// ThreadStatPath is for a caller that keeps the file open, and gives its text to ParseStat.
+func ThreadStatPath(pid, tid ptrace.TID) string { return path(pid, fmt.Sprintf("task/%d/stat", tid)) }
+
+func readStat(path string) (Stat, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return Stat{}, err
+	}
+	return ParseStat(string(text))
+}
+
+// ParseStat parses a stat file. The name in it may hold spaces and brackets.
+func ParseStat(text string) (Stat, error) {
+	const state, group, minorFaults, started, core = 3, 5, 10, 22, 39 // as proc(5) numbers the fields
+	open, end := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
+	fields := strings.Fields(text[end+1:])
+	if open < 0 || end < open || len(fields) <= core-state {
+		return Stat{}, errors.New("a stat file of /proc is cut short")
+	}
+	number := func(field int) uint64 {
+		n, _ := strconv.ParseUint(fields[field-state], 10, 64) // the kernel wrote it
+		return n
+	}
+	return Stat{text[open+1 : end], fields[0][0], ptrace.TID(number(group)), number(minorFaults), number(started), int(number(core))}, nil
+}
