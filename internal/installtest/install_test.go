@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/backstep-dev/backstep/internal/testenv"
@@ -29,9 +30,7 @@ func run(t *testing.T, dir, name string, args ...string) string {
 func read(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Must(t, err)
 	return string(text)
 }
 
@@ -70,7 +69,8 @@ func TestPackages(t *testing.T) {
 	}
 }
 
-// checkReadmeExample runs the README's session as it stands, in an empty directory. Its addresses, which vary, are written 0x...
+// checkReadmeExample runs the README's session as it stands, in an empty directory: live, and from a recording.
+// Its addresses, which vary, are written 0x...
 func checkReadmeExample(t *testing.T, backstep, doc string) {
 	args := []string{"debug", "--gdb", testenv.GDB(t), "--gdb-arg=-batch", "--gdb-arg=-nx", "--gdb-arg=-iex=set debuginfod enabled off"}
 	var patterns []string
@@ -85,9 +85,13 @@ func checkReadmeExample(t *testing.T, backstep, doc string) {
 	if !slices.Contains(args, "--gdb-arg=-ex=reverse-continue") {
 		t.Fatalf("the README's commands are %q", args)
 	}
-	output := run(t, filepath.Dir(testenv.Compile(t, doc+"/examples/crasher.c")), backstep, append(args, "--", "./crasher")...)
-	if !regexp.MustCompile("(?s)" + strings.Join(patterns, ".*")).MatchString(output) {
-		t.Errorf("want %q, in that order, in:\n%s", patterns, output)
+	dir := filepath.Dir(testenv.Compile(t, doc+"/examples/crasher.c"))
+	testenv.Start(t, backstep, "record", "-o", dir+"/crash.rec", "--", dir+"/crasher").ExpectExit(128 + int(syscall.SIGSEGV))
+	for _, subject := range [][]string{{"--", "./crasher"}, {"--from", "crash.rec"}} {
+		output := run(t, dir, backstep, slices.Concat(args, subject)...)
+		if !regexp.MustCompile("(?s)" + strings.Join(patterns, ".*")).MatchString(output) {
+			t.Errorf("with %s, want %q, in that order, in:\n%s", subject, patterns, output)
+		}
 	}
 }
 
@@ -113,7 +117,7 @@ func checkManPage(t *testing.T, backstep, path string) {
 	help := run(t, ".", backstep, "--help")
 	stub, commands, _ := strings.Cut(page, "\nCOMMANDS\n")
 	sections := map[string]string{help: stub}
-	for _, name := range regexp.MustCompile(`(?m)^  backstep ([a-z]+) `).FindAllStringSubmatch(help, -1) {
+	for _, name := range regexp.MustCompile(`(?m)^  backstep ([a-z-]+) `).FindAllStringSubmatch(help, -1) {
 		_, rest, _ := strings.Cut(commands, "   backstep "+name[1]+"\n")
 		sections[run(t, ".", backstep, name[1], "--help")], _, _ = strings.Cut(rest, "\n   backstep ")
 	}
@@ -124,7 +128,7 @@ func checkManPage(t *testing.T, backstep, path string) {
 			}
 		}
 	}
-	if len(sections) < 5 {
+	if len(sections) < 9 {
 		t.Errorf("found only %d commands", len(sections))
 	}
 }
@@ -144,6 +148,7 @@ func checkCompletions(t *testing.T, share string) {
 			files, _ := filepath.Glob(filepath.Join(share, c.file))
 			for line, want := range map[string]string{
 				"doc": "doctor", "--att": "--attach", "trace --eng": "--engine", "trace --engine up": "uprobe", "debug --record=fu": "full",
+				"rep": "replay", "replay --li": "--list", "record --unt": "--until-failure", "dap --gdb-a": "--gdb-arg",
 			} {
 				got := run(t, ".", "timeout", slices.Concat([]string{"60", path}, c.args, files, []string{"backstep " + line})...)
 				if !strings.Contains(got, want) || strings.Count(got, "\n") != 1 {
