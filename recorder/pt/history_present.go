@@ -161,7 +161,7 @@ func (p *present) neverWritten(addr arch.Addr) bool {
 	if err != nil {
 		return false
 	}
-	defer pagemap.Close()
+	defer func() { _ = pagemap.Close() }()
 	var entry [8]byte
 	_, err = pagemap.ReadAt(entry[:], int64(addr/arch.PageSize)*int64(len(entry)))
 	bits := arch.Word(entry[:])
