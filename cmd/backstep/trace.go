@@ -3,12 +3,13 @@ package main
 import (
 	"errors"
 	"os"
+	"slices"
 
 	"github.com/backstep-dev/backstep/internal/manual"
 	"github.com/backstep-dev/backstep/internal/trace"
 )
 
-const traceUsage = `Usage: backstep trace [OPTIONS] (-- PROG [ARGS...] | -p PID)
+const traceUsage = `Usage: backstep trace [OPTIONS] (-- PROG [ARGS...] | -p PID | --from FILE)
 
 Shows when a program's instructions ran, among the kernel's events for it.
 
@@ -31,13 +32,22 @@ func runTrace(args []string) error {
 	flags.StringVar(&options.Format, "format", "text", "write `FORMAT`: text, json or perfetto")
 	flags.StringVarP(&options.Output, "output", "o", "", "write to `FILE`, not to standard output")
 	flags.Int32VarP((*int32)(&options.PID), "pid", "p", 0, "attach to the process `PID`")
+	flags.StringVar(&options.From.Path, "from", "", "trace the recording in `FILE`")
+	addPartFlag(flags, &options.From.Part)
+	recording := defaultServer().Target.Recording
+	addSomeRecordingFlags(flags, &recording, "history")
 	manual.Offer(flags, "engine", "auto", "hwbp", "uprobe", "ptrace")
 	manual.Offer(flags, "format", "text", "json", "perfetto")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
-	if options.Command = flags.Args(); flags.Changed("pid") == (flags.NArg() > 0) || flags.Changed("pid") && options.PID <= 0 {
-		return errors.New("give either a program after --, or -p and a process id; see backstep trace --help")
+	options.Command, options.From.History = flags.Args(), recording.History
+	sources := slices.DeleteFunc([]bool{flags.NArg() > 0, flags.Changed("pid"), options.From.Path != ""}, func(given bool) bool { return !given })
+	switch {
+	case len(sources) != 1 || flags.Changed("pid") && options.PID <= 0:
+		return errors.New("give either a program after --, or -p and a process id, or --from and a recording; see backstep trace --help")
+	case options.From.Path == "" && (flags.Changed("part") || flags.Changed("history")):
+		return errors.New("--part and --history go with --from")
 	}
 	status, err := trace.Run(options)
 	if err != nil {

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -34,14 +33,19 @@ type Block struct {
 	Data []byte
 }
 
-// ReadMemory returns the count of bytes that the sample has from addr on; a short count comes with an error.
-func (s *Sample) ReadMemory(addr arch.Addr, buffer []byte) (n int, err error) {
+// Copy fills a buffer with as many bytes as the sample has from addr on, and returns their count.
+func (s *Sample) Copy(addr arch.Addr, buffer []byte) (n int) {
 	for _, block := range s.Memory {
 		if offset := uint64(addr - block.Addr); offset < uint64(len(block.Data)) {
 			n = max(n, copy(buffer, block.Data[offset:]))
 		}
 	}
-	if n < len(buffer) {
+	return n
+}
+
+// ReadMemory is Copy, with an error for a short count.
+func (s *Sample) ReadMemory(addr arch.Addr, buffer []byte) (n int, err error) {
+	if n = s.Copy(addr, buffer); n < len(buffer) {
 		err = fmt.Errorf("%w at %v", ErrUnreadable, addr+arch.Addr(n))
 	}
 	return n, err
@@ -49,10 +53,9 @@ func (s *Sample) ReadMemory(addr arch.Addr, buffer []byte) (n int, err error) {
 
 // TraceAt returns an expression that traces size bytes at an offset from a register, or from 0 if that is negative.
 func TraceAt(register int, offset arch.Addr, size uint64) Expression {
-	const add, trace, const64, reg = 0x02, 0x0c, 0x25, 0x26
-	code := binary.BigEndian.AppendUint64([]byte{const64}, uint64(offset))
+	code := Expression(nil).Const(uint64(offset))
 	if register >= 0 {
-		code = append(binary.BigEndian.AppendUint16(append(code, reg), uint16(min(register, 0xffff))), add)
+		code = code.Register(register).Then(Add)
 	}
-	return append(binary.BigEndian.AppendUint64(append(code, const64), size), trace, opEnd)
+	return code.Const(size).Then(Trace, End)
 }

@@ -200,7 +200,7 @@ func (c *compiler) index(array, index term) (term, error) {
 			return v, err
 		}
 		if m.rehearsal != nil && v.inMemory {
-			m.rehearsal.note(arch.Span(arch.Addr(v.bits), uint64(array.typ.Size)))
+			m.rehearsal.note(arch.Span(arch.Addr(v.bits), uint64(array.typ.Size)), indexed)
 		}
 		i, err := m.integer(index)
 		return v.part(int64(i.Bits) * int64(element.Size)), err

@@ -42,7 +42,8 @@ type Expr struct {
 	// InPrologue says that it names a variable that is set up only later in the function.
 	InPrologue bool
 
-	root term
+	root          term
+	rehearsalRegs arch.Registers
 }
 
 // term is a compiled part of an expression.
@@ -73,7 +74,8 @@ func Compile(text string, env Env) (*Expr, error) {
 	if c.expr.root.typ.Kind == symbols.Void {
 		return nil, errors.New("it has no value that can be shown")
 	}
-	c.expr.rehearse(env)
+	c.expr.rehearsalRegs = rehearsalRegisters(env)
+	c.expr.classify()
 	return c.expr, nil
 }
 

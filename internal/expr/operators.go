@@ -120,13 +120,11 @@ func choice(test, then, otherwise term) (term, error) {
 	return term{t, func(m *machine) (value, error) {
 		truth, err := m.truth(test)
 		if m.rehearsal != nil {
-			// Each side once, or nested choices would take exponential time.
-			taken, skipped := then, otherwise
-			if !truth {
-				taken, skipped = otherwise, then
+			// Each side once, or nested choices would take exponential time, and always in one order.
+			v, takenErr := then.eval(m)
+			if other, otherErr := otherwise.eval(m); !truth {
+				v, takenErr = other, otherErr
 			}
-			_, _ = skipped.eval(m)
-			v, takenErr := taken.eval(m)
 			return v, cmp.Or(err, takenErr)
 		}
 		switch {

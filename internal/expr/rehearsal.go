@@ -11,55 +11,110 @@ const MaxStackBytes = 32 << 10
 // rehearsal is a made-up thread that notes what an expression reads. All of its registers and
 // memory hold 1, so that whatever they point to is far from its stack.
 type rehearsal struct {
-	expr *Expr
 	regs arch.Registers
+	// One input may have change added to it.
+	changed input
+	change  uint64
+
+	reads   []read
+	vectors bool
 }
+
+type read struct {
+	arch.Range
+	kind readKind
+}
+
+type readKind uint8
+
+const (
+	plain   readKind = iota
+	text             // up to a zero byte; the range is only its first
+	indexed          // an array, of which any part may be read
+)
 
 const rehearsalSP = 0x7000_0000
 
-func (e *Expr) rehearse(env Env) {
+func rehearsalRegisters(env Env) (regs arch.Registers) {
 	const compatCodeSegment = 0x23
-	r := &rehearsal{expr: e}
 	for n := range 16 {
-		*r.regs.General(n) = 1
+		*regs.General(n) = 1
 	}
-	r.regs.Rsp = rehearsalSP
+	regs.Rsp = rehearsalSP
 	if env.Image.ABI == unwind.I386 {
-		r.regs.Cs = compatCodeSegment
+		regs.Cs = compatCodeSegment
 	}
 	if env.Scope != nil {
-		r.regs.Rip = uint64(env.Scope.PC + env.Image.Bias)
+		regs.Rip = uint64(env.Scope.PC + env.Image.Bias)
 		if size, known := env.Scope.FrameSize(); known {
-			r.regs.Rbp = rehearsalSP + size
+			regs.Rbp = rehearsalSP + size
 		}
+	}
+	return regs
+}
+
+func (e *Expr) rehearse(changed input, change uint64) *rehearsal {
+	r := &rehearsal{regs: e.rehearsalRegs, changed: changed, change: change}
+	if changed == threadPointer {
+		r.regs.FsBase += change
+	} else if noInput < changed && changed < threadPointer {
+		*r.regs.General(int(changed)) += change
 	}
 	m := newMachine(r)
 	m.rehearsal = r
 	if v, err := e.root.eval(m); err == nil {
 		m.show(e.root.typ, v)
 	}
+	return r
+}
+
+func (r *rehearsal) value(in input) uint64 {
+	switch {
+	case in < threadPointer:
+		return *r.regs.General(int(in))
+	case in == threadPointer:
+		return r.regs.FsBase
+	case in == r.changed:
+		return 1 + r.change
+	}
+	return 1
 }
 
 func (r *rehearsal) Registers() *arch.Registers { return &r.regs }
 
 func (r *rehearsal) XState() (arch.XState, error) {
-	r.expr.NeedsStop = true
+	r.vectors = true
 	return make(arch.XState, 512), nil
 }
 
 func (r *rehearsal) Read(addr arch.Addr, buffer []byte) error {
-	r.note(arch.Span(addr, uint64(len(buffer))))
-	copy(buffer, littleEndian(1, len(buffer)))
+	copy(buffer, littleEndian(r.value(firstRead+input(len(r.reads))), len(buffer)))
+	r.note(arch.Span(addr, uint64(len(buffer))), plain)
 	return nil
 }
 
-func (r *rehearsal) note(read arch.Range) {
+func (r *rehearsal) readText(addr arch.Addr, _ []byte) error {
+	r.note(arch.Span(addr, 1), text)
+	return nil
+}
+
+func (r *rehearsal) note(span arch.Range, kind readKind) { r.reads = append(r.reads, read{span, kind}) }
+
+// classify says whether a perf sample is enough for the expression.
+func (e *Expr) classify() {
 	// A frame can grow past its prologue's size, by alignment and by pushed arguments.
 	const slack = 256
-	// A sample starts at the stack pointer, and so lacks the red zone below it.
-	if read.Start < rehearsalSP || read.End > rehearsalSP+MaxStackBytes-slack {
-		r.expr.NeedsStop = true
-	} else {
-		r.expr.StackBytes = max(r.expr.StackBytes, int(read.End-rehearsalSP)+slack)
+	r := e.rehearse(noInput, 0)
+	e.NeedsStop = r.vectors
+	for _, read := range r.reads {
+		if read.kind == text {
+			read.End = read.Start - read.Start%textChunk + textChunk
+		}
+		// A sample starts at the stack pointer, and so lacks the red zone below it.
+		if read.Start < rehearsalSP || read.End > rehearsalSP+MaxStackBytes-slack {
+			e.NeedsStop = true
+		} else {
+			e.StackBytes = max(e.StackBytes, int(read.End-rehearsalSP)+slack)
+		}
 	}
 }

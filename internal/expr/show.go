@@ -107,13 +107,23 @@ func (m *machine) convertToShow(t *symbols.Type, v value) (any, error) {
 	return arch.Addr(i.Bits), nil
 }
 
-// cString reads aligned chunks, since the next page may not be mapped.
+// textChunk aligns the reads of a string, since the next page may not be mapped.
+const textChunk = 256
+
+// textReader is a Thread that treats those reads apart from others.
+type textReader interface {
+	readText(addr arch.Addr, buffer []byte) error
+}
+
 func (m *machine) cString(addr arch.Addr) (string, error) {
-	const chunk = 256
+	read := m.Read
+	if reader, ok := m.thread.(textReader); ok {
+		read = reader.readText
+	}
 	var text []byte
 	for len(text) < maxText {
-		data := make([]byte, chunk-addr%chunk)
-		if err := m.Read(addr, data); err != nil {
+		data := make([]byte, textChunk-addr%textChunk)
+		if err := read(addr, data); err != nil {
 			return "", err
 		}
 		before, _, ended := bytes.Cut(data, []byte{0})

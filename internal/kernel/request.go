@@ -78,18 +78,25 @@ func (p *plan) addFunctions(fs *ftrace.FS, tracer ftrace.Tracer, request *timeli
 	return nil
 }
 
-// addEvents takes "[SYSTEM:]NAME [if FILTER]". SYSTEM and NAME may have wildcards, and a
-// system's name alone stands for all its events.
-func (p *plan) addEvents(fs *ftrace.FS, available []string, request *timeline.Request) error {
-	wanted, filter, _ := strings.Cut(strings.TrimSpace(request.What), " ")
-	wanted = strings.Replace(wanted, "/", ":", 1)
-	filter = strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(filter), "if "))
-	var events []string
+// splitRequest takes "[SYSTEM:]NAME [if FILTER]".
+func splitRequest(what string) (wanted, filter string) {
+	wanted, filter, _ = strings.Cut(strings.TrimSpace(what), " ")
+	return strings.Replace(wanted, "/", ":", 1), strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(filter), "if "))
+}
+
+// eventsNamed allows wildcards in SYSTEM and NAME. A system's name alone stands for all its events.
+func eventsNamed(wanted string, available []string) (events []string) {
 	for _, form := range []string{wanted, "*:" + wanted, wanted + ":*"} {
 		if events = slices.DeleteFunc(slices.Clone(available), func(e string) bool { return !matches(form, e) }); len(events) > 0 {
 			break
 		}
 	}
+	return events
+}
+
+func (p *plan) addEvents(fs *ftrace.FS, available []string, request *timeline.Request) error {
+	wanted, filter := splitRequest(request.What)
+	events := eventsNamed(wanted, available)
 	if len(events) == 0 {
 		return fmt.Errorf("the kernel has no event %q%s", wanted, suggest.Hint(wanted[strings.IndexByte(wanted, ':')+1:], slices.Values(available)))
 	}

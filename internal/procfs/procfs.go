@@ -84,6 +84,11 @@ func InOurPIDNamespace(tid ptrace.TID) bool {
 // Auxv returns the auxiliary vector that a thread's program started with, by AT_ type.
 func Auxv(tid ptrace.TID, is32Bit bool) (map[uint64]uint64, error) {
 	data, err := os.ReadFile(path(tid, "auxv"))
+	return ParseAuxv(data, is32Bit), err
+}
+
+// ParseAuxv is Auxv for the contents of the file.
+func ParseAuxv(data []byte, is32Bit bool) map[uint64]uint64 {
 	size, word := 8, binary.LittleEndian.Uint64
 	if is32Bit {
 		size, word = 4, func(b []byte) uint64 { return uint64(binary.LittleEndian.Uint32(b)) }
@@ -92,5 +97,5 @@ func Auxv(tid ptrace.TID, is32Bit bool) (map[uint64]uint64, error) {
 	for ; len(data) >= 2*size && word(data) != 0; data = data[2*size:] {
 		auxv[word(data)] = word(data[size:])
 	}
-	return auxv, err
+	return auxv
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/internal/replay"
 	"github.com/backstep-dev/backstep/internal/target"
 	"github.com/backstep-dev/backstep/internal/timeline"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -53,7 +54,7 @@ func (o *Options) say(format string, args ...any) {
 // Run returns the program's exit status, as a shell would give it; or 0 if it was attached to
 // and runs on. Once ctx ends, the recording is left cut short and the program runs on.
 func Run(ctx context.Context, options Options) (status int, err error) {
-	if program, err := exec.LookPath(options.Program.Path); err == nil && sameFile(program, options.Output) {
+	if program, err := exec.LookPath(options.Program.Path); err == nil && replay.SameFile(program, options.Output) {
 		return 0, fmt.Errorf("-o %s would overwrite the program: name another file", options.Output)
 	}
 	options.Mode = target.RecordFull
@@ -87,10 +88,4 @@ func (o *Options) repeatAdvice() string {
 		return ""
 	}
 	return fmt.Sprintf(", with --chaos=%d", o.Seed)
-}
-
-func sameFile(a, b string) bool {
-	first, err := os.Stat(a)
-	second, otherErr := os.Stat(b)
-	return err == nil && otherErr == nil && os.SameFile(first, second)
 }

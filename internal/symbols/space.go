@@ -5,6 +5,7 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -70,13 +71,28 @@ func (l *Library) Read(tid ptrace.TID, memory unwind.Memory) (*Space, error) {
 		return nil, err
 	}
 	executable, _ := procfs.Executable(tid)
+	return l.read(maps, executable, memory, func(m procfs.Mapping, isExecutable bool) *File { return openMapped(tid, m, isExecutable) })
+}
+
+// ReadStored is Read for a process whose files are not this machine's.
+func (l *Library) ReadStored(maps []procfs.Mapping, executable string, memory unwind.Memory, contents func(procfs.Mapping) io.ReaderAt) (*Space, error) {
+	return l.read(maps, executable, memory, func(m procfs.Mapping, _ bool) *File {
+		file, _ := NewFile(strings.TrimSuffix(m.Path, deleted), contents(m))
+		return file
+	})
+}
+
+// opener returns nil for what is not a readable ELF file.
+type opener func(m procfs.Mapping, isExecutable bool) *File
+
+func (l *Library) read(maps []procfs.Mapping, executable string, memory unwind.Memory, open opener) (*Space, error) {
 	space := &Space{}
 	for _, m := range maps {
 		if m.Prot&unix.PROT_EXEC == 0 {
 			continue
 		}
 		isExecutable := strings.TrimSuffix(m.Path, deleted) == strings.TrimSuffix(executable, deleted)
-		image, ok := l.open(tid, m, isExecutable, memory).mappedAs(m)
+		image, ok := l.fileOf(m, isExecutable, memory, open).mappedAs(m)
 		if !ok {
 			continue
 		}
@@ -97,8 +113,7 @@ func (l *Library) Read(tid ptrace.TID, memory unwind.Memory) (*Space, error) {
 
 const deleted = " (deleted)"
 
-// open returns nil for what is not a readable ELF file.
-func (l *Library) open(tid ptrace.TID, m procfs.Mapping, isExecutable bool, memory unwind.Memory) *File {
+func (l *Library) fileOf(m procfs.Mapping, isExecutable bool, memory unwind.Memory, open opener) *File {
 	id := fileID{device: m.Device, inode: m.Inode}
 	if m.Path == "[vdso]" {
 		contents := make([]byte, m.Len())
@@ -113,7 +128,7 @@ func (l *Library) open(tid ptrace.TID, m procfs.Mapping, isExecutable bool, memo
 	if id.contents != "" {
 		file, _ = NewFile(m.Path, bytes.NewReader([]byte(id.contents)))
 	} else {
-		file = openMapped(tid, m, isExecutable)
+		file = open(m, isExecutable)
 	}
 	if l.files == nil {
 		l.files = map[fileID]*File{}

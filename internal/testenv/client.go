@@ -82,7 +82,7 @@ func (c *Client) next() (payload string, notification bool) {
 	_, err = io.ReadFull(c.in, sum)
 	c.check(err)
 	text = strings.TrimLeft(text, "-+")
-	if text[0] != '$' && text[0] != '%' || Frame(text[1:len(text)-1])[1:] != text[1:]+string(sum) {
+	if text[0] != '$' && text[0] != '%' || Frame(text[1 : len(text)-1])[1:] != text[1:]+string(sum) {
 		c.t.Fatalf("the stub sent the bad frame %.100q%s", text, sum)
 	}
 	return expandRuns(text[1 : len(text)-1]), text[0] == '%'

@@ -1,6 +1,7 @@
 package trace_test
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"os/exec"
@@ -62,6 +63,37 @@ func BenchmarkPrintOneValue(b *testing.B) {
 	}{{"auto", many}, {"uprobe", many}, {"ptrace", few}} {
 		measure("backstep, --engine "+c.engine, c.calls, new(float64), func(b *testing.B, calls string) *exec.Cmd {
 			return traceCommand(b, "--engine", c.engine, "-o", "out", "-b", "hit", "--print", "i", "--", program, calls)
+		})
+	}
+}
+
+// BenchmarkFromRecording times the whole command, from opening the recording to the last line written.
+func BenchmarkFromRecording(b *testing.B) {
+	const many, few = 4_000_000, 50_000
+	program := build(b, "calls.c", "-O2")
+	for _, c := range []struct {
+		name  string
+		calls int
+		args  []string
+	}{
+		{"one value, as text", many, nil},
+		{"one value, as JSON", many, []string{"--format=json"}},
+		{"one value and the stack", many / 8, []string{"--stack"}},
+		{"one value, stopping at each hit", few, []string{"--engine=ptrace"}},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			args := append([]string{"--from", recordRun(b, "--", program, fmt.Sprint(c.calls)), "-o", "out", "-b", "hit", "--print", "i"}, c.args...)
+			var cmd *exec.Cmd
+			for b.Loop() {
+				cmd = traceCommand(b, args...)
+				run(b, cmd)
+			}
+			output, err := os.ReadFile(filepath.Join(cmd.Dir, "out"))
+			must(b, err)
+			if hits := bytes.Count(output, []byte(" i=")) + bytes.Count(output, []byte(`"i":`)); hits != c.calls {
+				b.Fatalf("got %d hits of %d", hits, c.calls)
+			}
+			b.ReportMetric(float64(b.N*c.calls)/b.Elapsed().Seconds(), "hits/s")
 		})
 	}
 }

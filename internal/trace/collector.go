@@ -119,7 +119,7 @@ func (c *collector) round(window time.Duration, visit func(*timeline.Event)) (co
 
 // lockWithRoom takes the lock once the output has caught up, or collecting has failed.
 func (c *collector) lockWithRoom() {
-	for c.mu.Lock(); c.pending.Len() > maxBacklog && len(c.done) == 0; c.mu.Lock() {
+	for c.mu.Lock(); c.pending.Len() > maxBacklog && c.done != nil && len(c.done) == 0; c.mu.Lock() {
 		c.mu.Unlock()
 		time.Sleep(pollInterval)
 	}

@@ -20,10 +20,16 @@ type engine struct {
 	arm  func(*group) error
 }
 
-const hwbpEngine, uprobeEngine, ptraceEngine = "hwbp", "uprobe", "ptrace"
+const hwbpEngine, uprobeEngine, ptraceEngine, replayEngine = "hwbp", "uprobe", "ptrace", "replay"
+
+// usesTraps reports whether an engine can stop a thread at a hit, and so sees all of it.
+func usesTraps(engine string) bool { return engine == ptraceEngine || engine == replayEngine }
 
 // enginesNamed returns the engines to try, in order.
-func enginesNamed(name string) []engine {
+func enginesNamed(name string, recorded bool) []engine {
+	if recorded {
+		return map[string][]engine{"auto": {{replayEngine, (*group).armProbes}}, ptraceEngine: {{ptraceEngine, (*group).armTraps}}}[name]
+	}
 	all := []engine{{hwbpEngine, (*group).armDebugRegisters}, {uprobeEngine, (*group).armUprobes}, {ptraceEngine, (*group).armTraps}}
 	return slices.DeleteFunc(all, func(e engine) bool { return name != "auto" && name != e.name })
 }
@@ -66,7 +72,7 @@ func (p *process) arm(sites []*site) error {
 
 func (g *group) disarm() {
 	g.process.session.collector.closeEvents(g.events)
-	if g.engine == ptraceEngine {
+	if usesTraps(g.engine) {
 		for _, s := range g.sites {
 			g.process.removeTrap(s)
 		}

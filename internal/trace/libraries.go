@@ -42,10 +42,13 @@ func (p *process) trapLoader(entry arch.Addr) error {
 
 func (p *process) trapLoaderAt(addr arch.Addr) error {
 	t, err := p.trapAt(addr)
-	if err == nil {
-		t.isLoader = true
+	if err != nil {
+		return err
 	}
-	return err
+	if t.isLoader = true; t.probe != nil {
+		return p.renewProbe(addr)
+	}
+	return nil
 }
 
 func (p *process) librariesSettled(thread *stoppedThread) bool {

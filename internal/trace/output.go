@@ -54,7 +54,7 @@ func (o *output) start(path string, failed func(error)) (_ chan<- []*timeline.Ev
 func (o *output) write(batch []*timeline.Event) error {
 	for i, e := range batch {
 		if batch[i], o.lost = nil, o.lost+e.Count; e.Trail != nil {
-			if nameStack(e); e.StackCut && e.Site != nil && e.Site.Engine != ptraceEngine {
+			if nameStack(e); e.StackCut && e.Site != nil && !usesTraps(e.Site.Engine) {
 				o.cutSamples++
 			}
 		}

@@ -60,7 +60,7 @@ func (p *process) begin(execed bool) error {
 		return err
 	}
 	const atBase, atEntry = 7, 9
-	auxv, err := procfs.Auxv(tid, thread.regs.Is32Bit())
+	auxv, err := p.auxv(thread)
 	if err != nil {
 		return err
 	}
@@ -76,6 +76,13 @@ func (p *process) begin(execed bool) error {
 		return nil
 	}
 	return p.trapLoader(arch.Addr(auxv[atEntry]))
+}
+
+func (p *process) auxv(thread *stoppedThread) (map[uint64]uint64, error) {
+	if r := p.session.recording; r != nil {
+		return procfs.ParseAuxv(r.Run.Auxv(), false), nil
+	}
+	return procfs.Auxv(thread.tid, thread.regs.Is32Bit())
 }
 
 // inherit sets up the child of a fork like its parent. That of a vfork runs into the parent's own traps.
@@ -133,7 +140,12 @@ func (p *process) readSpace(tid ptrace.TID) (*stoppedThread, error) {
 	if err != nil {
 		return nil, err
 	}
-	space, err := c.library.Read(tid, thread)
+	var space *symbols.Space
+	if r := p.session.recording; r != nil {
+		space, err = r.readSpace(&c.library, thread)
+	} else {
+		space, err = c.library.Read(tid, thread)
+	}
 	if err == nil {
 		if c.wantsStacks {
 			space.PrepareToUnwind()

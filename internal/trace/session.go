@@ -29,6 +29,9 @@ type session struct {
 	probes  []*probe
 	signals chan os.Signal
 
+	// recording is nil for a live trace.
+	recording *recording
+
 	tracer    *ptrace.Tracer
 	processes []*process
 	// running is set once the requests have been checked, and the program's own code may run.
@@ -128,7 +131,9 @@ func (s *session) release() error {
 		}
 		s.tracer.Wake()
 	})
-	if s.running = err == nil; s.running {
+	if s.running = err == nil; s.running && s.recording != nil {
+		s.recording.start(batches, s.isCalledOff)
+	} else if s.running {
 		s.collector.start(batches)
 	}
 	return err
@@ -226,7 +231,7 @@ func (s *session) serve(p *process, stop inferior.Stop) error {
 	} else if err != nil && !errors.Is(err, unix.ESRCH) {
 		s.warn("%v", err)
 	}
-	if stop.Reason == inferior.HitBreakpoint { // a chore may have paused the process
+	if stop.Reason == inferior.HitBreakpoint || s.recording != nil { // a chore may have paused the process, and a replay stops as a whole
 		return p.resumeAll()
 	}
 	return p.Resume(map[ptrace.TID]inferior.Action{stop.TID: {Signal: stop.Signal}})

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/internal/ending"
+	"github.com/backstep-dev/backstep/internal/replay"
 	"github.com/backstep-dev/backstep/internal/script"
 	"github.com/backstep-dev/backstep/internal/timeline"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -36,6 +37,8 @@ type Options struct {
 	// Command is the program to launch, unless PID is the process to attach to.
 	Command []string
 	PID     ptrace.TID
+	// From, if it has a Path, is a recording to trace instead.
+	From replay.Source
 	// Messages takes what backstep has to say of the trace.
 	Messages io.Writer
 }
@@ -43,13 +46,19 @@ type Options struct {
 // Run traces until the program and its children have ended, or a signal asks to stop.
 // It returns the exit status of a launched program, as a shell would give it.
 func Run(options Options) (status int, err error) {
-	engines := enginesNamed(options.Engine)
-	if len(engines) == 0 {
+	recorded := options.From.Path != ""
+	engines := enginesNamed(options.Engine, recorded)
+	if len(engines) == 0 && recorded {
+		return 0, fmt.Errorf("--engine %s cannot trace a recording: leave it out, or choose ptrace to stop at every hit", options.Engine)
+	} else if len(engines) == 0 {
 		return 0, fmt.Errorf("there is no engine %q: choose auto, hwbp, uprobe or ptrace", options.Engine)
 	}
 	out := &output{}
 	if out.format, err = timeline.NewFormat(options.Format); err != nil {
 		return 0, err
+	}
+	if recorded && replay.SameFile(options.From.Path, options.Output) {
+		return 0, fmt.Errorf("-o %s would overwrite the recording: name another file", options.Output)
 	}
 	if options.Script != "" {
 		if out.script, err = script.Load(options.Script); err != nil {
@@ -67,7 +76,11 @@ func Run(options Options) (status int, err error) {
 	s.catchSignals(false)
 	defer signal.Stop(s.signals)
 	s.close = sync.OnceValue(s.closeAll)
-	if err = s.collector.open(requests); err == nil {
+	if recorded {
+		if err = s.openRecording(requests); err == nil {
+			err = ptrace.Run(s.replay)
+		}
+	} else if err = s.collector.open(requests); err == nil {
 		err = ptrace.Run(s.run)
 	}
 	if errors.Is(err, errReported) {
@@ -78,7 +91,12 @@ func Run(options Options) (status int, err error) {
 
 func (s *session) closeAll() error {
 	defer s.collector.library.Close()
-	err := errors.Join(s.collector.close(), s.output.close())
+	var err error
+	if s.recording != nil {
+		defer s.recording.Close()
+		err = s.recording.close()
+	}
+	err = errors.Join(err, s.collector.close(), s.output.close())
 	if s.output.lost > 0 {
 		s.warn("%d events were lost, because they came faster than they could be written; "+
 			"trace less, write to a file, or for hits use --engine ptrace, which waits", s.output.lost)

@@ -6,8 +6,10 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/agent"
 	"github.com/backstep-dev/backstep/internal/cexpr"
 	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/internal/expr"
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -18,7 +20,10 @@ type trap struct {
 	sites []*site
 	// returning holds the calls that will come back here, by their thread and stack pointer then.
 	returning map[callID][]*site
-	isLoader  bool
+	// awaitsReturns says that it has had any of those.
+	awaitsReturns bool
+	isLoader      bool
+	probing
 }
 
 type callID struct {
@@ -48,16 +53,27 @@ func (g *group) armTraps() error {
 func (p *process) trapAt(addr arch.Addr) (*trap, error) {
 	if p.traps[addr] == nil {
 		t := &trap{returning: map[callID][]*site{}}
-		hit := func(tid ptrace.TID, _ bool) bool {
-			owner := p.session.owner(tid) // which may be the child of a vfork
-			return owner != nil && owner.hit(t, addr, tid)
-		}
-		if err := p.SetBreakpoint(inferior.Breakpoint{Addr: addr, Hit: hit}); err != nil {
+		if err := p.setTrap(addr, t); err != nil {
 			return nil, err
 		}
 		p.traps[addr] = t
 	}
 	return p.traps[addr], nil
+}
+
+func (p *process) setTrap(addr arch.Addr, t *trap) error {
+	return p.SetBreakpoint(inferior.Breakpoint{
+		Addr: addr, Probe: t.probe,
+		Hit: func(tid ptrace.TID, _ bool) bool {
+			if r := p.session.recording; r != nil {
+				p.session.countStop()
+				return r.miss != nil || p.hit(t, addr, tid)
+			}
+			owner := p.session.owner(tid) // which may be the child of a vfork
+			return owner != nil && owner.hit(t, addr, tid)
+		},
+		Sampled: func(tid ptrace.TID, _ bool, sample *agent.Sample) { p.sampled(t, tid, sample) },
+	})
 }
 
 // removeTrap ignores failures, which mean that the code or the whole process has gone.
@@ -107,6 +123,9 @@ func (p *process) hit(t *trap, addr arch.Addr, tid ptrace.TID) (stop bool) {
 	if t.isLoader && p.librariesSettled(thread) {
 		p.chores, stop = append(p.chores, func() error { return p.update(tid) }), true
 	}
+	if t.learnStack(thread) {
+		p.chores, stop = append(p.chores, func() error { return p.renewProbe(addr) }), true
+	}
 	if stop {
 		p.served[tid] = addr
 	}
@@ -126,11 +145,14 @@ func (p *process) awaitReturn(s *site, thread *stoppedThread) bool {
 	await := func() error {
 		t, err := p.trapAt(addr)
 		if err == nil && !slices.Contains(t.returning[id], s) {
-			t.returning[id] = slices.Insert(t.returning[id], 0, s)
+			t.returning[id], t.awaitsReturns = slices.Insert(t.returning[id], 0, s), true
+		}
+		if err == nil && t.probe != nil {
+			err = p.renewProbe(addr)
 		}
 		return err
 	}
-	if p.traps[addr] != nil {
+	if t := p.traps[addr]; t != nil && t.probe == nil {
 		return await() != nil
 	}
 	p.chores = append(p.chores, await)
@@ -150,6 +172,10 @@ func (p *process) watchHit(stop inferior.Stop) {
 // originOf stamps a hit of a stopped thread: after all that it did before, and before all that it does next.
 func (p *process) originOf(tid ptrace.TID) origin {
 	o := origin{time: clock.Now(), tid: tid, cpu: -1, source: trapSource}
+	if r := p.session.recording; r != nil {
+		o.time = r.clock.At(r.engine.Position().Tick)
+		return o
+	}
 	if p.statOf != tid {
 		p.closeStat()
 		p.stat, _ = os.Open(procfs.ThreadStatPath(p.PID(), tid))
@@ -175,6 +201,8 @@ type stoppedThread struct {
 	regs      arch.Registers
 	block     [512]byte
 	blockSpan arch.Range
+	// stackRead is the end of the highest read that was not far above the stack pointer.
+	stackRead arch.Addr
 }
 
 func (p *process) stopped(tid ptrace.TID) (*stoppedThread, error) {
@@ -202,7 +230,10 @@ func (t *stoppedThread) Read(addr arch.Addr, buffer []byte) error {
 		copy(buffer, t.block[addr-span.Start:])
 	}
 	if err != nil {
-		return fmt.Errorf("cannot read %v", addr)
+		return expr.Unreadable(addr)
+	}
+	if end := addr + arch.Addr(len(buffer)); end-t.regs.SP() < maxStackSample {
+		t.stackRead = max(t.stackRead, end)
 	}
 	return nil
 }

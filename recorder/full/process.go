@@ -41,6 +41,8 @@ type Config struct {
 	Notify func(string)
 	// Resuming, unless nil, is called whenever the real process is about to run.
 	Resuming func()
+	// HitsWhereResumed makes a thread that is resumed at a breakpoint in the past hit it, as one in the present does.
+	HitsWhereResumed bool
 	// Saver, unless nil, takes the history, of which little then stays in memory.
 	Saver *Saver
 }

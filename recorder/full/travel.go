@@ -289,7 +289,7 @@ func (j *journey) forward(actions map[ptrace.TID]inferior.Action) (stop *inferio
 		_, inCall := j.live.asides.around(tid, r.position())
 		stepping := actions[tid].Step && !inCall
 		switch stop = nil; {
-		case r.position() == j.origin:
+		case r.position() == j.origin && !j.live.config.HitsWhereResumed:
 		case stepping:
 			stop = j.signalHere(true)
 		default:

@@ -1,0 +1,214 @@
+package trace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/backstep-dev/backstep/internal/expr"
+	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/internal/kernel"
+	"github.com/backstep-dev/backstep/internal/procfs"
+	"github.com/backstep-dev/backstep/internal/replay"
+	"github.com/backstep-dev/backstep/internal/symbols"
+	"github.com/backstep-dev/backstep/internal/timeline"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full"
+)
+
+// recording is what a trace with --from follows in place of live processes. Its hits come in
+// order and from one goroutine, so the collector's has only to merge the stored kernel events in.
+type recording struct {
+	*replay.Recording
+	engine    *full.Process
+	clock     *full.Clock
+	selection kernel.Selection
+	batches   chan []*timeline.Event
+	merged    chan error
+
+	miss  *miss
+	stops int
+	// These save an allocation at each hit.
+	thread expr.Sampled
+	hits   []*timeline.Event
+	spare  []timeline.Event
+}
+
+func (s *session) openRecording(requests []*timeline.Request) error {
+	opened, err := replay.Open(s.From, s.Messages)
+	if err != nil {
+		return err
+	}
+	r := &recording{Recording: opened, clock: opened.Run.NewClock()}
+	s.recording = r
+	if requests = slices.DeleteFunc(slices.Clone(requests), isHitRequest); len(requests) == 0 {
+		return nil
+	}
+	const maxNames = 1 << 17
+	available := map[string]*timeline.Event{}
+	for e, err := range kernel.StoredEvents(r.File) {
+		if err != nil {
+			return err
+		}
+		if e.Kind == timeline.Kernel && available[e.Name] == nil && len(available) < maxNames {
+			available[e.Name] = &timeline.Event{Name: e.Name, Fields: e.Fields}
+		}
+	}
+	var absent []*timeline.Request
+	if r.selection, absent, err = kernel.Select(requests, available); err == nil && len(available) == 0 {
+		err = errors.New("the recording holds no kernel events: make it with `backstep record --kernel-events=LIST`")
+	}
+	for _, request := range absent {
+		if err == nil {
+			s.warn("-k %s: the recording has no such event; it holds only those that --kernel-events named", request.What)
+		}
+	}
+	return err
+}
+
+// newEvent returns the first spare event, empty.
+func (r *recording) newEvent() *timeline.Event {
+	if len(r.spare) == 0 {
+		r.spare = make([]timeline.Event, 64)
+	}
+	r.spare[0] = timeline.Event{}
+	return &r.spare[0]
+}
+
+func (r *recording) readSpace(library *symbols.Library, thread expr.Thread) (*symbols.Space, error) {
+	return library.ReadStored(r.engine.Mappings(), r.Run.Executable(), thread, func(m procfs.Mapping) io.ReaderAt {
+		return cmp.Or(r.Run.File(m.Inode), io.NewSectionReader(nil, 0, 0))
+	})
+}
+
+// replay is session.run for a recording.
+func (s *session) replay(tracer *ptrace.Tracer) error {
+	s.tracer = tracer
+	s.catchSignals(true)
+	var err error
+	if len(s.probes) > 0 {
+		err = s.replayHits()
+	}
+	if err == nil && !s.running { // there are only kernel events, or it ends in the loader
+		err = s.release()
+	}
+	if s.running {
+		s.handOver()
+	}
+	return cmp.Or(errors.Join(err, s.close()), s.checkAllFound())
+}
+
+func (s *session) replayHits() (err error) {
+	r := s.recording
+	if r.engine, err = r.Run.Replay(s.tracer, full.Config{StopAtExit: true, HitsWhereResumed: true, Notify: func(string) {}}); err != nil {
+		return err
+	}
+	p := s.add(r.engine)
+	defer func() { err = errors.Join(err, p.Kill()) }()
+	if err = s.locked(func() error { return p.begin(r.Part.Beginning == "") }); err == nil {
+		err = p.resumeAll()
+	}
+	const progressInterval = 5 * time.Second
+	for told := time.Now(); err == nil; {
+		if s.isCalledOff() {
+			return nil
+		}
+		if s.running {
+			s.handOver()
+		}
+		if extent := r.engine.Extent; s.output.file != nil && time.Since(told) > progressInterval && r.miss == nil {
+			told = time.Now()
+			s.warn("replayed %d%%", 100*uint64(r.engine.Position().Tick-extent().Begin.Tick)/uint64(extent().Present.Tick-extent().Begin.Tick+1))
+		}
+		if r.miss != nil {
+			err = p.goBack()
+		} else if stop, ok := p.NextStop(); !ok {
+			err = p.Handle(ptrace.Event{Kind: ptrace.Woken})
+		} else if stop.Reason == inferior.HitBreakpoint || stop.Reason == inferior.HitWatchpoint {
+			err = s.serve(p, stop)
+		} else if stop.Reason != inferior.HistoryEnd || r.engine.Position() != r.engine.Extent().Present {
+			return fmt.Errorf("the trace ends early: %s", timeline.Escape(stop.Message))
+		} else {
+			return nil
+		}
+	}
+	return err
+}
+
+// isCalledOff reports whether a signal or the output has ended the trace of a recording. Any goroutine may ask.
+func (s *session) isCalledOff() bool {
+	return len(s.signals) > 0 || s.interrupt.Load() != 0 || s.failed.Load()
+}
+
+// handOver passes the hits on. It waits for a slow output, which must not happen in the midst of a move.
+func (s *session) handOver() {
+	if pending := &s.collector.pending; pending.Len() > 0 {
+		batch := make([]*timeline.Event, 0, pending.Len())
+		pending.Flush(math.MaxInt64, func(e *timeline.Event) { batch = append(batch, e) })
+		s.recording.batches <- batch
+	}
+}
+
+// start begins to pass hits to an output, with the kernel's events among them.
+func (r *recording) start(out chan<- []*timeline.Event, ended func() bool) {
+	r.batches, r.merged = make(chan []*timeline.Event), make(chan error, 1)
+	go func() {
+		defer close(out)
+		rest, err := r.merge(out, ended)
+		for more := true; more; rest, more = <-r.batches {
+			if len(rest) > 0 {
+				out <- rest
+			}
+		}
+		r.merged <- err
+	}()
+}
+
+// merge writes all kernel events, and the hits before the last. It returns those that it has taken beyond that.
+func (r *recording) merge(out chan<- []*timeline.Event, ended func() bool) (hits []*timeline.Event, _ error) {
+	if len(r.selection) == 0 {
+		return nil, nil
+	}
+	const batchSize = 4096
+	var due []*timeline.Event
+	add := func(e *timeline.Event) {
+		if due = append(due, e); len(due) == batchSize {
+			out <- due
+			due = nil
+		}
+	}
+	defer func() { out <- due }()
+	more := true
+	for e, err := range kernel.StoredEvents(r.File) {
+		if err != nil || ended() {
+			return hits, err
+		}
+		if e.PID != r.Part.PID && e.PID != 0 || !r.selection.Takes(e) {
+			continue
+		}
+		for more && (len(hits) == 0 || hits[0].Time < e.Time) {
+			if len(hits) == 0 {
+				hits, more = <-r.batches
+			} else {
+				add(hits[0])
+				hits = hits[1:]
+			}
+		}
+		if !ended() {
+			add(e)
+		}
+	}
+	return hits, nil
+}
+
+func (r *recording) close() (err error) {
+	if r.batches != nil {
+		close(r.batches)
+		err = <-r.merged
+	}
+	return errors.Join(err, r.clock.Err())
+}

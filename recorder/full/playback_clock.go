@@ -1,0 +1,44 @@
+package full
+
+import (
+	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+)
+
+// Clock tells the times of a run's ticks, which must be asked for in order.
+type Clock struct {
+	run *Run
+	// cursor is that of the first event that has not been passed, with which records start.
+	cursor  eventlog.Cursor
+	records []byte
+	now     clock.Time
+	err     error
+}
+
+// NewClock returns a clock that stands at the run's beginning.
+func (r *Run) NewClock() *Clock { return &Clock{run: r, now: r.Beginning.Clock.Time} }
+
+// At returns when the last event before a tick ended. No time is known between events.
+func (c *Clock) At(tick recorder.Tick) clock.Time {
+	var passed *eventlog.Header
+	for c.cursor < c.run.LogSize && c.err == nil {
+		if len(c.records) == 0 {
+			c.records, c.err = c.run.Records(c.cursor)
+			continue
+		}
+		next := eventlog.First(c.records)
+		if next.Header().Tick >= tick {
+			break
+		}
+		passed, c.records, c.cursor = next.Header(), c.records[len(next):], c.cursor.After(next)
+	}
+	if passed != nil {
+		at, _ := c.run.Scale.Time(passed.TSC) // 0 if it is not known
+		c.now = max(c.now, at)
+	}
+	return c.now
+}
+
+// Err returns why the clock has stopped, if it has.
+func (c *Clock) Err() error { return c.err }
