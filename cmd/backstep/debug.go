@@ -39,12 +39,10 @@ func runDebug(args []string) error {
 		return errors.New("--from takes the place of a program or -p, and --part goes only with --from")
 	case (*pid == "") == (flags.NArg() == 0):
 		return errors.New("expected a program, as in `backstep debug -- ./prog`, or else -p PID or --from FILE")
-	case *pid != "":
-		if config.Attach, err = parsePID([]string{*pid}); err != nil {
-			return fmt.Errorf("-p expects a process id, not %q", *pid)
-		}
 	default:
-		config.Server.Program.Path, config.Server.Program.Args = flags.Arg(0), flags.Args()[1:]
+		if config.Attach, err = programOrPID(flags.Args(), *pid, &config.Server.Program); err != nil {
+			return err
+		}
 	}
 	ctx, stop := untilSignalled(ending.Others...)
 	defer stop()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/internal/kernel"
 	"github.com/backstep-dev/backstep/internal/manual"
 	"github.com/backstep-dev/backstep/internal/target"
@@ -86,4 +87,30 @@ func parseSize(text string) (uint64, error) {
 func addSwitch(flags *pflag.FlagSet, value *bool, name, usage string) {
 	flags.BoolVar(value, name, *value, usage)
 	flags.BoolFunc("no-"+name, "the opposite of --"+name, func(string) error { *value = false; return nil })
+}
+
+func addPartFlag(flags *pflag.FlagSet, part *string) {
+	flags.StringVar(part, "part", "", "of a recording that has several programs, replay `PART`: a number or a program's name")
+}
+
+// addSomeRecordingFlags is addRecordingFlags, for a command to which only the named ones mean anything.
+func addSomeRecordingFlags(flags *pflag.FlagSet, recording *target.Recording, names ...string) {
+	all := newFlags("")
+	addRecordingFlags(all, recording)
+	for _, name := range names {
+		flags.AddFlag(all.Lookup(name))
+	}
+}
+
+// programOrPID takes what a command is to run: the arguments, or else the process that -p names.
+func programOrPID(args []string, pid string, program *gdbstub.Program) (gdbstub.ID, error) {
+	if pid == "" {
+		program.Path, program.Args = args[0], args[1:]
+		return 0, nil
+	}
+	id, err := parsePID([]string{pid})
+	if err != nil {
+		return 0, fmt.Errorf("-p expects a process id, not %q", pid)
+	}
+	return id, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/internal/ending"
 	"github.com/backstep-dev/backstep/internal/manual"
 	"github.com/backstep-dev/backstep/internal/record"
 	"github.com/backstep-dev/backstep/internal/target"
@@ -51,23 +52,23 @@ func runRecord(args []string) error {
 		return errors.New("expected a program, as in `backstep record -o run.rec -- ./prog`, or else -p PID")
 	case *pid != "" && options.UntilFailure:
 		return errors.New("--until-failure runs a program again, which cannot be done with -p")
-	case *pid != "":
-		if options.PID, err = parsePID([]string{*pid}); err != nil {
-			return fmt.Errorf("-p expects a process id, not %q", *pid)
-		}
-	default:
-		options.Program.Path, options.Program.Args = flags.Arg(0), flags.Args()[1:]
-		options.Program.Env, options.Program.Randomize = os.Environ(), !fixedAddresses
 	}
+	if options.PID, err = programOrPID(flags.Args(), *pid, &options.Program); err != nil {
+		return err
+	}
+	options.Program.Env, options.Program.Randomize = os.Environ(), !fixedAddresses
+	// Our own limit on processor time is no reason to end the program.
+	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGXCPU)
+	defer stop()
 	signals := make(chan os.Signal, 8)
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
-	for _, s := range []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT} {
-		if !signal.Ignored(s) || options.PID != 0 && s != unix.SIGHUP { // a launched program is to inherit that
+	for _, s := range ending.Signals {
+		if s != unix.SIGXCPU && (!signal.Ignored(s) || options.PID != 0 && s != unix.SIGHUP) { // a launched program is to inherit that
 			signal.Notify(signals, s)
 		}
 	}
 	options.Signals = signals
-	status, err := record.Run(context.Background(), options)
+	status, err := record.Run(ctx, options)
 	if err != nil {
 		return err
 	}

@@ -5,12 +5,9 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
-
+	"github.com/backstep-dev/backstep/internal/ending"
 	"github.com/backstep-dev/backstep/internal/gdbserver"
 	"github.com/backstep-dev/backstep/internal/replay"
-	"github.com/backstep-dev/backstep/internal/target"
 )
 
 const replayUsage = `Usage:
@@ -40,20 +37,7 @@ func runReplay(args []string) error {
 		return errors.New("expected COMM and a recording, as in `backstep replay :1234 run.rec`, or else --list and a recording")
 	}
 	config.Comm, config.Replay = flags.Arg(0), flags.Arg(1)
-	ctx, stop := untilSignalled(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT)
+	ctx, stop := untilSignalled(ending.Signals...)
 	defer stop()
 	return gdbserver.Run(ctx, config)
-}
-
-func addPartFlag(flags *pflag.FlagSet, part *string) {
-	flags.StringVar(part, "part", "", "of a recording that has several programs, replay `PART`: a number or a program's name")
-}
-
-// addSomeRecordingFlags is addRecordingFlags, for a command to which only the named ones mean anything.
-func addSomeRecordingFlags(flags *pflag.FlagSet, recording *target.Recording, names ...string) {
-	all := newFlags("")
-	addRecordingFlags(all, recording)
-	for _, name := range names {
-		flags.AddFlag(all.Lookup(name))
-	}
 }

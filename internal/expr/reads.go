@@ -111,7 +111,7 @@ func (e *Expr) Forecast(probe *agent.Probe) bool {
 	all := e.forecastReads(usual)
 	var wanted []forecast
 	for i, f := range all {
-		if f.kind == indexed {
+		if f.kind == indexed || slices.ContainsFunc(all, func(later forecast) bool { return later.loads(firstRead + input(i)) }) {
 			continue
 		}
 		if f.erratic { // perhaps in an array
@@ -141,6 +141,11 @@ func (e *Expr) Forecast(probe *agent.Probe) bool {
 	}
 	probe.Vectors = probe.Vectors || usual.vectors
 	return all != nil
+}
+
+// loads reports whether sampling the read samples an input too, on the way to its address.
+func (f *forecast) loads(in input) bool {
+	return f.kind != indexed && !f.erratic && slices.ContainsFunc(f.addr.terms, func(m multiple) bool { return m.input == in })
 }
 
 // isNear reports whether two reads are better sampled as one.

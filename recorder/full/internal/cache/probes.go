@@ -28,7 +28,7 @@ type sampling struct {
 const (
 	blockHeaderSize = 16
 	// maxProbeSize is the most bytecode that is compiled for one probe.
-	maxProbeSize = 512
+	maxProbeSize = 1536
 	// vectorsAt is where a probe saves the vector registers. It leaves out AMX, which is not shown.
 	vectorsAt, vectorsSize, vectorsMask = stackEnd, 2696, 0x2ff
 )
