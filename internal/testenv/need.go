@@ -71,9 +71,20 @@ func GDB(t testing.TB) string {
 // GDB18 returns the path of gdb 18, which BACKSTEP_TEST_GDB18 names.
 func GDB18(t testing.TB) string {
 	t.Helper()
-	path, err := exec.LookPath(os.Getenv("BACKSTEP_TEST_GDB18"))
+	return fromConda(t, "BACKSTEP_TEST_GDB18", "gdb 18")
+}
+
+// LLDB21 returns the path of the first lldb that can go backwards, which BACKSTEP_TEST_LLDB21 names.
+func LLDB21(t testing.TB) string {
+	t.Helper()
+	return fromConda(t, "BACKSTEP_TEST_LLDB21", "lldb 21")
+}
+
+func fromConda(t testing.TB, variable, what string) string {
+	t.Helper()
+	path, err := exec.LookPath(os.Getenv(variable))
 	if err != nil {
-		Unavailable(t, "set BACKSTEP_TEST_GDB18 to the path of gdb 18, which conda-forge has")
+		Unavailable(t, "set %s to the path of %s, which conda-forge has", variable, what)
 	}
 	return path
 }
