@@ -6,7 +6,6 @@ reaches into are internal to gdb: if one lacks something, `supportsStepBack` is 
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import re
 import sys
@@ -40,6 +39,8 @@ MOVES = {
     "stepBackIn": ("reverse-step", "reverse-stepi"),
     "stepBackOut": ("reverse-finish", "reverse-finish"),
 }
+# A client knows that any other request's command runs the program.
+UNANNOUNCED = (None, *MOVES["stepBackIn"], *MOVES["stepBackOut"])
 # These can be interrupted and given again, with nothing lost.
 CONTINUES = ("continue", "reverse-continue")
 ACCESSES = {"write": gdb.WP_WRITE, "read": gdb.WP_READ, "readWrite": gdb.WP_ACCESS}
@@ -48,6 +49,12 @@ HALT_SECONDS = 30
 
 def say(text: str) -> None:
     server.send_event("output", {"category": "console", "output": text + "\n"})
+
+
+def announce_motion() -> None:
+    """gdb 17 would hold this back until a typed command has ended, and the client could offer no Pause."""
+    send = getattr(server._server, "_send_event", server.send_event)
+    send("continued", {"threadId": gdb.selected_thread().global_num, "allThreadsContinued": True})
 
 
 class Session:
@@ -161,8 +168,8 @@ class Session:
                 self.announce({"reason": "pause"})
 
     def resumed(self, _: gdb.ContinueEvent) -> None:
-        if not self.running and self.command is None and self.started:
-            server.send_event("continued", {"threadId": gdb.selected_thread().global_num, "allThreadsContinued": True})
+        if not self.running and self.command in UNANNOUNCED and self.started:
+            announce_motion()
         self.set_running(True)
 
     def stopped(self, event: gdb.StopEvent) -> None:
@@ -188,11 +195,12 @@ class Session:
             return {"reason": "pause"}
         if isinstance(event, gdb.SignalEvent):
             return {"reason": "signal", "description": f"Paused on {event.stop_signal}", "text": event.stop_signal}
-        if details.get("reason") == "no-history" or (not details and self.command in CONTINUES):
-            with contextlib.suppress(gdb.GdbError):
-                if not (self.command or "").startswith("reverse") and "(the present)" in backstep.stub.ask("when"):
-                    return {"reason": "pause", "description": "Paused at the end of the history"}
-            return {"reason": "entry", "description": "Paused at the beginning of the history"}
+        # gdb gives no reason at an end of the history, and gdb 14 none at all.
+        unexplained = "reason" not in details if hasattr(event, "details") else self.command in CONTINUES
+        if unexplained and (place := backstep.stub.place()):
+            if self.command.startswith("reverse") if self.command else is_beginning(place):
+                return {"reason": "entry", "description": "Paused at the beginning of the history"}
+            return {"reason": "pause", "description": "Paused at the end of the history"}
         return {"reason": "step"}
 
     def announce(self, body: Body) -> None:
@@ -204,6 +212,7 @@ class Session:
             forget(None)
         self.set_running(False)
         if self.started:
+            announce_motion()  # or VS Code would keep the last stop's reason
             self.announce({"reason": "goto"})
 
     def exited(self, event: gdb.ExitedEvent) -> None:
@@ -224,6 +233,10 @@ class Session:
             if terminate is None:
                 terminate = self.configuration is not None and self.configuration["startMethod"] == "launch"
             backstep.quietly("kill" if terminate else "detach")
+
+
+def is_beginning(place: backstep.Place) -> bool:
+    return backstep.stub.ask("history").split()[:2] == ["begin", place.position]
 
 
 def is_interrupt(event: gdb.StopEvent) -> bool:
@@ -328,6 +341,14 @@ def halt_for(name: str) -> None:
     server._commands[name] = call
 
 
+def without_lines(list_scopes: Callable[..., Body], **arguments: Any) -> Body:
+    """gdb gives a scope the current line. VS Code would take it for a new scope, and fold it, after each step."""
+    body = list_scopes(**arguments)
+    for scope in body["scopes"]:
+        scope.pop("line", None)
+    return body
+
+
 def disconnect(**arguments: Any) -> None:
     in_gdb_thread(lambda: session.end(**arguments))
     server._server.shutdown()
@@ -357,6 +378,7 @@ def install() -> None:
     serve("setDataBreakpoints", set_data_breakpoints)
     serve("previousChange", previous_change)
     server._commands["disconnect"] = disconnect
+    server._commands["scopes"] = functools.partial(without_lines, server._commands["scopes"])
     for name in list(server._commands):
         if re.fullmatch(r"set\w*Breakpoints|disconnect|terminate", name):
             halt_for(name)

@@ -117,13 +117,18 @@ func (c *ide) next() dap.ResponseMessage {
 	return nil
 }
 
-func (c *ide) request(command string, arguments object) dap.ResponseMessage {
+func (c *ide) send(command string, arguments object) {
 	c.t.Helper()
 	c.seq++
 	data, err := json.Marshal(object{"seq": c.seq, "type": "request", "command": command, "arguments": arguments})
 	if err := errors.Join(err, dap.WriteBaseMessage(c.in, data)); err != nil {
 		c.t.Fatal(err)
 	}
+}
+
+func (c *ide) request(command string, arguments object) dap.ResponseMessage {
+	c.t.Helper()
+	c.send(command, arguments)
 	for {
 		if response := c.next(); response != nil && response.GetResponse().RequestSeq == c.seq {
 			return response
@@ -233,6 +238,12 @@ func (c *ide) find(name string) (container int, variable dap.Variable) {
 	// Before version 16, gdb has no scope for globals.
 	value := ask[*dap.EvaluateResponse](c, "evaluate", object{"expression": name, "frameId": c.frame().Id, "context": "watch"}).Body
 	return 0, dap.Variable{Name: name, Value: value.Result, VariablesReference: value.VariablesReference}
+}
+
+func (c *ide) container(name string) int {
+	c.t.Helper()
+	container, _ := c.find(name)
+	return container
 }
 
 // watch sets the only data breakpoint, and returns its id.

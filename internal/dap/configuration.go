@@ -24,6 +24,7 @@ type configuration struct {
 	PID       json.Number `json:"pid"`
 	Target    string      `json:"target"`
 	Recording string      `json:"recording"`
+	Part      part        `json:"part"`
 
 	Args  []string           `json:"args"`
 	Cwd   string             `json:"cwd"`
@@ -36,6 +37,16 @@ type configuration struct {
 	StopOnEntry  *bool    `json:"stopOnEntry"`
 	StopAtMain   bool     `json:"stopAtBeginningOfMainSubprogram"`
 	NoDebug      bool     `json:"noDebug"`
+}
+
+// part is a number or a name.
+type part string
+
+func (p *part) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, (*json.Number)(p)) == nil {
+		return nil
+	}
+	return json.Unmarshal(data, (*string)(p))
 }
 
 func parseConfiguration(request message) (c configuration, err error) {
@@ -54,6 +65,8 @@ func parseConfiguration(request message) (c configuration, err error) {
 		return c, errors.New(`an attach configuration needs a "pid", or a "target" such as "localhost:1234"`)
 	case sources == 0 && c.Program == "":
 		return c, errors.New(`a launch configuration needs a "program" or a "recording"`)
+	case c.Part != "" && c.Recording == "":
+		return c, errors.New(`"part" goes only with a "recording"`)
 	case c.Target != "" && len(c.Options) > 0:
 		return c, errors.New(`"options" cannot reach a "target": give them to the stub when you start it`)
 	}
@@ -80,7 +93,7 @@ func (c *configuration) apply(stub *gdbserver.Config) error {
 		}
 		stub.Attach = gdbstub.ID(pid)
 	case c.Recording != "":
-		return errors.New("recordings cannot be opened yet")
+		stub.Replay, stub.ReplayPart = c.path(c.Recording), string(c.Part)
 	default:
 		stub.Server.Program = gdbstub.Program{Path: c.Program, Args: c.Args, Dir: c.Cwd, Env: c.environment()}
 		if c.NoDebug {

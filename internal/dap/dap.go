@@ -93,6 +93,7 @@ func (s *session) relay(ctx context.Context, requests *inbox) (err error) {
 	leave := func(cause error) {
 		if !s.disconnected {
 			err, s.disconnected, cancelled = cause, true, nil
+			s.cancelEvaluations()
 			// A running program must be stopped first, which gdb's `quit` would not do.
 			_ = writeMessage(s.gdb.in, message{Type: "request", Command: "disconnect"})
 			time.AfterFunc(patience, s.gdb.kill)
@@ -139,8 +140,20 @@ func (s *session) toGDB(ctx context.Context, request message) {
 	if len(request.Arguments) == 0 || string(request.Arguments) == "null" {
 		request.Arguments = encode(object{})
 	}
+	if slices.Contains([]string{"pause", "terminate", "disconnect"}, request.Command) {
+		s.cancelEvaluations()
+	}
 	s.pending[request.Seq] = request
 	_ = writeMessage(s.gdb.in, request) // a gdb that has gone is noticed by reading
+}
+
+// cancelEvaluations interrupts a typed `continue` or the like, behind which gdb would queue any other request.
+func (s *session) cancelEvaluations() {
+	for seq, request := range s.pending {
+		if request.Command == "evaluate" {
+			_ = writeMessage(s.gdb.in, message{Type: "request", Command: "cancel", Arguments: encode(object{"requestId": seq})})
+		}
+	}
 }
 
 func (s *session) start(ctx context.Context, request message) (connection, error) {

@@ -36,8 +36,7 @@ func TestStepBackAndDataBreakpoint(t *testing.T) {
 	c.moves("stepBack", "step", 19, "flags.high=0", "flags.low=3")
 	c.moves("stepBack", "step", 18, "flags.low=0")
 
-	container, _ := c.find("total")
-	id := c.watch(container, "total")
+	id := c.watch(c.container("total"), "total")
 	if stop := c.moves("reverseContinue", "data breakpoint", 12, "total=6", "amount=3", "doubled=6"); !slices.Equal(stop.HitBreakpointIds, []int{id}) {
 		t.Errorf("the stop is %+v, want a hit of %d", stop, id)
 	}
@@ -45,12 +44,12 @@ func TestStepBackAndDataBreakpoint(t *testing.T) {
 	c.moves("continue", "data breakpoint", 13, "total=6", "amount=2")
 	c.do("setDataBreakpoints", object{"breakpoints": []object{}})
 	c.moves("stepBackOut", "step", 17, "total=2", "i=2")
+	await[*dap.ContinuedEvent](c)
 
 	if stop := c.moves("reverseContinue", "entry", 0); !strings.Contains(stop.Description, "beginning") {
 		t.Errorf("the stop is %+v", stop)
 	}
-	c.do("stepBack", object{"threadId": c.thread})
-	await[*dap.StoppedEvent](c)
+	c.moves("stepBack", "entry", 0)
 	c.moves("continue", "breakpoint", 20, "total=12")
 	_, flags := c.find("flags")
 	c.child(flags.VariablesReference, "low")
@@ -86,8 +85,7 @@ func TestJumpsAreStops(t *testing.T) {
 		t.Errorf("last printed %q", text)
 	}
 	c.stops("goto", 12, "total=6", "amount=3")
-	container, _ := c.find("amount")
-	c.do("previousChange", object{"variablesReference": container, "name": "amount"})
+	c.do("previousChange", object{"variablesReference": c.container("amount"), "name": "amount"})
 	c.stops("goto", 10, "total=6", "amount=2")
 	c.types("undo")
 	c.stops("goto", 12, "amount=3")
@@ -135,6 +133,9 @@ func TestRunningProgram(t *testing.T) {
 	c.breakAt(source)
 	c.do("continue", object{"threadId": c.thread})
 	c.moves("pause", "pause", 0)
+	c.send("evaluate", object{"expression": "continue", "context": "repl"})
+	await[*dap.ContinuedEvent](c)
+	c.moves("pause", "signal", 0)
 	if text := c.types("info record"); !strings.Contains(text, "of 64 MiB") {
 		t.Errorf("the option has not reached the stub: %s", text)
 	}
@@ -190,6 +191,42 @@ func TestRemote(t *testing.T) {
 	stub.Expect("Killing")
 }
 
+func TestRecording(t *testing.T) {
+	c := newIDE(t)
+	source, built := build(t, ledger)
+	dir := t.TempDir()
+	program := filepath.Join(dir, "ledger")
+	if err := exec.Command("cp", built, program).Run(); err != nil {
+		t.Fatal(err)
+	}
+	testenv.Start(t, testenv.Backstep(t), "record", "-o", filepath.Join(dir, "run.rec"), "--", "env", program).ExpectExit(7)
+	if err := os.Remove(program); err != nil {
+		t.Fatal(err)
+	}
+	c.refuses("launch", object{"recording": source}, "not a backstep recording")
+	c.refuses("launch", object{"recording": "run.rec", "cwd": dir, "part": 9}, "9")
+	c.do("launch", object{"recording": "run.rec", "cwd": dir, "part": "ledger"})
+	c.breakAt(source, 19)
+	c.do("configurationDone", nil)
+	c.stops("entry", 0)
+	c.moves("continue", "breakpoint", 19, "total=12", "flags.low=3")
+	c.moves("stepBack", "step", 18, "flags.low=0")
+	c.watch(c.container("total"), "total")
+	c.moves("reverseContinue", "data breakpoint", 12, "total=6", "amount=3")
+	c.do("setDataBreakpoints", object{"breakpoints": []object{}})
+	c.breakAt(source)
+	c.moves("continue", "pause", 0)
+	c.types("reverse-continue")
+	c.stops("entry", 0)
+	c.types("continue")
+	c.stops("pause", 0)
+	c.awaitOutput("console", "the program exited with status 7")
+	c.breakAt(source, 12)
+	c.moves("reverseContinue", "breakpoint", 12, "amount=3")
+	c.do("disconnect", nil)
+	awaitEnd(t, c.pid)
+}
+
 func TestBadConfigurations(t *testing.T) {
 	c := newIDE(t)
 	_, program := build(t, ledger)
@@ -202,6 +239,7 @@ func TestBadConfigurations(t *testing.T) {
 		"unknown flag: --nothing":  {"program": program, "options": []string{"--nothing"}},
 		"see backstep dap --help":  {"program": program, "options": []string{"--help"}},
 		"only one of":              {"pid": 1, "target": "a"},
+		`only with a "recording"`:  {"program": program, "part": 1},
 		"must be a process id":     {"pid": -3},
 		"line break":               {"target": "a\nshell true"},
 		`Undefined command: "bad"`: {"program": program, "initCommands": []string{"bad"}},
