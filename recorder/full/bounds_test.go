@@ -133,3 +133,24 @@ func BenchmarkLongRecording(b *testing.B) {
 		})
 	}
 }
+
+// The search is long enough for every core to get a stretch. Both hits lie far back, a few checkpoints apart.
+func TestLongSearchFindsTheLastHit(t *testing.T) {
+	scenario(t, "needles", func(s *session) {
+		s.runTo("done")
+		present := s.snapshot()
+		s.Must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.symbol("mark").Start, Hit: func(ptrace.TID, bool) bool {
+			return s.variable("counter")%100 == 7
+		}}))
+		defer s.watch(s.symbol("flag"))()
+		for _, want := range []struct {
+			reason  inferior.Reason
+			counter uint64
+		}{{inferior.HitWatchpoint, 30}, {inferior.HitBreakpoint, 7}, {inferior.HistoryBegin, 0}} {
+			s.expect(s.runBack(), want.reason)
+			s.Require(s.variable("counter") == want.counter, "went back to round %d, not %d", s.variable("counter"), want.counter)
+		}
+		s.Must(s.GoTo(present.at))
+		s.same(present)
+	})
+}

@@ -24,6 +24,8 @@ type clone struct {
 	// orphanID is its id as the program sees it, if the program has to reap it; else 0.
 	orphanID uint64
 	dead     bool
+	// heard is its last event that came to the event loop, for a scout that awaits one.
+	heard *ptrace.Event
 }
 
 // clones makes and ends the clones of one program.
@@ -192,7 +194,7 @@ func (cs *clones) closeEach(c *clone) error {
 	return errors.Join(err, injectErr)
 }
 
-// kill ends a clone. Its death arrives later, for buried.
+// kill ends a clone. Its death arrives later, for hear.
 func (cs *clones) kill(c *clone) {
 	if c != nil && !c.dead {
 		c.dead = true
@@ -200,9 +202,13 @@ func (cs *clones) kill(c *clone) {
 	}
 }
 
-// buried takes an event of a clone.
-func (cs *clones) buried(event ptrace.Event) {
-	if c := cs.living[event.TID]; c != nil && event.Gone() {
+// hear takes an event of a clone.
+func (cs *clones) hear(event ptrace.Event) {
+	c := cs.living[event.TID]
+	if c == nil {
+		return
+	}
+	if c.heard = &event; event.Gone() {
 		c.dead = true
 		delete(cs.living, event.TID)
 		if c.orphanID != 0 {
@@ -217,7 +223,7 @@ func (cs *clones) await(c *clone) {
 		if err != nil {
 			event = ptrace.Event{TID: c.TID, Kind: ptrace.Killed}
 		}
-		cs.buried(event)
+		cs.hear(event)
 	}
 }
 
@@ -228,7 +234,7 @@ func (cs *clones) sweep() {
 			continue
 		}
 		if event, err := cs.tracer.PollFor(tid); err == nil {
-			cs.buried(event)
+			cs.hear(event)
 		}
 	}
 }

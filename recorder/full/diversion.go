@@ -58,6 +58,9 @@ func (p *past) dropDiversion() {
 
 // view returns the process that the user is to see.
 func (p *past) view() *replay {
+	if p.deputy != nil {
+		return p.deputy.replay
+	}
 	if p.diverted() {
 		return p.diversion.replay
 	}

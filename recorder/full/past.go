@@ -9,6 +9,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
@@ -26,6 +27,11 @@ type past struct {
 	// openCalls counts the siginfos that the debugger has saved and not yet restored.
 	openCalls int
 	pacer     pacer
+
+	// During a search, deputy is the past of the scout whose turn it is. The other two are a scout's.
+	deputy *past
+	spare  *cache.Cache
+	await  func()
 }
 
 var errInterrupted = errors.New("interrupted")
@@ -39,6 +45,14 @@ func (p *past) checkIn() error {
 	p.history.stored.feedWatchdog()
 	if p.history.clones.sweep(); p.history.stored != nil {
 		p.paceCheckpoints()
+	}
+	return p.takeBreath()
+}
+
+// takeBreath is the part of checkIn that leaves the replay alone.
+func (p *past) takeBreath() error {
+	if time.Since(p.breathed) < breathInterval {
+		return nil
 	}
 	goOn := p.breathe == nil || p.breathe()
 	if p.breathed = time.Now(); !goOn {
@@ -109,7 +123,10 @@ func (p *past) startBefore(goal recorder.Position) error {
 		}
 		p.dropReplay()
 		var err error
-		if p.replay, err = h.newReplay(c); !errors.Is(err, unix.ESRCH) || c.clone == nil {
+		if p.replay, err = h.newReplay(c, p.spare); err == nil {
+			p.replay.Await = p.await
+		}
+		if !errors.Is(err, unix.ESRCH) || c.clone == nil {
 			return err
 		}
 		h.clones.kill(c.clone) // it is dead already: try the one before
@@ -125,7 +142,7 @@ func (r *replay) usable() bool {
 func (p *past) leaveCheckpoint(temporary bool) bool {
 	r, h := p.replay, p.history
 	at, err := r.wholeMoment()
-	if err != nil {
+	if err != nil || p.spare != nil { // every checkpoint has the first cache
 		return false
 	}
 	usage := pages.Measure(r.clone.TID)

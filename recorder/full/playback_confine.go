@@ -75,7 +75,7 @@ func (m mapper) confine() error {
 	area := m.clones.answer(uint64(programSize + binary.Size(filter)))
 	data, _ := binary.Append(nil, binary.LittleEndian, []uint64{uint64(len(filter)), uint64(area.Start) + programSize}) // of a fixed size
 	data, _ = binary.Append(data, binary.LittleEndian, filter)
-	copy(m.clones.cache.Bytes(area), data)
+	copy(m.cache.Bytes(area), data)
 	if err := errors.Join(unix.Prlimit(int(m.clone.TID), unix.RLIMIT_CORE, &unix.Rlimit{}, nil), m.inject(
 		cpu.Request(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1),
 		// Without the flag, older kernels turn off some speculation, and replay is slower.

@@ -5,8 +5,8 @@
 // Now and then the process is forked into a checkpoint. To go back, a copy of a checkpoint
 // runs forwards again with its inputs from the log, checking its registers at each event.
 //
-// The files named live* run the real process; replay, past, trail and travel go through
-// history; history, clone and restore keep checkpoints; save and playback* take a history to
+// The files named live* run the real process; replay, past, trail, travel, search and scout go
+// through history; history, clone and restore keep checkpoints; save and playback* take a history to
 // a file and back. Everything runs on the tracer's thread.
 package full
 
@@ -214,7 +214,7 @@ func (p *Process) ownsClone(tid ptrace.TID) bool {
 func (p *Process) Handle(event ptrace.Event) error {
 	switch {
 	case p.ownsClone(event.TID):
-		p.live.history.clones.buried(event)
+		p.live.history.clones.hear(event)
 	case event.Kind == ptrace.Woken && p.proceed != nil:
 		p.continueJourney()
 	default:

@@ -30,9 +30,14 @@ type replay struct {
 // noPoints is for running where nothing is to stop us.
 var noPoints = new(cpu.Points)
 
-// newReplay starts a replay at a checkpoint.
-func (h *history) newReplay(c *checkpoint) (*replay, error) {
+// newReplay starts a replay at a checkpoint, with a spare cache unless that is nil.
+func (h *history) newReplay(c *checkpoint, spare *cache.Cache) (*replay, error) {
 	m, onDisk, err := h.restore(c)
+	if err == nil && spare != nil {
+		if err = m.moveTo(spare); err != nil {
+			m.discard()
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +47,7 @@ func (h *history) newReplay(c *checkpoint) (*replay, error) {
 func (m mapper) replayAt(at moment, mappings *space.Space, onDisk []*space.File) (*replay, error) {
 	r := &replay{mapper: m, onDisk: onDisk}
 	r.timeline = at.timeline
-	r.CPU = cpu.CPU{Cache: m.clones.cache, Memory: m.memory, Space: mappings.Clone(), Task: &m.clone.Task, Guest: at.guest, Points: noPoints, Replays: true}
+	r.CPU = cpu.CPU{Cache: m.cache, Memory: m.memory, Space: mappings.Clone(), Task: &m.clone.Task, Guest: at.guest, Points: noPoints, Replays: true}
 	current, err := r.thread(r.current)
 	if err == nil {
 		err = r.Task.TID.SetXState(current.vectors.XState)

@@ -24,6 +24,7 @@ type mapper struct {
 	*history
 	clone  *clone
 	memory *ptrace.Memory
+	cache  *cache.Cache // that the clone has mapped
 }
 
 func (h *history) mapperOf(c *clone) (mapper, error) {
@@ -31,7 +32,7 @@ func (h *history) mapperOf(c *clone) (mapper, error) {
 	if err != nil {
 		h.clones.kill(c)
 	}
-	return mapper{h, c, memory}, err
+	return mapper{h, c, memory, h.clones.cache}, err
 }
 
 func (m mapper) discard() {
@@ -40,7 +41,7 @@ func (m mapper) discard() {
 }
 
 func (m mapper) inject(requests ...cache.Request) error {
-	_, err := m.clone.Inject(m.clones.cache, requests)
+	_, err := m.clone.Inject(m.cache, requests)
 	return errors.Join(err, cpu.Failure(requests...))
 }
 
@@ -123,7 +124,7 @@ func (m mapper) apply(change space.Change, before *space.Space) error {
 
 // advise allows for holes in r, which fail the call but do not stop it.
 func (m mapper) advise(r arch.Range, advice uint64) error {
-	_, err := m.clone.Inject(m.clones.cache, []cache.Request{cpu.Request(unix.SYS_MADVISE, uint64(r.Start), r.Len(), advice)})
+	_, err := m.clone.Inject(m.cache, []cache.Request{cpu.Request(unix.SYS_MADVISE, uint64(r.Start), r.Len(), advice)})
 	return err
 }
 
@@ -212,7 +213,7 @@ func (m mapper) empty() error {
 	for _, mapping := range own {
 		all = append(all, mapping.Range)
 	}
-	if err := errors.Join(mapArena(&m.clone.Task, gate, fd, m.clones.cache.Range().Start),
+	if err := errors.Join(mapArena(&m.clone.Task, gate, fd, m.cache.Range().Start),
 		m.clone.TID.SetSignalMask((^ptrace.SignalSet(0)).Without(unix.SIGTRAP))); err != nil {
 		return err
 	}

@@ -135,7 +135,6 @@ func (j *journey) advance(end recorder.Position) (*inferior.Stop, recorder.Posit
 // Scan implements recorder.Replayer.
 func (j *journey) Scan(end recorder.Position, effort int, found func(recorder.Position, inferior.Stop)) (recorder.Position, error) {
 	r := j.replay
-	j.searched = end
 	note := func(at recorder.Position, stop *inferior.Stop) {
 		if stop != nil && j.stops(stop.TID) && at.Before(j.origin) {
 			found(at, *stop)
@@ -165,7 +164,7 @@ func (j *journey) Scan(end recorder.Position, effort int, found func(recorder.Po
 
 // searchBack moves to the last hit from floor up to end, and returns its stop; or to floor, and returns nil.
 func (j *journey) searchBack(floor, end recorder.Position) (*inferior.Stop, error) {
-	found, err := recorder.LastHit[inferior.Stop](j, floor, end)
+	found, err := j.lastHit(floor, end)
 	if err != nil {
 		return nil, err
 	}

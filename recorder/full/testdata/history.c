@@ -401,6 +401,15 @@ static void remaps(void) {
 	done();
 }
 
+static void needles(void) {
+	for (counter = 0; counter < 100; counter++) {
+		for (long i = 0; i < 4000000; i++) cells[i % 8]++;
+		if (counter == 30) flag = getpid();
+		mark();
+	}
+	done();
+}
+
 static void busy(void) { for (long i = 0; i < 60000000; i++) counter++; }
 
 // Checkpoints must hold no pipe or lock, and be nobody's children.
@@ -480,6 +489,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
 	SCENARIO(jit), SCENARIO(faults), SCENARIO(restarts), SCENARIO(traps), SCENARIO(children), SCENARIO(mappings),
 	SCENARIO(spins), SCENARIO(races), SCENARIO(invisible), SCENARIO(sandboxed), SCENARIO(timeouts), SCENARIO(storm),
 	SCENARIO(queued), SCENARIO(written_elsewhere), SCENARIO(limited), SCENARIO(hits), SCENARIO(smashed), SCENARIO(remaps),
+	SCENARIO(needles),
 };
 
 static void *exec_inputs(void *self) { execl(self, self, "inputs", NULL); return 0; }

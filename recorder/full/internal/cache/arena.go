@@ -96,23 +96,27 @@ type shared struct {
 // arena is the stub's view of the shared memory.
 type arena struct {
 	base   arch.Addr // in the target
+	inFile int64
 	memory []byte
 	shared *shared
 }
 
-func mapArena(fd int, base arch.Addr) (arena, error) {
-	if err := unix.Ftruncate(fd, ArenaSize); err != nil {
+func mapArena(fd int, inFile int64, base arch.Addr) (arena, error) {
+	if err := unix.Ftruncate(fd, inFile+ArenaSize); err != nil {
 		return arena{}, fmt.Errorf("size the code cache: %w", err)
 	}
-	memory, err := unix.Mmap(fd, 0, ArenaSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	memory, err := unix.Mmap(fd, inFile, ArenaSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
 		return arena{}, fmt.Errorf("map the code cache: %w", err)
 	}
-	return arena{base, memory, (*shared)(unsafe.Pointer(&memory[sharedAt]))}, nil
+	return arena{base, inFile, memory, (*shared)(unsafe.Pointer(&memory[sharedAt]))}, nil
 }
 
 // Range returns the target's addresses that the arena takes.
 func (a *arena) Range() arch.Range { return arch.Span(a.base, ArenaSize) }
+
+// FileOffset returns where the arena lies in its file.
+func (a *arena) FileOffset() uint64 { return uint64(a.inFile) }
 
 func (a *arena) addr(at offset) arch.Addr { return a.base + arch.Addr(at) }
 

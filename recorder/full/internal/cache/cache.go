@@ -36,8 +36,22 @@ type Cache struct {
 }
 
 // New makes a cache in the memfd that the target has mapped, or will map, at base.
-func New(fd int, base arch.Addr, vdso VDSO) (*Cache, error) {
-	a, err := mapArena(fd, base)
+func New(fd int, base arch.Addr, vdso VDSO) (*Cache, error) { return newAt(fd, 0, base, vdso) }
+
+// Spare makes the nth further cache in c's memfd, for a process that runs at the same time.
+// They must be made in order.
+func (c *Cache) Spare(fd, n int) (*Cache, error) {
+	return newAt(fd, int64(n)*ArenaSize, c.base, c.vdso)
+}
+
+// CloseSpare is Close, and also frees the memory.
+func (c *Cache) CloseSpare(fd int) {
+	_ = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, c.inFile, ArenaSize) // a memfd always can
+	c.Close()
+}
+
+func newAt(fd int, inFile int64, base arch.Addr, vdso VDSO) (*Cache, error) {
+	a, err := mapArena(fd, inFile, base)
 	if err != nil {
 		return nil, err
 	}

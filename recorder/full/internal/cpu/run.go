@@ -23,6 +23,8 @@ type CPU struct {
 	Points *Points
 	// Replays says that the process is a copy, whose signals mean nothing.
 	Replays bool
+	// Await, unless nil, is what Run does in place of Listen. It may do other work until the task has stopped.
+	Await func()
 	// Accesses to Guarded make translated code exit, as far as GuardLevel has it check.
 	Guarded    []arch.Range
 	GuardLevel cache.GuardLevel
@@ -95,7 +97,11 @@ func (c *CPU) Run(limit recorder.Tick, stopsAt ...arch.Addr) (Outcome, error) {
 		if err := c.Enter(limit, stopsAt...); err != nil {
 			return Outcome{}, err
 		}
-		c.Listen()
+		if c.Await != nil {
+			c.Await()
+		} else {
+			c.Listen()
+		}
 		stop, err := c.Task.Wait()
 		if err != nil {
 			return Outcome{}, err
