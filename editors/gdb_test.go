@@ -117,6 +117,32 @@ func TestRecordCommands(t *testing.T) {
 	})
 }
 
+func TestPassHits(t *testing.T) {
+	inEachGDB(t, func(t *testing.T, gdb string) {
+		connect(t, gdb, nil).Script(`
+			pass-hits 1 2 => Expected the number of a breakpoint
+			monitor ignore 5 => expected a count and addresses
+			break 18
+			break add
+			pass-hits 2 2 => next 2 hits
+			continue => Breakpoint 2, add \(amount=3
+			continue => Breakpoint 1
+			pass-hits 2 1
+			reverse-continue => Breakpoint 2, add \(amount=2
+			pass-hits 2 7
+			continue => Breakpoint 1
+			pass-hits => 6 more hits
+			delete 2
+			pass-hits => No hits
+			break add if $_streq("a", "b")
+			pass-hits 3 1 => use .ignore`)
+		connect(t, gdb, []string{"--record=off"}).Script(`
+			break add if amount > 1
+			pass-hits 1 1
+			continue => Breakpoint 1, add \(amount=3`)
+	})
+}
+
 func TestUndoStopsAtExec(t *testing.T) {
 	inEachGDB(t, func(t *testing.T, gdb string) {
 		connect(t, gdb, nil, testenv.Compile(t, "testdata/ledger.c")).Script(`

@@ -1,6 +1,6 @@
 """gdb's commands for the history that a backstep stub keeps. Load it with `source backstep.py`.
 
-It adds `when`, `last`, `undo` and `kernel-events`. Once gdb has met a stub that can go backwards,
+It adds `when`, `last`, `undo`, `pass-hits` and `kernel-events`. Once gdb has met a stub that can go backwards,
 the `record` and bookmark commands use the stub's history too. It needs gdb 13 or later.
 """
 
@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import gdb
 
 WATCHPOINTS = (gdb.BP_WATCHPOINT, gdb.BP_HARDWARE_WATCHPOINT, gdb.BP_READ_WATCHPOINT, gdb.BP_ACCESS_WATCHPOINT)
+BREAKPOINTS = (gdb.BP_BREAKPOINT, gdb.BP_HARDWARE_BREAKPOINT)
 MOST_UNDONE = 10_000
 
 
@@ -330,6 +331,43 @@ def kernel_events(argument: str) -> None:
         gdb.write(stub.ask(f"kernel {argument}"))
 
 
+def pass_hits(argument: str) -> None:
+    """Pass the next hits of a breakpoint, in either direction, without gdb hearing of them.
+    Usage: pass-hits BREAKPOINT COUNT
+    It is `ignore` for large counts. With no argument, it shows how many are left."""
+    words = argument.split(maxsplit=1)
+    if not words:
+        gdb.write(stub.ask("ignore"))
+        return
+    number = int(gdb.parse_and_eval(words[0]))
+    point = next((point for point in gdb.breakpoints() if point.number == number), None)
+    if len(words) < 2 or point is None or point.type not in BREAKPOINTS or not point.locations:
+        raise gdb.GdbError("Expected the number of a breakpoint that is not pending, and a count, as in `pass-hits 1 50000`.")
+    if point.thread is not None or (point.condition and not stub_evaluates(point)):
+        raise gdb.GdbError("Only gdb can tell which hits of that breakpoint count: use `ignore`.")
+    passed_addresses[number] = " ".join(hex(location.address) for location in point.locations)
+    gdb.write(stub.ask(f"ignore {max(int(gdb.parse_and_eval(words[1])), 0)} {passed_addresses[number]}"))
+
+
+def stub_evaluates(point: gdb.Breakpoint) -> bool:
+    try:
+        for location in point.locations:
+            quietly(f"maintenance agent-eval -at *{location.address:#x}, {point.condition}")
+    except gdb.error:
+        return False
+    return "host" not in quietly("show breakpoint condition-evaluation")
+
+
+passed_addresses: dict[int, str] = {}
+
+
+def forget_passes(point: gdb.Breakpoint) -> None:
+    """The stub knows a count by its addresses, where the next breakpoint must not inherit it."""
+    if addresses := passed_addresses.pop(point.number, None):
+        with contextlib.suppress(gdb.GdbError):
+            stub.ask(f"ignore 0 {addresses}")
+
+
 def start_recording(_: str) -> None:
     """Record from here on, in backstep if that is the target, or else in gdb."""
     if stub.goes_back():
@@ -476,6 +514,7 @@ def install() -> None:
     define("last", last, gdb.COMPLETE_EXPRESSION, repeats=True)
     define("undo", undo, repeats=True)
     define("kernel-events", kernel_events)
+    define("pass-hits", pass_hits)
     define("backstep-hook", run_hook)
     # These abbreviations would otherwise have become ambiguous.
     for short, command in (("la", "layout"), ("whe", "where"), ("und", "undisplay")):
@@ -484,6 +523,7 @@ def install() -> None:
     hook("hook-monitor", "before-monitor")
     hook("hookpost-monitor", "after-monitor")
     gdb.events.stop.connect(traveller.stopped)
+    gdb.events.breakpoint_deleted.connect(forget_passes)
     gdb.events.clear_objfiles.connect(lambda _: traveller.trail.clear())  # an exec starts a new history
 
 

@@ -114,6 +114,30 @@ type Breakpoint struct {
 	// later but in order with those calls. It must not use the process's State.
 	Probe   *agent.Probe
 	Sampled func(tid ptrace.TID, replaying bool, sample *agent.Sample)
+	// Ignore, unless nil, counts down the hits that pass all the same, in the order in which the user meets them.
+	Ignore *Count
+}
+
+// Holds reports whether a thread that is at the breakpoint hits it.
+func (b *Breakpoint) Holds(tid ptrace.TID, replaying bool) bool {
+	return b.Hit == nil || b.Hit(tid, replaying)
+}
+
+// Stops is Holds for a hit that the user meets, and that may be ignored.
+func (b *Breakpoint) Stops(tid ptrace.TID, replaying bool) bool {
+	return b.Holds(tid, replaying) && !b.Ignore.Spend()
+}
+
+// Count is a number of hits. The breakpoints at several addresses can share one.
+type Count struct{ Left uint64 }
+
+// Spend takes one hit from a count, if there is a count and it has one.
+func (c *Count) Spend() bool {
+	if c == nil || c.Left == 0 {
+		return false
+	}
+	c.Left--
+	return true
 }
 
 // Access is the kind of memory access that a watchpoint reports.

@@ -58,7 +58,7 @@ func (p *Process) hitInt3(t *thread, exits []arch.Addr) bool {
 	case isExit && !t.action.Range.Contains(addr):
 		p.keep(t, inferior.Stop{Reason: inferior.Stepped})
 	case site == nil:
-	case site.client != nil && wantsStop(site.client, t):
+	case site.client != nil && site.client.Stops(t.tid, false):
 		p.keep(t, inferior.Stop{Reason: inferior.HitBreakpoint})
 	default:
 		t.excusedAt = addr
@@ -80,10 +80,6 @@ func (p *Process) hitUnknownInt3(t *thread, addr arch.Addr) bool {
 		t.jump(addr)
 	}
 	return true
-}
-
-func wantsStop(breakpoint *inferior.Breakpoint, t *thread) bool {
-	return breakpoint.Hit == nil || breakpoint.Hit(t.tid, false)
 }
 
 // passBreakpoint prepares a thread to run the instruction beneath the int3 at its pc. At best

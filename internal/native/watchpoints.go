@@ -169,7 +169,7 @@ func (p *Process) hitSlots(t *thread) error {
 	}
 	breakpoint := p.watch.breakpoint(t.regs.PC())
 	atBreakpoint := breakpoint != nil && slices.Contains(triggered, hwbp.Slot{Range: arch.Span(t.regs.PC(), 1), Kind: hwbp.Execute})
-	if hit == nil && atBreakpoint && wantsStop(breakpoint, t) {
+	if hit == nil && atBreakpoint && breakpoint.Stops(t.tid, false) {
 		hit = &inferior.Stop{Reason: inferior.HitBreakpoint, Hardware: true}
 	}
 	if hit != nil {

@@ -91,7 +91,7 @@ func (t *Target) setFreezePoint(p *process) error {
 			t.freeze(clock.Now())
 		}
 		own, set := p.breakpoints[breakpointKey{f.addr, true}]
-		return set && (own.Hit == nil || own.Hit(tid, replaying))
+		return set && own.Holds(tid, replaying)
 	}})
 }
 

@@ -68,7 +68,7 @@ func (t *Target) enableHistory() {
 	if t.config.Mode != RecordOff {
 		t.abilities.Reverser = t
 	}
-	t.abilities.Monitor = append(t.abilities.Monitor, t.historyCommands()...)
+	t.abilities.Monitor = append(append(t.abilities.Monitor, t.ignoreCommand()), t.historyCommands()...)
 	t.enablePT()
 }
 

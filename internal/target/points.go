@@ -31,13 +31,19 @@ func (t *Target) SetBreakpoint(pid gdbstub.ID, wanted gdbstub.Breakpoint) error 
 				}
 			}
 		}
-		t.keepFreezePoint(p, breakpointKey{wanted.Addr, wanted.Hardware})
-		err := p.engine.SetBreakpoint(breakpoint)
-		if err == nil {
-			p.breakpoints[breakpointKey{wanted.Addr, wanted.Hardware}] = breakpoint
-		}
-		return err
+		return t.setBreakpoint(p, breakpoint)
 	})
+}
+
+func (t *Target) setBreakpoint(p *process, b inferior.Breakpoint) error {
+	key := breakpointKey{b.Addr, b.Hardware}
+	t.keepFreezePoint(p, key)
+	b.Ignore = p.image.ignored[b.Addr]
+	err := p.engine.SetBreakpoint(b)
+	if err == nil {
+		p.breakpoints[key] = b
+	}
+	return err
 }
 
 // threadNear names a thread that has hit a breakpoint of p's, and so is its own or its vfork child's.

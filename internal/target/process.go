@@ -58,6 +58,7 @@ type image struct {
 	executable string
 	auxv       []byte
 	symbols    map[string]arch.Addr // those that the client has told of
+	ignored    map[arch.Addr]*inferior.Count
 }
 
 // constructor makes an engine for a process that has none.

@@ -208,7 +208,7 @@ func (j *journey) call(tid ptrace.TID, action inferior.Action) (*inferior.Stop, 
 	}
 	for {
 		if pc := d.Guest.Regs.PC(); d.Guest.Repeats == 0 && j.points.Breaks(pc) {
-			if stop := j.points.Hit(tid, pc, true); stop != nil {
+			if stop := j.points.Hit(tid, pc, true); stop != nil && !j.points.Ignores(pc) {
 				d.result = arch.Span(arch.Addr(d.Guest.Regs.Rax), min(d.firstArg, math.MaxInt32))
 				return stop, nil
 			}
@@ -235,6 +235,7 @@ func (d *diversion) proceed(step bool, notify func(string), vdsoReturn arch.Addr
 	if !step && !d.needsStub && d.Guest.Repeats == 0 {
 		d.Cache.StartCalls(cache.CallsExit, nil)
 		outcome, err := d.Run(d.Guest.Tick + moveTicks)
+		d.PassSamples(d.current, true)
 		d.needsStub = outcome.Exit == cache.NeedsStub || outcome.Exit == cache.OutOfTicks
 		return outcome.Access, err
 	}

@@ -46,7 +46,7 @@ func (l *live) advance(t *liveThread) error {
 	case regs.Eflags&arch.TrapFlag != 0:
 		return unrecordable("single-steps itself")
 	case !t.passed && l.Guest.Repeats == 0 && !t.announced && l.Points.Breaks(regs.PC()):
-		if stop := l.Points.Hit(t.TID, regs.PC(), false); stop != nil {
+		if stop := l.Points.Hit(t.TID, regs.PC(), false); stop != nil && !l.Points.Ignores(regs.PC()) {
 			l.report(t, *stop)
 		} else {
 			t.passed = true

@@ -120,7 +120,7 @@ func (p *Process) standAtEnd() {
 func (p *Process) stopAtEnd(j *journey) *inferior.Stop {
 	r, fate := j.replay, p.playback.stored.Fate
 	if pc, number := r.Guest.Regs.PC(), r.Guest.Regs.Rax; j.origin != r.position() && j.stops(r.current) && r.Guest.Repeats == 0 {
-		if stop := p.points.Hit(r.current, pc, true); stop != nil {
+		if stop := p.points.Hit(r.current, pc, true); stop != nil && !p.points.Ignores(pc) {
 			return stop
 		}
 		if (fate == tape.Exited || fate == tape.Execed) && j.catches(number) {

@@ -172,6 +172,34 @@ func TestCompiledConditionBackwards(t *testing.T) {
 	})
 }
 
+func TestIgnoreCounts(t *testing.T) {
+	scenario(t, "counts", func(s *session) {
+		heard, left := 0, new(inferior.Count)
+		breakpoint := inferior.Breakpoint{Addr: s.symbol("mark").Start, Ignore: left}
+		expect := func(move func() inferior.Stop, ignored, want uint64) {
+			left.Left = ignored
+			s.Must(s.SetBreakpoint(breakpoint))
+			s.expect(move(), inferior.HitBreakpoint)
+			s.Require(s.variable("counter") == want && left.Left == 0, "stopped at call %d with %d left, want %d", s.variable("counter"), left.Left, want)
+		}
+		expect(s.run, 2_900_000, 2_900_000)
+		expect(s.runBack, 1, 2_899_998)
+		expect(s.runBack, 2_500_000, 399_997)
+		expect(s.run, 100_002, 500_000)
+
+		even := when(pushNumber(uint64(s.symbol("counter").Start)) + load64 + pushNumber(1) + "\x0f\x0e")
+		breakpoint.Probe, breakpoint.Hit = even, func(ptrace.TID, bool) bool { heard++; return s.variable("counter")%2 == 0 }
+		expect(s.runBack, 49_999, 400_000)
+		expect(s.run, 9_999, 420_000)
+		s.Require(heard < 200, "the stub heard of %d hits", heard)
+
+		left.Left = 300_000
+		s.Must(s.SetBreakpoint(breakpoint))
+		s.expect(s.runBack(), inferior.HistoryBegin)
+		s.Require(left.Left == 90_000, "%d hits are left", left.Left)
+	})
+}
+
 // The samples overflow their buffer, some of their reads fault, and the live run is interrupted all the time.
 func TestSamplesEqualStops(t *testing.T) {
 	const rounds = 3000

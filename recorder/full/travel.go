@@ -164,7 +164,11 @@ func (j *journey) Scan(end recorder.Position, effort int, found func(recorder.Po
 
 // searchBack moves to the last hit from floor up to end, and returns its stop; or to floor, and returns nil.
 func (j *journey) searchBack(floor, end recorder.Position) (*inferior.Stop, error) {
-	found, err := j.lastHit(floor, end)
+	last := j.lastHit
+	if j.points.Counting() {
+		last = j.lastCountedHit
+	}
+	found, err := last(floor, end)
 	if err != nil {
 		return nil, err
 	}
@@ -292,7 +296,9 @@ func (j *journey) forward(actions map[ptrace.TID]inferior.Action) (stop *inferio
 		case stepping:
 			stop = j.signalHere(true)
 		default:
-			stop, err = j.hitHere(runsNext)
+			if stop, err = j.hitHere(runsNext); stop != nil && stop.Reason == inferior.HitBreakpoint && j.points.Ignores(r.Guest.Regs.PC()) {
+				stop = nil
+			}
 		}
 		switch {
 		case err != nil, stop != nil && j.stops(tid):

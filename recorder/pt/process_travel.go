@@ -202,7 +202,7 @@ func (j *journey) mayHit(h *history, r *run) bool {
 
 func (p *Process) hit(tid ptrace.TID, pc arch.Addr) (stop *inferior.Stop) {
 	for _, hardware := range []bool{true, false} {
-		if b, ok := p.breakpoints[breakpointKey{pc, hardware}]; ok && (b.Hit == nil || b.Hit(tid, true)) {
+		if b, ok := p.breakpoints[breakpointKey{pc, hardware}]; ok && b.Stops(tid, true) {
 			stop = &inferior.Stop{Reason: inferior.HitBreakpoint, TID: tid, Hardware: hardware}
 		}
 	}

@@ -21,6 +21,8 @@ import (
 type sampling struct {
 	// Cursor is the end of the samples, and Last the start of the last, unless it equals Cursor.
 	Cursor, Last arch.Addr
+	// Limit is the last place where a block's data may end, less the size of a header.
+	Limit arch.Addr
 	// Timid makes a probe stop the thread in place of touching the guest's memory.
 	Timid bool
 }
@@ -144,7 +146,7 @@ func (c *compiler) copyLocal(place offset, size uint64) {
 // copyBlock adds the rcx bytes at rsi to the sample at rdi, or with toZero at most those.
 func (c *compiler) copyBlock(toZero bool) {
 	const opCmp = 0x39
-	c.local(qword, opLea, x86.RAX, samplesAt+samplesSize-blockHeaderSize)
+	c.local(qword, opLoad, x86.RAX, field(&c.arena, &c.shared.Sampling.Limit))
 	c.registers(qword, opSub, x86.RDI, x86.RAX)
 	c.stopIf(opJb)
 	c.registers(qword, opCmp, x86.RCX, x86.RAX)
@@ -178,6 +180,12 @@ func (c *Cache) Probing() bool { return c.breakpoints.probes > 0 }
 
 // MakeProbesTimid chooses whether probes leave the guest's memory to the stub.
 func (c *Cache) MakeProbesTimid(timid bool) { c.shared.Sampling.Timid = timid }
+
+// LimitSamples makes probes stop the thread before there are more than count samples to take.
+func (c *Cache) LimitSamples(count uint64) {
+	const smallest = blockHeaderSize + uint64(unsafe.Sizeof(saved{}))
+	c.shared.Sampling.Limit = c.addr(samplesAt) + arch.Addr(min(count, samplesSize/smallest)*smallest) - blockHeaderSize
+}
 
 func (c *Cache) dropSamples() {
 	c.shared.Sampling.Cursor, c.shared.Sampling.Last = c.addr(samplesAt), c.addr(samplesAt)

@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"cmp"
 	"slices"
 	"sync/atomic"
 
@@ -10,14 +9,19 @@ import (
 	"github.com/backstep-dev/backstep/hwbp"
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
 )
 
 // Points are the user's breakpoints and watchpoints. The zero value has none.
 // Hardware breakpoints live in translations as the others do, so there is no limit to either.
 type Points struct {
+	// List, unless nil, hears of the hits that translated code has passed, and they are not counted.
+	List func(ptrace.TID, recorder.Position)
+
 	breakpoints map[breakpointKey]inferior.Breakpoint
 	addrs       cache.Breakpoints
+	counts      map[arch.Addr]*inferior.Count
 	edition     uint64
 
 	watchpoints []inferior.Watchpoint
@@ -35,6 +39,7 @@ type breakpointKey struct {
 func (p *Points) SetBreakpoint(b inferior.Breakpoint) {
 	if p.breakpoints == nil {
 		p.breakpoints, p.addrs = map[breakpointKey]inferior.Breakpoint{}, cache.Breakpoints{}
+		p.counts = map[arch.Addr]*inferior.Count{}
 	}
 	p.breakpoints[breakpointKey{b.Addr, b.Hardware}] = b
 	p.changed(b.Addr)
@@ -51,16 +56,28 @@ var editions atomic.Uint64
 
 func (p *Points) changed(addr arch.Addr) {
 	p.edition = editions.Add(1)
-	software, isSoftware := p.breakpoints[breakpointKey{addr, false}]
-	hardware, isHardware := p.breakpoints[breakpointKey{addr, true}]
-	switch {
-	case isSoftware && isHardware:
-		p.addrs[addr] = nil
-	case isSoftware || isHardware:
-		p.addrs[addr] = cmp.Or(software.Probe, hardware.Probe)
-	default:
+	b, count := p.at(addr)
+	delete(p.counts, addr)
+	if count == 0 {
 		delete(p.addrs, addr)
+		return
 	}
+	if p.addrs[addr] = b.Probe; b.Ignore != nil && b.Ignore.Left > 0 {
+		p.addrs[addr], p.counts[addr] = countingProbe(&b), b.Ignore
+	}
+	if count > 1 {
+		p.addrs[addr] = nil
+	}
+}
+
+// at returns a breakpoint at addr, and how many there are.
+func (p *Points) at(addr arch.Addr) (found inferior.Breakpoint, count int) {
+	for _, hardware := range [...]bool{true, false} {
+		if b, ok := p.breakpoints[breakpointKey{addr, hardware}]; ok {
+			found, count = b, count+1
+		}
+	}
+	return found, count
 }
 
 // Breaks reports whether addr has a breakpoint.
@@ -72,25 +89,35 @@ func (p *Points) Breaks(addr arch.Addr) bool {
 // PassSamples hands what probes have sampled since it was last called to their breakpoints.
 func (c *CPU) PassSamples(tid ptrace.TID, replaying bool) {
 	c.Cache.TakeSamples(&c.Guest.Regs, func(sample *agent.Sample) {
-		b, ok := c.Points.breakpoints[breakpointKey{sample.Regs.PC(), false}]
-		if !ok {
-			b = c.Points.breakpoints[breakpointKey{sample.Regs.PC(), true}]
-		}
-		if b.Sampled != nil {
-			b.Sampled(tid, replaying, sample)
+		p, pc := c.Points, sample.Regs.PC()
+		switch {
+		case !p.Counts(pc):
+			if b, _ := p.at(pc); b.Sampled != nil {
+				b.Sampled(tid, replaying, sample)
+			}
+		case p.List != nil:
+			p.List(tid, recorder.Position{Tick: recorder.Tick(sample.Tick), PC: pc})
+		default:
+			p.Ignores(pc)
 		}
 	})
 }
 
-// Hit asks the breakpoints at addr whether a thread stops.
+// Hit asks the breakpoints at addr whether a thread hits one. It ignores none.
 func (p *Points) Hit(tid ptrace.TID, addr arch.Addr, replaying bool) *inferior.Stop {
 	var stop *inferior.Stop
 	for _, hardware := range []bool{true, false} {
-		if b, ok := p.breakpoints[breakpointKey{addr, hardware}]; ok && (b.Hit == nil || b.Hit(tid, replaying)) {
+		if b, ok := p.breakpoints[breakpointKey{addr, hardware}]; ok && b.Holds(tid, replaying) {
 			stop = &inferior.Stop{Reason: inferior.HitBreakpoint, TID: tid, Hardware: hardware}
 		}
 	}
 	return stop
+}
+
+// StopAt returns the stop for a hit at addr.
+func (p *Points) StopAt(tid ptrace.TID, addr arch.Addr) inferior.Stop {
+	b, _ := p.at(addr)
+	return inferior.Stop{Reason: inferior.HitBreakpoint, TID: tid, Hardware: b.Hardware}
 }
 
 // SetWatchpoint adds a watchpoint.

@@ -61,6 +61,7 @@ func (c *CPU) Fetch() cache.Instruction {
 func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 	c.ClaimCache()
 	c.Cache.Guard(c.guards())
+	c.Cache.LimitSamples(c.Points.sampleBudget())
 	c.Cache.SetBreakpoints(c.Points.addrs, c.Points.edition)
 	for _, addr := range stopsAt {
 		c.Cache.SetBreakpoint(addr, nil)
