@@ -352,7 +352,8 @@ def pass_hits(argument: str) -> None:
 def stub_evaluates(point: gdb.Breakpoint) -> bool:
     try:
         for location in point.locations:
-            quietly(f"maintenance agent-eval -at *{location.address:#x}, {point.condition}")
+            scope = f"-at '{location.source[0]}':{location.source[1]}, " if location.source else ""
+            quietly(f"maintenance agent-eval {scope}{point.condition}")
     except gdb.error:
         return False
     return "host" not in quietly("show breakpoint condition-evaluation")

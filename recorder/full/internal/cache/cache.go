@@ -69,7 +69,7 @@ func (c *Cache) Close() { _ = unix.Munmap(c.arena.memory) } // cannot fail for a
 // flush drops every translation.
 func (c *Cache) flush() {
 	c.code = c.code[:blocksAt]
-	c.tables.clear()
+	c.clearTables()
 	c.pages, c.lastPage = map[arch.Addr]*page{}, nil
 	for _, b := range c.breakpoints.at {
 		b.patches = nil

@@ -60,7 +60,7 @@ func newTables() tables {
 	}
 }
 
-func (t *tables) clear() {
+func (t *tables) clearTables() {
 	if len(t.entries) > 1 {
 		clear(t.hashed[:])
 		clear(t.checked[:])
