@@ -72,7 +72,7 @@ func parseBreakpoint(args *wire.Args) *clientBreakpoint {
 	for args.More() {
 		switch {
 		case args.Accept(";cmds:"):
-			breakpoint.persistent, list = args.Flag(), &breakpoint.commands
+			breakpoint.persistent, list = args.Number() != 0, &breakpoint.commands
 			args.Expect(",")
 		case args.Accept(";"):
 		default:

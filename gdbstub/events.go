@@ -83,6 +83,13 @@ func (s *session) setThreadOptions(args *wire.Args) error {
 	return s.applyPolicy()
 }
 
+// retireThreadOptions sees to it that a new thread has none, even with the id of one that an exit or an exec has ended.
+func (s *session) retireThreadOptions(stop Stop) {
+	maps.DeleteFunc(s.threadOptions, func(thread Thread, _ uint64) bool {
+		return stop.Reason == ThreadExited && thread == stop.Thread || stop.Reason == Execed && thread.PID == stop.Thread.PID
+	})
+}
+
 func (s *session) catchSyscalls(args *wire.Args) error {
 	enable := args.Expect(":").Flag()
 	numbers := map[int]bool{}

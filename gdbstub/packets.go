@@ -161,6 +161,10 @@ func (s *session) negotiate(args *wire.Args) error {
 		"fork-events+": &c.forkEvents, "vfork-events+": &c.vforkEvents, "exec-events+": &c.execEvents,
 		"error-message+": &c.errorMessages, "single-inf-arg+": &c.singleArgument,
 	}
+	for _, flag := range flags { // on a serial line, this may be another client
+		*flag = false
+	}
+	c.xml = false
 	args.Accept(":")
 	for offer := range strings.SplitSeq(args.Rest(), ";") {
 		if flag := flags[offer]; flag != nil {

@@ -41,10 +41,8 @@ func (s *session) transfer(args *wire.Args) error {
 		return errUnsupported
 	case operation == "write" && name == "siginfo":
 		return s.writeSiginfo(offset, args)
-	case operation == "write":
-		return errUnsupported
 	case operation != "read":
-		args.Fail("read or write")
+		return errUnsupported
 	}
 	size := args.Expect(",").Number()
 	if err := args.End(); err != nil {

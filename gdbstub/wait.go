@@ -64,9 +64,11 @@ func (s *session) nextClientStop(next source) (Stop, bool, error) {
 			return stop, false, err
 		}
 		s.tell(stop.Message)
+		understood := s.understands(stop)
+		s.retireThreadOptions(stop)
 		switch {
 		case stop.Reason == Remark:
-		case s.understands(stop) && (s.lingering == 0 || stop.Thread.PID != s.lingering):
+		case understood && (s.lingering == 0 || stop.Thread.PID != s.lingering):
 			return stop, true, nil
 		default:
 			if err := s.carryOn(stop); err != nil {
@@ -129,8 +131,6 @@ func (s *session) reportStop(out *wire.Reply, stop Stop) {
 		}
 	case stop.endsProcess():
 		s.leaveProcess(stop.Thread.PID)
-	case stop.Reason == ThreadExited:
-		delete(s.threadOptions, stop.Thread)
 	}
 	s.writeStop(out, stop)
 }

@@ -57,6 +57,7 @@ func TestBadPacketsGetErrors(t *testing.T) {
 	client.ExpectReply(`E\..*checksum.*`)
 	client.SendRaw("noise$cut short")
 	client.Expect("vMustReplyEmpty", "")
+	client.Expect("qXfer:auxv:erase::0,1", "")
 	client.Expect("vFile:close:2", "F-1,9") // the stub's own descriptors are not the client's
 	client.Expect("c", "W03")
 }
@@ -118,6 +119,26 @@ func TestDialects(t *testing.T) {
 	client.OK("x0,0")
 	client.Expect("x"+total+",1", "A")
 	client.Expect("qExecAndArgs", fmt.Sprintf("S;%x;;", program))
+}
+
+func TestLaterFeaturesReplaceEarlier(t *testing.T) {
+	f := plain(t)
+	client := f.dial(f.stub("--once", f.compile(valuesSource)), "multiprocess+;error-message+")
+	client.Expect("qC", `QCp.*`)
+	client.Ask("qSupported:swbreak+")
+	client.Expect("qC", `QC[0-9a-f]+`)
+	client.Expect("m0,1", "E01")
+}
+
+func TestThreadOptionsEndAtAnExec(t *testing.T) {
+	f := plain(t)
+	stub := f.stub("--once", testenv.Tool(t, "env", "coreutils"), f.compile(serviceSource), "1")
+	client := f.dial(stub, "exec-events+;swbreak+")
+	client.OK("QThreadOptions;1")
+	client.Expect("c", "T05exec.*")
+	client.OK("Z0," + f.address(f.compile(serviceSource), "serve") + ",1")
+	stub.Send("")
+	client.Expect("c", "T05swbreak.*") // and not the clone
 }
 
 func TestInterruptBetweenStepsIsKept(t *testing.T) {
