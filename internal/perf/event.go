@@ -79,14 +79,18 @@ func explain(err error) error {
 		level, _ := os.ReadFile("/proc/sys/kernel/perf_event_paranoid")
 		return fmt.Errorf("perf_event_open: %w; it needs root, or kernel.perf_event_paranoid at most 2 (it is %s) and no seccomp filter against it",
 			err, strings.TrimSpace(string(level)))
+	case errors.Is(err, unix.ENOSYS):
+		return fmt.Errorf("perf_event_open: %w; it needs a kernel with CONFIG_PERF_EVENTS, and no seccomp filter against it", err)
+	case errors.Is(err, unix.EBUSY):
+		return fmt.Errorf("perf_event_open: %w: another tracer, such as perf, has this hardware; end it first", err)
 	case errors.Is(err, unix.ENOSPC):
 		return fmt.Errorf("perf_event_open: %w", hwbp.ErrFull)
 	case errors.Is(err, unix.EMFILE):
 		return fmt.Errorf("perf_event_open: %w; raise ulimit -n above threads x CPUs x locations", err)
 	case errors.Is(err, errUnsupportedInstruction):
 		return errors.New("the kernel cannot probe one of these instructions, such as a locked or a vector one")
-	case errors.Is(err, unix.ENOENT):
-		return fmt.Errorf("perf_event_open: %w: the kernel lacks this kind of event", errors.ErrUnsupported)
+	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENODEV):
+		return fmt.Errorf("perf_event_open: %w: the kernel or the processor lacks this kind of event", errors.ErrUnsupported)
 	}
 	return fmt.Errorf("perf_event_open: %w", err)
 }
