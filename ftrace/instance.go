@@ -53,8 +53,9 @@ func (fs *FS) create(name string) (*Instance, error) {
 
 func (in *Instance) prepare(ringKiB int) (err error) {
 	settings := []setting{{"tracing_on", "0"}, {"trace_clock", clock.FtraceName}, {"buffer_size_kb", strconv.Itoa(ringKiB)}}
+	settings = append(settings, setting{"options/overwrite", "1"}) // only then does a page tell of a loss
 	if in.dir != in.fs.top {
-		settings = append(settings, setting{"options/event-fork", "1"}, setting{"options/overwrite", "1"}, setting{"options/disable_on_free", "1"})
+		settings = append(settings, setting{"options/event-fork", "1"}, setting{"options/disable_on_free", "1"})
 		if in.deadManSwitch, err = os.OpenFile(in.dir.path("free_buffer"), os.O_WRONLY, 0); err != nil {
 			return describe("open", "free_buffer", err)
 		}

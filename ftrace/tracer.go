@@ -100,7 +100,7 @@ func Refusal(err error) error {
 }
 
 // borrowedFiles are the top-level settings that running a tracer there changes.
-var borrowedFiles = []string{"trace_clock", "buffer_size_kb", "options/function-fork", "tracing_on"}
+var borrowedFiles = []string{"trace_clock", "buffer_size_kb", "options/function-fork", "options/overwrite", "tracing_on"}
 
 // What an instance has borrowed is written in its name, which lasts exactly as long as the need
 // to restore it: NAME.graph, followed by .VALUE for each of borrowedFiles if it took the tracer too.
@@ -140,24 +140,31 @@ func currentChoice(value string) string {
 }
 
 func (fs *FS) checkIdle(topLevel bool) error {
-	files := []string{"set_graph_function", "current_tracer"}
+	// Each of these, unless it is clear, is someone's trace or would leave calls out of ours.
+	files := []string{"set_graph_function", "current_tracer", "set_graph_notrace", "max_graph_depth", "tracing_thresh"}
 	if topLevel {
-		files = append(files, "set_event", "set_ftrace_pid", "set_ftrace_filter", "trace")
+		files = append(files, "set_event", "set_ftrace_pid", "set_ftrace_notrace_pid", "set_ftrace_filter", "set_ftrace_notrace", "trace")
+		if size, _ := fs.top.read("buffer_size_kb"); size == "X" { // which could not be restored
+			return inUse("buffer_size_kb", size)
+		}
 	}
 	for _, file := range files {
 		text, err := fs.top.read(file)
-		if err != nil {
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
 			return Refusal(err)
 		}
 		for line := range strings.Lines(text) {
-			idle := strings.HasPrefix(line, "#") || line == "nop" || line == "no pid"
+			idle := strings.HasPrefix(line, "#") || line == "nop" || line == "no pid" || line == "0"
 			if !idle && (topLevel || file != "current_tracer" || line == string(Graph)) {
-				return fmt.Errorf("the kernel has one function_graph tracer, and it is in use: tracefs's %s holds %q; "+
-					"end that trace or clear the file", file, strings.TrimSpace(line))
+				return inUse(file, strings.TrimSpace(line))
 			}
 		}
 	}
 	return nil
+}
+
+func inUse(file, value string) error {
+	return fmt.Errorf("the kernel has one function_graph tracer, and it is in use: tracefs's %s holds %q; end that trace or clear the file", file, value)
 }
 
 // remove deletes an instance, after restoring what its name says that it borrowed.

@@ -182,22 +182,12 @@ func TestProgramCanBeSuspended(t *testing.T) {
 	}
 }
 
-// leftovers lists what tracefs holds of a process.
-func leftovers(t *testing.T, pid int) []string {
-	script := "mount -t tracefs nodev /sys/kernel/tracing 2>/dev/null; cd /sys/kernel/tracing && ls instances && cat uprobe_events"
-	r := run(t, command(t, testenv.Tool(t, "unshare", "util-linux"), "-m", "sh", "-c", script))
-	if r.status != 0 {
-		t.Fatal(r.stderr)
-	}
-	return regexp.MustCompile(fmt.Sprintf(`backstep_%d_\w+`, pid)).FindAllString(r.stdout, -1)
-}
-
 func TestTracingStateIsRestored(t *testing.T) {
 	need(t, "tracefs", "uprobe")
 	program := build(t, "calls.c")
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGKILL} {
 		cmd, output := startTrace(t, "--engine=uprobe", "-b", "hit", "-k", "sched_switch", "--", program, "100000", "1000")
-		if len(leftovers(t, cmd.Process.Pid)) == 0 {
+		if len(testenv.InTracefs(t, cmd.Process.Pid)) == 0 {
 			t.Fatal("the running trace has nothing in tracefs")
 		}
 		must(t, cmd.Process.Signal(signal))
@@ -207,7 +197,7 @@ func TestTracingStateIsRestored(t *testing.T) {
 		} else if status := cmd.ProcessState.ExitCode(); status != 128+int(signal) {
 			t.Errorf("status %d after %v", status, signal)
 		}
-		if left := leftovers(t, cmd.Process.Pid); left != nil {
+		if left := testenv.InTracefs(t, cmd.Process.Pid); left != nil {
 			t.Errorf("%v left %v", signal, left)
 		}
 	}

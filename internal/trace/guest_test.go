@@ -13,22 +13,9 @@ import (
 
 // bootGuest runs testdata/guest-init.sh on a kernel that has the function tracers, and returns its sections.
 func bootGuest(t *testing.T) map[string]string {
-	kernel := os.Getenv("BACKSTEP_TEST_KERNEL")
-	if kernel == "" {
-		testenv.Unavailable(t, "no guest kernel: set BACKSTEP_TEST_KERNEL to what .ci/guest-kernel prints")
-	}
-	qemu, busybox := testenv.Tool(t, "qemu-system-x86_64", "qemu-system-x86"), testenv.Tool(t, "busybox", "busybox-static")
-	init, err := filepath.Abs("testdata/guest-init.sh")
-	must(t, err)
-	pack := command(t, "sh", "-ec", `cp "$1" busybox; cp "$2" init; cp "$3" "$4" .; chmod +x init; ls | ./busybox cpio -o -H newc >../initrd`,
-		"sh", busybox, init, testenv.Backstep(t), testenv.Compile(t, example(t, "write.c"), "-static"))
-	if r := run(t, pack); r.status != 0 {
-		t.Fatal(r.stderr)
-	}
-	results := filepath.Join(pack.Dir, "results")
-	console := run(t, command(t, qemu, "-accel", "tcg", "-cpu", "max", "-m", "768", "-nic", "none", "-display", "none", "-no-reboot",
-		"-serial", "stdio", "-serial", "file:"+results, "-kernel", kernel, "-initrd", filepath.Join(pack.Dir, "..", "initrd"),
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off"))
+	results := filepath.Join(t.TempDir(), "results")
+	guest := testenv.Guest(t, "testdata/guest-init.sh", "file:"+results, testenv.Compile(t, example(t, "write.c"), "-static"))
+	console := run(t, command(t, guest.Path, guest.Args[1:]...))
 	t.Log(console.stdout, console.stderr)
 	text, err := os.ReadFile(results)
 	must(t, err)
@@ -77,6 +64,9 @@ func TestFunctionTracersInGuest(t *testing.T) {
 	}
 	if !strings.Contains(sections["busy"], "it is in use") {
 		t.Errorf("a second graph got: %s", sections["busy"])
+	}
+	if !strings.Contains(sections["narrowed"], `max_graph_depth holds "2"`) {
+		t.Errorf("a graph that would lack calls got: %s", sections["narrowed"])
 	}
 	if !regexp.MustCompile(`function_graph tracer +yes`).MatchString(sections["doctor"]) {
 		t.Errorf("doctor said: %s", sections["doctor"])

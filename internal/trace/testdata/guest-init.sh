@@ -15,8 +15,13 @@ echo "== text"
 mount -t tracefs nodev /sys/kernel/tracing
 state() {
 	(cd /sys/kernel/tracing && ls instances && grep . current_tracer trace_clock tracing_on buffer_size_kb set_ftrace_pid \
-		set_graph_function options/function-fork uprobe_events kprobe_events)
+		set_graph_function options/function-fork options/overwrite uprobe_events kprobe_events)
 }
+echo "== narrowed"
+echo 2 >/sys/kernel/tracing/max_graph_depth
+/backstep trace --graph vfs_write -- /write 2>&1
+echo 0 >/sys/kernel/tracing/max_graph_depth
+echo 0 >/sys/kernel/tracing/options/overwrite
 echo "== before"
 state
 echo "== function"
