@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 
 	"golang.org/x/sys/unix"
 
@@ -104,6 +105,10 @@ func supervise(command *exec.Cmd, terminal *tty.Shared) (int, error) {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, unix.SIGINT, unix.SIGQUIT, unix.SIGTTIN, unix.SIGTTOU)
 	defer signal.Stop(signals)
+	// Should we be killed, gdb must not stay to compete with the shell for the terminal. That signal follows this thread.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	command.SysProcAttr = &unix.SysProcAttr{Pdeathsig: unix.SIGTERM}
 	if err := command.Start(); err != nil {
 		return 0, fmt.Errorf("start gdb: %w", err)
 	}

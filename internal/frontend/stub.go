@@ -3,6 +3,7 @@ package frontend
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -23,14 +24,20 @@ type Stub struct {
 	served chan error
 }
 
-// Serve returns once the stub has its process, and listens in the private directory dir.
-func Serve(ctx context.Context, config gdbserver.Config, dir string) (*Stub, error) {
+// Serve returns once the stub has its process, and listens in a private directory. That and the
+// directory of gdb's scripts go as soon as gdb has connected, so that not even SIGKILL leaves them.
+func Serve(ctx context.Context, config gdbserver.Config, scripts string) (*Stub, error) {
+	dir, err := os.MkdirTemp("", "backstep-")
+	if err != nil {
+		return nil, err
+	}
+	config.Connected = func() { _, _ = os.RemoveAll(dir), os.RemoveAll(scripts) } // nothing more can be done
 	s := &Stub{Socket: filepath.Join(dir, "stub"), Sysroot: sysroot(config), Program: config.Server.Program.Path, served: make(chan error, 1)}
 	ready := make(chan struct{})
 	config.Comm, config.Once, config.Log, config.Ready = "unix:"+s.Socket, true, io.Discard, func() { close(ready) }
 	config.Target.Foreground, config.Target.ClientFlushes, config.Target.Attached = false, true, true
 	ctx, s.cancel = context.WithCancel(ctx)
-	go func() { s.served <- gdbserver.Run(ctx, config) }()
+	go func() { s.served <- errors.Join(gdbserver.Run(ctx, config), os.RemoveAll(dir)) }()
 	select {
 	case err := <-s.served:
 		defer s.cancel()

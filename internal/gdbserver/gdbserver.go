@@ -34,6 +34,8 @@ type Config struct {
 	Server gdbstub.Options
 	// Ready, unless nil, is called on the tracer's thread once the first client can connect.
 	Ready func()
+	// Connected, unless nil, is called there as each client comes.
+	Connected func()
 	// OwnsThread makes the caller's thread the tracer: see ptrace.RunHere.
 	OwnsThread bool
 }
@@ -185,6 +187,9 @@ func (s *stub) serve(ctx context.Context, stream *transport.Stream) error {
 	defer context.AfterFunc(ctx, stream.Close)()
 	if s.Once {
 		s.listener.Close()
+	}
+	if s.Connected != nil {
+		s.Connected()
 	}
 	if started := s.parked; started != "" {
 		if s.parked = ""; startTime(s.Attach) != started {
