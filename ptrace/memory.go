@@ -10,11 +10,14 @@ import (
 )
 
 // Memory is a process's address space, whatever its page protections. It outlives the
-// thread that it was opened through, but not an exec. Any goroutine may use it. Its zero value is closed.
+// thread that it was opened through, but not an exec. Any goroutine may use it.
 type Memory struct {
-	fd   int
-	open bool
+	fd     int
+	closed error // what every access gives, or nil
 }
+
+// NoMemory stands in for an address space that could not be opened.
+func NoMemory(why error) *Memory { return &Memory{closed: why} }
 
 // OpenMemory opens the address space that a thread runs in.
 func OpenMemory(tid TID) (*Memory, error) {
@@ -22,14 +25,14 @@ func OpenMemory(tid TID) (*Memory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the memory of thread %d: %w", tid, err)
 	}
-	return &Memory{fd, true}, nil
+	return &Memory{fd: fd}, nil
 }
 
 // Close releases the address space.
 func (m *Memory) Close() {
-	if m.open {
+	if m.closed == nil {
 		_ = unix.Close(m.fd) // nothing is buffered
-		m.open = false
+		m.closed = unix.ESRCH
 	}
 }
 
@@ -45,8 +48,8 @@ func (m *Memory) Write(addr arch.Addr, data []byte) error {
 }
 
 func (m *Memory) move(action string, call func(int, []byte, int64) (int, error), addr arch.Addr, data []byte) (int, error) {
-	if !m.open {
-		return 0, fmt.Errorf("%s memory at %v: %w", action, addr, unix.ESRCH)
+	if m.closed != nil {
+		return 0, fmt.Errorf("%s memory at %v: %w", action, addr, m.closed)
 	}
 	done := 0
 	for done < len(data) {

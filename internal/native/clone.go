@@ -58,7 +58,7 @@ func (p *Process) awaitBirth(tid ptrace.TID) (alive bool, err error) {
 }
 
 func (p *Process) stripChild(tid ptrace.TID) {
-	if memory, err := ptrace.OpenMemory(tid); err == nil { // fails only if it has been killed
+	if memory, err := ptrace.OpenMemory(tid); err == nil { // or it has been killed, or is closed to us
 		p.space.stripCopy(memory)
 		memory.Close()
 	}

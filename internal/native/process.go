@@ -60,7 +60,7 @@ func Adopt(tracer *ptrace.Tracer, handover inferior.Handover) (*Process, error) 
 		if kind, stopErr := handover.Threads[0].TID.StopKind(); stopErr == nil && kind != ptrace.Exiting {
 			return nil, err
 		}
-		p.space = newSpace(new(ptrace.Memory)) // it has been killed, and its death is still to be reported
+		p.space = newSpace(ptrace.NoMemory(unix.ESRCH)) // it has been killed, and its death is still to be reported
 	}
 	for _, held := range handover.Threads {
 		t := p.addThread(held.TID)

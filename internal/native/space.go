@@ -3,7 +3,10 @@ package native
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
@@ -41,6 +44,9 @@ type site struct {
 
 func (p *Process) openSpace(tid ptrace.TID) error {
 	memory, err := ptrace.OpenMemory(tid)
+	if errors.Is(err, unix.EACCES) { // it can still be run, and let go
+		memory, err = ptrace.NoMemory(fmt.Errorf("%w: it is not dumpable, or is another user's, so this needs CAP_SYS_PTRACE", err)), nil
+	}
 	if err == nil {
 		p.space = newSpace(memory)
 	}

@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full"
@@ -151,6 +153,10 @@ func (t *Target) startRecording(p *process) error {
 }
 
 func (t *Target) startFullRecorder(p *process) error {
+	// The engine may have the last descriptor that can be had for the memory.
+	if _, err := procfs.Executable(p.anyThread()); errors.Is(err, os.ErrPermission) {
+		return errors.New("the program is not dumpable, or is another user's, which needs backstep to have CAP_SYS_PTRACE")
+	}
 	return t.swapEngine(p, func(handover inferior.Handover) (inferior.Process, error) {
 		return full.Start(t.tracer, handover, full.Config{
 			History: t.config.History, StopAtExit: t.config.StopAtExit, Chaos: t.config.Chaos, ChaosSeed: t.config.Seed,

@@ -96,6 +96,9 @@ func (l *live) beginCall(t *liveThread, kind eventlog.Kind, number int) error {
 	if err := l.checkFiles(c.Kind == syscalls.Maps && l.unmapsFile(c)); err != nil {
 		return err
 	}
+	if c.hidesProgram() {
+		return unrecordable("changes its user or stops being dumpable, which needs backstep to have CAP_SYS_PTRACE")
+	}
 	switch c.Kind {
 	case syscalls.Unsupported:
 		return unrecordable(c.Why)
