@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/internal/testenv"
@@ -129,13 +130,15 @@ func TestAttachAndDetach(t *testing.T) {
 	testenv.AttachToAny(t)
 	program := build(t, "calls.c", "-O2")
 	eachEngine(t, func(t *testing.T, engine string) {
-		target := command(t, program, "700", "1000")
-		must(t, target.Start())
+		target := testenv.Start(t, program, "1000000", "1000")
 		cmd, output := startTrace(t, "--engine", engine, "-b", "hit", "--print", "i", "-p", fmt.Sprint(target.Process.Pid))
 		must(t, cmd.Process.Signal(os.Interrupt))
 		text, _ := io.ReadAll(output)
 		must(t, cmd.Wait())
-		must(t, target.Wait())
+		time.Sleep(100 * time.Millisecond) // for it to meet whatever was left in it
+		if target.Ended() {
+			t.Fatalf("the program ended with %v", target.State())
+		}
 		var first int
 		for i, r := range parse(t, string(text)) {
 			if i == 0 {
