@@ -26,6 +26,7 @@ type pacing struct {
 
 const (
 	minInterval  = 20 * time.Millisecond
+	instant      = 60 * time.Millisecond // to a user
 	pageCopyTime = 4 * time.Microsecond
 	pollInterval = 10 * time.Millisecond
 	// The history grows by about one part in this many of its bound between checkpoints.
@@ -90,7 +91,7 @@ func (l *live) checkpoint() error {
 // of the run down to a 24th: more while that keeps a first step back all but instant, and
 // short beside the time that the user has just waited.
 func interval(cost, waited time.Duration) time.Duration {
-	const least, most, instant = 6, 24, 60 * time.Millisecond
+	const least, most = 6, 24
 	shortest := least * cost
 	if shortest > instant {
 		shortest = time.Duration(float64(shortest) * float64(shortest) / float64(instant))
@@ -246,6 +247,7 @@ func (l *live) beginHistory() error {
 	l.history.add(c)
 	err = l.beginSaving(c)
 	l.pace(0)
+	l.pacing.interval = instant // much of a program's start is translation, which replay does not repeat
 	return err
 }
 

@@ -386,8 +386,8 @@ static void *remap_often(void *id) {
 	for (long i = 0; i < 300; i++) {
 		volatile long *page = map(4096, RW, MAP_PRIVATE, -1);
 		*page = i;
-		CHECK(syscall(SYS_rt_sigaction, SIGUSR1 + i % 2 * 2, 0, target, 8) == 0);
-		cells[(long)id] += *page + *(volatile long *)target;
+		CHECK(getitimer(i % 2 ? ITIMER_REAL : ITIMER_PROF, (void *)target) == 0);
+		cells[(long)id] += *page + ((volatile long *)target)[3];
 		CHECK(munmap((void *)page, 4096) == 0);
 	}
 	return 0;
@@ -395,7 +395,7 @@ static void *remap_often(void *id) {
 
 static void remaps(void) {
 	pthread_t threads[3];
-	handle(SIGUSR1, count_signal, 0);
+	handle(SIGALRM, count_signal, SA_RESTART), every(999999);
 	for (long i = 0; i < 3; i++) threads[i] = start(remap_often, (void *)i);
 	for (long i = 0; i < 3; i++) pthread_join(threads[i], 0);
 	done();

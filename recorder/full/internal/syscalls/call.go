@@ -149,6 +149,11 @@ func oneOf(arg, mask uint64, values ...uint) cache.Condition {
 	return condition
 }
 
+// not holds for an argument below 64 that is not value.
+func not(arg uint64, value uint) cache.Condition {
+	return cache.Condition{Arg: arg, Mask: ^uint64(0), Refused: 1 << value}
+}
+
 func without(arg, bits uint64) cache.Condition { return oneOf(arg, bits, 0) }
 
 func null(arg uint64) cache.Condition { return without(arg, ^uint64(0)) }

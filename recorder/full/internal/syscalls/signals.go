@@ -18,7 +18,7 @@ func restarted(args Args) Call {
 var signalCalls = func() map[uint32]Call {
 	const sigactionSize, stackSize = 32, 24
 	calls := map[uint32]Call{
-		unix.SYS_RT_SIGACTION:    plain(fixed(2, sigactionSize)),
+		unix.SYS_RT_SIGACTION:    plain(fixed(2, sigactionSize)).frequent(not(0, uint(unix.SIGTRAP))),
 		unix.SYS_RT_SIGPROCMASK:  plain(fixed(2, longSize)),
 		unix.SYS_RT_SIGPENDING:   plain(fixed(0, longSize)),
 		unix.SYS_RT_SIGTIMEDWAIT: blocking(fixed(1, siginfoSize)).timed(Timeout{Arg: 2}),
