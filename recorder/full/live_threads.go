@@ -104,6 +104,9 @@ func (l *live) withChild(record eventlog.Record, c *call) (eventlog.Record, erro
 		return record, err
 	}
 	t := l.addTask(tid, regs)
+	if l.chaos != nil { // a lone thread's slice is long enough for it to finish a short race unchallenged
+		l.sliceEnd = 0
+	}
 	if t.resumed = !l.halted || l.settings.ThreadEvents; l.settings.ThreadEvents {
 		l.report(t, inferior.Stop{Reason: inferior.ThreadCreated})
 	}
