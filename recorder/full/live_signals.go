@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -169,6 +170,7 @@ func (l *live) enterHandler(t *liveThread, signal unix.Signal) error {
 	}
 	l.dropCall(t)
 	t.moved()
+	record.Header().TSC = clock.ReadTSC() // the handler comes after the kernel's events for the delivery
 	record, err = l.withXState(l.withMemory(record, l.signalFrame(&regs)), t.TID)
 	if err := errors.Join(err, l.commit(l.withRegisters(record, t.TID, regs))); err != nil {
 		return err
