@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"slices"
 	"testing"
 
 	"github.com/backstep-dev/backstep/internal/testenv"
@@ -86,4 +87,47 @@ func BenchmarkColdStart(b *testing.B) {
 	compiler, err := exec.Command(testenv.Tool(b, "gcc", "gcc"), "-print-prog-name=cc1").Output()
 	must(b, err)
 	slowdown(b, "cc1 -O2 on a small file", "gcc", string(bytes.TrimSpace(compiler)), "-quiet", "-O2", "-o", "-", "testdata/queens.c")
+}
+
+// BenchmarkToFile times `backstep record`, until the file is closed, beside the stub's recording in memory.
+func BenchmarkToFile(b *testing.B) {
+	text := prose(b, 8<<20)
+	for _, c := range []struct {
+		name, debianPackage string
+		argv                []string
+	}{
+		{"gzip", "gzip", []string{"gzip", "-c", text}},
+		{"sqlite3", "sqlite3", []string{"sqlite3", ":memory:", ".read testdata/orders.sql"}},
+		{"python3", "python3", []string{python, "testdata/texts.py"}},
+		{"python3 -c pass", "python3", []string{python, "-c", "pass"}},
+		{"dd of 500,000 small blocks", "coreutils", []string{"dd", "if=/dev/zero", "of=/dev/null", "bs=64", "count=500000", "status=none"}},
+		{"md5sum of 64 MiB of text", "coreutils", append([]string{"md5sum"}, slices.Repeat([]string{text}, 8)...)},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			c.argv[0] = testenv.Tool(b, c.argv[0], c.debianPackage)
+			server, path := backstep(b, "full"), b.TempDir()+"/run.rec"
+			inMemory := func() float64 {
+				return timed(func() {
+					s := startStub(b, server, c.argv...)
+					s.Expect("vCont;c", "W00.*")
+					s.end()
+				})
+			}
+			toFile := func() float64 {
+				output, err := os.Create(b.TempDir() + "/output")
+				must(b, err)
+				defer func() { must(b, output.Close()) }()
+				command := exec.Command(server[0], append([]string{"record", "-o", path, "--"}, c.argv...)...)
+				command.Stdout = output
+				return timed(func() { must(b, command.Run()) })
+			}
+			took := inTurns(b, inMemory, toFile)
+			info, err := os.Stat(path)
+			must(b, err)
+			b.ReportMetric(1000*took[0], "memory-ms")
+			b.ReportMetric(1000*took[1], "file-ms")
+			b.ReportMetric(took[1]/took[0], "x-memory")
+			b.ReportMetric(float64(info.Size())/(1<<20), "MiB")
+		})
+	}
 }

@@ -46,6 +46,10 @@ var sections = []section{
 		subject: "Program", columns: []column{slowdownColumns[0], slowdownColumns[2]}, tools: []string{"node", "redis"},
 	},
 	{
+		name: "to-file", benchmarks: []benchmark{{here, "ToFile", 5, ""}}, mean: "x-memory",
+		subject: "Program", columns: []column{{"memory-ms", "In memory, ms"}, {"file-ms", "To a file, ms"}, {"MiB", "The file, MiB"}, {"x-memory", "Times as long"}},
+	},
+	{
 		name: "going-back", benchmarks: []benchmark{{here, "GoingBack", 3, ""}},
 		subject: "Going back", columns: []column{{"back-ms", "ms"}, {"forwards-ms", "The run, ms"}, {"back/forwards", "Times the run"}},
 	},
@@ -69,6 +73,10 @@ var sections = []section{
 	{
 		name: "trace", benchmarks: []benchmark{{"./internal/trace", "PrintOneValue", 1, ""}}, tools: []string{"bpftrace", "gdb"},
 		subject: "Tracer", columns: []column{{"hits/s", "Hits a second"}, {"x-bpftrace", "Times bpftrace"}, {"x-gdb", "Times gdb"}, {"calls", "Calls"}, {"lost", "Lost"}},
+	},
+	{
+		name: "trace-from", benchmarks: []benchmark{{"./internal/trace", "FromRecording", 2, ""}},
+		subject: "Written at each hit", columns: []column{{"hits/s", "Hits a second"}},
 	},
 	{
 		name: "pt-decoding", benchmarks: []benchmark{{"./decode/pt", "BesideLibipt", 2, ""}}, tools: []string{"libipt"},

@@ -1,5 +1,5 @@
 // Package recfile is the container of a recording: a header, and then sections of compressed,
-// checksummed blocks. docs/files.md describes the format.
+// checksummed blocks. docs/format.md describes the format.
 //
 //	file:  magic 8 | version u32 | block...
 //	block: Kind u8 | flags u8 | 0 u16 | Stream u32 | stored u32 | size u32 | CRC of data u32 | CRC of header u32 | data

@@ -3,6 +3,7 @@ package full
 import (
 	"errors"
 	"fmt"
+	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -26,6 +27,9 @@ type playback struct {
 
 // Replay returns a process that stands at the run's beginning. Config.History is that of OpenRecording.
 func (r *Run) Replay(tracer *ptrace.Tracer, config Config) (*Process, error) {
+	if _, err := os.Stat("/proc/self/exe"); err != nil {
+		return nil, fmt.Errorf("replay needs the proc file system: mount /proc (%w)", err)
+	}
 	h, err := r.newHistory(tracer)
 	if err != nil {
 		return nil, err

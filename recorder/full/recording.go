@@ -92,6 +92,10 @@ type stored struct {
 
 // Load checks all of a part, and that this machine can replay it. It tells progress how far into the file it is.
 func (r *Recording) Load(part int, progress func(offset int64)) (*Run, error) {
+	return r.loadFor(arch.ThisProcessor(), part, progress)
+}
+
+func (r *Recording) loadFor(processor arch.Processor, part int, progress func(offset int64)) (*Run, error) {
 	p := r.tape.Parts[part]
 	if p.Fate == tape.Withdrawn {
 		return nil, fmt.Errorf("that part cannot be replayed truly: the program %s", p.Text)
@@ -100,7 +104,7 @@ func (r *Recording) Load(part int, progress func(offset int64)) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stored{History: history, recording: r.tape, processor: arch.ThisProcessor()}
+	s := &stored{History: history, recording: r.tape, processor: processor}
 	if lacking := s.processor.Lacks(&r.tape.Processor); history.AskedProcessor {
 		if lacking = slices.DeleteFunc(lacking, func(name string) bool { return !slices.Contains(chosenByLibraries, name) }); len(lacking) > 0 {
 			return nil, fmt.Errorf("the recording needs CPU features that this machine lacks: %s; replay it on a processor like the %q that it was made on",

@@ -1,6 +1,6 @@
 // Package tape is what the sections of a recording hold, field by field, so that the file
 // depends on no layout in memory. It makes no system call, and trusts nothing that it reads.
-// docs/files.md describes the format.
+// docs/format.md describes the format.
 package tape
 
 import (

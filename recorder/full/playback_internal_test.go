@@ -1,0 +1,142 @@
+package full
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/internal/inferior/inferiortest"
+	"github.com/backstep-dev/backstep/internal/kernel"
+	"github.com/backstep-dev/backstep/internal/recfile"
+	"github.com/backstep-dev/backstep/internal/recfile/recfiletest"
+	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+)
+
+const keptRecording = "../../internal/record/testdata/format-1.rec"
+
+func openSections(sections []recfiletest.Section) (*recfile.Reader, *Recording, error) {
+	file, err := recfile.Open(bytes.NewReader(recfiletest.Join(sections...)), nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	recording, err := OpenRecording(file, MinHistory)
+	return file, recording, err
+}
+
+func TestReplayCannotReachOutside(t *testing.T) {
+	_, recording, err := openSections(recfiletest.Split(t, keptRecording))
+	testenv.Must(t, err)
+	run, err := recording.Load(0, func(int64) {})
+	testenv.Must(t, err)
+	path := filepath.Join(t.TempDir(), "made")
+	inferiortest.Drive(t, func(d *inferiortest.Driver) {
+		p, err := run.Replay(d.Tracer, Config{})
+		d.Must(err)
+		defer func() { d.Must(p.Kill()) }()
+		d.Must(p.GoTo(p.Extent().Present))
+		r := p.past.replay
+		for pid := range r.clones.living {
+			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+			open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+			d.Require(strings.Contains(string(status), "NoNewPrivs:\t1\nSeccomp:\t2\n") && err == nil && len(open) == 0, "descriptors %v, %v\n%s", open, err, status)
+		}
+		text, own := uint64(r.Guest.Regs.SP())-4096, uint64(r.clone.TID)
+		d.Must(r.Memory.Write(arch.Addr(text), []byte(path+"\x00")))
+		const x32 = 1 << 30
+		for name, request := range map[string]cache.Request{
+			"creat":            cpu.Request(unix.SYS_CREAT, text, 0o600),
+			"creat by x32":     cpu.Request(x32|unix.SYS_CREAT, text, 0o600),
+			"mkdir":            cpu.Request(unix.SYS_MKDIR, text, 0o700),
+			"execve":           cpu.Request(unix.SYS_EXECVE, text),
+			"socket":           cpu.Request(unix.SYS_SOCKET, unix.AF_UNIX, unix.SOCK_STREAM),
+			"write":            cpu.Request(unix.SYS_WRITE, 1, text, 1),
+			"kill":             cpu.Request(unix.SYS_KILL, own, 0),
+			"process_vm_readv": cpu.Request(unix.SYS_PROCESS_VM_READV, own),
+			"io_uring_setup":   cpu.Request(unix.SYS_IO_URING_SETUP),
+			"mmap of a file":   cpu.Request(unix.SYS_MMAP, 0, 4096, unix.PROT_READ, unix.MAP_SHARED, 0),
+			"another clone":    cpu.Request(unix.SYS_CLONE, unix.CLONE_PARENT|unix.CLONE_THREAD),
+			"other advice":     cpu.Request(unix.SYS_MADVISE, 0, 0, unix.MADV_REMOVE),
+		} {
+			requests := []cache.Request{request}
+			_, err := r.clone.Inject(r.Cache, requests)
+			d.Require(err == nil && int64(requests[0].Result) == -int64(unix.ENOSYS), "%s gave %d, %v", name, requests[0].Result, err)
+		}
+	})
+	if _, err := os.Stat(path); err == nil {
+		t.Error("the replay made a file")
+	}
+}
+
+func TestMissingProcessorFeaturesAreRefused(t *testing.T) {
+	if !slices.Contains(arch.ThisProcessor().Features, "sse4_2") {
+		t.Skip("this processor has no feature that another could lack")
+	}
+	dynamic, plain := filepath.Join(t.TempDir(), "true.rec"), arch.Processor{Features: []string{"pni"}}
+	testenv.Start(t, testenv.Backstep(t), "record", "-o", dynamic, "--", "true").ExpectExit(0)
+	for path, refused := range map[string]bool{dynamic: true, keptRecording: false} {
+		_, recording, err := openSections(recfiletest.Split(t, path))
+		testenv.Must(t, err)
+		_, err = recording.loadFor(plain, 0, func(int64) {})
+		if (err != nil) != refused || refused && !(strings.Contains(err.Error(), "needs CPU features") && strings.Contains(err.Error(), "sse4_2")) {
+			t.Errorf("%s: %v", path, err)
+		}
+	}
+}
+
+// FuzzRecordingSections replaces one section of a recording, and reads all that a replay would.
+func FuzzRecordingSections(f *testing.F) {
+	original := recfiletest.Split(f, keptRecording)
+	for i, s := range original {
+		f.Add(uint8(i), uint8(s.Kind), uint32(s.Stream), s.Data)
+	}
+	f.Fuzz(func(t *testing.T, place, kind uint8, stream uint32, data []byte) {
+		sections := slices.Clone(original)
+		sections[int(place)%len(sections)] = recfiletest.Section{Kind: recfile.Kind(kind), Stream: recfile.Stream(stream), Data: data}
+		file, recording, err := openSections(sections)
+		if err != nil {
+			return
+		}
+		for n, part := range recording.Parts() {
+			_, _ = kernel.StoredJournal(file, part.PID)
+			if run, err := recording.loadFor(thisProcessor, n, func(int64) {}); err == nil {
+				readAll(t, run)
+			}
+		}
+	})
+}
+
+var thisProcessor = arch.ThisProcessor()
+
+func readAll(t *testing.T, run *Run) {
+	adopt := func(state arch.XState) { run.processor.Adopt(state, &run.recording.Processor) }
+	for _, state := range run.Vectors {
+		adopt(state)
+	}
+	for cursor := eventlog.Cursor(0); cursor < run.LogSize; {
+		records, err := run.Records(cursor)
+		testenv.Must(t, err) // Load has checked them
+		for record := range eventlog.All(records) {
+			for effect := range record.Effects() {
+				if effect.Tag == eventlog.XState {
+					adopt(effect.Data)
+				}
+			}
+		}
+		cursor = cursor.After(records)
+	}
+	for _, file := range run.Files {
+		_, _ = file.ReadAt(make([]byte, 64), file.Size-32)
+	}
+	_ = run.Pages(func(arch.Addr, []byte) error { return nil })
+	run.NewClock().At(run.End.Tick)
+}
