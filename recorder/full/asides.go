@@ -45,7 +45,16 @@ func (a *asides) noteEdit(edit aside, after arch.Registers, begin recorder.Posit
 
 // around returns the call of a thread's that p lies inside.
 func (a *asides) around(tid ptrace.TID, p recorder.Position) (aside, bool) {
-	i := slices.IndexFunc(a.closed, func(call aside) bool { return call.tid == tid && call.from.Before(p) && p.Before(call.to) })
+	return a.find(func(call aside) bool { return call.tid == tid && call.from.Before(p) && p.Before(call.to) })
+}
+
+// startingAt returns the call of a thread's whose first edit is the event of that tick.
+func (a *asides) startingAt(tid ptrace.TID, tick recorder.Tick) (aside, bool) {
+	return a.find(func(call aside) bool { return call.tid == tid && call.from.Tick == tick && call.to.Tick > tick })
+}
+
+func (a *asides) find(wanted func(aside) bool) (aside, bool) {
+	i := slices.IndexFunc(a.closed, wanted)
 	if i < 0 {
 		return aside{}, false
 	}

@@ -91,12 +91,18 @@ func runsNext(event eventlog.Record) bool {
 func (j *journey) stillThereAtOrigin() bool {
 	r := j.replay
 	tick, cursor := r.Guest.Tick, r.cursor
-	for ; tick < j.origin.Tick; tick++ {
+	for tick < j.origin.Tick {
 		event := r.event(cursor)
+		if call, starts := j.live.asides.startingAt(r.current, tick); starts && !j.origin.Before(call.to) {
+			for tick = call.to.Tick; event != nil && event.Header().Tick < tick; event = r.event(cursor) {
+				cursor = cursor.After(event)
+			}
+			continue
+		}
 		if event == nil || event.Header().Tick != tick || event.Header().PC == r.Guest.Regs.PC() && event.Header().Kind <= eventlog.Delivery {
 			return false
 		}
-		cursor = cursor.After(event)
+		tick, cursor = tick+1, cursor.After(event)
 	}
 	return j.origin.PC == r.Guest.Regs.PC() && j.origin.Repeats == 0
 }
