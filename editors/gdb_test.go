@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/backstep-dev/backstep/internal/doctor"
 	"github.com/backstep-dev/backstep/internal/testenv"
 )
 
@@ -140,6 +141,19 @@ func TestPassHits(t *testing.T) {
 			break add if amount > 1
 			pass-hits 1 1
 			continue => Breakpoint 1, add \(amount=3`)
+	})
+}
+
+func TestKernelEvents(t *testing.T) {
+	testenv.Need(t, doctor.Tracefs())
+	inEachGDB(t, func(t *testing.T, gdb string) {
+		connect(t, gdb, []string{"--kernel-events=sys_enter_rt_sigaction"}).Script(`
+			break 22
+			continue
+			kernel-events => 1 .*rt_sigaction +sig=10 .*\n +=> position
+			kernel-events goto 1 => sigaction
+			backtrace => main .*ledger.c:20
+			undo => \n22\t`)
 	})
 }
 

@@ -216,20 +216,28 @@ def pin_expression(expression: str) -> str | None:
 
 
 @contextlib.contextmanager
-def only_watching(expression: str) -> Iterator[gdb.Breakpoint]:
-    others = [point for point in gdb.breakpoints() if point.enabled]
-    watchpoint = gdb.Breakpoint(expression, gdb.BP_WATCHPOINT, gdb.WP_WRITE, internal=True)
+def without_breakpoints() -> Iterator[None]:
+    points = [point for point in gdb.breakpoints() if point.enabled]
     try:
-        for point in others:
+        for point in points:
             point.enabled = False
-        yield watchpoint
+        yield
     finally:
-        if watchpoint.is_valid():
-            watchpoint.delete()
-        for point in others:
+        for point in points:
             if point.is_valid():
                 with contextlib.suppress(gdb.error):
                     point.enabled = True
+
+
+@contextlib.contextmanager
+def only_watching(expression: str) -> Iterator[gdb.Breakpoint]:
+    with without_breakpoints():
+        watchpoint = gdb.Breakpoint(expression, gdb.BP_WATCHPOINT, gdb.WP_WRITE, internal=True)
+        try:
+            yield watchpoint
+        finally:
+            if watchpoint.is_valid():
+                watchpoint.delete()
 
 
 def search_back(watched: str) -> bool:

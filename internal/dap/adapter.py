@@ -6,6 +6,7 @@ reaches into are internal to gdb: if one lacks something, `supportsStepBack` is 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import sys
@@ -45,6 +46,9 @@ UNANNOUNCED = (None, *MOVES["stepBackIn"], *MOVES["stepBackOut"])
 CONTINUES = ("continue", "reverse-continue")
 ACCESSES = {"write": gdb.WP_WRITE, "read": gdb.WP_READ, "readWrite": gdb.WP_ACCESS}
 HALT_SECONDS = 30
+SETTINGS = (
+    "suppress-cli-notifications on", "print thread-events off", "confirm off", "style enabled off", "width 0", "unwindonsignal on",
+)
 
 
 def say(text: str) -> None:
@@ -55,6 +59,33 @@ def announce_motion() -> None:
     """gdb 17 would hold this back until a typed command has ended, and the client could offer no Pause."""
     send = getattr(server._server, "_send_event", server.send_event)
     send("continued", {"threadId": gdb.selected_thread().global_num, "allThreadsContinued": True})
+
+
+class Calls:
+    """Follows gdb's calls of the program's functions, which are not moves.
+
+    A client evaluates its watch expressions after every stop, so a call in one of them must never cause a stop.
+    """
+
+    def __init__(self) -> None:
+        self.under_way: list[contextlib.ExitStack] = []
+        self.unasked = False
+
+    def notice(self, event: gdb.InferiorCallPreEvent | gdb.InferiorCallPostEvent) -> None:
+        if isinstance(event, gdb.InferiorCallPostEvent):
+            self.under_way.pop().close()
+            return
+        self.under_way.append(contextlib.ExitStack())
+        if self.unasked:
+            self.under_way[-1].enter_context(breakpoints.suppress_new_breakpoint_event())
+            self.under_way[-1].enter_context(backstep.without_breakpoints())
+
+    def evaluate(self, handler: Callable[..., Body], /, **arguments: Any) -> Body:
+        self.unasked = arguments.get("context") != "repl"
+        try:
+            return handler(**arguments)
+        finally:
+            self.unasked = False
 
 
 class Session:
@@ -80,9 +111,8 @@ class Session:
 
     def connect(self, **configuration: Any) -> None:
         """Serves launch and attach, whose arguments backstep has replaced by dap.connection."""
-        gdb.execute("set suppress-cli-notifications on")
-        gdb.execute("set print thread-events off")
-        gdb.execute("set confirm off")
+        for setting in SETTINGS:
+            backstep.quietly("set " + setting)
         if configuration["sysroot"]:
             gdb.execute("set sysroot " + configuration["sysroot"])
         for command in configuration["initCommands"] or ():
@@ -168,6 +198,8 @@ class Session:
                 self.announce({"reason": "pause"})
 
     def resumed(self, _: gdb.ContinueEvent) -> None:
+        if calls.under_way:
+            return
         if not self.running and self.command in UNANNOUNCED and self.started:
             announce_motion()
         self.set_running(True)
@@ -179,7 +211,7 @@ class Session:
             scopes.set_finish_value(details["finish-value"])
         if self.halting and not self.pausing and is_interrupt(event) and self.command in CONTINUES:
             self.interrupted = self.command
-        elif self.started and not backstep.traveller.busy:
+        elif self.started and not backstep.traveller.busy and not calls.unasked:
             self.announce(self.explain(event, details))
         self.command, self.pausing, self.halting = None, False, False
         self.halted.set()
@@ -341,7 +373,7 @@ def halt_for(name: str) -> None:
     server._commands[name] = call
 
 
-def without_lines(list_scopes: Callable[..., Body], **arguments: Any) -> Body:
+def without_lines(list_scopes: Callable[..., Body], /, **arguments: Any) -> Body:
     """gdb gives a scope the current line. VS Code would take it for a new scope, and fold it, after each step."""
     body = list_scopes(**arguments)
     for scope in body["scopes"]:
@@ -359,11 +391,10 @@ def install() -> None:
         (gdb.events.stop, events._on_stop, session.stopped),
         (gdb.events.cont, events._cont, session.resumed),
         (gdb.events.exited, events._on_exit, session.exited),
+        (gdb.events.inferior_call, events._on_inferior_call, calls.notice),
     ):
         registry.disconnect(theirs)
         registry.connect(ours)
-    # A call in a watch expression is no move. Reported as one, it would make the client evaluate it again.
-    gdb.events.inferior_call.disconnect(events._on_inferior_call)
     gdb.events.new_thread.connect(lambda _: session.set_running(session.running))  # gdb takes it for a sign of running
     backstep.traveller.listeners.append(session.jumped)
     for name, commands in MOVES.items():
@@ -378,12 +409,13 @@ def install() -> None:
     serve("setDataBreakpoints", set_data_breakpoints)
     serve("previousChange", previous_change)
     server._commands["disconnect"] = disconnect
-    server._commands["scopes"] = functools.partial(without_lines, server._commands["scopes"])
+    for name, wrapper in (("scopes", without_lines), ("evaluate", calls.evaluate)):
+        server._commands[name] = functools.partial(wrapper, server._commands[name])
     for name in list(server._commands):
         if re.fullmatch(r"set\w*Breakpoints|disconnect|terminate", name):
             halt_for(name)
     server._capabilities.update(supportsStepBack=True, supportsDataBreakpoints=True, supportsDataBreakpointBytes=True)
 
 
-session = Session()
+calls, session = Calls(), Session()
 install()

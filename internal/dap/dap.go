@@ -199,6 +199,8 @@ func (s *session) fromGDB(m message) {
 		s.ready = true
 	case m.Event == "output" && body.Category == "stdout": // the program's does not pass through gdb
 		s.client.show("console", body.Output)
+	case m.Event == "output" && !strings.HasSuffix(body.Output, "\n"): // a log point's
+		s.client.show(body.Category, body.Output+"\n")
 	case m.Event == "breakpoint" && body.Breakpoint.ID < 0: // an internal one
 	case len(s.held) > 0, stop && len(s.pending) > 0:
 		s.held = append(s.held, m)

@@ -101,6 +101,35 @@ func TestJumpsAreStops(t *testing.T) {
 	}
 }
 
+// A client evaluates its watch expressions after every stop, so one that stopped would do so for ever.
+func TestCallsAreNotMoves(t *testing.T) {
+	c := newIDE(t)
+	source, program := build(t, ledger)
+	c.do("launch", object{"program": program})
+	c.breakAt(source, 12)
+	c.do("configurationDone", nil)
+	c.stops("breakpoint", 12, "amount=1")
+	c.moves("continue", "breakpoint", 12, "amount=2")
+	watch := func() {
+		c.do("evaluate", object{"expression": "add(0)", "context": "watch"})
+		c.refuses("evaluate", object{"expression": "((int (*)(void *))printf)(1)", "context": "watch"}, "signal")
+		if line := c.frame().Line; line != 12 || slices.ContainsFunc(c.events, isMove) {
+			t.Fatalf("the calls led to line %d, with the events %v", line, c.events)
+		}
+	}
+	watch()
+	c.moves("reverseContinue", "breakpoint", 12, "amount=1")
+	watch()
+	c.moves("continue", "breakpoint", 12, "amount=2")
+	c.moves("continue", "breakpoint", 12, "amount=3", "total=6")
+	c.moves("stepOut", "step", 16)
+	c.refuses("stepOut", object{"threadId": c.thread}, `"finish" not meaningful`)
+}
+
+func isMove(m dap.EventMessage) bool {
+	return m.GetEvent().Event == "stopped" || m.GetEvent().Event == "continued"
+}
+
 func awaitEnd(t *testing.T, pid int) {
 	t.Helper()
 	testenv.Eventually(t, "the program has gone", func() bool { return syscall.Kill(pid, 0) != nil })
