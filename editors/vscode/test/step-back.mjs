@@ -32,6 +32,7 @@ function prepare() {
 async function findTheOverflow(ide) {
 	await ide.run("debug ", "crasher");
 	await ide.stopsAt(23, /order =/);
+	await ide.run(">", "Clear Console");
 	await ide.fold("Watch", "Breakpoints");
 	await ide.expand(/order =/, /value/);
 	await ide.useMenu(/customer =/, "Go to Previous Change");
@@ -42,6 +43,8 @@ async function findTheOverflow(ide) {
 	await ide.stopsAt(18, /i =\s*21/);
 	await ide.button(/^Step Back$/).click();
 	await ide.stopsAt(19, /i =\s*21/);
+	await ide.variable(/customer =\s*0x5\w6f64207478/).waitFor(); // one more of its bytes is as it was
+	await ide.shows(".debug-call-stack .label", "main");
 	await ide.shows(".monaco-hover", "Step Back");
 	await ide.page.screenshot({ path: join(repository, "docs/step-back.png") });
 
