@@ -46,8 +46,9 @@ type Stream uint32
 
 // A block's flags.
 const (
-	compressed = 1 << iota
-	continued  // the next block has more of the section
+	byZstd    = 1 << iota
+	continued // the next block has more of the section
+	byS2
 )
 
 type blockHeader struct {

@@ -9,9 +9,6 @@ import (
 	"io"
 	"math"
 	"slices"
-	"sync"
-
-	"github.com/klauspost/compress/zstd"
 )
 
 // MaxSections bounds the index that a Reader keeps in memory.
@@ -123,7 +120,7 @@ func readBlock(in io.Reader, offset int64, data *[]byte) (blockHeader, error) {
 		cause = errors.New("the checksum of a block's header is wrong")
 	case max(header.Stored, header.Size) > MaxBlock:
 		cause = fmt.Errorf("a block has %d bytes, and the limit is %d", max(header.Stored, header.Size), MaxBlock)
-	case header.Kind == 0, header.Kind > Close && header.Kind < Optional, header.Flags > compressed|continued, header.Zero != 0:
+	case header.Kind == 0, header.Kind > Close && header.Kind < Optional, header.Flags > byS2|continued || header.Flags == byS2|byZstd, header.Zero != 0:
 		cause = errors.New("a block is of a kind that the format does not have")
 	default:
 		*data = slices.Grow((*data)[:0], int(header.Stored))[:header.Stored]
@@ -138,11 +135,6 @@ func readBlock(in io.Reader, offset int64, data *[]byte) (blockHeader, error) {
 	return header, &DamageError{offset, cause}
 }
 
-var decompressor = sync.OnceValue(func() *zstd.Decoder {
-	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(2*MaxBlock), zstd.WithDecoderConcurrency(2)) // the options are valid
-	return decoder
-})
-
 // Read returns the contents of a section, unless they are more than limit bytes.
 func (r *Reader) Read(s Section, limit int64) ([]byte, error) {
 	if s.Size > limit {
@@ -156,15 +148,13 @@ func (r *Reader) Read(s Section, limit int64) ([]byte, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the recording has changed since it was opened: %w", err)
 		}
-		wanted := len(contents) + int(header.Size)
-		if header.Flags&compressed == 0 {
-			contents = append(contents, data...)
-		} else if contents, err = decompressor().DecodeAll(data, contents); err != nil {
-			return nil, &DamageError{offset, err}
-		}
+		contents, err = decompress(contents, data, header)
 		last := header.Flags&continued == 0
-		if size := int64(len(contents)); len(contents) != wanted || size > s.Size || last && size < s.Size {
-			return nil, &DamageError{offset, errors.New("a block is not of the size that it states")}
+		if size := int64(len(contents)); err == nil && (size > s.Size || last && size < s.Size) {
+			err = errWrongSize
+		}
+		if err != nil {
+			return nil, &DamageError{offset, err}
 		}
 		if last {
 			return contents, nil

@@ -43,8 +43,7 @@ const backlog = 24
 func NewWriter(out io.Writer) *Writer {
 	packers := min(max(runtime.GOMAXPROCS(0)-1, 1), 4)
 	w := &Writer{out: out, toPack: make(chan *job, backlog), toWrite: make(chan *job, backlog)}
-	w.compressor, _ = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), // the options are valid
-		zstd.WithEncoderConcurrency(packers), zstd.WithWindowSize(1<<20))
+	w.compressor = newCompressor(packers)
 	w.spare.New = func() any { return &job{packed: make(chan struct{}, 1)} }
 	w.write(binary.LittleEndian.AppendUint32([]byte(magic), Version))
 	for range packers {
@@ -101,12 +100,9 @@ func (w *Writer) packAll() {
 }
 
 func (w *Writer) pack(j *job, data []byte, more bool) {
-	header := blockHeader{Kind: j.kind, Flags: compressed, Stream: j.stream, Size: uint32(len(data))}
+	header := blockHeader{Kind: j.kind, Stream: j.stream, Size: uint32(len(data))}
 	start := len(j.blocks) + blockHeaderSize
-	j.blocks = w.compressor.EncodeAll(data, append(j.blocks, make([]byte, blockHeaderSize)...))
-	if len(j.blocks)-start >= len(data) {
-		j.blocks, header.Flags = append(j.blocks[:start], data...), 0
-	}
+	j.blocks, header.Flags = compress(append(j.blocks, make([]byte, blockHeaderSize)...), data, w.compressor, len(w.toPack))
 	if more {
 		header.Flags |= continued
 	}
