@@ -34,6 +34,9 @@ type Context struct {
 	Indexed func(index uint64) (uint64, error)
 	// AtEntry says that the function has not run yet, so its entry values are the present ones.
 	AtEntry bool
+
+	outermost *evaluator // kept to save allocations
+	steps     int        // that are left
 }
 
 // Where is the kind of place that holds a Piece.
@@ -73,19 +76,23 @@ func (c *Context) valueOf(pieces []Piece, err error) (uint64, error) {
 	return 0, ErrOptimizedOut
 }
 
-// Locate evaluates a location description. It returns at least one piece.
+// Locate evaluates a location description. It returns at least one piece, which is valid until the context's next use.
 func (c *Context) Locate(code []byte, initial ...uint64) ([]Piece, error) {
-	return c.locate(code, initial, new(maxSteps))
+	if c.outermost == nil || c.outermost.Context != c {
+		c.outermost = new(evaluator)
+	}
+	c.steps = maxSteps
+	return c.locate(c.outermost, code, initial)
 }
 
 // maxSteps bounds an expression together with those inside it.
 const maxSteps = 10_000
 
-func (c *Context) locate(code []byte, initial []uint64, stepsLeft *int) ([]Piece, error) {
-	e := evaluator{Context: c, code: code, stepsLeft: stepsLeft}
-	e.stack = append(e.room[:0], initial...)
+func (c *Context) locate(e *evaluator, code []byte, initial []uint64) ([]Piece, error) {
+	e.Context, e.code, e.at, e.err = c, code, 0, nil
+	e.stack, e.current, e.pieces = append(e.room[:0], initial...), Piece{}, e.pieces[:0]
 	for e.at < len(code) && e.err == nil {
-		if *stepsLeft--; *stepsLeft < 0 {
+		if c.steps--; c.steps < 0 {
 			return nil, errMalformed
 		}
 		e.step(byte(e.fixed(1, false)))
@@ -105,8 +112,6 @@ type evaluator struct {
 	current Piece
 	pieces  []Piece
 	err     error
-
-	stepsLeft *int
 }
 
 func (e *evaluator) fail(err error) {
@@ -285,7 +290,7 @@ func (e *evaluator) placeOperation(op byte) bool {
 	case op == 0xa2 && e.Indexed != nil: // constx
 		e.push(e.checked(e.Indexed(e.leb128(false))))
 	case (op == 0xa3 || op == 0xf3) && e.AtEntry: // entry_value
-		e.push(e.checked(e.valueOf(e.locate(e.take(e.leb128(false)), nil, e.stepsLeft))))
+		e.push(e.checked(e.valueOf(e.locate(new(evaluator), e.take(e.leb128(false)), nil))))
 	case op == 0xa3 || op == 0xf3 || op == 0xa0 || op == 0xf2 || op == 0xfa: // and implicit_pointer, GNU_parameter_ref
 		e.fail(ErrOptimizedOut)
 	case op == 0xf0: // GNU_uninit

@@ -32,7 +32,7 @@ type Env struct {
 	Returning *symbols.Scope
 }
 
-// Expr is a compiled expression.
+// Expr is a compiled expression. It is not safe for concurrent use.
 type Expr struct {
 	Text string
 	// NeedsStop says that it reads more than the general registers and the top of the stack.
@@ -44,6 +44,7 @@ type Expr struct {
 
 	root          term
 	rehearsalRegs arch.Registers
+	machine       machine // kept to save allocations
 }
 
 // term is a compiled part of an expression.
@@ -84,7 +85,7 @@ func Explain(err error) timeline.Word { return timeline.Word("<" + err.Error() +
 
 // Value returns the value in one of the types of timeline.Field, or else why there is none.
 func (e *Expr) Value(t Thread) any {
-	m := newMachine(t)
+	m := e.machine.reset(t)
 	v, err := e.root.eval(m)
 	if err != nil {
 		return Explain(err)
@@ -96,11 +97,11 @@ func (e *Expr) Value(t Thread) any {
 func (e *Expr) IsScalar() bool { return isScalar(e.root.typ) }
 
 // Test reports whether a scalar expression is true.
-func (e *Expr) Test(t Thread) (bool, error) { return newMachine(t).truth(e.root) }
+func (e *Expr) Test(t Thread) (bool, error) { return e.machine.reset(t).truth(e.root) }
 
 // Extent returns the memory that the expression's value is in.
 func (e *Expr) Extent(t Thread) (arch.Range, error) {
-	v, err := e.root.eval(newMachine(t))
+	v, err := e.root.eval(e.machine.reset(t))
 	if err == nil && (!v.inMemory || e.root.typ.Size == 0) {
 		err = fmt.Errorf("it is not an object in memory; for an address, write *(long *)ADDRESS")
 	}

@@ -20,10 +20,12 @@ type machine struct {
 	// A rehearsal takes every branch, to see all that might be read.
 	rehearsal *rehearsal
 	shown     int
+	word      [8]byte
 }
 
-func newMachine(t Thread) *machine {
-	return &machine{Frame: unwind.Innermost(t.Registers(), t), thread: t}
+func (m *machine) reset(t Thread) *machine {
+	m.Frame, m.thread, m.rehearsal, m.shown = unwind.Innermost(t.Registers(), t), t, nil, 0
+	return m
 }
 
 // load returns the bytes of a value of at most a few KiB.
@@ -67,6 +69,12 @@ func (v value) part(offset int64) value {
 func (m *machine) integerOf(t *symbols.Type, v value) (cexpr.Int, error) {
 	if !v.inMemory && v.bytes == nil {
 		return cexpr.MakeInt(v.bits, t.Size, t.Signed), nil
+	}
+	if v.inMemory {
+		data := m.word[:min(t.Size, 8)]
+		clear(data)
+		err := m.Read(arch.Addr(v.bits), data)
+		return cexpr.LoadInt(data, t.Signed), err
 	}
 	data, err := m.load(v, min(t.Size, 8))
 	return cexpr.LoadInt(data, t.Signed), err

@@ -78,11 +78,6 @@ func (c *compiler) variable(v *symbols.Variable, image symbols.Image) term {
 	inExecutable := image == c.Space.Images[0]
 	context := dwarfop.Context{WordSize: c.word, Bias: image.Bias, Indexed: v.Indexed, AtEntry: atEntry}
 	var m *machine
-	context.FrameBase = func() (uint64, error) {
-		inner := context
-		inner.FrameBase = nil
-		return inner.Value(v.FrameBase)
-	}
 	context.CFA = func() (uint64, error) {
 		if row == nil {
 			return 0, errors.New("no call frame information")
@@ -99,11 +94,13 @@ func (c *compiler) variable(v *symbols.Variable, image symbols.Image) term {
 		}
 		return pointer - image.ThreadLocalSize() + offset, nil
 	}
+	base := context
+	context.FrameBase = func() (uint64, error) { return base.Value(v.FrameBase) }
 	return followReference(term{v.Type, func(current *machine) (value, error) {
 		if v.Unavailable != nil {
 			return value{}, v.Unavailable
 		}
-		m, context.Machine = current, current
+		m, context.Machine, base.Machine = current, current, current
 		pieces, err := context.Locate(v.Location)
 		if err != nil {
 			return value{}, err

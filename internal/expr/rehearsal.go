@@ -60,7 +60,7 @@ func (e *Expr) rehearse(changed input, change uint64) *rehearsal {
 	} else if noInput < changed && changed < threadPointer {
 		*r.regs.General(int(changed)) += change
 	}
-	m := newMachine(r)
+	m := e.machine.reset(r)
 	m.rehearsal = r
 	if v, err := e.root.eval(m); err == nil {
 		m.show(e.root.typ, v)

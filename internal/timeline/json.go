@@ -15,11 +15,16 @@ import (
 // keys, and lets through the control characters above 0x7e.
 type object []byte
 
-func (o object) key(name string) object {
+func (o object) next() object {
 	if o[len(o)-1] != '{' {
-		o = append(o, ',')
+		return append(o, ',')
 	}
-	return append(appendJSONString(o, name), ':')
+	return o
+}
+
+// key takes a name of ours, which needs no escapes.
+func (o object) key(name string) object {
+	return append(append(append(o.next(), '"'), name...), '"', ':')
 }
 
 func (o object) number(name string, n int64) object { return strconv.AppendInt(o.key(name), n, 10) }
@@ -92,7 +97,7 @@ func (jsonFormat) End(out []byte) []byte   { return out }
 func appendJSONFields(out []byte, fields []Field) []byte {
 	o := object(append(out, '{'))
 	for _, field := range fields {
-		o = o.value(field.Name, field.Value)
+		o = appendJSONValue(append(appendJSONString(o.next(), field.Name), ':'), field.Value)
 	}
 	return append(o, '}')
 }
@@ -124,15 +129,26 @@ func appendJSONValue(out []byte, value any) []byte {
 	return appendTextValue(out, value)
 }
 
+var plainInJSON = func() (plain [256]bool) {
+	for b := ' '; b <= '~'; b++ {
+		plain[b] = b != '"' && b != '\\'
+	}
+	return plain
+}()
+
 // appendJSONString writes a byte that is not UTF-8 as the character of that number.
 func appendJSONString(out []byte, text string) []byte {
 	out = append(out, '"')
 	for i := 0; i < len(text); {
-		if b := text[i]; ' ' <= b && b <= '~' {
-			if b == '"' || b == '\\' {
-				out = append(out, '\\')
-			}
-			out, i = append(out, b), i+1
+		start := i
+		for i < len(text) && plainInJSON[text[i]] {
+			i++
+		}
+		if out = append(out, text[start:i]...); i == len(text) {
+			break
+		}
+		if b := text[i]; b == '"' || b == '\\' {
+			out, i = append(out, '\\', b), i+1
 			continue
 		}
 		r, size := utf8.DecodeRuneInString(text[i:])
