@@ -63,6 +63,7 @@ func (s *session) changePoint(args *wire.Args, insert bool) error {
 	case watch:
 		return s.changeWatch(watchKey{thread.PID, Watchpoint{arch.Span(addr, size), access}}, insert)
 	}
+	s.stepOver.notePoint(addr, insert)
 	return s.changeSite(siteKey{thread.PID, addr, kind == hardwareType}, func(site *site) { site.client = breakpoint })
 }
 

@@ -85,6 +85,11 @@ func (s *session) obey(orders []order) error {
 	if len(actions) == 0 && !slices.ContainsFunc(orders, s.namesLostThread) {
 		return fmt.Errorf("%w: it names no thread that can be resumed", wire.ErrMalformed)
 	}
+	if o := orders[0]; len(orders) == 1 && o.action.Step && actions[o.threads].Step {
+		s.noteResumption(o.threads)
+	} else {
+		s.noteResumption(Thread{})
+	}
 	return s.awaitResult(s.resume(actions))
 }
 
@@ -145,7 +150,11 @@ func reverse(step bool) func(*session, *wire.Args) error {
 		}
 		clear(s.stops)
 		clear(s.collected)
-		s.clientSteps[thread] = true
+		if s.clientSteps[thread] = true; step && alone {
+			s.noteResumption(thread)
+		} else {
+			s.noteResumption(Thread{})
+		}
 		return s.awaitResult(s.target.Abilities().Reverser.Reverse(thread, step, alone))
 	}
 }

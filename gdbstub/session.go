@@ -54,6 +54,7 @@ type session struct {
 	// queue holds the stops of non-stop mode. The first has been sent, and awaits vStopped.
 	queue []Stop
 
+	stepOver   stepOver
 	memory     []byte
 	document   document
 	branches   branchTracing

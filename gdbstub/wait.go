@@ -114,7 +114,7 @@ func (s *session) awaitStop() error {
 		// Another thread has ended the process, or replaced it, and that is the stop to report.
 		return nil
 	}
-	s.awaited = false
+	s.awaited, stop = false, s.endStepOver(stop)
 	s.reportStop(s.out.Reset(), stop)
 	s.conn.Send(&s.out)
 	return nil
