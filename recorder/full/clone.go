@@ -88,15 +88,21 @@ func (cs *clones) forkLive(task *cpu.Task, mappings *space.Space, absent []arch.
 		}
 	}
 	c, err := cs.forkAway(task, before, after)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = cs.isolate(c, absent)
 	}
-	if err := cs.isolate(c, absent); err != nil {
-		cs.kill(c)
-		return nil, err
+	if err == nil {
+		return c, nil
 	}
-	return c, nil
+	cs.kill(c)
+	if _, own := task.TID.Registers(); own == nil && errors.Is(err, unix.ESRCH) {
+		return nil, errCopyKilled
+	}
+	return nil, err
 }
+
+// errCopyKilled is not ESRCH, which would mean that the program has been.
+var errCopyKilled = errors.New("a copy of the program was killed, perhaps for lack of memory")
 
 var forkAdvice = map[space.Flags]struct{ on, off uint64 }{
 	space.DontFork:   {unix.MADV_DONTFORK, unix.MADV_DOFORK},

@@ -97,15 +97,22 @@ func (h *history) dropIf(unwanted func(*checkpoint) bool) {
 
 func (h *history) drop(c *checkpoint) { h.dropIf(func(other *checkpoint) bool { return other == c }) }
 
-// dropDead forgets the checkpoints whose clones have been killed, as when memory ran out.
+// dropDead forgets the checkpoints whose clones have been killed, as when memory ran out. If no
+// lasting one is left, the latest of them stays, so that the history still has a beginning.
 func (h *history) dropDead() {
-	h.dropIf(func(c *checkpoint) bool {
-		if c.clone != nil && c.clone.dead && c.image {
+	var kept *checkpoint
+	for _, c := range h.checkpoints {
+		if c.lost() && c.image {
 			c.clone = nil
 		}
-		return c.clone != nil && c.clone.dead
-	})
+		if !c.temporary && (kept == nil || kept.lost()) {
+			kept = c
+		}
+	}
+	h.dropIf(func(c *checkpoint) bool { return c.lost() && c != kept })
 }
+
+func (c *checkpoint) lost() bool { return c.clone != nil && c.clone.dead }
 
 // limitTemporary keeps the temporary checkpoints nearest to p.
 func (h *history) limitTemporary(p recorder.Position) {

@@ -100,7 +100,7 @@ func interval(cost, waited time.Duration) time.Duration {
 }
 
 func (l *live) pace(cost time.Duration) {
-	available := pages.Available(l.current)
+	available := min(pages.Available(l.current), pages.OwnRoom())
 	l.pacing = pacing{
 		interval: interval(cost, time.Since(l.resumedAt)),
 		faults:   pages.Faults(l.pid),

@@ -113,7 +113,7 @@ func (p *past) runTo(goal recorder.Position) error {
 func (p *past) startBefore(goal recorder.Position) error {
 	h := p.history
 	for {
-		if h.dropDead(); len(h.checkpoints) == 0 || goal.Tick < h.begin().Tick {
+		if h.dropDead(); len(h.checkpoints) == 0 || goal.Tick < h.begin().Tick || h.atOrBefore(goal).lost() {
 			return errors.New("that part of the history is gone: its checkpoint was killed, perhaps for lack of memory")
 		}
 		c := h.atOrBefore(goal)

@@ -229,8 +229,12 @@ func (t *Task) Inject(translations *cache.Cache, requests []cache.Request) (chil
 // Birth returns the thread that the task's fork, vfork or clone event is about, once that has stopped.
 func (t *Task) Birth() (ptrace.TID, error) {
 	child, err := t.TID.EventTID()
-	if err == nil {
-		_, err = t.Tracer.WaitForBirth(child)
+	if err != nil {
+		return child, err
+	}
+	birth, err := t.Tracer.WaitForBirth(child)
+	if birth.Gone() { // whoever takes the child on waits for this
+		t.Tracer.Defer(birth)
 	}
 	return child, err
 }

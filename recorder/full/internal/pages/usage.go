@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -56,6 +58,15 @@ func Available(tid ptrace.TID) uint64 {
 		}
 	}
 	return available
+}
+
+// OwnRoom returns how much more this process may map. Go cannot survive reaching that limit.
+func OwnRoom() uint64 {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_AS, &limit) != nil || limit.Cur == unix.RLIM_INFINITY {
+		return math.MaxInt64
+	}
+	return limit.Cur - min(limit.Cur, Number(readText("/proc/self/status"), "VmSize:")<<10)
 }
 
 // Advice returns the two-letter VmFlags of a process's mappings, by their start.
