@@ -10,9 +10,11 @@ import (
 )
 
 // A program must not wait for its recording to be compressed. So the more sections are waiting, the less is tried.
+// What shrinks much is also quick to compress, as a sample tells.
 const (
-	hurriedAt = 2 // S2 takes the place of zstd
-	// pressedAt leaves alone what is slow to compress, which is what does not shrink by easyRatio.
+	// From hurriedAt on, zstd is only for what shrinks by trivialRatio, and Snappy takes the rest.
+	hurriedAt, trivialRatio = 2, 12
+	// From pressedAt on, Snappy is only for what shrinks by easyRatio.
 	pressedAt, easyRatio = backlog * 2 / 3, 4
 )
 
@@ -28,11 +30,11 @@ func compress(out, data []byte, thorough *zstd.Encoder, waiting int) (_ []byte, 
 	start := len(out)
 	out = slices.Grow(out, s2.MaxEncodedLen(len(data)))
 	room, sample := out[start:cap(out)], data[len(data)/2:min(len(data), len(data)/2+sampleSize)]
-	switch {
-	case waiting < hurriedAt:
+	switch ratio := len(sample) / len(s2.EncodeSnappy(room, sample)); {
+	case waiting < hurriedAt || ratio >= trivialRatio:
 		out, flag = thorough.EncodeAll(data, out), byZstd
-	case waiting < pressedAt || len(s2.Encode(room, sample))*easyRatio < len(sample):
-		out, flag = out[:start+len(s2.Encode(room, data))], byS2
+	case waiting < pressedAt || ratio >= easyRatio:
+		out, flag = out[:start+len(s2.EncodeSnappy(room, data))], bySnappy
 	}
 	if flag == 0 || len(out)-start >= len(data) {
 		return append(out[:start], data...), 0
@@ -53,7 +55,7 @@ func decompress(out, data []byte, header blockHeader) (_ []byte, err error) {
 	switch size, _ := s2.DecodedLen(data); {
 	case header.Flags&byZstd != 0:
 		out, err = decompressor().DecodeAll(data, out)
-	case header.Flags&byS2 == 0:
+	case header.Flags&bySnappy == 0:
 		out = append(out, data...)
 	case size == int(header.Size) && wanted <= cap(out):
 		_, err = s2.Decode(out[len(out):wanted], data)

@@ -16,7 +16,7 @@ func TestEffortFallsWithTheBacklog(t *testing.T) {
 		data    []byte
 		waiting int
 		want    uint8
-	}{{hard, 0, byZstd}, {hard, hurriedAt, byS2}, {hard, pressedAt, 0}, {easy, pressedAt, byS2}, {nil, hurriedAt, 0}} {
+	}{{hard, 0, byZstd}, {hard, hurriedAt, bySnappy}, {hard, pressedAt, 0}, {easy, pressedAt, byZstd}, {nil, hurriedAt, 0}} {
 		stored, flag := compress([]byte("header"), c.data, newCompressor(1), c.waiting)
 		back, err := decompress(make([]byte, 0, len(c.data)), stored[len("header"):], blockHeader{Flags: flag, Size: uint32(len(c.data))})
 		if flag != c.want || err != nil || !bytes.Equal(back, c.data) {

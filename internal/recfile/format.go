@@ -48,7 +48,7 @@ type Stream uint32
 const (
 	byZstd    = 1 << iota
 	continued // the next block has more of the section
-	byS2
+	bySnappy
 )
 
 type blockHeader struct {

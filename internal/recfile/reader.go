@@ -120,7 +120,7 @@ func readBlock(in io.Reader, offset int64, data *[]byte) (blockHeader, error) {
 		cause = errors.New("the checksum of a block's header is wrong")
 	case max(header.Stored, header.Size) > MaxBlock:
 		cause = fmt.Errorf("a block has %d bytes, and the limit is %d", max(header.Stored, header.Size), MaxBlock)
-	case header.Kind == 0, header.Kind > Close && header.Kind < Optional, header.Flags > byS2|continued || header.Flags == byS2|byZstd, header.Zero != 0:
+	case header.Kind == 0, header.Kind > Close && header.Kind < Optional, header.Flags > bySnappy|continued || header.Flags == bySnappy|byZstd, header.Zero != 0:
 		cause = errors.New("a block is of a kind that the format does not have")
 	default:
 		*data = slices.Grow((*data)[:0], int(header.Stored))[:header.Stored]

@@ -117,7 +117,7 @@ func FuzzRecordingBlocks(f *testing.F) {
 	f.Add(write(f, small...), uint8(0), uint32(0))
 	packed := write(f, small[2])
 	f.Add(packed[headersSize:len(packed)-closeSize], uint8(1), uint32(len(small[2])))
-	f.Add([]byte("\x04\x0ctext"), uint8(4), uint32(4)) // S2
+	f.Add([]byte("\x04\x0ctext"), uint8(4), uint32(4)) // Snappy
 	f.Fuzz(func(t *testing.T, data []byte, flags uint8, size uint32) {
 		_, _, _ = read(data)
 		file := recfiletest.AppendBlock(recfiletest.Join(), recfiletest.Section{Kind: recfile.Content, Data: data}, flags, size)
