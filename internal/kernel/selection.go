@@ -99,9 +99,10 @@ func compare(field any, op string, constant *cexpr.Node) (bool, error) {
 	number := cexpr.Int{Size: 8}
 	switch field := field.(type) {
 	case string:
-		if op == globOperator {
+		switch op {
+		case globOperator:
 			return matches(strings.ReplaceAll(constant.Text, "/", "\x00"), strings.ReplaceAll(field, "/", "\x00")), nil // so that * spans a path
-		} else if op == "==" || op == "!=" {
+		case "==", "!=":
 			return field == constant.Text == (op == "=="), nil
 		}
 		return false, errFilterForm

@@ -32,6 +32,8 @@ type recording struct {
 
 	miss  *miss
 	stops int
+	// told is when the user last saw a sign of life.
+	told time.Time
 	// These save an allocation at each hit.
 	thread expr.Sampled
 	hits   []*timeline.Event
@@ -112,17 +114,10 @@ func (s *session) replayHits() (err error) {
 	if err = s.locked(func() error { return p.begin(r.Part.Beginning == "") }); err == nil {
 		err = p.resumeAll()
 	}
-	const progressInterval = 5 * time.Second
-	for told := time.Now(); err == nil; {
-		if s.isCalledOff() {
-			return nil
-		}
+	for r.told = time.Now(); err == nil && !s.isCalledOff(); {
 		if s.running {
 			s.handOver()
-		}
-		if extent := r.engine.Extent; s.output.file != nil && time.Since(told) > progressInterval && r.miss == nil {
-			told = time.Now()
-			s.warn("replayed %d%%", 100*uint64(r.engine.Position().Tick-extent().Begin.Tick)/uint64(extent().Present.Tick-extent().Begin.Tick+1))
+			s.showProgress()
 		}
 		if r.miss != nil {
 			err = p.goBack()
@@ -131,12 +126,21 @@ func (s *session) replayHits() (err error) {
 		} else if stop.Reason == inferior.HitBreakpoint || stop.Reason == inferior.HitWatchpoint {
 			err = s.serve(p, stop)
 		} else if stop.Reason != inferior.HistoryEnd || r.engine.Position() != r.engine.Extent().Present {
-			return fmt.Errorf("the trace ends early: %s", timeline.Escape(stop.Message))
+			return fmt.Errorf("the trace ends early, and the last hits that have one time may be untrue: %s", timeline.Escape(stop.Message))
 		} else {
 			return nil
 		}
 	}
 	return err
+}
+
+func (s *session) showProgress() {
+	const interval = 5 * time.Second
+	if r := s.recording; time.Since(r.told) > interval {
+		extent := r.engine.Extent()
+		r.told = time.Now()
+		s.warn("replayed %d%%", 100*uint64(r.engine.Position().Tick-extent.Begin.Tick)/uint64(extent.Present.Tick-extent.Begin.Tick+1))
+	}
 }
 
 // isCalledOff reports whether a signal or the output has ended the trace of a recording. Any goroutine may ask.
@@ -149,7 +153,9 @@ func (s *session) handOver() {
 	if pending := &s.collector.pending; pending.Len() > 0 {
 		batch := make([]*timeline.Event, 0, pending.Len())
 		pending.Flush(math.MaxInt64, func(e *timeline.Event) { batch = append(batch, e) })
-		s.recording.batches <- batch
+		if s.recording.batches <- batch; s.output.file == nil && s.output.script == nil {
+			s.recording.told = time.Now()
+		}
 	}
 }
 

@@ -98,6 +98,7 @@ func TestRecordedLibrariesAndScripts(t *testing.T) {
 func TestRecordedKernelEvents(t *testing.T) {
 	need(t, "tracefs")
 	recording := recordRun(t, "--kernel-events=syscalls:*_clock_nanosleep,syscalls:*_openat", "--", build(t, "calls.c", "-O2"), "2", "20000")
+	named := recordRun(t, "--kernel-events=sched_process_exit", "--", "true")
 	const enter, exit = "syscalls:sys_enter_clock_nanosleep", "syscalls:sys_exit_clock_nanosleep"
 	records := trace(t, "--from", recording, "-b", "hit", "--print", "i", "-k", "*_clock_nanosleep")
 	expect(t, summary(records, "i"), "hit 0", enter, exit, "hit 1", enter, exit)
@@ -105,6 +106,11 @@ func TestRecordedKernelEvents(t *testing.T) {
 		t.Errorf("hits with 20 ms of sleep between are %d ns apart", apart)
 	}
 	expect(t, summary(trace(t, "--from", recording, "-k", exit+" if ret == 0 && !(ret < -1 || ret & 4)", "-k", enter+" if which_clock > 9")), exit, exit)
+	for filter, want := range map[string]int{`comm == "true"`: 1, `comm ~ "t*e" && comm != "false"`: 1, `comm ~ "f*"`: 0} {
+		if got := trace(t, "--from", named, "-k", "sched_process_exit if "+filter); len(got) != want {
+			t.Errorf("%s: got %v", filter, got)
+		}
+	}
 	if r := run(t, traceCommand(t, "--from", recording, "-k", exit+" if result == 0")); r.status != 1 || !strings.Contains(r.stderr, "has no field result") {
 		t.Errorf("got %+v", r)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -87,7 +88,7 @@ func TestMissingProcessorFeaturesAreRefused(t *testing.T) {
 		_, recording, err := openSections(recfiletest.Split(t, path))
 		testenv.Must(t, err)
 		_, err = recording.loadFor(plain, 0, func(int64) {})
-		if (err != nil) != refused || refused && !(strings.Contains(err.Error(), "needs CPU features") && strings.Contains(err.Error(), "sse4_2")) {
+		if (err != nil) != refused || refused && !regexp.MustCompile("needs CPU features.*sse4_2").MatchString(err.Error()) {
 			t.Errorf("%s: %v", path, err)
 		}
 	}
