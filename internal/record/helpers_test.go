@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/backstep-dev/backstep/internal/testenv"
@@ -64,12 +63,16 @@ func countsUp(values []string) bool {
 	return len(values) > 0
 }
 
-// replayInGDB connects a gdb that has no file of its own to a command that serves on standard input and output.
-func replayInGDB(t testing.TB, command ...string) *testenv.Debugger {
+// replayInGDB connects a gdb that has no file of its own to a replay.
+func replayInGDB(t testing.TB, target string) *testenv.Debugger {
 	gdb := testenv.StartGDB(t, testenv.GDB(t))
 	gdb.Do("set sysroot target:")
-	gdb.Do("target remote | "+strings.Join(command, " "), "from target:/lib64/ld-linux")
+	gdb.Do("target remote "+target, "from target:/lib64/ld-linux")
 	return gdb
+}
+
+func overPipe(t testing.TB, path string) string {
+	return "| " + testenv.Backstep(t) + " replay - " + path
 }
 
 func entries(t testing.TB, dir string) (names []string) {

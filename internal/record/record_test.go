@@ -122,7 +122,7 @@ func TestKilledRecorder(t *testing.T) {
 	})
 	must(t, recorder.Kill())
 	recorder.ExpectExit(-1)
-	gdb := replayInGDB(t, testenv.Backstep(t), "replay", "-", path)
+	gdb := replayInGDB(t, overPipe(t, path))
 	gdb.Script(`
 		continue => recording is cut short
 		print counter => = 3

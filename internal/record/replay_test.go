@@ -26,7 +26,7 @@ func TestReplayWithoutTheOriginals(t *testing.T) {
 	must(t, os.Remove(made))
 	must(t, os.Remove(library))
 	must(t, os.Rename(story(t, "-O2", "-DEDITION=2"), program))
-	gdb := replayInGDB(t, testenv.Backstep(t), "replay", "-", path)
+	gdb := replayInGDB(t, overPipe(t, path))
 	gdb.Script(`
 		break twice
 		continue => SIGUSR1
@@ -189,7 +189,8 @@ func TestRedisInAnEmptyRoot(t *testing.T) {
 	if count := strings.Count(hits, "incrCommand"); count != requests {
 		t.Errorf("got %d hits", count)
 	}
-	replayInGDB(t, append(shell, "replay", "-", "/rec")...).Script(`
+	testenv.Start(t, shell[0], append(shell[1:], "replay", "unix:/s", "/rec")...).Expect("Listening") // gdb reads files slowly from a pipe
+	replayInGDB(t, root+"/s").Script(`
 		continue => exited with status 0
 		break incrCommand
 		reverse-continue => Breakpoint 1, .*incrCommand
