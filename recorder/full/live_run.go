@@ -133,6 +133,10 @@ func (l *live) leave(t *liveThread, stop cpu.Stop) error {
 		t.needsStub = true
 	case cache.OutOfTicks:
 		l.endSlice()
+	case cache.MissDirect, cache.MissIndirect:
+		if pc := l.Guest.Regs.PC(); l.Points.Breaks(pc) { // the stub steps it past this hit, and a probe is to see to the next
+			l.Cache.Mend(pc, outcome.Exit)
+		}
 	}
 	if outcome.Call != nil {
 		return l.adoptCall(t, *outcome.Call)

@@ -200,6 +200,39 @@ func TestIgnoreCounts(t *testing.T) {
 	})
 }
 
+// Setting a probe drops the translation there, and at a branch's target nothing else would make it again.
+func TestProbeAtATargetThatHasRun(t *testing.T) {
+	scenario(t, "counts", func(s *session) {
+		s.runTo("mark")
+		s.runUntil(time.Now().Add(time.Millisecond), nil)
+		heard := 0
+		s.Must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.symbol("mark").Start, Probe: when(pushNumber(0)), Hit: func(ptrace.TID, bool) bool {
+			heard++
+			return heard == 100
+		}}))
+		s.runTo("done")
+		s.Require(heard < 100, "the stub heard of every hit")
+	})
+}
+
+// Wherever Ctrl-C ends a search, the hits that are counted are those that have been passed.
+func TestInterruptedSearchKeepsItsCount(t *testing.T) {
+	scenario(t, "needles", func(s *session) {
+		s.runTo("done")
+		left := &inferior.Count{Left: 40}
+		s.Must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.symbol("mark").Start, Ignore: left}))
+		s.Must(s.Reverse(s.Current(), false, false))
+		for left.Left > 0 {
+			s.Must(s.Handle(ptrace.Event{Kind: ptrace.Woken}))
+		}
+		s.Must(s.Pause())
+		if _, arrived := s.NextStop(); !arrived {
+			s.expect(s.runBack(), inferior.HitBreakpoint)
+		}
+		s.Require(s.variable("counter") == 59, "went back to round %d, not 59", s.variable("counter"))
+	})
+}
+
 // The samples overflow their buffer, some of their reads fault, and the live run is interrupted all the time.
 func TestSamplesEqualStops(t *testing.T) {
 	const rounds = 3000

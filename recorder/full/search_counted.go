@@ -18,10 +18,20 @@ type ignorable struct {
 // maxIgnorable is how many of those a search keeps at a time.
 const maxIgnorable = 1 << 20
 
-// lastCountedHit is lastHit for when hits are to be ignored. They count from the last to the
-// first, so it lists those of ever longer pieces. If it fails, it has counted nothing.
-func (j *journey) lastCountedHit(floor, end recorder.Position) (*hit, error) {
+// searchBackCounting is searchBack for when hits are to be ignored. If it fails, it has counted nothing.
+func (j *journey) searchBackCounting(floor, end recorder.Position) (*inferior.Stop, error) {
 	restore, searched := j.points.SaveCounts(), j.searched
+	stop, err := j.seekHit(j.lastCountedHit, floor, end)
+	if err != nil {
+		restore()
+		j.searched = searched
+	}
+	return stop, err
+}
+
+// lastCountedHit is lastHit for when hits are to be ignored. They count from the last to the
+// first, so it lists those of ever longer pieces.
+func (j *journey) lastCountedHit(floor, end recorder.Position) (*hit, error) {
 	for width := recorder.Tick(forkTicks); floor.Before(end); width *= 2 {
 		width = min(width, end.Tick)
 		start := recorder.Position{Tick: end.Tick - width}
@@ -33,8 +43,6 @@ func (j *journey) lastCountedHit(floor, end recorder.Position) (*hit, error) {
 		}
 		piece, err := j.listHits(start, end)
 		if err != nil {
-			restore()
-			j.searched = searched
 			return nil, err
 		}
 		for _, h := range slices.Backward(piece.hits) {

@@ -170,10 +170,13 @@ func (j *journey) Scan(end recorder.Position, effort int, found func(recorder.Po
 
 // searchBack moves to the last hit from floor up to end, and returns its stop; or to floor, and returns nil.
 func (j *journey) searchBack(floor, end recorder.Position) (*inferior.Stop, error) {
-	last := j.lastHit
 	if j.points.Counting() {
-		last = j.lastCountedHit
+		return j.searchBackCounting(floor, end)
 	}
+	return j.seekHit(j.lastHit, floor, end)
+}
+
+func (j *journey) seekHit(last func(floor, end recorder.Position) (*hit, error), floor, end recorder.Position) (*inferior.Stop, error) {
 	found, err := last(floor, end)
 	if err != nil {
 		return nil, err

@@ -136,6 +136,13 @@ func (c *Cache) openMailbox(after Exit) eagerness {
 	return onRequest
 }
 
+// Mend translates for a miss that was an exit, where the thread will not be entered.
+func (c *Cache) Mend(pc arch.Addr, miss Exit) {
+	if !c.mustFlush() && c.predictable(pc) {
+		c.prepare(pc, miss == MissIndirect, onRequest)
+	}
+}
+
 // Listen answers the misses of the thread that has just been set running, while they are
 // frequent, and until it is told that something else needs the stub.
 func (c *Cache) Listen(needed func() bool) {
