@@ -208,10 +208,15 @@ func (l *live) withXState(record eventlog.Record, tid ptrace.TID) (eventlog.Reco
 	return record.With(eventlog.XState, arch.Addr(tid), state), err
 }
 
-// switchTo makes t the current thread.
+// switchTo makes t the current thread, once the log has whatever the last one's call has done.
 func (l *live) switchTo(t *liveThread) error {
 	if l.current == t.TID {
 		return nil
+	}
+	if last := l.tasks[l.current]; last.phase == parked && last.hasCallToSettle() {
+		if err := l.settleCall(last); err != nil {
+			return err
+		}
 	}
 	record := l.event(eventlog.Switch, 0)
 	record, err := l.withSwitch(record, t)

@@ -155,6 +155,18 @@ func (l *live) issue(t *liveThread) error {
 	return nil
 }
 
+// reissue is issue for a call that has let other threads run since it was prepared.
+func (l *live) reissue(t *liveThread) (err error) {
+	c := t.call
+	if c.watched = l.Remember(cpu.Everything); c.reference != nil {
+		c.reference.discard()
+		if c.reference, err = l.newReference(); err != nil {
+			return err
+		}
+	}
+	return l.issue(t)
+}
+
 // adjust makes the changes to a call that the program does not see.
 func (c *call) adjust(regs *arch.Registers) {
 	c.moved.point(regs)

@@ -142,7 +142,8 @@ func (l *live) afterCall(t *liveThread, c *call) error {
 	case c.number == unix.SYS_RT_SIGACTION && unix.Signal(c.args[0]) == unix.SIGTRAP:
 		return l.readTrapAction()
 	case c.number == unix.SYS_RT_SIGRETURN:
-		t.storm.returnedAt = l.Guest.Tick
+		resumed, _ := l.resumedInterruption()
+		t.storm.returnedAt, t.passed = l.Guest.Tick, resumed.passed
 	case c.number == unix.SYS_SCHED_YIELD:
 		l.sliceEnd = 0
 	}

@@ -40,7 +40,7 @@ func (l *live) advance(t *liveThread) error {
 		t.storm.shelterEnd = 0
 		return t.RestoreMask()
 	case t.call != nil:
-		return l.issue(t)
+		return l.reissue(t)
 	case regs.Is32Bit():
 		return unrecordable("runs 32-bit code")
 	case regs.Eflags&arch.TrapFlag != 0:
@@ -83,6 +83,9 @@ func (l *live) enter(t *liveThread, stopsAt ...arch.Addr) error {
 		if err := l.syncCode(); err != nil {
 			return err
 		}
+	}
+	if l.lane == cache.NoLane { // all were taken
+		l.lane = l.Cache.TakeLane()
 	}
 	mode, lane := cache.CallsRecorded, l.lane
 	if l.Points.Watching() { // the stub has to see what calls write

@@ -7,6 +7,7 @@ import (
 
 	"github.com/backstep-dev/backstep/internal/clock"
 	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/internal/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
@@ -22,7 +23,7 @@ const (
 	exitTicks = 1 << 13
 	// maxTurns is how much the scheduler does before it lets the event loop look around.
 	maxTurns = 256
-	// A call that was not expected to wait keeps other threads from running for this long.
+	// A call that sleeps, though it was not expected to, keeps other threads from running for this long.
 	patience = 250 * time.Millisecond
 )
 
@@ -74,6 +75,8 @@ func (l *live) start(first *liveThread) error {
 				return err
 			}
 		}
+	} else if l.holder.phase == inVfork { // the time that the user took does not count
+		l.heldFrom = time.Now()
 	}
 	return l.schedule()
 }
@@ -130,7 +133,7 @@ func (l *live) schedule() error {
 		if t == nil {
 			return nil
 		}
-		if err := l.switchTo(t); err != nil {
+		if err := l.switchTo(t); err != nil || l.halted {
 			return err
 		}
 		if err := l.advance(t); err != nil {
@@ -175,9 +178,18 @@ func (l *live) contend() (released bool, err error) {
 	case time.Since(l.heldFrom) < patience:
 		l.due = l.heldFrom.Add(patience)
 		return false, nil
+	case !t.sleeps(): // its call is slow, but waits for nobody
+		l.heldFrom = time.Now()
+		l.due = l.heldFrom.Add(patience)
+		return false, nil
 	}
 	t.call.overstayed, l.holder = true, nil
 	return true, nil
+}
+
+func (t *liveThread) sleeps() bool {
+	status, err := procfs.ReadStatus(t.TID)
+	return err != nil || status.State != 'R' && status.State != 't'
 }
 
 // pick returns the thread to run next: the current one until its slice is over, and the

@@ -169,6 +169,7 @@ func (l *live) enterHandler(t *liveThread, signal unix.Signal) error {
 		return err
 	}
 	l.dropCall(t)
+	l.noteDelivery(t.passed && l.Points.Breaks(l.Guest.Regs.PC()))
 	t.moved()
 	record.Header().TSC = clock.ReadTSC() // the handler comes after the kernel's events for the delivery
 	record, err = l.withXState(l.withMemory(record, l.signalFrame(&regs)), t.TID)

@@ -233,6 +233,9 @@ func (r *replay) applyEvent(event eventlog.Record) (*cpu.Access, error) {
 			watched = append(watched, r.Remember(eventlog.Value[space.Change](effect.Data).Range)...)
 		}
 	}
+	if header.Kind == eventlog.Delivery {
+		r.noteDelivery(false)
+	}
 	cache.FinishCall(&r.Guest.Regs, header)
 	for effect := range event.Effects() {
 		if err := effectAppliers[effect.Tag](r, effect); err != nil {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
@@ -150,6 +152,7 @@ func (j *journey) Scan(end recorder.Position, effort int, found func(recorder.Po
 		from, tid := r.position(), r.current
 		event, _ := r.due() // advance reports the error
 		executes := event == nil || event.Header().Kind <= eventlog.Delivery
+		returns := event != nil && event.Header().Kind == eventlog.Syscall && event.Header().Number == unix.SYS_RT_SIGRETURN
 		stop, at, err := j.advance(end)
 		if note(at, stop); err != nil {
 			return end, err
@@ -159,6 +162,10 @@ func (j *journey) Scan(end recorder.Position, effort int, found func(recorder.Po
 		}
 		if r.position() == from {
 			continue
+		}
+		if returns && j.points.Counts(r.Guest.Regs.PC()) { // its arrival before the handler is the one to count
+			_, resumed := r.resumedInterruption()
+			executes = !resumed
 		}
 		stop, err = j.hitHere(func(eventlog.Record) bool { return executes && r.current == tid && !j.stillThereAtOrigin() })
 		if note(r.position(), stop); err != nil {

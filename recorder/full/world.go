@@ -28,6 +28,8 @@ type threadState struct {
 	signal   ptrace.Siginfo // the last one seen
 	signalAt recorder.Position
 	lastRan  recorder.Position // where it last gave way to another, or zero
+
+	interruptions []interruption // the latest last
 }
 
 // vectorState holds a thread's vector registers. Those of a thread that waits in a system

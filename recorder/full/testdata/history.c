@@ -401,6 +401,49 @@ static void remaps(void) {
 	done();
 }
 
+static void *await_flag(void *arg) {
+	while (!flag) usleep(1000);
+	return 0;
+}
+
+// The kernel is busy with this call for longer than others are kept waiting for one that sleeps.
+static void populates(void) {
+	pthread_t thread = start(await_flag, 0);
+	struct timespec from, to;
+	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+	for (size_t size = 1 << 28; size <= 1L << 34; size *= 2) {
+		clock_gettime(CLOCK_MONOTONIC, &from);
+		munmap(map(size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, -1), size); // takes only page tables
+		clock_gettime(CLOCK_MONOTONIC, &to);
+		if (to.tv_sec - from.tv_sec + (to.tv_nsec - from.tv_nsec) / 1e9 > 0.4) break;
+	}
+	flag = 1, pthread_join(thread, 0), done();
+}
+
+static void *watch_child(void *arg) {
+	for (mark(); !flag; sched_yield()) cells[0] += seen, munmap(map(8192, RW, MAP_PRIVATE, -1), 4096);
+	return 0;
+}
+
+// Each child lives until the test sends a byte.
+static void vforks(void) {
+	pthread_t thread = start(watch_child, 0);
+	for (int i = 0; i < 3; i++) {
+		usleep(1000);
+		pid_t child = vfork();
+		if (child == 0) seen++, _exit(read(0, target, 1) != 1);
+		reap(child);
+	}
+	flag = 1, pthread_join(thread, 0), done();
+}
+
+// Signals keep coming just as the thread is at the breakpoint.
+static void pestered(void) {
+	handle(SIGALRM, count_signal, 0), every(500);
+	for (long calls = atol(path); seen < calls;) seen++, mark();
+	every(0), done();
+}
+
 static void needles(void) {
 	for (counter = 0; counter < 100; counter++) {
 		for (long i = 0; i < 4000000; i++) cells[i % 8]++;
@@ -489,7 +532,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
 	SCENARIO(jit), SCENARIO(faults), SCENARIO(restarts), SCENARIO(traps), SCENARIO(children), SCENARIO(mappings),
 	SCENARIO(spins), SCENARIO(races), SCENARIO(invisible), SCENARIO(sandboxed), SCENARIO(timeouts), SCENARIO(storm),
 	SCENARIO(queued), SCENARIO(written_elsewhere), SCENARIO(limited), SCENARIO(hits), SCENARIO(smashed), SCENARIO(remaps),
-	SCENARIO(needles),
+	SCENARIO(needles), SCENARIO(populates), SCENARIO(vforks), SCENARIO(pestered),
 };
 
 static void *exec_inputs(void *self) { execl(self, self, "inputs", NULL); return 0; }
