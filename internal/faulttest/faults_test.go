@@ -109,16 +109,26 @@ func (r *run) limit(resource int, value uint64) {
 	r.must(unix.Prlimit(r.backstep.Pid, resource, &unix.Rlimit{Cur: value, Max: value}, nil))
 }
 
-func capDescriptors(r *run) {
+func capDescriptors(r *run) { r.leaveDescriptors(r.random.IntN(4)) }
+
+func (r *run) leaveDescriptors(count int) {
 	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", r.backstep.Pid))
 	r.must(err)
-	r.limit(unix.RLIMIT_NOFILE, uint64(len(open)+r.random.IntN(4)))
+	r.limit(unix.RLIMIT_NOFILE, uint64(len(open)+count))
 }
 
+// capMemory waits until a recorder has its cache: a limit that is lowered between the check and the mapping cannot be met.
 func capMemory(r *run) {
+	r.eventually("backstep has mapped its cache", func() bool {
+		return r.traits&records == 0 || r.traits&hasClient != 0 || strings.Contains(procText(ptrace.TID(r.backstep.Pid), "maps"), "memfd:")
+	})
+	r.leaveMemory(128 + r.random.Uint64N(128))
+}
+
+func (r *run) leaveMemory(mebibytes uint64) {
 	size, err := strconv.ParseUint(regexp.MustCompile(`VmSize:\s*(\d+)`).FindStringSubmatch(procText(ptrace.TID(r.backstep.Pid), "status"))[1], 10, 64)
 	r.must(err)
-	r.limit(unix.RLIMIT_AS, size<<10+(128+r.random.Uint64N(128))<<20)
+	r.limit(unix.RLIMIT_AS, size<<10+mebibytes<<20)
 }
 
 func TestFaults(t *testing.T) {
@@ -221,4 +231,24 @@ func TestEveryCheckpointKilledInThePast(t *testing.T) {
 		detach`)
 	r.backstep.ExpectExit(0)
 	r.expectUnharmed()
+}
+
+func TestRecordingBeginsWithLittleLeft(t *testing.T) {
+	program := compileBusy(t)
+	caps := map[string]func(*run){"memory": func(r *run) { r.leaveMemory(230) }}
+	for count := range 4 {
+		caps[fmt.Sprint(count, " descriptors")] = func(r *run) { r.leaveDescriptors(count) }
+	}
+	for name, impose := range caps {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRun(t, program, 0)
+			gdb := r.connect(r.listen(r.target(true, "--attach")))
+			impose(r)
+			gdb.Script("monitor record start => Recording from|too many open files|ulimit -v\ntbreak milestone\ncontinue => milestone\ndetach")
+			r.backstep.ExpectExit(0)
+			r.expectUnharmed()
+			r.expectNothingLeft()
+		})
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,7 +28,7 @@ type Mapping struct {
 
 // Maps returns the mappings of a thread's address space, in order of address.
 func Maps(tid ptrace.TID) ([]Mapping, error) {
-	text, err := os.ReadFile(path(tid, "maps"))
+	text, err := readWithSpare(path(tid, "maps"))
 	if err != nil {
 		return nil, err
 	}

@@ -122,6 +122,9 @@ func (l *live) adoptThread(held inferior.HeldThread) error {
 // threads would share one scratch area, and could compute anything before they crashed.
 const recordedOptions = ptrace.Options | unix.PTRACE_O_EXITKILL
 
+// cacheAddresses is the address space that the stub must have left to make a cache: for that, its tables, and its own work.
+const cacheAddresses = cache.ArenaSize + 512<<20
+
 // begin puts the recorder into the process, and starts the history.
 func (l *live) begin() error {
 	maps, err := procfs.Maps(l.current)
@@ -131,6 +134,9 @@ func (l *live) begin() error {
 	gate, err := procfs.FindSyscall(maps, l.Memory, false)
 	if err := errors.Join(err, l.readTrapAction()); err != nil {
 		return err
+	}
+	if pages.OwnRoom() < cacheAddresses {
+		return fmt.Errorf("backstep has less than %d MiB of address space left; raise ulimit -v", cacheAddresses>>20)
 	}
 	base, vdso := placeArena(maps), findVDSO(maps, l.Memory)
 	fd, err := createArena(l.Task, l.Memory, gate, base)

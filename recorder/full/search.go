@@ -8,7 +8,6 @@ import (
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 )
 
@@ -41,8 +40,6 @@ const (
 	maxScouts = 8
 	// scoutOverhead is the memory that a scout takes beyond its copy of the program's.
 	scoutOverhead = 32 << 20
-	// scoutAddresses is the address space that the stub must have left: for a cache, its tables, and its own work.
-	scoutAddresses = cache.ArenaSize + 512<<20
 )
 
 // lastHit returns the last hit from floor up to, but not including, end; or nil.
@@ -83,7 +80,7 @@ func (s *search) hire() {
 		each = max(each, c.anonymous+scoutOverhead)
 	}
 	room := min(h.bound-min(h.bound, h.size()), pages.Available(s.replay.clone.TID)/2)
-	for n := 1; n < min(runtime.NumCPU(), maxScouts) && uint64(n)*each <= room && pages.OwnRoom() >= scoutAddresses; n++ {
+	for n := 1; n < min(runtime.NumCPU(), maxScouts) && uint64(n)*each <= room && pages.OwnRoom() >= cacheAddresses; n++ {
 		if spare, err := h.clones.cache.Spare(h.clones.arenaFD, n); err == nil { // else the search is only slower
 			s.scouts = append(s.scouts, s.newScout(spare))
 		}
