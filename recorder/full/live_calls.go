@@ -32,10 +32,12 @@ type call struct {
 	// exclusive calls keep other threads from running, as their effects cannot be held back.
 	exclusive  bool
 	overstayed bool // it was exclusive, and other threads ran all the same
-	moved      *redirect
-	watched    cpu.Watched
-	reference  *reference // for finding effects by comparison
-	birth      birth
+	// accompanied says that other threads may run meanwhile. What it writes is then held back.
+	accompanied bool
+	moved       *redirect
+	watched     cpu.Watched
+	reference   *reference // for finding effects by comparison
+	birth       birth
 	// freesAnonymous marks an MADV_FREE that the kernel will accept.
 	freesAnonymous bool
 
@@ -119,7 +121,7 @@ func (l *live) beginCall(t *liveThread, kind eventlog.Kind, number int) error {
 func (l *live) prepare(t *liveThread, c *call) (err error) {
 	c.exclusive, c.watched = !c.Blocks, l.Remember(cpu.Everything)
 	if c.Blocks && len(l.order) > 1 {
-		c.exclusive = !l.redirect(c)
+		l.accompany(c)
 	}
 	switch c.Kind {
 	case syscalls.Compared:
@@ -155,7 +157,7 @@ func (l *live) issue(t *liveThread) error {
 	return nil
 }
 
-// reissue is issue for a call that has let other threads run since it was prepared.
+// reissue is issue for a call since whose preparation other threads, or the user, may have acted.
 func (l *live) reissue(t *liveThread) (err error) {
 	c := t.call
 	if c.watched = l.Remember(cpu.Everything); c.reference != nil {
@@ -216,7 +218,7 @@ func (l *live) adoptCall(t *liveThread, open cache.OpenCall) error {
 		return nil
 	}
 	c := l.newCall(open.Guest.Regs, open.Kind, open.Number)
-	t.call = c
+	t.call, c.accompanied = c, open.Buffer != 0 || len(c.buffers) == 0
 	if c.returned(open.Result); open.Buffer == 0 {
 		return nil
 	}
@@ -227,7 +229,7 @@ func (l *live) adoptCall(t *liveThread, open cache.OpenCall) error {
 	if c.unsettled = false; c.interrupted == syscalls.RestartFromBlock { // the kernel's note of it points into the lane
 		c.interrupted = syscalls.RestartUnlessHandled
 	}
-	c.exclusive = !l.redirect(c)
+	l.accompany(c)
 	return nil
 }
 

@@ -62,7 +62,7 @@ func (l *live) completeCall(t *liveThread) error {
 	if err := l.checkFiles(false); err != nil {
 		return err
 	}
-	if !c.exclusive && len(l.order) > 1 { // what other threads wrote meanwhile has been reported
+	if c.accompanied { // what other threads wrote meanwhile has been reported
 		c.watched = l.Remember(cpu.Everything)
 	}
 	record, result, err := l.withOutputs(l.event(c.kind, eventlog.Simple|eventlog.AtExit), c, c.result)

@@ -176,7 +176,7 @@ func (l *live) continueInterrupted(t *liveThread) {
 		return
 	}
 	if len(l.order) > 1 {
-		c.exclusive = !l.redirect(c)
+		l.accompany(c)
 	}
 	if c.moved != nil && c.interrupted == syscalls.RestartFromBlock {
 		c.interrupted = syscalls.RestartUnlessHandled

@@ -20,6 +20,12 @@ type redirect struct {
 
 func movable(b syscalls.Buffer) bool { return b.Fill != syscalls.Shared && b.Fill != syscalls.OnWaking }
 
+// accompany lets other threads run during a call, if its buffers can be moved.
+func (l *live) accompany(c *call) {
+	c.accompanied = l.redirect(c)
+	c.exclusive = !c.accompanied
+}
+
 // redirect moves a call's buffers, and reports whether it could.
 func (l *live) redirect(c *call) bool {
 	// A buffer keeps its alignment, which direct I/O depends on.

@@ -153,7 +153,7 @@ func (l *live) resumeCalls() error {
 			t.phase, l.heldFrom = inVfork, time.Now()
 			err = t.TID.ContinueToSyscall(0)
 		case t.phase == parked && t.call != nil && t.call.waitsUnseen() && t.deliver == nil && len(t.Signals) == 0:
-			err = l.issue(t)
+			err = l.reissue(t)
 		}
 		if err != nil {
 			return err

@@ -82,6 +82,20 @@ func TestRestartedVforkKeepsTheHistory(t *testing.T) {
 	})
 }
 
+// A call triggers a watchpoint by what it writes, even one set while it waits, and not by what others do meanwhile.
+func TestWatchpointsAndWaitingCalls(t *testing.T) {
+	scenario(t, "waits", func(s *session) {
+		s.watch(s.symbol("counter"))
+		s.expect(s.run(), inferior.HitWatchpoint)
+		s.runTo("mark")
+		s.runUntil(time.Now().Add(50*time.Millisecond), nil)
+		s.watch(s.symbol("flag"))
+		_, err := s.input.WriteString("x")
+		s.Must(err)
+		s.expect(s.run(), inferior.HitWatchpoint)
+	})
+}
+
 // A thread that a handler takes from a breakpoint, and brings back to it, has hit it once.
 func TestSignalsAddNoHits(t *testing.T) {
 	// Translated code counts the many, and the stub is asked about the few.

@@ -369,7 +369,9 @@ func (j *journey) retreat(cause error, backwards bool) (bool, string) {
 	j.breathe = nil
 	message, goal := "", j.origin
 	if !errors.Is(cause, errInterrupted) {
-		message = cause.Error()
+		if message = cause.Error(); errors.Is(cause, unix.ESRCH) {
+			message += "; a copy of the program may have been killed for lack of memory: try again"
+		}
 		j.dropReplay()
 	} else if !backwards {
 		return true, ""

@@ -437,6 +437,15 @@ static void vforks(void) {
 	flag = 1, pthread_join(thread, 0), done();
 }
 
+static void *count_later(void *arg) { usleep(5000), counter++; return 0; }
+
+static void waits(void) {
+	pthread_join(start(count_later, 0), 0);
+	mark();
+	CHECK(read(0, (void *)&flag, 1) == 1);
+	done();
+}
+
 // Signals keep coming just as the thread is at the breakpoint.
 static void pestered(void) {
 	handle(SIGALRM, count_signal, 0), every(500);
@@ -532,7 +541,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
 	SCENARIO(jit), SCENARIO(faults), SCENARIO(restarts), SCENARIO(traps), SCENARIO(children), SCENARIO(mappings),
 	SCENARIO(spins), SCENARIO(races), SCENARIO(invisible), SCENARIO(sandboxed), SCENARIO(timeouts), SCENARIO(storm),
 	SCENARIO(queued), SCENARIO(written_elsewhere), SCENARIO(limited), SCENARIO(hits), SCENARIO(smashed), SCENARIO(remaps),
-	SCENARIO(needles), SCENARIO(populates), SCENARIO(vforks), SCENARIO(pestered),
+	SCENARIO(needles), SCENARIO(populates), SCENARIO(vforks), SCENARIO(pestered), SCENARIO(waits),
 };
 
 static void *exec_inputs(void *self) { execl(self, self, "inputs", NULL); return 0; }
