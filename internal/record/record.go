@@ -52,7 +52,7 @@ func (o *Options) say(format string, args ...any) {
 }
 
 // Run returns the program's exit status, as a shell would give it; or 0 if it was attached to
-// and runs on. Once ctx ends, the recording is left cut short and the program runs on.
+// and runs on. Once ctx ends, so does the recording, and the program runs on.
 func Run(ctx context.Context, options Options) (status int, err error) {
 	if program, err := exec.LookPath(options.Program.Path); err == nil && replay.SameFile(program, options.Output) {
 		return 0, fmt.Errorf("-o %s would overwrite the program: name another file", options.Output)

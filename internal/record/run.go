@@ -141,7 +141,9 @@ func (r *run) serve(ctx context.Context) error {
 		}
 		r.target.Flush()
 		if r.heedSignals(); ctx.Err() != nil {
-			r.writer.Fail(context.Cause(ctx))
+			r.interrupted = true
+			r.say("recording has stopped: %v", context.Cause(ctx))
+			break
 		}
 		if r.writer.Err() != nil || r.interrupted && r.PID != 0 {
 			break
