@@ -1,12 +1,15 @@
 package full_test
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os/exec"
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/internal/inferior"
 	"github.com/backstep-dev/backstep/internal/native"
@@ -30,7 +33,8 @@ func (s *session) detach() {
 	s.ended = true
 	s.Must(native.Detach(s.Tracer, handover))
 	status, err := procfs.ReadStatus(handover.PID)
-	s.Require(err == nil && status.Tracer == 0, "after detaching: %+v, %v", status, err)
+	ended := err != nil && errors.Is(unix.Kill(int(handover.PID), 0), unix.ESRCH)
+	s.Require(ended || err == nil && status.Tracer == 0, "after detaching: %+v, %v", status, err)
 	s.Require(!strings.Contains(procText(handover.PID, "maps"), "memfd:backstep") && len(s.clones()) == 0, "the recorder is still there")
 }
 

@@ -250,7 +250,7 @@ func (d *diversion) proceed(step bool, notify func(string), vdsoReturn arch.Addr
 			number = uint64(inst.Number)
 		}
 		result, err := d.syscall(number, notify)
-		cache.FinishCall(&d.Guest.Regs, &eventlog.Header{Kind: inst.Kind, Result: result, Extra: uint64(vdsoReturn)})
+		cache.FinishCall(&d.Guest.Regs, &eventlog.Header{Kind: inst.Kind, Result: result, Extra: cache.CallExtra(inst.Kind, &d.Guest.Regs, vdsoReturn)})
 		return nil, err
 	}
 	repeats := uint64(math.MaxUint64)

@@ -318,6 +318,29 @@ func TestStepOverThreadCreation(t *testing.T) {
 	})
 }
 
+// syscall copies the flags to r11, undefined ones too. The stub replays the call that it stands at, and translated code a later one.
+func TestReplayWithOtherUndefinedFlags(t *testing.T) {
+	scenario(t, "hits", func(s *session) {
+		const auxiliaryCarry = 1 << 4
+		s.runTo("done")
+		end := s.snapshot()
+		for steps := 1; steps <= 2; steps++ {
+			for range 9 {
+				s.runBackTo("returning")
+			}
+			r11 := s.regs(s.Current()).R11
+			for range steps {
+				s.stepBack()
+			}
+			s.FlipFlags(auxiliaryCarry)
+			s.runTo("returning")
+			s.Require(s.regs(s.Current()).R11 == r11, "r11 is %#x, and was %#x", s.regs(s.Current()).R11, r11)
+			s.runTo("done")
+			s.same(end)
+		}
+	})
+}
+
 func TestPastIsReadOnly(t *testing.T) {
 	scenario(t, "stores", func(s *session) {
 		s.runTo("mark")

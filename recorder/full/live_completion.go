@@ -67,7 +67,7 @@ func (l *live) completeCall(t *liveThread) error {
 	}
 	record, result, err := l.withOutputs(l.event(c.kind, eventlog.Simple|eventlog.AtExit), c, c.result)
 	header := record.Header()
-	header.Number, header.Result, header.Extra = uint16(c.number), result, uint64(l.vdsoReturn)
+	header.Number, header.Result, header.Extra = uint16(c.number), result, cache.CallExtra(c.kind, &c.regs, l.vdsoReturn)
 	regs := c.regs
 	cache.FinishCall(&regs, header)
 	if err == nil {

@@ -239,7 +239,7 @@ func (l *live) release() (inferior.Handover, error) {
 // finishUnlogged gives a thread the outcome of a call that history will never have.
 func (l *live) finishUnlogged(t *liveThread) {
 	c := t.call
-	event := eventlog.Header{Kind: c.kind, Result: c.result, Extra: uint64(l.vdsoReturn)}
+	event := eventlog.Header{Kind: c.kind, Result: c.result, Extra: cache.CallExtra(c.kind, &c.regs, l.vdsoReturn)}
 	if !l.deliverOutputs(c, syscalls.Written(c.buffers, c.result)) {
 		event.Result = syscalls.Failure(unix.EFAULT)
 	}

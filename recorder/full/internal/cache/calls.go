@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"encoding/binary"
 	"sync/atomic"
 	"unsafe"
@@ -47,6 +48,7 @@ type Condition struct {
 
 // For routines_amd64.s.
 const (
+	systemCall       = eventlog.Syscall
 	vdsoCall         = eventlog.VDSOCall
 	simpleAtExit     = uint64(eventlog.Simple|eventlog.AtExit) << 8
 	checksumRotation = eventlog.ChecksumRotation
@@ -116,7 +118,7 @@ func (t *translator) finishCall(i *Instruction) {
 	switch i.Kind {
 	case eventlog.Syscall:
 		t.local(qword, opLoad, x86.RAX, result)
-		t.local(qword, opLoad, x86.RCX, field(&t.arena, &s.Flags))
+		t.local(qword, opLoad, x86.RCX, field(&t.arena, &s.Extra))
 		t.local(qword, opStore, x86.RCX, t.slot(x86.R11))
 		t.constant(x86.RCX, uint64(i.End()))
 	case eventlog.VDSOCall:
@@ -131,12 +133,21 @@ func (t *translator) finishCall(i *Instruction) {
 	}
 }
 
+// CallExtra returns the Extra of a system call's or a vDSO function's event. A syscall instruction
+// copies the flags to r11, and replay on another processor can have other undefined ones.
+func CallExtra(kind eventlog.Kind, regs *arch.Registers, vdsoReturn arch.Addr) uint64 {
+	if kind == eventlog.Syscall {
+		return regs.Eflags
+	}
+	return uint64(vdsoReturn)
+}
+
 // FinishCall moves regs past the call that an event stands for.
 func FinishCall(regs *arch.Registers, event *eventlog.Header) {
 	switch event.Kind {
 	case eventlog.Syscall:
 		regs.Rip += 2
-		regs.Rax, regs.Rcx, regs.R11 = event.Result, regs.Rip, regs.Eflags
+		regs.Rax, regs.Rcx, regs.R11 = event.Result, regs.Rip, cmp.Or(event.Extra, regs.Eflags)
 	case eventlog.VDSOCall:
 		regs.Rax, regs.Rip = event.Result, event.Extra
 	case eventlog.Rdtscp:

@@ -145,6 +145,12 @@ log:
 	ANDQ $-8, BP
 
 stamp:
+	CMPB shared_CallKind(BX), $const_systemCall
+	JNE  stamped
+	MOVQ saved_Flags(BX), AX
+	MOVQ AX, shared_Extra(BX)
+
+stamped:
 	RDTSC
 	SHLQ $32, DX
 	ORQ  DX, AX
@@ -206,6 +212,9 @@ replay:
 	MOVQ const_headerResult(R12), AX
 	MOVQ AX, shared_Result(BX)
 	MOVQ const_headerExtra(R12), AX
+	MOVBLZX shared_CallKind(BX), CX
+	ORQ  AX, CX // 0 for a system call without its r11
+	CMOVQEQ saved_Flags(BX), AX
 	MOVQ AX, shared_Extra(BX)
 	MOVL (R12), BP
 	ADDQ R12, BP

@@ -23,7 +23,7 @@ type Kind uint8
 
 // The kinds of event. Those up to Instruction stand for the instruction at their position.
 const (
-	Syscall     Kind = iota // Number, Result
+	Syscall     Kind = iota // Number, Result, and as Extra r11 or 0
 	VDSOCall                // a whole vDSO function but for its ret, which is at Extra; Number, Result
 	Rdtsc                   // Result
 	Rdtscp                  // Result, Extra
