@@ -44,10 +44,8 @@ const (
 	scratchAt     = laneBuffersAt + laneCount*laneBufferSize
 	scratchSize   = 64 << 20
 
-	// ArenaSize is the address space that the cache takes. Few of its pages are ever touched.
+	// ArenaSize is the address space that the cache takes, at a multiple of tableSize. Few of its pages are ever touched.
 	ArenaSize = scratchAt + scratchSize
-	// ArenaAlignment is the alignment that the arena's address needs.
-	ArenaAlignment = tableSize
 )
 
 // saved is the part of the guest's state that is, or may be, in memory.

@@ -8,7 +8,7 @@ import (
 // routines are where the fixed code lies.
 type routines struct {
 	batch                     offset
-	trap, syscall, repeat     offset
+	syscall, repeat           offset
 	callBody, callEnter       offset
 	callLeave                 offset
 	indirectMiss, ask, giveUp offset
@@ -20,7 +20,6 @@ func batchStart() *byte
 func (c *Cache) emitRoutines() {
 	c.batch = c.here()
 	c.bytes(routineBytes(batchStart())...)
-	c.trap = c.here()
 	c.bytes(opInt3)
 	c.syscall = c.here()
 	c.bytes(0x0f, 0x05, opInt3)
@@ -35,9 +34,6 @@ func (c *Cache) emitRoutines() {
 		c.emitGate(lane)
 	}
 }
-
-// TrapAddr returns the address of an int3.
-func (c *Cache) TrapAddr() arch.Addr { return c.addr(c.trap) }
 
 // SyscallAddr returns the address of a syscall instruction.
 func (c *Cache) SyscallAddr() arch.Addr { return c.addr(c.syscall) }
@@ -58,7 +54,7 @@ type Request struct {
 	Result int64
 }
 
-// LoadBatch sets regs to make as many of the requests as fit, and then trap at TrapAddr.
+// LoadBatch sets regs to make as many of the requests as fit, and then trap.
 // It returns those, in the place where their results will be.
 func (c *Cache) LoadBatch(regs *arch.Registers, requests []Request) []Request {
 	loaded := c.shared.Batch[:copy(c.shared.Batch[:], requests)]
