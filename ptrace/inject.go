@@ -34,6 +34,9 @@ func (t *Tracer) Syscall(tid TID, gate arch.Addr, number int, args ...uint64) (u
 	if err := errors.Join(maskErr, infoErr); err != nil {
 		return 0, err
 	}
+	if info.StopKind() == Exiting {
+		return 0, tid.failure("run a system call in", unix.ESRCH)
+	}
 	regs := saved
 	regs.Rip, regs.Rax, regs.OrigRax = uint64(gate), uint64(number), arch.NoSyscall
 	regs.Eflags = regs.Eflags&^arch.TrapFlag | arch.ResumeFlag // no hardware breakpoint at gate
@@ -76,11 +79,11 @@ func (t *Tracer) stepThrough(tid TID, gate arch.Addr) (arch.Registers, error) {
 		if err := tid.Step(0); err != nil {
 			return arch.Registers{}, err
 		}
-		event, err := t.WaitFor(tid)
+		event, err := t.WaitAmong(func(other TID) bool { return other == tid || other.diesWith(tid) })
 		switch {
 		case err != nil:
 			return arch.Registers{}, err
-		case event.Gone() || event.Kind == Exiting || event.Kind == Execed:
+		case event.TID != tid || event.Gone() || event.Kind == Exiting || event.Kind == Execed:
 			t.Defer(event)
 			return arch.Registers{}, tid.failure("run a system call in", unix.ESRCH)
 		case event.Kind != Signalled:
@@ -104,6 +107,17 @@ func (t *Tracer) stepThrough(tid TID, gate arch.Addr) (arch.Registers, error) {
 			intruders = append(intruders, event.Signal)
 		}
 	}
+}
+
+// diesWith reports whether the thread is at its exit stop because a leader's process has been killed.
+// A leader that is stepped out of an exit stop which nobody has seen says nothing until the others have gone.
+func (t TID) diesWith(leader TID) bool {
+	if unix.Tgkill(int(leader), int(t), 0) != nil {
+		return false
+	}
+	kind, err := t.StopKind()
+	status, statusErr := t.ExitStatus()
+	return err == nil && statusErr == nil && kind == Exiting && status.Signal == unix.SIGKILL
 }
 
 // The kernel's own results for an interrupted call, which no program sees.

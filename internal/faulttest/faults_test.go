@@ -252,3 +252,14 @@ func TestRecordingBeginsWithLittleLeft(t *testing.T) {
 		})
 	}
 }
+
+// The pages of a deleted watchpoint are opened by the first thread that runs, here a leader that is already dying.
+func TestProgramKilledWithPagesProtected(t *testing.T) {
+	t.Parallel()
+	r := newRun(t, compileBusy(t), 0)
+	gdb := r.connect(r.listen(r.target(true, "--attach"), "--record=off"))
+	gdb.Script("watch wide\ncontinue => New value\ndelete\nthread 1\nset scheduler-locking on")
+	r.kill(r.pid)
+	r.eventually("it has woken and stopped again", func() bool { return strings.Contains(procText(r.pid, "stat"), ") t ") })
+	gdb.Do("continue", "SIGKILL")
+}

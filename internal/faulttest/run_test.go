@@ -127,7 +127,10 @@ func (r *run) eventually(what string, holds func() bool) {
 	defer func() {
 		if r.Failed() {
 			for _, pid := range r.processes() {
-				r.Logf("%.50s in %s", procText(pid, "stat"), procText(pid, "wchan"))
+				threads, _ := procfs.Threads(pid)
+				for _, tid := range threads {
+					r.Logf("%.30s in %s", procText(tid, "stat"), procText(tid, "wchan"))
+				}
 			}
 		}
 	}()
