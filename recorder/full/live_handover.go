@@ -217,7 +217,7 @@ func (l *live) release() (inferior.Handover, error) {
 	handover := inferior.Handover{PID: l.pid, Launched: l.launched}
 	var err error
 	for _, t := range slices.Clone(l.order) {
-		if t.phase == parked && t.call != nil && t.call.done && l.mayHaveCrowdedOut(t.call) != "" {
+		if t.freeChildren(); t.phase == parked && t.call != nil && t.call.done && l.mayHaveCrowdedOut(t.call) != "" {
 			t.call = nil
 		} else if t.phase == parked && t.call != nil && t.call.done {
 			l.finishUnlogged(t)

@@ -70,6 +70,9 @@ func (l *live) born(t *liveThread, kind ptrace.EventKind) (err error) {
 			l.config.Notify(fmt.Sprintf("child %d keeps the recorder's unused memory: %v", b.child, err))
 		}
 	}
+	if !l.launched {
+		_ = b.child.SetOptions(ptrace.Options) // it is to outlive us; this fails only if it has been killed
+	}
 	stop := inferior.Stop{Reason: inferior.Forked, Child: &inferior.Handover{
 		PID: b.child, Launched: l.launched, SharesMemory: b.has(unix.CLONE_VM),
 		Threads: []inferior.HeldThread{{TID: b.child, Pending: child.Signals}},
@@ -82,6 +85,22 @@ func (l *live) born(t *liveThread, kind ptrace.EventKind) (err error) {
 	t.phase = atVfork
 	l.report(t, stop)
 	return nil
+}
+
+// freeChildren lets those of a thread's children go that the client will now never hear of.
+func (t *liveThread) freeChildren() {
+	stops := slices.Clone(t.stops)
+	if t.call != nil && t.call.birth.stop != nil {
+		stops = append(stops, *t.call.birth.stop)
+	}
+	for _, stop := range stops {
+		if child := stop.Child; child != nil { // these fail only if it has been killed
+			for _, info := range child.Threads[0].Pending {
+				_ = child.PID.Requeue(child.PID, &info)
+			}
+			_ = child.PID.Detach(0)
+		}
+	}
 }
 
 func (l *live) cleanChild(child *liveThread) error {

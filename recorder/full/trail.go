@@ -135,7 +135,9 @@ func (r *replay) skipRepeats(goal recorder.Position) (bool, error) {
 func (r *replay) undo(f footprint) error {
 	for _, old := range f.memory {
 		// Most of what was saved was only read, and may lie where a write would be a change of ours.
-		if now := r.ReadSome(old.Range()); !bytes.Equal(now, old.Data) {
+		if now := r.ReadSome(old.Range()); len(now) < len(old.Data) {
+			return errCopyKilled
+		} else if !bytes.Equal(now, old.Data) {
 			first, last := 0, len(now)
 			for now[first] == old.Data[first] {
 				first++
