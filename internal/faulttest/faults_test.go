@@ -185,10 +185,10 @@ func (r *run) finish(o outcome) {
 
 func (r *run) judge(o outcome) {
 	if r.attached != nil && o != programKilled {
-		if o != backstepKilled || r.traits&plantsNothing != 0 {
-			r.expectUnharmed()
-		} else {
+		if o == backstepKilled {
 			r.judgeOrphan()
+		} else {
+			r.expectUnharmed()
 		}
 	}
 	if r.gdb != nil {
@@ -203,10 +203,20 @@ func (r *run) judge(o outcome) {
 	}
 }
 
-// judgeOrphan checks an attached program against what the manual says of SIGKILL: it is well, or it dies at once.
+// judgeOrphan checks an attached program against what the manual says of SIGKILL: it is well, lacks one signal, or dies at once.
 func (r *run) judgeOrphan() {
 	_, _ = fmt.Fprintln(r.attached.Stdin) // it may have ended
 	r.eventually("the program answers or ends", func() bool { return r.attached.Ended() || strings.Contains(r.attached.Output(), "well") })
+	if strings.Contains(r.attached.Output(), "handled == SIGALRM") {
+		r.Log("the program has lost the signal that backstep was passing on")
+		r.attached = nil
+		return
+	}
+	if r.traits&plantsNothing != 0 {
+		r.attached.Expect("well")
+		r.expectUnharmed()
+		return
+	}
 	_ = r.attached.Stdin.Close()
 	r.eventually("the program ends", r.attached.Ended)
 	status := r.attached.State().Sys().(syscall.WaitStatus)
