@@ -50,6 +50,10 @@ func (s *session) threadEvents(args *wire.Args) error {
 	if err := parseFlag(args, &s.allThreadEvents); err != nil {
 		return err
 	}
+	if !s.allThreadEvents && s.nonStop && s.client.noResumed && len(s.queue)+len(s.target.Threads()) == 0 {
+		// gdb 13 has been stopping every thread, has set the end of the process aside, and would wait for ever.
+		s.enqueue(Stop{Reason: NoneResumed})
+	}
 	return s.applyPolicy()
 }
 

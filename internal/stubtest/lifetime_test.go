@@ -213,6 +213,22 @@ func TestNonStopClientHearsOfNewStopsAfterTheOld(t *testing.T) {
 	}
 }
 
+func TestNonStopClientThatStoppedADeadProcessIsWoken(t *testing.T) {
+	f := plain(t)
+	_, service := f.service()
+	client := f.dial(f.stub("--once --attach", fmt.Sprint(service.Pid)), "no-resumed+")
+	client.OK("QNonStop:1")
+	client.OK("QThreadEvents:1")
+	f.must(service.Kill())
+	for _, step := range [][2]string{{"Stop:X09", "QThreadEvents:0"}, {"Stop:N", "vStopped"}} {
+		if stop := client.Notification(); stop != step[0] {
+			t.Fatalf("got %s, want %s", stop, step[0])
+		}
+		client.OK("vStopped")
+		client.OK(step[1])
+	}
+}
+
 func TestAttachToManyThreadsInLittleMemory(t *testing.T) {
 	f := plain(t)
 	_, service := f.service("999")
