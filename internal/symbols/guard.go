@@ -76,7 +76,8 @@ func listsAreModest(header []byte) bool {
 	}
 	header = header[4+offsetSize+fixedFields:]
 	h := lineHeader{header[max(header[0], 1):], offsetSize} // past the lengths of the opcodes
-	return h.skipList() && h.skipList()
+	directoriesFit := h.skipList()
+	return directoriesFit && h.skipList() // the files
 }
 
 type lineHeader struct {

@@ -131,7 +131,7 @@ func TestAttachAndDetach(t *testing.T) {
 	program := build(t, "calls.c", "-O2")
 	eachEngine(t, func(t *testing.T, engine string) {
 		target := testenv.Start(t, program, "1000000", "1000")
-		cmd, output := startTrace(t, "--engine", engine, "-b", "hit", "--print", "i", "-p", fmt.Sprint(target.Process.Pid))
+		cmd, output := startTrace(t, "--engine", engine, "-b", "hit", "--print", "i", "-p", fmt.Sprint(target.Pid))
 		must(t, cmd.Process.Signal(os.Interrupt))
 		text, _ := io.ReadAll(output)
 		must(t, cmd.Wait())
