@@ -160,6 +160,17 @@ func TestHugeCountOfDirectoriesLosesOnlyTheLines(t *testing.T) {
 	}
 }
 
+func TestUnitThatStopsInTheMiddleOfANumberKeepsItsEntries(t *testing.T) {
+	const moreFollows = 0x80
+	data := sample(t, "-gdwarf-5")
+	info := sectionOf(t, data, ".debug_info")
+	info[len(info)-1] = moreFollows
+	file := load(t, data)
+	if copies := file.Inlined(symbols.NewQuery("twice", true)); len(copies) == 0 || len(file.Sources()) == 0 {
+		t.Errorf("got %d inlined copies and the sources %q, want some of each", len(copies), file.Sources())
+	}
+}
+
 func TestSectionThatClaimsToExpandHugelyIsNotRead(t *testing.T) {
 	const sizeAt = 8
 	data := sample(t, "-gz")

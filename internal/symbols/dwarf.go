@@ -61,12 +61,9 @@ func (f *File) readDebugInfo() *debugInfo {
 	d.line, d.loc, d.loclists, d.addr = lazy(".debug_line"), lazy(".debug_loc"), lazy(".debug_loclists"), lazy(".debug_addr")
 	d.index = sync.OnceValue(d.buildIndex)
 	for r := data.Reader(); ; r.SkipChildren() {
-		header, err := r.Next()
-		if header == nil || err != nil {
+		header := nextEntry(r)
+		if header == nil {
 			return d
-		}
-		if header.Tag == 0 {
-			continue // padding
 		}
 		u := &unit{debugInfo: d, header: header}
 		u.ranges, _ = data.Ranges(header)
@@ -127,8 +124,8 @@ func (d *debugInfo) buildIndex() (x *index) {
 	defer survive()
 	declared := map[dwarf.Offset]string{}
 	for r := d.data.Reader(); ; {
-		entry, err := r.Next()
-		if entry == nil || err != nil {
+		entry := nextEntry(r)
+		if entry == nil {
 			return x
 		}
 		switch entry.Tag {

@@ -2,6 +2,7 @@ package symbols
 
 import (
 	"bytes"
+	"debug/dwarf"
 	"debug/elf"
 	"encoding/binary"
 	"io"
@@ -18,6 +19,7 @@ const (
 	maxSection     = 4 << 30 // bytes; 32-bit DWARF can address no more
 	maxExpansion   = 1 << 10 // of a compressed section
 	maxNesting     = 1 << 10 // of entries, and of types
+	maxNullEntries = 1 << 12 // in a row: ends of lists, and padding
 	maxSourceFiles = 1 << 20 // of one unit
 	maxMangled     = 1 << 14 // bytes
 	maxDemangledLg = 16      // the logarithm of a count of bytes
@@ -52,6 +54,17 @@ func section(file *elf.File, name string) (data []byte) {
 		}
 	}
 	return data
+}
+
+// nextEntry returns the next entry that is not null, or nil at the end. Where a unit stops in the
+// middle of a number, debug/dwarf gives null entries without end.
+func nextEntry(r *dwarf.Reader) *dwarf.Entry {
+	for range maxNullEntries + 1 {
+		if entry, _ := r.Next(); entry == nil || entry.Tag != 0 {
+			return entry
+		}
+	}
+	return nil
 }
 
 // demangled returns the name itself if that is not mangled.
