@@ -2,6 +2,7 @@ package expr_test
 
 import (
 	"bytes"
+	"debug/dwarf"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
@@ -168,6 +169,16 @@ func TestUnitThatStopsInTheMiddleOfANumberKeepsItsEntries(t *testing.T) {
 	file := load(t, data)
 	if copies := file.Inlined(symbols.NewQuery("twice", true)); len(copies) == 0 || len(file.Sources()) == 0 {
 		t.Errorf("got %d inlined copies and the sources %q, want some of each", len(copies), file.Sources())
+	}
+}
+
+func TestEntryOutsideAnyUnitIsIgnored(t *testing.T) {
+	const hasChildren = 1
+	data := sample(t, "-gdwarf-5")
+	abbreviations := sectionOf(t, data, ".debug_abbrev")
+	abbreviations[bytes.Index(abbreviations, []byte{byte(dwarf.TagCompileUnit), hasChildren, byte(dwarf.AttrProducer)})] = byte(dwarf.TagEnumerator)
+	if file := load(t, data); file.Sources() != nil || file.Symbol("visit") == nil {
+		t.Errorf("got the sources %q, want only the symbols", file.Sources())
 	}
 }
 

@@ -29,6 +29,9 @@ type unit struct {
 	lines  func() *lineTable
 }
 
+// unitTags are the only roots of a tree, so a variable, a type or a function always has a parent.
+var unitTags = []dwarf.Tag{dwarf.TagCompileUnit, dwarf.TagPartialUnit, dwarf.TagTypeUnit, dwarf.TagSkeletonUnit}
+
 // node is a debugging information entry.
 type node struct {
 	*dwarf.Entry
@@ -64,6 +67,9 @@ func (f *File) readDebugInfo() *debugInfo {
 		header := nextEntry(r)
 		if header == nil {
 			return d
+		}
+		if !slices.Contains(unitTags, header.Tag) {
+			continue
 		}
 		u := &unit{debugInfo: d, header: header}
 		u.ranges, _ = data.Ranges(header)
