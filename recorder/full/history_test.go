@@ -328,12 +328,15 @@ func TestReplayWithOtherUndefinedFlags(t *testing.T) {
 			for range 9 {
 				s.runBackTo("returning")
 			}
-			r11 := s.regs(s.Current()).R11
+			caller, r11 := s.Current(), s.regs(s.Current()).R11
 			for range steps {
 				s.stepBack()
 			}
 			s.FlipFlags(auxiliaryCarry)
 			s.runTo("returning")
+			for s.Current() != caller { // others can reach the breakpoint while it yields
+				s.runTo("returning")
+			}
 			s.Require(s.regs(s.Current()).R11 == r11, "r11 is %#x, and was %#x", s.regs(s.Current()).R11, r11)
 			s.runTo("done")
 			s.same(end)
