@@ -462,7 +462,11 @@ static void needles(void) {
 	done();
 }
 
-static void busy(void) { for (long i = 0; i < 60000000; i++) counter++; }
+// Checkpoints are paced by time, so no count of turns would get one on every processor.
+static void busy(void) {
+	for (clock_t until = clock() + CLOCKS_PER_SEC / 4; clock() < until;)
+		for (long i = 0; i < 1000000; i++) counter++;
+}
 
 // Checkpoints must hold no pipe or lock, and be nobody's children.
 static void invisible(void) {
@@ -530,7 +534,7 @@ static void smashed(void) { asm volatile("movabs $0x4141414141414141, %rax; push
 static void sandboxed(void) {
 	mark();
 	CHECK(prctl(PR_SET_SECCOMP, 1) == 0);
-	busy();
+	for (long i = 0; i < 60000000; i++) counter++;
 	syscall(SYS_exit, 0);
 }
 
