@@ -93,7 +93,7 @@ func (s *Session) graphEvent(r *ftrace.Record, shown bool) *timeline.Event {
 	} else {
 		if shown && e.Depth > 0 {
 			e.Request = t.calls[e.Depth-1].request
-		} else if shown {
+		} else if shown && (depth == 0 || t.lostCalls || s.startsGraph(e.Name)) {
 			e.Request = s.requestFor(ftrace.Graph, e.Name)
 		}
 		t.calls = append(t.calls, call{depth, e.Name, e.Time, e.Request})
@@ -102,6 +102,12 @@ func (s *Session) graphEvent(r *ftrace.Record, shown bool) *timeline.Event {
 		return nil
 	}
 	return e
+}
+
+// startsGraph tells a root from the rest of a call that began before its thread was known,
+// such as a new thread's first stop.
+func (s *Session) startsGraph(function string) bool {
+	return matches(pattern(s.requestFor(ftrace.Graph, function)), function)
 }
 
 func (t *thread) newEvent(tid ptrace.TID, r *ftrace.Record) *timeline.Event {
@@ -115,7 +121,7 @@ func (s *Session) loss(it *item) *timeline.Event {
 		name = "markers of the program's own activity"
 	} else {
 		for _, t := range s.threads {
-			t.calls = nil
+			t.calls, t.lostCalls = nil, true
 		}
 	}
 	return &timeline.Event{Time: it.Time, CPU: it.CPU, Kind: timeline.Lost, Name: name, Count: it.Lost}

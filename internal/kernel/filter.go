@@ -59,6 +59,7 @@ type thread struct {
 	// probedCode is set after a uprobe, which may step its instruction in a page outside this code.
 	probedCode *symbols.Space
 	calls      []call
+	lostCalls  bool // so a call may lack its caller
 	restart    restart
 }
 

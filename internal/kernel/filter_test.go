@@ -67,3 +67,11 @@ func TestInterruptJustBeforeAnExitKeepsTheGraphWhole(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestRestOfACallThatBeganUnseenIsLeftOut(t *testing.T) {
+	const enter, exit = ftrace.GraphEntryEvent, ftrace.GraphExitEvent
+	got := shown(t, enter+" func=2 depth=1", exit+" func=2 depth=1", exit+" func=1 depth=0", enter+" func=3 depth=0", exit+" func=3 depth=0")
+	if want := "0x3enter 0x3exit"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
