@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/backstep-dev/backstep/internal/doctor"
-	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/cmd/backstep/doctor"
+	"github.com/backstep-dev/backstep/test/testenv"
 )
 
 // script returns a file with what `backstep gdb-script` prints.

@@ -3,7 +3,7 @@ package editors_test
 import (
 	"testing"
 
-	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/test/testenv"
 )
 
 func TestLLDBGoesBack(t *testing.T) {

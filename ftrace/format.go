@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/internal/cexpr"
-	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/decode/cexpr"
+	"github.com/backstep-dev/backstep/linux/clock"
 )
 
 // Format is the layout of one kind of record, from its format file.

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/linux/clock"
 )
 
 // Instance is a set of ring buffers, one a CPU, with its own choice of events and threads.

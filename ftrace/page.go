@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/linux/clock"
 )
 
 // pageLayout is events/header_page.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/internal/cexpr"
+	"github.com/backstep-dev/backstep/decode/cexpr"
 )
 
 // Text renders the record as the kernel would, by its print format. It reports false if that

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/linux/clock"
 )
 
 // maxPagesPerRead bounds what one Read takes from a CPU that writes as fast as we read.

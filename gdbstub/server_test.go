@@ -8,7 +8,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/gdbstub"
-	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/test/testenv"
 )
 
 // toy is a target with three threads, of which only what is required is implemented.

@@ -3,7 +3,7 @@ package ptrace
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/backstep-dev/backstep/internal/tty"
+	"github.com/backstep-dev/backstep/linux/tty"
 )
 
 // terminal is the tracer's controlling terminal while a program has the use of it.

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/backstep-dev/backstep/internal/dap"
-	"github.com/backstep-dev/backstep/internal/ending"
-	"github.com/backstep-dev/backstep/internal/frontend"
-	"github.com/backstep-dev/backstep/internal/gdbserver"
+	"github.com/backstep-dev/backstep/debugger/dap"
+	"github.com/backstep-dev/backstep/debugger/frontend"
+	"github.com/backstep-dev/backstep/debugger/gdbserver"
+	"github.com/backstep-dev/backstep/linux/shutdown"
 )
 
 const dapUsage = `Usage:
@@ -45,7 +45,7 @@ func runDAP(args []string) error {
 	if err := parseOptionsOnly(flags, args); err != nil {
 		return err
 	}
-	ctx, stop := untilSignalled(ending.Signals...)
+	ctx, stop := untilSignalled(shutdown.Signals...)
 	defer stop()
 	return dap.Adapter{GDB: *gdb, Stub: func(options []string) (gdbserver.Config, error) {
 		flags, config, _ := dapFlags()

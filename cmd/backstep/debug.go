@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/backstep-dev/backstep/internal/ending"
-	"github.com/backstep-dev/backstep/internal/frontend"
+	"github.com/backstep-dev/backstep/debugger/frontend"
+	"github.com/backstep-dev/backstep/linux/shutdown"
 )
 
 const debugUsage = `Usage:
@@ -44,7 +44,7 @@ func runDebug(args []string) error {
 			return err
 		}
 	}
-	ctx, stop := untilSignalled(ending.Others...)
+	ctx, stop := untilSignalled(shutdown.Others...)
 	defer stop()
 	status, err := gdb.Run(ctx, config)
 	if err != nil {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/backstep-dev/backstep/internal/manual"
-	"github.com/backstep-dev/backstep/internal/ptdump"
+	"github.com/backstep-dev/backstep/cmd/backstep/manual"
+	"github.com/backstep-dev/backstep/cmd/backstep/ptdump"
 )
 
 const decodeUsage = `Usage: backstep decode (--packets | --instructions | --calls | --format perfetto) [OPTIONS] FILE

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/backstep-dev/backstep/internal/doctor"
+	"github.com/backstep-dev/backstep/cmd/backstep/doctor"
 	"github.com/backstep-dev/backstep/recorder/pt"
 )
 

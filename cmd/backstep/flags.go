@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/backstep-dev/backstep/cmd/backstep/manual"
+	"github.com/backstep-dev/backstep/debugger/target"
 	"github.com/backstep-dev/backstep/gdbstub"
-	"github.com/backstep-dev/backstep/internal/kernel"
-	"github.com/backstep-dev/backstep/internal/manual"
-	"github.com/backstep-dev/backstep/internal/target"
 	"github.com/backstep-dev/backstep/recorder/pt"
+	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
 // newFlags returns flags that end at the first other argument. --help prints usage and then the flags.

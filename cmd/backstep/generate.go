@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/backstep-dev/backstep/internal/manual"
+	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 )
 
 // generate prints the man page or a shell's completions. It learns each subcommand's flags by asking it for help.

@@ -3,17 +3,22 @@ package main
 import (
 	"os"
 	"os/exec"
-	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
-	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/test/testenv"
 )
 
 const module = "github.com/backstep-dev/backstep/"
 
-// documentedLayers numbers the rows of the architecture's first table, by package.
+// forbidden are imports, direct or not, that the layers allow and the design does not.
+var forbidden = []struct{ from, to string }{
+	{"gdbstub", "ptrace"},
+}
+
+// documentedLayers numbers the rows of the architecture's first table, by top-level folder.
 func documentedLayers(t *testing.T) map[string]int {
 	page, err := os.ReadFile("../../docs/architecture.md")
 	testenv.Must(t, err)
@@ -21,39 +26,57 @@ func documentedLayers(t *testing.T) map[string]int {
 	table, _, _ = strings.Cut(table, "\n\n")
 	layers := map[string]int{}
 	for number, row := range strings.Split(table, "\n") {
-		public, internal, _ := strings.Cut(strings.Split(row, "|")[2], "(")
-		for prefix, names := range map[string]string{"": public, "internal/": internal} {
-			for _, name := range regexp.MustCompile("`(.*?)`").FindAllStringSubmatch(names, -1) {
-				if _, err := os.Stat("../../" + prefix + name[1]); err != nil {
-					t.Errorf("docs/architecture.md names a package that is gone: %v", err)
-				}
-				layers[module+prefix+name[1]] = number
+		for _, name := range regexp.MustCompile("`(.*?)/`").FindAllStringSubmatch(strings.Split(row, "|")[1], -1) {
+			if _, err := os.Stat("../../" + name[1]); err != nil {
+				t.Errorf("docs/architecture.md names a folder that is gone: %v", err)
 			}
+			layers[name[1]] = number
 		}
 	}
 	return layers
 }
 
-func TestImportsPointDownTheDocumentedLayers(t *testing.T) {
-	layers := documentedLayers(t)
-	layer := func(name string) int {
-		for dir := name; dir != "."; dir = path.Dir(dir) {
-			if number, found := layers[dir]; found {
-				return number
-			}
-		}
-		t.Fatalf("give %s a row in docs/architecture.md", name)
-		return 0
-	}
+// dependencies lists, for each of the module's packages, those of them that it needs.
+func dependencies(t *testing.T) map[string][]string {
 	list, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, module+"...").Output()
 	testenv.Must(t, err)
+	needs := map[string][]string{}
 	for line := range strings.Lines(string(list)) {
-		names := strings.Fields(line)
-		own := layer(names[0])
-		for _, used := range names[1:] {
-			if strings.HasPrefix(used, module) && layer(used) < own || names[0] == module+"gdbstub" && used == module+"ptrace" {
-				t.Errorf("%s must not depend on %s", names[0], used)
+		var names []string
+		for _, path := range strings.Fields(line) {
+			if name, ours := strings.CutPrefix(path, module); ours {
+				names = append(names, name)
 			}
+		}
+		needs[names[0]] = names[1:]
+	}
+	return needs
+}
+
+func TestImportsPointDownTheDocumentedLayers(t *testing.T) {
+	layers, needs := documentedLayers(t), dependencies(t)
+	layer := func(name string) int {
+		folder, _, _ := strings.Cut(name, "/")
+		number, found := layers[folder]
+		if !found {
+			t.Fatalf("give %s/ a row in docs/architecture.md", folder)
+		}
+		return number
+	}
+	for name, used := range needs {
+		own := layer(name)
+		for _, other := range used {
+			if layer(other) < own {
+				t.Errorf("%s must not depend on %s, which is in a layer above it", name, other)
+			}
+		}
+	}
+	for _, rule := range forbidden {
+		if needs[rule.from] == nil || needs[rule.to] == nil {
+			t.Errorf("the rule that %s must not depend on %s names a package that is gone", rule.from, rule.to)
+		}
+		if slices.Contains(needs[rule.from], rule.to) {
+			t.Errorf("%s must not depend on %s", rule.from, rule.to)
 		}
 	}
 }

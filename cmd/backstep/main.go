@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/backstep-dev/backstep/internal/transport"
+	"github.com/backstep-dev/backstep/gdbstub/transport"
 )
 
 // subcommand is a first argument that makes backstep something other than gdbserver.

@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backstep-dev/backstep/internal/ending"
-	"github.com/backstep-dev/backstep/internal/manual"
-	"github.com/backstep-dev/backstep/internal/record"
-	"github.com/backstep-dev/backstep/internal/target"
+	"github.com/backstep-dev/backstep/cmd/backstep/manual"
+	"github.com/backstep-dev/backstep/cmd/backstep/record"
+	"github.com/backstep-dev/backstep/debugger/target"
+	"github.com/backstep-dev/backstep/linux/shutdown"
 )
 
 const recordUsage = `Usage:
@@ -62,7 +62,7 @@ func runRecord(args []string) error {
 	defer stop()
 	signals := make(chan os.Signal, 8)
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
-	for _, s := range ending.Signals {
+	for _, s := range shutdown.Signals {
 		if s != unix.SIGXCPU && (!signal.Ignored(s) || options.PID != 0 && s != unix.SIGHUP) { // a launched program is to inherit that
 			signal.Notify(signals, s)
 		}

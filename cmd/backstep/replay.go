@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/backstep-dev/backstep/internal/ending"
-	"github.com/backstep-dev/backstep/internal/gdbserver"
-	"github.com/backstep-dev/backstep/internal/replay"
+	"github.com/backstep-dev/backstep/debugger/gdbserver"
+	"github.com/backstep-dev/backstep/linux/shutdown"
+	"github.com/backstep-dev/backstep/recorder/parts"
 )
 
 const replayUsage = `Usage:
@@ -32,12 +32,12 @@ func runReplay(args []string) error {
 	case err != nil:
 		return fmt.Errorf("%w (see backstep replay --help)", err)
 	case *list && flags.NArg() == 1:
-		return replay.List(replay.Source{Path: flags.Arg(0), Part: config.ReplayPart}, os.Stdout, os.Stderr)
+		return parts.List(parts.Source{Path: flags.Arg(0), Part: config.ReplayPart}, os.Stdout, os.Stderr)
 	case *list || flags.NArg() != 2 || flags.Arg(1) == "":
 		return errors.New("expected COMM and a recording, as in `backstep replay :1234 run.rec`, or else --list and a recording")
 	}
 	config.Comm, config.Replay = flags.Arg(0), flags.Arg(1)
-	ctx, stop := untilSignalled(ending.Signals...)
+	ctx, stop := untilSignalled(shutdown.Signals...)
 	defer stop()
 	return gdbserver.Run(ctx, config)
 }

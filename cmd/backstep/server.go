@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/cmd/backstep/manual"
+	"github.com/backstep-dev/backstep/debugger/gdbserver"
 	"github.com/backstep-dev/backstep/gdbstub"
-	"github.com/backstep-dev/backstep/internal/ending"
-	"github.com/backstep-dev/backstep/internal/gdbserver"
-	"github.com/backstep-dev/backstep/internal/manual"
+	"github.com/backstep-dev/backstep/linux/shutdown"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -33,7 +33,7 @@ func runServer(args []string) error {
 	if err != nil {
 		return err
 	}
-	ctx, stop := untilSignalled(ending.Signals...)
+	ctx, stop := untilSignalled(shutdown.Signals...)
 	defer stop()
 	config.OwnsThread = true
 	err = gdbserver.Run(ctx, config)

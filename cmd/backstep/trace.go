@@ -5,8 +5,8 @@ import (
 	"os"
 	"slices"
 
-	"github.com/backstep-dev/backstep/internal/manual"
-	"github.com/backstep-dev/backstep/internal/trace"
+	"github.com/backstep-dev/backstep/cmd/backstep/manual"
+	"github.com/backstep-dev/backstep/trace"
 )
 
 const traceUsage = `Usage: backstep trace [OPTIONS] (-- PROG [ARGS...] | -p PID | --from FILE)

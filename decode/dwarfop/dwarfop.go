@@ -7,7 +7,7 @@ import (
 	"math"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/internal/cexpr"
+	"github.com/backstep-dev/backstep/decode/cexpr"
 )
 
 // ErrOptimizedOut says that the compiler did not keep the value.

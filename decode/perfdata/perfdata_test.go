@@ -13,7 +13,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	"github.com/backstep-dev/backstep/decode/pt"
-	"github.com/backstep-dev/backstep/internal/pttest"
+	"github.com/backstep-dev/backstep/test/pttest"
 )
 
 func TestClockVectors(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/pt"
-	"github.com/backstep-dev/backstep/internal/pttest"
+	"github.com/backstep-dev/backstep/test/pttest"
 )
 
 // story lists blocks, as their addresses, and events.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/pt"
-	"github.com/backstep-dev/backstep/internal/pttest"
+	"github.com/backstep-dev/backstep/test/pttest"
 )
 
 var long = flag.Bool("long", false, "compare the decoders on over 100 million instructions of each program")

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/backstep-dev/backstep/decode/pt"
-	"github.com/backstep-dev/backstep/internal/pttest"
+	"github.com/backstep-dev/backstep/test/pttest"
 )
 
 const psb = "02820282028202820282028202820282 "

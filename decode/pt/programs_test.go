@@ -7,8 +7,8 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/pt"
-	"github.com/backstep-dev/backstep/internal/pttest"
-	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/test/pttest"
+	"github.com/backstep-dev/backstep/test/testenv"
 )
 
 func decode(t *testing.T, trace []byte, image *pttest.Image) []arch.Addr {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/backstep-dev/backstep/decode/pt"
-	"github.com/backstep-dev/backstep/internal/pttest"
+	"github.com/backstep-dev/backstep/test/pttest"
 )
 
 func eventTimes(data []byte, config pt.Config) (times []uint64) {

@@ -11,8 +11,8 @@ import (
 	"github.com/go-delve/delve/pkg/dwarf/frame"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/cexpr"
 	"github.com/backstep-dev/backstep/decode/dwarfop"
-	"github.com/backstep-dev/backstep/internal/cexpr"
 )
 
 // ErrOutermost says that a frame has no caller.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
-	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/test/testenv"
 )
 
 func unhex(t testing.TB, text string) []byte {

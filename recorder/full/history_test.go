@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/internal/inferior"
-	"github.com/backstep-dev/backstep/internal/native"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/inferior/native"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/internal/procfs"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )

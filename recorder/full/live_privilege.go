@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backstep-dev/backstep/internal/procfs"
+	"github.com/backstep-dev/backstep/linux/procfs"
 )
 
 // idCalls say which kind of id each call sets, and from how many arguments.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
-	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"

@@ -9,10 +9,10 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
-	"github.com/backstep-dev/backstep/internal/inferior"
-	"github.com/backstep-dev/backstep/internal/procfs"
-	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/test/testenv"
 )
 
 // oracle is a second process of the same program, which only the kernel single-steps.

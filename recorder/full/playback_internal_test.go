@@ -13,17 +13,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/internal/inferior/inferiortest"
-	"github.com/backstep-dev/backstep/internal/kernel"
-	"github.com/backstep-dev/backstep/internal/recfile"
-	"github.com/backstep-dev/backstep/internal/recfile/recfiletest"
-	"github.com/backstep-dev/backstep/internal/testenv"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/recfile"
+	"github.com/backstep-dev/backstep/test/inferiortest"
+	"github.com/backstep-dev/backstep/test/recfiletest"
+	"github.com/backstep-dev/backstep/test/testenv"
+	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
-const keptRecording = "../../internal/record/testdata/format-1.rec"
+const keptRecording = "../../cmd/backstep/record/testdata/format-1.rec"
 
 func openSections(sections []recfiletest.Section) (*recfile.Reader, *Recording, error) {
 	file, err := recfile.Open(bytes.NewReader(recfiletest.Join(sections...)), nil)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/agent"
-	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 

@@ -6,8 +6,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/backstep-dev/backstep/internal/clock"
-	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cache"

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/test/testenv"
 )
 
 // program is one that people really debug. Its command prints the same on every run.

@@ -11,15 +11,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/internal/clock"
-	"github.com/backstep-dev/backstep/internal/inferior"
-	"github.com/backstep-dev/backstep/internal/procfs"
-	"github.com/backstep-dev/backstep/internal/recfile"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tape"
+	"github.com/backstep-dev/backstep/recorder/recfile"
 )
 
 // Saver writes the histories of any number of processes to one file, each as a part of it.

@@ -3,10 +3,10 @@ package full_test
 import (
 	"testing"
 
-	"github.com/backstep-dev/backstep/internal/inferior"
-	"github.com/backstep-dev/backstep/internal/inferior/inferiortest"
+	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full"
+	"github.com/backstep-dev/backstep/test/inferiortest"
 )
 
 func TestLiveScenarios(t *testing.T) {

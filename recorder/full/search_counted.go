@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 )

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/internal/symbols"
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
 )
 
 // Filter is a part of a file to trace, wherever it is mapped.

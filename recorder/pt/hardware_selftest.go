@@ -12,7 +12,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
-	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 

@@ -15,12 +15,12 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
-	"github.com/backstep-dev/backstep/internal/clock"
-	"github.com/backstep-dev/backstep/internal/perf"
-	"github.com/backstep-dev/backstep/internal/procfs"
-	"github.com/backstep-dev/backstep/internal/pttest"
-	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/perf"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/test/pttest"
+	"github.com/backstep-dev/backstep/test/testenv"
 )
 
 const leaderTID ptrace.TID = pttest.PID

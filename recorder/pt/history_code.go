@@ -10,7 +10,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
 	"github.com/backstep-dev/backstep/decode/x86"
-	"github.com/backstep-dev/backstep/internal/procfs"
+	"github.com/backstep-dev/backstep/linux/procfs"
 )
 
 // code is a process's instructions over time. It implements ptcodec.Code.

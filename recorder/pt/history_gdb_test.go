@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"github.com/backstep-dev/backstep/ftrace"
-	"github.com/backstep-dev/backstep/internal/inferior/inferiortest"
-	"github.com/backstep-dev/backstep/internal/testenv"
 	"github.com/backstep-dev/backstep/recorder/pt"
+	"github.com/backstep-dev/backstep/test/inferiortest"
+	"github.com/backstep-dev/backstep/test/testenv"
 )
 
 func debugPast(t *testing.T, gdbPath, program, mode string, options ...string) *testenv.Debugger {

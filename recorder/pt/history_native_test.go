@@ -9,14 +9,14 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
 	"github.com/backstep-dev/backstep/decode/x86"
-	"github.com/backstep-dev/backstep/internal/clock"
-	"github.com/backstep-dev/backstep/internal/inferior"
-	"github.com/backstep-dev/backstep/internal/inferior/inferiortest"
-	"github.com/backstep-dev/backstep/internal/native"
-	"github.com/backstep-dev/backstep/internal/procfs"
-	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/inferior/native"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/pt"
+	"github.com/backstep-dev/backstep/test/inferiortest"
+	"github.com/backstep-dev/backstep/test/testenv"
 )
 
 // steppedSource has the packets that a processor would write while a native thread is single-stepped.

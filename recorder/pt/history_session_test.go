@@ -8,14 +8,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/internal/inferior"
-	"github.com/backstep-dev/backstep/internal/inferior/inferiortest"
-	"github.com/backstep-dev/backstep/internal/native"
-	"github.com/backstep-dev/backstep/internal/testenv"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/inferior/native"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/recorder/pt"
+	"github.com/backstep-dev/backstep/test/inferiortest"
+	"github.com/backstep-dev/backstep/test/testenv"
 )
 
 // twoHistories is one run with both kinds of history. Its methods end the test on any error.

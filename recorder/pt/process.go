@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/internal/clock"
-	"github.com/backstep-dev/backstep/internal/inferior"
-	"github.com/backstep-dev/backstep/internal/symbols"
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
-	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/linux/clock"
 )
 
 // decoderConfig returns what a decoder needs to know of the packets.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/agent"
-	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/inferior"
 )
 
 // A hit that is to be ignored leaves a sample and goes on. Translated code gets room for no

@@ -6,7 +6,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/hwbp"
-	"github.com/backstep-dev/backstep/internal/inferior"
+	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
 )

@@ -14,7 +14,7 @@ import (
 	"math/bits"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/internal/clock"
+	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/recorder"
 )
 

@@ -4,12 +4,12 @@ import (
 	"math"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/internal/clock"
-	"github.com/backstep-dev/backstep/internal/recfile"
+	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+	"github.com/backstep-dev/backstep/recorder/recfile"
 )
 
 // Mark is a position that the run has reached, with the checksum of the registers there.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/backstep-dev/backstep/internal/recfile"
+	"github.com/backstep-dev/backstep/recorder/recfile"
 )
 
 // recent keeps the sections that were used last, decoded. What it drops stays valid for those who hold it.

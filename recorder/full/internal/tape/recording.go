@@ -6,7 +6,7 @@ import (
 	"io"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/internal/recfile"
+	"github.com/backstep-dev/backstep/recorder/recfile"
 )
 
 // Recording is a file's sections, sorted by what they belong to.

@@ -1,0 +1,157 @@
+package dap
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/backstep-dev/backstep/debugger/frontend"
+	"github.com/backstep-dev/backstep/debugger/gdbserver"
+	"github.com/backstep-dev/backstep/debugger/target"
+	"github.com/backstep-dev/backstep/gdbstub"
+)
+
+// configuration is the arguments of launch and attach. Where gdb's own server has a name, it is the same.
+type configuration struct {
+	Program   string      `json:"program"`
+	PID       json.Number `json:"pid"`
+	Target    string      `json:"target"`
+	Recording string      `json:"recording"`
+	Part      part        `json:"part"`
+
+	Args  []string           `json:"args"`
+	Cwd   string             `json:"cwd"`
+	Env   map[string]*string `json:"env"`
+	Stdin string             `json:"stdin"`
+
+	Options      []string `json:"options"`
+	InitCommands []string `json:"initCommands"`
+	Sysroot      string   `json:"sysroot"`
+	StopOnEntry  *bool    `json:"stopOnEntry"`
+	StopAtMain   bool     `json:"stopAtBeginningOfMainSubprogram"`
+	NoDebug      bool     `json:"noDebug"`
+}
+
+// part is a number or a name.
+type part string
+
+func (p *part) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, (*json.Number)(p)) == nil {
+		return nil
+	}
+	return json.Unmarshal(data, (*string)(p))
+}
+
+func parseConfiguration(request message) (c configuration, err error) {
+	if len(request.Arguments) > 0 {
+		err = json.Unmarshal(request.Arguments, &c)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return c, fmt.Errorf("the configuration's %q cannot be a JSON %s: expected %v", wrong.Field, wrong.Value, wrong.Type)
+	}
+	switch sources := len(slices.DeleteFunc([]string{string(c.PID), c.Target, c.Recording}, func(s string) bool { return s == "" })); {
+	case err != nil:
+		return c, fmt.Errorf("the configuration is malformed: %w", err)
+	case sources > 1:
+		return c, errors.New(`the configuration may have only one of "pid", "target" and "recording"`)
+	case sources == 0 && request.Command == "attach":
+		return c, errors.New(`an attach configuration needs a "pid", or a "target" such as "localhost:1234"`)
+	case sources == 0 && c.Program == "":
+		return c, errors.New(`a launch configuration needs a "program" or a "recording"`)
+	case c.Part != "" && c.Recording == "":
+		return c, errors.New(`"part" goes only with a "recording"`)
+	case c.Target != "" && len(c.Options) > 0:
+		return c, errors.New(`"options" cannot reach a "target": give them to the stub when you start it`)
+	}
+	return c, nil
+}
+
+func (c *configuration) launches() bool { return c.PID == "" && c.Target == "" && c.Recording == "" }
+
+// path resolves a file's name as the program would.
+func (c *configuration) path(name string) string {
+	if name == "" || filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(c.Cwd, name)
+}
+
+// apply says what the stub is to debug.
+func (c *configuration) apply(stub *gdbserver.Config) error {
+	switch {
+	case c.PID != "":
+		pid, err := strconv.ParseInt(string(c.PID), 10, 32)
+		if err != nil || pid <= 0 {
+			return fmt.Errorf(`"pid" must be a process id, not %s`, c.PID)
+		}
+		stub.Attach = gdbstub.ID(pid)
+	case c.Recording != "":
+		stub.Replay, stub.ReplayPart = c.path(c.Recording), string(c.Part)
+	default:
+		stub.Server.Program = gdbstub.Program{Path: c.Program, Args: c.Args, Dir: c.Cwd, Env: c.environment()}
+		if c.NoDebug {
+			stub.Target.Mode = target.RecordOff
+		}
+	}
+	return nil
+}
+
+// environment is ours, with the configuration's variables set, or removed if they are null.
+func (c *configuration) environment() []string {
+	env := slices.DeleteFunc(os.Environ(), func(assignment string) bool {
+		name, _, _ := strings.Cut(assignment, "=")
+		_, named := c.Env[name]
+		return named
+	})
+	for _, name := range slices.Sorted(maps.Keys(c.Env)) {
+		if value := c.Env[name]; value != nil {
+			env = append(env, name+"="+*value)
+		}
+	}
+	return env
+}
+
+// connection is what adapter.py gets in place of a configuration.
+type connection struct {
+	// Target follows gdb's `target` command.
+	Target       string   `json:"target"`
+	Program      string   `json:"program"`
+	Sysroot      string   `json:"sysroot"`
+	InitCommands []string `json:"initCommands"`
+	Local        bool     `json:"local"`
+	StartMethod  string   `json:"startMethod"`
+	StopOnEntry  bool     `json:"stopOnEntry"`
+	StopAtMain   bool     `json:"stopAtMain"`
+}
+
+// connection says how gdb reaches the stub, which is nil for a remote one.
+func (c *configuration) connection(stub *frontend.Stub) (connection, error) {
+	to := connection{
+		Target: "remote " + strings.TrimPrefix(c.Target, "unix:"), Program: c.path(c.Program), Sysroot: c.Sysroot, InitCommands: c.InitCommands,
+		StartMethod: "launch", StopOnEntry: !c.launches() && !c.StopAtMain, StopAtMain: c.StopAtMain,
+	}
+	if c.StopOnEntry != nil {
+		to.StopOnEntry = *c.StopOnEntry
+	}
+	if c.PID != "" || c.Target != "" {
+		to.StartMethod = "attach"
+	}
+	if stub != nil {
+		to.Target, to.Sysroot, to.Local = "extended-remote "+stub.Socket, cmp.Or(c.Sysroot, stub.Sysroot), true
+		to.Program = cmp.Or(to.Program, stub.Program)
+	}
+	if c.launches() {
+		to.Program = "" // the stub knows what the name has led to
+	}
+	if strings.ContainsAny(to.Target+to.Program+to.Sysroot, "\n\r") {
+		return to, errors.New(`gdb cannot be given a "program", "target" or "sysroot" with a line break in it`)
+	}
+	return to, nil
+}

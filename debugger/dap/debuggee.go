@@ -1,0 +1,76 @@
+package dap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/backstep-dev/backstep/debugger/frontend"
+	"github.com/backstep-dev/backstep/debugger/target"
+)
+
+// debuggee is what a configuration has started: nothing for a remote target. A nil one does nothing.
+type debuggee struct {
+	stub    *frontend.Stub
+	streams []*stream
+	opened  []io.Closer
+}
+
+// start leaves what it has opened to Close, even if it fails.
+func (d *debuggee) start(ctx context.Context, s *session, c *configuration) error {
+	config, err := s.Stub(c.Options)
+	if err != nil {
+		return fmt.Errorf(`"options": %w`, err)
+	}
+	if err := c.apply(&config); err != nil {
+		return err
+	}
+	config.Target.Warnings, config.Server.Output = s.client, s.client
+	if err := d.redirect(&config.Target, s.client, c); err != nil {
+		return err
+	}
+	if d.stub, err = frontend.Serve(ctx, config, s.dir); err == nil {
+		d.opened = append(d.opened, d.stub)
+	}
+	return err
+}
+
+// redirect keeps every program that the stub launches away from our own input and output, which are the IDE's.
+func (d *debuggee) redirect(to *target.Config, client *client, c *configuration) (err error) {
+	if to.Stdin, err = os.Open(cmp.Or(c.path(c.Stdin), os.DevNull)); err != nil {
+		return fmt.Errorf(`"stdin": %w`, err)
+	}
+	d.opened = append(d.opened, to.Stdin)
+	for _, category := range []string{"stdout", "stderr"} {
+		output, err := openStream(client, category)
+		if err != nil {
+			return err
+		}
+		d.streams, d.opened = append(d.streams, output), append(d.opened, output)
+	}
+	to.Stdout, to.Stderr = d.streams[0].their, d.streams[1].their
+	return nil
+}
+
+// flush sends the program's output, which must come before the news of its stop.
+func (d *debuggee) flush() {
+	if d != nil {
+		for _, output := range d.streams {
+			output.flush()
+		}
+	}
+}
+
+// Close kills what was launched, and detaches from what was attached to.
+func (d *debuggee) Close() (err error) {
+	if d != nil {
+		for _, closer := range slices.Backward(d.opened) {
+			err = errors.Join(err, closer.Close())
+		}
+	}
+	return err
+}

@@ -1,0 +1,139 @@
+// Package frontend runs a debugger that is already connected to a stub of its own.
+package frontend
+
+import (
+	"context"
+	_ "embed" // for the script
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/debugger/gdbserver"
+	"github.com/backstep-dev/backstep/editors"
+	"github.com/backstep-dev/backstep/linux/tty"
+)
+
+// withoutPython does the least of what editors.GDBScript does, which then replaces it.
+//
+//go:embed setup.gdb
+var withoutPython string
+
+// GDB says how to run gdb.
+type GDB struct {
+	// Path is looked for in $PATH if it has no slash.
+	Path string
+	// Args come after the commands that connect it.
+	Args []string
+}
+
+// Find returns gdb's full path.
+func (g GDB) Find() (string, error) {
+	path, err := exec.LookPath(g.Path)
+	if err != nil {
+		return "", fmt.Errorf("cannot run %s: %w\nInstall gdb (`sudo apt install gdb`, `sudo dnf install gdb`), or name one with --gdb", g.Path, errors.Unwrap(err))
+	}
+	return path, nil
+}
+
+// Script is a file for gdb to load as it starts. The name's extension gives the language.
+type Script struct{ Name, Text string }
+
+// Commands is the script that gives gdb its commands for the stub's history.
+var Commands = Script{"backstep.py", editors.GDBScript}
+
+// Load writes scripts into dir, and returns the arguments that make gdb load them in order.
+func Load(dir string, scripts ...Script) (args []string, err error) {
+	for _, script := range scripts {
+		path := filepath.Join(dir, script.Name)
+		if err := os.WriteFile(path, []byte(script.Text), 0o600); err != nil {
+			return nil, err
+		}
+		args = append(args, "-ix", path)
+	}
+	return args, nil
+}
+
+// Run serves the stub to gdb over a private socket, and returns gdb's exit status.
+func (g GDB) Run(ctx context.Context, config gdbserver.Config) (int, error) {
+	path, err := g.Find()
+	if err != nil {
+		return 0, err
+	}
+	dir, err := os.MkdirTemp("", "backstep-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(dir) //nolint:errcheck // nothing more can be done
+	loading, err := Load(dir, Script{"setup.gdb", withoutPython}, Commands)
+	if err != nil {
+		return 0, err
+	}
+	terminal := tty.Share()
+	config.Target.Terminal, config.Target.Warnings = terminal, os.Stderr
+	stub, err := Serve(ctx, config, dir)
+	if err != nil {
+		return 0, err
+	}
+	command := exec.CommandContext(ctx, path, append(loading, g.arguments(config, stub)...)...)
+	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
+	command.Cancel = func() error { return command.Process.Signal(unix.SIGTERM) }
+	status, err := supervise(command, terminal)
+	err = errors.Join(err, stub.Close())
+	terminal.Reclaim()
+	return status, err
+}
+
+func (g GDB) arguments(config gdbserver.Config, stub *Stub) []string {
+	args := []string{"-q", "-iex", "set sysroot " + stub.Sysroot, "-ex", "target extended-remote " + stub.Socket}
+	if len(config.Target.KernelEvents) > 0 {
+		args = append(args, "-ex", "set print when on")
+	}
+	if args = append(args, g.Args...); stub.Program == "" {
+		return args
+	}
+	return append(append(args, "--args", stub.Program), config.Server.Program.Args...)
+}
+
+// supervise runs gdb, which shares our process group and so our keyboard signals.
+func supervise(command *exec.Cmd, terminal *tty.Shared) (int, error) {
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, unix.SIGINT, unix.SIGQUIT, unix.SIGTTIN, unix.SIGTTOU)
+	defer signal.Stop(signals)
+	// Should we be killed, gdb must not stay to compete with the shell for the terminal. That signal follows this thread.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	command.SysProcAttr = &unix.SysProcAttr{Pdeathsig: unix.SIGTERM}
+	if err := command.Start(); err != nil {
+		return 0, fmt.Errorf("start gdb: %w", err)
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- command.Wait() }()
+	for {
+		select {
+		case received := <-signals:
+			if received == unix.SIGTTIN || received == unix.SIGTTOU {
+				resume(command, terminal)
+			}
+		case err := <-ended:
+			if state := command.ProcessState; state != nil && state.Exited() {
+				return state.ExitCode(), nil
+			}
+			return 0, fmt.Errorf("gdb: %w", err)
+		}
+	}
+}
+
+// resume deals with a gdb that was stopped for using the terminal. If the program has that,
+// as after `continue &`, gdb gets it back; if we are a background job, we stop as one should.
+func resume(command *exec.Cmd, terminal *tty.Shared) {
+	if terminal.Reclaim(); !terminal.Ours() {
+		_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
+	}
+	_ = command.Process.Signal(unix.SIGCONT) // it may have ended
+}

@@ -1,0 +1,230 @@
+// Package gdbserver runs the stub as gdbserver would: it starts or attaches to a process,
+// serves one client after another, and decides what becomes of the processes in between.
+package gdbserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/debugger/target"
+	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/gdbstub/transport"
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// Config is a command line.
+type Config struct {
+	// Comm says where clients connect: HOST:PORT, :PORT, unix:PATH, a serial device, - or stdio.
+	Comm string
+	// Attach is a process to attach to. If it is 0, Server.Program is launched, unless that has no Path.
+	Attach gdbstub.ID
+	// Replay is a recording to serve in place of a process, and ReplayPart a replay.Source's Part.
+	Replay, ReplayPart string
+	// Multi keeps the stub running with no process. Once ends it with its first client.
+	Multi, Once bool
+	// Log takes what the stub tells its user. It stands in for the Log of both Target and Server.
+	Log    io.Writer
+	Target target.Config
+	Server gdbstub.Options
+	// Ready, unless nil, is called on the tracer's thread once the first client can connect.
+	Ready func()
+	// Connected, unless nil, is called there as each client comes.
+	Connected func()
+	// OwnsThread makes the caller's thread the tracer: see ptrace.RunHere.
+	OwnsThread bool
+}
+
+// Run serves until there is nothing left to do, or ctx ends. Then it kills what it
+// launched, and detaches from what it attached to.
+func Run(ctx context.Context, config Config) error {
+	if err := config.Target.Check(); err != nil {
+		return err
+	}
+	var recorded *recording
+	if config.Replay != "" {
+		var err error
+		if recorded, err = config.openRecording(); err != nil {
+			return err
+		}
+		defer recorded.Close()
+	}
+	listener, err := transport.Listen(config.Comm, config.Log)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	config.Target.Log, config.Server.Log = config.Log, config.Log
+	switch transport.KindOf(config.Comm) {
+	case transport.Stdio:
+		config.Once, config.Server.Output = true, os.Stderr
+		if recorded != nil {
+			break
+		}
+		null, err := os.Open(os.DevNull)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = null.Close() }()
+		config.Target.Stdin, config.Target.Stdout, config.Target.Foreground = null, os.Stderr, false
+		_, _ = fmt.Fprintln(config.Log, "stdin/stdout redirected")
+	case transport.Serial:
+		// The line may garble bytes, and one client follows another without a sign.
+		config.Server.Disabled.Packets = append(config.Server.Disabled.Packets, "QStartNoAckMode")
+	}
+	trace := ptrace.Run
+	if config.OwnsThread {
+		trace = ptrace.RunHere
+	}
+	return trace(func(tracer *ptrace.Tracer) (err error) {
+		s := &stub{Config: config, listener: listener, recording: recorded, target: target.New(tracer, config.Target)}
+		s.server = gdbstub.NewServer(s.target, config.Server)
+		defer context.AfterFunc(ctx, func() { listener.Close(); s.target.Wake() })()
+		closeJournal, err := s.target.OpenJournal()
+		if err != nil {
+			return err
+		}
+		closeFreezer, err := s.target.OpenFreezer()
+		if err != nil {
+			return errors.Join(err, closeJournal())
+		}
+		defer func() { err = errors.Join(err, s.target.Close(), closeFreezer(), closeJournal()) }()
+		return s.run(ctx)
+	})
+}
+
+type stub struct {
+	Config
+	listener  transport.Listener
+	target    *target.Target
+	server    *gdbstub.Server
+	recording *recording
+	// parked is when the Attach process started, while it runs free between clients.
+	parked string
+}
+
+func (s *stub) run(ctx context.Context) error {
+	if err := s.start(); err != nil {
+		return err
+	}
+	s.listener.Announce()
+	if s.Ready != nil {
+		s.Ready()
+	}
+	for {
+		stream, err := s.accept(ctx)
+		if stream == nil {
+			return err
+		}
+		if err = s.serve(ctx, stream); errors.Is(err, gdbstub.ErrExit) || ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if s.Once || s.finished() {
+			return s.finish(ctx)
+		}
+		if err := s.releaseAttached(); err != nil {
+			return err
+		}
+		_, _ = fmt.Fprintln(s.Log, "Remote side has terminated connection.  The stub waits for another.")
+		s.listener.Announce()
+	}
+}
+
+func (s *stub) start() (err error) {
+	if s.recording != nil {
+		err = s.target.Replay(s.recording.Run, s.recording.journal)
+	} else if s.Attach != 0 {
+		err = s.target.Attach(s.Attach)
+	} else if s.Server.Program.Path != "" {
+		_, err = s.target.Launch(s.Server.Program)
+	}
+	return err
+}
+
+func (s *stub) finished() bool {
+	return !s.Multi && !s.server.Extended() && s.parked == "" && len(s.target.Processes()) == 0
+}
+
+// finish waits for a launched program that the client has detached from, so as not to orphan it.
+func (s *stub) finish(ctx context.Context) error {
+	s.listener.Close()
+	if err := s.target.Close(); err != nil {
+		return err
+	}
+	return s.target.Outlive(func() bool { return ctx.Err() != nil })
+}
+
+// accept looks after the target until a client comes. It returns none if the stub is to end.
+func (s *stub) accept(ctx context.Context) (*transport.Stream, error) {
+	var stream *transport.Stream
+	accepted := make(chan error, 1)
+	go func() {
+		var err error
+		stream, err = s.listener.Accept()
+		accepted <- err
+		s.target.Wake()
+	}()
+	for len(accepted) == 0 {
+		if err := s.server.Idle(); err != nil || s.finished() {
+			return nil, err
+		}
+	}
+	if err := <-accepted; ctx.Err() == nil {
+		return stream, err
+	}
+	return nil, nil
+}
+
+func (s *stub) serve(ctx context.Context, stream *transport.Stream) error {
+	defer stream.Close()
+	defer context.AfterFunc(ctx, stream.Close)()
+	if s.Once {
+		s.listener.Close()
+	}
+	if s.Connected != nil {
+		s.Connected()
+	}
+	if started := s.parked; started != "" {
+		if s.parked = ""; startTime(s.Attach) != started {
+			return fmt.Errorf("process %d has ended: %w", s.Attach, unix.ESRCH)
+		}
+		if err := s.target.Attach(s.Attach); err != nil {
+			return err
+		}
+	}
+	defer s.target.ClientLeft()
+	return s.server.Serve(stream)
+}
+
+// releaseAttached lets attached processes run free, since the client may be gone for good.
+// The one on the command line is attached to again for the next client.
+func (s *stub) releaseAttached() error {
+	for _, pid := range s.target.Processes() {
+		if !s.target.Attached(pid) || s.server.Unattended(pid) {
+			continue
+		}
+		if pid == s.Attach {
+			s.parked = startTime(pid)
+		}
+		if err := s.server.Detach(pid); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// startTime tells a process from a later one with the same id. It is empty for one that has gone.
+func startTime(pid gdbstub.ID) string {
+	stat, err := procfs.ReadStat(ptrace.TID(pid))
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprint(stat.Started)
+}

@@ -1,0 +1,79 @@
+package target
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/linux/osdata"
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// Executable returns the path of a process's program.
+func (t *Target) Executable(pid gdbstub.ID) (string, error) {
+	return ask(t, pid, func(p *process) (string, error) { return p.image.executable, nil })
+}
+
+// Auxv returns the auxiliary vector that the program started with.
+func (t *Target) Auxv(pid gdbstub.ID) ([]byte, error) {
+	return ask(t, pid, func(p *process) ([]byte, error) { return p.image.auxv, nil })
+}
+
+// Mappings returns what the live process has mapped.
+func (t *Target) Mappings(pid gdbstub.ID) ([]gdbstub.Mapping, error) {
+	maps, err := ask(t, pid, func(p *process) ([]procfs.Mapping, error) { return procfs.Maps(p.anyThread()) })
+	return showMappings(maps), err
+}
+
+func showMappings(maps []procfs.Mapping) []gdbstub.Mapping {
+	mappings := make([]gdbstub.Mapping, len(maps))
+	for i, m := range maps {
+		mappings[i] = gdbstub.Mapping{
+			Range: m.Range, Name: m.Path,
+			Readable: m.Prot&unix.PROT_READ != 0, Writable: m.Prot&unix.PROT_WRITE != 0, Executable: m.Prot&unix.PROT_EXEC != 0,
+		}
+	}
+	return mappings
+}
+
+// ThreadInfo describes a thread. One that exists only in the past has no name or core.
+func (t *Target) ThreadInfo(thread gdbstub.Thread) gdbstub.ThreadInfo {
+	info := gdbstub.ThreadInfo{Core: -1, Handle: t.threadHandle(thread)}
+	if stat, err := procfs.ReadThreadStat(ptrace.TID(thread.PID), ptrace.TID(thread.TID)); err == nil {
+		info.Name, info.Core = stat.Name, stat.Core
+	}
+	return info
+}
+
+func (t *Target) threadHandle(thread gdbstub.Thread) []byte {
+	p, err := t.process(thread.PID)
+	if tid := ptrace.TID(thread.TID); err == nil && !p.runs(tid) {
+		if regs, err := p.engine.Registers(tid); err == nil && regs.ThreadPointer() != 0 {
+			return binary.LittleEndian.AppendUint64(nil, uint64(regs.ThreadPointer()))[:p.description().PointerSize]
+		}
+	}
+	return nil
+}
+
+// host shows the machine that the stub runs on.
+type host struct{ *Target }
+
+func (h host) Root(pid gdbstub.ID) (string, error) {
+	tid := ptrace.TID(pid)
+	if p, err := h.process(pid); err == nil {
+		tid = p.anyThread()
+	}
+	dir := fmt.Sprintf("/proc/%d/", tid)
+	theirs, err := os.Readlink(dir + "ns/mnt")
+	// Paths in /proc are relative to the reader's root, so a mere chroot changes nothing.
+	if ours, _ := os.Readlink("/proc/self/ns/mnt"); err != nil || theirs == ours {
+		return "", nil
+	}
+	return dir + "root", nil
+}
+
+func (host) Table(kind string) ([]string, [][]string) { return osdata.Table(kind) }

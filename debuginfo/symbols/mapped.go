@@ -1,0 +1,31 @@
+package symbols
+
+import (
+	"debug/elf"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/procfs"
+)
+
+// MappedAt returns the image that a file's code makes when it is mapped from an offset.
+func (f *File) MappedAt(r arch.Range, offset uint64) (Image, bool) {
+	return f.mappedAs(procfs.Mapping{Range: r, Offset: offset})
+}
+
+// CodeSegments yields where each executable segment was linked, and its offset in the file.
+func (f *File) CodeSegments(yield func(arch.Range, uint64) bool) {
+	for _, p := range f.elf.Progs {
+		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && !yield(arch.Span(arch.Addr(p.Vaddr), p.Filesz), p.Off) {
+			return
+		}
+	}
+}
+
+// BuildID returns the file's GNU build id, or nil.
+func (f *File) BuildID() []byte {
+	const noteHeader = 16
+	if note := section(f.elf, ".note.gnu.build-id"); len(note) > noteHeader {
+		return note[noteHeader:]
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package native
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/hwbp"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+type threadState uint8
+
+const (
+	stopped threadState = iota
+	running
+	dying // past its exit stop
+)
+
+// callPhase places a thread in a system call of its own.
+type callPhase uint8
+
+const (
+	outsideCall callPhase = iota
+	enteringCall
+	insideCall // at a fork, clone or exec event
+)
+
+// motion is the way in which the kernel is asked to run a thread.
+type motion uint8
+
+const (
+	freely motion = iota
+	toSyscall
+	oneStep
+)
+
+type thread struct {
+	tid ptrace.TID
+	// A guest shares the memory but not the thread group: clone with CLONE_VM alone.
+	guest bool
+
+	state       threadState
+	motion      motion
+	phase       callPhase // at its last stop
+	atSignal    bool      // that stop can deliver a signal
+	interrupted bool
+	vforking    bool        // it cannot stop until its child execs
+	lastChild   ptrace.TID  // the latest thread or process that it was seen to make
+	vforkXState arch.XState // kept for the client meanwhile, as are regs
+
+	resumed bool // by the client
+	action  inferior.Action
+	kept    int // its share of Process.stops
+
+	regs                 arch.Registers
+	regsValid, regsDirty bool
+	slots                hwbp.Slots
+
+	reported *ptrace.Siginfo  // the signal of the last stop that the client collected
+	deliver  []ptrace.Siginfo // for the program, once the thread runs
+	raised   []ptrace.Siginfo // sent again, to bring the thread to a stop that can deliver them
+
+	call       int // the system call that it last entered
+	retry      retry
+	reentering bool // its next entry repeats one that was seen
+
+	excusedAt arch.Addr // a breakpoint that it has hit to no effect, and is to pass
+	detour    *detour   // where it was sent to do so
+	lifted    *site     // or what was taken out of its way
+	faultedIn arch.Addr // the detour at whose start it last stopped, or 0
+
+	midRange bool        // a step has just left it within its range
+	exits    []arch.Addr // planted while it runs through that range
+
+	guardUse
+}
+
+// arrive notes a stop of the given kind.
+func (t *thread) arrive(kind ptrace.EventKind) {
+	t.state, t.interrupted, t.regsValid, t.regsDirty = stopped, false, false, false
+	t.atSignal, t.vforking = kind == ptrace.Signalled, kind == ptrace.Vforked
+	switch kind {
+	case ptrace.Forked, ptrace.Vforked, ptrace.VforkDone, ptrace.Cloned, ptrace.Execed:
+		t.phase = insideCall
+	default:
+		t.phase = outsideCall
+	}
+}
+
+func (t *thread) start(how motion, signal unix.Signal) error {
+	if err := t.flush(); err != nil {
+		return err
+	}
+	resume := [...]func(ptrace.TID, unix.Signal) error{
+		freely: ptrace.TID.Continue, toSyscall: ptrace.TID.ContinueToSyscall, oneStep: ptrace.TID.Step,
+	}[how]
+	if err := resume(t.tid, signal); err != nil {
+		return err
+	}
+	t.state, t.motion = running, how
+	t.regsValid = t.regsValid && t.vforking
+	return nil
+}
+
+// stoppable reports whether the thread runs, and would heed an interrupt.
+func (t *thread) stoppable() bool { return t.state == running && !t.vforking }
+
+// mayRunCode reports whether the thread can execute an instruction before it next stops.
+func (t *thread) mayRunCode() bool {
+	return t.stoppable() && (t.phase == outsideCall || t.motion == freely)
+}
+
+func (t *thread) interrupt() {
+	if t.stoppable() && !t.interrupted {
+		t.interrupted = true
+		_ = t.tid.Interrupt() // fails only if its death is on the way
+	}
+}
+
+var errKilled = fmt.Errorf("the thread has been killed: %w", unix.ESRCH)
+
+func (t *thread) tolerateDeath(err error) error {
+	if !errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	if t.state == stopped {
+		t.state, t.motion, t.vforking = running, freely, false
+	}
+	return nil
+}
+
+// registers returns the cached registers. Whoever changes them sets regsDirty.
+func (t *thread) registers() (*arch.Registers, error) {
+	if !t.regsValid {
+		var err error
+		if t.regs, err = t.tid.Registers(); err != nil {
+			return nil, err
+		}
+		t.regsValid = true
+	}
+	return &t.regs, nil
+}
+
+// jump needs the registers cached.
+func (t *thread) jump(pc arch.Addr) { t.regs.Rip, t.regsDirty = uint64(pc), true }
+
+func (t *thread) flush() error {
+	if !t.regsDirty {
+		return nil
+	}
+	t.regsDirty = false
+	return t.tid.SetRegisters(&t.regs)
+}
+
+// rest precedes a long stop. If we are killed in it, the thread must not go on from the middle of an instruction.
+func (t *thread) rest() {
+	_ = t.flush() // fails only if it has been killed
+}
+
+func (t *thread) mode() x86.Mode {
+	if t.regs.Is32Bit() {
+		return x86.Mode32
+	}
+	return x86.Mode64
+}

@@ -1,0 +1,180 @@
+// Package perf samples threads at breakpoints and trace events through perf_event_open,
+// without stopping them. All events of a Sampler share one ring for each CPU.
+package perf
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/hwbp"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// Trigger is what an event counts.
+type Trigger struct {
+	attr   unix.PerfEventAttr
+	filter string
+}
+
+// Bits of perf_event_attr that x/sys lacks. They need Linux 5.13.
+const inheritThread, removeOnExec = 1 << 35, 1 << 36
+
+// Breakpoint triggers at the accesses that a debug register can trap, made in user mode.
+func Breakpoint(slot hwbp.Slot) Trigger {
+	const write, readWrite, execute = 2, 3, 4 // HW_BREAKPOINT_
+	attr := unix.PerfEventAttr{
+		Type: unix.PERF_TYPE_BREAKPOINT, Bits: unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv,
+		Bp_type: map[hwbp.Kind]uint32{hwbp.Write: write, hwbp.ReadWrite: readWrite, hwbp.Execute: execute}[slot.Kind],
+		Ext1:    uint64(slot.Range.Start), Ext2: slot.Range.Len(),
+	}
+	if slot.Kind == hwbp.Execute {
+		attr.Ext2 = 8 // the kernel's sizeof(long)
+	}
+	return Trigger{attr: attr}
+}
+
+// Tracepoint triggers at a trace event, such as a uprobe, where it passes a filter that may be empty.
+func Tracepoint(id uint16, filter string) Trigger {
+	return Trigger{unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: uint64(id)}, filter}
+}
+
+// Contents is what a sample holds besides its thread and time.
+type Contents struct {
+	// Raw asks for a trace event's record.
+	Raw, Registers bool
+	// StackBytes needs Registers.
+	StackBytes int
+}
+
+// Event is one trigger in all threads of a process, and in the threads that they create.
+type Event struct {
+	// Handle is the caller's, for its samples.
+	Handle   func(*Sample)
+	contents Contents
+	fds      []int
+	ids      []uint64
+}
+
+const errUnsupportedInstruction = unix.Errno(524) // the kernel's own ENOTSUPP
+
+func open(attr *unix.PerfEventAttr, tid ptrace.TID, cpu int) (int, error) {
+	attr.Size, attr.Clockid = unix.PERF_ATTR_SIZE_VER5, clock.ID
+	attr.Bits |= unix.PerfBitUseClockID
+	fd, err := unix.PerfEventOpen(attr, int(tid), cpu, -1, unix.PERF_FLAG_FD_CLOEXEC)
+	return fd, explain(err)
+}
+
+// explain adds the fix to an error from perf_event_open.
+func explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, os.ErrPermission):
+		level, _ := os.ReadFile("/proc/sys/kernel/perf_event_paranoid")
+		return fmt.Errorf("perf_event_open: %w; it needs root, or kernel.perf_event_paranoid at most 2 (it is %s) and no seccomp filter against it",
+			err, strings.TrimSpace(string(level)))
+	case errors.Is(err, unix.ENOSYS):
+		return fmt.Errorf("perf_event_open: %w; it needs a kernel with CONFIG_PERF_EVENTS, and no seccomp filter against it", err)
+	case errors.Is(err, unix.EBUSY):
+		return fmt.Errorf("perf_event_open: %w: another tracer, such as perf, has this hardware; end it first", err)
+	case errors.Is(err, unix.ENOSPC):
+		return fmt.Errorf("perf_event_open: %w", hwbp.ErrFull)
+	case errors.Is(err, unix.EMFILE):
+		return fmt.Errorf("perf_event_open: %w; raise ulimit -n above threads x CPUs x locations", err)
+	case errors.Is(err, errUnsupportedInstruction):
+		return errors.New("the kernel cannot probe one of these instructions, such as a locked or a vector one")
+	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENODEV):
+		return fmt.Errorf("perf_event_open: %w: the kernel or the processor lacks this kind of event", errors.ErrUnsupported)
+	}
+	return fmt.Errorf("perf_event_open: %w", err)
+}
+
+// Open starts sampling threads, which must be all of one process and stopped.
+// The event ends at an exec, and does not follow a fork.
+func (s *Sampler) Open(trigger Trigger, contents Contents, tids []ptrace.TID, handle func(*Sample)) (*Event, error) {
+	attr := trigger.attr
+	attr.Sample = 1
+	attr.Bits |= unix.PerfBitInherit | inheritThread | removeOnExec
+	attr.Sample_type = unix.PERF_SAMPLE_IDENTIFIER | unix.PERF_SAMPLE_TID | unix.PERF_SAMPLE_TIME
+	if contents.Raw {
+		attr.Sample_type |= unix.PERF_SAMPLE_RAW
+	}
+	if contents.Registers {
+		attr.Sample_type |= unix.PERF_SAMPLE_REGS_USER
+		attr.Sample_regs_user = registerMask
+	}
+	if contents.StackBytes > 0 {
+		attr.Sample_type |= unix.PERF_SAMPLE_STACK_USER
+		attr.Sample_stack_user = uint32(contents.StackBytes+7) &^ 7
+	}
+	if s.countsLoss {
+		attr.Read_format = unix.PERF_FORMAT_LOST
+	}
+	event := &Event{Handle: handle, contents: contents}
+	for _, tid := range tids {
+		for _, r := range s.rings {
+			// A thread that has just died needs no event.
+			if err := s.add(event, &attr, trigger.filter, tid, r); err != nil && !errors.Is(err, unix.ESRCH) {
+				s.Stop(event)
+				s.Forget(event)
+				return nil, err
+			}
+		}
+	}
+	return event, nil
+}
+
+func (s *Sampler) add(event *Event, attr *unix.PerfEventAttr, filter string, tid ptrace.TID, r *ring) error {
+	fd, err := open(attr, tid, r.cpu)
+	if err != nil {
+		return err
+	}
+	event.fds = append(event.fds, fd)
+	id, err := eventID(fd)
+	if err == nil && filter != "" {
+		err = setFilter(fd, filter)
+	}
+	if err == nil {
+		err = unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_OUTPUT, r.fd)
+	}
+	if err != nil {
+		return fmt.Errorf("set up a perf event: %w", err)
+	}
+	event.ids, s.events[id] = append(event.ids, id), event
+	return nil
+}
+
+// Stop ends an event. Read still passes on the samples that it took.
+func (s *Sampler) Stop(event *Event) {
+	for _, fd := range event.fds {
+		var counts [24]byte // the value, then what was lost
+		if n, _ := unix.Read(fd, counts[:]); n == 16 {
+			s.dropped += order.Uint64(counts[8:])
+		}
+		_ = unix.Close(fd)
+	}
+	event.fds = nil
+}
+
+// Forget frees a stopped event, once its samples have been read.
+func (s *Sampler) Forget(event *Event) {
+	for _, id := range event.ids {
+		delete(s.events, id)
+	}
+}
+
+// The kernel's PERF_REG_X86_ numbers: ax to ss, and r8 to r15.
+const registerMask = 0xff_0fff
+
+func sampledRegisters(r *arch.Registers) [20]*uint64 {
+	return [...]*uint64{
+		&r.Rax, &r.Rbx, &r.Rcx, &r.Rdx, &r.Rsi, &r.Rdi, &r.Rbp, &r.Rsp, &r.Rip, &r.Eflags, &r.Cs, &r.Ss,
+		&r.R8, &r.R9, &r.R10, &r.R11, &r.R12, &r.R13, &r.R14, &r.R15,
+	}
+}

@@ -1,0 +1,42 @@
+package perf
+
+import (
+	"sync/atomic"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/clock"
+)
+
+// HeaderSize is the length of the type, flags and size that begin a record.
+const HeaderSize = 8
+
+// ring is one CPU's or thread's buffer: a page of control, then a power of two of data.
+type ring struct {
+	cpu, fd int
+	mapping []byte
+	joined  []byte     // a record that wrapped around
+	latest  clock.Time // of the last sample
+}
+
+// read passes on the records that are there now, and frees each when visit returns.
+// It reports false if it stopped early, to bound what the caller must hold.
+func (r *ring) read(visit func(kind uint32, record []byte)) bool {
+	const most = 16 << 10
+	count := 0
+	control, data := controlPage(r.mapping), r.mapping[arch.PageSize:]
+	for tail, head := control.Data_tail, atomic.LoadUint64(&control.Data_head); tail < head; count++ {
+		if count == most {
+			return false
+		}
+		record := data[tail%uint64(len(data)):] // records are aligned, so a header never wraps
+		size := int(order.Uint16(record[6:]))
+		if size > len(record) {
+			r.joined = append(append(r.joined[:0], record...), data[:size-len(record)]...)
+			record = r.joined
+		}
+		visit(order.Uint32(record), record[:size])
+		tail += uint64(size)
+		atomic.StoreUint64(&control.Data_tail, tail)
+	}
+	return true
+}

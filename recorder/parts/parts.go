@@ -1,0 +1,183 @@
+// Package parts opens a recording for the commands that read one: it picks a part, and
+// tells the user what there is.
+package parts
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/decode/printable"
+	"github.com/backstep-dev/backstep/recorder/full"
+	"github.com/backstep-dev/backstep/recorder/recfile"
+)
+
+// Source names a part of a recording.
+type Source struct {
+	Path string
+	// Part is a number from List, or a program's name. If it is empty, the likeliest is picked.
+	Part string
+	// History bounds the memory that replay takes.
+	History uint64
+}
+
+// Recording is an open file.
+type Recording struct {
+	File *recfile.Reader
+	// Run and Part are the part that was picked.
+	Run  *full.Run
+	Part full.Part
+
+	file     *os.File
+	size     int64
+	contents *full.Recording
+	messages io.Writer
+	told     time.Time
+}
+
+// Open checks a recording, and says which part it has picked.
+func Open(source Source, messages io.Writer) (*Recording, error) {
+	r, err := open(source, messages)
+	if err != nil {
+		return nil, err
+	}
+	parts := r.contents.Parts()
+	n, err := pick(parts, source.Part)
+	if err == nil {
+		r.Run, err = r.contents.Load(n, r.progress("reading"))
+	}
+	if err != nil {
+		r.Close()
+		return nil, fmt.Errorf("%s: %w", source.Path, err)
+	}
+	if r.Part = parts[n]; len(parts) > 1 {
+		r.say("replaying part %d of %d (`backstep replay --list` shows them, and --part picks one): %s", n+1, len(parts), Describe(r.Part))
+	} else {
+		r.say("replaying %s", Describe(r.Part))
+	}
+	return r, nil
+}
+
+// List writes a line for each part, and marks the one that Open would pick.
+func List(source Source, out, messages io.Writer) error {
+	r, err := open(source, messages)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	parts := r.contents.Parts()
+	picked, _ := pick(parts, source.Part)
+	for n, part := range parts {
+		mark := " "
+		if n == picked {
+			mark = "*"
+		}
+		if _, err := fmt.Fprintf(out, "%s%3d  %s\n", mark, n+1, Describe(part)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func open(source Source, messages io.Writer) (*Recording, error) {
+	file, err := os.OpenFile(source.Path, os.O_RDONLY|unix.O_NONBLOCK, 0) // a FIFO must not hang us
+	if err != nil {
+		return nil, err
+	}
+	r := &Recording{file: file, messages: messages, told: time.Now()}
+	info, err := file.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = errors.New("it is not a regular file, and so not a backstep recording")
+	}
+	if err == nil {
+		r.size = info.Size()
+		r.File, err = recfile.Open(io.NewSectionReader(file, 0, r.size), r.progress("checking"))
+	}
+	if err == nil {
+		r.contents, err = full.OpenRecording(r.File, source.History)
+	}
+	if err != nil {
+		r.Close()
+		return nil, fmt.Errorf("%s: %w", source.Path, err)
+	}
+	if r.File.CutShort {
+		r.say("%s was cut short, as by a killed recorder, a full disk or a truncated copy; it is replayed up to its last whole block", printable.Escape(source.Path))
+	}
+	return r, nil
+}
+
+// Close closes the file.
+func (r *Recording) Close() { _ = r.file.Close() } // it was only read
+
+func (r *Recording) say(format string, args ...any) {
+	_, _ = fmt.Fprintf(r.messages, "backstep: "+format+"\n", args...) // there is nowhere else to say so
+}
+
+func (r *Recording) progress(doing string) func(done int64) {
+	const interval = 2 * time.Second
+	return func(done int64) {
+		if time.Since(r.told) > interval {
+			r.told = time.Now()
+			r.say("%s the recording: %d%%", doing, 100*done/r.size)
+		}
+	}
+}
+
+// Describe says in a line whose history a part is, and how it ends.
+func Describe(p full.Part) string {
+	text := fmt.Sprintf("%s (process %d), which %s", p.Executable, p.PID, p.Ending)
+	if !p.Replayable {
+		text += "; this part cannot be replayed"
+	} else if p.Beginning != "" {
+		text += "; its history begins where it " + p.Beginning
+	}
+	return printable.Escape(text)
+}
+
+// pick returns the index of the part that the user names. Otherwise it is the last of the first
+// process's; but if that is a tool of the system, such as a shell, that ran the user's own
+// programs, it is one of those. Among several, the last that failed comes first.
+func pick(parts []full.Part, name string) (int, error) {
+	if n, err := strconv.Atoi(name); err == nil && 1 <= n && n <= len(parts) {
+		return n - 1, nil
+	}
+	last := func(wanted func(full.Part) bool) int {
+		for n, part := range slices.Backward(parts) {
+			if wanted(part) {
+				return n
+			}
+		}
+		return -1
+	}
+	likeliest := func(wanted func(full.Part) bool) int {
+		if n := last(func(p full.Part) bool { return wanted(p) && p.Failed && p.Replayable }); n >= 0 {
+			return n
+		}
+		return last(wanted)
+	}
+	if name != "" {
+		if n := likeliest(func(p full.Part) bool { return p.Executable == name || path.Base(p.Executable) == name }); n >= 0 {
+			return n, nil
+		}
+		return -1, fmt.Errorf("it has no part %q: give a number from 1 to %d or a program's name, as `backstep replay --list` shows them", name, len(parts))
+	}
+	first := last(func(p full.Part) bool { return p.PID == parts[0].PID })
+	if own := likeliest(func(p full.Part) bool { return !p.System && p.Replayable }); parts[first].System && own >= 0 {
+		return own, nil
+	}
+	return first, nil
+}
+
+// SameFile reports whether two paths lead to one file, so that writing to one would destroy the other.
+func SameFile(a, b string) bool {
+	first, err := os.Stat(a)
+	second, otherErr := os.Stat(b)
+	return err == nil && otherErr == nil && os.SameFile(first, second)
+}

@@ -1,0 +1,111 @@
+// Package inferiortest checks that an engine keeps the contract of package inferior, in
+// situations that have broken other debuggers.
+package inferiortest
+
+import (
+	_ "embed"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/test/testenv"
+)
+
+//go:embed testdata/scenarios.c
+var source []byte
+
+// Engine is what is under test.
+type Engine struct {
+	Adopt func(*ptrace.Tracer, inferior.Handover) (inferior.Process, error)
+	// CompilerFlags build the program, for example with -m32.
+	CompilerFlags []string
+	// Skip gives, by the name of a scenario, the reason why it does not apply.
+	Skip map[string]string
+}
+
+type scenario struct {
+	argument string // names a function of the program
+	check    func(*session)
+}
+
+var scenarios = map[string]scenario{
+	"FalseConditions":            {"marks", falseConditions},
+	"FalseConditionsInThreads":   {"threads_mark", falseConditionsInThreads},
+	"FalseConditionCostsOneTrap": {"marks", falseConditionCostsOneTrap},
+	"RangeRunsNatively":          {"busy_then_done", rangeRunsNatively},
+	"PassEveryInstruction":       {"medleys", passEveryInstruction},
+	"HardwareBreakpoint":         {"marks", hardwareBreakpoint},
+	"BreakpointIsHidden":         {"marks", breakpointIsHidden},
+	"CodeRewritten":              {"jit", codeRewritten},
+	"ProgramsOwnTrap":            {"traps", programsOwnTrap},
+	"RangeMatchesSteps":          {"medleys", rangeMatchesSteps},
+	"VectorRegister":             {"marks", vectorRegister},
+	"CatchSyscall":               {"asks_parent", catchSyscall},
+
+	"Vfork":                   {"vforks", detachedChild(inferior.Vforked)},
+	"ThreadsVfork":            {"threads_vfork", threadsVfork},
+	"Fork":                    {"forks", detachedChild(inferior.Forked)},
+	"RangeWhileOthersFork":    {"fork_while_busy", rangeWhileOthersFork},
+	"LeaderExitsFirst":        {"leader_exits", leaderExitsFirst},
+	"ThreadExecs":             {"thread_execs", threadExecs},
+	"StepOverExit":            {"threads_exit", stepOverExit},
+	"StepOverClone":           {"clones", stepOverClone},
+	"ExitAmongHits":           {"exit_among_hits", exitAmongHits},
+	"EveryHitIsReported":      {"threads_mark", everyHitIsReported},
+	"DetachOneOfTwo":          {"threads_mark", detachOneOfTwo},
+	"DetachAfterManyStops":    {"threads_spin", detachAfterManyStops},
+	"DetachKeepsSignals":      {"threads_signal", detachKeepsSignals},
+	"PauseIsUnseen":           {"blocks_interrupt", pauseIsUnseen},
+	"EpollGoesOnWaiting":      {"polls", epollGoesOnWaiting},
+	"EpollStillTimesOut":      {"times_out", epollStillTimesOut},
+	"SignalDuringStep":        {"awaits_signal", signalDuringStep},
+	"HandoverAtEveryStop":     {"threads_signal", handoverAtEveryStop},
+	"HandoverAtSyscall":       {"asks_parent", handoverAtSyscall},
+	"ManyWatchpoints":         {"stores", manyWatchpoints},
+	"UnalignedWatchpoint":     {"stores", unalignedWatchpoint},
+	"ReadAndAccess":           {"stores", readAndAccess},
+	"NoSlotLeaks":             {"stores", noSlotLeaks},
+	"WatchThreads":            {"threads_store", watchThreads(8)},
+	"WatchThreadsLarge":       {"threads_store", watchThreads(56)},
+	"WatchKernelWrites":       {"kernel_writes", watchKernelWrites},
+	"WatchWithSignalsBlocked": {"stores_while_blocking", watchWithSignalsBlocked},
+	"WatchThreadLocal":        {"thread_local", watchThreadLocal},
+	"ForkedChildIsUnwatched":  {"forks", forkedChildIsUnwatched},
+}
+
+// Run runs every scenario as a subtest.
+func Run(t *testing.T, engine Engine) {
+	program := build(t, engine.CompilerFlags)
+	for _, name := range slices.Sorted(maps.Keys(scenarios)) {
+		t.Run(name, func(t *testing.T) {
+			if reason, skip := engine.Skip[name]; skip {
+				t.Skip(reason)
+			}
+			Drive(t, func(driver *Driver) {
+				s := &session{Driver: driver, engine: engine, program: program}
+				defer s.end()
+				s.launch(scenarios[name].argument)
+				scenarios[name].check(s)
+			})
+		})
+	}
+}
+
+type program struct {
+	path    string
+	symbols map[string]arch.Range
+}
+
+func build(t *testing.T, flags []string) program {
+	path := filepath.Join(t.TempDir(), "scenarios.c")
+	testenv.Must(t, os.WriteFile(path, source, 0o600))
+	path = testenv.Compile(t, path, append([]string{"-no-pie", "-fno-pie", "-pthread"}, flags...)...)
+	symbols, err := testenv.Symbols(path)
+	testenv.Must(t, err)
+	return program{path, symbols}
+}

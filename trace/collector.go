@@ -1,0 +1,161 @@
+package trace
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/backstep-dev/backstep/debuginfo/expr"
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
+	"github.com/backstep-dev/backstep/ftrace"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/trace/kernel"
+	"github.com/backstep-dev/backstep/trace/report"
+)
+
+const (
+	pollInterval = 5 * time.Millisecond
+	// Past this many unwritten events, the ptrace engine waits for the output.
+	maxBacklog = 50_000
+)
+
+// The sources of events. Each CPU's samples have one, from sampleSource on.
+const (
+	trapSource = iota
+	kernelSource
+	sampleSource
+)
+
+// collector gathers events from the kernel and from traps, and puts them in order.
+type collector struct {
+	mu      sync.Mutex
+	library symbols.Library
+	pending report.Merger[*report.Event]
+	kernel  *kernel.Session // nil if no kernel event is wanted
+	sampling
+
+	stop chan struct{}
+	done chan error
+}
+
+// open prepares what the requests need of the kernel.
+func (c *collector) open(requests []*report.Request) error {
+	c.wantsStacks = slices.ContainsFunc(requests, func(r *report.Request) bool { return r.Stack })
+	c.fs, c.noFS = ftrace.Open() // also removes what a killed run left
+	kernelRequests := slices.DeleteFunc(slices.Clone(requests), isHitRequest)
+	if len(kernelRequests) == 0 {
+		return nil
+	}
+	err := c.noFS
+	if err == nil {
+		c.kernel, err = kernel.Open(c.fs, kernelRequests)
+	}
+	return err
+}
+
+// start begins to read the kernel's rings, and to hand batches to an output.
+func (c *collector) start(batches chan<- []*report.Event) {
+	c.stop, c.done = make(chan struct{}), make(chan error, 1)
+	go func() {
+		defer close(batches)
+		c.done <- c.collect(batches)
+	}()
+}
+
+// collect goes on reading while the output is busy, until too much has piled up.
+func (c *collector) collect(batches chan<- []*report.Event) error {
+	var due []*report.Event
+	for window := report.ReorderWindow; ; {
+		select {
+		case <-c.stop:
+			window = 0 // nothing is being traced any more
+		default:
+		}
+		started := clock.Now()
+		complete, err := c.round(window, func(e *report.Event) { due = append(due, e) })
+		switch {
+		case err != nil:
+			return err
+		case window == 0 && complete >= started:
+			if count := c.unreportedLoss(); count > 0 {
+				due = append(due, lostSamples(clock.Now(), -1, count))
+			}
+			batches <- due
+			return nil
+		case len(due) > maxBacklog:
+			batches <- due
+			due = nil
+		default:
+			select {
+			case batches <- due:
+				due = nil
+			default:
+			}
+		}
+		if complete >= started {
+			c.waitForSamples()
+		}
+	}
+}
+
+// round reads the rings, and passes on the events that nothing can come before any more.
+func (c *collector) round(window time.Duration, visit func(*report.Event)) (complete clock.Time, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	complete = c.readSamples()
+	if c.kernel != nil {
+		until, err := c.kernel.Read()
+		if err != nil {
+			return 0, err
+		}
+		complete = min(complete, until)
+		c.kernel.Flush(complete.Add(-window), func(e *report.Event) { c.pending.Push(kernelSource, e.Time, e) })
+	}
+	c.pending.Flush(complete.Add(-window), visit)
+	return complete, nil
+}
+
+// lockWithRoom takes the lock once the output has caught up, or collecting has failed.
+func (c *collector) lockWithRoom() {
+	for c.mu.Lock(); c.pending.Len() > maxBacklog && c.done != nil && len(c.done) == 0; c.mu.Lock() {
+		c.mu.Unlock()
+		time.Sleep(pollInterval)
+	}
+}
+
+// origin is when and where a thread trapped.
+type origin struct {
+	time        clock.Time
+	tid         ptrace.TID
+	cpu, source int
+}
+
+// addHits records one trap, which is a hit of any number of sites. For a uprobe, probed is the process's code.
+func (c *collector) addHits(sites []*site, thread expr.Thread, p *process, at origin, probed *symbols.Space) {
+	if c.kernel != nil {
+		c.kernel.Trapped(at.tid, at.cpu, at.time, probed)
+	}
+	for _, s := range sites {
+		e := &report.Event{Time: at.time, PID: p.PID(), TID: at.tid, CPU: at.cpu}
+		if s.describe(e, thread, p.space) {
+			if s.watchedValue != nil && at.source == trapSource {
+				e.Values = slices.Insert(e.Values, 0, expr.Field{Name: s.name, Value: s.watchedValue.Value(thread)})
+			}
+			c.pending.Push(at.source, at.time, e)
+		}
+	}
+}
+
+// close hands on the rest, and puts the kernel back as it was.
+func (c *collector) close() (err error) {
+	if c.stop != nil {
+		close(c.stop)
+		err = <-c.done
+	}
+	if c.kernel != nil {
+		err = errors.Join(err, c.kernel.Close())
+	}
+	return errors.Join(err, c.closeSampling())
+}

@@ -1,0 +1,190 @@
+package trace
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/debuginfo/expr"
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
+	"github.com/backstep-dev/backstep/ftrace"
+	"github.com/backstep-dev/backstep/hwbp"
+	"github.com/backstep-dev/backstep/linux/perf"
+)
+
+// engine arms sites in a paused process. After an error the caller disarms the group.
+type engine struct {
+	name string
+	arm  func(*group) error
+}
+
+const hwbpEngine, uprobeEngine, ptraceEngine, replayEngine = "hwbp", "uprobe", "ptrace", "replay"
+
+// usesTraps reports whether an engine can stop a thread at a hit, and so sees all of it.
+func usesTraps(engine string) bool { return engine == ptraceEngine || engine == replayEngine }
+
+// enginesNamed returns the engines to try, in order.
+func enginesNamed(name string, recorded bool) []engine {
+	if recorded {
+		return map[string][]engine{"auto": {{replayEngine, (*group).armProbes}}, ptraceEngine: {{ptraceEngine, (*group).armTraps}}}[name]
+	}
+	all := []engine{{hwbpEngine, (*group).armDebugRegisters}, {uprobeEngine, (*group).armUprobes}, {ptraceEngine, (*group).armTraps}}
+	return slices.DeleteFunc(all, func(e engine) bool { return name != "auto" && name != e.name })
+}
+
+// group is the sites that were found together, and that one engine serves.
+type group struct {
+	process *process
+	sites   []*site
+	engine  string
+	// alone says that the user chose the engine, which then does what it can.
+	alone  bool
+	events []*perf.Event
+}
+
+// arm tries each engine in turn.
+func (p *process) arm(sites []*site) error {
+	var reasons []string
+	for _, e := range p.session.engines {
+		g := &group{process: p, sites: sites, engine: e.name, alone: len(p.session.engines) == 1}
+		for _, s := range sites {
+			s.info.Engine = e.name
+		}
+		err := e.arm(g)
+		if err == nil {
+			p.groups = append(p.groups, g)
+			if len(reasons) == 0 {
+				p.session.warn("engine %s", e.name)
+			} else {
+				p.session.warn("engine %s (%s)", e.name, strings.Join(unique(reasons), "; "))
+			}
+			return nil
+		}
+		if g.disarm(); g.alone {
+			return fmt.Errorf("the %s engine: %w\nWithout --engine, backstep picks one that can do it", e.name, err)
+		}
+		reasons = append(reasons, err.Error())
+	}
+	return fmt.Errorf("no engine can do this: %s", strings.Join(unique(reasons), "; "))
+}
+
+func (g *group) disarm() {
+	g.process.session.collector.closeEvents(g.events)
+	if usesTraps(g.engine) {
+		for _, s := range g.sites {
+			g.process.removeTrap(s)
+		}
+	}
+}
+
+func (g *group) checkSampling() error {
+	for _, s := range g.sites {
+		if err := s.needsStop(); err != nil {
+			return err
+		}
+		if s.watchedValue != nil && !g.alone {
+			return fmt.Errorf("%v: the new value can be read only by stopping the program", s.probe)
+		}
+	}
+	return nil
+}
+
+func (g *group) armDebugRegisters() error {
+	if err := g.checkSampling(); err != nil {
+		return err
+	}
+	return g.sampleSlots(g.sites)
+}
+
+// sampleSlots takes a debug register for each instruction, and for each aligned piece of what is watched.
+func (g *group) sampleSlots(sites []*site) error {
+	bySlot := map[hwbp.Slot][]*site{}
+	var all hwbp.Slots
+	for _, s := range sites {
+		span, kind := s.watched, hwbp.Write
+		if !s.isWatch() {
+			span, kind = arch.Span(s.addr(), 1), hwbp.Execute
+		}
+		if err := all.Add(span, kind); errors.Is(err, hwbp.ErrFull) {
+			return fmt.Errorf("the locations need more than the %d debug registers", hwbp.Count)
+		} else if err != nil {
+			return err
+		}
+		for slot := range hwbp.Pieces(span, kind) {
+			bySlot[slot] = append(bySlot[slot], s)
+		}
+	}
+	for slot, users := range bySlot {
+		if err := g.sample(perf.Breakpoint(slot), users, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g *group) armUprobes() error {
+	if err := g.checkSampling(); err != nil {
+		return err
+	}
+	var watches, code []*site
+	var points []ftrace.Point
+	byPC := map[arch.Addr][]*site{}
+	for _, s := range g.sites {
+		if s.isWatch() {
+			s.info.Engine, watches = hwbpEngine, append(watches, s)
+			continue
+		}
+		offset, _ := s.image.Offset(s.scope.PC)
+		if s.image.OS == nil {
+			return fmt.Errorf("%v: a uprobe cannot be put in %s", s.probe, s.image.Path)
+		}
+		if byPC[s.addr()] == nil {
+			points = append(points, ftrace.Point{File: s.image.OS, Offset: offset})
+		}
+		code, byPC[s.addr()] = append(code, s), append(byPC[s.addr()], s)
+	}
+	if err := g.sampleSlots(watches); err != nil || len(code) == 0 {
+		return err
+	}
+	probe, err := g.process.session.collector.uprobe(points)
+	if err == nil {
+		err = g.sample(perf.Tracepoint(probe.ID, ""), code, byPC)
+	}
+	if err != nil {
+		return fmt.Errorf("uprobes: %w", err)
+	}
+	return nil
+}
+
+// sample opens an event that is a hit of all the sites, or else of those that byPC has for it.
+func (g *group) sample(trigger perf.Trigger, sites []*site, byPC map[arch.Addr][]*site) error {
+	contents := perf.Contents{Registers: byPC != nil}
+	for _, s := range sites {
+		for _, e := range s.expressions() {
+			contents.Registers, contents.StackBytes = true, max(contents.StackBytes, e.StackBytes)
+		}
+		if s.probe.Stack {
+			contents.StackBytes = expr.MaxStackBytes
+		}
+		contents.Registers = contents.Registers || s.probe.Stack || s.isWatch()
+	}
+	p, c := g.process, g.process.session.collector
+	event, err := c.openEvent(trigger, contents, p.Threads(), func(sample *perf.Sample) {
+		hit, probed := sites, (*symbols.Space)(nil)
+		if byPC != nil {
+			hit, probed = byPC[sample.Registers().PC()], p.space
+		}
+		c.addHits(hit, sample, p, origin{sample.Time, sample.TID, sample.CPU, sampleSource + sample.CPU}, probed)
+	})
+	if err == nil {
+		g.events = append(g.events, event)
+	}
+	return err
+}
+
+// isIn reports whether any of the group's instructions is in one of the images.
+func (g *group) isIn(images []symbols.Image) bool {
+	return slices.ContainsFunc(g.sites, func(s *site) bool { return slices.Contains(images, s.image) })
+}

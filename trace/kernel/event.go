@@ -1,0 +1,147 @@
+package kernel
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/debuginfo/expr"
+	"github.com/backstep-dev/backstep/ftrace"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/trace/report"
+)
+
+// call is a kernel function that a thread is in.
+type call struct {
+	depth   int64 // as the kernel counts
+	name    string
+	entered clock.Time
+	request *report.Request // nil if the call is left out
+}
+
+// interpret returns the event that an item is, or nil if it is not to be shown.
+func (s *Session) interpret(it *item) *report.Event {
+	r := &it.Record
+	if r.Format == nil {
+		return s.loss(it)
+	}
+	tid, t := s.attribute(r)
+	if r.Format.Name == ftrace.GraphEntryEvent || r.Format.Name == ftrace.GraphExitEvent {
+		return s.graphEvent(r, t != nil)
+	}
+	if t == nil || it.marker || isArtefact(r) {
+		return nil
+	}
+	e := t.newEvent(tid, r)
+	if r.Format.Name == ftrace.FunctionEvent {
+		caller := symbolOf(r, "parent_ip")
+		e.Name, e.Text, e.Fields = symbolOf(r, "ip"), "from "+caller, []expr.Field{{Name: "caller", Value: caller}}
+		e.Request = s.requestFor(ftrace.Function, e.Name)
+		return e
+	}
+	if int(tid) == r.TID() {
+		e.Trail = it.trail
+	}
+	e.Name, e.Fields, e.Request = r.Format.Name, fields(r), s.requestOf(r.Format)
+	if !strings.HasPrefix(e.Name, "syscalls:") { // the kernel does not print these by their format either
+		if text, ok := r.Text(); ok {
+			e.Text = text
+		}
+	}
+	return e
+}
+
+// isArtefact recognizes the system calls that the kernel patches in for uprobes, and the entry to one that a tracer has cancelled.
+func isArtefact(r *ftrace.Record) bool {
+	const uretprobe, uprobe = 335, 336
+	id, _ := r.Int("id")
+	return strings.HasSuffix(r.Format.Name, "_uprobe") || isSystemCall(r.Format.Name) && (id == uretprobe || id == uprobe) || r.Format.Name == enterEvent && id == -1
+}
+
+func (s *Session) requestOf(format *ftrace.Format) *report.Request {
+	if s.requests[format] == nil {
+		i := slices.IndexFunc(s.plan.tracepoints, func(t Tracepoint) bool { return t.Format.ID == format.ID })
+		s.requests[format] = s.plan.tracepoints[i].Request
+	}
+	return s.requests[format]
+}
+
+func (s *Session) requestFor(tracer ftrace.Tracer, function string) *report.Request {
+	requests := s.plan.patterns[tracer]
+	return requests[max(0, slices.IndexFunc(requests, func(r *report.Request) bool { return matches(pattern(r), function) }))]
+}
+
+// graphEvent follows every call, shown or not: a call is left out with all that it calls.
+func (s *Session) graphEvent(r *ftrace.Record, shown bool) *report.Event {
+	t := s.threads[ptrace.TID(r.TID())]
+	if t == nil {
+		return nil
+	}
+	depth, _ := r.Int("depth")
+	e := t.newEvent(ptrace.TID(r.TID()), r)
+	e.Name, e.Phase = symbolOf(r, "func"), report.Enter
+	if r.Format.Name == ftrace.GraphExitEvent {
+		// Depth alone will not do: an interrupt that comes just before an exit has the same.
+		for e.Depth--; e.Depth >= 0 && (t.calls[e.Depth].depth != depth || t.calls[e.Depth].name != e.Name); {
+			e.Depth--
+		}
+		if e.Depth < 0 {
+			return nil
+		}
+		e.Phase, e.Duration, e.Request = report.Exit, e.Time.Sub(t.calls[e.Depth].entered), t.calls[e.Depth].request
+		t.calls = t.calls[:e.Depth]
+	} else {
+		if shown && e.Depth > 0 {
+			e.Request = t.calls[e.Depth-1].request
+		} else if shown && (depth == 0 || t.lostCalls || s.startsGraph(e.Name)) {
+			e.Request = s.requestFor(ftrace.Graph, e.Name)
+		}
+		t.calls = append(t.calls, call{depth, e.Name, e.Time, e.Request})
+	}
+	if e.Request == nil {
+		return nil
+	}
+	return e
+}
+
+// startsGraph tells a root from the rest of a call that began before its thread was known,
+// such as a new thread's first stop.
+func (s *Session) startsGraph(function string) bool {
+	return matches(pattern(s.requestFor(ftrace.Graph, function)), function)
+}
+
+func (t *thread) newEvent(tid ptrace.TID, r *ftrace.Record) *report.Event {
+	return &report.Event{Time: r.Time, PID: t.pid, TID: tid, CPU: r.CPU, Kind: report.Kernel, Depth: len(t.calls)}
+}
+
+// loss also forgets the open calls, whose exits may be among what was lost.
+func (s *Session) loss(it *item) *report.Event {
+	name := "kernel events"
+	if it.marker {
+		name = "markers of the program's own activity"
+	} else {
+		for _, t := range s.threads {
+			t.calls, t.lostCalls = nil, true
+		}
+	}
+	return &report.Event{Time: it.Time, CPU: it.CPU, Kind: report.Lost, Name: name, Count: it.Lost}
+}
+
+func fields(r *ftrace.Record) []expr.Field {
+	list := make([]expr.Field, 0, len(r.Format.Fields))
+	for i := range r.Format.Fields {
+		field := &r.Format.Fields[i]
+		if field.Name == "__syscall_nr" {
+			continue
+		}
+		value := field.Value(r.Data)
+		if bits, ok := value.(uint64); ok && strings.Contains(field.Type, "*") {
+			value = arch.Addr(bits)
+		} else if ok && (field.Type == "int" || field.Type == "pid_t") { // a system call's argument, widened
+			value = int64(int32(bits))
+		}
+		list = append(list, expr.Field{Name: field.Name, Value: value})
+	}
+	return list
+}

@@ -1,0 +1,175 @@
+package kernel
+
+import (
+	"errors"
+	"slices"
+	"sort"
+	"sync"
+	"time"
+
+	"github.com/backstep-dev/backstep/ftrace"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/recfile"
+	"github.com/backstep-dev/backstep/trace/report"
+)
+
+// MaxEntries is how many events a Journal keeps. Past it, the oldest quarter goes.
+const MaxEntries = 400_000
+
+// Entry is an event of a Journal, as a line of text. That of a loss has no PID.
+type Entry struct {
+	// Number names the entry for good.
+	Number int
+	Time   clock.Time
+	PID    ptrace.TID
+	Text   string
+	TID    ptrace.TID
+	CPU    int
+	Name   string
+}
+
+// Journal keeps the latest kernel events of debugged processes. Its methods belong to the tracer thread.
+type Journal struct {
+	fs   *ftrace.FS
+	stop chan struct{}
+	done sync.WaitGroup
+
+	mu      sync.Mutex
+	session *Session
+	entries []Entry // by time
+	count   int
+	frozen  clock.Time // or 0
+	err     error
+	// out, unless nil, takes the events in place of entries.
+	out     *recfile.Writer
+	unsaved []*report.Event
+}
+
+// OpenJournal checks a list of events, each as for `backstep trace -k`, and prepares to collect them.
+func OpenJournal(events []string) (*Journal, error) {
+	var requests []*report.Request
+	for _, event := range events {
+		requests = append(requests, &report.Request{Kind: report.Kernel, What: event})
+	}
+	fs, err := ftrace.Open()
+	if err != nil {
+		return nil, err
+	}
+	j := &Journal{fs: fs, stop: make(chan struct{})}
+	if j.session, err = open(fs, requests, true); err != nil {
+		fs.Close()
+		return nil, err
+	}
+	j.done.Go(j.collect)
+	return j, nil
+}
+
+// Close puts the kernel back as it was.
+func (j *Journal) Close() error {
+	close(j.stop)
+	j.done.Wait()
+	defer j.fs.Close()
+	if j.out != nil {
+		j.catchUp(0)
+		j.save()
+	}
+	return errors.Join(j.err, j.session.Close())
+}
+
+func (j *Journal) collect() {
+	const interval = 10 * time.Millisecond
+	for ticks := time.Tick(interval); ; {
+		select {
+		case <-j.stop:
+			return
+		case <-ticks:
+			j.mu.Lock()
+			if j.catchUp(report.ReorderWindow); len(j.unsaved) > 0 && clock.Now().Sub(j.unsaved[0].Time) > 20*interval {
+				j.save()
+			}
+			j.mu.Unlock()
+		}
+	}
+}
+
+func (j *Journal) catchUp(window time.Duration) {
+	for now, complete := clock.Now(), clock.Time(0); complete < now && j.err == nil && j.session != nil; {
+		if complete, j.err = j.session.Read(); j.err == nil {
+			j.session.Flush(complete.Add(-window), j.add)
+		}
+	}
+}
+
+func (j *Journal) add(e *report.Event) {
+	if j.frozen != 0 && e.Time > j.frozen {
+		return
+	}
+	if j.out != nil {
+		if j.unsaved = append(j.unsaved, e); len(j.unsaved) == eventsPerSection {
+			j.save()
+		}
+		return
+	}
+	if len(j.entries) == MaxEntries {
+		j.entries = slices.Delete(j.entries, 0, MaxEntries/4)
+	}
+	at := len(j.entries)
+	for at > 0 && j.entries[at-1].Time > e.Time {
+		at--
+	}
+	j.count++
+	j.entries = slices.Insert(j.entries, at, Entry{j.count, e.Time, e.PID, string(report.AppendText(nil, e)), e.TID, e.CPU, e.Name})
+}
+
+// Follow adds a stopped process.
+func (j *Journal) Follow(pid ptrace.TID, tids []ptrace.TID) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.frozen != 0 {
+		return nil
+	}
+	return j.session.Start(pid, tids)
+}
+
+// Freeze stops collecting for good, and keeps only the events up to a time.
+func (j *Journal) Freeze(at clock.Time) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.frozen = at
+	j.entries = slices.DeleteFunc(j.entries, func(e Entry) bool { return e.Time > at })
+	for _, instance := range j.session.instances {
+		j.err = errors.Join(j.err, instance.Stop())
+	}
+}
+
+// AddChild adds a process that a followed one has just forked.
+func (j *Journal) AddChild(pid ptrace.TID) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.session.AddThread(pid, pid)
+}
+
+// Borrow leaves out what a stopped thread does until the function that it returns is called.
+func (j *Journal) Borrow(tid ptrace.TID) (giveBack func()) {
+	change := func(by int) {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.session.pending.Push(borrowSource, clock.Now(), item{action: func() {
+			if t := j.session.threads[tid]; t != nil {
+				t.borrowed, t.activity = max(0, t.borrowed+by), afterTrap
+			}
+		}})
+	}
+	change(1)
+	return func() { change(-1) }
+}
+
+// Entries returns the events of a stopped process, and the count of them that are no later than a time.
+func (j *Journal) Entries(pid ptrace.TID, until clock.Time) (entries []Entry, before int, err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.catchUp(0)
+	entries = slices.DeleteFunc(slices.Clone(j.entries), func(e Entry) bool { return e.PID != pid && e.PID != 0 })
+	return entries, sort.Search(len(entries), func(i int) bool { return entries[i].Time > until }), j.err
+}

@@ -1,0 +1,241 @@
+// Package kernel follows a program's threads through the kernel, and leaves out what only
+// happens because they are being traced.
+package kernel
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
+	"github.com/backstep-dev/backstep/ftrace"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/trace/report"
+)
+
+// Session collects the events that some requests ask for. It is not safe for concurrent use.
+type Session struct {
+	plan      *plan
+	instances []*ftrace.Instance
+	markers   *ftrace.Instance // the last of instances, or nil
+	requests  map[*ftrace.Format]*report.Request
+	pending   report.Merger[item]
+	threads   map[ptrace.TID]*thread
+	tracer    int // the thread that called Start
+	// debugging is for a Journal, whose threads are stopped often and that is not told of new ones.
+	debugging bool
+}
+
+// item is a record, or else something to do at its time.
+type item struct {
+	ftrace.Record
+	marker bool
+	trail  *symbols.Trail
+	action func()
+}
+
+// The sources of items on each CPU. On a tie, what was asked for goes before its marker.
+const (
+	actionSource = iota
+	recordSource
+	sampleSource
+	markerSource
+	sourceKinds
+
+	// A Journal has no samples, and puts its own items in their place.
+	borrowSource = sampleSource
+)
+
+func ringKiB(totalMiB int) int { return min(totalMiB<<10/2, max(512, totalMiB<<10/runtime.NumCPU())) }
+
+// Open checks the requests and prepares for them. Trace events that are asked for with stacks
+// are left for the caller to sample: see Sampled.
+func Open(fs *ftrace.FS, requests []*report.Request) (*Session, error) {
+	return open(fs, requests, false)
+}
+
+func open(fs *ftrace.FS, requests []*report.Request, debugging bool) (*Session, error) {
+	plan, err := makePlan(fs, requests)
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{plan: plan, debugging: debugging, requests: map[*ftrace.Format]*report.Request{}, threads: map[ptrace.TID]*thread{}}
+	if err := s.createInstances(fs); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Session) createInstances(fs *ftrace.FS) error {
+	if len(s.plan.tracepoints) > 0 {
+		in, err := fs.NewInstance(ringKiB(32))
+		if err != nil {
+			return err
+		}
+		s.instances = append(s.instances, in)
+		for _, t := range s.plan.tracepoints {
+			enable := in.Enable
+			if t.Request.Stack {
+				enable = in.SetFilter // only for the kernel's opinion of it
+			}
+			if err := enable(t.Format.Name, t.Filter); err != nil {
+				return describeRefusal(t, err)
+			}
+		}
+	}
+	for tracer, requests := range s.plan.patterns {
+		// The functions that start a trap are markers too: no event does that before Linux 6.4.
+		patterns := slices.DeleteFunc(slices.Clone(trapFunctions), func(name string) bool { return !slices.Contains(s.plan.functions, name) })
+		for _, request := range requests {
+			patterns = append(patterns, pattern(request))
+		}
+		ftrace.Symbol(0) // loads the kernel's symbols now, while no ring can overflow
+		in, err := fs.NewTracer(tracer, patterns, ringKiB(32))
+		if err != nil {
+			return err
+		}
+		s.instances = append(s.instances, in)
+	}
+	if s.plan.onlySystemCalls() && !s.debugging {
+		return nil
+	}
+	return s.createMarkers(fs)
+}
+
+func describeRefusal(t Tracepoint, err error) error {
+	if t.Filter == "" {
+		return err
+	}
+	var names []string
+	for _, field := range t.Format.Fields {
+		names = append(names, field.Name)
+	}
+	return fmt.Errorf("the filter %q of %s: %w; the fields are %s", t.Filter, t.Format.Name, err, strings.Join(names, ", "))
+}
+
+func (s *Session) createMarkers(fs *ftrace.FS) (err error) {
+	available, err := fs.Events()
+	if err != nil {
+		return err
+	}
+	if s.markers, err = fs.NewInstance(ringKiB(16)); err != nil {
+		return err
+	}
+	s.instances = append(s.instances, s.markers)
+	events := markerEvents
+	if s.debugging {
+		events = slices.Concat(events, debuggingEvents)
+	}
+	for _, event := range events {
+		if slices.Contains(available, event) {
+			if err := s.markers.Enable(event, markerFilters[event]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Close undoes all that Open did.
+func (s *Session) Close() error {
+	failures := make(chan error)
+	for _, in := range s.instances {
+		go func() { failures <- in.Close() }() // each waits for the kernel's grace periods
+	}
+	var err error
+	for range s.instances {
+		err = errors.Join(err, <-failures)
+	}
+	return err
+}
+
+// Start follows the threads of a stopped process, and all that they go on to create.
+// It must be called on the tracer thread.
+func (s *Session) Start(pid ptrace.TID, tids []ptrace.TID) error {
+	s.tracer = unix.Gettid()
+	var ids []int
+	for _, tid := range tids {
+		s.AddThread(pid, tid)
+		ids = append(ids, int(tid))
+	}
+	for _, in := range s.instances {
+		if err := in.Start(ids); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AddThread makes the events of a new thread show, from when it leaves its first stop.
+func (s *Session) AddThread(pid, tid ptrace.TID) {
+	if t := s.threads[tid]; t == nil || t.ended {
+		s.threads[tid] = &thread{pid: pid, activity: afterTrap}
+	}
+}
+
+// RemoveThread forgets a thread that has exited, once its last events have been flushed.
+func (s *Session) RemoveThread(tid ptrace.TID) {
+	if t := s.threads[tid]; t != nil {
+		t.ended = true
+		s.pending.Push(actionSource, clock.Now().Add(time.Second), item{action: func() {
+			if s.threads[tid] == t {
+				delete(s.threads, tid)
+			}
+		}})
+	}
+}
+
+// Trapped says that a thread took a trap of ours. For a uprobe, code is the thread's own code.
+func (s *Session) Trapped(tid ptrace.TID, cpu int, at clock.Time, code *symbols.Space) {
+	if t := s.threads[tid]; t != nil && s.markers != nil {
+		s.pending.Push((cpu+1)*sourceKinds+actionSource, at, item{action: func() { t.activity, t.probedCode = afterTrap, code }})
+	}
+}
+
+// ToSample lists the trace events that need stacks.
+func (s *Session) ToSample() []Tracepoint {
+	return slices.DeleteFunc(slices.Clone(s.plan.tracepoints), func(t Tracepoint) bool { return !t.Request.Stack })
+}
+
+// Sampled takes a record of an event that ToSample lists, with the stack of its thread.
+func (s *Session) Sampled(record ftrace.Record, trail *symbols.Trail) {
+	s.pending.Push(record.CPU*sourceKinds+sampleSource, record.Time, item{Record: record, trail: trail})
+}
+
+// Read takes records from the kernel. It returns the time before which it has left none.
+func (s *Session) Read() (clock.Time, error) {
+	complete := clock.Now()
+	for _, in := range s.instances {
+		source := recordSource
+		if in == s.markers {
+			source = markerSource
+		}
+		until, err := in.Read(func(r ftrace.Record) {
+			s.pending.Push(r.CPU*sourceKinds+source, r.Time, item{Record: r, marker: source == markerSource})
+		})
+		if err != nil {
+			return 0, err
+		}
+		complete = min(complete, until)
+	}
+	return complete, nil
+}
+
+// Flush passes on, in order, the events up to a time. Nothing earlier must arrive afterwards.
+func (s *Session) Flush(until clock.Time, emit func(*report.Event)) {
+	s.pending.Flush(until, func(it item) {
+		if it.action != nil {
+			it.action()
+		} else if event := s.interpret(&it); s.debugging && it.Format != nil {
+			s.followDebugged(&it, event, emit)
+		} else if event != nil {
+			emit(event)
+		}
+	})
+}

@@ -1,0 +1,190 @@
+package trace
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/debuginfo/expr"
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
+	"github.com/backstep-dev/backstep/ftrace"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/perf"
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// process is a traced process, from its start or an exec until the next.
+type process struct {
+	inferior.Process
+	session *session
+	space   *symbols.Space
+	// searched are the images that locations have been looked for in.
+	searched []symbols.Image
+	// loader is the dynamic loader, and loaderState the r_state of its _r_debug.
+	loader      symbols.Image
+	loaderState arch.Addr
+
+	groups  []*group
+	events  []*perf.Event // of the kernel's trace events
+	traps   map[arch.Addr]*trap
+	watches []*site
+	// chores wait for a stop. served has the threads that stopped for one, and where.
+	chores []func() error
+	served map[ptrace.TID]arch.Addr
+	stat   *os.File
+	statOf ptrace.TID
+}
+
+func (s *session) add(inner inferior.Process) *process {
+	p := &process{Process: inner, session: s, space: &symbols.Space{}, traps: map[arch.Addr]*trap{}, served: map[ptrace.TID]arch.Addr{}}
+	s.processes = append(s.processes, p)
+	p.Configure(inferior.Settings{PassSignals: ^ptrace.SignalSet(0), ThreadEvents: s.collector.kernel != nil})
+	return p
+}
+
+// begin sets up a paused process. One that has just execed still has its libraries to load.
+func (p *process) begin(execed bool) error {
+	threads := p.Threads()
+	if len(threads) == 0 {
+		return nil // killed meanwhile
+	}
+	tid := threads[0]
+	thread, err := p.readSpace(tid)
+	if err == nil {
+		err = p.sampleKernelEvents()
+	}
+	if err != nil {
+		return err
+	}
+	const atBase, atEntry = 7, 9
+	auxv, err := p.auxv(thread)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(p.space.Images, func(i symbols.Image) bool { return i.Bias == arch.Addr(auxv[atBase]) }); i > 0 {
+		p.loader = p.space.Images[i]
+	}
+	if !execed || p.loader.File == nil {
+		if err := p.update(tid); err != nil {
+			return err
+		}
+	}
+	if !p.needsLoaderTrap() {
+		return nil
+	}
+	return p.trapLoader(arch.Addr(auxv[atEntry]))
+}
+
+func (p *process) auxv(thread *stoppedThread) (map[uint64]uint64, error) {
+	if r := p.session.recording; r != nil {
+		return procfs.ParseAuxv(r.Run.Auxv(), false), nil
+	}
+	return procfs.Auxv(thread.tid, thread.regs.Is32Bit())
+}
+
+// inherit sets up the child of a fork like its parent. That of a vfork runs into the parent's own traps.
+func (p *process) inherit(parent *process, sharesMemory bool) error {
+	p.space, p.searched, p.loader, p.loaderState = parent.space, slices.Clone(parent.searched), parent.loader, parent.loaderState
+	failures := []error{p.noteThread(p.PID(), true), p.sampleKernelEvents()}
+	for addr, t := range parent.traps {
+		if t.isLoader && !sharesMemory {
+			failures = append(failures, p.trapLoaderAt(addr))
+		}
+	}
+	for _, g := range parent.groups {
+		var sites []*site
+		for _, s := range g.sites {
+			if !sharesMemory || g.engine != ptraceEngine || s.isWatch() {
+				sites = append(sites, new(*s))
+			}
+		}
+		if len(sites) > 0 {
+			failures = append(failures, p.arm(sites))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+func (p *process) noteThread(tid ptrace.TID, alive bool) error {
+	if k := p.session.collector.kernel; k != nil && alive {
+		k.AddThread(p.PID(), tid)
+	} else if k != nil {
+		k.RemoveThread(tid)
+	}
+	return nil
+}
+
+func (p *process) resumeAll() error {
+	actions := map[ptrace.TID]inferior.Action{}
+	for _, tid := range p.Threads() {
+		actions[tid] = inferior.Action{}
+	}
+	return p.Resume(actions)
+}
+
+func (p *process) doChores() (err error) {
+	for len(p.chores) > 0 {
+		chore := p.chores[0]
+		p.chores = p.chores[1:]
+		err = errors.Join(err, chore())
+	}
+	return err
+}
+
+func (p *process) readSpace(tid ptrace.TID) (*stoppedThread, error) {
+	c := p.session.collector
+	thread, err := p.stopped(tid)
+	if err != nil {
+		return nil, err
+	}
+	var space *symbols.Space
+	if r := p.session.recording; r != nil {
+		space, err = r.readSpace(&c.library, thread)
+	} else {
+		space, err = c.library.Read(tid, thread)
+	}
+	if err == nil {
+		if c.wantsStacks {
+			space.PrepareToUnwind()
+		}
+		c.drainSamples() // while their addresses still mean the same
+		p.space = space
+	}
+	return thread, err
+}
+
+func (p *process) sampleKernelEvents() error {
+	c := p.session.collector
+	if c.kernel == nil {
+		return nil
+	}
+	for _, t := range c.kernel.ToSample() {
+		contents := perf.Contents{Raw: true, Registers: true, StackBytes: expr.MaxStackBytes}
+		event, err := c.openEvent(perf.Tracepoint(t.Format.ID, t.Filter), contents, p.Threads(), func(s *perf.Sample) {
+			c.kernel.Sampled(ftrace.Record{Time: s.Time, CPU: s.CPU, Format: t.Format, Data: slices.Clone(s.Raw)}, trailOf(s, p.space))
+		})
+		if err != nil {
+			return fmt.Errorf("stacks at %s: %w", t.Format.Name, err)
+		}
+		p.events = append(p.events, event)
+	}
+	return nil
+}
+
+// end stops the process's perf events. Its breakpoints are the engine's to remove.
+func (p *process) end() error {
+	events := p.events
+	for _, g := range p.groups {
+		events = append(events, g.events...)
+	}
+	p.session.collector.closeEvents(events)
+	p.closeStat()
+	p.session.processes = slices.DeleteFunc(p.session.processes, func(other *process) bool { return other == p })
+	if p.session.owner(p.PID()) == nil { // not an exec
+		return p.noteThread(p.PID(), false)
+	}
+	return nil
+}

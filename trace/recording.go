@@ -1,0 +1,221 @@
+package trace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/backstep-dev/backstep/debuginfo/expr"
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
+	"github.com/backstep-dev/backstep/decode/printable"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full"
+	"github.com/backstep-dev/backstep/recorder/parts"
+	"github.com/backstep-dev/backstep/trace/kernel"
+	"github.com/backstep-dev/backstep/trace/report"
+)
+
+// recording is what a trace with --from follows in place of live processes. Its hits come in
+// order and from one goroutine, so the collector's has only to merge the stored kernel events in.
+type recording struct {
+	*parts.Recording
+	engine    *full.Process
+	clock     *full.Clock
+	selection kernel.Selection
+	batches   chan []*report.Event
+	merged    chan error
+
+	miss  *miss
+	stops int
+	// told is when the user last saw a sign of life.
+	told time.Time
+	// These save an allocation at each hit.
+	thread expr.Sampled
+	hits   []*report.Event
+	spare  []report.Event
+}
+
+func (s *session) openRecording(requests []*report.Request) error {
+	opened, err := parts.Open(s.From, s.Messages)
+	if err != nil {
+		return err
+	}
+	r := &recording{Recording: opened, clock: opened.Run.NewClock()}
+	s.recording = r
+	if requests = slices.DeleteFunc(slices.Clone(requests), isHitRequest); len(requests) == 0 {
+		return nil
+	}
+	const maxNames = 1 << 17
+	available := map[string]*report.Event{}
+	for e, err := range kernel.StoredEvents(r.File) {
+		if err != nil {
+			return err
+		}
+		if e.Kind == report.Kernel && available[e.Name] == nil && len(available) < maxNames {
+			available[e.Name] = &report.Event{Name: e.Name, Fields: e.Fields}
+		}
+	}
+	var absent []*report.Request
+	if r.selection, absent, err = kernel.Select(requests, available); err == nil && len(available) == 0 {
+		err = errors.New("the recording holds no kernel events: make it with `backstep record --kernel-events=LIST`")
+	}
+	for _, request := range absent {
+		if err == nil {
+			s.warn("-k %s: the recording has no such event; it holds only those that --kernel-events named", request.What)
+		}
+	}
+	return err
+}
+
+// newEvent returns the first spare event, empty.
+func (r *recording) newEvent() *report.Event {
+	if len(r.spare) == 0 {
+		r.spare = make([]report.Event, 64)
+	}
+	r.spare[0] = report.Event{}
+	return &r.spare[0]
+}
+
+func (r *recording) readSpace(library *symbols.Library, thread expr.Thread) (*symbols.Space, error) {
+	return library.ReadStored(r.engine.Mappings(), r.Run.Executable(), thread, func(m procfs.Mapping) io.ReaderAt {
+		return cmp.Or(r.Run.File(m.Inode), io.NewSectionReader(nil, 0, 0))
+	})
+}
+
+// replay is session.run for a recording.
+func (s *session) replay(tracer *ptrace.Tracer) error {
+	s.tracer = tracer
+	s.catchSignals(true)
+	var err error
+	if len(s.probes) > 0 {
+		err = s.replayHits()
+	}
+	if err == nil && !s.running { // there are only kernel events, or it ends in the loader
+		err = s.release()
+	}
+	if s.running {
+		s.handOver()
+	}
+	return cmp.Or(errors.Join(err, s.close()), s.checkAllFound())
+}
+
+func (s *session) replayHits() (err error) {
+	r := s.recording
+	if r.engine, err = r.Run.Replay(s.tracer, full.Config{StopAtExit: true, HitsWhereResumed: true, Notify: func(string) {}}); err != nil {
+		return err
+	}
+	p := s.add(r.engine)
+	defer func() { err = errors.Join(err, p.Kill()) }()
+	if err = s.locked(func() error { return p.begin(r.Part.Beginning == "") }); err == nil {
+		err = p.resumeAll()
+	}
+	for r.told = time.Now(); err == nil && !s.isCalledOff(); {
+		if s.running {
+			s.handOver()
+			s.showProgress()
+		}
+		if r.miss != nil {
+			err = p.goBack()
+		} else if stop, ok := p.NextStop(); !ok {
+			err = p.Handle(ptrace.Event{Kind: ptrace.Woken})
+		} else if stop.Reason == inferior.HitBreakpoint || stop.Reason == inferior.HitWatchpoint {
+			err = s.serve(p, stop)
+		} else if stop.Reason != inferior.HistoryEnd || r.engine.Position() != r.engine.Extent().Present {
+			return fmt.Errorf("the trace ends early, and the last hits that have one time may be untrue: %s", printable.Escape(stop.Message))
+		} else {
+			return nil
+		}
+	}
+	return err
+}
+
+func (s *session) showProgress() {
+	const interval = 5 * time.Second
+	if r := s.recording; time.Since(r.told) > interval {
+		extent := r.engine.Extent()
+		r.told = time.Now()
+		s.warn("replayed %d%%", 100*uint64(r.engine.Position().Tick-extent.Begin.Tick)/uint64(extent.Present.Tick-extent.Begin.Tick+1))
+	}
+}
+
+// isCalledOff reports whether a signal or the output has ended the trace of a recording. Any goroutine may ask.
+func (s *session) isCalledOff() bool {
+	return len(s.signals) > 0 || s.interrupt.Load() != 0 || s.failed.Load()
+}
+
+// handOver passes the hits on. It waits for a slow output, which must not happen in the midst of a move.
+func (s *session) handOver() {
+	if pending := &s.collector.pending; pending.Len() > 0 {
+		batch := make([]*report.Event, 0, pending.Len())
+		pending.Flush(math.MaxInt64, func(e *report.Event) { batch = append(batch, e) })
+		if s.recording.batches <- batch; s.output.file == nil && s.output.script == nil {
+			s.recording.told = time.Now()
+		}
+	}
+}
+
+// start begins to pass hits to an output, with the kernel's events among them.
+func (r *recording) start(out chan<- []*report.Event, ended func() bool) {
+	r.batches, r.merged = make(chan []*report.Event), make(chan error, 1)
+	go func() {
+		defer close(out)
+		rest, err := r.merge(out, ended)
+		for more := true; more; rest, more = <-r.batches {
+			if len(rest) > 0 {
+				out <- rest
+			}
+		}
+		r.merged <- err
+	}()
+}
+
+// merge writes all kernel events, and the hits before the last. It returns those that it has taken beyond that.
+func (r *recording) merge(out chan<- []*report.Event, ended func() bool) (hits []*report.Event, _ error) {
+	if len(r.selection) == 0 {
+		return nil, nil
+	}
+	const batchSize = 4096
+	var due []*report.Event
+	add := func(e *report.Event) {
+		if due = append(due, e); len(due) == batchSize {
+			out <- due
+			due = nil
+		}
+	}
+	defer func() { out <- due }()
+	more := true
+	for e, err := range kernel.StoredEvents(r.File) {
+		if err != nil || ended() {
+			return hits, err
+		}
+		if e.PID != r.Part.PID && e.PID != 0 || !r.selection.Takes(e) {
+			continue
+		}
+		for more && (len(hits) == 0 || hits[0].Time < e.Time) {
+			if len(hits) == 0 {
+				hits, more = <-r.batches
+			} else {
+				add(hits[0])
+				hits = hits[1:]
+			}
+		}
+		if !ended() {
+			add(e)
+		}
+	}
+	return hits, nil
+}
+
+func (r *recording) close() (err error) {
+	if r.batches != nil {
+		close(r.batches)
+		err = <-r.merged
+	}
+	return errors.Join(err, r.clock.Err())
+}

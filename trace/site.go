@@ -1,0 +1,152 @@
+package trace
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/debuginfo/expr"
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
+	"github.com/backstep-dev/backstep/decode/unwind"
+	"github.com/backstep-dev/backstep/trace/report"
+)
+
+// site is one instruction of a probe, or the object that it watches, in one process.
+type site struct {
+	probe *probe
+	spot
+	name string
+	info report.Site
+	// watched is empty for a breakpoint. Its value is shown if the thread is stopped anyway.
+	watched      arch.Range
+	watchedValue *expr.Expr
+
+	values    []*expr.Expr
+	condition *expr.Expr
+	// unknown holds the errors of the expressions that name something that is not in scope here.
+	unknown map[string]error
+}
+
+func (s *site) addr() arch.Addr { return s.scope.PC + s.image.Bias }
+func (s *site) isWatch() bool   { return s.probe.Kind == report.Watch }
+
+func (p *process) newSite(pr *probe, at spot) (*site, error) {
+	s := &site{probe: pr, spot: at, name: pr.What}
+	env := expr.Env{Space: p.space, Image: at.image, Scope: at.scope, Returning: at.returning}
+	if at.viaCaller {
+		env.Scope = nil
+	}
+	if err := s.compile(env); err != nil {
+		return nil, err
+	}
+	early := slices.ContainsFunc(s.expressions(), func(e *expr.Expr) bool { return e.InPrologue })
+	if body := at.scope.Body(); early && !pr.exact && !pr.atReturn && body.PC > at.scope.PC {
+		at.scope = body
+		return p.newSite(pr, at)
+	}
+	s.info.Frame = symbols.Frame{PC: s.addr(), Place: at.scope.Place()}
+	if pr.isRange() {
+		s.name, s.info.Instruction = s.addr().String(), disassemble(at.image, at.scope.PC)
+		if function := at.image.FunctionAt(at.scope.PC); function != nil {
+			s.name = offsetName(function, at.scope.PC)
+		}
+	}
+	return s, nil
+}
+
+func (p *process) newWatch(pr *probe, thread expr.Thread) (*site, error) {
+	s := &site{probe: pr, spot: spot{image: p.space.Images[0]}, name: pr.What}
+	env := expr.Env{Space: p.space, Image: s.image}
+	object, err := expr.Compile(pr.What, env)
+	if err == nil {
+		s.watched, err = object.Extent(thread)
+	}
+	if err == nil && s.watched.Start < arch.PageSize {
+		err = errors.New("it goes through a pointer that is still null; attach with -p once that is set")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%v: %w", pr, err)
+	}
+	if !slices.Contains(pr.Values, pr.What) {
+		s.watchedValue = object.At(s.watched.Start)
+	}
+	return s, s.compile(env)
+}
+
+func (s *site) compile(env expr.Env) error {
+	s.unknown = map[string]error{}
+	for i, text := range s.probe.expressions() {
+		compiled, err := expr.Compile(text, env)
+		isCondition := i == 0 && s.probe.Condition != ""
+		if err == nil && isCondition && !compiled.IsScalar() {
+			err = errors.New("a condition must be a number or a pointer")
+		}
+		switch {
+		case errors.Is(err, expr.ErrUnknownName):
+			s.unknown[text] = fmt.Errorf("%q at %v: %w", text, s.probe, err)
+		case err != nil:
+			return fmt.Errorf("%q at %v: %w", text, s.probe, err)
+		case isCondition:
+			s.condition = compiled
+		default:
+			s.values = append(s.values, compiled)
+		}
+	}
+	return nil
+}
+
+func (s *site) expressions() []*expr.Expr {
+	if s.condition == nil {
+		return s.values
+	}
+	return append([]*expr.Expr{s.condition}, s.values...)
+}
+
+// needsStop says why the site cannot be sampled, or returns nil if it can.
+func (s *site) needsStop() error {
+	if s.viaCaller {
+		return fmt.Errorf("%v: the function may leave by a jump, so its return can be seen only by stopping the program", s.probe)
+	}
+	for _, e := range s.expressions() {
+		if e.NeedsStop {
+			return fmt.Errorf("%v: %q is not in a general register or on the stack, so it can be read only by stopping the program", s.probe, e.Text)
+		}
+	}
+	return nil
+}
+
+// describe fills in the event of a hit. It reports false if the condition fails.
+func (s *site) describe(e *report.Event, thread expr.Thread, space *symbols.Space) bool {
+	if s.probe.Condition != "" {
+		holds, err := false, expr.ErrUnknownName
+		if s.condition != nil {
+			holds, err = s.condition.Test(thread)
+		}
+		if err != nil { // leaving the hit out would claim that the condition was false
+			e.Values = append(e.Values, expr.Field{Name: s.probe.Condition, Value: expr.Explain(err)})
+		} else if !holds {
+			return false
+		}
+	}
+	e.Kind, e.Name, e.Request, e.Site = s.probe.Kind, s.name, s.probe.Request, &s.info
+	for _, value := range s.values {
+		e.Values = append(e.Values, expr.Field{Name: value.Text, Value: value.Value(thread)})
+	}
+	if s.isWatch() {
+		// The trap comes after the instruction that made the access.
+		pc := thread.Registers().PC()
+		e.Site = &report.Site{Engine: s.info.Engine, Frame: symbols.Frame{PC: pc}}
+		if image, ok := space.ImageAt(pc - 1); ok {
+			e.Site.Place = image.Places(pc - 1 - image.Bias)[0]
+		}
+	}
+	if s.probe.Stack {
+		e.Trail = trailOf(thread, space)
+	}
+	return true
+}
+
+func trailOf(thread expr.Thread, space *symbols.Space) *symbols.Trail {
+	return space.Unwind(unwind.Innermost(thread.Registers(), thread))
+}

@@ -1,0 +1,239 @@
+package trace
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/debuginfo/expr"
+	"github.com/backstep-dev/backstep/decode/agent"
+	"github.com/backstep-dev/backstep/decode/cexpr"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// trap is a ptrace breakpoint, and all that it is there for.
+type trap struct {
+	sites []*site
+	// returning holds the calls that will come back here, by their thread and stack pointer then.
+	returning map[callID][]*site
+	// awaitsReturns says that it has had any of those.
+	awaitsReturns bool
+	isLoader      bool
+	probing
+}
+
+type callID struct {
+	tid ptrace.TID
+	sp  arch.Addr
+}
+
+func (g *group) armTraps() error {
+	p := g.process
+	for _, s := range g.sites {
+		if s.isWatch() {
+			if err := p.SetWatchpoint(inferior.Watchpoint{Range: s.watched, Access: inferior.Write}); err != nil {
+				return fmt.Errorf("%v: %w", s.probe, err)
+			}
+			p.watches = append(p.watches, s)
+			continue
+		}
+		t, err := p.trapAt(s.addr())
+		if err != nil {
+			return fmt.Errorf("%v: %w", s.probe, err)
+		}
+		t.sites = append(t.sites, s)
+	}
+	return nil
+}
+
+func (p *process) trapAt(addr arch.Addr) (*trap, error) {
+	if p.traps[addr] == nil {
+		t := &trap{returning: map[callID][]*site{}}
+		if err := p.setTrap(addr, t); err != nil {
+			return nil, err
+		}
+		p.traps[addr] = t
+	}
+	return p.traps[addr], nil
+}
+
+func (p *process) setTrap(addr arch.Addr, t *trap) error {
+	return p.SetBreakpoint(inferior.Breakpoint{
+		Addr: addr, Probe: t.probe,
+		Hit: func(tid ptrace.TID, _ bool) bool {
+			if r := p.session.recording; r != nil {
+				p.session.countStop()
+				return r.miss != nil || p.hit(t, addr, tid)
+			}
+			owner := p.session.owner(tid) // which may be the child of a vfork
+			return owner != nil && owner.hit(t, addr, tid)
+		},
+		Sampled: func(tid ptrace.TID, _ bool, sample *agent.Sample) { p.sampled(t, tid, sample) },
+	})
+}
+
+// removeTrap ignores failures, which mean that the code or the whole process has gone.
+func (p *process) removeTrap(s *site) {
+	isSite := func(other *site) bool { return other == s }
+	if s.isWatch() {
+		if slices.Contains(p.watches, s) {
+			_ = p.ClearWatchpoint(inferior.Watchpoint{Range: s.watched, Access: inferior.Write})
+			p.watches = slices.DeleteFunc(p.watches, isSite)
+		}
+	} else if t := p.traps[s.addr()]; t != nil {
+		if t.sites = slices.DeleteFunc(t.sites, isSite); len(t.sites) == 0 && len(t.returning) == 0 && !t.isLoader {
+			p.clearTrap(s.addr())
+		}
+	}
+}
+
+func (p *process) clearTrap(addr arch.Addr) {
+	_ = p.ClearBreakpoint(addr, false)
+	delete(p.traps, addr)
+}
+
+// hit serves a thread at a trap. It asks for a stop if there is more to do than a callback may.
+func (p *process) hit(t *trap, addr arch.Addr, tid ptrace.TID) (stop bool) {
+	if p.served[tid] == addr { // resumed after such a stop
+		delete(p.served, tid)
+		return false
+	}
+	c := p.session.collector
+	c.lockWithRoom()
+	defer c.mu.Unlock()
+	thread, err := p.stopped(tid)
+	if err != nil {
+		return false // killed meanwhile
+	}
+	id := callID{tid, thread.regs.SP()}
+	hit := t.returning[id]
+	delete(t.returning, id)
+	for _, s := range t.sites {
+		if !s.viaCaller {
+			hit = append(hit, s)
+		} else if p.awaitReturn(s, thread) {
+			stop = true
+		}
+	}
+	c.addHits(hit, thread, p, p.originOf(tid), nil)
+	if t.isLoader && p.librariesSettled(thread) {
+		p.chores, stop = append(p.chores, func() error { return p.update(tid) }), true
+	}
+	if t.learnStack(thread) {
+		p.chores, stop = append(p.chores, func() error { return p.renewProbe(addr) }), true
+	}
+	if stop {
+		p.served[tid] = addr
+	}
+	return stop
+}
+
+// awaitReturn notes a call at its entry, and reports whether its caller still needs a trap.
+func (p *process) awaitReturn(s *site, thread *stoppedThread) bool {
+	word := make([]byte, s.image.ABI.WordSize)
+	if thread.Read(thread.regs.SP(), word) != nil {
+		return false
+	}
+	addr, id := arch.Addr(cexpr.LoadInt(word, false).Bits), callID{thread.tid, thread.regs.SP() + arch.Addr(len(word))}
+	if _, isCode := p.space.ImageAt(addr); !isCode {
+		return false
+	}
+	await := func() error {
+		t, err := p.trapAt(addr)
+		if err == nil && !slices.Contains(t.returning[id], s) {
+			t.returning[id], t.awaitsReturns = slices.Insert(t.returning[id], 0, s), true
+		}
+		if err == nil && t.probe != nil {
+			err = p.renewProbe(addr)
+		}
+		return err
+	}
+	if t := p.traps[addr]; t != nil && t.probe == nil {
+		return await() != nil
+	}
+	p.chores = append(p.chores, await)
+	return true
+}
+
+func (p *process) watchHit(stop inferior.Stop) {
+	c := p.session.collector
+	c.lockWithRoom()
+	defer c.mu.Unlock()
+	if thread, err := p.stopped(stop.TID); err == nil {
+		hit := slices.DeleteFunc(slices.Clone(p.watches), func(s *site) bool { return s.watched != stop.Watchpoint.Range })
+		c.addHits(hit, thread, p, p.originOf(stop.TID), nil)
+	}
+}
+
+// originOf stamps a hit of a stopped thread: after all that it did before, and before all that it does next.
+func (p *process) originOf(tid ptrace.TID) origin {
+	o := origin{time: clock.Now(), tid: tid, cpu: -1, source: trapSource}
+	if r := p.session.recording; r != nil {
+		o.time = r.clock.At(r.engine.Position().Tick)
+		return o
+	}
+	if p.statOf != tid {
+		p.closeStat()
+		p.stat, _ = os.Open(procfs.ThreadStatPath(p.PID(), tid))
+		p.statOf = tid
+	}
+	var room [1024]byte
+	n, _ := p.stat.ReadAt(room[:], 0)
+	if stat, err := procfs.ParseStat(string(room[:n])); err == nil {
+		o.cpu = stat.Core
+	}
+	return o
+}
+
+func (p *process) closeStat() {
+	_ = p.stat.Close()
+	p.stat, p.statOf = nil, 0
+}
+
+// stoppedThread reads a thread in a ptrace stop. It keeps the last block read, since unwinding reads many words of each.
+type stoppedThread struct {
+	state     inferior.State
+	tid       ptrace.TID
+	regs      arch.Registers
+	block     [512]byte
+	blockSpan arch.Range
+	// stackRead is the end of the highest read that was not far above the stack pointer.
+	stackRead arch.Addr
+}
+
+func (p *process) stopped(tid ptrace.TID) (*stoppedThread, error) {
+	regs, err := p.Registers(tid)
+	return &stoppedThread{state: p, tid: tid, regs: regs}, err
+}
+
+func (t *stoppedThread) Registers() *arch.Registers   { return &t.regs }
+func (t *stoppedThread) XState() (arch.XState, error) { return t.state.XState(t.tid) }
+
+func (t *stoppedThread) Read(addr arch.Addr, buffer []byte) error {
+	span := arch.Span(addr-addr%arch.Addr(len(t.block)), uint64(len(t.block)))
+	var err error
+	switch {
+	case uint64(addr-span.Start)+uint64(len(buffer)) > span.Len():
+		_, err = t.state.ReadMemory(addr, buffer)
+	case span != t.blockSpan:
+		t.blockSpan = arch.Range{}
+		if _, err = t.state.ReadMemory(span.Start, t.block[:]); err != nil {
+			break
+		}
+		t.blockSpan = span
+		fallthrough
+	default:
+		copy(buffer, t.block[addr-span.Start:])
+	}
+	if err != nil {
+		return expr.Unreadable(addr)
+	}
+	if end := addr + arch.Addr(len(buffer)); end-t.regs.SP() < maxStackSample {
+		t.stackRead = max(t.stackRead, end)
+	}
+	return nil
+}
