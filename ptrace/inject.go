@@ -162,3 +162,12 @@ func callError(regs *arch.Registers) int64 {
 	}
 	return -int64(regs.Rax)
 }
+
+// CallError is the failure of a system call that the stub had a process make.
+type CallError struct {
+	Number uint64
+	Errno  unix.Errno
+}
+
+func (e CallError) Error() string { return fmt.Sprintf("system call %d: %v", e.Number, e.Errno) }
+

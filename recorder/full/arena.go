@@ -13,7 +13,7 @@ import (
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 )
 
@@ -51,28 +51,28 @@ func withText(task *cpu.Task, memory *ptrace.Memory, text string, call func(addr
 // mapArena maps, and closes, the task's descriptor of the arena. After an error nothing is mapped.
 func mapArena(task *cpu.Task, gate arch.Addr, fd uint64, base arch.Addr) error {
 	at := uint64(base)
-	_, err := task.Syscall(gate, unix.SYS_MMAP, at, cache.ArenaSize, unix.PROT_READ|unix.PROT_WRITE,
+	_, err := task.Syscall(gate, unix.SYS_MMAP, at, codecache.ArenaSize, unix.PROT_READ|unix.PROT_WRITE,
 		unix.MAP_SHARED|unix.MAP_FIXED_NOREPLACE|unix.MAP_NORESERVE, fd, 0)
 	if err == nil {
 		// ThreadSanitizer takes code that is not writable for a library's, and shadows all of it with a file.
-		_, protectErr := task.Syscall(gate, unix.SYS_MPROTECT, at, cache.ExecutableSize, protBits)
+		_, protectErr := task.Syscall(gate, unix.SYS_MPROTECT, at, codecache.ExecutableSize, protBits)
 		if protectErr != nil { // a policy forbids writable code
-			_, protectErr = task.Syscall(gate, unix.SYS_MPROTECT, at, cache.ExecutableSize, unix.PROT_READ|unix.PROT_EXEC)
+			_, protectErr = task.Syscall(gate, unix.SYS_MPROTECT, at, codecache.ExecutableSize, unix.PROT_READ|unix.PROT_EXEC)
 		}
-		_, adviseErr := task.Syscall(gate, unix.SYS_MADVISE, at, cache.ArenaSize, unix.MADV_DONTDUMP)
+		_, adviseErr := task.Syscall(gate, unix.SYS_MADVISE, at, codecache.ArenaSize, unix.MADV_DONTDUMP)
 		if err = errors.Join(protectErr, adviseErr); err != nil {
 			err = errors.Join(err, unmapArena(task, gate, base))
 		}
 	}
 	_, closeErr := task.Syscall(gate, unix.SYS_CLOSE, fd)
 	if err := errors.Join(err, closeErr); err != nil {
-		return fmt.Errorf("map %d MiB for translated code: %w", cache.ArenaSize>>20, err)
+		return fmt.Errorf("map %d MiB for translated code: %w", codecache.ArenaSize>>20, err)
 	}
 	return nil
 }
 
 func unmapArena(task *cpu.Task, gate, base arch.Addr) error {
-	_, err := task.Syscall(gate, unix.SYS_MUNMAP, uint64(base), cache.ArenaSize)
+	_, err := task.Syscall(gate, unix.SYS_MUNMAP, uint64(base), codecache.ArenaSize)
 	return err
 }
 
@@ -108,21 +108,21 @@ var vdsoFunctions = map[string]int{
 }
 
 // findVDSO describes the vDSO. If it cannot, each instruction there is logged, which is only slower.
-func findVDSO(mappings []procfs.Mapping, memory *ptrace.Memory) cache.VDSO {
+func findVDSO(mappings []procfs.Mapping, memory *ptrace.Memory) codecache.VDSO {
 	i := slices.IndexFunc(mappings, func(m procfs.Mapping) bool { return m.Path == "[vdso]" })
 	if i < 0 {
-		return cache.VDSO{}
+		return codecache.VDSO{}
 	}
 	base, image := mappings[i].Start, make([]byte, mappings[i].Len())
 	if _, err := memory.Read(base, image); err != nil {
-		return cache.VDSO{}
+		return codecache.VDSO{}
 	}
 	file, err := elf.NewFile(bytes.NewReader(image))
 	if err != nil {
-		return cache.VDSO{}
+		return codecache.VDSO{}
 	}
 	symbols, _ := file.DynamicSymbols() // none, then
-	vdso := cache.VDSO{Functions: map[arch.Addr]int{}}
+	vdso := codecache.VDSO{Functions: map[arch.Addr]int{}}
 	for _, symbol := range symbols {
 		if number, ok := vdsoFunctions[symbol.Name]; ok && symbol.Value+symbol.Size <= uint64(len(image)) {
 			vdso.Functions[base+arch.Addr(symbol.Value)] = number
@@ -132,7 +132,7 @@ func findVDSO(mappings []procfs.Mapping, memory *ptrace.Memory) cache.VDSO {
 		}
 	}
 	if vdso.Return == 0 {
-		return cache.VDSO{}
+		return codecache.VDSO{}
 	}
 	return vdso
 }

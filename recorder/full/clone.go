@@ -11,7 +11,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
@@ -31,7 +31,7 @@ type clone struct {
 // clones makes and ends the clones of one program.
 type clones struct {
 	tracer  *ptrace.Tracer
-	cache   *cache.Cache
+	cache   *codecache.Cache
 	arenaFD int
 	pid     ptrace.TID
 	living  map[ptrace.TID]*clone
@@ -42,15 +42,15 @@ type clones struct {
 
 const cloneName, rootDirectory = "backstep-past\x00", "/\x00"
 
-func newClones(tracer *ptrace.Tracer, translations *cache.Cache, arenaFD int, pid ptrace.TID) *clones {
-	texts, _ := translations.Borrow(arch.PageSize) // the first loan cannot fail
+func newClones(tracer *ptrace.Tracer, translations *codecache.Cache, arenaFD int, pid ptrace.TID) *clones {
+	texts, _ := translations.Scratch.Alloc(arch.PageSize) // the first loan cannot fail
 	copy(translations.Bytes(texts), cloneName+rootDirectory)
 	return &clones{tracer: tracer, cache: translations, arenaFD: arenaFD, pid: pid, living: map[ptrace.TID]*clone{}, texts: texts}
 }
 
 // fork has task clone itself between other requests. The exit signal is none, or with
 // CLONE_PARENT that of the task, so the program's own wait calls never see the child.
-func (cs *clones) fork(task *cpu.Task, flags uint64, before, after []cache.Request) (*clone, error) {
+func (cs *clones) fork(task *cpu.Task, flags uint64, before, after []codecache.Request) (*clone, error) {
 	requests := append(append(before, cpu.Request(unix.SYS_CLONE, flags)), after...)
 	child, err := task.Inject(cs.cache, requests)
 	if child == 0 {
@@ -78,7 +78,7 @@ func (cs *clones) forkSibling(of *clone) (*clone, error) {
 
 // forkLive copies the live process, less the mappings in absent.
 func (cs *clones) forkLive(task *cpu.Task, mappings *space.Space, absent []arch.Range) (*clone, error) {
-	before, after := cs.reaping(), []cache.Request(nil)
+	before, after := cs.reaping(), []codecache.Request(nil)
 	for _, m := range mappings.All() {
 		for flag, advice := range forkAdvice {
 			if m.Has(flag) {
@@ -111,7 +111,7 @@ var forkAdvice = map[space.Flags]struct{ on, off uint64 }{
 
 // forkAway makes a clone that is not the program's child: the stub's, or else an orphan.
 // Orphans come back to a process that adopts them, and then it has to reap them for us.
-func (cs *clones) forkAway(task *cpu.Task, before, after []cache.Request) (*clone, error) {
+func (cs *clones) forkAway(task *cpu.Task, before, after []codecache.Request) (*clone, error) {
 	if cs.parent(cs.pid) == os.Getpid() {
 		c, err := cs.fork(task, unix.CLONE_PARENT, before, after)
 		if err == nil {
@@ -146,7 +146,7 @@ func (cs *clones) parent(pid ptrace.TID) int {
 
 func (cs *clones) adoptsOrphans(task *cpu.Task) (bool, error) {
 	answer := cs.answer(4)
-	requests := []cache.Request{
+	requests := []codecache.Request{
 		cpu.Request(unix.SYS_GETPID),
 		cpu.Request(unix.SYS_PRCTL, unix.PR_GET_CHILD_SUBREAPER, uint64(answer.Start)),
 	}
@@ -155,8 +155,8 @@ func (cs *clones) adoptsOrphans(task *cpu.Task) (bool, error) {
 }
 
 // reaping returns the requests by which the program reaps the clones that have died as its children.
-func (cs *clones) reaping() []cache.Request {
-	var requests []cache.Request
+func (cs *clones) reaping() []codecache.Request {
+	var requests []codecache.Request
 	for _, id := range cs.zombies {
 		requests = append(requests, cpu.Request(unix.SYS_WAIT4, id, 0, unix.WNOHANG|unix.WCLONE))
 	}
@@ -166,7 +166,7 @@ func (cs *clones) reaping() []cache.Request {
 
 // isolate makes a clone let go of all that it shares with the world outside.
 func (cs *clones) isolate(c *clone, absent []arch.Range) error {
-	requests := []cache.Request{
+	requests := []codecache.Request{
 		cpu.Request(unix.SYS_CLOSE_RANGE, 0, math.MaxUint32),
 		cpu.Request(unix.SYS_SETSID),
 		cpu.Request(unix.SYS_PRCTL, unix.PR_SET_NAME, uint64(cs.texts.Start)),
@@ -190,7 +190,7 @@ func (cs *clones) isolate(c *clone, absent []arch.Range) error {
 // closeEach stands in for close_range, which came with Linux 5.9.
 func (cs *clones) closeEach(c *clone) error {
 	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", c.TID))
-	var requests []cache.Request
+	var requests []codecache.Request
 	for _, entry := range entries {
 		if fd, err := strconv.ParseUint(entry.Name(), 10, 32); err == nil {
 			requests = append(requests, cpu.Request(unix.SYS_CLOSE, fd))

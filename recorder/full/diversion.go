@@ -10,12 +10,12 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 // diversion is a throw-away copy of the past, in which the debugger calls a function.
@@ -233,24 +233,24 @@ func (j *journey) call(tid ptrace.TID, action inferior.Action) (*inferior.Stop, 
 
 func (d *diversion) proceed(step bool, notify func(string), vdsoReturn arch.Addr) (*cpu.Access, error) {
 	if !step && !d.needsStub && d.Guest.Repeats == 0 {
-		d.Cache.StartCalls(cache.CallsExit, nil)
+		d.Cache.Calls.Start(codecache.CallsExit, nil)
 		outcome, err := d.Run(d.Guest.Tick + moveTicks)
 		d.PassSamples(d.current, true)
-		d.needsStub = outcome.Exit == cache.NeedsStub || outcome.Exit == cache.OutOfTicks
+		d.needsStub = outcome.Exit == codecache.NeedsStub || outcome.Exit == codecache.OutOfTicks
 		return outcome.Access, err
 	}
 	d.needsStub = false
 	inst := d.Fetch()
 	switch {
-	case inst.Class == cache.Unsupported:
+	case inst.Class == codecache.Unsupported:
 		return nil, errors.New("the function runs an instruction that cannot be run in the past")
-	case inst.Class == cache.Call && inst.Kind <= eventlog.VDSOCall:
+	case inst.Class == codecache.Call && inst.Kind <= eventlog.VDSOCall:
 		number := d.Guest.Regs.Rax
 		if inst.Kind == eventlog.VDSOCall {
 			number = uint64(inst.Number)
 		}
 		result, err := d.syscall(number, notify)
-		cache.FinishCall(&d.Guest.Regs, &eventlog.Header{Kind: inst.Kind, Result: result, Extra: cache.CallExtra(inst.Kind, &d.Guest.Regs, vdsoReturn)})
+		codecache.FinishCall(&d.Guest.Regs, &eventlog.Header{Kind: inst.Kind, Result: result, Extra: codecache.CallExtra(inst.Kind, &d.Guest.Regs, vdsoReturn)})
 		return nil, err
 	}
 	repeats := uint64(math.MaxUint64)
@@ -295,7 +295,7 @@ func (d *diversion) syscall(number uint64, notify func(string)) (uint64, error) 
 	case number != unix.SYS_MPROTECT && !harmlessCalls[number]:
 		return syscalls.Failure(unix.ENOSYS), nil
 	}
-	requests := []cache.Request{cpu.Request(number, args[:]...)}
+	requests := []codecache.Request{cpu.Request(number, args[:]...)}
 	_, err := d.Task.Inject(d.Cache, requests)
 	result := uint64(requests[0].Result)
 	if change.Op == space.Map {

@@ -9,13 +9,13 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
 // Branch is a conditional branch, a call, a return or an indirect jump.
-type Branch = cache.Branch
+type Branch = codecache.Branch
 
 // Flow hears of a program's control flow, much as a processor's trace would show it.
 // Each Enter is followed by Syscall or Interrupt before the next.
@@ -121,11 +121,11 @@ func (r *retracing) run(goal recorder.Position) error {
 
 func (r *retracing) passCode(goal recorder.Position) error {
 	cursor := r.cursor
-	if err := r.Cache.StartBranches(); err != nil {
+	if err := r.Cache.Branches.Start(); err != nil {
 		return err
 	}
 	_, err := r.move(goal, nil)
-	branches := r.Cache.TakeBranches()
+	branches := r.Cache.Branches.Take()
 	for len(branches) > 0 {
 		n := slices.IndexFunc(branches, func(b Branch) bool { return b.Flow == x86.Next })
 		if n < 0 {
@@ -152,7 +152,7 @@ func (r *retracing) showCall(event *eventlog.Header, next arch.Addr) {
 }
 
 // showStep shows an instruction that the stub has run.
-func (r *retracing) showStep(inst *cache.Instruction) {
+func (r *retracing) showStep(inst *codecache.Instruction) {
 	branch := Branch{Next: inst.End(), Target: r.Guest.Regs.PC(), Flow: inst.Flow}
 	if inst.Flow == x86.Branch || inst.Flow == x86.Loop {
 		branch.Flow, branch.Taken = x86.Branch, branch.Target != branch.Next
@@ -164,7 +164,7 @@ func (r *retracing) showStep(inst *cache.Instruction) {
 
 func (r *retracing) passEvent(event eventlog.Record) error {
 	header, version := event.Header(), r.Space.Code
-	var inst cache.Instruction
+	var inst codecache.Instruction
 	if header.Kind == eventlog.Instruction {
 		inst = r.Fetch()
 	}
@@ -215,7 +215,7 @@ func (r *retracing) showCode(span arch.Range) {
 		} else if file := r.files.Get(m.File); file != nil {
 			path = file.Name
 		}
-		if !m.Writable() && !m.Has(space.Volatile) {
+		if !m.Writable() && !m.Has(space.ExternallyWritable) {
 			code = r.ReadSome(m.Range)
 		}
 		r.flow.Code(m.Range, path, m.Offset, code, r.tsc)

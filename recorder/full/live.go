@@ -14,7 +14,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
@@ -44,13 +44,13 @@ type live struct {
 	resumedAt   time.Time
 	stoppedAt   clock.TSC
 	dropReplay  func() // before the history under it changes
-	stateBefore func(recorder.Position) (cache.Guest, error)
+	stateBefore func(recorder.Position) (codecache.Guest, error)
 
 	tasks        map[ptrace.TID]*liveThread
 	order        []*liveThread // oldest first
 	holder       *liveThread
 	heldFrom     time.Time
-	lane         cache.Lane
+	lane         codecache.Slot
 	sliceEnd     recorder.Tick
 	sliceBegan   time.Time
 	stretch      int // doublings of a lone thread's slice
@@ -109,8 +109,8 @@ type liveThread struct {
 	vectors *vectorState // as the last checkpoint has them, unless it has run since
 
 	call *call
-	lane cache.Lane
-	open cache.OpenCall
+	lane codecache.Slot
+	open codecache.OpenCall
 
 	passed    bool // the breakpoint at the pc has had its say
 	needsStub bool // for the instruction at the pc
@@ -177,7 +177,7 @@ func (l *live) withMemory(record eventlog.Record, r arch.Range) eventlog.Record 
 	if len(data) == 0 {
 		return record
 	}
-	if l.Space.HasAny(r, space.Volatile) {
+	if l.Space.HasAny(r, space.ExternallyWritable) {
 		record.Header().Flags &^= eventlog.Simple
 		l.shadow.Store(r.Start, data)
 	}
@@ -187,7 +187,7 @@ func (l *live) withMemory(record eventlog.Record, r arch.Range) eventlog.Record 
 // changeablePrefix returns how many bytes from the start of r the program or the kernel can have written.
 func (l *live) changeablePrefix(r arch.Range) uint64 {
 	for m := range l.Space.Within(r) {
-		if !m.Writable() && !m.Has(space.Volatile) {
+		if !m.Writable() && !m.Has(space.ExternallyWritable) {
 			return uint64(m.Start - r.Start)
 		}
 	}

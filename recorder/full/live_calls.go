@@ -11,12 +11,12 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 // call is a system call that a live thread has begun, and that the log does not have yet.
@@ -204,15 +204,15 @@ func (l *live) kernelStop(t *liveThread, stop cpu.Stop) error {
 // leaveLane takes the stop of a thread whose call outlasted its turn.
 func (l *live) leaveLane(t *liveThread, stop cpu.Stop) error {
 	t.phase = parked
-	defer l.Cache.ReturnLane(t.lane)
+	defer l.Cache.Slots.Release(t.lane)
 	host, err := t.HostRegisters(stop)
-	_, t.open.Performed = l.Cache.InGate(host.PC())
+	_, t.open.Performed = l.Cache.Slots.InGate(host.PC())
 	t.open.Result = host.Rax
 	return errors.Join(err, t.FixFPU(l.Cache), t.fillVectors(), l.adoptCall(t, t.open))
 }
 
 // adoptCall takes over a call that translated code began.
-func (l *live) adoptCall(t *liveThread, open cache.OpenCall) error {
+func (l *live) adoptCall(t *liveThread, open codecache.OpenCall) error {
 	// It has passed any breakpoint there.
 	if t.passed, t.needsStub = true, true; !open.Performed {
 		return nil
@@ -240,9 +240,9 @@ func (l *live) dropCall(t *liveThread) {
 		return
 	}
 	if t.call = nil; c.moved != nil {
-		l.Cache.Return(c.moved.area)
+		l.Cache.Scratch.Free(c.moved.area)
 	}
-	l.Cache.Return(c.timeLeft)
+	l.Cache.Scratch.Free(c.timeLeft)
 	if c.reference != nil {
 		c.reference.discard()
 	}

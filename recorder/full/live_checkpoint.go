@@ -175,7 +175,7 @@ func (l *live) plan(c *checkpoint) (saved []arch.Range) {
 	for _, m := range l.Space.All() {
 		file := l.history.files.Get(m.File)
 		switch {
-		case m.Has(space.Volatile):
+		case m.Has(space.ExternallyWritable):
 			c.absent = append(c.absent, m.Range)
 			continue
 		case c.image:

@@ -54,7 +54,7 @@ func (l *live) changedSince(r *reference, c *call) ([]arch.Range, error) {
 	var ranges []arch.Range
 	span := uint64(0)
 	for _, m := range l.Space.All() {
-		if m.Writable() && !m.Has(space.Volatile) {
+		if m.Writable() && !m.Has(space.ExternallyWritable) {
 			ranges, span = append(ranges, m.Range), span+m.Len()
 		}
 	}

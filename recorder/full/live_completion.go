@@ -8,10 +8,10 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/linux/syscalls"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 // settleCall logs the end of the current thread's call, or what it wrote before it was interrupted.
@@ -67,9 +67,9 @@ func (l *live) completeCall(t *liveThread) error {
 	}
 	record, result, err := l.withOutputs(l.event(c.kind, eventlog.Simple|eventlog.AtExit), c, c.result)
 	header := record.Header()
-	header.Number, header.Result, header.Extra = uint16(c.number), result, cache.CallExtra(c.kind, &c.regs, l.vdsoReturn)
+	header.Number, header.Result, header.Extra = uint16(c.number), result, codecache.CallExtra(c.kind, &c.regs, l.vdsoReturn)
 	regs := c.regs
-	cache.FinishCall(&regs, header)
+	codecache.FinishCall(&regs, header)
 	if err == nil {
 		record, err = l.withConsequences(record, t, c)
 	}

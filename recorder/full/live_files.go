@@ -159,7 +159,7 @@ func (l *live) loadMappings() (complete bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		if was, _ := old.At(m.Start); was.Has(space.Volatile) && found.Inode != 0 {
+		if was, _ := old.At(m.Start); was.Has(space.ExternallyWritable) && found.Inode != 0 {
 			m.Flags |= volatileFlags(m)
 		}
 		below, complete = m.End, complete && known
@@ -213,7 +213,7 @@ func (l *live) describeMapping(m *space.Mapping, found procfs.Mapping, written f
 		if found.Shared && !isSystemFile(found.Path) {
 			m.Flags |= volatileFlags(*m)
 		}
-		return m.Has(space.Volatile), nil
+		return m.Has(space.ExternallyWritable), nil
 	}
 	return true, nil
 }
@@ -222,7 +222,7 @@ func (l *live) describeMapping(m *space.Mapping, found procfs.Mapping, written f
 func (l *live) makeVolatile(file *space.File) (bool, error) {
 	record := l.event(eventlog.Edit, 0)
 	for _, m := range slices.Clone(l.Space.All()) {
-		if m.File == file.ID && !m.Has(space.Volatile) {
+		if m.File == file.ID && !m.Has(space.ExternallyWritable) {
 			record = l.withChange(record, flagChange(space.Flag, m.Range, volatileFlags(m)))
 		}
 	}

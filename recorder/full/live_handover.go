@@ -13,13 +13,13 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 // ErrInVfork is the Cause of a Refusal that lasts only until a vfork child has execed.
@@ -69,7 +69,7 @@ func filters(dir string) uint64 {
 func adopt(tracer *ptrace.Tracer, process inferior.Handover, config Config, points *cpu.Points) (*live, error) {
 	l := &live{
 		config: config, tracer: tracer, pid: process.PID, launched: process.Launched, halted: true,
-		tasks: map[ptrace.TID]*liveThread{}, lane: cache.NoLane,
+		tasks: map[ptrace.TID]*liveThread{}, lane: codecache.NoSlot,
 	}
 	if l.Points, l.Space = points, new(space.Space); config.Chaos {
 		l.chaos = rand.New(rand.NewPCG(config.ChaosSeed, 0))
@@ -123,7 +123,7 @@ func (l *live) adoptThread(held inferior.HeldThread) error {
 const recordedOptions = ptrace.Options | unix.PTRACE_O_EXITKILL
 
 // cacheAddresses is the address space that the stub must have left to make a cache: for that, its tables, and its own work.
-const cacheAddresses = cache.ArenaSize + 512<<20
+const cacheAddresses = codecache.ArenaSize + 512<<20
 
 // begin puts the recorder into the process, and starts the history.
 func (l *live) begin() error {
@@ -143,10 +143,10 @@ func (l *live) begin() error {
 	if err != nil {
 		return err
 	}
-	if l.Cache, err = cache.New(fd, base, vdso); err != nil {
+	if l.Cache, err = codecache.New(fd, base, vdso); err != nil {
 		return errors.Join(err, unmapArena(l.Task, gate, base), unix.Close(fd))
 	}
-	l.vdsoReturn, l.lane = vdso.Return, l.Cache.TakeLane()
+	l.vdsoReturn, l.lane = vdso.Return, l.Cache.Slots.Take()
 	l.history = &history{bound: l.config.History, clones: newClones(l.tracer, l.Cache, fd, l.pid)}
 	l.history.files.Room = l.config.History / 4
 	l.configure(l.settings)
@@ -239,12 +239,12 @@ func (l *live) release() (inferior.Handover, error) {
 // finishUnlogged gives a thread the outcome of a call that history will never have.
 func (l *live) finishUnlogged(t *liveThread) {
 	c := t.call
-	event := eventlog.Header{Kind: c.kind, Result: c.result, Extra: cache.CallExtra(c.kind, &c.regs, l.vdsoReturn)}
+	event := eventlog.Header{Kind: c.kind, Result: c.result, Extra: codecache.CallExtra(c.kind, &c.regs, l.vdsoReturn)}
 	if !l.deliverOutputs(c, syscalls.Written(c.buffers, c.result)) {
 		event.Result = syscalls.Failure(unix.EFAULT)
 	}
 	regs := c.regs
-	cache.FinishCall(&regs, &event)
+	codecache.FinishCall(&regs, &event)
 	l.setRegisters(t.TID, c.actual(regs))
 	if t.call = nil; c.birth.child != 0 && c.birth.has(unix.CLONE_THREAD) {
 		if regs, err := c.birth.child.Registers(); err == nil {
@@ -302,7 +302,7 @@ func (l *live) releaseThread(t *liveThread) (inferior.HeldThread, error) {
 	// The kernel restarts a call only from within its signal handling.
 	err = errors.Join(err, t.ClearDebugRegisters(), t.RestoreMask(), t.TID.SetRegisters(&regs))
 	if err == nil && !t.Injectable {
-		err = t.Park(0)
+		err = t.StopInKernel(0)
 	}
 	for _, info := range []*ptrace.Siginfo{t.deliver, t.blockedTrap} {
 		if info != nil {

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 // shortenTimeout gives an interrupted call only the time that it had left.
@@ -30,7 +30,7 @@ func (l *live) shortenTimeout(c *call, regs *arch.Registers) {
 	}
 	left := unix.NsecToTimespec(max(0, int64(seconds*1e9+nanoseconds)-waited.Nanoseconds()))
 	if c.timeLeft.Len() == 0 {
-		c.timeLeft, _ = l.Cache.Borrow(arch.PageSize)
+		c.timeLeft, _ = l.Cache.Scratch.Alloc(arch.PageSize)
 	}
 	if c.timeLeft.Len() != 0 {
 		copy(l.Cache.Bytes(c.timeLeft), eventlog.Bytes(&left))

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 )
 
 // mayHaveCrowdedOut names what a failed call lacked, if the recorder holds some of that.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 const protBits = unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC
@@ -81,11 +81,11 @@ func (l *live) withChange(record eventlog.Record, change space.Change) eventlog.
 	if change.Len() == 0 {
 		return record
 	}
-	wasVolatile := l.Space.HasAny(change.Range, space.Volatile) || l.Space.HasAny(change.To, space.Volatile)
+	wasVolatile := l.Space.HasAny(change.Range, space.ExternallyWritable) || l.Space.HasAny(change.To, space.ExternallyWritable)
 	l.markFilesUsed(slices.Collect(l.Space.Within(change.Range))...)
 	l.changeMappings(change, l.nextVersion())
 	record = record.With(eventlog.Mapping, 0, eventlog.Bytes(&change))
-	if !wasVolatile && !change.Has(space.Volatile) || change.Op == space.Protect {
+	if !wasVolatile && !change.Has(space.ExternallyWritable) || change.Op == space.Protect {
 		return record
 	}
 	l.updateGuards()
@@ -139,7 +139,7 @@ func (l *live) mremapChanges(c *call) ([]space.Change, error) {
 	change := changeOf(space.Move, pageSpan(c.args[0], c.args[1]))
 	change.To = pageSpan(c.result, c.args[2])
 	changes := []space.Change{change}
-	if m, _ := l.Space.At(change.Start); m.Has(space.Volatile) && change.To.Len() > maxKeptVolatile {
+	if m, _ := l.Space.At(change.Start); m.Has(space.ExternallyWritable) && change.To.Len() > maxKeptVolatile {
 		changes = []space.Change{flagChange(space.Flag, change.Range, space.Unknown), change}
 	}
 	return changes, nil

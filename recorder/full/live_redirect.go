@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 // redirect is where a blocking call writes while other threads run. They must not see its
@@ -50,7 +50,7 @@ func (l *live) redirect(c *call) bool {
 	if size == 0 {
 		return true
 	}
-	area, ok := l.Cache.Borrow(uint64(size))
+	area, ok := l.Cache.Scratch.Alloc(uint64(size))
 	if !ok {
 		return false
 	}
@@ -63,7 +63,7 @@ func (l *live) redirect(c *call) bool {
 		r.places[i] = place(next, b)
 		if next = r.places[i].End; b.Fill != syscalls.ByResult {
 			if _, err := l.Memory.Read(b.Start, l.Cache.Bytes(r.places[i])); err != nil {
-				l.Cache.Return(area)
+				l.Cache.Scratch.Free(area)
 				return false
 			}
 		}

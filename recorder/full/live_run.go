@@ -11,11 +11,11 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/inferior"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/linux/syscalls"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 var frequentCalls = syscalls.Rules()
@@ -79,33 +79,33 @@ func (l *live) rangeExits(t *liveThread) ([]arch.Addr, bool) {
 
 // enter sets the thread running in translated code.
 func (l *live) enter(t *liveThread, stopsAt ...arch.Addr) error {
-	if l.ClaimCache(); l.GuardLevel != cache.GuardNothing && !l.Cache.Translated(l.Guest.Regs.PC()) {
+	if l.ClaimCache(); l.CheckLevel != codecache.CheckNothing && !l.Cache.Translated(l.Guest.Regs.PC()) {
 		if err := l.syncCode(); err != nil {
 			return err
 		}
 	}
-	if l.lane == cache.NoLane { // all were taken
-		l.lane = l.Cache.TakeLane()
+	if l.lane == codecache.NoSlot { // all were taken
+		l.lane = l.Cache.Slots.Take()
 	}
-	mode, lane := cache.CallsRecorded, l.lane
+	mode, lane := codecache.CallsRecorded, l.lane
 	if l.Points.Watching() { // the stub has to see what calls write
-		mode = cache.CallsExit
+		mode = codecache.CallsExit
 	}
 	limit := l.sliceEnd
 	if t.storm.shelterEnd != 0 { // a call that waits must be woken by the signal
-		limit, lane = min(limit, t.storm.shelterEnd), cache.NoLane
+		limit, lane = min(limit, t.storm.shelterEnd), codecache.NoSlot
 	}
 	if l.contended(t) {
-		lane = cache.NoLane
+		lane = codecache.NoSlot
 	}
-	l.Cache.UseLane(lane, len(l.order) > 1)
-	l.Cache.StartCalls(mode, nil)
+	l.Cache.Slots.Use(lane, len(l.order) > 1)
+	l.Cache.Calls.Start(mode, nil)
 	l.uncheckedData, l.uncheckedSystem = true, true
 	if err := l.Enter(max(limit, l.Guest.Tick), stopsAt...); err != nil {
 		return err
 	}
 	t.phase, l.holder, l.heldFrom = translated, t, time.Now()
-	l.Listen()
+	l.ServeMisses()
 	return nil
 }
 
@@ -113,13 +113,13 @@ func (l *live) enter(t *liveThread, stopsAt ...arch.Addr) error {
 func (l *live) drain() error {
 	l.pacing.worked += time.Since(l.heldFrom)
 	l.PassSamples(l.current, false)
-	return l.append(l.Cache.TakeCalls())
+	return l.append(l.Cache.Calls.Take())
 }
 
 // leave takes the holder out of translated code.
 func (l *live) leave(t *liveThread, stop cpu.Stop) error {
 	before := l.position()
-	l.Cache.CloseLane(l.lane)
+	l.Cache.Slots.Close(l.lane)
 	outcome, err := l.Leave(stop)
 	t.phase, l.holder = parked, nil
 	if err := errors.Join(err, l.drain()); err != nil {
@@ -132,13 +132,13 @@ func (l *live) leave(t *liveThread, stop cpu.Stop) error {
 		return l.takeBackBranch(t)
 	}
 	switch outcome.Exit {
-	case cache.NeedsStub:
+	case codecache.NeedsStub:
 		t.needsStub = true
-	case cache.OutOfTicks:
+	case codecache.OutOfTicks:
 		l.endSlice()
-	case cache.MissDirect, cache.MissIndirect:
+	case codecache.MissDirect, codecache.MissIndirect:
 		if pc := l.Guest.Regs.PC(); l.Points.Breaks(pc) { // the stub steps it past this hit, and a probe is to see to the next
-			l.Cache.Mend(pc, outcome.Exit)
+			l.Cache.TranslateMiss(pc, outcome.Exit)
 		}
 	}
 	if outcome.Call != nil {
@@ -180,11 +180,11 @@ func (l *live) execute(t *liveThread) error {
 	l.chargeExit()
 	inst := l.Fetch()
 	switch {
-	case inst.Class == cache.Unsupported:
+	case inst.Class == codecache.Unsupported:
 		return unrecordable(fmt.Sprintf("runs an instruction that cannot be recorded (% x at %v)", inst.Code[:inst.Len], inst.PC))
-	case inst.Opcode == cache.OpcodeInt3 && inst.Class == cache.Logged && l.settings.ClaimTraps:
+	case inst.Opcode == codecache.OpcodeInt3 && inst.Class == codecache.Logged && l.settings.ClaimTraps:
 		return l.claimTrap(t, &inst)
-	case inst.Class == cache.Call && inst.Kind <= eventlog.VDSOCall:
+	case inst.Class == codecache.Call && inst.Kind <= eventlog.VDSOCall:
 		return l.beginCall(t, inst.Kind, inst.Number)
 	}
 	l.uncheckedData, l.uncheckedSystem = true, true
@@ -193,14 +193,14 @@ func (l *live) execute(t *liveThread) error {
 		repeats = 1
 	}
 	run := l.runLogged
-	if inst.Class != cache.Logged && inst.Class != cache.Call && !l.touchesVolatile(&inst) {
+	if inst.Class != codecache.Logged && inst.Class != codecache.Call && !l.touchesVolatile(&inst) {
 		run = l.Repeat
 	}
 	stepped, err := run(&inst, repeats)
 	switch {
 	case err != nil || !stepped.Ran:
 		return err
-	case inst.Class == cache.Invalid:
+	case inst.Class == codecache.Invalid:
 		return unrecordable(fmt.Sprintf("runs code that the recorder cannot read, at %v", inst.PC))
 	}
 	t.moved()
@@ -209,7 +209,7 @@ func (l *live) execute(t *liveThread) error {
 }
 
 // claimTrap reports the program's own int3 as a breakpoint, which clients expect at its last byte.
-func (l *live) claimTrap(t *liveThread, inst *cache.Instruction) error {
+func (l *live) claimTrap(t *liveThread, inst *codecache.Instruction) error {
 	l.report(t, inferior.Stop{Reason: inferior.HitBreakpoint})
 	regs := l.Guest.Regs
 	if regs.Rip = uint64(inst.End() - 1); regs == l.Guest.Regs {
@@ -219,13 +219,13 @@ func (l *live) claimTrap(t *liveThread, inst *cache.Instruction) error {
 }
 
 // touchesVolatile reports whether an instruction may access memory that another process can write.
-func (l *live) touchesVolatile(inst *cache.Instruction) bool {
-	if len(l.Guarded) == 0 || inst.Class == cache.Invalid {
+func (l *live) touchesVolatile(inst *codecache.Instruction) bool {
+	if len(l.Checked) == 0 || inst.Class == codecache.Invalid {
 		return false
 	}
 	accessed, known := inst.Accesses(nil, &l.Guest.Regs)
 	if inst.Repeats() {
-		accessed = cpu.Streams(inst, &l.Guest.Regs, l.Guest.Regs.Rcx)
+		accessed = cpu.StringAccesses(inst, &l.Guest.Regs, l.Guest.Regs.Rcx)
 	}
 	if !known && inst.Encoding != x86.Legacy && inst.OnlyLoadsWidely() { // a gather can read anywhere
 		return true
@@ -233,12 +233,12 @@ func (l *live) touchesVolatile(inst *cache.Instruction) bool {
 	if !known {
 		accessed = []arch.Range{wideOperand(inst, &l.Guest.Regs)}
 	}
-	return slices.ContainsFunc(accessed, func(r arch.Range) bool { return slices.ContainsFunc(l.Guarded, r.Overlaps) })
+	return slices.ContainsFunc(accessed, func(r arch.Range) bool { return slices.ContainsFunc(l.Checked, r.Overlaps) })
 }
 
 // wideOperand covers the operand of an instruction whose accesses the registers do not tell:
 // all of a saved processor state, and the base of a scatter.
-func wideOperand(inst *cache.Instruction, regs *arch.Registers) arch.Range {
+func wideOperand(inst *codecache.Instruction, regs *arch.Registers) arch.Range {
 	const largestState = 12 << 10
 	if !inst.HasMemory() {
 		return arch.Range{}
@@ -252,7 +252,7 @@ func wideOperand(inst *cache.Instruction, regs *arch.Registers) arch.Range {
 }
 
 // runLogged runs an instruction and logs what it did, for replay to do in its place.
-func (l *live) runLogged(inst *cache.Instruction, repeats uint64) (cpu.Stepped, error) {
+func (l *live) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.Stepped, error) {
 	flags := eventlog.Flags(0)
 	if inst.Exits() && l.Guest.Repeats == 0 {
 		flags = eventlog.AtExit
@@ -270,12 +270,12 @@ func (l *live) runLogged(inst *cache.Instruction, repeats uint64) (cpu.Stepped, 
 	accessed, known := inst.Accesses(nil, &before)
 	switch {
 	case inst.Repeats():
-		accessed = cpu.Streams(inst, &before, before.Rcx-after.Rcx)
+		accessed = cpu.StringAccesses(inst, &before, before.Rcx-after.Rcx)
 	case inst.SavesXState():
 		accessed = []arch.Range{arch.Span(inst.Address(&before), uint64(len(vectors)))}
 	case !known && !inst.OnlyLoadsWidely():
 		accessed = []arch.Range{wideOperand(inst, &before)}
-	case inst.Opcode == cache.OpcodeCpuid:
+	case inst.Opcode == codecache.OpcodeCpuid:
 		hideFeatures(&before, &after)
 	}
 	for _, r := range accessed {
@@ -301,7 +301,7 @@ func hideFeatures(asked, answer *arch.Registers) {
 func (l *live) syncCode() error {
 	pc := l.Guest.Regs.PC()
 	code := arch.Range{Start: pc.PageDown(), End: pc.PageDown() + 2*arch.PageSize}
-	if len(l.Guarded) == 0 || !l.Space.Any(code, func(m space.Mapping) bool { return m.Executable() && m.Has(space.Volatile) }) {
+	if len(l.Checked) == 0 || !l.Space.Any(code, func(m space.Mapping) bool { return m.Executable() && m.Has(space.ExternallyWritable) }) {
 		return nil
 	}
 	return l.commitEdit(l.withChangedPages(l.event(eventlog.Edit, 0), code))

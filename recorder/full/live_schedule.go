@@ -10,7 +10,6 @@ import (
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
 )
 
 const (
@@ -169,11 +168,11 @@ func (l *live) contend() (released bool, err error) {
 	case !l.contended(t):
 		return false, nil
 	case t.phase == translated:
-		if !l.Cache.CloseLane(l.lane) {
+		if !l.Cache.Slots.Close(l.lane) {
 			return false, nil
 		}
-		t.phase, t.lane, t.open, l.holder = inLane, l.lane, l.Abandon(), nil
-		l.lane = l.Cache.TakeLane()
+		t.phase, t.lane, t.open, l.holder = inLane, l.lane, l.LeaveInCall(), nil
+		l.lane = l.Cache.Slots.Take()
 		return true, l.drain()
 	case time.Since(l.heldFrom) < patience:
 		l.due = l.heldFrom.Add(patience)
@@ -263,7 +262,7 @@ func (l *live) absorb(event ptrace.Event) error {
 	case t == nil || l.end == dying:
 		return nil
 	}
-	stop, err := t.Absorb(event)
+	stop, err := t.Classify(event)
 	if err != nil {
 		return err
 	}
@@ -301,7 +300,7 @@ func (t *liveThread) running() bool {
 func (l *live) stopAll() error {
 	l.halted, l.due = true, time.Time{}
 	if l.holder != nil && l.holder.phase == translated {
-		l.Cache.CloseLane(l.lane)
+		l.Cache.Slots.Close(l.lane)
 	}
 	for _, t := range l.order {
 		if t.resumed = false; t.running() {
@@ -374,12 +373,7 @@ func (l *live) configure(settings inferior.Settings) {
 	if l.end != recording {
 		return
 	}
-	for number, rule := range frequentCalls {
-		if l.catches(uint64(number)) {
-			rule = cache.Rule{}
-		}
-		l.Cache.SetRule(number, rule)
-	}
+	l.Cache.Calls.LoadRules(l.catches)
 }
 
 func (l *live) catches(number uint64) bool {

@@ -10,11 +10,11 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 // harmless are the signals whose default action does not end the process.
@@ -104,7 +104,7 @@ func (l *live) deliverSignal(t *liveThread) error {
 		t.blockedTrap = info // the kernel would give it back as soon as we unblock it for ourselves
 		return nil
 	case status.Blocked.Has(signal) || !status.Caught.Has(signal):
-		return t.Park(signal)
+		return t.StopInKernel(signal)
 	}
 	return l.enterHandler(t, signal)
 }
@@ -134,7 +134,7 @@ func (l *live) makeInjectable(t *liveThread) error {
 	if t.Injectable {
 		return nil
 	}
-	_, err := t.Inject(l.Cache, []cache.Request{cpu.Request(unix.SYS_GETPID)})
+	_, err := t.Inject(l.Cache, []codecache.Request{cpu.Request(unix.SYS_GETPID)})
 	return err
 }
 
@@ -144,7 +144,7 @@ func (l *live) kernelView(t *liveThread, regs arch.Registers) arch.Registers {
 	if c == nil || c.interrupted == 0 || c.kind != eventlog.Syscall {
 		return regs
 	}
-	cache.FinishCall(&regs, &eventlog.Header{Kind: eventlog.Syscall, Result: syscalls.Failure(c.interrupted)})
+	codecache.FinishCall(&regs, &eventlog.Header{Kind: eventlog.Syscall, Result: syscalls.Failure(c.interrupted)})
 	regs.OrigRax = c.number
 	return regs
 }

@@ -7,10 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 // The live process's inferior.State. What the user changes is an event like any other.
@@ -26,7 +26,7 @@ func (l *live) Registers(tid ptrace.TID) (arch.Registers, error) {
 // atEntry shows a thread that stands at a syscall instruction as the kernel shows it on entry.
 func atEntry(regs arch.Registers) arch.Registers {
 	regs.OrigRax = regs.Rax
-	cache.FinishCall(&regs, &eventlog.Header{Kind: eventlog.Syscall, Result: syscalls.Failure(unix.ENOSYS)})
+	codecache.FinishCall(&regs, &eventlog.Header{Kind: eventlog.Syscall, Result: syscalls.Failure(unix.ENOSYS)})
 	return regs
 }
 

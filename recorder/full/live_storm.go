@@ -39,8 +39,8 @@ func (s *storm) rages(info *ptrace.Siginfo, now recorder.Tick) bool {
 func (l *live) postpone(t *liveThread) error {
 	info := t.Signals[0]
 	t.Signals = t.Signals[1:]
-	if err := errors.Join(l.makeInjectable(t), t.Hush(ptrace.SignalSet(0).With(info.Signal())), t.TID.SetSiginfo(&info)); err != nil {
+	if err := errors.Join(l.makeInjectable(t), t.BlockSignals(ptrace.SignalSet(0).With(info.Signal())), t.TID.SetSiginfo(&info)); err != nil {
 		return err
 	}
-	return t.Park(info.Signal())
+	return t.StopInKernel(info.Signal())
 }

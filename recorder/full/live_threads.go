@@ -11,11 +11,11 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 // birth is what a fork, vfork or clone is to make, and has made.
@@ -208,7 +208,7 @@ func (l *live) wordsWrittenAtExit(t *liveThread) (words []arch.Addr, known bool,
 	const maxRobust, priorityInheritance = 2048, 1
 	answers := l.history.clones.answer(24)
 	at := uint64(answers.Start)
-	requests := []cache.Request{
+	requests := []codecache.Request{
 		cpu.Request(unix.SYS_PRCTL, unix.PR_GET_TID_ADDRESS, at),
 		cpu.Request(unix.SYS_GET_ROBUST_LIST, 0, at+8, at+16),
 	}

@@ -2,12 +2,12 @@ package full
 
 import (
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/linux/syscalls"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 // Memory that can change behind the program's back is volatile. Each instruction that
@@ -20,18 +20,18 @@ const maxKeptVolatile = 16 << 20
 
 func volatileFlags(m space.Mapping) space.Flags {
 	if m.Len() > maxKeptVolatile && !m.Executable() {
-		return space.Volatile | space.Unknown
+		return space.ExternallyWritable | space.Unknown
 	}
-	return space.Volatile
+	return space.ExternallyWritable
 }
 
 // updateGuards has translated code check for volatile memory, and for words that the kernel may write at any time.
 func (l *live) updateGuards() {
-	l.Guarded = l.Guarded[:0]
+	l.Checked = l.Checked[:0]
 	for _, m := range l.Space.All() {
-		if m.Has(space.Volatile) {
-			l.Guarded = append(l.Guarded, m.Range)
-			l.GuardLevel = max(l.GuardLevel, cache.GuardData)
+		if m.Has(space.ExternallyWritable) {
+			l.Checked = append(l.Checked, m.Range)
+			l.CheckLevel = max(l.CheckLevel, codecache.CheckData)
 		}
 	}
 	for _, t := range l.order {
@@ -47,13 +47,13 @@ func (l *live) updateGuards() {
 }
 
 func (l *live) guardWord(word arch.Range) {
-	l.Guarded, l.GuardLevel = append(l.Guarded, word), cache.GuardAll
+	l.Checked, l.CheckLevel = append(l.Checked, word), codecache.CheckAll
 }
 
 // withChangedPages adds the volatile pages in r that differ from what a replay would have.
 func (l *live) withChangedPages(record eventlog.Record, r arch.Range) eventlog.Record {
 	for m := range l.Space.Within(r) {
-		if !m.Has(space.Volatile) || m.Has(space.Unknown) && !m.Executable() {
+		if !m.Has(space.ExternallyWritable) || m.Has(space.Unknown) && !m.Executable() {
 			continue
 		}
 		pages.Read(l.Memory, m.Range, func(addr arch.Addr, contents []byte) {
@@ -68,7 +68,7 @@ func (l *live) withChangedPages(record eventlog.Record, r arch.Range) eventlog.R
 
 // syncVolatile logs what others have written to volatile memory.
 func (l *live) syncVolatile() error {
-	if len(l.Guarded) == 0 {
+	if len(l.Checked) == 0 {
 		return nil
 	}
 	return l.commitEdit(l.withChangedPages(l.event(eventlog.Edit, 0), cpu.Everything))

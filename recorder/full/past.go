@@ -9,7 +9,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
@@ -30,7 +30,7 @@ type past struct {
 
 	// During a search, deputy is the past of the scout whose turn it is. The other two are a scout's.
 	deputy *past
-	spare  *cache.Cache
+	spare  *codecache.Cache
 	await  func()
 }
 

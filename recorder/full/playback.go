@@ -11,10 +11,10 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
-	"github.com/backstep-dev/backstep/recorder/full/internal/tape"
+	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 )
 
 // playback is a Process that is all past. The ids of its process and threads are those of
@@ -37,7 +37,7 @@ func (r *Run) Replay(tracer *ptrace.Tracer, config Config) (*Process, error) {
 	l := &live{config: config, tracer: tracer, pid: r.PID, history: h, halted: true, scale: r.Scale, vdsoReturn: r.Beginning.VDSOReturn}
 	l.stoppedAt, l.Cache = r.Scale[len(r.Scale)-1].TSC, h.clones.cache
 	// All that is known of the last registers is their checksum, to which r15 is added last.
-	l.Guest = cache.Guest{Regs: arch.Registers{Rip: uint64(r.End.PC), R15: r.End.Check}, Tick: r.End.Tick, Repeats: r.End.Repeats}
+	l.Guest = codecache.Guest{Regs: arch.Registers{Rip: uint64(r.End.PC), R15: r.End.Check}, Tick: r.End.Tick, Repeats: r.End.Repeats}
 	p := &Process{live: l, playback: &playback{history: h}, past: past{history: h}, inPast: true}
 	if err := p.guarded(func() error { return p.past.Seek(h.begin()) }); err != nil {
 		p.close()
@@ -56,7 +56,7 @@ func (r *Run) newHistory(tracer *ptrace.Tracer) (*history, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create memory for translated code: %w", err)
 	}
-	translations, err := cache.New(fd, placeArena(occupied), cache.VDSO{Functions: b.VDSOFunctions, Return: b.VDSOReturn})
+	translations, err := codecache.New(fd, placeArena(occupied), codecache.VDSO{Functions: b.VDSOFunctions, Return: b.VDSOReturn})
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
@@ -76,7 +76,7 @@ func (r *Run) newHistory(tracer *ptrace.Tracer) (*history, error) {
 	for _, t := range b.Threads {
 		first.threads = append(first.threads, &threadState{id: t.ID, regs: t.Regs, repeats: t.Repeats, vectors: &vectorState{h.ownXState(r.Vectors[t.ID])}})
 		if t.ID == b.Current {
-			first.guest = cache.Guest{Regs: t.Regs, Tick: b.Tick, Repeats: t.Repeats}
+			first.guest = codecache.Guest{Regs: t.Regs, Tick: b.Tick, Repeats: t.Repeats}
 		}
 	}
 	for _, m := range b.Mappings {
@@ -127,13 +127,13 @@ func (p *Process) stopAtEnd(j *journey) *inferior.Stop {
 		if stop := p.points.Hit(r.current, pc, true); stop != nil && !p.points.Ignores(pc) {
 			return stop
 		}
-		if (fate == tape.Exited || fate == tape.Execed) && j.catches(number) {
+		if (fate == tracefile.Exited || fate == tracefile.Execed) && j.catches(number) {
 			return &inferior.Stop{Reason: inferior.SyscallEntry, TID: r.current, Syscall: int(number)}
 		}
 	}
 	stop := j.stop(inferior.HistoryEnd)
 	stop.Message = "the recording ends here: the program " + describeEnding(p.playback.stored.Ending)
-	if p.playback.announced = fate == tape.Exited || fate == tape.Killed; p.playback.announced {
+	if p.playback.announced = fate == tracefile.Exited || fate == tracefile.Killed; p.playback.announced {
 		stop.Message += "; go back from here, or continue to let it end"
 	}
 	if p.playback.announced && !p.live.config.StopAtExit {
@@ -143,7 +143,7 @@ func (p *Process) stopAtEnd(j *journey) *inferior.Stop {
 }
 
 func (b *playback) death(pid ptrace.TID) *inferior.Stop {
-	if b.stored.Fate == tape.Killed {
+	if b.stored.Fate == tracefile.Killed {
 		return &inferior.Stop{Reason: inferior.Killed, TID: pid, Signal: unix.Signal(b.stored.Status)}
 	}
 	return &inferior.Stop{Reason: inferior.Exited, TID: pid, Code: b.stored.Status}

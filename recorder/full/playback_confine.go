@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 // A recording is code from elsewhere, and it can write to the memory that its process shares

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/recfile"
@@ -54,7 +54,7 @@ func TestReplayCannotReachOutside(t *testing.T) {
 		text, own := uint64(r.Guest.Regs.SP())-4096, uint64(r.clone.TID)
 		d.Must(r.Memory.Write(arch.Addr(text), []byte(path+"\x00")))
 		const x32 = 1 << 30
-		for name, request := range map[string]cache.Request{
+		for name, request := range map[string]codecache.Request{
 			"creat":            cpu.Request(unix.SYS_CREAT, text, 0o600),
 			"creat by x32":     cpu.Request(x32|unix.SYS_CREAT, text, 0o600),
 			"mkdir":            cpu.Request(unix.SYS_MKDIR, text, 0o700),
@@ -68,7 +68,7 @@ func TestReplayCannotReachOutside(t *testing.T) {
 			"another clone":    cpu.Request(unix.SYS_CLONE, unix.CLONE_PARENT|unix.CLONE_THREAD),
 			"other advice":     cpu.Request(unix.SYS_MADVISE, 0, 0, unix.MADV_REMOVE),
 		} {
-			requests := []cache.Request{request}
+			requests := []codecache.Request{request}
 			_, err := r.clone.Inject(r.Cache, requests)
 			d.Require(err == nil && int64(requests[0].Result) == -int64(unix.ENOSYS), "%s gave %d, %v", name, requests[0].Result, err)
 		}

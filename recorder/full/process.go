@@ -1,6 +1,6 @@
 // Package full records a process in software, and replays it to show any moment of its past.
 //
-// The program runs as translated code that counts ticks (internal/cache), one thread at a
+// The program runs as translated code that counts ticks (internal/codecache), one thread at a
 // time, and whatever its instructions do not determine goes into a log (internal/eventlog).
 // Now and then the process is forked into a checkpoint. To go back, a copy of a checkpoint
 // runs forwards again with its inputs from the log, checking its registers at each event.

@@ -10,7 +10,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
@@ -198,11 +198,11 @@ func (p *Process) call(tid ptrace.TID, action inferior.Action) {
 }
 
 // stateBefore returns the running thread's state one instruction before the present, at.
-func (p *Process) stateBefore(at recorder.Position) (cache.Guest, error) {
+func (p *Process) stateBefore(at recorder.Position) (codecache.Guest, error) {
 	defer p.past.dropReplay()
 	p.past.reach = 0
 	if _, err := (&journey{past: &p.past, live: p.live}).retrace(at); err != nil {
-		return cache.Guest{}, err
+		return codecache.Guest{}, err
 	}
 	return p.past.replay.Guest, nil
 }

@@ -10,13 +10,13 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full/internal/tape"
+	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 	"github.com/backstep-dev/backstep/recorder/recfile"
 )
 
 // Recording is a file that a Saver wrote.
 type Recording struct {
-	tape    *tape.Recording
+	tape    *tracefile.Recording
 	history uint64
 }
 
@@ -37,7 +37,7 @@ type Part struct {
 // OpenRecording lists a file's parts. Replay of one will take at most history bytes, beside the program's own memory.
 func OpenRecording(file *recfile.Reader, history uint64) (*Recording, error) {
 	history = max(history, MinHistory)
-	opened, err := tape.Open(file, int64(min(history/4, 256<<20)))
+	opened, err := tracefile.Open(file, int64(min(history/4, 256<<20)))
 	return &Recording{opened, history}, err
 }
 
@@ -46,7 +46,7 @@ func (r *Recording) Parts() (parts []Part) {
 	for _, p := range r.tape.Parts {
 		parts = append(parts, Part{
 			PID: p.PID, Executable: p.Executable, Beginning: p.Reason, Ending: describeEnding(p.Ending),
-			Failed: p.Fate == tape.Killed || p.Status != 0, System: IsSystemProgram(p.Executable), Replayable: p.Fate != tape.Withdrawn,
+			Failed: p.Fate == tracefile.Killed || p.Status != 0, System: IsSystemProgram(p.Executable), Replayable: p.Fate != tracefile.Invalidated,
 		})
 	}
 	return parts
@@ -57,20 +57,20 @@ func IsSystemProgram(path string) bool {
 	return isSystemFile(path) && !strings.HasPrefix(path, "/usr/local/") && !strings.HasPrefix(path, "/usr/src/")
 }
 
-func describeEnding(e tape.Ending) string {
+func describeEnding(e tracefile.Ending) string {
 	switch e.Fate {
-	case tape.Exited:
+	case tracefile.Exited:
 		return fmt.Sprintf("exited with status %d", e.Status)
-	case tape.Killed:
+	case tracefile.Killed:
 		return "was ended by " + signalName(unix.Signal(e.Status))
-	case tape.Execed:
+	case tracefile.Execed:
 		return fmt.Sprintf("execed %q", e.Text)
-	case tape.Stopped:
+	case tracefile.Stopped:
 		if e.Text != "" {
 			return fmt.Sprintf("ran on unrecorded (%s)", e.Text)
 		}
 		return "ran on unrecorded"
-	case tape.Withdrawn:
+	case tracefile.Invalidated:
 		return e.Text
 	}
 	return "was still running where the recording is cut short"
@@ -84,8 +84,8 @@ type Run struct {
 
 // stored is what a history that comes from a file has beyond others.
 type stored struct {
-	*tape.History
-	recording *tape.Recording
+	*tracefile.History
+	recording *tracefile.Recording
 	processor arch.Processor // this machine's
 	watchdog  watchdog
 }
@@ -97,7 +97,7 @@ func (r *Recording) Load(part int, progress func(offset int64)) (*Run, error) {
 
 func (r *Recording) loadFor(processor arch.Processor, part int, progress func(offset int64)) (*Run, error) {
 	p := r.tape.Parts[part]
-	if p.Fate == tape.Withdrawn {
+	if p.Fate == tracefile.Invalidated {
 		return nil, fmt.Errorf("that part cannot be replayed truly: the program %s", p.Text)
 	}
 	history, err := p.Load(int64(r.history/2), progress)

@@ -9,7 +9,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
@@ -24,14 +24,14 @@ type replay struct {
 	needsStub bool // for the instruction at the pc
 	trail     []footprint
 	// executed, unless nil, hears of each instruction that execute runs.
-	executed func(*cache.Instruction)
+	executed func(*codecache.Instruction)
 }
 
 // noPoints is for running where nothing is to stop us.
 var noPoints = new(cpu.Points)
 
 // newReplay starts a replay at a checkpoint, with a spare cache unless that is nil.
-func (h *history) newReplay(c *checkpoint, spare *cache.Cache) (*replay, error) {
+func (h *history) newReplay(c *checkpoint, spare *codecache.Cache) (*replay, error) {
 	m, onDisk, err := h.restore(c)
 	if err == nil && spare != nil {
 		if err = m.moveTo(spare); err != nil {
@@ -133,14 +133,14 @@ func (r *replay) move(goal recorder.Position, stopsAtCall func(uint64) bool) (*c
 	default:
 		stopsAt = []arch.Addr{target.PC}
 	}
-	r.Cache.UseLane(cache.NoLane, false)
-	r.Cache.StartCalls(cache.CallsReplayed, records)
+	r.Cache.Slots.Use(codecache.NoSlot, false)
+	r.Cache.Calls.Start(codecache.CallsReplayed, records)
 	outcome, err := r.Run(min(limit, at.Tick+moveTicks), stopsAt...)
 	r.PassSamples(r.current, true)
-	if replayed, tsc := r.Cache.TakeCalls(); len(replayed) > 0 {
+	if replayed, tsc := r.Cache.Calls.Take(); len(replayed) > 0 {
 		r.cursor, r.tsc = r.cursor.After(replayed), tsc
 	}
-	r.needsStub = outcome.Exit == cache.NeedsStub || outcome.Exit == cache.OutOfTicks || outcome.Call != nil
+	r.needsStub = outcome.Exit == codecache.NeedsStub || outcome.Exit == codecache.OutOfTicks || outcome.Call != nil
 	r.Task.Signals = nil
 	return outcome.Access, err
 }
@@ -148,7 +148,7 @@ func (r *replay) move(goal recorder.Position, stopsAtCall func(uint64) bool) (*c
 // plan returns the records that translated code can replay by itself on the way to goal,
 // and the position at which it has to stop; and whether it does so by itself.
 func (r *replay) plan(goal recorder.Position, stopsAtCall func(uint64) bool) (records []byte, target recorder.Position, exits bool) {
-	room := cache.MaxLoad
+	room := codecache.MaxLoad
 	if r.Points != noPoints { // it may well stop soon
 		room /= 16
 	}
@@ -185,7 +185,7 @@ func (r *replay) replaysUnseen(event eventlog.Record, goal recorder.Position, st
 // execute runs the instruction at the pc, for which the log has no event.
 func (r *replay) execute(repeats uint64) (*cpu.Access, error) {
 	inst := r.Fetch()
-	if inst.Class != cache.Ordinary && inst.Class != cache.InPlace {
+	if inst.Class != codecache.Ordinary && inst.Class != codecache.InPlace {
 		return nil, r.diverged("it reached an instruction whose outcome is not in the log")
 	}
 	for r.needsStub = false; ; {
@@ -198,7 +198,7 @@ func (r *replay) execute(repeats uint64) (*cpu.Access, error) {
 			return stepped.Access, err
 		}
 		if n := len(r.Task.Signals); n > 0 && r.Task.Signals[n-1].IsFault() {
-			if inst.Class == cache.Ordinary && inst.Ticks() && !inst.Flow.Direct() {
+			if inst.Class == codecache.Ordinary && inst.Ticks() && !inst.Flow.Direct() {
 				return r.branchNowhere()
 			}
 			return nil, r.diverged("it got %s", signalName(r.Task.Signals[n-1].Signal()))
@@ -236,7 +236,7 @@ func (r *replay) applyEvent(event eventlog.Record) (*cpu.Access, error) {
 	if header.Kind == eventlog.Delivery {
 		r.noteDelivery(false)
 	}
-	cache.FinishCall(&r.Guest.Regs, header)
+	codecache.FinishCall(&r.Guest.Regs, header)
 	for effect := range event.Effects() {
 		if err := effectAppliers[effect.Tag](r, effect); err != nil {
 			return nil, fmt.Errorf("replay the event at %v: %w", header.Position(), err)

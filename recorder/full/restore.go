@@ -10,12 +10,12 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
-	"github.com/backstep-dev/backstep/recorder/full/internal/syscalls"
 )
 
 // mapper shapes a clone's address space. Files and shared memory become private anonymous
@@ -24,7 +24,7 @@ type mapper struct {
 	*history
 	clone  *clone
 	memory *ptrace.Memory
-	cache  *cache.Cache // that the clone has mapped
+	cache  *codecache.Cache // that the clone has mapped
 }
 
 func (h *history) mapperOf(c *clone) (mapper, error) {
@@ -40,14 +40,14 @@ func (m mapper) discard() {
 	m.clones.kill(m.clone)
 }
 
-func (m mapper) inject(requests ...cache.Request) error {
+func (m mapper) inject(requests ...codecache.Request) error {
 	_, err := m.clone.Inject(m.cache, requests)
 	return errors.Join(err, cpu.Failure(requests...))
 }
 
 // create maps each mapping anew, with its file's contents.
 func (m mapper) create(mappings ...space.Mapping) error {
-	var requests []cache.Request
+	var requests []codecache.Request
 	for _, mapping := range mappings {
 		flags := uint64(unix.MAP_FIXED | unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE)
 		if mapping.Has(space.GrowsDown) {
@@ -63,7 +63,7 @@ func (m mapper) create(mappings ...space.Mapping) error {
 
 func (m mapper) fill(mappings ...space.Mapping) error {
 	for _, mapping := range mappings {
-		if mapping.File == space.NoFile || mapping.Has(space.Volatile) {
+		if mapping.File == space.NoFile || mapping.Has(space.ExternallyWritable) {
 			continue
 		}
 		if err := m.files.Get(mapping.File).Contents(mapping.Offset, mapping.Len(), func(at uint64, data []byte) error {
@@ -124,7 +124,7 @@ func (m mapper) apply(change space.Change, before *space.Space) error {
 
 // advise allows for holes in r, which fail the call but do not stop it.
 func (m mapper) advise(r arch.Range, advice uint64) error {
-	_, err := m.clone.Inject(m.cache, []cache.Request{cpu.Request(unix.SYS_MADVISE, uint64(r.Start), r.Len(), advice)})
+	_, err := m.clone.Inject(m.cache, []codecache.Request{cpu.Request(unix.SYS_MADVISE, uint64(r.Start), r.Len(), advice)})
 	return err
 }
 
@@ -150,7 +150,7 @@ func (m mapper) move(change space.Change, before *space.Space) error {
 	switch {
 	case err == nil:
 		return m.fill(grown...)
-	case !errors.As(err, new(cpu.CallError)):
+	case !errors.As(err, new(ptrace.CallError)):
 		return err
 	case from.Start == to.Start:
 		return m.create(grown...)
@@ -225,7 +225,7 @@ func (m mapper) sealed(mapping space.Mapping) bool {
 	if !mapping.Has(space.VDSO | space.Unknown) {
 		return false
 	}
-	var failure cpu.CallError
+	var failure ptrace.CallError
 	return errors.As(m.inject(cpu.Request(unix.SYS_MPROTECT, uint64(mapping.Start), mapping.Len(), uint64(mapping.Prot))), &failure) &&
 		failure.Errno == unix.EPERM
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
-	"github.com/backstep-dev/backstep/recorder/full/internal/tape"
+	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 	"github.com/backstep-dev/backstep/recorder/recfile"
 )
 
@@ -27,16 +27,16 @@ import (
 type Saver struct {
 	out *recfile.Writer
 	// contents numbers the mapped files that have been written, which parts share.
-	contents map[space.Edition]recfile.Stream
+	contents map[space.ContentID]recfile.Stream
 	parts    recfile.Stream
 	buffers  sync.Pool
 }
 
 // NewSaver starts a recording.
 func NewSaver(out *recfile.Writer) *Saver {
-	out.Add(recfile.Machine, 0, func(e *recfile.Encoder) { tape.EncodeMachine(e, arch.ThisProcessor()) })
-	s := &Saver{out: out, contents: map[space.Edition]recfile.Stream{}}
-	s.buffers.New = func() any { return new(make([]byte, 0, tape.ChunkSize)) }
+	out.Add(recfile.Machine, 0, func(e *recfile.Encoder) { tracefile.EncodeMachine(e, arch.ThisProcessor()) })
+	s := &Saver{out: out, contents: map[space.ContentID]recfile.Stream{}}
+	s.buffers.New = func() any { return new(make([]byte, 0, tracefile.ChunkSize)) }
 	return s
 }
 
@@ -64,12 +64,12 @@ type saving struct {
 	// taken from translated code before the log got them.
 	pending  *[]byte
 	ahead    int
-	reached  tape.Mark
+	reached  tracefile.Mark
 	lastFile space.FileID
 	names    map[ptrace.TID]string
 	// unread are the vector registers of threads that were in the kernel when the part began.
 	unread map[ptrace.TID]*vectorState
-	ending tape.Ending
+	ending tracefile.Ending
 }
 
 // savingInterval is the work between the checkpoints of a history that nobody goes back in.
@@ -101,13 +101,13 @@ func (l *live) beginSaving(c *checkpoint) error {
 	return nil
 }
 
-func (l *live) beginning() (*tape.Beginning, error) {
+func (l *live) beginning() (*tracefile.Beginning, error) {
 	maps, err := procfs.Maps(l.current)
 	if err != nil {
 		return nil, err
 	}
 	vdso := findVDSO(maps, l.Memory)
-	b := &tape.Beginning{
+	b := &tracefile.Beginning{
 		Tick: l.Guest.Tick, Clock: l.scale[0], Current: l.current, Mappings: slices.Clone(l.Space.All()),
 		VDSOFunctions: vdso.Functions, VDSOReturn: vdso.Return,
 	}
@@ -117,7 +117,7 @@ func (l *live) beginning() (*tape.Beginning, error) {
 		b.Reason = "was running already"
 	}
 	for _, t := range l.threads {
-		thread := tape.Thread{ID: t.id, Regs: t.regs, Repeats: t.repeats}
+		thread := tracefile.Thread{ID: t.id, Regs: t.regs, Repeats: t.repeats}
 		if t.id == l.current {
 			thread.Regs, thread.Repeats = l.Guest.Regs, l.Guest.Repeats
 		}
@@ -140,7 +140,7 @@ func (s *saving) savePages() error {
 	for _, found := range maps {
 		for m := range l.Space.Within(found.Range) {
 			switch {
-			case m.Has(space.Volatile): // the shadow has it
+			case m.Has(space.ExternallyWritable): // the shadow has it
 			case m.Has(space.VDSO), m.File == space.NoFile && found.Inode != 0:
 				whole = append(whole, m.Range)
 			case m.Has(space.Dirtyable):
@@ -152,12 +152,12 @@ func (s *saving) savePages() error {
 	run, buffer := arch.Range{}, s.newBuffer()
 	flush := func() {
 		if start := run.Start; run.Len() > 0 {
-			s.write(recfile.Pages, s.part, buffer, func(e *recfile.Encoder, data []byte) { tape.EncodePages(e, start, data) })
+			s.write(recfile.Pages, s.part, buffer, func(e *recfile.Encoder, data []byte) { tracefile.EncodePages(e, start, data) })
 			buffer = s.newBuffer()
 		}
 	}
 	add := func(addr arch.Addr, contents []byte) {
-		if addr != run.End || run.Len() == tape.ChunkSize {
+		if addr != run.End || run.Len() == tracefile.ChunkSize {
 			flush()
 			run.Start = addr
 		}
@@ -179,7 +179,7 @@ func (s *saving) saveFiles() {
 	for s.lastFile < files.Last() {
 		s.lastFile++
 		if file := files.Get(s.lastFile); file != nil {
-			s.flush(tape.Mark{}) // so that a file that is cut short has as many events as it can
+			s.flush(tracefile.Mark{}) // so that a file that is cut short has as many events as it can
 			s.saveFile(file)
 		}
 	}
@@ -187,26 +187,26 @@ func (s *saving) saveFiles() {
 
 func (s *saving) saveFile(file *space.File) {
 	id, size, name := file.ID, file.Size(), file.Name
-	content, known := s.contents[file.Edition()]
+	content, known := s.contents[file.ContentID()]
 	if !known {
 		content = recfile.Stream(len(s.contents) + 1)
-		s.contents[file.Edition()] = content
+		s.contents[file.ContentID()] = content
 		if err := s.saveContents(file, content); err != nil {
 			s.out.Fail(err)
 		}
 	}
-	s.out.Add(recfile.FileName, s.part, func(e *recfile.Encoder) { tape.EncodeFileName(e, id, content, size, name) })
+	s.out.Add(recfile.FileName, s.part, func(e *recfile.Encoder) { tracefile.EncodeFileName(e, id, content, size, name) })
 }
 
 func (s *saving) saveContents(file *space.File, content recfile.Stream) error {
 	const slowToCopy = 512 << 20
-	if file.Size() > tape.MaxFileSize {
-		return fmt.Errorf("the program maps %q, and the limit on a mapped file is %d GiB", file.Name, tape.MaxFileSize>>30)
+	if file.Size() > tracefile.MaxFileSize {
+		return fmt.Errorf("the program maps %q, and the limit on a mapped file is %d GiB", file.Name, tracefile.MaxFileSize>>30)
 	} else if file.Size() > slowToCopy {
 		s.live.config.Notify(fmt.Sprintf("the program waits while %d MiB of %q are copied", file.Size()>>20, file.Name))
 	}
 	return file.Contents(0, file.Size(), func(_ uint64, data []byte) error {
-		for chunk := range slices.Chunk(data, tape.ChunkSize) {
+		for chunk := range slices.Chunk(data, tracefile.ChunkSize) {
 			buffer := s.newBuffer()
 			*buffer = append(*buffer, chunk...)
 			s.write(recfile.Content, content, buffer, func(e *recfile.Encoder, data []byte) { *e = append(*e, data...) })
@@ -218,7 +218,7 @@ func (s *saving) saveContents(file *space.File, content recfile.Stream) error {
 func (s *saving) saveVectors() {
 	for tid, vectors := range s.unread {
 		if state := vectors.XState; state != nil {
-			s.out.Add(recfile.Thread, s.part, func(e *recfile.Encoder) { tape.EncodeThread(e, tid, "", state) })
+			s.out.Add(recfile.Thread, s.part, func(e *recfile.Encoder) { tracefile.EncodeThread(e, tid, "", state) })
 			delete(s.unread, tid)
 		}
 	}
@@ -233,7 +233,7 @@ func (s *saving) nameThreads(tids ...ptrace.TID) {
 		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/comm", s.live.pid, tid)) // one that has gone keeps its name
 		if name := strings.TrimSuffix(string(text), "\n"); name != "" && name != s.names[tid] {
 			s.names[tid] = name
-			s.out.Add(recfile.Thread, s.part, func(e *recfile.Encoder) { tape.EncodeThread(e, tid, name, nil) })
+			s.out.Add(recfile.Thread, s.part, func(e *recfile.Encoder) { tracefile.EncodeThread(e, tid, name, nil) })
 		}
 	}
 }
@@ -247,17 +247,17 @@ func (s *saving) add(records []byte) {
 	s.saveVectors()
 	known := min(s.ahead, len(records))
 	if s.ahead, records = s.ahead-known, records[known:]; len(*s.pending)+len(records) > cap(*s.pending) {
-		s.flush(tape.Mark{})
+		s.flush(tracefile.Mark{})
 	}
 	*s.pending = append(*s.pending, records...)
 }
 
 // flush writes the pending records, and a position unless that is zero.
-func (s *saving) flush(reached tape.Mark) {
+func (s *saving) flush(reached tracefile.Mark) {
 	if len(*s.pending) == 0 && !s.reached.Before(reached.Position) {
 		return
 	}
-	batch := tape.Batch{Clock: clock.ReadPair(), Reached: reached}
+	batch := tracefile.Batch{Clock: clock.ReadPair(), Reached: reached}
 	s.write(recfile.Events, s.part, s.pending, func(e *recfile.Encoder, records []byte) {
 		batch.Records = records
 		batch.Encode(e)
@@ -268,13 +268,13 @@ func (s *saving) flush(reached tape.Mark) {
 // catchUp writes all that is known of the run, without disturbing a thread that runs or waits.
 func (s *saving) catchUp() {
 	l := s.live
-	if logged := l.Cache.PeekCalls(); len(logged) > s.ahead {
+	if logged := l.Cache.Calls.Peek(); len(logged) > s.ahead {
 		s.add(logged)
 		s.ahead = len(logged)
 	}
-	var reached tape.Mark
-	if s.ending.Fate != tape.Stopped && l.end != givenUp { // else it may be in the midst of an event
-		reached = tape.Mark{Position: l.position(), Check: eventlog.Checksum(&l.Guest.Regs)}
+	var reached tracefile.Mark
+	if s.ending.Fate != tracefile.Stopped && l.end != givenUp { // else it may be in the midst of an event
+		reached = tracefile.Mark{Position: l.position(), Check: eventlog.Checksum(&l.Guest.Regs)}
 	}
 	s.flush(reached)
 }
@@ -292,18 +292,18 @@ func (p *Process) Flush() {
 // hear notes why recording stops.
 func (s *saving) hear(stop inferior.Stop) {
 	if s != nil && stop.Reason == inferior.Unrecordable {
-		s.ending = tape.Ending{Fate: tape.Stopped, Text: stop.Message}
+		s.ending = tracefile.Ending{Fate: tracefile.Stopped, Text: stop.Message}
 	}
 }
 
 // withdraw ends a part that cannot be replayed truly. The reason completes "the program ...".
 func (s *saving) withdraw(reason string) {
 	if s != nil {
-		s.end(tape.Ending{Fate: tape.Withdrawn, Text: reason})
+		s.end(tracefile.Ending{Fate: tracefile.Invalidated, Text: reason})
 	}
 }
 
-func (s *saving) end(ending tape.Ending) {
+func (s *saving) end(ending tracefile.Ending) {
 	s.ending, s.pending = ending, nil
 	s.out.Add(recfile.Ending, s.part, ending.Encode)
 }
@@ -314,23 +314,23 @@ func (s *saving) finish() {
 		return
 	}
 	s.catchUp()
-	l, ending := s.live, tape.Ending{Fate: tape.Stopped, Text: s.ending.Text}
+	l, ending := s.live, tracefile.Ending{Fate: tracefile.Stopped, Text: s.ending.Text}
 	for _, stop := range l.processStops {
 		switch stop.Reason {
 		case inferior.Exited:
-			ending = tape.Ending{Fate: tape.Exited, Status: stop.Code}
+			ending = tracefile.Ending{Fate: tracefile.Exited, Status: stop.Code}
 		case inferior.Killed:
-			ending = tape.Ending{Fate: tape.Killed, Status: int(stop.Signal)}
+			ending = tracefile.Ending{Fate: tracefile.Killed, Status: int(stop.Signal)}
 		case inferior.Execed:
-			ending = tape.Ending{Fate: tape.Execed, Text: stop.Path}
+			ending = tracefile.Ending{Fate: tracefile.Execed, Text: stop.Path}
 		}
 	}
-	if ending.Fate == tape.Stopped && l.end == gone {
-		ending = tape.Ending{Fate: tape.Killed, Status: int(unix.SIGKILL)}
+	if ending.Fate == tracefile.Stopped && l.end == gone {
+		ending = tracefile.Ending{Fate: tracefile.Killed, Status: int(unix.SIGKILL)}
 	}
 	for _, m := range l.Space.All() {
-		if file := l.history.files.Get(m.File); file != nil && !m.Has(space.Volatile) && file.Check() && !file.Intact() {
-			ending = tape.Ending{Fate: tape.Withdrawn, Text: fmt.Sprintf("may have read %q while another process changed it", file.Name)}
+		if file := l.history.files.Get(m.File); file != nil && !m.Has(space.ExternallyWritable) && file.Check() && !file.Intact() {
+			ending = tracefile.Ending{Fate: tracefile.Invalidated, Text: fmt.Sprintf("may have read %q while another process changed it", file.Name)}
 			l.config.Notify("the history cannot be replayed: the program " + ending.Text)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 )
 
 // scout searches stretches of the history in a replay of its own. It is a coroutine, which
@@ -34,7 +34,7 @@ func (j *journey) firstScout() *scout {
 	return sc
 }
 
-func (j *journey) newScout(spare *cache.Cache) *scout {
+func (j *journey) newScout(spare *codecache.Cache) *scout {
 	sc := &scout{journey: *j}
 	sc.past = &past{history: j.history, spare: spare, await: sc.await, breathed: time.Now()}
 	sc.breathe = func() bool { return sc.yield(struct{}{}) }
@@ -70,7 +70,7 @@ func (sc *scout) takeTurn() {
 // await lets the others have turns until the replay, which runs, has stopped.
 func (sc *scout) await() {
 	if sc.alone {
-		sc.replay.Listen()
+		sc.replay.ServeMisses()
 	}
 	c := sc.replay.clone
 	sc.awaited, c.heard = c, nil
@@ -97,16 +97,16 @@ func (sc *scout) quit() {
 
 // moveTo gives a clone a spare cache in place of the one that it was forked with. It has no
 // descriptor, so it reaches further into the file by copying its mapping.
-func (m *mapper) moveTo(spare *cache.Cache) (err error) {
+func (m *mapper) moveTo(spare *codecache.Cache) (err error) {
 	call := func(number uint64, args ...uint64) (result uint64) {
 		if err == nil {
 			result, err = m.clone.Syscall(spare.SyscallAddr(), number, args...)
 		}
 		return result
 	}
-	const code, data, move = cache.ExecutableSize, cache.ArenaSize - cache.ExecutableSize, unix.MREMAP_MAYMOVE | unix.MREMAP_FIXED
+	const code, data, move = codecache.ExecutableSize, codecache.ArenaSize - codecache.ExecutableSize, unix.MREMAP_MAYMOVE | unix.MREMAP_FIXED
 	base, skipped := uint64(spare.Range().Start), spare.FileOffset()
-	copied := call(unix.SYS_MREMAP, base, 0, skipped+cache.ArenaSize, unix.MREMAP_MAYMOVE) + skipped
+	copied := call(unix.SYS_MREMAP, base, 0, skipped+codecache.ArenaSize, unix.MREMAP_MAYMOVE) + skipped
 	call(unix.SYS_MUNMAP, copied-skipped, skipped)
 	call(unix.SYS_MPROTECT, copied+code, data, unix.PROT_READ|unix.PROT_WRITE)
 	call(unix.SYS_MREMAP, copied+code, data, data, move, base+code)

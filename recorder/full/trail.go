@@ -7,7 +7,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 )
@@ -109,7 +109,7 @@ func (r *replay) skipRepeats(goal recorder.Position) (bool, error) {
 	if count <= 2*steppedRepeats {
 		return false, nil
 	}
-	if inst := r.Fetch(); inst.Class != cache.Ordinary || !inst.Repeats() {
+	if inst := r.Fetch(); inst.Class != codecache.Ordinary || !inst.Repeats() {
 		return false, nil
 	}
 	at, stop := r.position(), goal

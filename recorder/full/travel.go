@@ -10,7 +10,7 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 )
@@ -347,7 +347,7 @@ func (j *journey) stepForward(tid ptrace.TID) (*inferior.Stop, error) {
 // compare checks the replay's registers against the live process or a checkpoint, if one stands at the same position.
 func (j *journey) compare() error {
 	r := j.replay
-	for _, known := range []*cache.Guest{&j.live.Guest, &j.history.atOrBefore(r.position()).guest} {
+	for _, known := range []*codecache.Guest{&j.live.Guest, &j.history.atOrBefore(r.position()).guest} {
 		if known.Position() == r.position() && eventlog.Checksum(&known.Regs) != eventlog.Checksum(&r.Guest.Regs) {
 			return r.diverged("its registers are different")
 		}

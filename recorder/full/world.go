@@ -11,7 +11,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
@@ -47,7 +47,7 @@ type timeline struct {
 // moment is all of the program's state but for its memory.
 type moment struct {
 	timeline
-	guest cache.Guest
+	guest codecache.Guest
 }
 
 // world is a process that holds the program at some position: the live one, or a replay.
@@ -158,7 +158,7 @@ func (w *world) changeMappings(change space.Change, version space.Version) {
 // holdsFixedCode reports whether r has code that translations do not verify.
 func (w *world) holdsFixedCode(r arch.Range) bool {
 	return w.Space.Any(r, func(m space.Mapping) bool {
-		return m.Executable() && !m.Writable() && !m.Has(space.Volatile)
+		return m.Executable() && !m.Writable() && !m.Has(space.ExternallyWritable)
 	})
 }
 
@@ -170,5 +170,5 @@ func (w *world) noteWrite(r arch.Range, version space.Version) {
 }
 
 func (w *world) readOnly(r arch.Range) bool {
-	return w.Space.Any(r, func(m space.Mapping) bool { return !m.Writable() && !m.Has(space.Volatile) })
+	return w.Space.Any(r, func(m space.Mapping) bool { return !m.Writable() && !m.Has(space.ExternallyWritable) })
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 )
 
 // Points are the user's breakpoints and watchpoints. The zero value has none.
@@ -20,7 +20,7 @@ type Points struct {
 	List func(ptrace.TID, recorder.Position)
 
 	breakpoints map[breakpointKey]inferior.Breakpoint
-	addrs       cache.Breakpoints
+	addrs       codecache.Breakpoints
 	counts      map[arch.Addr]*inferior.Count
 	edition     uint64
 
@@ -38,7 +38,7 @@ type breakpointKey struct {
 // SetBreakpoint adds or replaces a breakpoint.
 func (p *Points) SetBreakpoint(b inferior.Breakpoint) {
 	if p.breakpoints == nil {
-		p.breakpoints, p.addrs = map[breakpointKey]inferior.Breakpoint{}, cache.Breakpoints{}
+		p.breakpoints, p.addrs = map[breakpointKey]inferior.Breakpoint{}, codecache.Breakpoints{}
 		p.counts = map[arch.Addr]*inferior.Count{}
 	}
 	p.breakpoints[breakpointKey{b.Addr, b.Hardware}] = b

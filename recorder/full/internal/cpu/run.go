@@ -9,38 +9,38 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
 // CPU is one process, with the thread that it runs now.
 type CPU struct {
-	Cache  *cache.Cache
+	Cache  *codecache.Cache
 	Memory *ptrace.Memory
 	Space  *space.Space
 	Task   *Task
-	Guest  cache.Guest
+	Guest  codecache.Guest
 	Points *Points
 	// Replays says that the process is a copy, whose signals mean nothing.
 	Replays bool
-	// Await, unless nil, is what Run does in place of Listen. It may do other work until the task has stopped.
+	// Await, unless nil, is what Run does in place of ServeMisses. It may do other work until the task has stopped.
 	Await func()
-	// Accesses to Guarded make translated code exit, as far as GuardLevel has it check.
-	Guarded    []arch.Range
-	GuardLevel cache.GuardLevel
+	// Accesses to Checked make translated code exit, as far as CheckLevel has it check.
+	Checked    []arch.Range
+	CheckLevel codecache.CheckLevel
 
 	stopsAt  []arch.Addr
-	lastExit cache.Exit
+	lastExit codecache.Exit
 	read     Watched
 }
 
 // Outcome is what running came to.
 type Outcome struct {
 	// Exit is Elsewhere after a breakpoint, a watchpoint, a signal or an interrupt.
-	Exit   cache.Exit
+	Exit   codecache.Exit
 	Access *Access
 	// Call, unless nil, is a call that the routine began at the present position.
-	Call *cache.OpenCall
+	Call *codecache.OpenCall
 }
 
 // ClaimCache makes the cache that of this process.
@@ -51,7 +51,7 @@ func (c *CPU) ClaimCache() {
 }
 
 // Fetch returns the instruction at the pc.
-func (c *CPU) Fetch() cache.Instruction {
+func (c *CPU) Fetch() codecache.Instruction {
 	c.ClaimCache()
 	return c.Cache.Fetch(c.Guest.Regs.PC())
 }
@@ -69,7 +69,7 @@ func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 	c.stopsAt = stopsAt
 	c.rememberRead()
 	host := c.Cache.Enter(&c.Guest, limit, c.lastExit)
-	c.lastExit = cache.Nowhere
+	c.lastExit = codecache.Nowhere
 	tid := c.Task.TID
 	if err := errors.Join(c.Task.liftTrap(), c.Points.slots.Load(tid, &c.Task.debugRegisters), tid.SetRegisters(&host)); err != nil {
 		return err
@@ -84,13 +84,13 @@ func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 // handler of a fault that it finds blocked, and a probe cannot tell memory whose past is not kept.
 func (c *CPU) readsAreRisky() bool {
 	if c.Replays {
-		return c.Space.Any(Everything, func(m space.Mapping) bool { return m.Has(space.Volatile) && m.Has(space.Unknown) })
+		return c.Space.Any(Everything, func(m space.Mapping) bool { return m.Has(space.ExternallyWritable) && m.Has(space.Unknown) })
 	}
 	return c.Task.ownMask.Has(unix.SIGSEGV) || c.Task.ownMask.Has(unix.SIGBUS)
 }
 
-// Listen translates for the thread that Enter has set running, for as long as that pays.
-func (c *CPU) Listen() { c.Cache.Listen(c.Task.Tracer.Pending) }
+// ServeMisses translates for the thread that Enter has set running, for as long as that pays.
+func (c *CPU) ServeMisses() { c.Cache.ServeMisses(c.Task.Tracer.Pending) }
 
 // Run is Enter and Leave, for as long as only translation is needed.
 func (c *CPU) Run(limit recorder.Tick, stopsAt ...arch.Addr) (Outcome, error) {
@@ -101,21 +101,21 @@ func (c *CPU) Run(limit recorder.Tick, stopsAt ...arch.Addr) (Outcome, error) {
 		if c.Await != nil {
 			c.Await()
 		} else {
-			c.Listen()
+			c.ServeMisses()
 		}
 		stop, err := c.Task.Wait()
 		if err != nil {
 			return Outcome{}, err
 		}
 		outcome, err := c.Leave(stop)
-		if err != nil || outcome.Access != nil || outcome.Exit != cache.MissDirect && outcome.Exit != cache.MissIndirect {
+		if err != nil || outcome.Access != nil || outcome.Exit != codecache.MissDirect && outcome.Exit != codecache.MissIndirect {
 			return outcome, err
 		}
 	}
 }
 
-// Abandon ends what Enter began for a thread that is blocked in a lane, and stays there.
-func (c *CPU) Abandon() cache.OpenCall {
+// LeaveInCall ends what Enter began for a thread that is blocked in a lane, and stays there.
+func (c *CPU) LeaveInCall() codecache.OpenCall {
 	c.clearStops()
 	call := c.Cache.OpenCall(c.Guest.Regs)
 	c.Guest = call.Guest
@@ -148,12 +148,12 @@ func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
 	host, err := c.Task.HostRegisters(stop)
 	if err == nil && stop.Cause != Int3 { // coming to rest may take steps, and each could take a signal
 		defer func() { err = errors.Join(err, c.Task.RestoreMask()) }()
-		err = c.Task.Hush(asynchronous)
+		err = c.Task.BlockSignals(asynchronous)
 	}
 	if err != nil {
 		return outcome, err
 	}
-	if inGate, _ := c.Cache.InGate(host.PC()); inGate || c.Cache.InCallRoutine(host.PC()) {
+	if inGate, _ := c.Cache.Slots.InGate(host.PC()); inGate || c.Cache.InCallRoutine(host.PC()) {
 		if stop, outcome.Call, err = c.leaveCall(stop, &host); err != nil || outcome.Call != nil {
 			return outcome, errors.Join(err, c.FixFPU())
 		}
@@ -168,7 +168,7 @@ func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
 	}
 	// An instruction that was undone makes its access again.
 	if outcome.Access != nil && outcome.Access.Before == c.Guest.Position() {
-		outcome.Access, outcome.Exit = nil, cache.NeedsStub
+		outcome.Access, outcome.Exit = nil, codecache.NeedsStub
 	}
 	c.lastExit = outcome.Exit
 	return outcome, c.FixFPU()
@@ -176,16 +176,16 @@ func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
 
 // settle steps the host until it is at a mark. A fault is dropped: running the instruction
 // in place raises it again, with the guest's own addresses.
-func (c *CPU) settle(stop Stop, host arch.Registers) (exit cache.Exit, err error) {
+func (c *CPU) settle(stop Stop, host arch.Registers) (exit codecache.Exit, err error) {
 	for {
-		var guest cache.Guest
-		if guest, exit = c.Cache.Leave(&host, stop.Cause == Fault); exit != cache.Nowhere {
+		var guest codecache.Guest
+		if guest, exit = c.Cache.Leave(&host, stop.Cause == Fault); exit != codecache.Nowhere {
 			if c.Guest = guest; guest.Repeats > 0 && guest.Regs.Rcx == 0 {
 				inst := c.Fetch()
 				c.Guest.Regs.Rip, c.Guest.Repeats = uint64(inst.End()), 0
 			}
 			if stop.Cause == Fault {
-				exit = cache.NeedsStub
+				exit = codecache.NeedsStub
 			}
 			return exit, nil
 		}
@@ -202,14 +202,14 @@ func (c *CPU) settle(stop Stop, host arch.Registers) (exit cache.Exit, err error
 }
 
 // leaveCall lets the call routine finish, unless the stub has to take its call over.
-func (c *CPU) leaveCall(stop Stop, host *arch.Registers) (_ Stop, _ *cache.OpenCall, err error) {
+func (c *CPU) leaveCall(stop Stop, host *arch.Registers) (_ Stop, _ *codecache.OpenCall, err error) {
 	c.Cache.TrapLeavingCall(true)
 	defer c.Cache.TrapLeavingCall(false)
 	for {
 		if c.Cache.LeaveCall(host) {
 			return Stop{Cause: Paused}, nil, c.Task.TID.SetRegisters(host)
 		}
-		inGate, returned := c.Cache.InGate(host.PC())
+		inGate, returned := c.Cache.Slots.InGate(host.PC())
 		if inGate || stop.Cause == Int3 || stop.Cause == Fault || ptrace.WillRestart(host) {
 			call := c.Cache.OpenCall(*host)
 			if c.Guest = call.Guest; returned || ptrace.WillRestart(host) {
@@ -230,7 +230,7 @@ func (c *CPU) leaveCall(stop Stop, host *arch.Registers) (_ Stop, _ *cache.OpenC
 func (c *CPU) FixFPU() error { return c.Task.FixFPU(c.Cache) }
 
 // FixFPU is CPU.FixFPU for a task that has left a lane.
-func (t *Task) FixFPU(translations *cache.Cache) error {
+func (t *Task) FixFPU(translations *codecache.Cache) error {
 	if !translations.RanX87() {
 		return nil
 	}

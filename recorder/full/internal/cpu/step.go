@@ -7,7 +7,7 @@ import (
 	"github.com/backstep-dev/backstep/hwbp"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 )
 
 // Stepped is what running one instruction came to.
@@ -19,7 +19,7 @@ type Stepped struct {
 
 // Step runs the instruction at the pc where it lies, or one iteration if it repeats.
 // It counts the tick only of an instruction whose outcome is not for the log.
-func (c *CPU) Step(inst *cache.Instruction) (Stepped, error) {
+func (c *CPU) Step(inst *codecache.Instruction) (Stepped, error) {
 	before, slots := c.Guest, c.Points.slots
 	var watched Watched
 	if c.Points.guarded {
@@ -39,16 +39,16 @@ func (c *CPU) Step(inst *cache.Instruction) (Stepped, error) {
 			return Stepped{}, nil
 		}
 	}
-	if inst.Opcode != cache.OpcodePopf { // after stepping one of those, Linux takes its own trap flag for the program's
+	if inst.Opcode != codecache.OpcodePopf { // after stepping one of those, Linux takes its own trap flag for the program's
 		regs.Eflags &^= arch.TrapFlag
 	}
 	c.Guest.Regs, c.Guest.Repeats = regs, 0
 	switch {
 	case inst.Repeats() && regs.Rip == before.Regs.Rip:
 		c.Guest.Repeats = before.Repeats + uint64(uint32(before.Regs.Rcx-regs.Rcx))
-	case inst.Class == cache.Ordinary && inst.Ticks():
+	case inst.Class == codecache.Ordinary && inst.Ticks():
 		c.Guest.Tick++
-	case inst.Opcode == cache.OpcodePushf:
+	case inst.Opcode == codecache.OpcodePushf:
 		err = c.clearPushedTrapFlag()
 	}
 	stepped := Stepped{Ran: true}
@@ -64,14 +64,14 @@ func (c *CPU) Step(inst *cache.Instruction) (Stepped, error) {
 	return stepped, err
 }
 
-func instructionStart(guest cache.Guest) recorder.Position {
+func instructionStart(guest codecache.Guest) recorder.Position {
 	return recorder.Position{Tick: guest.Tick, PC: guest.Regs.PC()}
 }
 
 // execute runs from regs, for one instruction or up to a trap.
 func (c *CPU) execute(regs arch.Registers, slots hwbp.Slots, step bool) (Stop, arch.Registers, error) {
 	task := c.Task
-	c.lastExit = cache.Nowhere
+	c.lastExit = codecache.Nowhere
 	c.rememberRead()
 	if err := errors.Join(task.liftTrap(), slots.Load(task.TID, &task.debugRegisters), task.TID.SetRegisters(&regs)); err != nil {
 		return Stop{}, regs, err
@@ -100,8 +100,8 @@ func (c *CPU) clearPushedTrapFlag() error {
 	return c.Memory.Write(addr, high[:])
 }
 
-// Streams returns the memory that the next count iterations of a string instruction access.
-func Streams(inst *cache.Instruction, regs *arch.Registers, count uint64) []arch.Range {
+// StringAccesses returns the memory that the next count iterations of a string instruction access.
+func StringAccesses(inst *codecache.Instruction, regs *arch.Registers, count uint64) []arch.Range {
 	streams, _ := inst.Accesses(nil, regs)
 	const userSpace = 1 << 47
 	for i, first := range streams {
@@ -116,11 +116,11 @@ func Streams(inst *cache.Instruction, regs *arch.Registers, count uint64) []arch
 }
 
 // unwatchedRepeats returns how many of count iterations stay clear of guarded watchpoints.
-func (c *CPU) unwatchedRepeats(inst *cache.Instruction, count uint64) uint64 {
+func (c *CPU) unwatchedRepeats(inst *codecache.Instruction, count uint64) uint64 {
 	if !c.Points.guarded {
 		return count
 	}
-	for _, stream := range Streams(inst, &c.Guest.Regs, count) {
+	for _, stream := range StringAccesses(inst, &c.Guest.Regs, count) {
 		for _, w := range c.Points.watchpoints {
 			if !w.Range.Overlaps(stream) {
 				continue
@@ -140,9 +140,9 @@ func (c *CPU) unwatchedRepeats(inst *cache.Instruction, count uint64) uint64 {
 const maxRepeats = 16 << 20
 
 // Repeat is Step, but runs up to count iterations if the instruction repeats.
-func (c *CPU) Repeat(inst *cache.Instruction, count uint64) (Stepped, error) {
+func (c *CPU) Repeat(inst *codecache.Instruction, count uint64) (Stepped, error) {
 	before := c.Guest
-	if inst.Class != cache.Ordinary || !inst.Repeats() {
+	if inst.Class != codecache.Ordinary || !inst.Repeats() {
 		return c.Step(inst)
 	}
 	if count = c.unwatchedRepeats(inst, min(count, before.Regs.Rcx, maxRepeats)); count <= 1 {
@@ -173,21 +173,21 @@ func (c *CPU) Repeat(inst *cache.Instruction, count uint64) (Stepped, error) {
 }
 
 // comparisonEnded reports whether a repeated cmps or scas has found what it looks for.
-func comparisonEnded(inst *cache.Instruction, flags uint64) bool {
+func comparisonEnded(inst *codecache.Instruction, flags uint64) bool {
 	const zeroFlag, repne = 1 << 6, 0xf2
 	compares := inst.Opcode&^9 == 0xa6
 	return compares && (flags&zeroFlag != 0) == (inst.Repeat == repne)
 }
 
 // Request makes a request for Inject.
-func Request(number uint64, args ...uint64) cache.Request {
-	request := cache.Request{Number: number}
+func Request(number uint64, args ...uint64) codecache.Request {
+	request := codecache.Request{Number: number}
 	copy(request.Args[:], args)
 	return request
 }
 
 // Failure returns the error of the first request that failed.
-func Failure(requests ...cache.Request) error {
+func Failure(requests ...codecache.Request) error {
 	for _, r := range requests {
 		if err := resultError(r.Number, r.Result); err != nil {
 			return err
@@ -198,13 +198,13 @@ func Failure(requests ...cache.Request) error {
 
 // Inject has the task make system calls, and fills in their results. If one forks, it
 // returns the child, which is stopped.
-func (t *Task) Inject(translations *cache.Cache, requests []cache.Request) (child ptrace.TID, err error) {
+func (t *Task) Inject(translations *codecache.Cache, requests []codecache.Request) (child ptrace.TID, err error) {
 	defer t.Tracer.Borrow(t.TID)()
 	defer func() { err = errors.Join(err, t.RestoreMask()) }()
 	for len(requests) > 0 {
 		regs, err := t.TID.Registers()
 		loaded := translations.LoadBatch(&regs, requests)
-		if err := errors.Join(err, t.Hush(asynchronous), t.TID.SetRegisters(&regs)); err != nil {
+		if err := errors.Join(err, t.BlockSignals(asynchronous), t.TID.SetRegisters(&regs)); err != nil {
 			return child, err
 		}
 		for stop := (Stop{}); stop.Cause != Int3; {

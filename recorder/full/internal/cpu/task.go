@@ -49,9 +49,9 @@ type Stop struct {
 	Info  ptrace.Siginfo
 }
 
-// Absorb classifies an event of the task. An interrupt can overtake a trap; if so, it
+// Classify classifies an event of the task. An interrupt can overtake a trap; if so, it
 // goes on to the trap. If the thread is gone the error wraps ESRCH, and the event is handed back.
-func (t *Task) Absorb(event ptrace.Event) (Stop, error) {
+func (t *Task) Classify(event ptrace.Event) (Stop, error) {
 	stop := Stop{Event: event}
 	t.Injectable = event.Kind == ptrace.Signalled
 	switch {
@@ -93,7 +93,7 @@ func (t *Task) await(resumed error) (Stop, error) {
 	if err != nil {
 		return Stop{}, err
 	}
-	return t.Absorb(event)
+	return t.Classify(event)
 }
 
 // Wait waits for a running task to stop.
@@ -124,8 +124,8 @@ func (t *Task) liftTrap() (err error) {
 var asynchronous = (^ptrace.SignalSet(0)).Without(unix.SIGTRAP).Without(unix.SIGSEGV).Without(unix.SIGBUS).
 	Without(unix.SIGILL).Without(unix.SIGFPE).Without(unix.SIGSYS)
 
-// Hush leaves signals with the kernel until RestoreMask.
-func (t *Task) Hush(signals ptrace.SignalSet) error {
+// BlockSignals leaves signals with the kernel until RestoreMask.
+func (t *Task) BlockSignals(signals ptrace.SignalSet) error {
 	if err := t.liftTrap(); err != nil {
 		return err
 	}
@@ -170,7 +170,7 @@ func (t *Task) startSyscall(regs arch.Registers, atEntry func() error) (bool, er
 func (t *Task) Syscall(gate arch.Addr, number uint64, args ...uint64) (_ uint64, err error) {
 	defer t.Tracer.Borrow(t.TID)()
 	regs, err := t.TID.Registers()
-	if err := errors.Join(err, t.Hush(asynchronous)); err != nil {
+	if err := errors.Join(err, t.BlockSignals(asynchronous)); err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, t.RestoreMask()) }()
@@ -200,25 +200,17 @@ func (t *Task) Syscall(gate arch.Addr, number uint64, args ...uint64) (_ uint64,
 	}
 }
 
-// CallError is the failure of a system call that the stub had a process make.
-type CallError struct {
-	Number uint64
-	Errno  unix.Errno
-}
-
-func (e CallError) Error() string { return fmt.Sprintf("system call %d: %v", e.Number, e.Errno) }
-
 func resultError(number uint64, result int64) error {
 	const maxErrno = 4095
 	if result < 0 && result >= -maxErrno {
-		return CallError{number, unix.Errno(-result)}
+		return ptrace.CallError{Number: number, Errno: unix.Errno(-result)}
 	}
 	return nil
 }
 
-// Park moves the thread, without running any code, to a stop inside the kernel's signal
+// StopInKernel moves the thread, without running any code, to a stop inside the kernel's signal
 // handling. It delivers signal on the way, unless that is 0.
-func (t *Task) Park(signal unix.Signal) error {
+func (t *Task) StopInKernel(signal unix.Signal) error {
 	_, err := t.await(errors.Join(t.TID.Interrupt(), t.TID.Continue(signal)))
 	return err
 }
@@ -238,7 +230,7 @@ func (t *Task) EnterHandler(signal unix.Signal) (bool, error) {
 			t.Injectable = false // the kernel only imitates a signal here
 			return true, nil
 		}
-		stop, err := t.Absorb(event)
+		stop, err := t.Classify(event)
 		if stop.Cause == Fault {
 			t.Signals = append(t.Signals, stop.Info)
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/backstep-dev/backstep/hwbp"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 )
 
 // Access is the triggering of a watchpoint.
@@ -121,13 +121,13 @@ func (c *CPU) ReadSome(r arch.Range) []byte {
 }
 
 // guards returns what translated code must check.
-func (c *CPU) guards() (cache.GuardLevel, []arch.Range) {
+func (c *CPU) guards() (codecache.CheckLevel, []arch.Range) {
 	if !c.Points.guarded {
-		return c.GuardLevel, c.Guarded
+		return c.CheckLevel, c.Checked
 	}
-	ranges := slices.Clone(c.Guarded)
+	ranges := slices.Clone(c.Checked)
 	for _, w := range c.Points.watchpoints {
 		ranges = append(ranges, w.Range)
 	}
-	return cache.GuardAll, ranges
+	return codecache.CheckAll, ranges
 }

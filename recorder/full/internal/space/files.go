@@ -49,14 +49,14 @@ type File struct {
 	changed  bool
 }
 
-// Edition is the same for the files, of any histories, that have the same contents from the same place.
-type Edition struct {
+// ContentID is the same for the files, of any histories, that have the same contents from the same place.
+type ContentID struct {
 	inode Inode
 	stamp stamp
 }
 
-// Edition identifies the file's contents.
-func (f *File) Edition() Edition { return Edition{f.Inode, f.stamp} }
+// ContentID identifies the file's contents.
+func (f *File) ContentID() ContentID { return ContentID{f.Inode, f.stamp} }
 
 // Size returns the file's size.
 func (f *File) Size() uint64 { return uint64(f.stamp.size) }

@@ -16,8 +16,8 @@ type Flags uint16
 
 // The flags.
 const (
-	// Volatile memory can change without the process writing to it, so each access is logged.
-	Volatile Flags = 1 << iota
+	// ExternallyWritable memory can change without the process writing to it, so each access is logged.
+	ExternallyWritable Flags = 1 << iota
 	// Unknown marks volatile memory whose past contents are not kept.
 	Unknown
 	// Dirtyable memory has been writable, so it may differ from its file.

@@ -1,4 +1,4 @@
-// Package cache translates a program's code so that it counts ticks, and keeps the
+// Package codecache translates a program's code so that it counts ticks, and keeps the
 // translations in memory that the stub shares with the program. It makes no ptrace request.
 //
 // "Guest" is the program as it would run natively, and "host" the translated code. One thread
@@ -8,7 +8,7 @@
 // Host code keeps the tick counter in r11, counting down, and the guest's r11 in memory. It
 // leaves the flags and the guest's stack as a native run would. It leaves by int3, and a table
 // of marks turns any place where it can stop back into guest state.
-package cache
+package codecache
 
 import (
 	"fmt"
@@ -25,8 +25,8 @@ type offset uint32
 
 // The layout of the arena: executable up to ExecutableSize, writable after.
 const (
-	lanesAt        offset = 8 << 10 // before it, the fixed routines
-	blocksAt              = lanesAt + laneCount*gateSize
+	slotsAt        offset = 8 << 10 // before it, the fixed routines
+	blocksAt              = slotsAt + slotCount*gateSize
 	missesAt       offset = 80 << 20
 	ExecutableSize        = 96 << 20
 
@@ -40,8 +40,8 @@ const (
 	samplesSize   = 1 << 20
 	guardsAt      = samplesAt + samplesSize
 	guardsSize    = 16 << 20
-	laneBuffersAt = guardsAt + guardsSize
-	scratchAt     = laneBuffersAt + laneCount*laneBufferSize
+	slotBuffersAt = guardsAt + guardsSize
+	scratchAt     = slotBuffersAt + slotCount*slotBufferSize
 	scratchSize   = 64 << 20
 
 	// ArenaSize is the address space that the cache takes, at a multiple of tableSize. Few of its pages are ever touched.
@@ -87,7 +87,7 @@ type shared struct {
 	Limit     uint64
 	LastTSC   uint64
 	Rules     [ruleCount]Rule
-	Lanes     [laneCount]uint32
+	Slots     [slotCount]uint32
 	Batch     [batchSize]Request
 }
 

@@ -1,4 +1,4 @@
-package cache
+package codecache
 
 import (
 	"slices"
@@ -6,8 +6,14 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 )
 
-// Borrow returns whole pages of the target's memory that the program does not know of.
-func (c *Cache) Borrow(size uint64) (arch.Range, bool) {
+// Scratch lends out a part of the arena.
+type Scratch struct {
+	*arena
+	scratch []arch.Range
+}
+
+// Alloc returns whole pages of the target's memory that the program does not know of.
+func (c *Scratch) Alloc(size uint64) (arch.Range, bool) {
 	if size > scratchSize {
 		return arch.Range{}, false
 	}
@@ -24,10 +30,10 @@ func (c *Cache) Borrow(size uint64) (arch.Range, bool) {
 	return r, true
 }
 
-// Return gives back what Borrow returned.
-func (c *Cache) Return(r arch.Range) {
+// Free gives back what Alloc returned.
+func (c *Scratch) Free(r arch.Range) {
 	c.scratch = slices.DeleteFunc(c.scratch, func(other arch.Range) bool { return other == r })
 }
 
 // Bytes returns the stub's view of a part of the arena.
-func (c *Cache) Bytes(r arch.Range) []byte { return c.arena.memory[r.Start-c.base : r.End-c.base] }
+func (c *arena) Bytes(r arch.Range) []byte { return c.memory[r.Start-c.base : r.End-c.base] }

@@ -1,4 +1,4 @@
-package cache
+package codecache
 
 import (
 	"runtime"
@@ -136,16 +136,16 @@ func (c *Cache) openMailbox(after Exit) eagerness {
 	return onRequest
 }
 
-// Mend translates for a miss that was an exit, where the thread will not be entered.
-func (c *Cache) Mend(pc arch.Addr, miss Exit) {
+// TranslateMiss translates for a miss that was an exit, where the thread will not be entered.
+func (c *Cache) TranslateMiss(pc arch.Addr, miss Exit) {
 	if !c.mustFlush() && c.predictable(pc) {
 		c.prepare(pc, miss == MissIndirect, onRequest)
 	}
 }
 
-// Listen answers the misses of the thread that has just been set running, while they are
+// ServeMisses answers the misses of the thread that has just been set running, while they are
 // frequent, and until it is told that something else needs the stub.
-func (c *Cache) Listen(needed func() bool) {
+func (c *Cache) ServeMisses(needed func() bool) {
 	const looksPerPoll = 1 << 12
 	m, l := &c.shared.Mailbox, &c.listening
 	for m.Patience != 0 {

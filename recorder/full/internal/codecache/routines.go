@@ -1,4 +1,4 @@
-package cache
+package codecache
 
 import (
 	"github.com/backstep-dev/backstep/arch"
@@ -29,9 +29,9 @@ func (c *Cache) emitRoutines() {
 	c.bytes(routineBytes(callBodyStart())...)
 	c.emitCallWrapper()
 	c.emitAsking()
-	for lane := range Lane(laneCount) {
-		c.code = c.code[:lane.gate()]
-		c.emitGate(lane)
+	for slot := range Slot(slotCount) {
+		c.code = c.code[:slot.gate()]
+		c.emitGate(slot)
 	}
 }
 

@@ -1,4 +1,4 @@
-package cache
+package codecache
 
 import (
 	"bytes"
@@ -91,7 +91,7 @@ func (c *Cache) kindOf(addr arch.Addr) pageKind {
 		return notCode
 	case m.Has(space.VDSO):
 		return vdsoCode
-	case m.Has(space.Volatile):
+	case m.Has(space.ExternallyWritable):
 		return volatileCode
 	case m.Writable():
 		return writableCode

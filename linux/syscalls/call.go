@@ -4,8 +4,6 @@ package syscalls
 
 import (
 	"golang.org/x/sys/unix"
-
-	"github.com/backstep-dev/backstep/recorder/full/internal/cache"
 )
 
 // Args are a call's arguments.
@@ -45,7 +43,7 @@ type Call struct {
 	choose  func(Args) Call
 	// fast marks a frequent call, to be logged inside the target when conditions hold.
 	fast       bool
-	conditions []cache.Condition
+	conditions []Condition
 }
 
 // Timeout says where a call's timeout is. Arg is 0 if it has none there.
@@ -63,14 +61,35 @@ func Lookup(number uint64, args Args) Call {
 	return call
 }
 
+// Rule lets the call routine record one system call, which has at most one output.
+type Rule struct {
+	Enabled bool
+	Blocks  bool
+	// The output is at argument Arg, unless that is null or Size is 0. It has room for
+	// argument CountArg elements of Size bytes, or for one if Counted is not set.
+	Arg, CountArg uint8
+	Counted       bool
+	ByResult      bool // the result is the number of elements written
+	Size          uint64
+	Conditions    [2]Condition
+}
+
+// Condition holds if argument Arg, under Mask, is the number of a bit that is clear in Refused.
+// The zero Condition always holds.
+type Condition struct {
+	Arg     uint64
+	Mask    uint64
+	Refused uint64
+}
+
 // Rules returns what the call routine needs to log the frequent calls.
-func Rules() map[int]cache.Rule {
-	rules := map[int]cache.Rule{}
+func Rules() map[int]Rule {
+	rules := map[int]Rule{}
 	for number, call := range table {
 		if !call.fast {
 			continue
 		}
-		rule := cache.Rule{Enabled: true, Blocks: call.Blocks}
+		rule := Rule{Enabled: true, Blocks: call.Blocks}
 		copy(rule.Conditions[:], call.conditions)
 		if len(call.outputs) > 0 {
 			out := call.outputs[0]
@@ -118,7 +137,7 @@ func unsupported(why string) Call { return Call{Kind: Unsupported, Why: why} }
 func opaque(why string) Call { return Call{Kind: Opaque, Why: why} }
 
 // frequent logs the call inside the target. Under its conditions, only the first output can be written.
-func (c Call) frequent(conditions ...cache.Condition) Call {
+func (c Call) frequent(conditions ...Condition) Call {
 	c.fast, c.conditions = true, conditions
 	return c
 }
@@ -141,8 +160,8 @@ func byArg(arg int, mask uint32, rows map[uint32]Call) func(Args) Call {
 	return func(args Args) Call { return rows[uint32(args[arg])&mask] }
 }
 
-func oneOf(arg, mask uint64, values ...uint) cache.Condition {
-	condition := cache.Condition{Arg: arg, Mask: mask, Refused: ^uint64(0)}
+func oneOf(arg, mask uint64, values ...uint) Condition {
+	condition := Condition{Arg: arg, Mask: mask, Refused: ^uint64(0)}
 	for _, value := range values {
 		condition.Refused &^= 1 << value
 	}
@@ -150,13 +169,13 @@ func oneOf(arg, mask uint64, values ...uint) cache.Condition {
 }
 
 // not holds for an argument below 64 that is not value.
-func not(arg uint64, value uint) cache.Condition {
-	return cache.Condition{Arg: arg, Mask: ^uint64(0), Refused: 1 << value}
+func not(arg uint64, value uint) Condition {
+	return Condition{Arg: arg, Mask: ^uint64(0), Refused: 1 << value}
 }
 
-func without(arg, bits uint64) cache.Condition { return oneOf(arg, bits, 0) }
+func without(arg, bits uint64) Condition { return oneOf(arg, bits, 0) }
 
-func null(arg uint64) cache.Condition { return without(arg, ^uint64(0)) }
+func null(arg uint64) Condition { return without(arg, ^uint64(0)) }
 
 // rows gives many numbers the same row, in addition to others.
 func rows(others map[uint32]Call, call Call, numbers ...uint32) map[uint32]Call {

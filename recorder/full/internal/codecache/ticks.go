@@ -1,4 +1,4 @@
-package cache
+package codecache
 
 import (
 	"slices"
@@ -77,7 +77,7 @@ func (i *Instruction) mayBeLocked() bool {
 // assignDuty finds the instruction that is to see to the tick of the last one so far.
 func (t *translator) assignDuty() {
 	last := len(t.instructions) - 1
-	if t.guards.level != GuardNothing || t.tracing.on || t.instructions[last].probe != nil || t.instructions[last].namesR11 {
+	if t.guards.level != CheckNothing || t.Branches.on || t.instructions[last].probe != nil || t.instructions[last].namesR11 {
 		return
 	}
 	d := countsTick

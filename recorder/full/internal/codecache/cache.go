@@ -1,4 +1,4 @@
-package cache
+package codecache
 
 import (
 	"golang.org/x/sys/unix"
@@ -29,9 +29,10 @@ type Cache struct {
 	breakpoints breakpoints
 	listening   listening
 	guards      guards
-	tracing     tracing
-	scratch     []arch.Range // borrowed, sorted
-	lanesTaken  [laneCount]bool
+	Branches    BranchList
+	Scratch     Scratch
+	Slots       Slots
+	Calls       Calls
 	ranX87      bool
 }
 
@@ -56,6 +57,8 @@ func newAt(fd int, inFile int64, base arch.Addr, vdso VDSO) (*Cache, error) {
 		return nil, err
 	}
 	c := &Cache{arena: a, vdso: vdso, tables: newTables(), breakpoints: breakpoints{at: map[arch.Addr]*breakpoint{}}}
+	c.Scratch.arena, c.Slots.arena, c.Calls.arena = &c.arena, &c.arena, &c.arena
+	c.Branches = BranchList{arena: &c.arena, scratch: &c.Scratch}
 	c.code = a.memory[:0:missesAt]
 	c.emitRoutines()
 	c.flush()
@@ -90,7 +93,7 @@ var (
 
 func (c *Cache) mustFlush() bool {
 	full := c.here()+2*maxBlockSize > missesAt || len(c.entries)+2*maxBlockInstructions > maxEntries
-	return full || c.guards.wanted != c.guards.level || c.tracing.wanted != c.tracing.on
+	return full || c.guards.wanted != c.guards.level || c.Branches.wanted != c.Branches.on
 }
 
 // Translated reports whether the block at pc is there to be entered.
@@ -108,7 +111,7 @@ type wanted struct {
 // prepare returns the entry at pc with its block, which is translated if need be, with its likely successors.
 func (c *Cache) prepare(pc arch.Addr, indirect bool, eager eagerness) *entry {
 	if c.mustFlush() {
-		c.guards.level, c.tracing.on = c.guards.wanted, c.tracing.wanted
+		c.guards.level, c.Branches.on = c.guards.wanted, c.Branches.wanted
 		c.flush()
 	}
 	first := c.entryAt(pc)

@@ -1,4 +1,4 @@
-package cache
+package codecache
 
 import (
 	"encoding/binary"

@@ -1,4 +1,4 @@
-package cache
+package codecache
 
 import (
 	"cmp"
@@ -9,6 +9,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 )
 
@@ -25,26 +26,11 @@ const (
 
 const ruleCount = 512
 
-// Rule lets the call routine record one system call, which has at most one output.
-type Rule struct {
-	Enabled bool
-	Blocks  bool
-	// The output is at argument Arg, unless that is null or Size is 0. It has room for
-	// argument CountArg elements of Size bytes, or for one if Counted is not set.
-	Arg, CountArg uint8
-	Counted       bool
-	ByResult      bool // the result is the number of elements written
-	Size          uint64
-	Conditions    [2]Condition
-}
-
-// Condition holds if argument Arg, under Mask, is the number of a bit that is clear in Refused.
-// The zero Condition always holds.
-type Condition struct {
-	Arg     uint64
-	Mask    uint64
-	Refused uint64
-}
+// These are declared here for their offsets in go_asm.h.
+type (
+	Rule      syscalls.Rule
+	Condition syscalls.Condition
+)
 
 // For routines_amd64.s.
 const (
@@ -66,8 +52,18 @@ const (
 	sitePC = 9
 )
 
-// SetRule lets the call routine record a system call.
-func (c *Cache) SetRule(number int, rule Rule) { c.shared.Rules[number] = rule }
+// Calls controls the call routine.
+type Calls struct{ *arena }
+
+var frequentCalls = syscalls.Rules()
+
+// LoadRules lets the routine record the frequent system calls, but for those that must exit.
+func (c *Calls) LoadRules(mustExit func(number uint64) bool) {
+	for number, rule := range frequentCalls {
+		rule.Enabled = !mustExit(uint64(number))
+		c.shared.Rules[number] = Rule(rule)
+	}
+}
 
 // call translates an instruction of class Call:
 //
@@ -239,9 +235,9 @@ func (c *Cache) OpenCall(host arch.Registers) OpenCall {
 	return call
 }
 
-// StartCalls sets the routine's mode, and loads as many whole records as the caller has
+// Start sets the routine's mode, and loads as many whole records as the caller has
 // found to fit in MaxLoad.
-func (c *Cache) StartCalls(mode CallMode, records []byte) {
+func (c *Calls) Start(mode CallMode, records []byte) {
 	s := c.shared
 	s.Mode, s.Cursor, s.LastTSC = mode, uint64(c.addr(recordsAt)), 0
 	if s.Limit = s.Cursor + recordsSize; mode == CallsReplayed {
@@ -249,20 +245,20 @@ func (c *Cache) StartCalls(mode CallMode, records []byte) {
 	}
 }
 
-// MaxLoad is the most that StartCalls takes.
+// MaxLoad is the most that Start takes.
 const MaxLoad = recordsSize
 
-// TakeCalls returns the records that were logged or replayed since StartCalls, and the time
-// of the last. They are valid until the next StartCalls.
-func (c *Cache) TakeCalls() ([]byte, clock.TSC) {
+// Take returns the records that were logged or replayed since Start, and the time
+// of the last. They are valid until the next Start.
+func (c *Calls) Take() ([]byte, clock.TSC) {
 	s := c.shared
 	records := c.Bytes(arch.Range{Start: c.addr(recordsAt), End: arch.Addr(s.Cursor)})
 	s.Mode, s.Cursor = CallsExit, uint64(c.addr(recordsAt))
 	return records, clock.TSC(s.LastTSC)
 }
 
-// PeekCalls returns the records that have been logged and not yet taken, even while a thread logs more.
-func (c *Cache) PeekCalls() []byte {
+// Peek returns the records that have been logged and not yet taken, even while a thread logs more.
+func (c *Calls) Peek() []byte {
 	if c.shared.Mode != CallsRecorded {
 		return nil
 	}

@@ -1,4 +1,4 @@
-package cache
+package codecache
 
 import (
 	"github.com/backstep-dev/backstep/arch"

@@ -80,7 +80,7 @@ sized:
 	JEQ  perform
 	TESTQ BP, BP
 	JEQ  perform
-	CMPQ BP, $const_laneBufferSize
+	CMPQ BP, $const_slotBufferSize
 	JHI  refuse
 	MOVQ DI, shared_Args(BX)(DX*8)
 	CMPB Rule_ByResult(R13), $0

@@ -1,4 +1,4 @@
-package cache
+package codecache
 
 import (
 	"math/bits"
@@ -8,19 +8,19 @@ import (
 	"github.com/backstep-dev/backstep/decode/x86"
 )
 
-// GuardLevel says which accesses are checked against the guarded ranges. Checking makes
+// CheckLevel says which accesses are checked against the guarded ranges. Checking makes
 // translated code several times slower, and changing the level drops every translation.
-type GuardLevel uint8
+type CheckLevel uint8
 
 // The levels.
 const (
-	GuardNothing GuardLevel = iota
-	GuardData               // all but the stack
-	GuardAll
+	CheckNothing CheckLevel = iota
+	CheckData               // all but the stack
+	CheckAll
 )
 
 type guards struct {
-	level, wanted GuardLevel
+	level, wanted CheckLevel
 	ranges        []arch.Range
 }
 
@@ -29,7 +29,7 @@ const granule = 256
 
 // Guard makes translated code exit before an instruction that may access one of ranges.
 // It may exit for accesses nearby too.
-func (c *Cache) Guard(level GuardLevel, ranges []arch.Range) {
+func (c *Cache) Guard(level CheckLevel, ranges []arch.Range) {
 	c.guards.wanted = level
 	if !slices.Equal(ranges, c.guards.ranges) {
 		c.fillGuards(0)
@@ -50,7 +50,7 @@ func (c *Cache) fillGuards(value byte) {
 
 // guardedOperands appends the operands to check before i, if they tell all that it accesses.
 func (t *translator) guardedOperands(operands []operand, i *Instruction) ([]operand, bool) {
-	stack := t.guards.level == GuardAll
+	stack := t.guards.level == CheckAll
 	if stack && i.Pushes() {
 		operands = append(operands, at(x86.RSP, -8))
 	}
@@ -76,7 +76,7 @@ func (t *translator) guardedOperands(operands []operand, i *Instruction) ([]oper
 }
 
 func (t *translator) guardable(i *Instruction) bool {
-	if t.guards.level == GuardNothing {
+	if t.guards.level == CheckNothing {
 		return true
 	}
 	_, ok := t.guardedOperands(nil, i)
@@ -84,7 +84,7 @@ func (t *translator) guardable(i *Instruction) bool {
 }
 
 func (t *translator) guard(i *Instruction) {
-	if t.guards.level == GuardNothing {
+	if t.guards.level == CheckNothing {
 		return
 	}
 	operands, _ := t.guardedOperands(nil, i)

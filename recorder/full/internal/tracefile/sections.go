@@ -1,7 +1,7 @@
-// Package tape is what the sections of a recording hold, field by field, so that the file
+// Package tracefile is what the sections of a recording hold, field by field, so that the file
 // depends on no layout in memory. It makes no system call, and trusts nothing that it reads.
 // docs/format.md describes the format.
-package tape
+package tracefile
 
 import (
 	"maps"
@@ -237,12 +237,12 @@ type Fate uint8
 
 // The fates, with the fields of Ending that each fills in.
 const (
-	CutShort  Fate = iota // it has no Ending section
-	Exited                // Status
-	Killed                // Status is the signal
-	Execed                // Text is the new program
-	Stopped               // the program ran on; Text says why recording stopped
-	Withdrawn             // it cannot be replayed truly; Text completes "the program ..."
+	CutShort    Fate = iota // it has no Ending section
+	Exited                  // Status
+	Killed                  // Status is the signal
+	Execed                  // Text is the new program
+	Stopped                 // the program ran on; Text says why recording stopped
+	Invalidated             // it cannot be replayed truly; Text completes "the program ..."
 )
 
 // Ending is the last section of a part.
@@ -259,5 +259,5 @@ func (n Ending) Encode(e *recfile.Encoder) {
 }
 
 func decodeEnding(d *recfile.Decoder) Ending {
-	return Ending{Fate(d.AtMost(uint64(Withdrawn), "the kind of an ending")), int(d.AtMost(math.MaxUint8, "a status")), d.Text()}
+	return Ending{Fate(d.AtMost(uint64(Invalidated), "the kind of an ending")), int(d.AtMost(math.MaxUint8, "a status")), d.Text()}
 }

@@ -1,4 +1,4 @@
-package cache
+package codecache
 
 import (
 	"errors"
@@ -20,38 +20,40 @@ type Branch struct {
 const branchSize = int32(unsafe.Sizeof(Branch{}))
 
 // tracing is the mode in which translated code lists its branches. Changing it drops every translation.
-type tracing struct {
+type BranchList struct {
+	*arena
+	scratch    *Scratch
 	on, wanted bool
 	buffer     arch.Range
 }
 
 // StartBranches makes translated code list its branches, and exit when the list is full.
-func (c *Cache) StartBranches() error {
+func (c *BranchList) Start() error {
 	const room = 1 << 16
-	buffer, ok := c.Borrow(room * uint64(branchSize))
+	buffer, ok := c.scratch.Alloc(room * uint64(branchSize))
 	if !ok {
 		return errors.New("the program's waiting system calls leave no room to list its branches")
 	}
-	c.tracing.wanted, c.tracing.buffer = true, buffer
+	c.wanted, c.buffer = true, buffer
 	c.shared.BranchCursor, c.shared.BranchRoom = uint64(buffer.Start), room
 	return nil
 }
 
 // TakeBranches ends what StartBranches began. The list is valid until the cache is next used.
-func (c *Cache) TakeBranches() []Branch {
-	buffer := c.tracing.buffer
-	c.tracing.wanted = false
-	c.Return(buffer)
+func (c *BranchList) Take() []Branch {
+	buffer := c.buffer
+	c.wanted = false
+	c.scratch.Free(buffer)
 	count := (c.shared.BranchCursor - uint64(buffer.Start)) / uint64(branchSize)
 	return unsafe.Slice((*Branch)(unsafe.Pointer(&c.Bytes(buffer)[0])), count)
 }
 
 // traceable leaves the few branches that do not go by the flags to the stub.
-func (t *translator) traceable(i *Instruction) bool { return !t.tracing.on || i.Flow != x86.Loop }
+func (t *translator) traceable(i *Instruction) bool { return !t.Branches.on || i.Flow != x86.Loop }
 
 // needBranchRoom exits before an instruction that the list has no room for.
 func (t *translator) needBranchRoom() {
-	if !t.tracing.on {
+	if !t.Branches.on {
 		return
 	}
 	room := field(&t.arena, &t.shared.BranchRoom)
@@ -70,7 +72,7 @@ func (t *translator) needBranchRoom() {
 // listBranch adds an instruction to the list. It must come after the instruction's last mark,
 // when that can no longer be undone. The target of an indirect branch is in r10.
 func (t *translator) listBranch(i *Instruction) {
-	if !t.tracing.on {
+	if !t.Branches.on {
 		return
 	}
 	const (
