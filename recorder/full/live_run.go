@@ -11,14 +11,11 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/inferior"
-	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
-
-var frequentCalls = syscalls.Rules()
 
 const (
 	// A range is stepped this far before it is worth finding its exits.
