@@ -13,6 +13,8 @@ import (
 // File is a recording. Its lists of timed things are in order of time.
 type File struct {
 	Config pt.Config
+	// Filters are the address filters that were in force. Config.Filters is not kept in a file.
+	Filters Filters
 	// NoReturnCompression says that every return has a TIP.
 	NoReturnCompression bool
 	// Clock is zero if the packets' time cannot be related to that of the records.

@@ -85,6 +85,7 @@ func example() *perfdata.File {
 	return &perfdata.File{
 		Config: pt.Config{CPU: pt.CPU{Family: 6, Model: 94, Stepping: 3}, MTCPeriod: 3, TSCTicks: 216, CrystalTicks: 2, NominalRatio: 26, NearTSC: 5000},
 		Clock:  perfdata.Clock{Shift: 1, Mult: 1, Zero: 5}, NoReturnCompression: true, Kallsyms: []byte(pttest.Kallsyms),
+		Filters: perfdata.Filters{{Path: "/bin/prog", Start: 0x3000, Size: 0x20}, {Start: uint64(pttest.KernelStart), Size: 8, Stop: true}},
 		Streams: []perfdata.Stream{{PID: 10, TID: 11, CPU: perfdata.Any, Pieces: [][]byte{packets(1000), packets(2000)}}},
 		Sideband: perfdata.Sideband{
 			Mappings: []perfdata.Mapping{
@@ -112,6 +113,35 @@ func TestWriteAndRead(t *testing.T) {
 	for _, want := range []string{"/a file", "SWITCH OUT", "sched:sched_switch"} {
 		if err != nil || !strings.Contains(string(output), want) {
 			t.Errorf("perf script does not show %q: %v\n%s", want, err, output)
+		}
+	}
+}
+
+func TestPerfReadsTheFilters(t *testing.T) {
+	output, err := pttest.Perf(t, "script", "-D", "-i", pttest.Save(t, example())).CombinedOutput()
+	if want := "filter 0x3000/0x20@/bin/prog,stop 0xffffffff81000000/0x8\n"; err != nil || !strings.Contains(string(output), want) {
+		t.Errorf("perf script does not show %q: %v\n%s", want, err, output)
+	}
+}
+
+func TestFilters(t *testing.T) {
+	library := &perfdata.Mapping{Range: arch.Span(0x7000, 0x1000), Offset: 0x2000, Path: "/lib.so"}
+	for text, want := range map[string][]arch.Addr{ // the addresses that are traced
+		"0x7010/0x10":                           {0x7010, 0x701f},
+		"filter 0x2010/16@/lib.so":              {0x7010, 0x701f},
+		"filter 0x2010/16@/other.so":            nil,
+		"tracestop 0x2010 / 16 @ /lib.so":       {0x700f, 0x7020},
+		"0x7000/0x20,stop 0x701f/1,0x7020/0x10": {0x700f, 0x7010, 0x7020},
+	} {
+		filters := pttest.Must(perfdata.ParseFilters(text))
+		got := slices.DeleteFunc([]arch.Addr{0x700f, 0x7010, 0x701f, 0x7020}, func(addr arch.Addr) bool { return filters.Exclude(addr, library) })
+		if !slices.Equal(got, want) {
+			t.Errorf("%s traces %v, want %v", text, got, want)
+		}
+	}
+	for _, text := range []string{"", "main", "0x10", "0x10/0", "main/8@/a", "start 1/2", "1/2@", "1/2,"} {
+		if filters, err := perfdata.ParseFilters(text); err == nil {
+			t.Errorf("%q reads as %v", text, filters)
 		}
 	}
 }

@@ -152,6 +152,7 @@ func (r *reader) record(kind uint32, misc uint16, c, following *cursor) {
 			for i := range min(infoWords, len(c.rest)/8) {
 				r.info[i] = c.u64()
 			}
+			r.addFilters(c)
 		}
 	case recordAuxtrace:
 		r.addChunk(c, following)
@@ -159,6 +160,14 @@ func (r *reader) record(kind uint32, misc uint16, c, following *cursor) {
 		if kind < recordAttr && len(r.events) > 0 {
 			r.kernelRecord(kind, misc, c)
 		}
+	}
+}
+
+// addFilters reads the text that follows the words of an AUXTRACE_INFO record.
+func (r *reader) addFilters(c *cursor) {
+	if length := r.info[infoFilterLength]; length > 0 {
+		filters, err := ParseFilters(string(c.bytes(length)))
+		r.Filters, c.short = filters, err != nil
 	}
 }
 

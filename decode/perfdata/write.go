@@ -89,17 +89,22 @@ func (w *writer) attr(event int) builder {
 func (w *writer) info() {
 	const switchRecords = 3
 	perCPU := slices.ContainsFunc(w.Streams, func(s Stream) bool { return s.CPU != Any })
+	filters := w.Filters.String()
 	info := [infoWords]uint64{
 		infoPMUType: ptPMU, infoTimeShift: uint64(w.Clock.Shift), infoTimeMult: uint64(w.Clock.Mult), infoTimeZero: w.Clock.Zero,
 		infoHasTimeZero: flag[uint64](w.Clock.Mult != 0, 1), infoTSCBit: configTSC, infoNoRetCompBit: configNoRetComp,
 		infoHasSwitches: flag[uint64](perCPU, switchRecords), infoPerCPU: flag[uint64](perCPU, 1),
 		infoMTCBit: configMTC, infoMTCPeriodBits: 15 << configMTCShift, infoCYCBit: configCYC,
 		infoTSCTicks: uint64(w.Config.TSCTicks), infoCrystalTicks: uint64(w.Config.CrystalTicks),
-		infoNominalRatio: uint64(w.Config.NominalRatio),
+		infoNominalRatio: uint64(w.Config.NominalRatio), infoFilterLength: uint64(len(filters)),
 		// Only in snapshot mode does perf look for a new PSB in each piece.
 		infoSnapshot: flag[uint64](slices.ContainsFunc(w.Streams, func(s Stream) bool { return len(s.Pieces) > 1 }), 1),
 	}
-	w.record(recordAuxtraceInfo, 0, builder(nil).u64(auxtraceIntelPT).u64(info[:]...))
+	body := builder(nil).u64(auxtraceIntelPT).u64(info[:]...)
+	if filters != "" {
+		body = body.cString(filters)
+	}
+	w.record(recordAuxtraceInfo, 0, body)
 }
 
 func (w *writer) sideband() {
