@@ -173,3 +173,10 @@ type Settings struct {
 	// InPlace forbids emulating an instruction or running a copy of it, which would falsify the processor's trace.
 	InPlace bool
 }
+
+// CallHost is an engine that keeps the functions that a debugger calls apart from the program's own course.
+type CallHost interface {
+	// BeginCall precedes the changes that set a thread up to call a function. end follows those
+	// that restore its general registers, and is never called if the call is abandoned. Calls nest.
+	BeginCall(ptrace.TID) (end func())
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,6 +32,8 @@ type call struct {
 	slot, back arch.Addr
 	// restoring means that the client has begun to put the thread back, and orphaned that it never will.
 	restoring, orphaned bool
+	// end tells the engine that the general registers are back.
+	end func()
 }
 
 // BeforeCall notes the state that a thread must get back.
@@ -40,15 +43,25 @@ func (t *Target) BeforeCall(thread gdbstub.Thread) {
 	}
 }
 
-func (p *process) beginCall(tid ptrace.TID) {
-	if !p.atPresent() {
-		return
+func (p *process) callStacks() map[ptrace.TID][]*call {
+	if p.atPresent() {
+		clear(p.pastCalls)
+		return p.calls
 	}
+	return p.pastCalls
+}
+
+func (p *process) beginCall(tid ptrace.TID) {
 	regs, state, err := p.registers(tid, p.description().All)
 	signal, signalErr := p.engine.Siginfo(tid)
-	if err == nil && signalErr == nil {
-		p.calls[tid] = append(p.calls[tid], &call{regs: regs, state: slices.Clone(state), signal: signal})
+	if err != nil || signalErr != nil {
+		return
 	}
+	c := &call{regs: regs, state: slices.Clone(state), signal: signal, end: func() {}}
+	if host, ok := p.underlying().(inferior.CallHost); ok {
+		c.end = sync.OnceFunc(host.BeginCall(tid))
+	}
+	p.callStacks()[tid] = append(p.callStacks()[tid], c)
 }
 
 // noteReturnTrap precedes a write to memory. gdb begins a call by putting an int3 below the stack pointer, to return to.
@@ -66,15 +79,20 @@ func (p *process) noteReturnTrap(addr arch.Addr, data []byte) {
 
 // innermostCall returns nil if the thread is in none, or if history is being shown.
 func (p *process) innermostCall(tid ptrace.TID) *call {
-	if calls := p.calls[tid]; len(calls) > 0 && p.atPresent() {
+	if len(p.calls)+len(p.pastCalls) == 0 {
+		return nil
+	}
+	if calls := p.callStacks()[tid]; len(calls) > 0 {
 		return calls[len(calls)-1]
 	}
 	return nil
 }
 
 func (p *process) forgetCall(tid ptrace.TID) {
-	if p.calls[tid] = p.calls[tid][:len(p.calls[tid])-1]; len(p.calls[tid]) == 0 {
-		delete(p.calls, tid)
+	stacks := p.callStacks()
+	stacks[tid] = stacks[tid][:len(stacks[tid])-1]
+	if len(stacks[tid]) == 0 {
+		delete(stacks, tid)
 	}
 }
 
@@ -82,6 +100,7 @@ func (p *process) forgetCall(tid ptrace.TID) {
 func (p *process) noteSiginfo(tid ptrace.TID, info ptrace.Siginfo) {
 	if c := p.innermostCall(tid); c != nil && info.Signal() == c.signal.Signal() {
 		c.restoring = true
+		p.noteRestoration(tid)
 	}
 }
 
@@ -95,6 +114,9 @@ func (p *process) noteRestoration(tid ptrace.TID) {
 	regs, state, err := p.registers(tid, all)
 	if err != nil || regs.SP() != c.regs.SP() {
 		return
+	}
+	if regs == c.regs {
+		c.end()
 	}
 	now, _ := p.description().Read(all, &regs, state) // the client has read them all
 	then, _ := p.description().Read(all, &c.regs, c.state)
@@ -110,7 +132,7 @@ func (p *process) resumeCall(tid ptrace.TID) {
 		if err == nil && c.slot == 0 && regs.SP() < c.regs.SP() {
 			c.slot, c.back = regs.SP(), p.reader().word(regs.SP(), 0)
 		}
-		if c.restoring = false; err == nil && p.inside(c, &regs) {
+		if c.restoring = false; !p.atPresent() || err == nil && p.inside(c, &regs) {
 			return
 		}
 		p.forgetCall(tid)
@@ -127,6 +149,7 @@ func (p *process) inside(c *call, regs *arch.Registers) bool {
 func (p *process) unwindCall(tid ptrace.TID) error {
 	c := p.innermostCall(tid)
 	p.forgetCall(tid)
+	defer c.end()
 	return errors.Join(p.engine.SetRegisters(tid, c.regs), p.engine.SetXState(tid, c.state), p.engine.SetSiginfo(tid, c.signal))
 }
 

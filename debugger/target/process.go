@@ -40,8 +40,8 @@ type process struct {
 	watchpoints map[inferior.Watchpoint]bool
 	settings    inferior.Settings
 	// displaced and calls are what the client is in the midst of. Calls nest, the innermost last.
-	displaced displacements
-	calls     map[ptrace.TID][]*call
+	displaced        displacements
+	calls, pastCalls map[ptrace.TID][]*call
 
 	// paused means that the client holds every thread. Otherwise it holds those in held, and
 	// the others run, as actions says or else freely.
@@ -112,6 +112,7 @@ func (p *process) loadImage() {
 func (p *process) setImage(program image) {
 	p.breakpoints, p.watchpoints = map[breakpointKey]inferior.Breakpoint{}, map[inferior.Watchpoint]bool{}
 	p.displaced, p.calls = displacements{map[ptrace.TID]*displacedStep{}, map[arch.Addr][]byte{}}, map[ptrace.TID][]*call{}
+	p.pastCalls = map[ptrace.TID][]*call{}
 	p.image = program
 	p.image.symbols = map[string]arch.Addr{}
 }
@@ -224,7 +225,7 @@ func (p *process) writeRegisters(tid ptrace.TID, numbers []int, values []byte) e
 func (p *process) writeMemory(addr arch.Addr, data []byte) error {
 	if p.atPresent() {
 		p.noteCopy(addr, data)
-		p.noteReturnTrap(addr, data)
 	}
+	p.noteReturnTrap(addr, data)
 	return p.engine.WriteMemory(addr, data)
 }

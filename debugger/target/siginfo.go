@@ -34,7 +34,7 @@ func (t *Target) SetSiginfo(thread gdbstub.Thread, data []byte) error {
 				copy(wide[f.wide:], given[f.narrow:][:f.size])
 			}
 		}
-		p.noteSiginfo(ptrace.TID(thread.TID), wide)
+		defer p.noteSiginfo(ptrace.TID(thread.TID), wide)
 		return p.engine.SetSiginfo(ptrace.TID(thread.TID), wide)
 	})
 }

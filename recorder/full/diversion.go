@@ -19,10 +19,7 @@ import (
 )
 
 // diversion is a throw-away copy of the past, in which the debugger calls a function.
-//
-// The protocol has no word for a call, so it is recognised by its shape: the debugger saves
-// the siginfo or writes below the stack pointer, then sets registers and runs, and at last
-// restores them. The copy is shown only from the first change until then.
+// It is shown only from the call's first change until the thread is restored.
 type diversion struct {
 	*replay
 	shown, ran bool
@@ -38,14 +35,29 @@ type diversion struct {
 
 var errReadOnly = errors.New("the past is read-only: functions can be called there, but to change the program, return to the present")
 
-// maxCallFrame is how far below the stack pointer a debugger builds a call.
-const maxCallFrame = 64 << 10
+// beginCall lets the debugger change the past, in a diversion, until it calls end or moves on.
+func (p *past) beginCall(tid ptrace.TID) (end func()) {
+	depth := len(p.callers)
+	p.callers = append(p.callers, tid)
+	return func() {
+		p.callers = p.callers[:min(depth, len(p.callers))]
+		if !p.diverted() {
+			return
+		}
+		// The thread may be back inside an outer call, where a breakpoint had stopped it.
+		d := p.diversion
+		regs, _ := d.registers(tid)
+		original, _ := p.replay.registers(tid)
+		d.shown = regs != original
+		d.unread = d.result.Start
+	}
+}
 
 func (p *past) diverted() bool { return p.diversion != nil && p.diversion.shown }
 
 // endDiversion is for when the user moves on.
 func (p *past) endDiversion() {
-	p.openCalls = 0
+	p.callers = nil
 	p.dropDiversion()
 }
 
@@ -87,7 +99,7 @@ func (p *past) writeMemory(addr arch.Addr, data []byte) error {
 	case p.diverted():
 	case d != nil && r.Overlaps(d.result) && r.Intersect(d.result) == r:
 		d.kept = true
-	case !p.belowStack(r):
+	case len(p.callers) == 0:
 		return errReadOnly
 	default:
 		if err := p.divert(); err != nil {
@@ -97,16 +109,6 @@ func (p *past) writeMemory(addr arch.Addr, data []byte) error {
 	d := p.diversion
 	d.noteWrite(r, d.nextVersion())
 	return d.Memory.Write(addr, data)
-}
-
-func (p *past) belowStack(r arch.Range) bool {
-	const redZone = 128
-	for _, tid := range p.replay.threadIDs() {
-		if regs, _ := p.replay.registers(tid); r.End <= regs.SP()-redZone && regs.SP()-r.Start <= maxCallFrame {
-			return true
-		}
-	}
-	return false
 }
 
 func (p *past) divert() error {
@@ -147,16 +149,14 @@ func (p *past) setRegisters(tid ptrace.TID, regs arch.Registers) error {
 		return err
 	}
 	if !p.diverted() {
-		if p.openCalls == 0 {
+		if len(p.callers) == 0 {
 			return errReadOnly
 		}
 		if err := p.divert(); err != nil {
 			return err
 		}
 	}
-	d := p.diversion
-	d.setRegisters(tid, regs)
-	d.shown, d.unread = !d.ran || regs != original, d.result.Start
+	p.diversion.setRegisters(tid, regs)
 	return nil
 }
 
@@ -170,7 +170,7 @@ func (p *past) setXState(tid ptrace.TID, state arch.XState) error {
 		(len(state) <= headerEnd || bytes.Equal(state[headerEnd:], original[headerEnd:])) {
 		return err
 	}
-	if p.openCalls == 0 {
+	if len(p.callers) == 0 {
 		return errReadOnly
 	}
 	if err := p.divert(); err != nil {
@@ -180,19 +180,11 @@ func (p *past) setXState(tid ptrace.TID, state arch.XState) error {
 }
 
 // calling returns the thread that has been set up to call a function, or is inside one; or 0.
-// A call returns to a breakpoint.
-func (p *past) calling(points *cpu.Points) ptrace.TID {
-	if !p.diverted() {
+func (p *past) calling() ptrace.TID {
+	if !p.diverted() || len(p.callers) == 0 {
 		return 0
 	}
-	d := p.diversion
-	for _, tid := range p.replay.threadIDs() {
-		original, _ := p.replay.registers(tid)
-		if regs, _ := d.registers(tid); regs != original && (d.ran || points.Breaks(arch.Addr(d.word(regs.SP())))) {
-			return tid
-		}
-	}
-	return 0
+	return p.callers[len(p.callers)-1]
 }
 
 // call runs one thread of the diversion to its next stop.

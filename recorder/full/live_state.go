@@ -49,11 +49,7 @@ func (l *live) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 	if l.dropCall(t); regs.Rip != shown.Rip {
 		t.passed, t.needsStub = false, false
 	}
-	from := l.position()
-	err = l.commit(l.withRegisters(l.event(eventlog.Edit, 0), tid, regs))
-	now, _ := l.Registers(tid)
-	l.asides.noteEdit(aside{tid, from, l.position(), shown}, now, l.history.begin())
-	return err
+	return l.commit(l.withRegisters(l.event(eventlog.Edit, 0), tid, regs))
 }
 
 func (l *live) isSyscall(pc arch.Addr) bool {

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
@@ -24,9 +25,9 @@ type past struct {
 	breathe   func() bool
 	breathed  time.Time
 	diversion *diversion
-	// openCalls counts the siginfos that the debugger has saved and not yet restored.
-	openCalls int
-	pacer     pacer
+	// callers are the threads in which the debugger has calls under way, the innermost last.
+	callers []ptrace.TID
+	pacer   pacer
 
 	// During a search, deputy is the past of the scout whose turn it is. The other two are a scout's.
 	deputy *past

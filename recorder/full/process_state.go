@@ -43,7 +43,6 @@ func (p *Process) SetXState(tid ptrace.TID, state arch.XState) error {
 // Siginfo implements inferior.State.
 func (p *Process) Siginfo(tid ptrace.TID) (ptrace.Siginfo, error) {
 	if p.inPast {
-		p.past.openCalls++
 		return p.shown().siginfo(tid)
 	}
 	return p.live.Siginfo(tid)
@@ -54,7 +53,6 @@ func (p *Process) SetSiginfo(tid ptrace.TID, info ptrace.Siginfo) error {
 	if !p.inPast {
 		return p.live.SetSiginfo(tid, info)
 	}
-	p.past.openCalls = max(p.past.openCalls-1, 0)
 	if original, err := p.past.replay.siginfo(tid); err != nil || info == original || p.past.diverted() {
 		return err
 	}
@@ -82,4 +80,18 @@ func (p *Process) WriteMemory(addr arch.Addr, data []byte) error {
 		return p.guarded(func() error { return p.past.writeMemory(addr, data) })
 	}
 	return p.live.WriteMemory(addr, data)
+}
+
+// BeginCall implements inferior.CallHost.
+func (p *Process) BeginCall(tid ptrace.TID) (end func()) {
+	if p.inPast {
+		return p.past.beginCall(tid)
+	}
+	l := p.live
+	from := l.position()
+	return func() {
+		if l.end == recording { // another engine may have the process by now
+			l.asides.add(aside{tid, from, l.position()}, l.history.begin())
+		}
+	}
 }

@@ -131,7 +131,7 @@ func (p *Process) enterPresent(stop *inferior.Stop) {
 
 // goForward is Resume in the past.
 func (p *Process) goForward(actions map[ptrace.TID]inferior.Action) {
-	if tid := p.past.calling(&p.points); tid != 0 {
+	if tid := p.past.calling(); tid != 0 {
 		p.call(tid, actions[tid])
 		return
 	}
