@@ -83,6 +83,16 @@ type Handover struct {
 	Parent Process
 }
 
+// Refusal is an engine's failure to adopt a process. Process is as the program had it, and is the caller's again.
+type Refusal struct {
+	Cause   error
+	Process Handover
+}
+
+func (r *Refusal) Error() string { return r.Cause.Error() }
+
+func (r *Refusal) Unwrap() error { return r.Cause }
+
 // HeldThread is a stopped thread. It is not in a syscall-enter-stop.
 type HeldThread struct {
 	TID ptrace.TID

@@ -16,7 +16,6 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full"
 )
 
 // process is an engine, with all that another engine would need to take its place.
@@ -144,7 +143,7 @@ func (t *Target) swapEngine(p *process, construct constructor) error {
 	}
 	engine, refusal := construct(handover)
 	if refusal != nil {
-		if changed := new(full.Refusal); errors.As(refusal, &changed) {
+		if changed := new(inferior.Refusal); errors.As(refusal, &changed) {
 			handover = changed.Process
 		}
 		if engine, err = t.nativeEngine(handover); err != nil {

@@ -66,29 +66,19 @@ type Process struct {
 
 var _ inferior.Recorded = (*Process)(nil)
 
-// Refusal is the failure of Start. Process is as it was, and is the caller's again.
-type Refusal struct {
-	Cause   error
-	Process inferior.Handover
-}
-
-func (r *Refusal) Error() string { return r.Cause.Error() }
-
-func (r *Refusal) Unwrap() error { return r.Cause }
-
-// Start records a stopped process from here on. Its error is a *Refusal.
+// Start records a stopped process from here on. Its error is an *inferior.Refusal.
 func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Process, error) {
 	if err := check(process); err != nil {
-		return nil, &Refusal{err, process}
+		return nil, &inferior.Refusal{Cause: err, Process: process}
 	}
 	config.History = max(config.History, MinHistory)
 	p := new(Process)
 	if err := p.adopt(tracer, process, config); err != nil {
-		return nil, &Refusal{err, process}
+		return nil, &inferior.Refusal{Cause: err, Process: process}
 	}
 	if err := p.begin(); err != nil {
 		back, releaseErr := p.Release()
-		return nil, &Refusal{errors.Join(err, releaseErr), back}
+		return nil, &inferior.Refusal{Cause: errors.Join(err, releaseErr), Process: back}
 	}
 	return p, nil
 }

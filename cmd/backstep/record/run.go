@@ -15,6 +15,7 @@ import (
 
 	"github.com/backstep-dev/backstep/debugger/target"
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/recorder/recfile"
@@ -92,7 +93,7 @@ func (r *run) start() error {
 	} else if err == nil {
 		_, err = r.target.Launch(r.Program)
 	}
-	if refusal, ok := errors.AsType[*full.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*inferior.Refusal](err); ok {
 		return fmt.Errorf("cannot record: %w", refusal)
 	}
 	if err == nil {
