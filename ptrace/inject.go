@@ -9,104 +9,214 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 )
 
-// SyscallLen is the length of both `syscall` and `int $0x80`.
-const SyscallLen = 2
+// Injection is a system call that a stopped thread makes for its tracer.
+type Injection struct {
+	// Gate is the address of a `syscall` instruction. In 32-bit code it is `int $0x80`, and Number is i386's.
+	Gate   arch.Addr
+	Number int
+	Args   []uint64
+	// NoTrap follows the call by its syscall stops, and not by a single step, whose trap makes the
+	// kernel forget that SIGTRAP is ignored. The thread is left at the syscall-exit-stop.
+	NoTrap bool
+	// RoutineEnd, unless 0, says that Gate starts a routine that makes any number of calls with one
+	// stop. It takes Args as a call would, and its last instruction is a trap that ends at RoutineEnd.
+	RoutineEnd arch.Addr
+	// Intruded, unless nil, takes over each SIGSTOP and SIGTRAP that arrives meanwhile, since
+	// no mask holds those back. Otherwise they are raised again afterwards.
+	Intruded func(Siginfo)
+}
 
-const maxErrno = 4095
+// Injected is what an Injection came to. Child can be set even after an error.
+type Injected struct {
+	Result uint64
+	// Child is what a fork has made. It is stopped, with the registers and the mask that the call had.
+	Child TID
+}
 
-// Syscall makes a stopped thread run one system call, by the `syscall` instruction at gate
-// (`int $0x80`, and i386 numbers, in 32-bit code). If the call fails, the error wraps its errno.
+// CallError is the failure of an injected system call.
+type CallError struct {
+	Number uint64
+	Errno  unix.Errno
+}
+
+func (e CallError) Error() string { return fmt.Sprintf("system call %d: %v", e.Number, e.Errno) }
+
+func (e CallError) Unwrap() error { return e.Errno }
+
+// Syscall is short for Inject with no options.
+func (t *Tracer) Syscall(tid TID, gate arch.Addr, number int, args ...uint64) (uint64, error) {
+	done, err := t.Inject(tid, Injection{Gate: gate, Number: number, Args: args})
+	return done.Result, err
+}
+
+// Inject makes a stopped thread run a system call. If the call fails, the error is a CallError.
+// If the thread dies, the error wraps ESRCH and Wait reports the death.
 //
 // The thread must not be inside a call of its own: not at a syscall-enter-stop, nor at a fork,
-// clone or exec event. It is left at a signal-delivery-stop with its former registers, signal
-// mask and siginfo, so an interrupted call restarts as it would have. Signals stay pending.
-//
-// The child of an injected fork is traced, and starts after gate with every signal but SIGTRAP
-// blocked: see WaitForBirth. If the thread dies, the error wraps ESRCH and Wait reports the death.
-func (t *Tracer) Syscall(tid TID, gate arch.Addr, number int, args ...uint64) (uint64, error) {
+// clone or exec event. It gets back its registers and signal mask, and signals stay pending. Unless
+// NoTrap is set it is left at a signal-delivery-stop with its former siginfo, so an interrupted
+// call restarts as it would have.
+func (t *Tracer) Inject(tid TID, call Injection) (Injected, error) {
 	defer t.Borrow(tid)()
-	saved, err := tid.Registers()
-	if err != nil {
-		return 0, err
-	}
+	saved, regsErr := tid.Registers()
 	mask, maskErr := tid.SignalMask()
 	info, infoErr := tid.Siginfo()
-	if err := errors.Join(maskErr, infoErr); err != nil {
-		return 0, err
+	if err := errors.Join(regsErr, maskErr, infoErr); err != nil {
+		return Injected{}, err
 	}
 	if info.StopKind() == Exiting {
-		return 0, tid.failure("run a system call in", unix.ESRCH)
+		return Injected{}, tid.failure("run a system call in", unix.ESRCH)
 	}
-	regs := saved
-	regs.Rip, regs.Rax, regs.OrigRax = uint64(gate), uint64(number), arch.NoSyscall
-	regs.Eflags = regs.Eflags&^arch.TrapFlag | arch.ResumeFlag // no hardware breakpoint at gate
-	for i, arg := range args {
-		*regs.SyscallArg(i) = arg
-	}
-	// Linux resets the handler of a trap that it finds blocked.
-	err = errors.Join(tid.SetSignalMask((^SignalSet(0)).Without(unix.SIGTRAP)), tid.SetRegisters(&regs))
-	if err == nil {
-		regs, err = t.stepThrough(tid, gate)
-	}
+	// Linux resets the handler of a trap or a fault that it finds blocked.
+	in := injector{Injection: call, tracer: t, tid: tid, mask: (mask | Asynchronous).Without(unix.SIGTRAP)}
+	after, err := in.run(call.registers(saved))
 	if errors.Is(err, unix.ESRCH) {
-		return 0, err
+		return in.Injected, err
 	}
+	in.handOnIntruders()
+	err = errors.Join(err, tid.SetRegisters(&saved), tid.SetSignalMask(mask))
 	if info.StopKind() != Signalled {
 		info = NewSiginfo(unix.SIGTRAP)
 	}
-	if err := errors.Join(err, tid.SetRegisters(&saved), tid.SetSignalMask(mask), tid.SetSiginfo(&info)); err != nil {
-		return 0, err
+	if !call.NoTrap {
+		err = errors.Join(err, tid.SetSiginfo(&info))
 	}
-	result := int64(regs.Rax)
-	if regs.Is32Bit() {
-		result, regs.Rax = int64(int32(result)), uint64(uint32(result))
+	if err != nil || call.RoutineEnd != 0 {
+		return in.Injected, err
 	}
-	if -maxErrno <= result && result < 0 {
-		return 0, fmt.Errorf("system call %d in thread %d: %w", number, tid, unix.Errno(-result))
+	if errno := callError(&after); errno != 0 {
+		return in.Injected, CallError{uint64(call.Number), errno}
 	}
-	return regs.Rax, nil
+	in.Result = after.Rax
+	if after.Is32Bit() {
+		in.Result = uint64(uint32(in.Result))
+	}
+	return in.Injected, nil
 }
 
-// stepThrough runs the call at gate, and returns the registers that it leaves.
-func (t *Tracer) stepThrough(tid TID, gate arch.Addr) (arch.Registers, error) {
-	var intruders []unix.Signal // SIGSTOP and SIGTRAP, which the mask does not hold back
-	defer func() {
-		for _, signal := range intruders {
-			_ = tid.Raise(signal) // fails only if the thread is gone
-		}
-	}()
+// Asynchronous are the signals that no instruction raises.
+var Asynchronous = (^SignalSet(0)).Without(unix.SIGTRAP).Without(unix.SIGSEGV).Without(unix.SIGBUS).
+	Without(unix.SIGILL).Without(unix.SIGFPE).Without(unix.SIGSYS)
+
+// registers returns regs, set to make the call.
+func (call *Injection) registers(regs arch.Registers) arch.Registers {
+	regs.Rip, regs.Rax, regs.OrigRax = uint64(call.Gate), uint64(call.Number), arch.NoSyscall
+	regs.Eflags = regs.Eflags&^arch.TrapFlag | arch.ResumeFlag // no hardware breakpoint at the gate
+	for i, arg := range call.Args {
+		*regs.SyscallArg(i) = arg
+	}
+	return regs
+}
+
+// injector is an Injection under way.
+type injector struct {
+	Injection
+	Injected
+	tracer    *Tracer
+	tid       TID
+	mask      SignalSet
+	requeue   unix.Signal // to be handed back to the kernel on resuming
+	intruders []Siginfo
+}
+
+// run makes the call, again if it is interrupted, and returns the registers that it leaves.
+func (in *injector) run(start arch.Registers) (arch.Registers, error) {
 	for {
-		if err := tid.Step(0); err != nil {
-			return arch.Registers{}, err
+		if err := errors.Join(in.tid.SetSignalMask(in.mask), in.tid.SetRegisters(&start)); err != nil {
+			return start, err
 		}
-		event, err := t.WaitAmong(func(other TID) bool { return other == tid || other.diesWith(tid) })
-		switch {
-		case err != nil:
-			return arch.Registers{}, err
-		case event.TID != tid || event.Gone() || event.Kind == Exiting || event.Kind == Execed:
-			t.Defer(event)
-			return arch.Registers{}, tid.failure("run a system call in", unix.ESRCH)
-		case event.Kind != Signalled:
-			continue
-		}
-		regs, regsErr := tid.Registers()
-		info, infoErr := tid.Siginfo()
-		switch err := errors.Join(regsErr, infoErr); {
-		case err != nil:
-			return regs, err
-		case event.Signal == unix.SIGTRAP && regs.PC() == gate+SyscallLen:
-			if info.Code() <= 0 { // our trap merged with one that was sent
-				intruders = append(intruders, event.Signal)
-			}
-			if !WillRestart(&regs) {
-				return regs, nil
-			}
-		case info.IsFault():
-			return regs, fmt.Errorf("system call at %v in thread %d raised %s", gate, tid, unix.SignalName(event.Signal))
-		default:
-			intruders = append(intruders, event.Signal)
+		after, err := in.runToEnd()
+		if err != nil || !WillRestart(&after) {
+			return after, err
 		}
 	}
+}
+
+func (in *injector) runToEnd() (regs arch.Registers, err error) {
+	resume, end := in.tid.Step, in.Gate+SyscallLen
+	if in.NoTrap {
+		resume, end = in.tid.ContinueToSyscall, 0
+	} else if in.RoutineEnd != 0 {
+		resume, end = in.tid.Continue, in.RoutineEnd
+	}
+	for entered, ended := false, false; !ended && err == nil; {
+		var kind EventKind
+		kind, err = in.nextStop(resume)
+		switch kind {
+		case SyscallStop:
+			if entered {
+				return in.tid.Registers()
+			}
+			entered = true
+		case Forked, Vforked, Cloned:
+			if in.Child != 0 {
+				return regs, errors.New("the process forks more often than it was asked to")
+			}
+			in.Child, err = in.tracer.WaitForChild(in.tid)
+		case Signalled:
+			regs, ended, err = in.takeSignal(end)
+		}
+	}
+	return regs, err
+}
+
+// nextStop resumes the thread and waits for it. After an error the kind is Woken.
+func (in *injector) nextStop(resume func(unix.Signal) error) (EventKind, error) {
+	if err := resume(in.requeue); err != nil {
+		return Woken, err
+	}
+	in.requeue = 0
+	event, err := in.tracer.WaitAmong(func(other TID) bool { return other == in.tid || other.diesWith(in.tid) })
+	if err == nil && (event.TID != in.tid || event.Gone() || event.Kind == Exiting || event.Kind == Execed) {
+		in.tracer.Defer(event)
+		return Woken, in.tid.failure("run a system call in", unix.ESRCH)
+	}
+	return event.Kind, err
+}
+
+// takeSignal deals with a signal-delivery-stop, and reports whether that is our own trap, at end.
+func (in *injector) takeSignal(end arch.Addr) (regs arch.Registers, ended bool, err error) {
+	regs, regsErr := in.tid.Registers()
+	info, infoErr := in.tid.Siginfo()
+	if err := errors.Join(regsErr, infoErr); err != nil {
+		return regs, false, err
+	}
+	signal := info.Signal()
+	ended = signal == unix.SIGTRAP && regs.PC() == end
+	switch {
+	case info.IsFault() && ended:
+	case info.IsFault():
+		err = fmt.Errorf("system call at %v in thread %d raised %s", in.Gate, in.tid, unix.SignalName(signal))
+	case signal == unix.SIGTRAP, signal == unix.SIGSTOP: // our trap may have merged with one that was sent
+		in.intruders = append(in.intruders, info)
+	default: // The kernel queues a signal again, with its siginfo, if it has been blocked meanwhile.
+		in.mask, in.requeue = in.mask.With(signal), signal
+		err = in.tid.SetSignalMask(in.mask)
+	}
+	return regs, ended, err
+}
+
+func (in *injector) handOnIntruders() {
+	for _, info := range in.intruders {
+		if in.Intruded != nil {
+			in.Intruded(info)
+		} else {
+			_ = in.tid.Raise(info.Signal()) // fails only if the thread is gone
+		}
+	}
+}
+
+// WaitForChild returns the thread that a parent's fork, vfork or clone event is about, once that has stopped.
+func (t *Tracer) WaitForChild(parent TID) (TID, error) {
+	child, err := parent.EventTID()
+	if err != nil {
+		return child, err
+	}
+	birth, err := t.WaitForBirth(child)
+	if birth.Gone() { // whoever takes the child on waits for this
+		t.Defer(birth)
+	}
+	return child, err
 }
 
 // diesWith reports whether the thread is at its exit stop because a leader's process has been killed.
@@ -119,55 +229,3 @@ func (t TID) diesWith(leader TID) bool {
 	status, statusErr := t.ExitStatus()
 	return err == nil && statusErr == nil && kind == Exiting && status.Signal == unix.SIGKILL
 }
-
-// The kernel's own results for an interrupted call, which no program sees.
-const (
-	restartSys    = 512 // ERESTARTSYS
-	restartNoIntr = 513 // ERESTARTNOINTR
-	restartNoHand = 514 // ERESTARTNOHAND
-	restartBlock  = 516 // ERESTART_RESTARTBLOCK
-)
-
-// WillRestart reports whether the thread is in an interrupted system call, which the
-// kernel runs again, from SyscallLen before the pc, unless a signal handler intervenes.
-func WillRestart(regs *arch.Registers) bool {
-	switch callError(regs) {
-	case restartSys, restartNoIntr, restartNoHand, restartBlock:
-		return true
-	}
-	return false
-}
-
-// RetryInterrupted edits the registers of a thread whose call, such as epoll_wait, gave EINTR
-// because of a ptrace stop: the call restarts unless a signal handler runs. Its timeout starts
-// afresh. The result says whether regs changed.
-func RetryInterrupted(regs *arch.Registers) bool {
-	closeCall := uint64(unix.SYS_CLOSE) // has done its work even when it gives EINTR
-	if regs.Is32Bit() {
-		closeCall = 6
-	}
-	if callError(regs) != int64(unix.EINTR) || regs.OrigRax == closeCall {
-		return false
-	}
-	regs.Rax = 1<<64 - restartNoHand
-	return true
-}
-
-func callError(regs *arch.Registers) int64 {
-	switch {
-	case int32(regs.OrigRax) < 0:
-		return 0
-	case regs.Is32Bit():
-		return -int64(int32(regs.Rax))
-	}
-	return -int64(regs.Rax)
-}
-
-// CallError is the failure of a system call that the stub had a process make.
-type CallError struct {
-	Number uint64
-	Errno  unix.Errno
-}
-
-func (e CallError) Error() string { return fmt.Sprintf("system call %d: %v", e.Number, e.Errno) }
-

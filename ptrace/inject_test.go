@@ -85,3 +85,44 @@ func TestSyscallLosesNeitherASignalNorABlockedCall(t *testing.T) {
 		})
 	}
 }
+
+// Signals that an instruction can raise are not blocked for a call, so one that was sent gets in its way.
+func TestInjectionKeepsSentSignalsAndAnIgnoredTrap(t *testing.T) {
+	testenv.Must(t, ptrace.Run(func(tracer *ptrace.Tracer) error {
+		pid, err := tracer.Launch(ptrace.Command{Path: "/bin/sh", Args: []string{"-c", `trap "" TRAP; kill -USR1 $$`}})
+		if err := errors.Join(err, pid.Continue(0)); err != nil {
+			return err
+		}
+		_, err = tracer.WaitFor(pid)
+		maps, mapsErr := procfs.Maps(pid)
+		memory, memoryErr := ptrace.OpenMemory(pid)
+		if err := errors.Join(err, mapsErr, memoryErr); err != nil {
+			return err
+		}
+		defer memory.Close()
+		gate, err := procfs.FindSyscall(maps, memory, false)
+		if err := errors.Join(err, unix.Kill(int(pid), unix.SIGSEGV), unix.Kill(int(pid), unix.SIGSTOP)); err != nil {
+			return err
+		}
+
+		var intruders []unix.Signal
+		done, err := tracer.Inject(pid, ptrace.Injection{
+			Gate: gate, Number: unix.SYS_GETPID, NoTrap: true,
+			Intruded: func(info ptrace.Siginfo) { intruders = append(intruders, info.Signal()) },
+		})
+		if done.Result != uint64(pid) || len(intruders) != 1 || intruders[0] != unix.SIGSTOP {
+			t.Errorf("getpid gave %d, %v, and was interrupted by %v", done.Result, err, intruders)
+		}
+		if status, err := procfs.ReadStatus(pid); !status.Ignored.Has(unix.SIGTRAP) {
+			t.Errorf("SIGTRAP is no longer ignored (%v)", err)
+		}
+		err = pid.Continue(0)
+		_, waitErr := tracer.WaitFor(pid)
+		info, infoErr := pid.Siginfo()
+		const sentByKill = 0
+		if info.Signal() != unix.SIGSEGV || info.Code() != sentByKill {
+			t.Errorf("the next signal is %v, with code %d", info.Signal(), info.Code())
+		}
+		return errors.Join(err, waitErr, infoErr, tracer.Kill(pid))
+	}))
+}

@@ -3,6 +3,7 @@ package codecache
 import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/ptrace"
 )
 
 // routines are where the fixed code lies.
@@ -54,12 +55,10 @@ type Request struct {
 	Result int64
 }
 
-// LoadBatch sets regs to make as many of the requests as fit, and then trap.
-// It returns those, in the place where their results will be.
-func (c *Cache) LoadBatch(regs *arch.Registers, requests []Request) []Request {
+// LoadBatch returns the injection that makes as many of the requests as fit,
+// and those requests, in the place where their results will be.
+func (c *Cache) LoadBatch(requests []Request) (ptrace.Injection, []Request) {
 	loaded := c.shared.Batch[:copy(c.shared.Batch[:], requests)]
-	regs.Rip, regs.OrigRax = uint64(c.addr(c.batch)), arch.NoSyscall
-	regs.Rbx, regs.R12 = uint64(c.addr(field(&c.arena, &c.shared.Batch))), uint64(len(loaded))
-	regs.Eflags &^= arch.TrapFlag
-	return loaded
+	args := []uint64{uint64(c.addr(field(&c.arena, &c.shared.Batch))), uint64(len(loaded))}
+	return ptrace.Injection{Gate: c.addr(c.batch), Args: args, RoutineEnd: c.addr(c.syscall)}, loaded
 }

@@ -239,8 +239,11 @@ refuse:
 	RET
 	END_MARKER
 
-// batch makes the R12 Requests at BX, and runs on into the int3 that follows it.
+// batch makes the SI Requests at DI, and runs on into the int3 that follows it.
 TEXT batch<>(SB), NOSPLIT|NOFRAME, $0
+	MOVQ DI, BX
+	MOVQ SI, R12
+
 next:
 	MOVQ Request_Number(BX), AX
 	MOVQ (Request_Args+0)(BX), DI

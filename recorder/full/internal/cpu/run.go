@@ -148,7 +148,7 @@ func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
 	host, err := c.Task.HostRegisters(stop)
 	if err == nil && stop.Cause != Int3 { // coming to rest may take steps, and each could take a signal
 		defer func() { err = errors.Join(err, c.Task.RestoreMask()) }()
-		err = c.Task.BlockSignals(asynchronous)
+		err = c.Task.BlockSignals(ptrace.Asynchronous)
 	}
 	if err != nil {
 		return outcome, err

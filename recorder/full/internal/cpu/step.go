@@ -5,7 +5,6 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/hwbp"
-	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 )
@@ -177,64 +176,4 @@ func comparisonEnded(inst *codecache.Instruction, flags uint64) bool {
 	const zeroFlag, repne = 1 << 6, 0xf2
 	compares := inst.Opcode&^9 == 0xa6
 	return compares && (flags&zeroFlag != 0) == (inst.Repeat == repne)
-}
-
-// Request makes a request for Inject.
-func Request(number uint64, args ...uint64) codecache.Request {
-	request := codecache.Request{Number: number}
-	copy(request.Args[:], args)
-	return request
-}
-
-// Failure returns the error of the first request that failed.
-func Failure(requests ...codecache.Request) error {
-	for _, r := range requests {
-		if err := resultError(r.Number, r.Result); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Inject has the task make system calls, and fills in their results. If one forks, it
-// returns the child, which is stopped.
-func (t *Task) Inject(translations *codecache.Cache, requests []codecache.Request) (child ptrace.TID, err error) {
-	defer t.Tracer.Borrow(t.TID)()
-	defer func() { err = errors.Join(err, t.RestoreMask()) }()
-	for len(requests) > 0 {
-		regs, err := t.TID.Registers()
-		loaded := translations.LoadBatch(&regs, requests)
-		if err := errors.Join(err, t.BlockSignals(asynchronous), t.TID.SetRegisters(&regs)); err != nil {
-			return child, err
-		}
-		for stop := (Stop{}); stop.Cause != Int3; {
-			if stop, err = t.resume(t.TID.Continue); err == nil && stop.Cause == InSyscall {
-				if child != 0 {
-					return child, errors.New("the process forks more often than it was asked to")
-				}
-				child, err = t.Birth()
-			}
-			if err == nil && stop.Cause == Fault {
-				err = errors.New("the recorder's own code is missing from the process")
-			}
-			if err != nil {
-				return child, err
-			}
-		}
-		requests = requests[copy(requests, loaded):]
-	}
-	return child, nil
-}
-
-// Birth returns the thread that the task's fork, vfork or clone event is about, once that has stopped.
-func (t *Task) Birth() (ptrace.TID, error) {
-	child, err := t.TID.EventTID()
-	if err != nil {
-		return child, err
-	}
-	birth, err := t.Tracer.WaitForBirth(child)
-	if birth.Gone() { // whoever takes the child on waits for this
-		t.Tracer.Defer(birth)
-	}
-	return child, err
 }

@@ -120,10 +120,6 @@ func (t *Task) liftTrap() (err error) {
 	return t.TID.SetSignalMask(t.ownMask.Without(unix.SIGTRAP))
 }
 
-// asynchronous are the signals that no instruction raises.
-var asynchronous = (^ptrace.SignalSet(0)).Without(unix.SIGTRAP).Without(unix.SIGSEGV).Without(unix.SIGBUS).
-	Without(unix.SIGILL).Without(unix.SIGFPE).Without(unix.SIGSYS)
-
 // BlockSignals leaves signals with the kernel until RestoreMask.
 func (t *Task) BlockSignals(signals ptrace.SignalSet) error {
 	if err := t.liftTrap(); err != nil {
@@ -148,10 +144,6 @@ func (t *Task) ClearDebugRegisters() error { return new(hwbp.Slots).Load(t.TID, 
 // StartSyscall runs the syscall instruction at regs.PC() into the kernel, and leaves the
 // thread running. It returns false, with the thread stopped, if a signal came first.
 func (t *Task) StartSyscall(regs arch.Registers) (bool, error) {
-	return t.startSyscall(regs, t.RestoreMask)
-}
-
-func (t *Task) startSyscall(regs arch.Registers, atEntry func() error) (bool, error) {
 	regs.OrigRax = arch.NoSyscall
 	if err := t.TID.SetRegisters(&regs); err != nil {
 		return false, err
@@ -163,49 +155,7 @@ func (t *Task) startSyscall(regs arch.Registers, atEntry func() error) (bool, er
 	if err != nil || stop.Cause != InSyscall {
 		return false, err
 	}
-	return true, errors.Join(atEntry(), t.TID.ContinueToSyscall(0))
-}
-
-// Syscall makes one brief call by the syscall instruction at gate, without any trap.
-func (t *Task) Syscall(gate arch.Addr, number uint64, args ...uint64) (_ uint64, err error) {
-	defer t.Tracer.Borrow(t.TID)()
-	regs, err := t.TID.Registers()
-	if err := errors.Join(err, t.BlockSignals(asynchronous)); err != nil {
-		return 0, err
-	}
-	defer func() { err = errors.Join(err, t.RestoreMask()) }()
-	regs.Rip, regs.Rax = uint64(gate), number
-	for n, arg := range args {
-		*regs.SyscallArg(n) = arg
-	}
-	for {
-		started, err := t.startSyscall(regs, func() error { return nil })
-		if err != nil {
-			return 0, err
-		}
-		if !started {
-			if t.Signals[len(t.Signals)-1].IsFault() {
-				t.Signals = t.Signals[:len(t.Signals)-1]
-				return 0, fmt.Errorf("no system call can be made at %v", gate)
-			}
-			continue
-		}
-		if _, err := t.Wait(); err != nil {
-			return 0, err
-		}
-		after, err := t.TID.Registers()
-		if err != nil || !ptrace.WillRestart(&after) {
-			return after.Rax, errors.Join(err, resultError(number, int64(after.Rax)))
-		}
-	}
-}
-
-func resultError(number uint64, result int64) error {
-	const maxErrno = 4095
-	if result < 0 && result >= -maxErrno {
-		return ptrace.CallError{Number: number, Errno: unix.Errno(-result)}
-	}
-	return nil
+	return true, errors.Join(t.RestoreMask(), t.TID.ContinueToSyscall(0))
 }
 
 // StopInKernel moves the thread, without running any code, to a stop inside the kernel's signal

@@ -1,0 +1,41 @@
+package ptrace
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/syscalls"
+)
+
+// SyscallLen is the length of both `syscall` and `int $0x80`.
+const SyscallLen = 2
+
+// WillRestart reports whether the thread is in an interrupted system call, which the
+// kernel runs again, from SyscallLen before the pc, unless a signal handler intervenes.
+func WillRestart(regs *arch.Registers) bool { return syscalls.Restarts(callError(regs)) }
+
+// RetryInterrupted edits the registers of a thread whose call, such as epoll_wait, gave EINTR
+// because of a ptrace stop: the call restarts unless a signal handler runs. Its timeout starts
+// afresh. The result says whether regs changed.
+func RetryInterrupted(regs *arch.Registers) bool {
+	closeCall := uint64(unix.SYS_CLOSE) // has done its work even when it gives EINTR
+	if regs.Is32Bit() {
+		closeCall = 6
+	}
+	if callError(regs) != unix.EINTR || regs.OrigRax == closeCall {
+		return false
+	}
+	regs.Rax = syscalls.Failure(syscalls.RestartUnlessHandled)
+	return true
+}
+
+// callError returns the error of the call that a thread has just made, or 0.
+func callError(regs *arch.Registers) unix.Errno {
+	switch {
+	case int32(regs.OrigRax) < 0:
+		return 0
+	case regs.Is32Bit():
+		return syscalls.Errno(uint64(int32(regs.Rax)))
+	}
+	return syscalls.Errno(regs.Rax)
+}
