@@ -15,6 +15,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
@@ -46,8 +47,8 @@ func (p *past) beginCall(tid ptrace.TID) (end func()) {
 		}
 		// The thread may be back inside an outer call, where a breakpoint had stopped it.
 		d := p.diversion
-		regs, _ := d.registers(tid)
-		original, _ := p.replay.registers(tid)
+		regs, _ := d.ThreadRegisters(tid)
+		original, _ := p.replay.ThreadRegisters(tid)
 		d.shown = regs != original
 		d.unread = d.result.Start
 	}
@@ -107,7 +108,7 @@ func (p *past) writeMemory(addr arch.Addr, data []byte) error {
 		}
 	}
 	d := p.diversion
-	d.noteWrite(r, d.nextVersion())
+	d.NoteWrite(r, d.nextVersion())
 	return d.Memory.Write(addr, data)
 }
 
@@ -117,12 +118,12 @@ func (p *past) divert() error {
 		return err
 	}
 	if d := p.diversion; d != nil && d.kept {
-		current, _ := at.thread(at.current)
-		d.timeline, d.Guest, d.shown, d.ran, d.kept = at.timeline, at.guest, true, false, false
-		return d.Task.TID.SetXState(current.vectors.XState)
+		current, _ := at.Thread(at.Current)
+		d.Context, d.Guest, d.shown, d.ran, d.kept = at.Context, at.Guest, true, false, false
+		return d.Task.TID.SetXState(current.Vectors.XState)
 	}
 	p.dropDiversion()
-	copied, err := p.history.clones.forkSibling(p.replay.clone)
+	copied, err := p.history.Clones.ForkSibling(p.replay.clone)
 	if err != nil {
 		return err
 	}
@@ -143,7 +144,7 @@ func (d *diversion) nextVersion() space.Version {
 }
 
 func (p *past) setRegisters(tid ptrace.TID, regs arch.Registers) error {
-	original, err := p.replay.registers(tid)
+	original, err := p.replay.ThreadRegisters(tid)
 	regs.OrigRax = arch.NoSyscall
 	if err != nil || !p.diverted() && regs == original {
 		return err
@@ -156,7 +157,7 @@ func (p *past) setRegisters(tid ptrace.TID, regs arch.Registers) error {
 			return err
 		}
 	}
-	p.diversion.setRegisters(tid, regs)
+	p.diversion.SetThreadRegisters(tid, regs)
 	return nil
 }
 
@@ -190,7 +191,7 @@ func (p *past) calling() ptrace.TID {
 // call runs one thread of the diversion to its next stop.
 func (j *journey) call(tid ptrace.TID, action inferior.Action) (*inferior.Stop, error) {
 	d := j.diversion
-	if d.current != tid {
+	if d.Current != tid {
 		if err := d.switchTo(tid); err != nil {
 			return nil, err
 		}
@@ -213,9 +214,9 @@ func (j *journey) call(tid ptrace.TID, action inferior.Action) (*inferior.Stop, 
 		}
 		switch signals := d.Task.Signals; {
 		case err != nil || access != nil:
-			return j.accessStop(access, tid), err
+			return access.Stop(tid), err
 		case len(signals) > 0:
-			d.edit(tid, func(s *threadState) { s.signal, s.signalAt = signals[0], d.position() })
+			d.EditThread(tid, func(s *history.Thread) { s.Signal, s.SignalAt = signals[0], d.Position() })
 			return &inferior.Stop{Reason: inferior.Signalled, TID: tid, Signal: signals[0].Signal()}, nil
 		case action.Step:
 			return &inferior.Stop{Reason: inferior.Stepped, TID: tid}, nil
@@ -227,7 +228,7 @@ func (d *diversion) proceed(step bool, notify func(string), vdsoReturn arch.Addr
 	if !step && !d.needsStub && d.Guest.Repeats == 0 {
 		d.Cache.Calls.Start(codecache.CallsExit, nil)
 		outcome, err := d.Run(d.Guest.Tick + moveTicks)
-		d.PassSamples(d.current, true)
+		d.PassSamples(d.Current, true)
 		d.needsStub = outcome.Exit == codecache.NeedsStub || outcome.Exit == codecache.OutOfTicks
 		return outcome.Access, err
 	}
@@ -267,17 +268,17 @@ func (d *diversion) syscall(number uint64, notify func(string)) (uint64, error) 
 		args[n] = *d.Guest.Regs.SyscallArg(n)
 	}
 	const maxOutput = 64 << 10
-	change := changeOf(space.Protect, pageSpan(args[0], args[1]))
-	change.Prot = uint16(args[2] & protBits)
+	change := space.NewChange(space.Protect, space.PageSpan(args[0], args[1]))
+	change.Prot = uint16(args[2] & space.ProtBits)
 	switch {
 	case number == unix.SYS_WRITE && (args[0] == 1 || args[0] == 2):
 		text := d.ReadSome(arch.Span(arch.Addr(args[1]), min(args[2], maxOutput)))
 		notify(fmt.Sprintf("the function writes %q", text))
 		return uint64(len(text)), nil
 	case number == unix.SYS_GETPID:
-		return uint64(d.clones.pid), nil
+		return uint64(d.Clones.PID), nil
 	case number == unix.SYS_GETTID:
-		return uint64(d.current), nil
+		return uint64(d.Current), nil
 	case number == unix.SYS_BRK: // never grows, so that malloc turns to mmap
 		return 0, nil
 	case number == unix.SYS_MUNMAP:
@@ -291,10 +292,10 @@ func (d *diversion) syscall(number uint64, notify func(string)) (uint64, error) 
 	_, err := d.Task.Inject(d.Cache, requests)
 	result := uint64(requests[0].Result)
 	if change.Op == space.Map {
-		change.Range = pageSpan(result, args[1])
+		change.Range = space.PageSpan(result, args[1])
 	}
 	if !harmlessCalls[number] && syscalls.Errno(result) == 0 {
-		d.changeMappings(change, d.nextVersion())
+		d.ChangeMappings(change, d.nextVersion())
 	}
 	return result, err
 }

@@ -57,10 +57,10 @@ func (p *Process) retrace(from, to recorder.Position, flow Flow) error {
 	if err := l.checkFiles(true); err != nil {
 		return err
 	}
-	if begin := l.history.begin(); from.Before(begin) {
+	if begin := l.history.Begin(); from.Before(begin) {
 		from = begin
 	}
-	aside := past{history: l.history}
+	aside := past{history: p.past.history}
 	defer aside.dropReplay()
 	if err := aside.startBefore(from); err != nil {
 		return err
@@ -83,7 +83,7 @@ func (p *Process) Scale() clock.Scale {
 // FirstEventSince returns the position of the first event of any kind at or after t, or else the present.
 func (p *Process) FirstEventSince(t clock.Time) recorder.Position {
 	if p.live.end != recording {
-		return p.live.position()
+		return p.live.Position()
 	}
 	return p.firstEvent(t, func(eventlog.Kind) bool { return true })
 }
@@ -96,9 +96,9 @@ type retracing struct {
 
 func (r *retracing) run(goal recorder.Position) error {
 	r.showCode(arch.Range{End: ^arch.Addr(0)})
-	r.flow.Enter(r.current, r.Guest.Regs.PC(), r.tsc)
+	r.flow.Enter(r.Current, r.Guest.Regs.PC(), r.TSC)
 	r.executed = r.showStep
-	for r.position().Before(goal) {
+	for r.Position().Before(goal) {
 		r.stored.feedWatchdog()
 		event, err := r.due()
 		if event != nil {
@@ -112,15 +112,15 @@ func (r *retracing) run(goal recorder.Position) error {
 	}
 	r.flow.Interrupt(r.Guest.Regs.PC())
 	registers := map[ptrace.TID]arch.Registers{}
-	for _, tid := range r.threadIDs() {
-		registers[tid], _ = r.registers(tid) // it exists
+	for _, tid := range r.ThreadIDs() {
+		registers[tid], _ = r.ThreadRegisters(tid) // it exists
 	}
 	r.flow.End(registers, r.readMemory)
 	return nil
 }
 
 func (r *retracing) passCode(goal recorder.Position) error {
-	cursor := r.cursor
+	cursor := r.Cursor
 	if err := r.Cache.Branches.Start(); err != nil {
 		return err
 	}
@@ -145,7 +145,7 @@ func (r *retracing) showCall(event *eventlog.Header, next arch.Addr) {
 	switch event.Kind {
 	case eventlog.Syscall:
 		r.flow.Syscall()
-		r.flow.Enter(r.current, next, event.TSC)
+		r.flow.Enter(r.Current, next, event.TSC)
 	case eventlog.VDSOCall:
 		r.flow.Skip(event.PC, arch.Addr(event.Extra), event.TSC)
 	}
@@ -186,7 +186,7 @@ func (r *retracing) passEvent(event eventlog.Record) error {
 	if r.Space.Code != version {
 		r.showChangedCode(event)
 	}
-	r.flow.Enter(r.current, r.Guest.Regs.PC(), header.TSC)
+	r.flow.Enter(r.Current, r.Guest.Regs.PC(), header.TSC)
 	return nil
 }
 
@@ -212,12 +212,12 @@ func (r *retracing) showCode(span arch.Range) {
 		var code []byte
 		if m.Has(space.VDSO) {
 			path = "[vdso]"
-		} else if file := r.files.Get(m.File); file != nil {
+		} else if file := r.Files.Get(m.File); file != nil {
 			path = file.Name
 		}
 		if !m.Writable() && !m.Has(space.ExternallyWritable) {
 			code = r.ReadSome(m.Range)
 		}
-		r.flow.Code(m.Range, path, m.Offset, code, r.tsc)
+		r.flow.Code(m.Range, path, m.Offset, code, r.TSC)
 	}
 }

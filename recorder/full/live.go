@@ -17,6 +17,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
@@ -27,7 +28,7 @@ import (
 // in a ptrace stop, or wait in a system call. To the history a call is one instant, its
 // end: until then the thread stands before its syscall instruction.
 type live struct {
-	world
+	history.Machine
 	config     Config
 	settings   inferior.Settings
 	tracer     *ptrace.Tracer
@@ -36,9 +37,8 @@ type live struct {
 	gate       arch.Addr // a syscall instruction of the program's, once the cache is gone
 	vdsoReturn arch.Addr
 
-	history     *history
+	history     *history.History
 	saving      *saving // nil unless the history goes to a file
-	asides      asides
 	pacing      pacing
 	scale       clock.Scale
 	resumedAt   time.Time
@@ -106,7 +106,7 @@ type liveThread struct {
 	stepped int // instructions, since it was resumed
 	stops   []inferior.Stop
 
-	vectors *vectorState // as the last checkpoint has them, unless it has run since
+	vectors *history.Vectors // as the last checkpoint has them, unless it has run since
 
 	call *call
 	lane codecache.Slot
@@ -132,8 +132,8 @@ func (l *live) addTask(tid ptrace.TID, regs arch.Registers) *liveThread {
 	l.tasks[tid], l.order = t, append(l.order, t)
 	regs.OrigRax = arch.NoSyscall
 	regs.Eflags &^= arch.ResumeFlag
-	l.addThread(tid)
-	l.setRegisters(tid, regs)
+	l.AddThread(tid)
+	l.SetThreadRegisters(tid, regs)
 	return t
 }
 
@@ -160,8 +160,8 @@ func (l *live) append(records []byte, last clock.TSC) error {
 		return nil
 	}
 	l.saving.add(records)
-	err := l.history.log.Append(records)
-	l.cursor, l.tsc = l.history.log.End(), last
+	err := l.history.Log.Append(records)
+	l.Cursor, l.TSC = l.history.Log.End(), last
 	return err
 }
 
@@ -198,7 +198,7 @@ func (l *live) changeablePrefix(r arch.Range) uint64 {
 func (l *live) withRegisters(record eventlog.Record, tid ptrace.TID, regs arch.Registers) eventlog.Record {
 	regs.OrigRax = arch.NoSyscall
 	regs.Eflags &^= arch.ResumeFlag
-	l.setRegisters(tid, regs)
+	l.SetThreadRegisters(tid, regs)
 	return record.With(eventlog.Registers, arch.Addr(tid), eventlog.Bytes(&regs))
 }
 
@@ -210,10 +210,10 @@ func (l *live) withXState(record eventlog.Record, tid ptrace.TID) (eventlog.Reco
 
 // switchTo makes t the current thread, once the log has whatever the last one's call has done.
 func (l *live) switchTo(t *liveThread) error {
-	if l.current == t.TID {
+	if l.Current == t.TID {
 		return nil
 	}
-	if last := l.tasks[l.current]; last.phase == parked && last.hasCallToSettle() {
+	if last := l.tasks[l.Current]; last.phase == parked && last.hasCallToSettle() {
 		if err := l.settleCall(last); err != nil {
 			return err
 		}
@@ -224,10 +224,10 @@ func (l *live) switchTo(t *liveThread) error {
 }
 
 func (l *live) withSwitch(record eventlog.Record, t *liveThread) (eventlog.Record, error) {
-	if last := l.tasks[l.current]; last != nil {
+	if last := l.tasks[l.Current]; last != nil {
 		last.forgetVectors()
 	}
-	_, err := l.makeCurrent(t.TID, nil)
+	_, err := l.MakeCurrent(t.TID, nil)
 	l.Task = &t.Task
 	return record.With(eventlog.RunThread, arch.Addr(t.TID), nil), err
 }
@@ -240,11 +240,7 @@ func (l *live) report(t *liveThread, stop inferior.Stop) {
 }
 
 func (l *live) reportAccess(t *liveThread, access *cpu.Access) {
-	l.report(t, watchStop(access))
-}
-
-func watchStop(access *cpu.Access) inferior.Stop {
-	return inferior.Stop{Reason: inferior.HitWatchpoint, Watchpoint: access.Watchpoint, Addr: access.Addr}
+	l.report(t, *access.Stop(t.TID))
 }
 
 // unrecordable is a reason, which completes "the program ...", to let it run natively.
@@ -261,7 +257,7 @@ func (l *live) survive(err error) {
 	default:
 		l.end, l.halted = givenUp, true
 		l.processStops = append(l.processStops, inferior.Stop{
-			Reason: inferior.Unrecordable, TID: l.current, Message: fmt.Sprintf("recording has stopped: %v", err),
+			Reason: inferior.Unrecordable, TID: l.Current, Message: fmt.Sprintf("recording has stopped: %v", err),
 		})
 	}
 }

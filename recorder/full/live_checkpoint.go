@@ -11,6 +11,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
@@ -25,12 +26,7 @@ type pacing struct {
 }
 
 const (
-	minInterval  = 20 * time.Millisecond
-	instant      = 60 * time.Millisecond // to a user
-	pageCopyTime = 4 * time.Microsecond
 	pollInterval = 10 * time.Millisecond
-	// The history grows by about one part in this many of its bound between checkpoints.
-	growthDivisor = 8
 	// This much memory is left to the program, whatever the bound.
 	memoryReserve = 128 << 20
 
@@ -43,15 +39,15 @@ const (
 
 func (l *live) checkpointDue() bool {
 	p, h := &l.pacing, l.history
-	if len(h.checkpoints) == 0 || p.worked >= p.interval {
+	if len(h.Checkpoints) == 0 || p.worked >= p.interval {
 		return true
 	}
-	growth := uint64(h.log.End() - h.checkpoints[len(h.checkpoints)-1].cursor)
+	growth := uint64(h.Log.End() - h.Checkpoints[len(h.Checkpoints)-1].Cursor)
 	if p.worked-p.polledAt >= pollInterval {
 		p.polledAt = p.worked
 		growth += (pages.Faults(l.pid) - p.faults) * arch.PageSize
 	}
-	return growth > p.room/growthDivisor
+	return growth > p.room/history.GrowthDivisor
 }
 
 // checkpoint takes one of the current thread's position, and trims the history.
@@ -61,50 +57,38 @@ func (l *live) checkpoint() error {
 	}
 	h, began := l.history, time.Now()
 	l.dropReplay()
-	h.dropDead()
-	h.dropIf(func(c *checkpoint) bool { return c.temporary })
-	usage, copied := pages.Measure(l.current), uint64(0)
-	if n := len(h.checkpoints); n > 0 {
+	h.Checkpoints.DropDead()
+	h.Checkpoints.DropIf(func(c *history.Checkpoint) bool { return c.Temporary })
+	usage, copied := pages.Measure(l.Current), uint64(0)
+	if n := len(h.Checkpoints); n > 0 {
 		// The last checkpoint alone has the pages that the program no longer shares with it.
-		last, shared := h.checkpoints[n-1], usage.Anonymous-min(usage.Anonymous, usage.Private)
-		if !last.image {
-			copied = last.anonymous - min(last.anonymous, shared)
-			last.cost += copied
+		last, shared := h.Checkpoints[n-1], usage.Anonymous-min(usage.Anonymous, usage.Private)
+		if !last.Image {
+			copied = last.Anonymous - min(last.Anonymous, shared)
+			last.Cost += copied
 		}
 	}
 	c, err := l.capture(usage, false)
-	if errors.Is(err, unix.ESRCH) || err != nil && (len(h.checkpoints) == 0 || h.size() > l.pacing.room) {
+	if errors.Is(err, unix.ESRCH) || err != nil && (len(h.Checkpoints) == 0 || h.Size() > l.pacing.room) {
 		return err
 	}
 	if err == nil { // else there are no processes to be had just now, and replay has further to go
-		h.add(c)
+		h.Checkpoints.Add(c)
 	}
-	l.pace(time.Since(began) + time.Duration(copied/arch.PageSize)*pageCopyTime)
+	l.pace(time.Since(began) + time.Duration(copied/arch.PageSize)*history.PageCopyTime)
 	if l.saving != nil {
-		h.trim(0)
+		h.Trim(0)
 	}
-	h.trim(l.pacing.room - 2*l.pacing.room/growthDivisor)
+	h.Trim(l.pacing.room - 2*l.pacing.room/history.GrowthDivisor)
 	return nil
 }
 
-// interval returns the work between checkpoints that each cost so much. They take from a sixth
-// of the run down to a 24th: more while that keeps a first step back all but instant, and
-// short beside the time that the user has just waited.
-func interval(cost, waited time.Duration) time.Duration {
-	const least, most = 6, 24
-	shortest := least * cost
-	if shortest > instant {
-		shortest = time.Duration(float64(shortest) * float64(shortest) / float64(instant))
-	}
-	return max(minInterval, min(most*cost, max(shortest, waited/12)))
-}
-
 func (l *live) pace(cost time.Duration) {
-	available := min(pages.Available(l.current), pages.OwnRoom())
+	available := min(pages.Available(l.Current), pages.OwnRoom())
 	l.pacing = pacing{
-		interval: interval(cost, time.Since(l.resumedAt)),
+		interval: history.CheckpointInterval(cost, time.Since(l.resumedAt)),
 		faults:   pages.Faults(l.pid),
-		room:     min(l.history.bound, max(l.history.size()+available, memoryReserve+MinHistory)-memoryReserve),
+		room:     min(l.history.Bound, max(l.history.Size()+available, memoryReserve+MinHistory)-memoryReserve),
 	}
 	if l.saving != nil {
 		l.pacing.interval = savingInterval(cost)
@@ -113,13 +97,13 @@ func (l *live) pace(cost time.Duration) {
 }
 
 // capture makes a checkpoint of the live process.
-func (l *live) capture(usage pages.Usage, image bool) (*checkpoint, error) {
+func (l *live) capture(usage pages.Usage, image bool) (*history.Checkpoint, error) {
 	if err := l.syncVolatile(); err != nil {
 		return nil, err
 	}
 	l.markFilesUsed(l.Space.All()...)
-	c := &checkpoint{moment: l.moment(), mappings: l.Space.Clone(), image: image, anonymous: usage.Anonymous}
-	c.tsc = clock.ReadTSC()
+	c := &history.Checkpoint{State: l.Snapshot(), Mappings: l.Space.Clone(), Image: image, Anonymous: usage.Anonymous}
+	c.TSC = clock.ReadTSC()
 	if err := l.saveVectors(c); err != nil {
 		return nil, err
 	}
@@ -128,24 +112,24 @@ func (l *live) capture(usage pages.Usage, image bool) (*checkpoint, error) {
 		return c, err
 	}
 	var err error
-	if c.clone, err = l.history.clones.forkLive(l.Task, l.Space, c.absent); err != nil {
+	if c.Clone, err = l.history.Clones.ForkLive(l.Task, l.Space, c.Absent); err != nil {
 		return nil, err
 	}
-	c.cost += pages.Tables(c.clone.TID)
+	c.Cost += pages.Tables(c.Clone.TID)
 	return c, nil
 }
 
-func (l *live) saveVectors(c *checkpoint) error {
-	c.threads = slices.Clone(c.threads)
-	for i, s := range c.threads {
-		t, saved := l.tasks[s.id], *s
-		if t.TID == l.current {
+func (l *live) saveVectors(c *history.Checkpoint) error {
+	c.Threads = slices.Clone(c.Threads)
+	for i, s := range c.Threads {
+		t, saved := l.tasks[s.ID], *s
+		if t.TID == l.Current {
 			t.forgetVectors()
 		}
 		if t.vectors == nil {
-			t.vectors = new(vectorState)
+			t.vectors = new(history.Vectors)
 		}
-		saved.vectors, c.threads[i] = t.vectors, &saved
+		saved.Vectors, c.Threads[i] = t.vectors, &saved
 		if t.phase == parked {
 			if err := t.fillVectors(); err != nil {
 				return err
@@ -171,53 +155,53 @@ func (t *liveThread) fillVectors() (err error) {
 
 // plan decides which mappings the checkpoint's clone is to lack, and returns those whose
 // written pages have to be saved. Truncating a file takes even these from every process that maps it.
-func (l *live) plan(c *checkpoint) (saved []arch.Range) {
+func (l *live) plan(c *history.Checkpoint) (saved []arch.Range) {
 	for _, m := range l.Space.All() {
-		file := l.history.files.Get(m.File)
+		file := l.history.Files.Get(m.File)
 		switch {
 		case m.Has(space.ExternallyWritable):
-			c.absent = append(c.absent, m.Range)
+			c.Absent = append(c.Absent, m.Range)
 			continue
-		case c.image:
+		case c.Image:
 		case file == nil:
 			continue
 		case file.Kept() && !file.System && (l.locksFiles || m.Len() <= cheapToRefill): // a mapping holds its file's locks
-			c.absent = append(c.absent, m.Range)
-		case !slices.Contains(c.onDisk, file):
-			c.onDisk = append(c.onDisk, file)
+			c.Absent = append(c.Absent, m.Range)
+		case !slices.Contains(c.OnDisk, file):
+			c.OnDisk = append(c.OnDisk, file)
 		}
-		if m.Has(space.Dirtyable) && (c.image || file.Kept()) {
+		if m.Has(space.Dirtyable) && (c.Image || file.Kept()) {
 			saved = append(saved, m.Range)
 		}
 	}
 	return saved
 }
 
-func (l *live) savePages(c *checkpoint, saved []arch.Range) error {
-	written, err := pages.Find(l.current, saved, pages.Anonymous)
+func (l *live) savePages(c *history.Checkpoint, saved []arch.Range) error {
+	written, err := pages.Find(l.Current, saved, pages.Anonymous)
 	if err != nil {
 		return err
 	}
 	var earlier pages.Set
-	if n := len(l.history.checkpoints); n > 0 {
-		earlier = l.history.checkpoints[n-1].pages
+	if n := len(l.history.Checkpoints); n > 0 {
+		earlier = l.history.Checkpoints[n-1].Pages
 	}
 	for _, m := range l.Space.All() {
-		if c.image && m.Has(space.VDSO) {
+		if c.Image && m.Has(space.VDSO) {
 			written = append(written, m.Range)
 		}
 	}
-	c.pages = maps.Clone(l.shadow)
+	c.Pages = maps.Clone(l.shadow)
 	for _, r := range written {
 		pages.Read(l.Memory, r, func(addr arch.Addr, contents []byte) {
-			if c.pages[addr] = earlier[addr]; !earlier.Holds(addr, contents) {
-				c.pages[addr] = (*pages.Page)(slices.Clone(contents))
+			if c.Pages[addr] = earlier[addr]; !earlier.Holds(addr, contents) {
+				c.Pages[addr] = (*pages.Page)(slices.Clone(contents))
 			}
 		})
 	}
-	for addr, page := range c.pages {
+	for addr, page := range c.Pages {
 		if earlier[addr] != page {
-			c.cost += arch.PageSize
+			c.Cost += arch.PageSize
 		}
 	}
 	return nil
@@ -232,22 +216,22 @@ func (l *live) beginHistory() error {
 		return err
 	}
 	l.markFilesUsed(l.Space.All()...)
-	l.history.clear(l.Guest.Tick)
+	l.history.Clear(l.Guest.Tick)
 	l.noteClock()
-	l.cursor, l.tsc = l.history.log.End(), clock.ReadTSC()
-	l.stoppedAt = l.tsc
-	usage, span := pages.Measure(l.current), uint64(0)
+	l.Cursor, l.TSC = l.history.Log.End(), clock.ReadTSC()
+	l.stoppedAt = l.TSC
+	usage, span := pages.Measure(l.Current), uint64(0)
 	for _, m := range l.Space.All() {
 		span += m.Len()
 	}
-	c, err := l.capture(usage, complete && usage.Anonymous <= min(maxImageBytes, l.history.bound/growthDivisor) && span <= maxImageSpan)
+	c, err := l.capture(usage, complete && usage.Anonymous <= min(maxImageBytes, l.history.Bound/history.GrowthDivisor) && span <= maxImageSpan)
 	if err != nil {
 		return err
 	}
-	l.history.add(c)
+	l.history.Checkpoints.Add(c)
 	err = l.beginSaving(c)
 	l.pace(0)
-	l.pacing.interval = instant // much of a program's start is translation, which replay does not repeat
+	l.pacing.interval = history.Instant // much of a program's start is translation, which replay does not repeat
 	return err
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
@@ -14,37 +15,31 @@ import (
 // reference is a copy of the program from before a call whose effects nobody has described.
 // Its clone is nil if none could be made.
 type reference struct {
-	mapper
-	maps []procfs.Mapping
+	clone *history.Clone
+	maps  []procfs.Mapping
 }
 
 // maxComparedSpan is the most address space whose page tables are worth scanning.
 const maxComparedSpan = 256 << 30
 
 func (l *live) newReference() (*reference, error) {
-	maps, err := procfs.Maps(l.current)
+	maps, err := procfs.Maps(l.Current)
 	if err != nil {
 		return nil, err
 	}
 	r := &reference{maps: maps}
-	if c, err := l.history.clones.forkLive(l.Task, l.Space, nil); err == nil {
-		if m, err := l.history.mapperOf(c); err == nil {
-			r.mapper = m
-		}
+	if c, err := l.history.Clones.ForkLive(l.Task, l.Space, nil); err == nil && c.Open() == nil {
+		r.clone = c
 	}
 	return r, nil
 }
 
-func (r *reference) discard() {
-	if r.clone != nil {
-		r.mapper.discard()
-	}
-}
+func (r *reference) discard() { r.clone.Kill() }
 
 // changedSince returns the memory that differs from the reference. A page that has been
 // written is no longer shared with it, so only such pages are compared.
 func (l *live) changedSince(r *reference, c *call) ([]arch.Range, error) {
-	maps, err := procfs.Maps(l.current)
+	maps, err := procfs.Maps(l.Current)
 	if err != nil {
 		return nil, err
 	}
@@ -58,15 +53,15 @@ func (l *live) changedSince(r *reference, c *call) ([]arch.Range, error) {
 			ranges, span = append(ranges, m.Range), span+m.Len()
 		}
 	}
-	if r.clone == nil || r.clone.dead || span > maxComparedSpan {
+	if r.clone == nil || r.clone.Dead || span > maxComparedSpan {
 		return nil, spoiled(fmt.Sprintf("made %v, and its effects could not be found", c))
 	}
-	unshared, err := pages.Find(l.current, ranges, pages.Unshared)
+	unshared, err := pages.Find(l.Current, ranges, pages.Unshared)
 	var changed []arch.Range
 	old := make([]byte, arch.PageSize)
 	for _, run := range unshared {
 		pages.Read(l.Memory, run, func(addr arch.Addr, now []byte) {
-			if _, err := r.memory.Read(addr, old); err != nil || !bytes.Equal(old, now) {
+			if _, err := r.clone.Memory.Read(addr, old); err != nil || !bytes.Equal(old, now) {
 				changed = append(changed, arch.Span(addr, arch.PageSize))
 			}
 		})

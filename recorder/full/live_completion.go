@@ -142,8 +142,8 @@ func (l *live) afterCall(t *liveThread, c *call) error {
 	case c.number == unix.SYS_RT_SIGACTION && unix.Signal(c.args[0]) == unix.SIGTRAP:
 		return l.readTrapAction()
 	case c.number == unix.SYS_RT_SIGRETURN:
-		resumed, _ := l.resumedInterruption()
-		t.storm.returnedAt, t.passed = l.Guest.Tick, resumed.passed
+		resumed, _ := l.ResumedInterruption()
+		t.storm.returnedAt, t.passed = l.Guest.Tick, resumed.Passed
 	case c.number == unix.SYS_SCHED_YIELD:
 		l.sliceEnd = 0
 	}

@@ -17,14 +17,6 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
-// systemDirectories hold files that are replaced, not rewritten, so that even a shared
-// mapping of one need not be volatile. They are still checked for changes.
-var systemDirectories = []string{"/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/etc/", "/nix/store/", "/gnu/store/", "/var/cache/"}
-
-func isSystemFile(name string) bool {
-	return slices.ContainsFunc(systemDirectories, func(dir string) bool { return strings.HasPrefix(name, dir) })
-}
-
 // describeFile completes the mapping of the file that path leads to.
 func (l *live) describeFile(m *space.Mapping, path string, written func() []space.Inode) error {
 	var stat unix.Stat_t
@@ -33,10 +25,10 @@ func (l *live) describeFile(m *space.Mapping, path string, written func() []spac
 	}
 	name, err := os.Readlink(path)
 	if err != nil {
-		name = strings.TrimPrefix(path, fmt.Sprintf("/proc/%d/root", l.current))
+		name = strings.TrimPrefix(path, fmt.Sprintf("/proc/%d/root", l.Current))
 	}
 	const devZero = 1<<8 | 5
-	regular, system := stat.Mode&unix.S_IFMT == unix.S_IFREG, isSystemFile(name)
+	regular, system := stat.Mode&unix.S_IFMT == unix.S_IFREG, space.IsSystemFile(name)
 	switch {
 	case !regular && stat.Rdev != devZero:
 		return unrecordable(fmt.Sprintf("maps %q, which is not an ordinary file", name))
@@ -46,7 +38,7 @@ func (l *live) describeFile(m *space.Mapping, path string, written func() []spac
 		m.Flags |= volatileFlags(*m)
 		return nil
 	}
-	file, err := l.history.files.Add(path, name)
+	file, err := l.history.Files.Add(path, name)
 	if err != nil {
 		return fmt.Errorf("keep the mapped file %q: %w", name, err)
 	}
@@ -68,7 +60,7 @@ func isWritten(path string, stat *unix.Stat_t, written func() []space.Inode) boo
 
 // writtenFiles lists the files that the program has open for writing.
 func (l *live) writtenFiles() []space.Inode {
-	dir := fmt.Sprintf("/proc/%d/fd/", l.current)
+	dir := fmt.Sprintf("/proc/%d/fd/", l.Current)
 	entries, _ := os.ReadDir(dir) // checkFiles notices what is missed here
 	var inodes []space.Inode
 	for _, entry := range entries {
@@ -83,7 +75,7 @@ func (l *live) writtenFiles() []space.Inode {
 
 func (l *live) markFilesUsed(mappings ...space.Mapping) {
 	for _, m := range mappings {
-		if file := l.history.files.Get(m.File); file != nil {
+		if file := l.history.Files.Get(m.File); file != nil {
 			file.LastUse = l.Guest.Tick + 1
 		}
 	}
@@ -91,13 +83,13 @@ func (l *live) markFilesUsed(mappings ...space.Mapping) {
 
 // opened follows a call that gave the program a way to write to a file.
 func (l *live) opened(c *call) error {
-	path := fmt.Sprintf("/proc/%d/fd/%d", l.current, c.result)
+	path := fmt.Sprintf("/proc/%d/fd/%d", l.Current, c.result)
 	var stat unix.Stat_t
 	if c.number != unix.SYS_TRUNCATE && unix.Stat(path, &stat) == nil {
 		if name, _ := os.Readlink(path); strings.HasPrefix(name, fmt.Sprintf("/proc/%d/", l.pid)) && strings.HasSuffix(name, "/mem") {
 			return unrecordable("writes to its own memory through /proc")
 		}
-		for file := range l.history.files.All() {
+		for file := range l.history.Files.All() {
 			if file.Inode == space.InodeOf(&stat) {
 				if _, err := l.makeVolatile(file); err != nil {
 					return err
@@ -112,7 +104,7 @@ func (l *live) opened(c *call) error {
 // others. If instructions have run since the last look, nobody knows what they read.
 func (l *live) checkFiles(systemToo bool) error {
 	var reason string
-	for file := range l.history.files.All() {
+	for file := range l.history.Files.All() {
 		system := file.System
 		if system && !systemToo || !file.Check() {
 			continue
@@ -137,12 +129,12 @@ func (l *live) checkFiles(systemToo bool) error {
 // loadMappings builds the model from what the kernel says. It reports whether files and
 // written pages tell all of the memory, as an image needs.
 func (l *live) loadMappings() (complete bool, err error) {
-	maps, err := procfs.Maps(l.current)
+	maps, err := procfs.Maps(l.Current)
 	if err != nil {
 		return false, err
 	}
-	advice, written, old := pages.Advice(l.current), sync.OnceValue(l.writtenFiles), l.Space
-	l.Space, l.shadow, complete = &space.Space{Code: l.nextVersion()}, pages.Set{}, true
+	advice, written, old := pages.Advice(l.Current), sync.OnceValue(l.writtenFiles), l.Space
+	l.Space, l.shadow, complete = &space.Space{Code: l.NextVersion()}, pages.Set{}, true
 	below := arch.Addr(0)
 	for _, found := range maps {
 		if found.Overlaps(l.Cache.Range()) || found.Path == "[vsyscall]" {
@@ -163,7 +155,7 @@ func (l *live) loadMappings() (complete bool, err error) {
 			m.Flags |= volatileFlags(m)
 		}
 		below, complete = m.End, complete && known
-		l.Space.Apply(space.Change{Op: space.Map, Mapping: m}, l.nextVersion())
+		l.Space.Apply(space.Change{Op: space.Map, Mapping: m}, l.NextVersion())
 	}
 	l.updateGuards()
 	l.heap, err = l.readBreak()
@@ -199,9 +191,9 @@ func (l *live) describeMapping(m *space.Mapping, found procfs.Mapping, written f
 		return false, unrecordable("uses asynchronous I/O")
 	case found.Inode != 0:
 		for _, path := range []string{
-			fmt.Sprintf("/proc/%d/map_files/%x-%x", l.current, uint64(found.Start), uint64(found.End)),
-			fmt.Sprintf("/proc/%d/root%s", l.current, found.Path),
-			fmt.Sprintf("/proc/%d/exe", l.current),
+			fmt.Sprintf("/proc/%d/map_files/%x-%x", l.Current, uint64(found.Start), uint64(found.End)),
+			fmt.Sprintf("/proc/%d/root%s", l.Current, found.Path),
+			fmt.Sprintf("/proc/%d/exe", l.Current),
 		} {
 			var stat unix.Stat_t
 			if unix.Stat(path, &stat) == nil && stat.Ino == found.Inode {
@@ -210,7 +202,7 @@ func (l *live) describeMapping(m *space.Mapping, found procfs.Mapping, written f
 				}
 			}
 		}
-		if found.Shared && !isSystemFile(found.Path) {
+		if found.Shared && !space.IsSystemFile(found.Path) {
 			m.Flags |= volatileFlags(*m)
 		}
 		return m.Has(space.ExternallyWritable), nil
@@ -223,7 +215,7 @@ func (l *live) makeVolatile(file *space.File) (bool, error) {
 	record := l.event(eventlog.Edit, 0)
 	for _, m := range slices.Clone(l.Space.All()) {
 		if m.File == file.ID && !m.Has(space.ExternallyWritable) {
-			record = l.withChange(record, flagChange(space.Flag, m.Range, volatileFlags(m)))
+			record = l.withChange(record, space.FlagChange(space.Flag, m.Range, volatileFlags(m)))
 		}
 	}
 	return record.HasEffects(), l.commitEdit(record)

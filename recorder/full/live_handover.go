@@ -3,7 +3,6 @@ package full
 import (
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -18,6 +17,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
@@ -84,8 +84,8 @@ func adopt(tracer *ptrace.Tracer, process inferior.Handover, config Config, poin
 			return nil, err
 		}
 	}
-	first, err := l.makeCurrent(l.order[0].TID, nil)
-	l.Task = &l.tasks[first.id].Task
+	first, err := l.MakeCurrent(l.order[0].TID, nil)
+	l.Task = &l.tasks[first.ID].Task
 	return l, err
 }
 
@@ -111,7 +111,7 @@ func (l *live) adoptThread(held inferior.HeldThread) error {
 	t := l.addTask(held.TID, regs)
 	t.Signals, t.reported, t.Injectable = slices.Clone(held.Pending), held.Reported, kind == ptrace.Signalled
 	if interrupted {
-		regs, _ = l.registers(t.TID)
+		regs, _ = l.ThreadRegisters(t.TID)
 		t.call, t.passed = l.newCall(regs, eventlog.Syscall, 0), true
 		t.call.interrupted = syscalls.Errno(result)
 	}
@@ -122,12 +122,9 @@ func (l *live) adoptThread(held inferior.HeldThread) error {
 // threads would share one scratch area, and could compute anything before they crashed.
 const recordedOptions = ptrace.Options | unix.PTRACE_O_EXITKILL
 
-// cacheAddresses is the address space that the stub must have left to make a cache: for that, its tables, and its own work.
-const cacheAddresses = codecache.ArenaSize + 512<<20
-
 // begin puts the recorder into the process, and starts the history.
 func (l *live) begin() error {
-	maps, err := procfs.Maps(l.current)
+	maps, err := procfs.Maps(l.Current)
 	if err != nil {
 		return err
 	}
@@ -135,20 +132,18 @@ func (l *live) begin() error {
 	if err := errors.Join(err, l.readTrapAction()); err != nil {
 		return err
 	}
-	if pages.OwnRoom() < cacheAddresses {
-		return fmt.Errorf("backstep has less than %d MiB of address space left; raise ulimit -v", cacheAddresses>>20)
+	if pages.OwnRoom() < history.ArenaAddresses {
+		return fmt.Errorf("backstep has less than %d MiB of address space left; raise ulimit -v", history.ArenaAddresses>>20)
 	}
-	base, vdso := placeArena(maps), findVDSO(maps, l.Memory)
-	fd, err := createArena(l.Task, l.Memory, gate, base)
+	vdso := findVDSO(maps, l.Memory)
+	arena, err := history.CreateArena(l.Task, l.Memory, gate, history.PlaceArena(maps), vdso)
 	if err != nil {
 		return err
 	}
-	if l.Cache, err = codecache.New(fd, base, vdso); err != nil {
-		return errors.Join(err, unmapArena(l.Task, gate, base), unix.Close(fd))
-	}
+	l.Cache = arena.Cache
 	l.vdsoReturn, l.lane = vdso.Return, l.Cache.Slots.Take()
-	l.history = &history{bound: l.config.History, clones: newClones(l.tracer, l.Cache, fd, l.pid)}
-	l.history.files.Room = l.config.History / 4
+	l.history = history.New(l.tracer, l.pid, arena, l.config.History)
+	l.history.Files.Room = l.config.History / 4
 	l.configure(l.settings)
 	for _, t := range l.order {
 		if err := l.unregisterRseq(t); err != nil {
@@ -190,11 +185,11 @@ func (l *live) unregisterRseq(t *liveThread) error {
 		return nil // a kernel that cannot tell is older than the libraries that register
 	}
 	const unregister, criticalSectionAt = 1, 8
-	if section := arch.Addr(l.word(rseq.Area + criticalSectionAt)); section != 0 {
-		regs, _ := l.registers(t.TID)
-		if arch.Span(arch.Addr(l.word(section+8)), l.word(section+16)).Contains(regs.PC()) {
-			regs.Rip = l.word(section + 24) // its abort handler, as on any preemption
-			l.setRegisters(t.TID, regs)
+	if section := arch.Addr(l.Word(rseq.Area + criticalSectionAt)); section != 0 {
+		regs, _ := l.ThreadRegisters(t.TID)
+		if arch.Span(arch.Addr(l.Word(section+8)), l.Word(section+16)).Contains(regs.PC()) {
+			regs.Rip = l.Word(section + 24) // its abort handler, as on any preemption
+			l.SetThreadRegisters(t.TID, regs)
 		}
 	}
 	if _, err := t.Syscall(l.Cache.SyscallAddr(), unix.SYS_RSEQ, uint64(rseq.Area), uint64(rseq.Size), unregister, uint64(rseq.Signature)); err != nil {
@@ -226,7 +221,7 @@ func (l *live) release() (inferior.Handover, error) {
 		}
 	}
 	if l.history != nil {
-		l.history.clones.killAll()
+		l.history.Clones.KillAll()
 		err = errors.Join(err, l.removeTraces())
 	}
 	for _, t := range l.order {
@@ -245,7 +240,7 @@ func (l *live) finishUnlogged(t *liveThread) {
 	}
 	regs := c.regs
 	codecache.FinishCall(&regs, &event)
-	l.setRegisters(t.TID, c.actual(regs))
+	l.SetThreadRegisters(t.TID, c.actual(regs))
 	if t.call = nil; c.birth.child != 0 && c.birth.has(unix.CLONE_THREAD) {
 		if regs, err := c.birth.child.Registers(); err == nil {
 			l.addTask(c.birth.child, regs)
@@ -266,7 +261,7 @@ func (l *live) removeTraces() error {
 	if worker == nil {
 		return nil
 	}
-	if requests := l.history.clones.reaping(); len(requests) > 0 {
+	if requests := l.history.Clones.Reaping(); len(requests) > 0 {
 		_, reapErr := worker.Inject(l.Cache, requests)
 		err = errors.Join(err, reapErr)
 	}
@@ -280,7 +275,7 @@ func (l *live) removeTraces() error {
 		return err
 	}
 	l.gate = gate
-	return errors.Join(err, unmapArena(&worker.Task, gate, l.Cache.Range().Start))
+	return errors.Join(err, history.UnmapArena(&worker.Task, gate, l.Cache.Range().Start))
 }
 
 func (l *live) releaseThread(t *liveThread) (inferior.HeldThread, error) {
@@ -297,7 +292,7 @@ func (l *live) releaseThread(t *liveThread) (inferior.HeldThread, error) {
 	if c := t.call; c != nil && c.moved != nil && c.interrupted == syscalls.RestartFromBlock {
 		c.interrupted = syscalls.RestartUnlessHandled
 	}
-	regs, err := l.registers(t.TID)
+	regs, err := l.ThreadRegisters(t.TID)
 	regs = l.kernelView(t, regs)
 	// The kernel restarts a call only from within its signal handling.
 	err = errors.Join(err, t.ClearDebugRegisters(), t.RestoreMask(), t.TID.SetRegisters(&regs))
@@ -328,10 +323,7 @@ func (l *live) awaitVforkDone(t *liveThread) error {
 // close frees what the stub holds for the process.
 func (l *live) close() {
 	if l.history != nil {
-		l.history.clear(math.MaxUint64)
-		l.history.clones.killAll()
-		_ = unix.Close(l.history.clones.arenaFD) // nothing is buffered
-		l.Cache.Close()
+		l.history.Close()
 		l.history = nil
 	}
 	l.Memory.Close()

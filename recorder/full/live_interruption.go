@@ -24,7 +24,7 @@ func (l *live) shortenTimeout(c *call, regs *arch.Registers) {
 		}
 		return
 	}
-	seconds, nanoseconds := l.word(arch.Addr(*arg)), l.word(arch.Addr(*arg)+8)
+	seconds, nanoseconds := l.Word(arch.Addr(*arg)), l.Word(arch.Addr(*arg)+8)
 	if *arg == 0 || seconds > math.MaxUint32 {
 		return
 	}

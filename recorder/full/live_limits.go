@@ -13,7 +13,7 @@ func (l *live) mayHaveCrowdedOut(c *call) string {
 	errno := syscalls.Errno(c.result)
 	grows := c.number == unix.SYS_MMAP || c.number == unix.SYS_MREMAP || c.number == unix.SYS_SHMAT
 	switch {
-	case c.Kind == syscalls.Clones && errno == unix.EAGAIN && len(l.history.clones.living) > 0:
+	case c.Kind == syscalls.Clones && errno == unix.EAGAIN && l.history.Clones.Len() > 0:
 		return "processes"
 	case c.Kind == syscalls.Clones && errno == unix.ENOMEM && strictOvercommit():
 		return "memory"

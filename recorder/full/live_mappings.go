@@ -13,23 +13,9 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
-const protBits = unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC
-
-func pageSpan(start, size uint64) arch.Range {
-	return arch.Range{Start: arch.Addr(start), End: arch.Addr(start + size).PageUp()}
-}
-
-func changeOf(op space.Op, r arch.Range) space.Change {
-	return space.Change{Op: op, Mapping: space.Mapping{Range: r}}
-}
-
-func flagChange(op space.Op, r arch.Range, flags space.Flags) space.Change {
-	return space.Change{Op: op, Mapping: space.Mapping{Range: r, Flags: flags}}
-}
-
 // prepareMapping keeps the program from being denied, or from damaging, the addresses that the cache has.
 func (l *live) prepareMapping(c *call) error {
-	aimed := pageSpan(c.args[0], c.args[1])
+	aimed := space.PageSpan(c.args[0], c.args[1])
 	switch c.number {
 	case unix.SYS_BRK, unix.SYS_SHMAT, unix.SYS_SHMDT:
 		return nil
@@ -39,7 +25,7 @@ func (l *live) prepareMapping(c *call) error {
 		}
 	case unix.SYS_MREMAP:
 		if c.args[3]&unix.MREMAP_FIXED != 0 {
-			aimed = pageSpan(c.args[4], c.args[2])
+			aimed = space.PageSpan(c.args[4], c.args[2])
 		}
 	case unix.SYS_MADVISE:
 		c.freesAnonymous = !l.Space.Any(aimed, func(m space.Mapping) bool { return m.File != space.NoFile || m.Has(space.Shared) })
@@ -83,7 +69,7 @@ func (l *live) withChange(record eventlog.Record, change space.Change) eventlog.
 	}
 	wasVolatile := l.Space.HasAny(change.Range, space.ExternallyWritable) || l.Space.HasAny(change.To, space.ExternallyWritable)
 	l.markFilesUsed(slices.Collect(l.Space.Within(change.Range))...)
-	l.changeMappings(change, l.nextVersion())
+	l.ChangeMappings(change, l.NextVersion())
 	record = record.With(eventlog.Mapping, 0, eventlog.Bytes(&change))
 	if !wasVolatile && !change.Has(space.ExternallyWritable) || change.Op == space.Protect {
 		return record
@@ -98,7 +84,7 @@ func (l *live) withChange(record eventlog.Record, change space.Change) eventlog.
 
 func (l *live) mmapChanges(c *call) ([]space.Change, error) {
 	flags := c.args[3]
-	m := space.Mapping{Range: pageSpan(c.result, c.args[1]), Prot: uint16(c.args[2] & protBits)}
+	m := space.Mapping{Range: space.PageSpan(c.result, c.args[1]), Prot: uint16(c.args[2] & space.ProtBits)}
 	const typeBits, droppable = 0xf, 0x8
 	switch {
 	case flags&typeBits == droppable:
@@ -112,7 +98,7 @@ func (l *live) mmapChanges(c *call) ([]space.Change, error) {
 	var err error
 	if flags&unix.MAP_ANONYMOUS == 0 {
 		m.Offset = c.args[5]
-		err = l.describeFile(&m, fmt.Sprintf("/proc/%d/fd/%d", l.current, int32(c.args[4])), l.writtenFiles)
+		err = l.describeFile(&m, fmt.Sprintf("/proc/%d/fd/%d", l.Current, int32(c.args[4])), l.writtenFiles)
 	} else if m.Has(space.Shared) {
 		m.Flags |= volatileFlags(m)
 	}
@@ -120,13 +106,13 @@ func (l *live) mmapChanges(c *call) ([]space.Change, error) {
 }
 
 func (l *live) munmapChanges(c *call) ([]space.Change, error) {
-	return []space.Change{changeOf(space.Unmap, pageSpan(c.args[0], c.args[1]))}, nil
+	return []space.Change{space.NewChange(space.Unmap, space.PageSpan(c.args[0], c.args[1]))}, nil
 }
 
 func (l *live) mprotectChanges(c *call) ([]space.Change, error) {
-	r := pageSpan(c.args[0], c.args[1])
-	change := changeOf(space.Protect, l.Space.MappedPrefix(r))
-	if change.Prot = uint16(c.args[2] & protBits); c.result != 0 && change.Range == r {
+	r := space.PageSpan(c.args[0], c.args[1])
+	change := space.NewChange(space.Protect, l.Space.MappedPrefix(r))
+	if change.Prot = uint16(c.args[2] & space.ProtBits); c.result != 0 && change.Range == r {
 		return nil, spoiled("ran out of mappings in the midst of mprotect")
 	}
 	if stack, ok := l.Space.At(r.Start); ok && c.args[2]&unix.PROT_GROWSDOWN != 0 {
@@ -136,11 +122,11 @@ func (l *live) mprotectChanges(c *call) ([]space.Change, error) {
 }
 
 func (l *live) mremapChanges(c *call) ([]space.Change, error) {
-	change := changeOf(space.Move, pageSpan(c.args[0], c.args[1]))
-	change.To = pageSpan(c.result, c.args[2])
+	change := space.NewChange(space.Move, space.PageSpan(c.args[0], c.args[1]))
+	change.To = space.PageSpan(c.result, c.args[2])
 	changes := []space.Change{change}
 	if m, _ := l.Space.At(change.Start); m.Has(space.ExternallyWritable) && change.To.Len() > maxKeptVolatile {
-		changes = []space.Change{flagChange(space.Flag, change.Range, space.Unknown), change}
+		changes = []space.Change{space.FlagChange(space.Flag, change.Range, space.Unknown), change}
 	}
 	return changes, nil
 }
@@ -148,19 +134,19 @@ func (l *live) mremapChanges(c *call) ([]space.Change, error) {
 func (l *live) brkChanges(c *call) ([]space.Change, error) {
 	old, now := l.heap.PageUp(), arch.Addr(c.result).PageUp()
 	if l.heap = arch.Addr(c.result); now < old {
-		return []space.Change{changeOf(space.Unmap, arch.Range{Start: now, End: old})}, nil
+		return []space.Change{space.NewChange(space.Unmap, arch.Range{Start: now, End: old})}, nil
 	}
-	change := changeOf(space.Map, arch.Range{Start: old, End: now})
+	change := space.NewChange(space.Map, arch.Range{Start: old, End: now})
 	change.Prot = unix.PROT_READ | unix.PROT_WRITE
 	return []space.Change{change}, nil
 }
 
 var adviceChanges = map[uint64]space.Change{
 	syscalls.GuardRemove: {Op: space.Unguard},
-	unix.MADV_DONTFORK:   flagChange(space.Flag, arch.Range{}, space.DontFork),
-	unix.MADV_DOFORK:     flagChange(space.Unflag, arch.Range{}, space.DontFork),
-	unix.MADV_WIPEONFORK: flagChange(space.Flag, arch.Range{}, space.WipeOnFork),
-	unix.MADV_KEEPONFORK: flagChange(space.Unflag, arch.Range{}, space.WipeOnFork),
+	unix.MADV_DONTFORK:   space.FlagChange(space.Flag, arch.Range{}, space.DontFork),
+	unix.MADV_DOFORK:     space.FlagChange(space.Unflag, arch.Range{}, space.DontFork),
+	unix.MADV_WIPEONFORK: space.FlagChange(space.Flag, arch.Range{}, space.WipeOnFork),
+	unix.MADV_KEEPONFORK: space.FlagChange(space.Unflag, arch.Range{}, space.WipeOnFork),
 }
 
 func (l *live) madviseChanges(c *call) ([]space.Change, error) {
@@ -168,12 +154,12 @@ func (l *live) madviseChanges(c *call) ([]space.Change, error) {
 	if !ok {
 		change.Op = space.Discard
 	}
-	change.Range = pageSpan(c.args[0], c.args[1])
+	change.Range = space.PageSpan(c.args[0], c.args[1])
 	return []space.Change{change}, nil
 }
 
 func (l *live) shmatChanges(c *call) ([]space.Change, error) {
-	maps, err := procfs.Maps(l.current)
+	maps, err := procfs.Maps(l.Current)
 	for _, found := range maps {
 		if found.Start == arch.Addr(c.result) {
 			m := space.Mapping{Range: found.Range, Prot: uint16(found.Prot), Flags: space.Shared}
@@ -186,7 +172,7 @@ func (l *live) shmatChanges(c *call) ([]space.Change, error) {
 
 // shmdtChanges finds the shared memory that has gone.
 func (l *live) shmdtChanges(*call) ([]space.Change, error) {
-	maps, err := procfs.Maps(l.current)
+	maps, err := procfs.Maps(l.Current)
 	remaining := new(space.Space)
 	for _, m := range l.Space.All() {
 		if m.Has(space.Shared) {
@@ -194,11 +180,11 @@ func (l *live) shmdtChanges(*call) ([]space.Change, error) {
 		}
 	}
 	for _, m := range maps {
-		remaining.Apply(changeOf(space.Unmap, m.Range), 0)
+		remaining.Apply(space.NewChange(space.Unmap, m.Range), 0)
 	}
 	var changes []space.Change
 	for _, m := range remaining.All() {
-		changes = append(changes, changeOf(space.Unmap, m.Range))
+		changes = append(changes, space.NewChange(space.Unmap, m.Range))
 	}
 	return changes, err
 }

@@ -67,7 +67,7 @@ func (l *live) advance(t *liveThread) error {
 // rangeExits returns where to stop a thread that can run through its range.
 func (l *live) rangeExits(t *liveThread) ([]arch.Addr, bool) {
 	span, pc := t.action.Range, l.Guest.Regs.PC()
-	if t.stepped < stepsBeforeRunning || span.Len() > maxRangeSize || !l.holdsFixedCode(span) {
+	if t.stepped < stepsBeforeRunning || span.Len() > maxRangeSize || !l.HoldsFixedCode(span) {
 		return nil, false
 	}
 	outside, inside := x86.RangeExits(l.ReadSome(arch.Span(span.Start, span.Len()+x86.MaxLen)), span, pc, x86.Mode64)
@@ -109,23 +109,23 @@ func (l *live) enter(t *liveThread, stopsAt ...arch.Addr) error {
 // drain logs the calls that translated code has made.
 func (l *live) drain() error {
 	l.pacing.worked += time.Since(l.heldFrom)
-	l.PassSamples(l.current, false)
+	l.PassSamples(l.Current, false)
 	return l.append(l.Cache.Calls.Take())
 }
 
 // leave takes the holder out of translated code.
 func (l *live) leave(t *liveThread, stop cpu.Stop) error {
-	before := l.position()
+	before := l.Position()
 	l.Cache.Slots.Close(l.lane)
 	outcome, err := l.Leave(stop)
 	t.phase, l.holder = parked, nil
 	if err := errors.Join(err, l.drain()); err != nil {
 		return err
 	}
-	if l.position() != before {
+	if l.Position() != before {
 		t.moved()
 	}
-	if pc := int64(l.Guest.Regs.Rip); pc<<16>>16 != pc && l.position() != before {
+	if pc := int64(l.Guest.Regs.Rip); pc<<16>>16 != pc && l.Position() != before {
 		return l.takeBackBranch(t)
 	}
 	switch outcome.Exit {
@@ -141,7 +141,7 @@ func (l *live) leave(t *liveThread, stop cpu.Stop) error {
 	if outcome.Call != nil {
 		return l.adoptCall(t, *outcome.Call)
 	}
-	if l.position() != before || outcome.Access != nil {
+	if l.Position() != before || outcome.Access != nil {
 		l.finishStep(t, outcome.Access)
 	}
 	return nil
@@ -151,7 +151,7 @@ func (l *live) leave(t *liveThread, stop cpu.Stop) error {
 // The processor faults at the branch, but translated code notices only at the target, and
 // no longer knows where it came from. The history does.
 func (l *live) takeBackBranch(t *liveThread) error {
-	branch, err := l.stateBefore(l.position())
+	branch, err := l.stateBefore(l.Position())
 	if err == nil {
 		l.Guest, t.passed, t.needsStub = branch, true, true
 	}
@@ -255,7 +255,7 @@ func (l *live) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.Stepp
 		flags = eventlog.AtExit
 	}
 	record, before := l.event(eventlog.Instruction, flags), l.Guest.Regs
-	vectors, err := l.current.XState()
+	vectors, err := l.Current.XState()
 	if err != nil {
 		return cpu.Stepped{}, err
 	}
@@ -278,10 +278,10 @@ func (l *live) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.Stepp
 	for _, r := range accessed {
 		record = l.withMemory(record, r)
 	}
-	record = l.withRegisters(record, l.current, after)
-	now, err := l.current.XState()
+	record = l.withRegisters(record, l.Current, after)
+	now, err := l.Current.XState()
 	if !bytes.Equal(now, vectors) {
-		record = record.With(eventlog.XState, arch.Addr(l.current), now)
+		record = record.With(eventlog.XState, arch.Addr(l.Current), now)
 	}
 	return stepped, errors.Join(err, l.commit(record))
 }

@@ -66,7 +66,7 @@ func (l *live) start(first *liveThread) error {
 		// A thread that is always stopping must not keep the others from ever running.
 		l.sliceEnd = 0
 		if first == nil && l.revisited { // the user comes back to the same stop
-			first = l.tasks[l.current]
+			first = l.tasks[l.Current]
 		}
 		if l.revisited = false; first != nil && first.phase == parked {
 			l.sliceEnd = l.Guest.Tick + l.slice()
@@ -194,7 +194,7 @@ func (t *liveThread) sleeps() bool {
 // pick returns the thread to run next: the current one until its slice is over, and the
 // log has whatever its last call has done.
 func (l *live) pick() *liveThread {
-	current := l.tasks[l.current]
+	current := l.tasks[l.Current]
 	if len(l.order) > 1 && l.stretch > 0 {
 		l.stretch, l.sliceEnd = 0, min(l.sliceEnd, l.Guest.Tick+sliceTicks)
 	}
@@ -342,7 +342,7 @@ func (l *live) pause() error {
 }
 
 func (l *live) catchUp() error {
-	shown := l.tasks[l.current]
+	shown := l.tasks[l.Current]
 	if shown.phase != parked && l.holder != nil {
 		return nil // its vfork child has the memory
 	}

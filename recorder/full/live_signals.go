@@ -15,6 +15,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 )
 
 // harmless are the signals whose default action does not end the process.
@@ -37,7 +38,7 @@ func (l *live) seeSignal(t *liveThread) error {
 		flags = eventlog.Faulted
 	}
 	record := l.event(eventlog.SignalSeen, flags).With(eventlog.Signal, arch.Addr(t.TID), info[:])
-	l.noteSignal(t.TID, info)
+	l.NoteSignal(t.TID, info)
 	l.offer(t, info)
 	return l.commit(record)
 }
@@ -84,7 +85,7 @@ func (l *live) deliverSignal(t *liveThread) error {
 	}
 	ignored := status.Ignored.Has(signal) || signal == unix.SIGTRAP && l.trapIgnored
 	fatal := !ignored && !harmless.Has(signal) && !status.Caught.Has(signal) && !status.Blocked.Has(signal)
-	if fatal && !t.clientsSignal && l.announceEnd(t, "be ended by "+signalName(signal)) {
+	if fatal && !t.clientsSignal && l.announceEnd(t, "be ended by "+history.SignalName(signal)) {
 		return nil
 	}
 	t.deliver, t.clientsSignal = nil, false
@@ -109,16 +110,9 @@ func (l *live) deliverSignal(t *liveThread) error {
 	return l.enterHandler(t, signal)
 }
 
-func signalName(signal unix.Signal) string {
-	if name := unix.SignalName(signal); name != "" {
-		return name
-	}
-	return fmt.Sprintf("signal %d", signal)
-}
-
 // announceEnd stops the program before it ends, once, if the user wants that.
 func (l *live) announceEnd(t *liveThread, how string) bool {
-	if l.saving.nameThreads(l.threadIDs()...); !l.config.StopAtExit || l.endAnnounced {
+	if l.saving.nameThreads(l.ThreadIDs()...); !l.config.StopAtExit || l.endAnnounced {
 		return false
 	}
 	l.endAnnounced = true
@@ -151,7 +145,7 @@ func (l *live) kernelView(t *liveThread, regs arch.Registers) arch.Registers {
 
 func (l *live) showThreadsToCoreDump() {
 	for _, t := range l.order {
-		if regs, err := l.registers(t.TID); err == nil && t.phase == parked && t.TID != l.current {
+		if regs, err := l.ThreadRegisters(t.TID); err == nil && t.phase == parked && t.TID != l.Current {
 			_ = t.TID.SetRegisters(&regs) // the process is ending anyway
 		}
 	}
@@ -169,7 +163,7 @@ func (l *live) enterHandler(t *liveThread, signal unix.Signal) error {
 		return err
 	}
 	l.dropCall(t)
-	l.noteDelivery(t.passed && l.Points.Breaks(l.Guest.Regs.PC()))
+	l.NoteDelivery(t.passed && l.Points.Breaks(l.Guest.Regs.PC()))
 	t.moved()
 	record.Header().TSC = clock.ReadTSC() // the handler comes after the kernel's events for the delivery
 	record, err = l.withXState(l.withMemory(record, l.signalFrame(&regs)), t.TID)
@@ -185,8 +179,8 @@ func (l *live) enterHandler(t *liveThread, signal unix.Signal) error {
 // vector registers come last; the frame points to them, and they hold their own size.
 func (l *live) signalFrame(regs *arch.Registers) arch.Range {
 	const fpstateInContext, extendedSizeAt, legacySize = 224, 468, 512
-	vectors := arch.Addr(l.word(arch.Addr(regs.Rdx) + fpstateInContext))
-	return arch.Range{Start: regs.SP(), End: vectors + arch.Addr(max(uint32(l.word(vectors+extendedSizeAt)), legacySize))}
+	vectors := arch.Addr(l.Word(arch.Addr(regs.Rdx) + fpstateInContext))
+	return arch.Range{Start: regs.SP(), End: vectors + arch.Addr(max(uint32(l.Word(vectors+extendedSizeAt)), legacySize))}
 }
 
 // unblockTrap hands a SIGTRAP that was sent while it was blocked to the thread, once it is not.
@@ -206,7 +200,7 @@ func (t *liveThread) unblockTrap() error {
 
 // readTrapAction notes whether the program ignores SIGTRAP, which our next trap makes the kernel forget.
 func (l *live) readTrapAction() error {
-	status, err := procfs.ReadStatus(l.current)
+	status, err := procfs.ReadStatus(l.Current)
 	l.trapIgnored = status.Ignored.Has(unix.SIGTRAP)
 	return err
 }
@@ -214,7 +208,7 @@ func (l *live) readTrapAction() error {
 // ignoreTrap reminds the kernel.
 func (l *live) ignoreTrap(task *cpu.Task) error {
 	const sigIgn, actionSize, maskSize = 1, 32, 8
-	action := l.history.clones.answer(actionSize)
+	action := l.history.Clones.Arena.Scratch(actionSize)
 	l.Cache.Bytes(action)[0] = sigIgn
 	_, err := task.Syscall(l.Cache.SyscallAddr(), unix.SYS_RT_SIGACTION, uint64(unix.SIGTRAP), uint64(action.Start), 0, maskSize)
 	return err

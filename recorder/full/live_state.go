@@ -16,7 +16,7 @@ import (
 // The live process's inferior.State. What the user changes is an event like any other.
 
 func (l *live) Registers(tid ptrace.TID) (arch.Registers, error) {
-	regs, err := l.registers(tid)
+	regs, err := l.ThreadRegisters(tid)
 	if t := l.tasks[tid]; err == nil && (t.announced && t.call == nil || t.phase >= atVfork) {
 		regs = atEntry(regs)
 	}
@@ -57,7 +57,7 @@ func (l *live) isSyscall(pc arch.Addr) bool {
 }
 
 func (l *live) editable(tid ptrace.TID) (*liveThread, error) {
-	if _, err := l.thread(tid); err != nil {
+	if _, err := l.Thread(tid); err != nil {
 		return nil, err
 	}
 	if t := l.tasks[tid]; t.phase == parked {
@@ -83,16 +83,7 @@ func (l *live) Siginfo(tid ptrace.TID) (ptrace.Siginfo, error) {
 	if t := l.tasks[tid]; t != nil && t.reported != nil {
 		return *t.reported, nil
 	}
-	return l.siginfo(tid)
-}
-
-// siginfo returns the signal that a thread has just seen, or else the SIGTRAP that any other stop stands for.
-func (w *world) siginfo(tid ptrace.TID) (ptrace.Siginfo, error) {
-	s, err := w.thread(tid)
-	if err == nil && s.signalAt == w.position() {
-		return s.signal, nil
-	}
-	return ptrace.NewSiginfo(unix.SIGTRAP), err
+	return l.ThreadSiginfo(tid)
 }
 
 func (l *live) SetSiginfo(tid ptrace.TID, info ptrace.Siginfo) error {
@@ -113,6 +104,6 @@ func (l *live) WriteMemory(addr arch.Addr, data []byte) error {
 		return fmt.Errorf("%v is the recorder's own memory", addr)
 	}
 	err := l.Memory.Write(addr, data)
-	l.noteWrite(r, l.nextVersion())
+	l.NoteWrite(r, l.NextVersion())
 	return errors.Join(err, l.commitEdit(l.withMemory(l.event(eventlog.Edit, 0), r)))
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 )
 
 // birth is what a fork, vfork or clone is to make, and has made.
@@ -36,7 +37,7 @@ func (l *live) prepareClone(c *call) (err error) {
 		c.birth.flags, ids = c.args[0], c.args[2:4]
 	case unix.SYS_CLONE3:
 		args := arch.Addr(c.args[0])
-		c.birth.flags, ids = l.word(args), []uint64{l.word(args + 8), l.word(args + 16), l.word(args + 24)}
+		c.birth.flags, ids = l.Word(args), []uint64{l.Word(args + 8), l.Word(args + 16), l.Word(args + 24)}
 	}
 	for _, addr := range ids {
 		if addr != 0 && c.birth.has(unix.CLONE_PARENT_SETTID|unix.CLONE_CHILD_SETTID|unix.CLONE_PIDFD) {
@@ -109,7 +110,7 @@ func (l *live) cleanChild(child *liveThread) error {
 		return err
 	}
 	gate := regs.PC() - ptrace.SyscallLen
-	return errors.Join(unmapArena(&child.Task, gate, l.Cache.Range().Start), child.registerRseq(gate), child.TID.SetRegisters(&regs))
+	return errors.Join(history.UnmapArena(&child.Task, gate, l.Cache.Range().Start), child.registerRseq(gate), child.TID.SetRegisters(&regs))
 }
 
 // withChild adds a new thread to a record, and to the process.
@@ -171,7 +172,7 @@ func (l *live) exit(t *liveThread, c *call) error {
 func (l *live) forgetThread(t *liveThread, record eventlog.Record, wordsKnown bool, code int) error {
 	delete(l.tasks, t.TID)
 	l.order = slices.DeleteFunc(l.order, func(other *liveThread) bool { return other == t })
-	l.removeThread(t.TID)
+	l.RemoveThread(t.TID)
 	next := l.order[max(0, slices.IndexFunc(l.order, func(t *liveThread) bool { return t.phase == parked }))]
 	record, err := l.withSwitch(record.With(eventlog.ThreadExit, arch.Addr(t.TID), nil), next)
 	if err := errors.Join(err, l.commit(record)); err != nil {
@@ -206,7 +207,7 @@ func (l *live) awaitExit(t *liveThread) error {
 // wordsWrittenAtExit returns the thread's id word, and the robust futexes that it holds.
 func (l *live) wordsWrittenAtExit(t *liveThread) (words []arch.Addr, known bool, err error) {
 	const maxRobust, priorityInheritance = 2048, 1
-	answers := l.history.clones.answer(24)
+	answers := l.history.Clones.Arena.Scratch(24)
 	at := uint64(answers.Start)
 	requests := []codecache.Request{
 		cpu.Request(unix.SYS_PRCTL, unix.PR_GET_TID_ADDRESS, at),
@@ -215,10 +216,10 @@ func (l *live) wordsWrittenAtExit(t *liveThread) (words []arch.Addr, known bool,
 	if _, err := t.Inject(l.Cache, requests); err != nil {
 		return nil, false, err
 	}
-	words = []arch.Addr{arch.Addr(l.word(answers.Start))}
-	if head := arch.Addr(l.word(answers.Start + 8)); head != 0 {
-		link := func(at arch.Addr) arch.Addr { return arch.Addr(l.word(at) &^ priorityInheritance) }
-		offset := arch.Addr(l.word(head + 8))
+	words = []arch.Addr{arch.Addr(l.Word(answers.Start))}
+	if head := arch.Addr(l.Word(answers.Start + 8)); head != 0 {
+		link := func(at arch.Addr) arch.Addr { return arch.Addr(l.Word(at) &^ priorityInheritance) }
+		offset := arch.Addr(l.Word(head + 8))
 		if pending := link(head + 16); pending != 0 {
 			words = append(words, pending+offset)
 		}

@@ -11,13 +11,14 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
 // past is the user's place in the history.
 type past struct {
-	history *history
+	history *source
 	replay  *replay // nil until needed
 	// reach is how many ticks the next trail goes back. It grows while the user keeps stepping back.
 	reach recorder.Tick
@@ -44,7 +45,7 @@ func (p *past) checkIn() error {
 		return nil
 	}
 	p.history.stored.feedWatchdog()
-	if p.history.clones.sweep(); p.history.stored != nil {
+	if p.history.Clones.Sweep(); p.history.stored != nil {
 		p.paceCheckpoints()
 	}
 	return p.takeBreath()
@@ -92,14 +93,14 @@ func (p *past) Seek(goal recorder.Position) error {
 			return err
 		}
 		if p.leaveCheckpoint(true) {
-			p.history.limitTemporary(r.position())
+			p.history.limitTemporary(r.Position())
 		}
 	}
 	return p.runTo(goal)
 }
 
 func (p *past) runTo(goal recorder.Position) error {
-	for p.replay.position().Before(goal) {
+	for p.replay.Position().Before(goal) {
 		if _, err := p.replay.move(goal, nil); err != nil {
 			return err
 		}
@@ -114,12 +115,12 @@ func (p *past) runTo(goal recorder.Position) error {
 func (p *past) startBefore(goal recorder.Position) error {
 	h := p.history
 	for {
-		if h.dropDead(); len(h.checkpoints) == 0 || goal.Tick < h.begin().Tick || h.atOrBefore(goal).lost() {
+		if h.Checkpoints.DropDead(); len(h.Checkpoints) == 0 || goal.Tick < h.Begin().Tick || h.Checkpoints.AtOrBefore(goal).Lost() {
 			return errors.New("that part of the history is gone: its checkpoint was killed, perhaps for lack of memory")
 		}
-		c := h.atOrBefore(goal)
-		if r := p.replay; r != nil && r.usable() && !goal.Before(r.position()) &&
-			(r.Guest.Tick+forkTicks >= c.guest.Tick && c.cursor <= r.cursor+forkTicks/64) {
+		c := h.Checkpoints.AtOrBefore(goal)
+		if r := p.replay; r != nil && r.usable() && !goal.Before(r.Position()) &&
+			(r.Guest.Tick+forkTicks >= c.Guest.Tick && c.Cursor <= r.Cursor+forkTicks/64) {
 			return nil
 		}
 		p.dropReplay()
@@ -127,16 +128,16 @@ func (p *past) startBefore(goal recorder.Position) error {
 		if p.replay, err = h.newReplay(c, p.spare); err == nil {
 			p.replay.Await = p.await
 		}
-		if !errors.Is(err, unix.ESRCH) || c.clone == nil {
+		if !errors.Is(err, unix.ESRCH) || c.Clone == nil {
 			return err
 		}
-		h.clones.kill(c.clone) // it is dead already: try the one before
+		c.Clone.Kill() // it is dead already: try the one before
 	}
 }
 
 // usable reports whether the replay's memory is still that of the past.
 func (r *replay) usable() bool {
-	return !r.clone.dead && !slices.ContainsFunc(r.onDisk, (*space.File).Changed)
+	return !r.clone.Dead && !slices.ContainsFunc(r.onDisk, (*space.File).Changed)
 }
 
 // leaveCheckpoint makes a checkpoint where the replay stands, and reports whether it could.
@@ -147,34 +148,29 @@ func (p *past) leaveCheckpoint(temporary bool) bool {
 		return false
 	}
 	usage := pages.Measure(r.clone.TID)
-	copied, err := h.clones.forkSibling(r.clone)
+	copied, err := h.Clones.ForkSibling(r.clone)
 	if err != nil {
 		return false
 	}
-	h.add(&checkpoint{
-		moment: at, mappings: r.Space.Clone(), clone: copied, onDisk: r.onDisk, temporary: temporary,
-		cost: usage.Private + pages.Tables(copied.TID), anonymous: usage.Anonymous,
+	h.Checkpoints.Add(&history.Checkpoint{
+		State: at, Mappings: r.Space.Clone(), Clone: copied, OnDisk: r.onDisk, Temporary: temporary,
+		Cost: usage.Private + pages.Tables(copied.TID), Anonymous: usage.Anonymous,
 	})
 	return true
-}
-
-// CheckpointBefore returns the latest checkpoint's position before end.
-func (p *past) CheckpointBefore(end recorder.Position) (recorder.Position, bool) {
-	for _, c := range slices.Backward(p.history.checkpoints) {
-		if c.position().Before(end) {
-			return c.position(), true
-		}
-	}
-	return recorder.Position{}, false
 }
 
 // mapsFromDisk returns the files behind r that the replay maps as they lie on disk.
 func (r *replay) mapsFromDisk(span arch.Range) []*space.File {
 	var files []*space.File
 	for m := range r.Space.Within(span) {
-		if file := r.files.Get(m.File); slices.Contains(r.onDisk, file) {
+		if file := r.Files.Get(m.File); slices.Contains(r.onDisk, file) {
 			files = append(files, file)
 		}
 	}
 	return files
+}
+
+// CheckpointBefore implements recorder.Replayer.
+func (p *past) CheckpointBefore(end recorder.Position) (recorder.Position, bool) {
+	return p.history.Checkpoints.Before(end)
 }

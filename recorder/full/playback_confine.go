@@ -72,7 +72,7 @@ func confinement() []unix.SockFilter {
 func (m mapper) confine() error {
 	const programSize = 16 // of a struct sock_fprog
 	filter := confinement()
-	area := m.clones.answer(uint64(programSize + binary.Size(filter)))
+	area := m.Clones.Arena.Scratch(uint64(programSize + binary.Size(filter)))
 	data, _ := binary.Append(nil, binary.LittleEndian, []uint64{uint64(len(filter)), uint64(area.Start) + programSize}) // of a fixed size
 	data, _ = binary.Append(data, binary.LittleEndian, filter)
 	copy(m.cache.Bytes(area), data)

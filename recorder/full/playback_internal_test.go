@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
@@ -46,7 +47,11 @@ func TestReplayCannotReachOutside(t *testing.T) {
 		defer func() { d.Must(p.Kill()) }()
 		d.Must(p.GoTo(p.Extent().Present))
 		r := p.past.replay
-		for pid := range r.clones.living {
+		pids := []ptrace.TID{r.clone.TID}
+		for _, c := range r.Checkpoints {
+			pids = append(pids, c.Clone.TID)
+		}
+		for _, pid := range pids {
 			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 			open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
 			d.Require(strings.Contains(string(status), "NoNewPrivs:\t1\nSeccomp:\t2\n") && err == nil && len(open) == 0, "descriptors %v, %v\n%s", open, err, status)

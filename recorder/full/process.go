@@ -23,10 +23,11 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 )
 
 // MinHistory is the smallest Config.History.
-const MinHistory = 16 << 20
+const MinHistory = history.MinBound
 
 // Config says how to record.
 type Config struct {
@@ -93,7 +94,7 @@ func (p *Process) adopt(tracer *ptrace.Tracer, process inferior.Handover, config
 
 func (p *Process) begin() error {
 	err := p.live.begin()
-	p.past.history = p.live.history
+	p.past.history = &source{History: p.live.history}
 	return err
 }
 
@@ -124,11 +125,11 @@ func (p *Process) followExec() error {
 func (p *Process) PID() ptrace.TID { return p.live.pid }
 
 // shown returns the process whose state the user is to see.
-func (p *Process) shown() *world {
+func (p *Process) shown() *history.Machine {
 	if p.inPast {
-		return &p.past.view().world
+		return &p.past.view().Machine
 	}
-	return &p.live.world
+	return &p.live.Machine
 }
 
 // Threads implements inferior.Process.
@@ -136,11 +137,11 @@ func (p *Process) Threads() []ptrace.TID {
 	if p.live.end == gone {
 		return nil
 	}
-	return p.shown().threadIDs()
+	return p.shown().ThreadIDs()
 }
 
 // Current implements inferior.Recorded.
-func (p *Process) Current() ptrace.TID { return p.shown().current }
+func (p *Process) Current() ptrace.TID { return p.shown().Current }
 
 // SetBreakpoint implements inferior.Process. In the past it accepts any address, since code may be there at another time.
 func (p *Process) SetBreakpoint(b inferior.Breakpoint) error {
@@ -197,14 +198,14 @@ func (p *Process) Owns(tid ptrace.TID) bool {
 }
 
 func (p *Process) ownsClone(tid ptrace.TID) bool {
-	return p.live.history != nil && p.live.history.clones.living[tid] != nil
+	return p.live.history != nil && p.live.history.Clones.Owns(tid)
 }
 
 // Handle implements inferior.Process.
 func (p *Process) Handle(event ptrace.Event) error {
 	switch {
 	case p.ownsClone(event.TID):
-		p.live.history.clones.hear(event)
+		p.live.history.Clones.Hear(event)
 	case event.Kind == ptrace.Woken && p.proceed != nil:
 		p.continueJourney()
 	default:

@@ -5,13 +5,14 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
 // Registers implements inferior.State.
 func (p *Process) Registers(tid ptrace.TID) (arch.Registers, error) {
 	if p.inPast {
-		return p.shown().registers(tid)
+		return p.shown().ThreadRegisters(tid)
 	}
 	return p.live.Registers(tid)
 }
@@ -43,7 +44,7 @@ func (p *Process) SetXState(tid ptrace.TID, state arch.XState) error {
 // Siginfo implements inferior.State.
 func (p *Process) Siginfo(tid ptrace.TID) (ptrace.Siginfo, error) {
 	if p.inPast {
-		return p.shown().siginfo(tid)
+		return p.shown().ThreadSiginfo(tid)
 	}
 	return p.live.Siginfo(tid)
 }
@@ -53,7 +54,7 @@ func (p *Process) SetSiginfo(tid ptrace.TID, info ptrace.Siginfo) error {
 	if !p.inPast {
 		return p.live.SetSiginfo(tid, info)
 	}
-	if original, err := p.past.replay.siginfo(tid); err != nil || info == original || p.past.diverted() {
+	if original, err := p.past.replay.ThreadSiginfo(tid); err != nil || info == original || p.past.diverted() {
 		return err
 	}
 	return errReadOnly
@@ -66,7 +67,7 @@ func (p *Process) ReadMemory(addr arch.Addr, buffer []byte) (int, error) {
 	}
 	// A file may have changed under the replay while the user was looking.
 	if r := p.past.replay; p.proceed == nil && slices.ContainsFunc(r.mapsFromDisk(arch.Span(addr, uint64(len(buffer)))), (*space.File).Differs) {
-		if err := p.GoTo(r.position()); err != nil {
+		if err := p.GoTo(r.Position()); err != nil {
 			return 0, err
 		}
 		return p.ReadMemory(addr, buffer)
@@ -88,10 +89,10 @@ func (p *Process) BeginCall(tid ptrace.TID) (end func()) {
 		return p.past.beginCall(tid)
 	}
 	l := p.live
-	from := l.position()
+	from := l.Position()
 	return func() {
 		if l.end == recording { // another engine may have the process by now
-			l.asides.add(aside{tid, from, l.position()}, l.history.begin())
+			l.history.Calls.Add(history.InferiorCall{TID: tid, From: from, To: l.Position()}, l.history.Begin())
 		}
 	}
 }

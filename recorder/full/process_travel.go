@@ -12,6 +12,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
@@ -24,16 +25,18 @@ func (p *Process) newJourney() (*journey, error) {
 	if slices.ContainsFunc(l.order, func(t *liveThread) bool { return t.phase != parked }) {
 		return nil, errors.New("cannot go back while a vfork child has the program's memory: continue until it has execed")
 	}
-	origin, present := p.shown().position(), l.position()
+	origin, present := p.shown().Position(), l.Position()
 	if p.inPast {
-		origin = p.past.replay.position()
+		origin = p.past.replay.Position()
 	}
 	if err := l.checkFiles(true); err != nil {
 		return nil, err
 	}
-	l.history.dropIf(func(c *checkpoint) bool { return c.temporary && slices.ContainsFunc(c.onDisk, (*space.File).Changed) })
-	if p.playback == nil && (origin == present || origin.Before(l.history.begin())) {
-		origin, p.inPast = l.position(), false
+	l.history.Checkpoints.DropIf(func(c *history.Checkpoint) bool {
+		return c.Temporary && slices.ContainsFunc(c.OnDisk, (*space.File).Changed)
+	})
+	if p.playback == nil && (origin == present || origin.Before(l.history.Begin())) {
+		origin, p.inPast = l.Position(), false
 	}
 	return &journey{
 		past: &p.past, live: l, points: &p.points, origin: origin, searched: origin,
@@ -49,8 +52,8 @@ func (p *Process) Reverse(tid ptrace.TID, step, alone bool) error {
 		return err
 	}
 	from := *p.shown()
-	if _, err := from.thread(tid); err != nil {
-		tid = from.current
+	if _, err := from.Thread(tid); err != nil {
+		tid = from.Current
 	}
 	if alone {
 		j.stops = func(other ptrace.TID) bool { return other == tid }
@@ -100,11 +103,11 @@ func (p *Process) conclude(j *journey, stop *inferior.Stop, err error, backwards
 			stop.Reason = inferior.HistoryBegin
 		}
 	}
-	if !p.inPast || p.past.replay.position() == p.live.position() {
+	if !p.inPast || p.past.replay.Position() == p.live.Position() {
 		p.enterPresent(stop)
 	}
 	if stop != nil {
-		if p.shown().indexOf(stop.TID) < 0 {
+		if !p.shown().HasThread(stop.TID) {
 			stop.TID = p.Current()
 		}
 		p.stops = append(p.stops, *stop)
@@ -210,17 +213,17 @@ func (p *Process) stateBefore(at recorder.Position) (codecache.Guest, error) {
 // Position returns where the user is.
 func (p *Process) Position() recorder.Position {
 	if p.inPast {
-		return p.past.replay.position()
+		return p.past.replay.Position()
 	}
-	return p.live.position()
+	return p.live.Position()
 }
 
 // Extent describes the history.
 func (p *Process) Extent() recorder.Extent {
-	h := p.live.history
+	h := p.past.history
 	return recorder.Extent{
-		Begin: h.begin(), Present: p.live.position(), Checkpoints: len(h.checkpoints),
-		Bytes: h.size(), LogBytes: h.logSize(), Bound: h.bound,
+		Begin: h.Begin(), Present: p.live.Position(), Checkpoints: len(h.Checkpoints),
+		Bytes: h.size(), LogBytes: h.logSize(), Bound: h.Bound,
 	}
 }
 
@@ -236,13 +239,13 @@ func (p *Process) GoTo(goal recorder.Position) error {
 
 func (p *Process) goTo(goal recorder.Position) error {
 	p.past.endDiversion()
-	present := p.live.position()
+	present := p.live.Position()
 	j, err := p.newJourney()
 	switch {
 	case err != nil:
 		return err
-	case goal.Tick < j.history.begin().Tick || present.Tick < goal.Tick:
-		return fmt.Errorf("%v is outside the history, which runs from %v to %v", goal, j.history.begin(), present)
+	case goal.Tick < j.history.Begin().Tick || present.Tick < goal.Tick:
+		return fmt.Errorf("%v is outside the history, which runs from %v to %v", goal, j.history.Begin(), present)
 	case !goal.Before(present) && p.playback != nil:
 		goal = present
 	case !goal.Before(present):
@@ -256,7 +259,7 @@ func (p *Process) goTo(goal recorder.Position) error {
 	if err = j.Seek(goal); err != nil {
 		p.inPast, _ = j.retreat(err, true)
 	}
-	if !p.inPast || p.past.replay.position() == p.live.position() {
+	if !p.inPast || p.past.replay.Position() == p.live.Position() {
 		p.enterPresent(nil)
 	}
 	return err
@@ -268,7 +271,7 @@ func (p *Process) Time() (last, next clock.Time) {
 	l, w := p.live, p.shown()
 	nextTSC := l.stoppedAt
 	_ = p.guarded(func() error { // the next move reports a file that cannot be read
-		if event := l.history.event(w.cursor); event != nil {
+		if event := p.past.history.event(w.Cursor); event != nil {
 			nextTSC = event.Header().TSC
 		}
 		return nil
@@ -276,7 +279,7 @@ func (p *Process) Time() (last, next clock.Time) {
 	if !p.inPast {
 		return l.timeOf(nextTSC), l.timeOf(nextTSC)
 	}
-	return l.timeOf(w.tsc), l.timeOf(nextTSC)
+	return l.timeOf(w.TSC), l.timeOf(nextTSC)
 }
 
 // PositionAt returns the position of the first event that ended at or after t, and so of the
@@ -286,24 +289,24 @@ func (p *Process) PositionAt(t clock.Time) recorder.Position {
 }
 
 func (p *Process) firstEvent(t clock.Time, wanted func(eventlog.Kind) bool) recorder.Position {
-	at := p.live.position()
+	at := p.live.Position()
 	_ = p.guarded(func() error { at = p.searchEvents(t, wanted); return nil }) // as in Time
 	return at
 }
 
 func (p *Process) searchEvents(t clock.Time, wanted func(eventlog.Kind) bool) recorder.Position {
 	l := p.live
-	cursor := l.history.checkpoints[0].cursor
-	for _, c := range l.history.checkpoints {
-		if !c.temporary && l.timeOf(c.tsc) < t {
-			cursor = c.cursor
+	cursor := l.history.Checkpoints[0].Cursor
+	for _, c := range l.history.Checkpoints {
+		if !c.Temporary && l.timeOf(c.TSC) < t {
+			cursor = c.Cursor
 		}
 	}
-	for event := l.history.event(cursor); event != nil; event = l.history.event(cursor) {
+	for event := p.past.history.event(cursor); event != nil; event = p.past.history.event(cursor) {
 		if wanted(event.Header().Kind) && l.timeOf(event.Header().TSC) >= t {
 			return event.Header().Position()
 		}
 		cursor = cursor.After(event)
 	}
-	return l.position()
+	return l.Position()
 }

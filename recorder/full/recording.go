@@ -10,6 +10,8 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 	"github.com/backstep-dev/backstep/recorder/recfile"
 )
@@ -54,7 +56,7 @@ func (r *Recording) Parts() (parts []Part) {
 
 // IsSystemProgram reports whether a program came with the operating system, as shells and make do.
 func IsSystemProgram(path string) bool {
-	return isSystemFile(path) && !strings.HasPrefix(path, "/usr/local/") && !strings.HasPrefix(path, "/usr/src/")
+	return space.IsSystemFile(path) && !strings.HasPrefix(path, "/usr/local/") && !strings.HasPrefix(path, "/usr/src/")
 }
 
 func describeEnding(e tracefile.Ending) string {
@@ -62,7 +64,7 @@ func describeEnding(e tracefile.Ending) string {
 	case tracefile.Exited:
 		return fmt.Sprintf("exited with status %d", e.Status)
 	case tracefile.Killed:
-		return "was ended by " + signalName(unix.Signal(e.Status))
+		return "was ended by " + history.SignalName(unix.Signal(e.Status))
 	case tracefile.Execed:
 		return fmt.Sprintf("execed %q", e.Text)
 	case tracefile.Stopped:

@@ -12,13 +12,14 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
 // replay is a clone that runs the program again from a checkpoint, with every input from
 // the log. All of the program's threads take turns on its one kernel thread.
 type replay struct {
-	world
+	history.Machine
 	mapper
 	onDisk    []*space.File
 	needsStub bool // for the instruction at the pc
@@ -31,7 +32,7 @@ type replay struct {
 var noPoints = new(cpu.Points)
 
 // newReplay starts a replay at a checkpoint, with a spare cache unless that is nil.
-func (h *history) newReplay(c *checkpoint, spare *codecache.Cache) (*replay, error) {
+func (h *source) newReplay(c *history.Checkpoint, spare *codecache.Cache) (*replay, error) {
 	m, onDisk, err := h.restore(c)
 	if err == nil && spare != nil {
 		if err = m.moveTo(spare); err != nil {
@@ -41,16 +42,16 @@ func (h *history) newReplay(c *checkpoint, spare *codecache.Cache) (*replay, err
 	if err != nil {
 		return nil, err
 	}
-	return m.replayAt(c.moment, c.mappings, onDisk)
+	return m.replayAt(c.State, c.Mappings, onDisk)
 }
 
-func (m mapper) replayAt(at moment, mappings *space.Space, onDisk []*space.File) (*replay, error) {
+func (m mapper) replayAt(at history.State, mappings *space.Space, onDisk []*space.File) (*replay, error) {
 	r := &replay{mapper: m, onDisk: onDisk}
-	r.timeline = at.timeline
-	r.CPU = cpu.CPU{Cache: m.cache, Memory: m.memory, Space: mappings.Clone(), Task: &m.clone.Task, Guest: at.guest, Points: noPoints, Replays: true}
-	current, err := r.thread(r.current)
+	r.Context = at.Context
+	r.CPU = cpu.CPU{Cache: m.cache, Memory: m.memory, Space: mappings.Clone(), Task: &m.clone.Task, Guest: at.Guest, Points: noPoints, Replays: true}
+	current, err := r.Thread(r.Current)
 	if err == nil {
-		err = r.Task.TID.SetXState(current.vectors.XState)
+		err = r.Task.TID.SetXState(current.Vectors.XState)
 	}
 	if err != nil {
 		m.discard()
@@ -60,10 +61,10 @@ func (m mapper) replayAt(at moment, mappings *space.Space, onDisk []*space.File)
 }
 
 // wholeMoment is the present moment with the current thread's vector registers in it.
-func (r *replay) wholeMoment() (moment, error) {
-	at := r.moment()
+func (r *replay) wholeMoment() (history.State, error) {
+	at := r.Snapshot()
 	state, err := r.Task.TID.XState()
-	at.edit(r.current, func(s *threadState) { s.vectors = &vectorState{state} })
+	at.EditThread(r.Current, func(s *history.Thread) { s.Vectors = &history.Vectors{XState: state} })
 	return at, err
 }
 
@@ -84,16 +85,16 @@ func (r *replay) diverged(format string, args ...any) error {
 	if r.stored != nil {
 		suspects = cmp.Or(r.stored.processorDifference(), suspects)
 	}
-	return divergence{r.position(), fmt.Sprintf(format, args...), suspects}
+	return divergence{r.Position(), fmt.Sprintf(format, args...), suspects}
 }
 
 // due returns the event at the present position, or nil.
 func (r *replay) due() (eventlog.Record, error) {
-	event := r.event(r.cursor)
+	event := r.event(r.Cursor)
 	if event == nil {
 		return nil, nil
 	}
-	switch at := event.Header().Position(); at.Compare(r.position()) {
+	switch at := event.Header().Position(); at.Compare(r.Position()) {
 	case -1:
 		return nil, r.diverged("it missed the event at %v", at)
 	case 1:
@@ -117,7 +118,7 @@ func (r *replay) move(goal recorder.Position, stopsAtCall func(uint64) bool) (*c
 	if event != nil {
 		return r.applyEvent(event)
 	}
-	at := r.position()
+	at := r.Position()
 	records, target, exits := r.plan(goal, stopsAtCall)
 	if within := at.Tick == target.Tick && at.PC == target.PC; within || r.needsStub || at.Repeats > 0 || r.Points.Breaks(at.PC) {
 		if within {
@@ -136,9 +137,9 @@ func (r *replay) move(goal recorder.Position, stopsAtCall func(uint64) bool) (*c
 	r.Cache.Slots.Use(codecache.NoSlot, false)
 	r.Cache.Calls.Start(codecache.CallsReplayed, records)
 	outcome, err := r.Run(min(limit, at.Tick+moveTicks), stopsAt...)
-	r.PassSamples(r.current, true)
+	r.PassSamples(r.Current, true)
 	if replayed, tsc := r.Cache.Calls.Take(); len(replayed) > 0 {
-		r.cursor, r.tsc = r.cursor.After(replayed), tsc
+		r.Cursor, r.TSC = r.Cursor.After(replayed), tsc
 	}
 	r.needsStub = outcome.Exit == codecache.NeedsStub || outcome.Exit == codecache.OutOfTicks || outcome.Call != nil
 	r.Task.Signals = nil
@@ -152,7 +153,7 @@ func (r *replay) plan(goal recorder.Position, stopsAtCall func(uint64) bool) (re
 	if r.Points != noPoints { // it may well stop soon
 		room /= 16
 	}
-	run, size := r.log.From(r.cursor), 0
+	run, size := r.Log.From(r.Cursor), 0
 	for size < len(run) {
 		next := eventlog.First(run[size:])
 		if size+len(next) > room || !r.replaysUnseen(next, goal, stopsAtCall) {
@@ -160,7 +161,7 @@ func (r *replay) plan(goal recorder.Position, stopsAtCall func(uint64) bool) (re
 		}
 		size += len(next)
 	}
-	if next := r.event(r.cursor.After(run[:size])); next != nil && !goal.Before(next.Header().Position()) {
+	if next := r.event(r.Cursor.After(run[:size])); next != nil && !goal.Before(next.Header().Position()) {
 		return run[:size], next.Header().Position(), next.Header().Flags&eventlog.AtExit != 0
 	}
 	return run[:size], goal, false
@@ -201,7 +202,7 @@ func (r *replay) execute(repeats uint64) (*cpu.Access, error) {
 			if inst.Class == codecache.Ordinary && inst.Ticks() && !inst.Flow.Direct() {
 				return r.branchNowhere()
 			}
-			return nil, r.diverged("it got %s", signalName(r.Task.Signals[n-1].Signal()))
+			return nil, r.diverged("it got %s", history.SignalName(r.Task.Signals[n-1].Signal()))
 		}
 	}
 }
@@ -234,7 +235,7 @@ func (r *replay) applyEvent(event eventlog.Record) (*cpu.Access, error) {
 		}
 	}
 	if header.Kind == eventlog.Delivery {
-		r.noteDelivery(false)
+		r.NoteDelivery(false)
 	}
 	codecache.FinishCall(&r.Guest.Regs, header)
 	for effect := range event.Effects() {
@@ -243,43 +244,43 @@ func (r *replay) applyEvent(event eventlog.Record) (*cpu.Access, error) {
 		}
 	}
 	r.Guest.Tick++
-	r.cursor, r.tsc, r.needsStub = r.cursor.After(event), header.TSC, false
+	r.Cursor, r.TSC, r.needsStub = r.Cursor.After(event), header.TSC, false
 	return r.Changed(watched), nil
 }
 
 var effectAppliers = [...]func(*replay, eventlog.Effect) error{
 	eventlog.Memory: func(r *replay, e eventlog.Effect) error {
-		r.noteWrite(e.Range(), r.nextVersion())
+		r.NoteWrite(e.Range(), r.NextVersion())
 		return r.Memory.Write(e.Addr, e.Data)
 	},
 	eventlog.Registers: func(r *replay, e eventlog.Effect) error {
-		r.setRegisters(ptrace.TID(e.Addr), eventlog.Value[arch.Registers](e.Data))
+		r.SetThreadRegisters(ptrace.TID(e.Addr), eventlog.Value[arch.Registers](e.Data))
 		return nil
 	},
 	eventlog.XState: func(r *replay, e eventlog.Effect) error {
 		return r.setXState(ptrace.TID(e.Addr), r.ownXState(e.Data))
 	},
 	eventlog.Signal: func(r *replay, e eventlog.Effect) error {
-		r.noteSignal(ptrace.TID(e.Addr), ptrace.Siginfo(e.Data))
+		r.NoteSignal(ptrace.TID(e.Addr), ptrace.Siginfo(e.Data))
 		return nil
 	},
 	eventlog.Mapping: func(r *replay, e eventlog.Effect) error {
-		return r.remap(eventlog.Value[space.Change](e.Data), r.nextVersion())
+		return r.remap(eventlog.Value[space.Change](e.Data), r.NextVersion())
 	},
 	eventlog.NewThread: func(r *replay, e eventlog.Effect) error {
-		r.addThread(ptrace.TID(e.Addr))
+		r.AddThread(ptrace.TID(e.Addr))
 		return nil
 	},
 	eventlog.RunThread: func(r *replay, e eventlog.Effect) error { return r.switchTo(ptrace.TID(e.Addr)) },
 	eventlog.ThreadExit: func(r *replay, e eventlog.Effect) error {
-		r.removeThread(ptrace.TID(e.Addr))
+		r.RemoveThread(ptrace.TID(e.Addr))
 		return nil
 	},
 }
 
 func (r *replay) remap(change space.Change, version space.Version) error {
 	err := r.apply(change, r.Space)
-	r.changeMappings(change, version)
+	r.ChangeMappings(change, version)
 	return err
 }
 
@@ -288,32 +289,32 @@ func (r *replay) switchTo(tid ptrace.TID) error {
 	if err != nil {
 		return err
 	}
-	next, err := r.makeCurrent(tid, &vectorState{state})
+	next, err := r.MakeCurrent(tid, &history.Vectors{XState: state})
 	if err != nil {
 		return err
 	}
-	return r.Task.TID.SetXState(next.vectors.XState)
+	return r.Task.TID.SetXState(next.Vectors.XState)
 }
 
 func (r *replay) setXState(tid ptrace.TID, state arch.XState) error {
-	if tid == r.current {
+	if tid == r.Current {
 		return r.Task.TID.SetXState(state)
 	}
-	r.edit(tid, func(s *threadState) { s.vectors = &vectorState{state} })
+	r.EditThread(tid, func(s *history.Thread) { s.Vectors = &history.Vectors{XState: state} })
 	return nil
 }
 
 func (r *replay) xstate(tid ptrace.TID) (arch.XState, error) {
-	s, err := r.thread(tid)
+	s, err := r.Thread(tid)
 	switch {
 	case err != nil:
 		return nil, err
-	case tid == r.current:
+	case tid == r.Current:
 		return r.Task.TID.XState()
-	case s.vectors == nil:
+	case s.Vectors == nil:
 		return nil, fmt.Errorf("the history lacks the vector registers of thread %d", tid)
 	}
-	return append(arch.XState(nil), s.vectors.XState...), nil
+	return append(arch.XState(nil), s.Vectors.XState...), nil
 }
 
 var errNotKept = errors.New("the past contents of this memory, which is shared, are not kept")

@@ -3,7 +3,6 @@ package full
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +13,7 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
@@ -21,23 +21,14 @@ import (
 // mapper shapes a clone's address space. Files and shared memory become private anonymous
 // memory with the same bytes, so that replay neither reads nor writes anything outside.
 type mapper struct {
-	*history
-	clone  *clone
+	*source
+	clone  *history.Clone
 	memory *ptrace.Memory
 	cache  *codecache.Cache // that the clone has mapped
 }
 
-func (h *history) mapperOf(c *clone) (mapper, error) {
-	memory, err := ptrace.OpenMemory(c.TID)
-	if err != nil {
-		h.clones.kill(c)
-	}
-	return mapper{h, c, memory, h.clones.cache}, err
-}
-
 func (m mapper) discard() {
-	m.memory.Close()
-	m.clones.kill(m.clone)
+	m.clone.Kill()
 }
 
 func (m mapper) inject(requests ...codecache.Request) error {
@@ -66,7 +57,7 @@ func (m mapper) fill(mappings ...space.Mapping) error {
 		if mapping.File == space.NoFile || mapping.Has(space.ExternallyWritable) {
 			continue
 		}
-		if err := m.files.Get(mapping.File).Contents(mapping.Offset, mapping.Len(), func(at uint64, data []byte) error {
+		if err := m.Files.Get(mapping.File).Contents(mapping.Offset, mapping.Len(), func(at uint64, data []byte) error {
 			return m.memory.Write(mapping.Start+arch.Addr(at), data)
 		}); err != nil {
 			return err
@@ -76,9 +67,9 @@ func (m mapper) fill(mappings ...space.Mapping) error {
 }
 
 // rebuild makes those of a checkpoint's mappings that it picks, from files and saved pages.
-func (m mapper) rebuild(c *checkpoint, pick func(space.Mapping) bool) error {
+func (m mapper) rebuild(c *history.Checkpoint, pick func(space.Mapping) bool) error {
 	var picked []space.Mapping
-	for _, mapping := range c.mappings.All() {
+	for _, mapping := range c.Mappings.All() {
 		if pick(mapping) {
 			picked = append(picked, mapping)
 		}
@@ -89,8 +80,8 @@ func (m mapper) rebuild(c *checkpoint, pick func(space.Mapping) bool) error {
 	if err := m.create(picked...); err != nil {
 		return err
 	}
-	for addr, page := range c.pages {
-		if mapping, _ := c.mappings.At(addr); pick(mapping) {
+	for addr, page := range c.Pages {
+		if mapping, _ := c.Mappings.At(addr); pick(mapping) {
 			if err := m.memory.Write(addr, page[:]); err != nil {
 				return err
 			}
@@ -165,15 +156,14 @@ func (m mapper) move(change space.Change, before *space.Space) error {
 	return errors.Join(err, m.inject(cpu.Request(unix.SYS_MUNMAP, uint64(from.Start), from.Len())))
 }
 
-// materialize gives an image a clone: a new process, emptied and then filled.
-func (h *history) materialize(c *checkpoint) error {
-	cs := h.clones
-	pid, err := cs.tracer.Launch(ptrace.Command{Path: "/proc/self/exe", Env: []string{}, Randomize: h.stored != nil})
+// materialize gives an image a Clone: a new process, emptied and then filled.
+func (h *source) materialize(c *history.Checkpoint) error {
+	cs := h.Clones
+	pid, err := cs.Tracer.Launch(ptrace.Command{Path: "/proc/self/exe", Env: []string{}, Randomize: h.stored != nil})
 	if err != nil {
 		return fmt.Errorf("start a process for replay, which needs /proc: %w", err)
 	}
-	fresh := &clone{Task: cpu.Task{Tracer: cs.tracer, TID: pid}}
-	cs.living[pid] = fresh
+	fresh := cs.Adopt(pid)
 	m, err := h.mapperOf(fresh)
 	if err != nil {
 		return err
@@ -185,10 +175,10 @@ func (h *history) materialize(c *checkpoint) error {
 		err = m.rebuild(c, func(mapping space.Mapping) bool { return !m.sealed(mapping) })
 	}
 	if err != nil {
-		cs.kill(fresh)
+		fresh.Kill()
 		return err
 	}
-	c.clone = fresh
+	c.Clone = fresh
 	return nil
 }
 
@@ -202,22 +192,14 @@ func (m mapper) empty() error {
 	if err != nil {
 		return err
 	}
-	path := fmt.Sprintf("/proc/%d/fd/%d\x00", os.Getpid(), m.clones.arenaFD)
-	fd, err := withText(&m.clone.Task, m.memory, path, func(text uint64) (uint64, error) {
-		return m.clone.Syscall(gate, unix.SYS_OPEN, text, unix.O_RDWR)
-	})
-	if err != nil {
-		return err
-	}
 	var all []arch.Range
 	for _, mapping := range own {
 		all = append(all, mapping.Range)
 	}
-	if err := errors.Join(mapArena(&m.clone.Task, gate, fd, m.cache.Range().Start),
-		m.clone.TID.SetSignalMask((^ptrace.SignalSet(0)).Without(unix.SIGTRAP))); err != nil {
+	if err := errors.Join(m.Clones.Arena.MapInto(m.clone, gate), m.clone.BlockSignals()); err != nil {
 		return err
 	}
-	return m.clones.isolate(m.clone, all)
+	return m.Clones.Isolate(m.clone, all)
 }
 
 // sealed reports whether the kernel's own pages could not be unmapped from there.
@@ -231,13 +213,13 @@ func (m mapper) sealed(mapping space.Mapping) bool {
 }
 
 // restore returns a new clone that has a checkpoint's memory, and the files that it maps from disk.
-func (h *history) restore(c *checkpoint) (mapper, []*space.File, error) {
-	if c.clone == nil {
+func (h *source) restore(c *history.Checkpoint) (mapper, []*space.File, error) {
+	if c.Clone == nil {
 		if err := h.materialize(c); err != nil {
 			return mapper{}, nil, err
 		}
 	}
-	copied, err := h.clones.forkSibling(c.clone)
+	copied, err := h.Clones.ForkSibling(c.Clone)
 	if err != nil {
 		return mapper{}, nil, err
 	}
@@ -247,12 +229,12 @@ func (h *history) restore(c *checkpoint) (mapper, []*space.File, error) {
 	}
 	liftLimits(copied.TID)
 	if err = m.rebuild(c, func(mapping space.Mapping) bool {
-		file := h.files.Get(mapping.File)
-		return !c.image && slices.Contains(c.absent, mapping.Range) || file != nil && file.Changed() && slices.Contains(c.onDisk, file)
+		file := h.Files.Get(mapping.File)
+		return !c.Image && slices.Contains(c.Absent, mapping.Range) || file != nil && file.Changed() && slices.Contains(c.OnDisk, file)
 	}); err != nil {
 		m.discard()
 	}
-	return m, slices.DeleteFunc(slices.Clone(c.onDisk), (*space.File).Changed), err
+	return m, slices.DeleteFunc(slices.Clone(c.OnDisk), (*space.File).Changed), err
 }
 
 // liftLimits keeps limits that the program has since raised, or that replay's own needs would break, from ending it.
@@ -264,4 +246,9 @@ func liftLimits(pid ptrace.TID) {
 			_ = unix.Prlimit(int(pid), resource, &limit, nil) // replay then fails only if it reaches the limit
 		}
 	}
+}
+
+func (h *source) mapperOf(c *history.Clone) (mapper, error) {
+	err := c.Open()
+	return mapper{h, c, c.Memory, h.Clones.Arena.Cache}, err
 }

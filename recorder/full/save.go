@@ -16,6 +16,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
@@ -68,7 +69,7 @@ type saving struct {
 	lastFile space.FileID
 	names    map[ptrace.TID]string
 	// unread are the vector registers of threads that were in the kernel when the part began.
-	unread map[ptrace.TID]*vectorState
+	unread map[ptrace.TID]*history.Vectors
 	ending tracefile.Ending
 }
 
@@ -77,18 +78,18 @@ type saving struct {
 func savingInterval(cost time.Duration) time.Duration { return max(2*time.Second, 100*cost) }
 
 // beginSaving starts a part at the history's first checkpoint, which is the present.
-func (l *live) beginSaving(c *checkpoint) error {
+func (l *live) beginSaving(c *history.Checkpoint) error {
 	if l.config.Saver == nil {
 		return nil
 	}
 	l.config.Saver.parts++
-	s := &saving{Saver: l.config.Saver, live: l, part: l.config.Saver.parts, names: map[ptrace.TID]string{}, unread: map[ptrace.TID]*vectorState{}}
+	s := &saving{Saver: l.config.Saver, live: l, part: l.config.Saver.parts, names: map[ptrace.TID]string{}, unread: map[ptrace.TID]*history.Vectors{}}
 	b, err := l.beginning()
 	if err != nil {
 		return err
 	}
-	for _, t := range c.threads {
-		s.unread[t.id] = t.vectors
+	for _, t := range c.Threads {
+		s.unread[t.ID] = t.Vectors
 	}
 	l.saving, s.pending = s, s.newBuffer()
 	s.saveFiles()
@@ -96,19 +97,19 @@ func (l *live) beginSaving(c *checkpoint) error {
 		return err
 	}
 	s.saveVectors()
-	s.nameThreads(l.threadIDs()...)
+	s.nameThreads(l.ThreadIDs()...)
 	s.out.Add(recfile.Begin, s.part, b.Encode)
 	return nil
 }
 
 func (l *live) beginning() (*tracefile.Beginning, error) {
-	maps, err := procfs.Maps(l.current)
+	maps, err := procfs.Maps(l.Current)
 	if err != nil {
 		return nil, err
 	}
 	vdso := findVDSO(maps, l.Memory)
 	b := &tracefile.Beginning{
-		Tick: l.Guest.Tick, Clock: l.scale[0], Current: l.current, Mappings: slices.Clone(l.Space.All()),
+		Tick: l.Guest.Tick, Clock: l.scale[0], Current: l.Current, Mappings: slices.Clone(l.Space.All()),
 		VDSOFunctions: vdso.Functions, VDSOReturn: vdso.Return,
 	}
 	if b.PID = l.pid; l.saving != nil {
@@ -116,15 +117,15 @@ func (l *live) beginning() (*tracefile.Beginning, error) {
 	} else if l.Guest.Regs.ThreadPointer() != 0 { // an exec leaves none
 		b.Reason = "was running already"
 	}
-	for _, t := range l.threads {
-		thread := tracefile.Thread{ID: t.id, Regs: t.regs, Repeats: t.repeats}
-		if t.id == l.current {
+	for _, t := range l.Threads {
+		thread := tracefile.Thread{ID: t.ID, Regs: t.Regs, Repeats: t.Repeats}
+		if t.ID == l.Current {
 			thread.Regs, thread.Repeats = l.Guest.Regs, l.Guest.Repeats
 		}
 		b.Threads = append(b.Threads, thread)
 	}
-	if b.Executable, err = procfs.Executable(l.current); err == nil {
-		b.Auxv, err = os.ReadFile(fmt.Sprintf("/proc/%d/auxv", l.current))
+	if b.Executable, err = procfs.Executable(l.Current); err == nil {
+		b.Auxv, err = os.ReadFile(fmt.Sprintf("/proc/%d/auxv", l.Current))
 	}
 	return b, err
 }
@@ -132,7 +133,7 @@ func (l *live) beginning() (*tracefile.Beginning, error) {
 // savePages writes the memory that neither files nor zeros tell.
 func (s *saving) savePages() error {
 	l := s.live
-	maps, err := procfs.Maps(l.current)
+	maps, err := procfs.Maps(l.Current)
 	if err != nil {
 		return err
 	}
@@ -148,7 +149,7 @@ func (s *saving) savePages() error {
 			}
 		}
 	}
-	written, err := pages.Find(l.current, dirtyable, pages.Anonymous)
+	written, err := pages.Find(l.Current, dirtyable, pages.Anonymous)
 	run, buffer := arch.Range{}, s.newBuffer()
 	flush := func() {
 		if start := run.Start; run.Len() > 0 {
@@ -175,7 +176,7 @@ func (s *saving) savePages() error {
 
 // saveFiles writes the files that have been mapped since it last did.
 func (s *saving) saveFiles() {
-	files := &s.live.history.files
+	files := &s.live.history.Files
 	for s.lastFile < files.Last() {
 		s.lastFile++
 		if file := files.Get(s.lastFile); file != nil {
@@ -274,7 +275,7 @@ func (s *saving) catchUp() {
 	}
 	var reached tracefile.Mark
 	if s.ending.Fate != tracefile.Stopped && l.end != givenUp { // else it may be in the midst of an event
-		reached = tracefile.Mark{Position: l.position(), Check: eventlog.Checksum(&l.Guest.Regs)}
+		reached = tracefile.Mark{Position: l.Position(), Check: eventlog.Checksum(&l.Guest.Regs)}
 	}
 	s.flush(reached)
 }
@@ -284,7 +285,7 @@ func (p *Process) Flush() {
 	if s := p.live.saving; s != nil && s.pending != nil {
 		before := s.reached
 		if s.catchUp(); s.reached != before {
-			s.nameThreads(s.live.threadIDs()...)
+			s.nameThreads(s.live.ThreadIDs()...)
 		}
 	}
 }
@@ -329,7 +330,7 @@ func (s *saving) finish() {
 		ending = tracefile.Ending{Fate: tracefile.Killed, Status: int(unix.SIGKILL)}
 	}
 	for _, m := range l.Space.All() {
-		if file := l.history.files.Get(m.File); file != nil && !m.Has(space.ExternallyWritable) && file.Check() && !file.Intact() {
+		if file := l.history.Files.Get(m.File); file != nil && !m.Has(space.ExternallyWritable) && file.Check() && !file.Intact() {
 			ending = tracefile.Ending{Fate: tracefile.Invalidated, Text: fmt.Sprintf("may have read %q while another process changed it", file.Name)}
 			l.config.Notify("the history cannot be replayed: the program " + ending.Text)
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 )
 
 // scout searches stretches of the history in a replay of its own. It is a coroutine, which
@@ -20,7 +21,7 @@ type scout struct {
 	proceed func() (struct{}, bool)
 	abandon func()
 	yield   func(struct{}) bool
-	awaited *clone // or nil
+	awaited *history.Clone // or nil
 	alone   bool
 	failed  bool
 }
@@ -54,7 +55,7 @@ func (sc *scout) begin(st *stretch) {
 }
 
 func (sc *scout) ready() bool {
-	return sc.stretch != nil && (sc.awaited == nil || sc.awaited.heard != nil)
+	return sc.stretch != nil && (sc.awaited == nil || sc.awaited.Heard != nil)
 }
 
 func (sc *scout) takeTurn() {
@@ -73,12 +74,12 @@ func (sc *scout) await() {
 		sc.replay.ServeMisses()
 	}
 	c := sc.replay.clone
-	sc.awaited, c.heard = c, nil
+	sc.awaited, c.Heard = c, nil
 	if !sc.yield(struct{}{}) {
 		sc.breathed = time.Time{} // so that the next move is the last
 	}
-	if sc.awaited = nil; c.heard != nil {
-		c.Tracer.Defer(*c.heard)
+	if sc.awaited = nil; c.Heard != nil {
+		c.Tracer.Defer(*c.Heard)
 	}
 }
 
@@ -89,7 +90,7 @@ func (sc *scout) quit() {
 	switch {
 	case sc.spare != nil:
 		sc.dropReplay()
-		sc.spare.CloseSpare(sc.history.clones.arenaFD)
+		sc.spare.CloseSpare(sc.history.Clones.Arena.FD)
 	case sc.replay != nil:
 		sc.replay.Await = nil
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 )
 
@@ -76,12 +77,12 @@ func (s *search) hire() {
 	}
 	s.hireAt = time.Time{}
 	h, each := s.history, uint64(0)
-	for _, c := range h.checkpoints {
-		each = max(each, c.anonymous+scoutOverhead)
+	for _, c := range h.Checkpoints {
+		each = max(each, c.Anonymous+scoutOverhead)
 	}
-	room := min(h.bound-min(h.bound, h.size()), pages.Available(s.replay.clone.TID)/2)
-	for n := 1; n < min(runtime.NumCPU(), maxScouts) && uint64(n)*each <= room && pages.OwnRoom() >= cacheAddresses; n++ {
-		if spare, err := h.clones.cache.Spare(h.clones.arenaFD, n); err == nil { // else the search is only slower
+	room := min(h.Bound-min(h.Bound, h.size()), pages.Available(s.replay.clone.TID)/2)
+	for n := 1; n < min(runtime.NumCPU(), maxScouts) && uint64(n)*each <= room && pages.OwnRoom() >= history.ArenaAddresses; n++ {
+		if spare, err := h.Clones.Arena.Cache.Spare(h.Clones.Arena.FD, n); err == nil { // else the search is only slower
 			s.scouts = append(s.scouts, s.newScout(spare))
 		}
 	}
@@ -120,13 +121,13 @@ func (s *search) nextScout() (*scout, error) {
 				return sc, nil
 			}
 		}
-		event, err := s.history.clones.tracer.WaitAmong(func(tid ptrace.TID) bool {
+		event, err := s.history.Clones.Tracer.WaitAmong(func(tid ptrace.TID) bool {
 			return slices.ContainsFunc(s.scouts, func(sc *scout) bool { return sc.awaited != nil && sc.awaited.TID == tid })
 		})
 		if err != nil {
 			return nil, err
 		}
-		s.history.clones.hear(event)
+		s.history.Clones.Hear(event)
 	}
 }
 

@@ -83,7 +83,7 @@ func (j *journey) listHits(start, end recorder.Position) (piece listing, err err
 		}
 	}
 	j.points.List = func(tid ptrace.TID, at recorder.Position) {
-		if _, inCall := j.live.asides.around(tid, at); !inCall && j.stops(tid) {
+		if _, inCall := j.history.Calls.Around(tid, at); !inCall && j.stops(tid) {
 			note(at, inferior.Stop{Reason: inferior.HitBreakpoint, TID: tid})
 		}
 	}

@@ -10,12 +10,13 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 )
 
 // footprint is what it takes to undo one instruction or event. gdb steps back one
 // instruction at a time, so a replay that single-steps leaves a trail of these.
 type footprint struct {
-	before moment
+	before history.State
 	// shown is set for what a user would call a step: an instruction, or the entry to a handler.
 	shown bool
 	// permanent ones cannot be undone in place, and only say where to seek.
@@ -38,7 +39,7 @@ func (r *replay) tread() (shown bool, access *cpu.Access, err error) {
 	if err != nil {
 		return false, nil, err
 	}
-	f := footprint{before: r.moment(), shown: true}
+	f := footprint{before: r.Snapshot(), shown: true}
 	if event == nil {
 		inst := r.Fetch()
 		ranges, known := inst.Accesses(nil, &r.Guest.Regs)
@@ -81,7 +82,7 @@ func (r *replay) save(f *footprint, ranges ...arch.Range) {
 func (r *replay) saveForEvent(f *footprint, event eventlog.Record) {
 	f.permanent = len(event) > maxFootprint
 	for effect := range event.Effects() {
-		if effect.Tag == eventlog.Mapping || effect.Tag == eventlog.Memory && r.readOnly(effect.Range()) {
+		if effect.Tag == eventlog.Mapping || effect.Tag == eventlog.Memory && r.ReadOnly(effect.Range()) {
 			f.permanent = true
 		} else if effect.Tag == eventlog.Memory && !f.permanent {
 			r.save(f, effect.Range())
@@ -91,7 +92,7 @@ func (r *replay) saveForEvent(f *footprint, event eventlog.Record) {
 
 // treadTo single-steps to goal, so that the trail leads back from there.
 func (r *replay) treadTo(goal recorder.Position) error {
-	for r.position().Before(goal) {
+	for r.Position().Before(goal) {
 		skipped, err := r.skipRepeats(goal)
 		if err == nil && !skipped {
 			_, _, err = r.tread()
@@ -112,8 +113,8 @@ func (r *replay) skipRepeats(goal recorder.Position) (bool, error) {
 	if inst := r.Fetch(); inst.Class != codecache.Ordinary || !inst.Repeats() {
 		return false, nil
 	}
-	at, stop := r.position(), goal
-	if event := r.event(r.cursor); event != nil && event.Header().Position().Before(goal) {
+	at, stop := r.Position(), goal
+	if event := r.event(r.Cursor); event != nil && event.Header().Position().Before(goal) {
 		stop = event.Header().Position()
 	}
 	if stop.Tick == at.Tick && stop.PC == at.PC {
@@ -122,11 +123,11 @@ func (r *replay) skipRepeats(goal recorder.Position) (bool, error) {
 	if count <= 2*steppedRepeats {
 		return false, nil
 	}
-	f := footprint{before: r.moment(), shown: true, permanent: true}
+	f := footprint{before: r.Snapshot(), shown: true, permanent: true}
 	if _, err := r.execute(count - steppedRepeats); err != nil {
 		return false, err
 	}
-	f.before.guest.Repeats += f.before.guest.Regs.Rcx - r.Guest.Regs.Rcx - 1
+	f.before.Guest.Repeats += f.before.Guest.Regs.Rcx - r.Guest.Regs.Rcx - 1
 	r.leaveFootprint(f)
 	return true, nil
 }
@@ -136,7 +137,7 @@ func (r *replay) undo(f footprint) error {
 	for _, old := range f.memory {
 		// Most of what was saved was only read, and may lie where a write would be a change of ours.
 		if now := r.ReadSome(old.Range()); len(now) < len(old.Data) {
-			return errCopyKilled
+			return history.ErrCloneKilled
 		} else if !bytes.Equal(now, old.Data) {
 			first, last := 0, len(now)
 			for now[first] == old.Data[first] {
@@ -150,7 +151,7 @@ func (r *replay) undo(f footprint) error {
 			}
 		}
 	}
-	r.timeline, r.Guest, r.needsStub = f.before.timeline, f.before.guest, false
+	r.Context, r.Guest, r.needsStub = f.before.Context, f.before.Guest, false
 	return r.Task.TID.SetXState(f.xstate)
 }
 
@@ -159,4 +160,4 @@ func (f *footprint) mayTrigger(points *cpu.Points) bool {
 	return points.Watching() && (f.permanent || slices.ContainsFunc(f.memory, func(e eventlog.Effect) bool { return points.Watches(e.Range()) }))
 }
 
-func (f *footprint) isStepOf(tid ptrace.TID) bool { return f.shown && f.before.current == tid }
+func (f *footprint) isStepOf(tid ptrace.TID) bool { return f.shown && f.before.Current == tid }

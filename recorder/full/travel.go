@@ -13,6 +13,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 )
 
 // journey is one command's way through the past.
@@ -35,7 +36,7 @@ const progressInterval = 3 * time.Second
 func (j *journey) showProgress() {
 	breathe, told := j.breathe, time.Now()
 	j.breathe = func() bool {
-		if begin := j.history.begin().Tick; time.Since(told) > progressInterval {
+		if begin := j.history.Begin().Tick; time.Since(told) > progressInterval {
 			told = time.Now()
 			j.live.config.Notify(fmt.Sprintf("still searching: %d%% of the way back to the beginning (Ctrl-C stops)",
 				100*(j.origin.Tick-j.searched.Tick)/(j.origin.Tick-begin+1)))
@@ -45,18 +46,18 @@ func (j *journey) showProgress() {
 }
 
 func (j *journey) stop(reason inferior.Reason) *inferior.Stop {
-	return &inferior.Stop{Reason: reason, TID: j.replay.current}
+	return &inferior.Stop{Reason: reason, TID: j.replay.Current}
 }
 
 // signalHere returns the stop for a signal that the current thread has just seen, or nil.
 func (j *journey) signalHere(stepping bool) *inferior.Stop {
 	r := j.replay
-	s, err := r.thread(r.current)
-	if err != nil || s.signalAt != r.position() || !stepping && j.live.settings.PassSignals.Has(s.signal.Signal()) {
+	s, err := r.Thread(r.Current)
+	if err != nil || s.SignalAt != r.Position() || !stepping && j.live.settings.PassSignals.Has(s.Signal.Signal()) {
 		return nil
 	}
 	stop := j.stop(inferior.Signalled)
-	stop.Signal = s.signal.Signal()
+	stop.Signal = s.Signal.Signal()
 	return stop
 }
 
@@ -66,18 +67,18 @@ func (j *journey) signalHere(stepping bool) *inferior.Stop {
 // a hit is at the arrival when going backwards, and just before the instruction when going forwards.
 func (j *journey) hitHere(breaks func(next eventlog.Record) bool) (*inferior.Stop, error) {
 	r := j.replay
-	if _, inCall := j.live.asides.around(r.current, r.position()); inCall {
+	if _, inCall := j.history.Calls.Around(r.Current, r.Position()); inCall {
 		return nil, nil
 	}
 	if stop := j.signalHere(false); stop != nil {
 		return stop, nil
 	}
 	event, err := r.due()
-	if err != nil || r.Guest.Repeats > 0 || r.position() == j.live.position() {
+	if err != nil || r.Guest.Repeats > 0 || r.Position() == j.live.Position() {
 		return nil, err
 	}
 	if j.points.Breaks(r.Guest.Regs.PC()) && breaks(event) {
-		if stop := j.points.Hit(r.current, r.Guest.Regs.PC(), true); stop != nil {
+		if stop := j.points.Hit(r.Current, r.Guest.Regs.PC(), true); stop != nil {
 			return stop, nil
 		}
 	}
@@ -92,11 +93,11 @@ func runsNext(event eventlog.Record) bool {
 // That arrival is the stop that the user is moving away from.
 func (j *journey) stillThereAtOrigin() bool {
 	r := j.replay
-	tick, cursor := r.Guest.Tick, r.cursor
+	tick, cursor := r.Guest.Tick, r.Cursor
 	for tick < j.origin.Tick {
 		event := r.event(cursor)
-		if call, starts := j.live.asides.startingAt(r.current, tick); starts && !j.origin.Before(call.to) {
-			for tick = call.to.Tick; event != nil && event.Header().Tick < tick; event = r.event(cursor) {
+		if call, starts := j.history.Calls.StartingAt(r.Current, tick); starts && !j.origin.Before(call.To) {
+			for tick = call.To.Tick; event != nil && event.Header().Tick < tick; event = r.event(cursor) {
 				cursor = cursor.After(event)
 			}
 			continue
@@ -127,17 +128,15 @@ func (j *journey) advance(end recorder.Position) (*inferior.Stop, recorder.Posit
 	if err != nil {
 		return nil, end, err
 	}
-	tid, returned := r.current, j.caught(event, inferior.SyscallReturn)
+	tid, returned := r.Current, j.caught(event, inferior.SyscallReturn)
 	access, err := r.move(end, j.catches)
 	if err == nil {
 		err = j.checkIn()
 	}
 	if access == nil {
-		return returned, r.position(), err
+		return returned, r.Position(), err
 	}
-	stop := watchStop(access)
-	stop.TID = tid
-	return &stop, access.Before, err
+	return access.Stop(tid), access.Before, err
 }
 
 // Scan implements recorder.Replayer.
@@ -148,8 +147,8 @@ func (j *journey) Scan(end recorder.Position, effort int, found func(recorder.Po
 			found(at, *stop)
 		}
 	}
-	for effort > 0 && r.position().Before(end) {
-		from, tid := r.position(), r.current
+	for effort > 0 && r.Position().Before(end) {
+		from, tid := r.Position(), r.Current
 		event, _ := r.due() // advance reports the error
 		executes := event == nil || event.Header().Kind <= eventlog.Delivery
 		returns := event != nil && event.Header().Kind == eventlog.Syscall && event.Header().Number == unix.SYS_RT_SIGRETURN
@@ -160,19 +159,19 @@ func (j *journey) Scan(end recorder.Position, effort int, found func(recorder.Po
 		if stop != nil || j.points.Breaks(r.Guest.Regs.PC()) {
 			effort--
 		}
-		if r.position() == from {
+		if r.Position() == from {
 			continue
 		}
 		if returns && j.points.Counts(r.Guest.Regs.PC()) { // its arrival before the handler is the one to count
-			_, resumed := r.resumedInterruption()
+			_, resumed := r.ResumedInterruption()
 			executes = !resumed
 		}
-		stop, err = j.hitHere(func(eventlog.Record) bool { return executes && r.current == tid && !j.stillThereAtOrigin() })
-		if note(r.position(), stop); err != nil {
+		stop, err = j.hitHere(func(eventlog.Record) bool { return executes && r.Current == tid && !j.stillThereAtOrigin() })
+		if note(r.Position(), stop); err != nil {
 			return end, err
 		}
 	}
-	return r.position(), j.compare()
+	return r.Position(), j.compare()
 }
 
 // searchBack moves to the last hit from floor up to end, and returns its stop; or to floor, and returns nil.
@@ -200,7 +199,7 @@ func (j *journey) seekHit(last func(floor, end recorder.Position) (*hit, error),
 
 // continueBack goes to the previous stop.
 func (j *journey) continueBack() (*inferior.Stop, error) {
-	stop, err := j.searchBack(j.history.begin(), j.origin)
+	stop, err := j.searchBack(j.history.Begin(), j.origin)
 	if stop == nil && err == nil {
 		stop = j.stop(inferior.HistoryBegin)
 	}
@@ -208,24 +207,24 @@ func (j *journey) continueBack() (*inferior.Stop, error) {
 }
 
 // stepBack undoes the last instruction of a thread, and all that others have done since.
-func (j *journey) stepBack(from *world, tid ptrace.TID) (*inferior.Stop, error) {
-	for ; ; from = &j.replay.world {
-		at, begin := from.position(), j.history.begin()
-		s, err := from.thread(tid)
+func (j *journey) stepBack(from *history.Machine, tid ptrace.TID) (*inferior.Stop, error) {
+	for ; ; from = &j.replay.Machine {
+		at, begin := from.Position(), j.history.Begin()
+		s, err := from.Thread(tid)
 		if err != nil {
 			return nil, err
 		}
-		if !begin.Before(at) || from.current != tid && s.lastRan.Before(begin) {
+		if !begin.Before(at) || from.Current != tid && s.LastRan.Before(begin) {
 			return &inferior.Stop{Reason: inferior.HistoryBegin, TID: tid}, j.Seek(at)
 		}
-		if call, inCall := j.live.asides.around(tid, at); inCall && begin.Before(call.from) {
-			if err := j.Seek(call.from); err != nil {
+		if call, inCall := j.history.Calls.Around(tid, at); inCall && begin.Before(call.From) {
+			if err := j.Seek(call.From); err != nil {
 				return nil, err
 			}
 			continue
 		}
-		if from.current != tid && s.lastRan.Tick+1 < at.Tick {
-			if stop, err := j.searchBack(s.lastRan, at); stop != nil || err != nil {
+		if from.Current != tid && s.LastRan.Tick+1 < at.Tick {
+			if stop, err := j.searchBack(s.LastRan, at); stop != nil || err != nil {
 				return stop, err
 			}
 			continue
@@ -244,9 +243,9 @@ const maxReach = 128
 
 // retrace moves from at to the position before it.
 func (j *journey) retrace(at recorder.Position) (footprint, error) {
-	for j.replay == nil || !j.replay.usable() || j.replay.position() != at || len(j.replay.trail) == 0 {
+	for j.replay == nil || !j.replay.usable() || j.replay.Position() != at || len(j.replay.trail) == 0 {
 		j.reach = min(max(2*j.reach, 1), maxReach)
-		start, begin := recorder.Position{Tick: at.Tick - min(j.reach, at.Tick)}, j.history.begin()
+		start, begin := recorder.Position{Tick: at.Tick - min(j.reach, at.Tick)}, j.history.Begin()
 		if start.Before(begin) {
 			start = begin
 		}
@@ -256,7 +255,7 @@ func (j *journey) retrace(at recorder.Position) (footprint, error) {
 		if err := j.replay.treadTo(at); err != nil {
 			return footprint{}, err
 		}
-		if j.replay.position() != at || len(j.replay.trail) == 0 {
+		if j.replay.Position() != at || len(j.replay.trail) == 0 {
 			return footprint{}, j.replay.diverged("it never stands at %v", at)
 		}
 		if err := j.compare(); err != nil {
@@ -267,7 +266,7 @@ func (j *journey) retrace(at recorder.Position) (footprint, error) {
 	f := r.trail[len(r.trail)-1]
 	if r.trail = r.trail[:len(r.trail)-1]; f.permanent {
 		j.reach = 0 // what a longer trail had before here was wasted, and may be again
-		return f, j.Seek(f.before.guest.Position())
+		return f, j.Seek(f.before.Guest.Position())
 	}
 	return f, r.undo(f)
 }
@@ -279,10 +278,10 @@ func (j *journey) steppedBack(f footprint) (*inferior.Stop, error) {
 		j.replay.Points = j.points
 		_, access, err := j.replay.tread()
 		if err == nil {
-			_, err = j.retrace(j.replay.position())
+			_, err = j.retrace(j.replay.Position())
 		}
 		if err != nil || access != nil {
-			return j.accessStop(access, j.replay.current), err
+			return access.Stop(j.replay.Current), err
 		}
 	}
 	if stop := j.signalHere(false); stop != nil {
@@ -291,24 +290,15 @@ func (j *journey) steppedBack(f footprint) (*inferior.Stop, error) {
 	return j.stop(inferior.Stepped), nil
 }
 
-func (j *journey) accessStop(access *cpu.Access, tid ptrace.TID) *inferior.Stop {
-	if access == nil {
-		return nil
-	}
-	stop := watchStop(access)
-	stop.TID = tid
-	return &stop
-}
-
 // forward goes to the next stop, or to the present and then returns nil.
 func (j *journey) forward(actions map[ptrace.TID]inferior.Action) (stop *inferior.Stop, err error) {
-	r, present := j.replay, j.live.position()
+	r, present := j.replay, j.live.Position()
 	for err == nil && (stop == nil || !j.stops(stop.TID)) {
-		tid := r.current
-		_, inCall := j.live.asides.around(tid, r.position())
+		tid := r.Current
+		_, inCall := j.history.Calls.Around(tid, r.Position())
 		stepping := actions[tid].Step && !inCall
 		switch stop = nil; {
-		case r.position() == j.origin && !j.live.config.HitsWhereResumed:
+		case r.Position() == j.origin && !j.live.config.HitsWhereResumed:
 		case stepping:
 			stop = j.signalHere(true)
 		default:
@@ -318,7 +308,7 @@ func (j *journey) forward(actions map[ptrace.TID]inferior.Action) (stop *inferio
 		}
 		switch {
 		case err != nil, stop != nil && j.stops(tid):
-		case !r.position().Before(present):
+		case !r.Position().Before(present):
 			return nil, j.arrive()
 		case stepping:
 			stop, err = j.stepForward(tid)
@@ -326,7 +316,7 @@ func (j *journey) forward(actions map[ptrace.TID]inferior.Action) (stop *inferio
 			stop, _, err = j.advance(present)
 		}
 	}
-	if err == nil && r.position() == present {
+	if err == nil && r.Position() == present {
 		err = j.arrive()
 	}
 	return stop, err
@@ -336,19 +326,19 @@ func (j *journey) stepForward(tid ptrace.TID) (*inferior.Stop, error) {
 	j.replay.Points = j.points
 	shown, access, err := j.replay.tread()
 	switch {
-	case j.replay.indexOf(tid) < 0:
-		return &inferior.Stop{Reason: inferior.Stepped, TID: j.replay.current}, err
+	case !j.replay.HasThread(tid):
+		return &inferior.Stop{Reason: inferior.Stepped, TID: j.replay.Current}, err
 	case access == nil && shown:
 		return &inferior.Stop{Reason: inferior.Stepped, TID: tid}, err
 	}
-	return j.accessStop(access, tid), err
+	return access.Stop(tid), err
 }
 
 // compare checks the replay's registers against the live process or a checkpoint, if one stands at the same position.
 func (j *journey) compare() error {
 	r := j.replay
-	for _, known := range []*codecache.Guest{&j.live.Guest, &j.history.atOrBefore(r.position()).guest} {
-		if known.Position() == r.position() && eventlog.Checksum(&known.Regs) != eventlog.Checksum(&r.Guest.Regs) {
+	for _, known := range []*codecache.Guest{&j.live.Guest, &j.history.Checkpoints.AtOrBefore(r.Position()).Guest} {
+		if known.Position() == r.Position() && eventlog.Checksum(&known.Regs) != eventlog.Checksum(&r.Guest.Regs) {
 			return r.diverged("its registers are different")
 		}
 	}
@@ -357,7 +347,7 @@ func (j *journey) compare() error {
 
 // arrive checks a replay that has caught up.
 func (j *journey) arrive() error {
-	if j.replay.position() != j.live.position() {
+	if j.replay.Position() != j.live.Position() {
 		return j.replay.diverged("it does not arrive at the present")
 	}
 	return j.compare()
@@ -375,10 +365,10 @@ func (j *journey) retreat(cause error, backwards bool) (bool, string) {
 		j.dropReplay()
 	} else if !backwards {
 		return true, ""
-	} else if i := j.history.firstAfter(j.searched); i < len(j.history.checkpoints) && j.history.checkpoints[i].position().Before(goal) {
-		goal = j.history.checkpoints[i].position()
+	} else if i := j.history.Checkpoints.FirstAfter(j.searched); i < len(j.history.Checkpoints) && j.history.Checkpoints[i].Position().Before(goal) {
+		goal = j.history.Checkpoints[i].Position()
 	}
-	if goal == j.live.position() {
+	if goal == j.live.Position() {
 		return false, message
 	}
 	if err := j.Seek(goal); err != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/hwbp"
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 )
@@ -17,6 +18,14 @@ type Access struct {
 	Addr       arch.Addr
 	// Before is where the instruction or event began.
 	Before recorder.Position
+}
+
+// Stop returns the stop that reports a thread's access, or nil if that is nil.
+func (a *Access) Stop(tid ptrace.TID) *inferior.Stop {
+	if a == nil {
+		return nil
+	}
+	return &inferior.Stop{Reason: inferior.HitWatchpoint, TID: tid, Watchpoint: a.Watchpoint, Addr: a.Addr}
 }
 
 // Everything is all of memory.

@@ -3,6 +3,8 @@ package space
 import (
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 )
 
@@ -26,6 +28,22 @@ type Change struct {
 	Op Op
 	Mapping
 	To arch.Range
+}
+
+// ProtBits are the bits of a protection that a Mapping has.
+const ProtBits = unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC
+
+// PageSpan returns the pages that a system call's address and length stand for.
+func PageSpan(start, size uint64) arch.Range {
+	return arch.Range{Start: arch.Addr(start), End: arch.Addr(start + size).PageUp()}
+}
+
+// NewChange returns a change of r.
+func NewChange(op Op, r arch.Range) Change { return FlagChange(op, r, 0) }
+
+// FlagChange returns a change of r that has flags.
+func FlagChange(op Op, r arch.Range, flags Flags) Change {
+	return Change{Op: op, Mapping: Mapping{Range: r, Flags: flags}}
 }
 
 // Apply makes a change. If code is affected it becomes version, and Apply returns true.
