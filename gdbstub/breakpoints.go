@@ -3,12 +3,20 @@ package gdbstub
 import (
 	"errors"
 	"io"
+	"maps"
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/agent"
-	"github.com/backstep-dev/backstep/gdbstub/internal/wire"
 )
+
+// breakpoints are those that the server has put in the target. It evaluates their conditions and commands.
+type breakpoints struct {
+	*backend
+	variables agent.Variables // the trace state variables, which conditions may use
+	sites     map[siteKey]site
+	watches   map[watchKey]bool
+}
 
 type siteKey struct {
 	pid      ID
@@ -19,7 +27,16 @@ type siteKey struct {
 // site is one of the target's breakpoints, which the client's breakpoint and tracepoints share.
 type site struct {
 	client *clientBreakpoint
-	traced bool
+	tracer siteTracer // nil if no tracepoint is here
+}
+
+// siteTracer is told of the threads that reach a site with tracepoints.
+type siteTracer interface {
+	// pass reports whether the thread is to stop, given whether the client's breakpoint wants that.
+	pass(thread Thread, addr arch.Addr, wanted bool) bool
+	// probe and sample are for Breakpoint's Probe and Sampled.
+	probe(addr arch.Addr) *agent.Probe
+	sample(thread Thread, replaying bool, sample *agent.Sample)
 }
 
 type clientBreakpoint struct {
@@ -34,118 +51,75 @@ type watchKey struct {
 	Watchpoint
 }
 
-// The types of a Z packet.
-const softwareType, hardwareType = 0, 1
-
-var watchTypes = map[int]Access{2: Write, 3: Read, 4: ReadWrite}
-
-func (s *session) insertPoint(args *wire.Args) error { return s.changePoint(args, true) }
-func (s *session) removePoint(args *wire.Args) error { return s.changePoint(args, false) }
-
-func (s *session) changePoint(args *wire.Args, insert bool) error {
-	kind := args.Int()
-	addr, size := parseSpan(args.Expect(","))
-	access, watch := watchTypes[kind]
-	var breakpoint *clientBreakpoint
-	switch {
-	case watch && (size == 0 || addr+arch.Addr(size) < addr):
-		args.Fail("a range of at least one byte, inside the address space,")
-	case watch:
-	case kind != softwareType && kind != hardwareType:
-		return errUnsupported
-	case insert:
-		breakpoint = parseBreakpoint(args)
-	}
-	thread, err := s.current(args)
-	switch {
-	case err != nil:
-		return err
-	case watch:
-		return s.changeWatch(watchKey{thread.PID, Watchpoint{arch.Span(addr, size), access}}, insert)
-	}
-	s.stepOver.notePoint(addr, insert)
-	return s.changeSite(siteKey{thread.PID, addr, kind == hardwareType}, func(site *site) { site.client = breakpoint })
-}
-
-func parseBreakpoint(args *wire.Args) *clientBreakpoint {
-	breakpoint := new(clientBreakpoint)
-	list := &breakpoint.conditions
-	for args.More() {
-		switch {
-		case args.Accept(";cmds:"):
-			breakpoint.persistent, list = args.Number() != 0, &breakpoint.commands
-			args.Expect(",")
-		case args.Accept(";"):
-		default:
-			*list = append(*list, args.Expect("X").Bytecode())
-		}
-	}
-	return breakpoint
-}
-
-func (s *Server) changeWatch(key watchKey, insert bool) error {
-	points := s.target.Abilities().Breakpoints
+func (b *breakpoints) changeWatch(key watchKey, insert bool) error {
+	points := b.target.Abilities().Breakpoints
 	if !insert {
-		delete(s.watches, key)
+		delete(b.watches, key)
 		return points.ClearWatchpoint(key.pid, key.Watchpoint)
 	}
-	if _, present := s.watches[key]; present {
+	if b.watches[key] {
 		return nil
 	}
 	err := points.SetWatchpoint(key.pid, key.Watchpoint)
 	if err == nil {
-		s.watches[key] = struct{}{}
+		b.watches[key] = true
 	}
 	return err
 }
 
-// changeSite edits a site, and brings the target into line with it.
-func (s *Server) changeSite(key siteKey, edit func(*site)) error {
-	points := s.target.Abilities().Breakpoints
-	var changed site
-	if old := s.sites[key]; old != nil {
-		changed = *old
-	}
-	if edit(&changed); changed == (site{}) {
-		delete(s.sites, key)
+func (b *breakpoints) setClient(key siteKey, client *clientBreakpoint) error {
+	return b.setSite(key, site{client, b.sites[key].tracer})
+}
+
+func (b *breakpoints) setTracer(key siteKey, tracer siteTracer) error {
+	return b.setSite(key, site{b.sites[key].client, tracer})
+}
+
+// setSite replaces a site, and brings the target into line with it. If the target refuses, the old site stays.
+func (b *breakpoints) setSite(key siteKey, changed site) error {
+	points := b.target.Abilities().Breakpoints
+	if changed == (site{}) {
+		delete(b.sites, key)
 		return points.ClearBreakpoint(key.pid, key.addr, key.hardware)
 	}
 	breakpoint := Breakpoint{Addr: key.addr, Hardware: key.hardware}
-	if changed.traced || len(changed.client.conditions)+len(changed.client.commands) > 0 {
+	if changed.tracer != nil || len(changed.client.conditions)+len(changed.client.commands) > 0 {
 		breakpoint.Hit = func(thread Thread, replaying bool) bool {
-			wanted := changed.client != nil && s.stopsAt(changed.client, thread, replaying)
-			if changed.traced && !replaying {
-				return s.passTracepoints(thread, key.addr, wanted)
+			wanted := changed.client != nil && b.stopsAt(changed.client, thread, replaying)
+			if changed.tracer != nil && !replaying {
+				return changed.tracer.pass(thread, key.addr, wanted)
 			}
 			return wanted
 		}
 	}
 	switch {
 	case changed.client == nil:
-		breakpoint.Probe, breakpoint.Sampled = s.experiment.Probe(key.addr), s.traceSample
-	case !changed.traced && len(changed.client.conditions) > 0:
+		breakpoint.Probe, breakpoint.Sampled = changed.tracer.probe(key.addr), changed.tracer.sample
+	case changed.tracer == nil && len(changed.client.conditions) > 0:
 		breakpoint.Probe = &agent.Probe{Conditions: changed.client.conditions}
 	}
 	err := points.SetBreakpoint(key.pid, breakpoint)
 	if err == nil {
-		s.sites[key] = &changed
+		b.sites[key] = changed
 	}
 	return err
 }
 
 // stopsAt evaluates a breakpoint. An expression that fails stops the thread, for the client to look into.
-func (s *Server) stopsAt(breakpoint *clientBreakpoint, thread Thread, replaying bool) bool {
-	machine := agent.Machine{Target: threadState{s.target, thread}, Variables: s.experiment, Output: s.options.Output}
+func (b *breakpoints) stopsAt(breakpoint *clientBreakpoint, thread Thread, replaying bool) bool {
+	machine := agent.Machine{Target: threadState{b.target, thread}, Variables: b.variables, Output: b.options.Output}
 	if replaying {
-		machine.Variables, machine.Output = frozenVariables{s.experiment}, io.Discard
+		machine.Variables, machine.Output = frozenVariables{b.variables}, io.Discard
 	}
-	failed := false
-	holds := len(breakpoint.conditions) == 0 || slices.ContainsFunc(breakpoint.conditions, func(condition agent.Expression) bool {
-		value, err := machine.Evaluate(condition)
-		failed = err != nil
-		return failed || value != 0
-	})
-	if !holds || failed || len(breakpoint.commands) == 0 {
+	holds := len(breakpoint.conditions) == 0
+	for i := 0; !holds && i < len(breakpoint.conditions); i++ {
+		value, err := machine.Evaluate(breakpoint.conditions[i])
+		if err != nil {
+			return true
+		}
+		holds = value != 0
+	}
+	if !holds || len(breakpoint.commands) == 0 {
 		return holds
 	}
 	return slices.ContainsFunc(breakpoint.commands, func(command agent.Expression) bool { return machine.Run(command) != nil })
@@ -156,44 +130,35 @@ type frozenVariables struct{ agent.Variables }
 
 func (frozenVariables) SetVariable(int, int64) {}
 
-// threadState shows one thread to agent expressions.
-type threadState struct {
-	target Target
-	thread Thread
-}
-
-func (t threadState) Register(number int) (uint64, error) {
-	return readRegister(t.target.Description(t.thread.PID), number, t.Registers)
-}
-
-func readRegister(description *arch.Description, number int, read func([]int) ([]byte, error)) (uint64, error) {
-	if number >= len(description.All) {
-		return 0, noSuchRegister(number)
+// persistIn reports whether a process has commands that go on after the client has left.
+func (b *breakpoints) persistIn(pid ID) bool {
+	for key, site := range b.sites {
+		if key.pid == pid && site.client != nil && site.client.persistent {
+			return true
+		}
 	}
-	value, err := read(description.All[number : number+1])
-	return arch.Word(value), err
+	return false
 }
 
-func (t threadState) Registers(numbers []int) ([]byte, error) {
-	return t.target.ReadRegisters(t.thread, numbers)
-}
-
-func (t threadState) ReadMemory(addr arch.Addr, buffer []byte) (int, error) {
-	return t.target.ReadMemory(t.thread.PID, addr, buffer)
-}
-
-func (s *Server) dropClientBreakpoints() error {
+// dropClient takes out all but persistent commands, and the tracepoints of a run that goes on.
+func (b *breakpoints) dropClient(stillTracing bool) error {
 	var problems []error
-	for key := range s.sites {
-		problems = append(problems, s.changeSite(key, func(site *site) {
-			if site.client != nil && !site.client.persistent {
-				site.client = nil
-			}
-			site.traced = site.traced && s.experiment.Running()
-		}))
+	for key, site := range b.sites {
+		if site.client != nil && !site.client.persistent {
+			site.client = nil
+		}
+		if !stillTracing {
+			site.tracer = nil
+		}
+		problems = append(problems, b.setSite(key, site))
 	}
-	for key := range s.watches {
-		problems = append(problems, s.changeWatch(key, false))
+	for key := range b.watches {
+		problems = append(problems, b.changeWatch(key, false))
 	}
 	return errors.Join(problems...)
+}
+
+func (b *breakpoints) forgetProcess(pid ID) {
+	maps.DeleteFunc(b.sites, func(key siteKey, _ site) bool { return key.pid == pid })
+	maps.DeleteFunc(b.watches, func(key watchKey, _ bool) bool { return key.pid == pid })
 }

@@ -23,14 +23,24 @@ type BranchTrace struct {
 	Family, Model, Stepping int
 }
 
-func branchTracer(a *Abilities) bool { return a.BranchTracer != nil }
-
 const defaultBranchBuffer, maxBranchBuffer = 16 << 10, 256 << 20
 
-// branchTracing is what the client has asked of the BranchTracer.
+// branchTracing serves `record btrace pt`.
 type branchTracing struct {
-	size    int // for the next thread, or 0
-	threads map[Thread]*branchBuffer
+	*link
+	threads *selection
+	size    int // for the next thread
+	buffers map[Thread]*branchBuffer
+}
+
+func (b *branchTracing) register(t *table) {
+	t.add("Qbtrace", hasBranchTracer, b.switchBranchTrace)
+	t.add("Qbtrace-conf", hasBranchTracer, b.configureBranchTrace)
+	t.add("qXfer:btrace:read", hasBranchTracer, b.document(b.branchDocument))
+	t.add("qXfer:btrace-conf:read", hasBranchTracer, b.document(b.branchConfigDocument))
+	// A gdb that cannot read the configuration would hang up.
+	usable := func(a *Abilities) bool { return b.client.xml && hasBranchTracer(a) }
+	t.announce(usable, "Qbtrace:pt+", "Qbtrace:off+", "Qbtrace-conf:pt:size+", "qXfer:btrace:read+", "qXfer:btrace-conf:read+")
 }
 
 type branchBuffer struct {
@@ -38,7 +48,7 @@ type branchBuffer struct {
 	sent []byte
 }
 
-func (s *session) configureBranchTrace(args *wire.Args) error {
+func (b *branchTracing) configureBranchTrace(args *wire.Args) error {
 	if !args.Accept(":pt:size=") {
 		return errUnsupported
 	}
@@ -47,55 +57,48 @@ func (s *session) configureBranchTrace(args *wire.Args) error {
 	if err := args.End(); err != nil {
 		return err
 	}
-	s.branches.size = int(min(max(size, 4096), maxBranchBuffer))
+	b.size = int(min(max(size, 4096), maxBranchBuffer))
 	return nil
 }
 
-func (s *session) switchBranchTrace(args *wire.Args) error {
+func (b *branchTracing) switchBranchTrace(args *wire.Args) error {
 	format := args.Expect(":").Rest()
-	thread, err := s.current(args)
-	tracer, buffer := s.target.Abilities().BranchTracer, s.branches.threads[thread]
+	thread, err := b.threads.current(args)
+	tracer, buffer := b.target.Abilities().BranchTracer, b.buffers[thread]
 	switch {
 	case err != nil:
 		return err
 	case format == "off" && buffer == nil:
 		return errNoBranchTrace
 	case format == "off":
-		delete(s.branches.threads, thread)
+		delete(b.buffers, thread)
 		return tracer.StopBranchTrace(thread)
 	case format != "pt":
 		return fmt.Errorf("there is no trace format %q: use `record btrace pt`", format)
 	case buffer != nil:
 		return errors.New("the thread is being traced already")
 	}
-	if buffer = (&branchBuffer{size: s.branches.size}); buffer.size == 0 {
-		buffer.size = defaultBranchBuffer
-	}
-	if err := tracer.StartBranchTrace(thread, buffer.size); err != nil {
+	if err := tracer.StartBranchTrace(thread, b.size); err != nil {
 		return err
 	}
-	if s.branches.threads == nil {
-		s.branches.threads = map[Thread]*branchBuffer{}
-	}
-	s.branches.threads[thread] = buffer
+	b.buffers[thread] = &branchBuffer{size: b.size}
 	return nil
 }
 
-func (s *session) stopBranchTraces() {
-	for thread := range s.branches.threads {
-		if err := s.target.Abilities().BranchTracer.StopBranchTrace(thread); err != nil {
-			s.logf("%v", err)
-		}
+func (b *branchTracing) stopAll() (err error) {
+	for thread := range b.buffers {
+		err = errors.Join(err, b.target.Abilities().BranchTracer.StopBranchTrace(thread))
 	}
+	return err
 }
 
 var errNoBranchTrace = errors.New("the thread is not being traced: `record btrace pt` begins that")
 
 // branchConfigDocument fails unless tracing is on. gdb asks on connecting, and one without XML support
 // gives up the connection if it gets a document.
-func (s *session) branchConfigDocument(annex string) ([]byte, error) {
-	thread, err := s.current(wire.NewArgs(annex, 0))
-	buffer := s.branches.threads[thread]
+func (b *branchTracing) branchConfigDocument(annex string) ([]byte, error) {
+	thread, err := b.threads.current(wire.NewArgs(annex, 0))
+	buffer := b.buffers[thread]
 	if buffer == nil {
 		return nil, errNoBranchTrace
 	}
@@ -104,9 +107,9 @@ func (s *session) branchConfigDocument(annex string) ([]byte, error) {
 	return m.Bytes(), err
 }
 
-func (s *session) branchDocument(annex string) ([]byte, error) {
-	thread, err := s.current(wire.NewArgs("", 0))
-	buffer := s.branches.threads[thread]
+func (b *branchTracing) branchDocument(annex string) ([]byte, error) {
+	thread, err := b.threads.current(wire.NewArgs("", 0))
+	buffer := b.buffers[thread]
 	switch {
 	case err != nil:
 		return nil, err
@@ -115,7 +118,7 @@ func (s *session) branchDocument(annex string) ([]byte, error) {
 	case annex != "all" && annex != "new": // after "delta" gdb asks for "new"
 		return nil, fmt.Errorf("a PT trace cannot be read as %q", annex)
 	}
-	trace, err := s.target.Abilities().BranchTracer.BranchTrace(thread)
+	trace, err := b.target.Abilities().BranchTracer.BranchTrace(thread)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package gdbstub
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"syscall"
@@ -8,53 +9,108 @@ import (
 	"github.com/backstep-dev/backstep/gdbstub/internal/wire"
 )
 
-func defaultPolicy() EventPolicy {
-	return EventPolicy{DropOnDetach: []syscall.Signal{syscall.SIGINT, syscall.SIGTRAP}}
+// eventFilter decides which happenings the client hears of. The target stops for no more
+// than its policy says, and next passes over the stops that this client would not understand.
+type eventFilter struct {
+	*link
+	control *runControl
+	threads *selection
+	policy  EventPolicy
+	// allThreadEvents is what QThreadEvents chose, and threadOptions what QThreadOptions did.
+	allThreadEvents bool
+	threadOptions   map[Thread]uint64
 }
 
-func (s *session) applyPolicy() error {
-	s.policy.Threads, s.policy.Clones = s.allThreadEvents || len(s.threadOptions) > 0, nil
-	if len(s.threadOptions) > 0 {
-		s.policy.Clones = func(thread Thread) bool { return s.threadOptions[thread]&cloneOption != 0 }
+func newEventFilter(l *link, control *runControl, threads *selection) *eventFilter {
+	policy := EventPolicy{DropOnDetach: []syscall.Signal{syscall.SIGINT, syscall.SIGTRAP}}
+	return &eventFilter{link: l, control: control, threads: threads, policy: policy, threadOptions: map[Thread]uint64{}}
+}
+
+func (e *eventFilter) register(t *table) {
+	t.offer("QPassSignals", hasEvents, taking(parseSignals, e.passSignals))
+	t.offer("QProgramSignals", hasEvents, taking(parseSignals, e.programSignals))
+	t.offer("QCatchSyscalls", hasEvents, e.catchSyscalls)
+	t.add("QThreadOptions", hasEvents, e.setThreadOptions, "QThreadOptions=3")
+	t.announce(always, "no-resumed+", "exec-events+")
+	t.announce(hasProcesses, "fork-events+", "vfork-events+")
+}
+
+// next returns the next stop that this client understands.
+func (e *eventFilter) next(wait source) (Stop, bool, error) {
+	for {
+		stop, ok, err := e.control.next(wait)
+		if err != nil || !ok {
+			return stop, false, err
+		}
+		e.tell(stop.Message)
+		understood := e.understands(stop)
+		e.retireThreadOptions(stop)
+		switch {
+		case stop.Reason == Remark:
+		case understood && (e.control.lingering == 0 || stop.Thread.PID != e.control.lingering):
+			return stop, true, nil
+		default:
+			if err := e.control.carryOn(stop); err != nil {
+				return stop, false, err
+			}
+		}
 	}
-	if events := s.target.Abilities().Events; events != nil {
-		return events.SetEventPolicy(s.policy)
+}
+
+func (e *eventFilter) understands(stop Stop) bool {
+	switch stop.Reason {
+	case Forked:
+		return e.client.forkEvents
+	case Vforked, VforkDone:
+		return e.client.vforkEvents
+	case ThreadCreated:
+		return e.allThreadEvents
+	case ThreadExited:
+		return e.allThreadEvents || e.threadOptions[stop.Thread]&exitOption != 0
+	case NoneResumed:
+		return e.client.noResumed || !e.client.nonStop
+	}
+	return true
+}
+
+// reset withdraws what a client that has left was to hear of. The signals that it had passed still pass.
+func (e *eventFilter) reset() error {
+	e.allThreadEvents, e.threadOptions, e.policy.ClaimTraps = false, nil, false
+	problems := []error{e.apply()}
+	if events := e.target.Abilities().Events; events != nil {
+		for _, pid := range e.processes() {
+			problems = append(problems, events.CatchSyscalls(pid, nil))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func (e *eventFilter) apply() error {
+	e.policy.NonStop = e.client.nonStop
+	e.policy.Threads = e.allThreadEvents || len(e.threadOptions) > 0
+	e.policy.Clones = nil
+	if len(e.threadOptions) > 0 {
+		e.policy.Clones = func(thread Thread) bool { return e.threadOptions[thread]&cloneOption != 0 }
+	}
+	if events := e.target.Abilities().Events; events != nil {
+		return events.SetEventPolicy(e.policy)
 	}
 	return nil
 }
 
-func (s *session) passSignals(args *wire.Args) error {
-	signals, err := parseSignals(args)
-	if err != nil {
-		return err
-	}
-	s.policy.Pass = signals
-	return s.applyPolicy()
+func (e *eventFilter) passSignals(signals []syscall.Signal) error {
+	e.policy.Pass = signals
+	return e.apply()
 }
 
-func (s *session) programSignals(args *wire.Args) error {
-	delivered, err := parseSignals(args)
-	if err != nil {
-		return err
-	}
-	s.policy.DropOnDetach = nil
+func (e *eventFilter) programSignals(delivered []syscall.Signal) error {
+	e.policy.DropOnDetach = nil
 	for signal := syscall.Signal(1); signal <= lastSignal; signal++ {
 		if !slices.Contains(delivered, signal) {
-			s.policy.DropOnDetach = append(s.policy.DropOnDetach, signal)
+			e.policy.DropOnDetach = append(e.policy.DropOnDetach, signal)
 		}
 	}
-	return s.applyPolicy()
-}
-
-func (s *session) threadEvents(args *wire.Args) error {
-	if err := parseFlag(args, &s.allThreadEvents); err != nil {
-		return err
-	}
-	if !s.allThreadEvents && s.nonStop && s.client.noResumed && len(s.queue)+len(s.target.Threads()) == 0 {
-		// gdb 13 has been stopping every thread, has set the end of the process aside, and would wait for ever.
-		s.enqueue(Stop{Reason: NoneResumed})
-	}
-	return s.applyPolicy()
+	return e.apply()
 }
 
 // The bits of QThreadOptions.
@@ -64,9 +120,9 @@ const (
 )
 
 // setThreadOptions gives each thread the last of the options that name it.
-func (s *session) setThreadOptions(args *wire.Args) error {
+func (e *eventFilter) setThreadOptions(args *wire.Args) error {
 	changed := map[Thread]uint64{}
-	threads := s.target.Threads()
+	threads := e.target.Threads()
 	for more := true; more; more = args.More() {
 		options := args.Expect(";").AtMost(cloneOption | exitOption)
 		var pattern Thread
@@ -82,25 +138,25 @@ func (s *session) setThreadOptions(args *wire.Args) error {
 	if err := args.End(); err != nil {
 		return err
 	}
-	maps.Copy(s.threadOptions, changed)
-	maps.DeleteFunc(s.threadOptions, func(_ Thread, options uint64) bool { return options == 0 })
-	return s.applyPolicy()
+	maps.Copy(e.threadOptions, changed)
+	maps.DeleteFunc(e.threadOptions, func(_ Thread, options uint64) bool { return options == 0 })
+	return e.apply()
 }
 
 // retireThreadOptions sees to it that a new thread has none, even with the id of one that an exit or an exec has ended.
-func (s *session) retireThreadOptions(stop Stop) {
-	maps.DeleteFunc(s.threadOptions, func(thread Thread, _ uint64) bool {
+func (e *eventFilter) retireThreadOptions(stop Stop) {
+	maps.DeleteFunc(e.threadOptions, func(thread Thread, _ uint64) bool {
 		return stop.Reason == ThreadExited && thread == stop.Thread || stop.Reason == Execed && thread.PID == stop.Thread.PID
 	})
 }
 
-func (s *session) catchSyscalls(args *wire.Args) error {
+func (e *eventFilter) catchSyscalls(args *wire.Args) error {
 	enable := args.Expect(":").Flag()
 	numbers := map[int]bool{}
 	for enable && args.Accept(";") {
 		numbers[args.Int()] = true
 	}
-	thread, err := s.current(args)
+	thread, err := e.threads.current(args)
 	if err != nil {
 		return err
 	}
@@ -108,5 +164,5 @@ func (s *session) catchSyscalls(args *wire.Args) error {
 	if enable {
 		catch = func(number int) bool { return len(numbers) == 0 || numbers[number] }
 	}
-	return s.target.Abilities().Events.CatchSyscalls(thread.PID, catch)
+	return e.target.Abilities().Events.CatchSyscalls(thread.PID, catch)
 }

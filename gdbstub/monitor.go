@@ -11,24 +11,32 @@ import (
 	"github.com/backstep-dev/backstep/gdbstub/internal/wire"
 )
 
-func (s *session) monitorCommands() []MonitorCommand {
-	return append([]MonitorCommand{
-		{"help", "", "list these commands", s.monitorHelp},
-		{"exit", "", "end the server: kill what it launched, and detach from the rest", s.monitorExit},
-		{"set debug", "on|off", "log each resumption and stop", toggle(&s.options.Debug, "Debug output")},
-		{"set remote-debug", "on|off", "log each packet", toggle(&s.options.DebugPackets, "Protocol debug output")},
-		{"set debug-format", "all|none", "put the time on those lines", toggle(&s.options.Timestamps, "All extra debug format options")},
-	}, s.target.Abilities().Monitor...)
+// monitor serves gdb's `monitor`, with the server's own commands and the target's.
+type monitor struct {
+	*link
+	threads *selection
 }
 
-func (s *session) monitor(args *wire.Args) error {
+func (m *monitor) register(t *table) { t.add("qRcmd", always, m.run) }
+
+func (m *monitor) commands() []MonitorCommand {
+	return append([]MonitorCommand{
+		{"help", "", "list these commands", m.help},
+		{"exit", "", "end the server: kill what it launched, and detach from the rest", m.endServer},
+		{"set debug", "on|off", "log each resumption and stop", toggle(&m.options.Debug, "Debug output")},
+		{"set remote-debug", "on|off", "log each packet", toggle(&m.options.DebugPackets, "Protocol debug output")},
+		{"set debug-format", "all|none", "put the time on those lines", toggle(&m.options.Timestamps, "All extra debug format options")},
+	}, m.target.Abilities().Monitor...)
+}
+
+func (m *monitor) run(args *wire.Args) error {
 	words := strings.Fields(string(args.Expect(",").Hex()))
 	if err := args.End(); err != nil {
 		return err
 	}
 	var chosen MonitorCommand
 	matched := 0
-	for _, command := range s.monitorCommands() {
+	for _, command := range m.commands() {
 		name := strings.Fields(command.Name)
 		if len(name) > matched && len(name) <= len(words) && slices.Equal(name, words[:len(name)]) {
 			chosen, matched = command, len(name)
@@ -36,19 +44,19 @@ func (s *session) monitor(args *wire.Args) error {
 	}
 	err := errors.New("Unknown monitor command: `monitor help` lists them") //nolint:staticcheck // clients look for these words
 	if matched > 0 {
-		thread, _ := s.find(Thread{}) // zero if there is none
-		err = chosen.Run(console{s}, thread, words[matched:])
+		thread, _ := m.threads.find(Thread{}) // zero if there is none
+		err = chosen.Run(console{m.link}, thread, words[matched:])
 	}
-	if err != nil && !s.client.errorMessages {
-		_, _ = fmt.Fprintln(console{s}, err)
+	if err != nil && !m.client.errorMessages {
+		_, _ = fmt.Fprintln(console{m.link}, err)
 	}
 	return err
 }
 
-func (s *session) monitorHelp(out io.Writer, _ Thread, _ []string) error {
+func (m *monitor) help(out io.Writer, _ Thread, _ []string) error {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, command := range s.monitorCommands() {
+	for _, command := range m.commands() {
 		_, _ = fmt.Fprintf(table, "  %s %s\t%s\n", command.Name, command.Usage, command.Help) // a Builder does not fail
 	}
 	_ = table.Flush()
@@ -56,8 +64,8 @@ func (s *session) monitorHelp(out io.Writer, _ Thread, _ []string) error {
 	return err
 }
 
-func (s *session) monitorExit(io.Writer, Thread, []string) error {
-	s.exit = true
+func (m *monitor) endServer(io.Writer, Thread, []string) error {
+	m.exit = true
 	return nil
 }
 

@@ -7,105 +7,110 @@ import (
 	"github.com/backstep-dev/backstep/gdbstub/internal/wire"
 )
 
-// In non-stop mode a stop is taken from the target only when it can be sent. So the child of a
+// notifier sends the stops of non-stop mode: the first as a notification, and the rest in answer to vStopped.
+//
+// A stop is taken from the target only when it can be sent. So the child of a
 // fork that the client has not heard of is not yet a process, and needs no hiding.
-
-func (s *session) setNonStop(args *wire.Args) error {
-	if err := parseFlag(args, &s.nonStop); err != nil {
-		return err
-	}
-	s.policy.NonStop = s.nonStop
-	if err := s.applyPolicy(); err != nil {
-		return err
-	}
-	if !s.nonStop {
-		s.queue = nil
-		return s.target.Pause()
-	}
-	actions := map[Thread]Action{}
-	for _, thread := range s.found {
-		actions[thread] = Action{}
-	}
-	s.found, s.greeting = nil, len(actions) > 0
-	return s.resume(actions)
+type notifier struct {
+	*link
+	control  *runControl
+	events   *eventFilter
+	reporter *reporter
+	// queue holds the stops. The first has been sent, and awaits vStopped.
+	queue []Stop
+	// greeting keeps the stops of unclaimed threads back until the client has listed those that there were. `?` abandons
+	// a notification, and gdb takes whatever is in its list for a thread that was stopped all along.
+	greeting bool
 }
 
-// unclaimedThreads returns the threads that are running, and of a process that no client has seen
-// yet, all but the first. gdb 13 aborts if it connects in non-stop mode to several stopped threads.
-func (s *Server) unclaimedThreads() (threads []Thread) {
-	nonStop := s.target.Abilities().NonStop
-	seen := map[ID]bool{}
-	for thread := range s.stops {
-		seen[thread.PID] = true
+func (n *notifier) register(t *table) {
+	t.offer("QNonStop", hasNonStop, taking(parseFlag, n.setNonStop))
+	t.add("vStopped", hasNonStop, bare(n.nextQueuedStop))
+	t.offer("QThreadEvents", hasEvents, taking(parseFlag, n.setThreadEvents))
+}
+
+func (n *notifier) setNonStop(on bool) error {
+	n.client.nonStop = on
+	if err := n.events.apply(); err != nil {
+		return err
 	}
-	var previous Thread
-	for _, thread := range s.target.Threads() {
-		if nonStop != nil && nonStop.Running(thread) || !seen[thread.PID] && thread.PID == previous.PID {
-			threads = append(threads, thread)
-		}
-		previous = thread
+	if !on {
+		n.queue = nil
+		return n.target.Pause()
 	}
-	return threads
+	actions := map[Thread]Action{}
+	for _, thread := range n.control.unclaimed {
+		actions[thread] = Action{}
+	}
+	n.control.unclaimed = nil
+	n.greeting = len(actions) > 0
+	return n.control.resume(actions)
+}
+
+func (n *notifier) setThreadEvents(on bool) error {
+	n.events.allThreadEvents = on
+	if !on && n.client.nonStop && n.client.noResumed && len(n.queue)+len(n.target.Threads()) == 0 {
+		// gdb 13 has been stopping every thread, has set the end of the process aside, and would wait for ever.
+		n.enqueue(Stop{Reason: NoneResumed})
+	}
+	return n.events.apply()
 }
 
 // clientHolds reports whether the thread is stopped and the client has acknowledged that.
-func (s *session) clientHolds(thread Thread) bool {
-	return !s.target.Abilities().NonStop.Running(thread) &&
-		!slices.ContainsFunc(s.queue, func(stop Stop) bool { return stop.Thread == thread || stop.Child == thread })
+func (n *notifier) clientHolds(thread Thread) bool {
+	return !n.target.Abilities().NonStop.Running(thread) &&
+		!slices.ContainsFunc(n.queue, func(stop Stop) bool { return stop.Thread == thread || stop.Child == thread })
 }
 
-func (s *session) enqueue(stop Stop) {
-	if s.queue = append(s.queue, stop); len(s.queue) == 1 {
-		s.reportStop(s.aside.Reset().Text("Stop:"), stop)
-		s.conn.Notify(&s.aside)
+func (n *notifier) enqueue(stop Stop) {
+	n.queue = append(n.queue, stop)
+	if len(n.queue) == 1 {
+		n.reporter.report(n.aside.Reset().Text("Stop:"), stop)
+		n.conn.Notify(&n.aside)
 	}
 }
 
-func (s *session) nextQueuedStop(args *wire.Args) error {
-	if err := args.End(); err != nil {
-		return err
-	}
-	if !s.nonStop {
+func (n *notifier) nextQueuedStop() error {
+	if !n.client.nonStop {
 		return fmt.Errorf("%w: it belongs to non-stop mode", wire.ErrMalformed)
 	}
-	if len(s.queue) > 0 {
-		s.queue = s.queue[1:]
+	if len(n.queue) > 0 {
+		n.queue = n.queue[1:]
 	}
-	if len(s.queue) == 0 && s.greeting {
-		s.greeting = false
+	if len(n.queue) == 0 && n.greeting {
+		n.greeting = false
 		return nil
 	}
-	if len(s.queue) == 0 {
-		stop, ok, err := s.nextClientStop(s.target.Abilities().NonStop.Poll)
+	if len(n.queue) == 0 {
+		stop, ok, err := n.events.next(n.target.Abilities().NonStop.Poll)
 		if err != nil || !ok {
 			return err
 		}
-		s.queue = append(s.queue, stop)
+		n.queue = append(n.queue, stop)
 	}
-	s.reportStop(&s.out, s.queue[0])
+	n.reporter.report(&n.out, n.queue[0])
 	return nil
 }
 
 // listStopped begins the sequence of vStopped anew, with every thread that is stopped.
-func (s *session) listStopped() error {
-	s.queue = nil
-	for _, thread := range s.target.Threads() {
-		if !s.target.Abilities().NonStop.Running(thread) {
-			s.queue = append(s.queue, s.standing(thread))
+func (n *notifier) listStopped() {
+	n.queue = nil
+	for _, thread := range n.target.Threads() {
+		if !n.target.Abilities().NonStop.Running(thread) {
+			n.queue = append(n.queue, n.control.standing(thread))
 		}
 	}
-	if len(s.queue) > 0 {
-		s.reportStop(&s.out, s.queue[0])
+	if len(n.queue) > 0 {
+		n.reporter.report(&n.out, n.queue[0])
 	} else {
-		s.greeting = false
+		n.greeting = false
 	}
-	return nil
 }
 
 // dropQueued forgets the stops of a process that the client has let go, but for the one already sent.
-func (s *session) dropQueued(pid ID) {
-	if len(s.queue) > 0 {
-		rest := slices.DeleteFunc(s.queue[1:], func(stop Stop) bool { return stop.Thread.PID == pid })
-		s.queue = s.queue[:1+len(rest)]
+func (n *notifier) dropQueued(pid ID) {
+	if len(n.queue) > 0 {
+		rest := slices.DeleteFunc(n.queue[1:], func(stop Stop) bool { return stop.Thread.PID == pid })
+		n.queue = n.queue[:1+len(rest)]
 	}
 }

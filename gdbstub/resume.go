@@ -9,6 +9,27 @@ import (
 	"github.com/backstep-dev/backstep/gdbstub/internal/wire"
 )
 
+// resumer serves the packets that set threads going, forwards and backwards.
+type resumer struct {
+	*link
+	control  *runControl
+	threads  *selection
+	notifier *notifier
+	waiter   *waiter
+	stepOver *stepOver
+}
+
+func (r *resumer) register(t *table) {
+	t.add("vCont?", always, r.listActions, "vContSupported+")
+	t.add("vCont", always, r.resumeThreads)
+	t.add("c", always, r.legacyResume(false, false))
+	t.add("C", always, r.legacyResume(false, true))
+	t.add("s", always, r.legacyResume(true, false))
+	t.add("S", always, r.legacyResume(true, true))
+	t.add("bs", hasReverser, r.reverse(true), "ReverseStep+")
+	t.add("bc", hasReverser, r.reverse(false), "ReverseContinue+")
+}
+
 // order is one action of a vCont packet.
 type order struct {
 	threads Thread
@@ -16,17 +37,18 @@ type order struct {
 	halt    bool
 }
 
-func (s *session) listActions(args *wire.Args) error {
-	s.out.Text("vCont;c;C;s;S;t;r")
+func (r *resumer) listActions(args *wire.Args) error {
+	r.out.Text("vCont;c;C;s;S;t;r")
 	return args.End()
 }
 
-func (s *session) resumeThreads(args *wire.Args) error {
+func (r *resumer) resumeThreads(args *wire.Args) error {
 	var orders []order
 	for more := true; more; more = args.More() {
 		var o order
 		letter := args.Expect(";").Letter("cCsStr")
-		o.action.Step, o.halt = letter == 's' || letter == 'S' || letter == 'r', letter == 't'
+		o.action.Step = letter == 's' || letter == 'S' || letter == 'r'
+		o.halt = letter == 't'
 		switch letter {
 		case 'C', 'S':
 			o.action.Signal = parseSignal(args)
@@ -41,12 +63,12 @@ func (s *session) resumeThreads(args *wire.Args) error {
 	if err := args.End(); err != nil {
 		return err
 	}
-	return s.obey(orders)
+	return r.obey(orders)
 }
 
 // legacyResume serves c, C, s and S, which resume the Hc thread, or else all with the current one leading.
-func legacyResume(step, withSignal bool) func(*session, *wire.Args) error {
-	return func(s *session, args *wire.Args) error {
+func (r *resumer) legacyResume(step, withSignal bool) handler {
+	return func(args *wire.Args) error {
 		action := Action{Step: step}
 		if withSignal {
 			action.Signal = parseSignal(args)
@@ -54,47 +76,44 @@ func legacyResume(step, withSignal bool) func(*session, *wire.Args) error {
 		if args.More() {
 			args.Fail("no address (write the pc instead)")
 		}
-		thread, err := s.find(s.resumed)
+		thread, err := r.threads.find(r.threads.resumed)
 		if err := errors.Join(args.End(), err); err != nil {
 			return err
 		}
-		return s.obey([]order{{threads: thread, action: action}, {threads: s.resumed}})
+		return r.obey([]order{{threads: thread, action: action}, {threads: r.threads.resumed}})
 	}
 }
 
 // obey gives each thread the first order that names it.
-func (s *session) obey(orders []order) error {
+func (r *resumer) obey(orders []order) error {
 	actions := map[Thread]Action{}
 	var halts []Thread
-	threads := s.target.Threads()
+	threads := r.target.Threads()
 	for _, thread := range threads {
 		i := slices.IndexFunc(orders, func(o order) bool { return o.threads.matches(thread) })
 		switch {
 		case i < 0:
 		case orders[i].halt:
 			halts = append(halts, thread)
-		case !s.nonStop || s.clientHolds(thread):
+		case !r.client.nonStop || r.notifier.clientHolds(thread):
 			actions[thread] = orders[i].action
 		}
 	}
-	if s.nonStop {
-		s.greeting = false
-		return errors.Join(s.resume(actions), s.target.Abilities().NonStop.Halt(halts))
+	if r.client.nonStop {
+		r.notifier.greeting = false
+		return errors.Join(r.control.resume(actions), r.target.Abilities().NonStop.Halt(halts))
 	}
 	// Threads that the client knows may have been killed while stopped, and then their end is due.
-	if len(actions) == 0 && !slices.ContainsFunc(orders, s.namesLostThread) {
+	if len(actions) == 0 && !slices.ContainsFunc(orders, r.namesLostThread) {
 		return fmt.Errorf("%w: it names no thread that can be resumed", wire.ErrMalformed)
 	}
-	if o := orders[0]; len(orders) == 1 && o.action.Step && actions[o.threads].Step {
-		s.noteResumption(o.threads)
-	} else {
-		s.noteResumption(Thread{})
-	}
-	return s.awaitResult(s.resume(actions))
+	first := orders[0]
+	r.stepOver.begin(first.threads, len(orders) == 1 && first.action.Step && actions[first.threads].Step)
+	return r.waiter.awaitResult(r.control.resume(actions))
 }
 
-func (s *session) namesLostThread(o order) bool {
-	for thread := range s.stops {
+func (r *resumer) namesLostThread(o order) bool {
+	for thread := range r.control.stops {
 		if !o.halt && o.threads.matches(thread) {
 			return true
 		}
@@ -102,74 +121,19 @@ func (s *session) namesLostThread(o order) bool {
 	return false
 }
 
-// resume starts threads on the client's behalf.
-func (s *Server) resume(actions map[Thread]Action) error {
-	if s.options.Debug {
-		s.debugf("resume %+v", actions)
-	}
-	for thread, action := range actions {
-		delete(s.stops, thread)
-		if action.Step {
-			s.clientSteps[thread] = true
-		} else {
-			delete(s.clientSteps, thread)
-		}
-	}
-	s.prepareTracing(actions)
-	return s.target.Resume(actions)
-}
-
-// awaitResult finishes a packet that has set the target going, unless that failed.
-func (s *session) awaitResult(err error) error {
-	switch {
-	case s.nonStop:
-		return err
-	case err != nil:
-		return errors.Join(err, s.target.Pause())
-	}
-	s.awaited = true
-	if s.interrupted {
-		if err := s.interrupt(); err != nil {
-			s.logf("Cannot interrupt: %v", err)
-		}
-	}
-	return errNoReply
-}
-
 // reverse serves bs and bc. Unless it locks the scheduler, gdb 13 names no thread by Hc, and its
 // last Hg may be for another thread than the selected one; selecting a thread sends T.
-func reverse(step bool) func(*session, *wire.Args) error {
-	return func(s *session, args *wire.Args) error {
-		alone := s.resumed.TID != 0
-		thread, err := s.find(s.named)
+func (r *resumer) reverse(step bool) handler {
+	return func(args *wire.Args) error {
+		alone := r.threads.resumed.TID != 0
+		thread, err := r.threads.find(r.threads.named)
 		if alone || err != nil {
-			thread, err = s.find(s.resumed)
+			thread, err = r.threads.find(r.threads.resumed)
 		}
 		if err := errors.Join(args.End(), err); err != nil {
 			return err
 		}
-		clear(s.stops)
-		clear(s.collected)
-		if s.clientSteps[thread] = true; step && alone {
-			s.noteResumption(thread)
-		} else {
-			s.noteResumption(Thread{})
-		}
-		return s.awaitResult(s.target.Abilities().Reverser.Reverse(thread, step, alone))
+		r.stepOver.begin(thread, step && alone)
+		return r.waiter.awaitResult(r.control.reverse(thread, step, alone))
 	}
-}
-
-func (s *session) interrupt() error {
-	if s.interrupted = !s.awaited && !s.nonStop; s.interrupted {
-		return nil
-	}
-	s.greeting = false
-	return s.target.Interrupt()
-}
-
-func (s *session) interruptByPacket(args *wire.Args) error {
-	if err := args.End(); err != nil {
-		return err
-	}
-	return s.interrupt()
 }

@@ -1,6 +1,7 @@
 package gdbstub_test
 
 import (
+	"bytes"
 	"errors"
 	"net"
 	"strings"
@@ -127,4 +128,23 @@ func TestWhichThreadGoesBackwards(t *testing.T) {
 	client.Expect("bs", "T05replaylog:begin;.*thread:3;")
 	client.OK("Hc2")
 	client.Expect("bs", "T0506:.*thread:2;")
+}
+
+// changing is an inspector whose siginfo is all a's, then all b's, and so on.
+type changing struct {
+	gdbstub.Inspector
+	reads byte
+}
+
+func (c *changing) Siginfo(gdbstub.Thread) ([]byte, error) {
+	c.reads++
+	return bytes.Repeat([]byte{'a' - 1 + c.reads}, 8), nil
+}
+
+func TestPartsOfAnObjectAgreeUntilAnotherPacket(t *testing.T) {
+	client := serve(t, &toy{abilities: gdbstub.Abilities{Inspector: new(changing)}})
+	client.Expect("qXfer:siginfo:read::0,2", "maa")
+	client.Expect("qXfer:siginfo:read::2,2", "maa")
+	client.Expect("vCont;C0a:2;c", "T0a.*")
+	client.Expect("qXfer:siginfo:read::4,9", "lbbbb")
 }

@@ -4,7 +4,6 @@ import (
 	"syscall"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/gdbstub/internal/wire"
 )
 
 // Action says how one thread is to run.
@@ -67,104 +66,4 @@ func (s *Stop) hasLivingThread() bool {
 // trapped is the stop of a thread that has just come under control.
 func trapped(thread Thread) Stop {
 	return Stop{Reason: Signalled, Thread: thread, Signal: syscall.SIGTRAP}
-}
-
-var watchNames = map[Access]string{Write: "watch", Read: "rwatch", ReadWrite: "awatch"}
-
-// lldbReasons are the values of lldb's "reason" field.
-var lldbReasons = map[Reason]string{
-	Stepped: "trace", HitBreakpoint: "breakpoint", Forked: "fork", Vforked: "vfork", VforkDone: "vforkdone", Execed: "exec",
-}
-
-func (s *session) writeStop(out *wire.Reply, stop Stop) {
-	switch stop.Reason {
-	case Exited:
-		s.writeEnd(out.Text("W").Byte(byte(stop.Code)), stop.Thread.PID)
-	case Killed:
-		s.writeEnd(out.Text("X").Byte(gdbSignal(stop.Signal)), stop.Thread.PID)
-	case ThreadExited:
-		s.writeThread(out.Text("w").Byte(byte(stop.Code)).Text(";"), stop.Thread)
-	case NoneResumed:
-		if s.client.noResumed {
-			out.Text("N")
-		} else {
-			out.Text("E.every resumed thread has exited")
-		}
-	default:
-		s.writeThreadStop(out, stop)
-	}
-}
-
-func (s *session) writeEnd(out *wire.Reply, pid ID) {
-	if s.client.multiprocess {
-		out.Text(";process:").Number(uint64(pid))
-	}
-}
-
-func (s *session) writeThreadStop(out *wire.Reply, stop Stop) {
-	signal := syscall.SIGTRAP
-	if stop.Reason == Signalled {
-		signal = stop.Signal
-	}
-	if s.options.Disabled.StopDetails {
-		out.Text("S").Byte(gdbSignal(signal))
-		return
-	}
-	s.writeCause(out.Text("T").Byte(gdbSignal(signal)), stop)
-	if reason := lldbReasons[stop.Reason]; s.client.lldb && reason != "" {
-		out.Text("reason:").Text(reason).Text(";")
-	}
-	// After an exec, the client may not yet know the size of the registers.
-	if stop.Reason != Execed {
-		s.writeExpedited(out, stop.Thread)
-	}
-	if !s.options.Disabled.StopThread {
-		s.writeThread(out.Text("thread:"), stop.Thread).Text(";")
-	}
-}
-
-var plainCauses = map[Reason]string{
-	VforkDone: "vforkdone:;", ThreadCreated: "create:;", HistoryBegin: "replaylog:begin;", HistoryEnd: "replaylog:end;",
-}
-
-func (s *session) writeCause(out *wire.Reply, stop Stop) {
-	switch stop.Reason {
-	case HitBreakpoint:
-		if stop.Hardware && s.client.hwbreak {
-			out.Text("hwbreak:;")
-		} else if !stop.Hardware && s.client.swbreak {
-			out.Text("swbreak:;")
-		}
-	case HitWatchpoint:
-		out.Printf("%s:%x;", watchNames[stop.Access], uint64(stop.Addr))
-	case SyscallEntry:
-		out.Printf("syscall_entry:%x;", uint32(stop.Syscall))
-	case SyscallReturn:
-		out.Printf("syscall_return:%x;", uint32(stop.Syscall))
-	case Forked:
-		s.writeThread(out.Text("fork:"), stop.Child).Text(";")
-	case Vforked:
-		s.writeThread(out.Text("vfork:"), stop.Child).Text(";")
-	case Cloned:
-		s.writeThread(out.Text("clone:"), stop.Child).Text(";")
-	case Execed:
-		if s.client.execEvents {
-			out.Text("exec:").Hex([]byte(stop.Path)).Text(";")
-		}
-	default:
-		out.Text(plainCauses[stop.Reason])
-	}
-}
-
-func (s *session) writeExpedited(out *wire.Reply, thread Thread) {
-	description := s.target.Description(thread.PID)
-	values, err := s.target.ReadRegisters(thread, description.Expedited)
-	if err != nil {
-		return // the thread is dying, and its end is the next stop
-	}
-	for _, n := range description.Expedited {
-		size := description.Size(n)
-		out.Byte(byte(n)).Text(":").Hex(values[:size]).Text(";")
-		values = values[size:]
-	}
 }

@@ -1,11 +1,3 @@
-// Package gdbstub serves GDB's remote serial protocol, to gdb and to lldb, for any Target.
-//
-// A Server lives as long as its Target and serves one connection after another. It calls the
-// Target only from the goroutine that calls it, except for Target.Wake, so a target that is tied
-// to an OS thread needs no handoff. A Target has a few required methods, and the features that the
-// server announces follow from its optional Abilities.
-//
-// Signals have Linux's numbers here; the server translates them to and from GDB's.
 package gdbstub
 
 import (

@@ -5,9 +5,27 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/gdbstub/internal/wire"
 )
+
+var errNoProcess = errors.New("no process is being debugged")
+
+// selection is the client's choice of threads, and its listing of them.
+type selection struct {
+	*link
+	// general and resumed are what Hg and Hc chose. named is the thread last named by a stop, Hg or T.
+	general, resumed, named Thread
+	unlisted                []Thread // what is left for qsThreadInfo
+}
+
+func (s *selection) register(t *table) {
+	t.add("H", always, s.selectThread)
+	t.add("T", always, storing(s.argument, &s.named))
+	t.add("qC", always, s.currentThread)
+	t.add("qfThreadInfo", always, bare(s.firstThreads))
+	t.add("qsThreadInfo", always, bare(s.moreThreads))
+	t.add("qThreadExtraInfo", hasInspector, s.threadName)
+}
 
 // parseThread parses a thread id as a pattern, in which 0 stands for both "any" and "all".
 func parseThread(args *wire.Args) (pattern Thread) {
@@ -17,12 +35,13 @@ func parseThread(args *wire.Args) (pattern Thread) {
 		}
 		return ID(args.Int())
 	}
-	if args.Accept("p") {
-		if pattern.PID = id(); !args.Accept(".") {
-			return pattern
-		}
+	if !args.Accept("p") {
+		return Thread{TID: id()}
 	}
-	pattern.TID = id()
+	pattern.PID = id()
+	if args.Accept(".") {
+		pattern.TID = id()
+	}
 	return pattern
 }
 
@@ -30,15 +49,8 @@ func (t Thread) matches(thread Thread) bool {
 	return (t.PID == 0 || t.PID == thread.PID) && (t.TID == 0 || t.TID == thread.TID)
 }
 
-func (s *session) writeThread(out *wire.Reply, thread Thread) *wire.Reply {
-	if s.client.multiprocess {
-		out.Text("p").Number(uint64(thread.PID)).Text(".")
-	}
-	return out.Number(uint64(thread.TID))
-}
-
 // find returns a living thread that matches: the current one, if that does.
-func (s *session) find(pattern Thread) (Thread, error) {
+func (s *selection) find(pattern Thread) (Thread, error) {
 	threads := s.target.Threads()
 	if pattern.matches(s.general) && slices.Contains(threads, s.general) {
 		return s.general, nil
@@ -54,27 +66,36 @@ func (s *session) find(pattern Thread) (Thread, error) {
 	return Thread{}, errNoProcess
 }
 
-// findArgument finds the thread that the rest of the packet names.
-func (s *session) findArgument(args *wire.Args) (Thread, error) {
-	pattern := parseThread(args)
+// resolve is find, for a fully parsed packet.
+func (s *selection) resolve(args *wire.Args, pattern Thread) (Thread, error) {
 	if err := args.End(); err != nil {
 		return Thread{}, err
 	}
 	return s.find(pattern)
 }
 
+// argument finds the thread that the rest of the packet names.
+func (s *selection) argument(args *wire.Args) (Thread, error) {
+	return s.resolve(args, parseThread(args))
+}
+
 // current returns the thread that a fully parsed packet is about. Only its process need still exist.
-func (s *session) current(args *wire.Args) (Thread, error) {
-	if err := args.End(); err != nil {
-		return Thread{}, err
-	}
-	if s.general.PID == 0 {
-		return s.find(Thread{})
+func (s *selection) current(args *wire.Args) (Thread, error) {
+	if s.general.PID == 0 || args.End() != nil {
+		return s.resolve(args, Thread{})
 	}
 	return s.general, nil
 }
 
-func (s *session) selectThread(args *wire.Args) error {
+func (s *selection) forgetProcess(pid ID) {
+	for _, chosen := range []*Thread{&s.general, &s.resumed, &s.named} {
+		if chosen.PID == pid {
+			*chosen = Thread{}
+		}
+	}
+}
+
+func (s *selection) selectThread(args *wire.Args) error {
 	purpose := args.Letter("gc")
 	pattern := parseThread(args)
 	if err := args.End(); err != nil {
@@ -97,26 +118,18 @@ func (s *session) selectThread(args *wire.Args) error {
 	return nil
 }
 
-func (s *session) checkThread(args *wire.Args) error {
-	thread, err := s.findArgument(args)
-	if err == nil {
-		s.named = thread
-	}
+func (s *selection) currentThread(args *wire.Args) error {
+	thread, err := s.resolve(args, Thread{})
+	s.writeThread(s.out.Text("QC"), thread)
 	return err
 }
 
-func (s *session) currentThread(args *wire.Args) error {
-	thread, err := s.find(Thread{})
-	s.writeThread(s.out.Text("QC"), thread)
-	return errors.Join(args.End(), err)
-}
-
-func (s *session) firstThreads(args *wire.Args) error {
+func (s *selection) firstThreads() error {
 	s.unlisted = slices.Clone(s.target.Threads())
-	return s.moreThreads(args)
+	return s.moreThreads()
 }
 
-func (s *session) moreThreads(args *wire.Args) error {
+func (s *selection) moreThreads() error {
 	const perReply = 500
 	if len(s.unlisted) == 0 {
 		s.out.Text("l")
@@ -128,12 +141,12 @@ func (s *session) moreThreads(args *wire.Args) error {
 		separator = ","
 	}
 	s.unlisted = s.unlisted[count:]
-	return args.End()
+	return nil
 }
 
 // threadName serves a client that cannot read the XML list of threads, which has the names.
-func (s *session) threadName(args *wire.Args) error {
-	thread, err := s.findArgument(args.Expect(","))
+func (s *selection) threadName(args *wire.Args) error {
+	thread, err := s.argument(args.Expect(","))
 	if err != nil {
 		return err
 	}
@@ -143,50 +156,4 @@ func (s *session) threadName(args *wire.Args) error {
 	}
 	s.out.Hex([]byte(name))
 	return nil
-}
-
-// symbol takes the client's answer, if it has one, and asks for the next symbol.
-func (s *session) symbol(args *wire.Args) error {
-	var addr arch.Addr
-	known := !args.Expect(":").Accept(":")
-	if known {
-		addr = args.Addr()
-		args.Expect(":")
-	}
-	name := string(args.Hex())
-	thread, err := s.current(args)
-	if errors.Is(err, errNoProcess) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	locals := s.target.Abilities().Locals
-	switch wanted := locals.WantedSymbols(thread.PID); {
-	case name == "":
-		s.symbols = wanted
-	case known:
-		locals.DefineSymbol(thread.PID, name, addr)
-	case slices.Index(wanted, name) == 0:
-		s.symbols = nil
-	}
-	if len(s.symbols) > 0 {
-		s.out.Text("qSymbol:").Hex([]byte(s.symbols[0]))
-		s.symbols = s.symbols[1:]
-	}
-	return nil
-}
-
-func (s *session) localAddress(args *wire.Args) error {
-	pattern := parseThread(args.Expect(":"))
-	offset, linkMap := args.Expect(",").Addr(), args.Expect(",").Addr()
-	if err := args.End(); err != nil {
-		return err
-	}
-	thread, err := s.find(pattern)
-	if err != nil {
-		return err
-	}
-	block, err := s.target.Abilities().Locals.LocalStorage(thread, linkMap)
-	s.out.Number(uint64(block + offset))
-	return err
 }

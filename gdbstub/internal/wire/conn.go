@@ -26,8 +26,8 @@ type Message struct {
 type Conn struct {
 	// NoAck turns acknowledgements off.
 	NoAck bool
-	// Trace, unless nil, sees the payload of every packet.
-	Trace func(sent bool, payload []byte)
+	// Trace, unless nil, sees the payload of every packet, and "got" or "sent".
+	Trace func(direction string, payload []byte)
 
 	out   io.Writer
 	in    *reader
@@ -117,7 +117,7 @@ func (c *Conn) collect() bool {
 
 func (c *Conn) finish() (Message, bool) {
 	if c.Trace != nil {
-		c.Trace(false, c.payload)
+		c.Trace("got", c.payload)
 	}
 	var message Message
 	claimed, err := strconv.ParseUint(string(c.trailer[1:]), 16, 8)
@@ -151,7 +151,7 @@ func (c *Conn) Notify(reply *Reply) { c.send('%', reply) }
 
 func (c *Conn) send(start byte, reply *Reply) []byte {
 	if c.Trace != nil {
-		c.Trace(true, reply.payload())
+		c.Trace("sent", reply.payload())
 	}
 	frame := reply.frame(start)
 	c.write(frame)
