@@ -18,11 +18,8 @@ func WillRestart(regs *arch.Registers) bool { return syscalls.Restarts(callError
 // because of a ptrace stop: the call restarts unless a signal handler runs. Its timeout starts
 // afresh. The result says whether regs changed.
 func RetryInterrupted(regs *arch.Registers) bool {
-	closeCall := uint64(unix.SYS_CLOSE) // has done its work even when it gives EINTR
-	if regs.Is32Bit() {
-		closeCall = 6
-	}
-	if callError(regs) != unix.EINTR || regs.OrigRax == closeCall {
+	// close has done its work even when it gives EINTR.
+	if callError(regs) != unix.EINTR || syscalls.Host(regs.Is32Bit()).Number("close") == int(regs.OrigRax) {
 		return false
 	}
 	regs.Rax = syscalls.Failure(syscalls.RestartUnlessHandled)

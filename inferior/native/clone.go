@@ -10,6 +10,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -68,8 +69,7 @@ func (p *Process) stripChild(tid ptrace.TID) {
 // The call's result, at the creator's exit stop, is all that names the child.
 func (p *Process) freeOrphan(t *thread, regs *arch.Registers) error {
 	child := ptrace.TID(int32(regs.Rax))
-	forks := []int{unix.SYS_FORK, unix.SYS_VFORK, unix.SYS_CLONE, unix.SYS_CLONE3}
-	if !slices.Contains(forks, callNumber(regs)) || child <= 0 || child == t.lastChild ||
+	if currentCall(regs).Kind != syscalls.Clones || child <= 0 || child == t.lastChild ||
 		inProcess(p.pid, child) || !procfs.InOurPIDNamespace(t.tid) {
 		return nil
 	}
@@ -85,9 +85,9 @@ func (p *Process) freeOrphan(t *thread, regs *arch.Registers) error {
 
 func (p *Process) sharesMemory(regs *arch.Registers, kind ptrace.EventKind) bool {
 	flags := *regs.SyscallArg(0)
-	switch callNumber(regs) {
-	case unix.SYS_CLONE:
-	case unix.SYS_CLONE3:
+	switch currentCall(regs).Name {
+	case "clone":
+	case "clone3":
 		var field [8]byte
 		_, _ = p.space.memory.Read(arch.Addr(flags), field[:]) // the kernel has just read it
 		flags = binary.LittleEndian.Uint64(field[:])

@@ -8,6 +8,7 @@ import (
 
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -16,7 +17,7 @@ func (p *Process) exiting(t *thread) error {
 	regs, regsErr := t.tid.Registers()
 	status, statusErr := t.tid.ExitStatus()
 	// A seccomp filter can kill one thread, by SIGSYS. Whatever else ends a thread ends them all.
-	alone := t.guest || status.Signal == unix.SIGSYS || callNumber(&regs) == unix.SYS_EXIT && status.Kind == ptrace.Exited
+	alone := t.guest || status.Signal == unix.SIGSYS || currentCall(&regs).Kind == syscalls.ExitsThread && status.Kind == ptrace.Exited
 	if errors.Join(regsErr, statusErr) == nil && !alone {
 		p.doomed = true
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -16,7 +17,7 @@ import (
 type guardUse struct {
 	touches []arch.Range // what its present step may write, beyond its claims
 	// suspendedCall is the call that a restart_syscall would go on with.
-	suspendedCall int
+	suspendedCall syscalls.Call
 	blocked       ptrace.SignalSet // its own mask, while it runs with another
 	rseq          arch.Addr
 }
@@ -42,7 +43,7 @@ func (p *Process) adjustGuards(t *thread) error {
 	case err != nil:
 		return err
 	case t.phase == enteringCall:
-		for _, r := range syscallWrites(regs, t.suspendedCall) {
+		for _, r := range syscallWrites(regs, t.suspendedCall, p.space.memory) {
 			g.claim(t, r)
 		}
 	case t.signalDue():
@@ -117,8 +118,8 @@ func (t *thread) restoreMask() error {
 
 // checkGuards keeps a stop for each guarded watchpoint that a thread has changed since it started.
 func (p *Process) checkGuards(t *thread) {
-	if call := callNumber(&t.regs); ptrace.WillRestart(&t.regs) && call != unix.SYS_RESTART_SYSCALL {
-		t.suspendedCall = call
+	if ptrace.WillRestart(&t.regs) && currentCall(&t.regs).Name != "restart_syscall" {
+		t.suspendedCall = currentCall(&t.regs)
 	}
 	touches := t.touches
 	t.touches = t.touches[:0]

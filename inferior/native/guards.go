@@ -9,6 +9,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 )
 
 // guardSet serves write watchpoints by page protection. A watched page is closed, that is
@@ -169,11 +170,7 @@ func (p *Process) settleRun(t *thread, pages []page) (n int, err error) {
 }
 
 func (p *Process) protect(t *thread, r arch.Range, prot int) error {
-	const i386Mprotect = 125
-	number := unix.SYS_MPROTECT
-	if t.regs.Is32Bit() {
-		number = i386Mprotect
-	}
+	number := syscalls.Host(t.regs.Is32Bit()).Number("mprotect")
 	if err := t.flush(); err != nil {
 		return err
 	}

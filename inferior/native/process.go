@@ -106,7 +106,7 @@ func inProcess(pid, tid ptrace.TID) bool {
 }
 
 func (p *Process) addThread(tid ptrace.TID) *thread {
-	t := &thread{tid: tid, guardUse: guardUse{suspendedCall: unknownCall}}
+	t := &thread{tid: tid}
 	p.threads[tid] = t
 	p.living = append(p.living, t)
 	return t

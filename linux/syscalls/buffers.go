@@ -2,6 +2,7 @@ package syscalls
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -60,8 +61,26 @@ type collector struct {
 
 // Buffers returns the memory that a call is about to be given to write.
 func (c Call) Buffers(args Args, memory Reader) []Buffer {
+	return collect(c.outputs, args, memory)
+}
+
+// NeedsWritable returns ranges that hold all that a call may write, remap, or refuse if it is read-only.
+func (c Call) NeedsWritable(args Args, memory Reader) (ranges []arch.Range) {
+	outputs := slices.Concat(c.outputs, c.pinned)
+	if c.Kind != Plain && c.Kind != Opens && c.Kind != SetsState {
+		outputs = []output{anywhere}
+	}
+	for _, b := range collect(outputs, args, memory) {
+		if b.Fill != Input {
+			ranges = append(ranges, b.Range)
+		}
+	}
+	return ranges
+}
+
+func collect(outputs []output, args Args, memory Reader) []Buffer {
 	found := collector{args: args, memory: memory}
-	for _, out := range c.outputs {
+	for _, out := range outputs {
 		if out.expand != nil {
 			out.expand(&found, out)
 		} else {
@@ -137,6 +156,10 @@ func (c *collector) addIovecs(array int, fill Fill) {
 }
 
 // The vocabulary of outputs.
+
+var anywhere = output{expand: func(c *collector, _ output) {
+	c.buffers = append(c.buffers, Buffer{Range: arch.Range{End: ^arch.Addr(0)}})
+}}
 
 func fixed(arg int, size uint64) output { return output{arg: arg, size: size} }
 

@@ -1,5 +1,11 @@
-// Package syscalls knows what each x86-64 system call does to its caller's memory.
-// It makes no call itself.
+// Package syscalls is the one table of Linux's system calls. It makes no call itself.
+//
+// A Call is a row of the table, found by name. It says which memory the call writes, whether it
+// can block, where its timeout is, and what a recorder must do about it. A call with many
+// operations, such as ioctl, chooses a further row by its arguments. An ABI gives one
+// architecture's numbers to the rows.
+//
+// To describe a call, add a row to its family's file. What has no row may write anywhere.
 package syscalls
 
 import (
@@ -30,6 +36,8 @@ const (
 
 // Call describes a system call, or one of its operations.
 type Call struct {
+	// Name is empty for a number that the ABI does not have.
+	Name string
 	Kind Kind
 	// Blocks marks a call that may wait for another thread.
 	Blocks bool
@@ -40,7 +48,9 @@ type Call struct {
 	Timeout Timeout
 
 	outputs []output
-	choose  func(Args) Call
+	// pinned must be writable too, though the call leaves it as it is.
+	pinned []output
+	choose func(Args) Call
 	// fast marks a frequent call, to be logged inside the target when conditions hold.
 	fast       bool
 	conditions []Condition
@@ -50,80 +60,8 @@ type Call struct {
 type Timeout struct {
 	Arg          int
 	Milliseconds bool // or else a pointer to a timespec
-}
-
-// Lookup describes a call.
-func Lookup(number uint64, args Args) Call {
-	call := table[uint32(number)] // the kernel ignores the high half too
-	if call.choose != nil {
-		return call.choose(args)
-	}
-	return call
-}
-
-// Rule lets the call routine record one system call, which has at most one output.
-type Rule struct {
-	Enabled bool
-	Blocks  bool
-	// The output is at argument Arg, unless that is null or Size is 0. It has room for
-	// argument CountArg elements of Size bytes, or for one if Counted is not set.
-	Arg, CountArg uint8
-	Counted       bool
-	ByResult      bool // the result is the number of elements written
-	Size          uint64
-	Conditions    [2]Condition
-}
-
-// Condition holds if argument Arg, under Mask, is the number of a bit that is clear in Refused.
-// The zero Condition always holds.
-type Condition struct {
-	Arg     uint64
-	Mask    uint64
-	Refused uint64
-}
-
-// Rules returns what the call routine needs to log the frequent calls.
-func Rules() map[int]Rule {
-	rules := map[int]Rule{}
-	for number, call := range table {
-		if !call.fast {
-			continue
-		}
-		rule := Rule{Enabled: true, Blocks: call.Blocks}
-		copy(rule.Conditions[:], call.conditions)
-		if len(call.outputs) > 0 {
-			out := call.outputs[0]
-			rule.Arg, rule.Size = uint8(out.arg), out.size
-			rule.Counted, rule.CountArg, rule.ByResult = out.counted, uint8(out.countArg), out.fill == ByResult
-		}
-		rules[int(number)] = rule
-	}
-	return rules
-}
-
-// The kernel's codes for an interrupted call, which a tracer sees.
-const (
-	RestartUnlessHandled unix.Errno = 514 // ERESTARTNOHAND
-	RestartFromBlock     unix.Errno = 516 // ERESTART_RESTARTBLOCK
-	firstRestart         unix.Errno = 512
-)
-
-// Errno returns the error in a call's result, or 0.
-func Errno(result uint64) unix.Errno {
-	const maxErrno = 4095
-	if -result <= maxErrno {
-		return unix.Errno(-result)
-	}
-	return 0
-}
-
-// Failure returns the result that reports errno.
-func Failure(errno unix.Errno) uint64 { return -uint64(errno) }
-
-// Restarts reports whether the kernel restarts a call that has this error.
-func Restarts(errno unix.Errno) bool {
-	const notRestart = 515 // ENOIOCTLCMD
-	return firstRestart <= errno && errno <= RestartFromBlock && errno != notRestart
+	// Expired is the error once the time has passed, or 0 for a result of 0.
+	Expired unix.Errno
 }
 
 // The vocabulary of the table.
@@ -142,12 +80,17 @@ func (c Call) frequent(conditions ...Condition) Call {
 	return c
 }
 
+func (c Call) pinning(pinned ...output) Call {
+	c.pinned = pinned
+	return c
+}
+
 func (c Call) timed(timeout Timeout) Call {
 	c.Timeout = timeout
 	return c
 }
 
-// orChosen makes the stub ask choose. The receiver is then only for the call routine.
+// orChosen makes Lookup ask choose. The receiver is then only for the Rule.
 func (c Call) orChosen(choose func(Args) Call) Call {
 	c.choose = choose
 	return c
@@ -160,27 +103,10 @@ func byArg(arg int, mask uint32, rows map[uint32]Call) func(Args) Call {
 	return func(args Args) Call { return rows[uint32(args[arg])&mask] }
 }
 
-func oneOf(arg, mask uint64, values ...uint) Condition {
-	condition := Condition{Arg: arg, Mask: mask, Refused: ^uint64(0)}
-	for _, value := range values {
-		condition.Refused &^= 1 << value
-	}
-	return condition
-}
-
-// not holds for an argument below 64 that is not value.
-func not(arg uint64, value uint) Condition {
-	return Condition{Arg: arg, Mask: ^uint64(0), Refused: 1 << value}
-}
-
-func without(arg, bits uint64) Condition { return oneOf(arg, bits, 0) }
-
-func null(arg uint64) Condition { return without(arg, ^uint64(0)) }
-
-// rows gives many numbers the same row, in addition to others.
-func rows(others map[uint32]Call, call Call, numbers ...uint32) map[uint32]Call {
-	for _, number := range numbers {
-		others[number] = call
+// rows gives many calls or operations the same row, in addition to others.
+func rows[K comparable](others map[K]Call, call Call, keys ...K) map[K]Call {
+	for _, key := range keys {
+		others[key] = call
 	}
 	return others
 }

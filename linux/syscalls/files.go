@@ -16,87 +16,81 @@ func opensIfWriting(flagsArg int) Call {
 }
 
 // Any call on a file may block, since its file system may be served by another thread.
-var fileCalls = func() map[uint32]Call {
+var fileCalls = func() map[string]Call {
 	// The commands from 1024 on that this mask confuses with the first few have no output either.
 	simpleFcntl := oneOf(1, ^uint64(1024), unix.F_DUPFD, unix.F_GETFD, unix.F_SETFD, unix.F_GETFL, unix.F_SETFL, unix.F_SETLK)
-	calls := map[uint32]Call{
-		unix.SYS_READ:       blocking(resultBytes(1)).frequent(),
-		unix.SYS_PREAD64:    blocking(resultBytes(1)).frequent(),
-		unix.SYS_READV:      blocking(iovecs(1)),
-		unix.SYS_PREADV:     blocking(iovecs(1)),
-		unix.SYS_PREADV2:    blocking(iovecs(1)),
-		unix.SYS_GETDENTS:   blocking(resultBytes(1)).frequent(),
-		unix.SYS_GETDENTS64: blocking(resultBytes(1)).frequent(),
-		unix.SYS_READLINK:   blocking(resultBytes(1)).frequent(),
-		unix.SYS_READLINKAT: blocking(resultBytes(2)).frequent(),
-		unix.SYS_GETCWD:     plain(resultBytes(0)).frequent(),
-		unix.SYS_STAT:       blocking(fixed(1, statSize)).frequent(),
-		unix.SYS_FSTAT:      blocking(fixed(1, statSize)).frequent(),
-		unix.SYS_LSTAT:      blocking(fixed(1, statSize)).frequent(),
-		unix.SYS_NEWFSTATAT: blocking(fixed(2, statSize)).frequent(),
-		unix.SYS_STATX:      blocking(fixed(4, statxSize)).frequent(),
-		unix.SYS_STATFS:     blocking(fixed(1, statfsSize)).frequent(),
-		unix.SYS_FSTATFS:    blocking(fixed(1, statfsSize)).frequent(),
-		unix.SYS_USTAT:      blocking(fixed(1, 32)),
-		unix.SYS_GETXATTR:   blocking(resultBytes(2)).frequent(),
-		unix.SYS_LGETXATTR:  blocking(resultBytes(2)).frequent(),
-		unix.SYS_FGETXATTR:  blocking(resultBytes(2)).frequent(),
-		unix.SYS_LISTXATTR:  blocking(resultBytes(1)),
-		unix.SYS_LLISTXATTR: blocking(resultBytes(1)),
-		unix.SYS_FLISTXATTR: blocking(resultBytes(1)),
+	calls := map[string]Call{
+		"read":       blocking(resultBytes(1)).frequent(),
+		"pread64":    blocking(resultBytes(1)).frequent(),
+		"readv":      blocking(iovecs(1)),
+		"preadv":     blocking(iovecs(1)),
+		"preadv2":    blocking(iovecs(1)),
+		"getdents":   blocking(resultBytes(1)).frequent(),
+		"getdents64": blocking(resultBytes(1)).frequent(),
+		"readlink":   blocking(resultBytes(1)).frequent(),
+		"readlinkat": blocking(resultBytes(2)).frequent(),
+		"getcwd":     plain(resultBytes(0)).frequent(),
+		"stat":       blocking(fixed(1, statSize)).frequent(),
+		"fstat":      blocking(fixed(1, statSize)).frequent(),
+		"lstat":      blocking(fixed(1, statSize)).frequent(),
+		"newfstatat": blocking(fixed(2, statSize)).frequent(),
+		"statx":      blocking(fixed(4, statxSize)).frequent(),
+		"statfs":     blocking(fixed(1, statfsSize)).frequent(),
+		"fstatfs":    blocking(fixed(1, statfsSize)).frequent(),
+		"ustat":      blocking(fixed(1, 32)),
+		"getxattr":   blocking(resultBytes(2)).frequent(),
+		"lgetxattr":  blocking(resultBytes(2)).frequent(),
+		"fgetxattr":  blocking(resultBytes(2)).frequent(),
+		"listxattr":  blocking(resultBytes(1)),
+		"llistxattr": blocking(resultBytes(1)),
+		"flistxattr": blocking(resultBytes(1)),
 
-		unix.SYS_LISTXATTRAT:     blocking(resultBytes(3)),
-		unix.SYS_SENDFILE:        blocking(fixed(2, longSize)).frequent(),
-		unix.SYS_SPLICE:          blocking(fixed(1, longSize), fixed(3, longSize)),
-		unix.SYS_COPY_FILE_RANGE: blocking(fixed(1, longSize), fixed(3, longSize)),
-		unix.SYS_PIPE:            plain(fixed(0, 2*intSize)).frequent(),
-		unix.SYS_PIPE2:           plain(fixed(0, 2*intSize)).frequent(),
-		unix.SYS_CACHESTAT:       plain(fixed(2, 40)),
-		unix.SYS_STATMOUNT:       plain(array(1, 2, 1)),
-		unix.SYS_LISTMOUNT:       plain(resultArray(1, 2, longSize)),
-		unix.SYS_FILE_GETATTR:    blocking(array(2, 3, 1)),
-		unix.SYS_OPEN:            opensIfWriting(1),
-		unix.SYS_OPENAT:          opensIfWriting(2),
-		unix.SYS_FCNTL:           blocking().frequent(simpleFcntl).orChosen(byArg(1, ^uint32(0), fcntlCommands)),
-		unix.SYS_IOCTL:           chosen(byArg(1, ^uint32(0), ioctlRequests)),
+		"listxattrat":     blocking(resultBytes(3)),
+		"sendfile":        blocking(fixed(2, longSize)).frequent(),
+		"splice":          blocking(fixed(1, longSize), fixed(3, longSize)),
+		"copy_file_range": blocking(fixed(1, longSize), fixed(3, longSize)),
+		"pipe":            plain(fixed(0, 2*intSize)).frequent(),
+		"pipe2":           plain(fixed(0, 2*intSize)).frequent(),
+		"cachestat":       plain(fixed(2, 40)),
+		"statmount":       plain(array(1, 2, 1)),
+		"listmount":       plain(resultArray(1, 2, longSize)),
+		"file_getattr":    blocking(array(2, 3, 1)),
+		"open":            opensIfWriting(1),
+		"openat":          opensIfWriting(2),
+		"fcntl":           blocking().frequent(simpleFcntl).orChosen(byArg(1, ^uint32(0), fcntlCommands)),
+		"ioctl":           chosen(byArg(1, ^uint32(0), ioctlRequests)),
 
-		unix.SYS_POLL:         blocking(array(0, 1, pollfdSize)).frequent(),
-		unix.SYS_PPOLL:        blocking(array(0, 1, pollfdSize), fixed(2, timespecSize)),
-		unix.SYS_SELECT:       blocking(fdSet(1), fdSet(2), fdSet(3), fixed(4, timespecSize)),
-		unix.SYS_PSELECT6:     blocking(fdSet(1), fdSet(2), fdSet(3), fixed(4, timespecSize)),
-		unix.SYS_EPOLL_WAIT:   blocking(resultArray(1, 2, epollSize)).frequent().timed(Timeout{3, true}),
-		unix.SYS_EPOLL_PWAIT:  blocking(resultArray(1, 2, epollSize)).frequent(null(4)).timed(Timeout{3, true}),
-		unix.SYS_EPOLL_PWAIT2: blocking(resultArray(1, 2, epollSize)).frequent(null(4)).timed(Timeout{Arg: 3}),
-		unix.SYS_EPOLL_CTL:    plain().frequent(),
+		"poll":         blocking(array(0, 1, pollfdSize)).frequent(),
+		"ppoll":        blocking(array(0, 1, pollfdSize), fixed(2, timespecSize)),
+		"select":       blocking(fdSet(1), fdSet(2), fdSet(3), fixed(4, timespecSize)),
+		"pselect6":     blocking(fdSet(1), fdSet(2), fdSet(3), fixed(4, timespecSize)),
+		"epoll_wait":   blocking(resultArray(1, 2, epollSize)).frequent().timed(Timeout{Arg: 3, Milliseconds: true}),
+		"epoll_pwait":  blocking(resultArray(1, 2, epollSize)).frequent(null(4)).timed(Timeout{Arg: 3, Milliseconds: true}),
+		"epoll_pwait2": blocking(resultArray(1, 2, epollSize)).frequent(null(4)).timed(Timeout{Arg: 3}),
+		"epoll_ctl":    plain().frequent(),
 
-		unix.SYS_IO_SETUP: unsupported("uses asynchronous I/O (io_setup)"),
+		"io_setup":     unsupported("uses asynchronous I/O (io_setup)"),
+		"io_getevents": unsupported("uses asynchronous I/O").timed(Timeout{Arg: 4}),
 	}
-	rows(calls, opens, unix.SYS_CREAT, unix.SYS_OPENAT2, unix.SYS_OPEN_BY_HANDLE_AT, unix.SYS_TRUNCATE, unix.SYS_PIDFD_GETFD)
+	rows(calls, opens, "creat", "openat2", "open_by_handle_at", "truncate", "pidfd_getfd")
 	rows(calls, blocking().frequent(),
-		unix.SYS_WRITE, unix.SYS_PWRITE64, unix.SYS_WRITEV, unix.SYS_PWRITEV, unix.SYS_PWRITEV2, unix.SYS_CLOSE,
-		unix.SYS_LSEEK, unix.SYS_ACCESS, unix.SYS_FACCESSAT, unix.SYS_FACCESSAT2, unix.SYS_FSYNC, unix.SYS_FDATASYNC,
-		unix.SYS_FTRUNCATE, unix.SYS_CHDIR, unix.SYS_FCHDIR, unix.SYS_RENAME, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2,
-		unix.SYS_MKDIR, unix.SYS_MKDIRAT, unix.SYS_RMDIR, unix.SYS_UNLINK, unix.SYS_UNLINKAT, unix.SYS_CHMOD,
-		unix.SYS_FCHMOD, unix.SYS_FCHMODAT, unix.SYS_CHOWN, unix.SYS_FCHOWN, unix.SYS_LCHOWN, unix.SYS_FCHOWNAT,
-		unix.SYS_UTIMENSAT, unix.SYS_FADVISE64, unix.SYS_DUP, unix.SYS_DUP2, unix.SYS_DUP3)
+		"write", "pwrite64", "writev", "pwritev", "pwritev2", "close", "lseek", "access", "faccessat", "faccessat2",
+		"fsync", "fdatasync", "ftruncate", "chdir", "fchdir", "rename", "renameat", "renameat2", "mkdir", "mkdirat",
+		"rmdir", "unlink", "unlinkat", "chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat", "utimensat",
+		"fadvise64", "dup", "dup2", "dup3")
 	rows(calls, blocking(),
-		unix.SYS_FLOCK, unix.SYS_LINK, unix.SYS_LINKAT, unix.SYS_SYMLINK, unix.SYS_SYMLINKAT, unix.SYS_MKNOD,
-		unix.SYS_MKNODAT, unix.SYS_UTIME, unix.SYS_UTIMES, unix.SYS_FUTIMESAT, unix.SYS_SYNC, unix.SYS_SYNCFS,
-		unix.SYS_SYNC_FILE_RANGE, unix.SYS_FALLOCATE, unix.SYS_READAHEAD, unix.SYS_TEE, unix.SYS_SETXATTR,
-		unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_SETXATTRAT, unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR,
-		unix.SYS_FREMOVEXATTR, unix.SYS_REMOVEXATTRAT, unix.SYS_FCHMODAT2, unix.SYS_FILE_SETATTR, unix.SYS_CLOSE_RANGE,
-		unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_CHROOT, unix.SYS_PIVOT_ROOT, unix.SYS_OPEN_TREE,
-		unix.SYS_OPEN_TREE_ATTR, unix.SYS_MOVE_MOUNT, unix.SYS_FSOPEN, unix.SYS_FSCONFIG, unix.SYS_FSMOUNT,
-		unix.SYS_FSPICK, unix.SYS_MOUNT_SETATTR, unix.SYS_INOTIFY_ADD_WATCH, unix.SYS_FANOTIFY_MARK)
+		"flock", "link", "linkat", "symlink", "symlinkat", "mknod", "mknodat", "utime", "utimes", "futimesat", "sync",
+		"syncfs", "sync_file_range", "fallocate", "readahead", "tee", "setxattr", "lsetxattr", "fsetxattr", "setxattrat",
+		"removexattr", "lremovexattr", "fremovexattr", "removexattrat", "fchmodat2", "file_setattr", "close_range", "mount",
+		"umount2", "chroot", "pivot_root", "open_tree", "open_tree_attr", "move_mount", "fsopen", "fsconfig", "fsmount",
+		"fspick", "mount_setattr", "inotify_add_watch", "fanotify_mark")
 	rows(calls, plain(),
-		unix.SYS_UMASK, unix.SYS_EPOLL_CREATE, unix.SYS_EPOLL_CREATE1, unix.SYS_EVENTFD, unix.SYS_EVENTFD2,
-		unix.SYS_INOTIFY_INIT, unix.SYS_INOTIFY_INIT1, unix.SYS_INOTIFY_RM_WATCH, unix.SYS_FANOTIFY_INIT,
-		unix.SYS_MEMFD_CREATE, unix.SYS_IO_DESTROY)
-	rows(calls, Call{Kind: Refused}, unix.SYS_IO_URING_SETUP, unix.SYS_MEMFD_SECRET)
-	rows(calls, unsupported("uses asynchronous I/O"), unix.SYS_IO_SUBMIT, unix.SYS_IO_GETEVENTS, unix.SYS_IO_PGETEVENTS,
-		unix.SYS_IO_CANCEL, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER)
-	return rows(calls, Call{Kind: Compared},
-		unix.SYS_VMSPLICE, unix.SYS_NAME_TO_HANDLE_AT, unix.SYS_GETXATTRAT, unix.SYS_QUOTACTL, unix.SYS_QUOTACTL_FD, unix.SYS_SYSFS)
+		"umask", "epoll_create", "epoll_create1", "eventfd", "eventfd2", "inotify_init", "inotify_init1",
+		"inotify_rm_watch", "fanotify_init", "memfd_create", "io_destroy")
+	rows(calls, Call{Kind: Refused}, "io_uring_setup", "memfd_secret")
+	rows(calls, unsupported("uses asynchronous I/O"),
+		"io_submit", "io_pgetevents", "io_cancel", "io_uring_enter", "io_uring_register")
+	return rows(calls, Call{Kind: Compared}, "vmsplice", "name_to_handle_at", "getxattrat", "quotactl", "quotactl_fd", "sysfs")
 }()
 
 var fcntlCommands = rows(map[uint32]Call{

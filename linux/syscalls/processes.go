@@ -64,51 +64,48 @@ func seccompOperation(args Args) Call {
 	return plain(fixed(2, 6))
 }
 
-var processCalls = func() map[uint32]Call {
+var processCalls = func() map[string]Call {
 	threeIDs := plain(fixed(0, intSize), fixed(1, intSize), fixed(2, intSize))
-	calls := map[uint32]Call{
-		unix.SYS_EXIT:       {Kind: ExitsThread},
-		unix.SYS_EXIT_GROUP: {Kind: ExitsProcess},
-		unix.SYS_WAIT4:      blocking(fixed(1, intSize), fixed(3, rusageSize)),
-		unix.SYS_WAITID:     blocking(fixed(2, siginfoSize), fixed(4, rusageSize)),
-		unix.SYS_PRCTL:      chosen(byArg(0, ^uint32(0), prctlOptions)),
-		unix.SYS_ARCH_PRCTL: chosen(byArg(0, ^uint32(0), archPrctlCodes)),
-		unix.SYS_SECCOMP:    chosen(seccompOperation),
-		unix.SYS_UNSHARE:    inNamespaces(0, false),
-		unix.SYS_SETNS:      inNamespaces(1, true),
-		unix.SYS_GETRLIMIT:  plain(fixed(1, rlimitSize)).frequent(),
-		unix.SYS_PRLIMIT64:  plain(fixed(3, rlimitSize)),
-		unix.SYS_GETRUSAGE:  plain(fixed(1, rusageSize)).frequent(),
-		unix.SYS_TIMES:      plain(fixed(0, 32)).frequent(),
-		unix.SYS_GETGROUPS:  plain(resultArray(1, 0, intSize)),
-		unix.SYS_GETRESUID:  threeIDs,
-		unix.SYS_GETRESGID:  threeIDs,
-		unix.SYS_CAPGET:     plain(fixed(0, 8), fixed(1, 24)),
-		unix.SYS_CAPSET:     plain(fixed(0, 8)),
-		unix.SYS_GETCPU:     plain(fixed(0, intSize), fixed(1, intSize)).frequent(null(1)),
-		unix.SYS_PTRACE:     {Kind: Compared},
+	calls := map[string]Call{
+		"exit":       {Kind: ExitsThread},
+		"exit_group": {Kind: ExitsProcess},
+		"wait4":      blocking(fixed(1, intSize), fixed(3, rusageSize)),
+		"waitid":     blocking(fixed(2, siginfoSize), fixed(4, rusageSize)),
+		"prctl":      chosen(byArg(0, ^uint32(0), prctlOptions)),
+		"arch_prctl": chosen(byArg(0, ^uint32(0), archPrctlCodes)),
+		"seccomp":    chosen(seccompOperation),
+		"unshare":    inNamespaces(0, false),
+		"setns":      inNamespaces(1, true),
+		"getrlimit":  plain(fixed(1, rlimitSize)).frequent(),
+		"prlimit64":  plain(fixed(3, rlimitSize)),
+		"getrusage":  plain(fixed(1, rusageSize)).frequent(),
+		"times":      plain(fixed(0, 32)).frequent(),
+		"getgroups":  plain(resultArray(1, 0, intSize)),
+		"getresuid":  threeIDs,
+		"getresgid":  threeIDs,
+		"capget":     plain(fixed(0, 8), fixed(1, 24)),
+		"capset":     plain(fixed(0, 8)),
+		"getcpu":     plain(fixed(0, intSize), fixed(1, intSize)).frequent(null(1)),
+		"ptrace":     {Kind: Compared},
 
-		unix.SYS_SCHED_YIELD:           blocking().frequent(),
-		unix.SYS_SCHED_GETPARAM:        plain(fixed(1, intSize)),
-		unix.SYS_SCHED_GETAFFINITY:     plain(resultArray(2, 1, 1)).frequent(),
-		unix.SYS_SCHED_GETATTR:         plain(array(1, 2, 1)),
-		unix.SYS_SCHED_SETATTR:         plain(fixed(1, intSize)),
-		unix.SYS_SCHED_RR_GET_INTERVAL: plain(fixed(1, timespecSize)),
-		unix.SYS_GET_THREAD_AREA:       plain(fixed(0, 16)),
-		unix.SYS_SET_THREAD_AREA:       ownsItsSegments,
-		unix.SYS_MODIFY_LDT:            ownsItsSegments,
+		"sched_yield":           blocking().frequent(),
+		"sched_getparam":        plain(fixed(1, intSize)),
+		"sched_getaffinity":     plain(resultArray(2, 1, 1)).frequent(),
+		"sched_getattr":         plain(array(1, 2, 1)),
+		"sched_setattr":         plain(fixed(1, intSize)),
+		"sched_rr_get_interval": plain(fixed(1, timespecSize)),
+		"get_thread_area":       plain(fixed(0, 16)),
+		"set_thread_area":       ownsItsSegments,
+		"modify_ldt":            ownsItsSegments,
 	}
-	rows(calls, Call{Kind: Clones}, unix.SYS_CLONE, unix.SYS_CLONE3, unix.SYS_FORK, unix.SYS_VFORK)
-	rows(calls, Call{Kind: Execs}, unix.SYS_EXECVE, unix.SYS_EXECVEAT)
+	rows(calls, Call{Kind: Clones}, "clone", "clone3", "fork", "vfork")
+	rows(calls, Call{Kind: Execs}, "execve", "execveat")
 	rows(calls, plain().frequent(),
-		unix.SYS_GETPID, unix.SYS_GETPPID, unix.SYS_GETTID, unix.SYS_GETUID, unix.SYS_GETEUID, unix.SYS_GETGID,
-		unix.SYS_GETEGID, unix.SYS_GETPGRP, unix.SYS_GETPGID, unix.SYS_GETSID)
+		"getpid", "getppid", "gettid", "getuid", "geteuid", "getgid", "getegid", "getpgrp", "getpgid", "getsid")
 	return rows(calls, plain(),
-		unix.SYS_SETUID, unix.SYS_SETGID, unix.SYS_SETREUID, unix.SYS_SETREGID, unix.SYS_SETRESUID, unix.SYS_SETRESGID,
-		unix.SYS_SETFSUID, unix.SYS_SETFSGID, unix.SYS_SETGROUPS, unix.SYS_SETPGID, unix.SYS_SETSID, unix.SYS_SETRLIMIT,
-		unix.SYS_GETPRIORITY, unix.SYS_SETPRIORITY, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETSCHEDULER,
-		unix.SYS_SCHED_GETSCHEDULER, unix.SYS_SCHED_GET_PRIORITY_MAX, unix.SYS_SCHED_GET_PRIORITY_MIN,
-		unix.SYS_SCHED_SETAFFINITY, unix.SYS_IOPRIO_SET, unix.SYS_IOPRIO_GET, unix.SYS_PERSONALITY,
-		unix.SYS_SET_TID_ADDRESS, unix.SYS_PIDFD_OPEN, unix.SYS_KCMP, unix.SYS_LANDLOCK_CREATE_RULESET,
-		unix.SYS_LANDLOCK_ADD_RULE, unix.SYS_LANDLOCK_RESTRICT_SELF)
+		"setuid", "setgid", "setreuid", "setregid", "setresuid", "setresgid", "setfsuid", "setfsgid", "setgroups",
+		"setpgid", "setsid", "setrlimit", "getpriority", "setpriority", "sched_setparam", "sched_setscheduler",
+		"sched_getscheduler", "sched_get_priority_max", "sched_get_priority_min", "sched_setaffinity", "ioprio_set",
+		"ioprio_get", "personality", "set_tid_address", "pidfd_open", "kcmp", "landlock_create_ruleset",
+		"landlock_add_rule", "landlock_restrict_self")
 }()

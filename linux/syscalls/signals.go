@@ -15,37 +15,36 @@ func restarted(args Args) Call {
 }
 
 // signalCalls has the calls for signals and for time.
-var signalCalls = func() map[uint32]Call {
+var signalCalls = func() map[string]Call {
 	const sigactionSize, stackSize = 32, 24
-	calls := map[uint32]Call{
-		unix.SYS_RT_SIGACTION:    plain(fixed(2, sigactionSize)).frequent(not(0, uint(unix.SIGTRAP))),
-		unix.SYS_RT_SIGPROCMASK:  plain(fixed(2, longSize)),
-		unix.SYS_RT_SIGPENDING:   plain(fixed(0, longSize)),
-		unix.SYS_RT_SIGTIMEDWAIT: blocking(fixed(1, siginfoSize)).timed(Timeout{Arg: 2}),
-		unix.SYS_RT_SIGSUSPEND:   blocking(),
-		unix.SYS_RT_SIGRETURN:    {Kind: SetsState},
-		unix.SYS_SIGALTSTACK:     plain(fixed(1, stackSize)),
-		unix.SYS_PAUSE:           blocking(),
-		unix.SYS_RESTART_SYSCALL: chosen(restarted),
+	calls := map[string]Call{
+		"rt_sigaction":    plain(fixed(2, sigactionSize)).frequent(not(0, uint(unix.SIGTRAP))),
+		"rt_sigprocmask":  plain(fixed(2, longSize)),
+		"rt_sigpending":   plain(fixed(0, longSize)),
+		"rt_sigtimedwait": blocking(fixed(1, siginfoSize)).timed(Timeout{Arg: 2, Expired: unix.EAGAIN}),
+		"rt_sigsuspend":   blocking(),
+		"rt_sigreturn":    {Kind: SetsState},
+		"sigaltstack":     plain(fixed(1, stackSize)),
+		"pause":           blocking(),
+		"restart_syscall": chosen(restarted),
 
-		unix.SYS_TIME:            plain(fixed(0, longSize)).frequent(),
-		unix.SYS_GETTIMEOFDAY:    plain(fixed(0, timespecSize), fixed(1, 2*intSize)).frequent(null(1)),
-		unix.SYS_CLOCK_GETTIME:   plain(fixed(1, timespecSize)).frequent(),
-		unix.SYS_CLOCK_GETRES:    plain(fixed(1, timespecSize)).frequent(),
-		unix.SYS_CLOCK_ADJTIME:   plain(fixed(1, timexSize)),
-		unix.SYS_ADJTIMEX:        plain(fixed(0, timexSize)),
-		unix.SYS_NANOSLEEP:       blocking(remaining(1)),
-		unix.SYS_CLOCK_NANOSLEEP: blocking(remaining(3)),
-		unix.SYS_GETITIMER:       plain(fixed(1, itimerSize)),
-		unix.SYS_SETITIMER:       plain(fixed(2, itimerSize)),
-		unix.SYS_TIMER_CREATE:    plain(fixed(2, intSize)),
-		unix.SYS_TIMER_SETTIME:   plain(fixed(3, itimerSize)),
-		unix.SYS_TIMER_GETTIME:   plain(fixed(1, itimerSize)),
-		unix.SYS_TIMERFD_SETTIME: plain(fixed(3, itimerSize)).frequent(),
-		unix.SYS_TIMERFD_GETTIME: plain(fixed(1, itimerSize)),
+		"time":            plain(fixed(0, longSize)).frequent(),
+		"gettimeofday":    plain(fixed(0, timespecSize), fixed(1, 2*intSize)).frequent(null(1)),
+		"clock_gettime":   plain(fixed(1, timespecSize)).frequent(),
+		"clock_getres":    plain(fixed(1, timespecSize)).frequent(),
+		"clock_adjtime":   plain(fixed(1, timexSize)),
+		"adjtimex":        plain(fixed(0, timexSize)),
+		"nanosleep":       blocking(remaining(1)),
+		"clock_nanosleep": blocking(remaining(3)),
+		"getitimer":       plain(fixed(1, itimerSize)),
+		"setitimer":       plain(fixed(2, itimerSize)),
+		"timer_create":    plain(fixed(2, intSize)),
+		"timer_settime":   plain(fixed(3, itimerSize)),
+		"timer_gettime":   plain(fixed(1, itimerSize)),
+		"timerfd_settime": plain(fixed(3, itimerSize)).frequent(),
+		"timerfd_gettime": plain(fixed(1, itimerSize)),
 	}
 	return rows(calls, plain(),
-		unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO,
-		unix.SYS_PIDFD_SEND_SIGNAL, unix.SYS_SIGNALFD, unix.SYS_SIGNALFD4, unix.SYS_ALARM, unix.SYS_SETTIMEOFDAY,
-		unix.SYS_CLOCK_SETTIME, unix.SYS_TIMER_GETOVERRUN, unix.SYS_TIMER_DELETE, unix.SYS_TIMERFD_CREATE)
+		"kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "pidfd_send_signal", "signalfd", "signalfd4",
+		"alarm", "settimeofday", "clock_settime", "timer_getoverrun", "timer_delete", "timerfd_create")
 }()

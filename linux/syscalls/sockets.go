@@ -26,25 +26,25 @@ func socketOption(args Args) Call {
 	return plain(withLength(3))
 }
 
-var socketCalls = map[uint32]Call{
-	unix.SYS_SOCKET:      plain().frequent(),
-	unix.SYS_SOCKETPAIR:  plain(fixed(3, 2*intSize)),
-	unix.SYS_BIND:        blocking(),
-	unix.SYS_LISTEN:      plain(),
-	unix.SYS_CONNECT:     blocking(),
-	unix.SYS_SHUTDOWN:    plain().frequent(),
-	unix.SYS_ACCEPT:      blocking(withLength(1)),
-	unix.SYS_ACCEPT4:     blocking(withLength(1)),
-	unix.SYS_GETSOCKNAME: plain(withLength(1)),
-	unix.SYS_GETPEERNAME: plain(withLength(1)),
-	unix.SYS_SETSOCKOPT:  plain().frequent(),
-	unix.SYS_GETSOCKOPT:  chosen(socketOption),
-	unix.SYS_SENDTO:      blocking().frequent(),
-	unix.SYS_SENDMSG:     blocking().frequent(),
-	unix.SYS_SENDMMSG:    blocking(array(1, 2, mmsghdrSize)),
-	unix.SYS_RECVMMSG:    blocking(messages(array(1, 2, mmsghdrSize), Whole), fixed(4, timespecSize)),
-	unix.SYS_RECVFROM: blocking(resultBytes(1)).frequent(null(5), without(3, unix.MSG_TRUNC)).orChosen(
+var socketCalls = map[string]Call{
+	"socket":      plain().frequent(),
+	"socketpair":  plain(fixed(3, 2*intSize)),
+	"bind":        blocking(),
+	"listen":      plain(),
+	"connect":     blocking(),
+	"shutdown":    plain().frequent(),
+	"accept":      blocking(withLength(1)),
+	"accept4":     blocking(withLength(1)),
+	"getsockname": plain(withLength(1)),
+	"getpeername": plain(withLength(1)),
+	"setsockopt":  plain().frequent(),
+	"getsockopt":  chosen(socketOption),
+	"sendto":      blocking().frequent(),
+	"sendmsg":     blocking().frequent(),
+	"sendmmsg":    blocking(array(1, 2, mmsghdrSize)),
+	"recvmmsg":    blocking(messages(array(1, 2, mmsghdrSize), Whole), fixed(4, timespecSize)),
+	"recvfrom": blocking(resultBytes(1)).frequent(null(5), without(3, unix.MSG_TRUNC)).orChosen(
 		receiving(3, func(data Fill) []output { return []output{resultBytes(1).filled(data), withLength(4)} })),
-	unix.SYS_RECVMSG: chosen(
+	"recvmsg": chosen(
 		receiving(2, func(data Fill) []output { return []output{messages(fixed(1, msghdrSize), data)} })),
 }

@@ -1,8 +1,13 @@
 package syscalls
 
-import "maps"
+import (
+	"maps"
+	"unsafe"
 
-// Sizes of the kernel's structures.
+	"golang.org/x/sys/unix"
+)
+
+// Sizes of the kernel's structures, for 64-bit programs.
 const (
 	intSize      = 4
 	longSize     = 8
@@ -10,20 +15,20 @@ const (
 	itimerSize   = 32
 	rlimitSize   = 16
 	rusageSize   = 144
-	statSize     = 144
+	statSize     = uint64(unsafe.Sizeof(unix.Stat_t{}))
 	statfsSize   = 120
 	statxSize    = 256
 	siginfoSize  = 128
 	timexSize    = 208
 	pollfdSize   = 8
-	epollSize    = 12
+	epollSize    = uint64(unsafe.Sizeof(unix.EpollEvent{}))
 	flockSize    = 32
 )
 
-// table has a row for every call. One that it lacks is Compared, the zero Call.
-var table = func() map[uint32]Call {
-	all := map[uint32]Call{}
-	for _, family := range []map[uint32]Call{fileCalls, socketCalls, memoryCalls, processCalls, signalCalls, systemCalls} {
+// table has a row for every call, by name. One that it lacks is Compared, the zero Call.
+var table = func() map[string]Call {
+	all := map[string]Call{}
+	for _, family := range []map[string]Call{fileCalls, socketCalls, memoryCalls, processCalls, signalCalls, systemCalls} {
 		maps.Copy(all, family)
 	}
 	return all

@@ -2,6 +2,7 @@ package syscalls
 
 import (
 	"slices"
+	"strconv"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -9,11 +10,68 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 )
 
-func TestEveryCallHasARow(t *testing.T) {
-	const firstCommon = 424 // x86-64 has no calls between its own last one and those that all architectures share
-	for number := range uint32(unix.SYS_RSEQ_SLICE_YIELD + 1) {
-		if _, listed := table[number]; !listed && (number <= unix.SYS_UPROBE || number >= firstCommon) {
-			t.Errorf("call %d has no row", number)
+func TestEveryCallHasARowAndEveryRowACall(t *testing.T) {
+	for _, abi := range []*ABI{AMD64, ARM64} {
+		for number, call := range abi.rows() {
+			if _, listed := table[call.Name]; !listed && call.Name != "" {
+				t.Errorf("%s (%d) has no row", call.Name, number)
+			}
+		}
+	}
+	for name := range table {
+		if AMD64.Number(name) < 0 {
+			t.Errorf("no call is named %s", name)
+		}
+	}
+	for _, name := range narrowCalls {
+		if I386.Number(name) < 0 || ARM.Number(name) < 0 {
+			t.Errorf("no 32-bit call is named %s", name)
+		}
+	}
+}
+
+func TestNumbers(t *testing.T) {
+	host := Host(strconv.IntSize == 32)
+	for name, number := range map[string]int{"read": unix.SYS_READ, "mprotect": unix.SYS_MPROTECT, "rseq_slice_yield": unix.SYS_RSEQ_SLICE_YIELD} {
+		if got := host.Number(name); got != number {
+			t.Errorf("%s is %d, want %d", name, got, number)
+		}
+	}
+	for _, c := range []struct {
+		abi    *ABI
+		number uint64
+		name   string
+		kind   Kind
+	}{
+		{AMD64, 1<<32 | 1, "write", Plain}, {AMD64, 400, "", Compared}, {AMD64, ^uint64(0), "", Compared},
+		{ARM64, 63, "read", Plain}, {ARM, 120, "clone", Clones},
+		{I386, 142, "select", Plain}, {I386, 82, "old_select", Compared}, {I386, 422, "futex", Plain}, {I386, 145, "readv", Compared},
+	} {
+		if call := c.abi.Lookup(c.number, Args{}); call.Name != c.name || call.Kind != c.kind {
+			t.Errorf("call %d is %q of kind %d, want %q of kind %d", c.number, call.Name, call.Kind, c.name, c.kind)
+		}
+	}
+}
+
+func TestNeedsWritable(t *testing.T) {
+	const private = 128
+	everything := []arch.Range{{End: ^arch.Addr(0)}}
+	for _, c := range []struct {
+		name string
+		args Args
+		want []arch.Range
+	}{
+		{"write", Args{1, 0x1000, 8}, nil},
+		{"read", Args{1, 0x1000, 8}, []arch.Range{arch.Span(0x1000, 8)}},
+		{"futex", Args{0x1000, futexWait | private}, nil},
+		{"futex", Args{0x1000, futexWait}, []arch.Range{arch.Span(0x1000, 4)}},
+		{"futex_waitv", Args{0x1000, 1}, everything},
+		{"mprotect", Args{0x1000, 0x1000}, everything},
+		{"ioctl", Args{1, 0xdead}, everything},
+	} {
+		call := AMD64.Lookup(uint64(AMD64.Number(c.name)), c.args)
+		if got := call.NeedsWritable(c.args, zeros{}); !slices.Equal(got, c.want) {
+			t.Errorf("%s%x needs %v, want %v", c.name, c.args, got, c.want)
 		}
 	}
 }
@@ -24,7 +82,7 @@ func (zeros) Read(_ arch.Addr, buffer []byte) (int, error) { return len(buffer),
 
 // The stub takes over calls that the routine began, so both must expect the same output.
 func TestRulesAgreeWithRows(t *testing.T) {
-	for number, rule := range Rules() {
+	for number, rule := range AMD64.Rules() {
 		args := Args{0x1000, 0x20, 0x30, 0x40, 0x50, 0x60}
 		for _, condition := range rule.Conditions {
 			args[condition.Arg] &^= condition.Mask
@@ -39,7 +97,7 @@ func TestRulesAgreeWithRows(t *testing.T) {
 			}
 			want = append(want, arch.Span(arch.Addr(args[rule.Arg]), size))
 		}
-		call := Lookup(uint64(number), args)
+		call := AMD64.Lookup(uint64(number), args)
 		var got []arch.Range
 		for _, b := range call.Buffers(args, zeros{}) {
 			got = append(got, b.Range)

@@ -3,6 +3,7 @@ package codecache
 import (
 	"cmp"
 	"encoding/binary"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -55,11 +56,11 @@ const (
 // Calls controls the call routine.
 type Calls struct{ *arena }
 
-var frequentCalls = syscalls.Rules()
+var frequentCalls = sync.OnceValue(syscalls.AMD64.Rules)
 
 // LoadRules lets the routine record the frequent system calls, but for those that must exit.
 func (c *Calls) LoadRules(mustExit func(number uint64) bool) {
-	for number, rule := range frequentCalls {
+	for number, rule := range frequentCalls() {
 		rule.Enabled = !mustExit(uint64(number))
 		c.shared.Rules[number] = Rule(rule)
 	}

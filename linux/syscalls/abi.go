@@ -1,0 +1,104 @@
+package syscalls
+
+import (
+	"embed"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+//go:generate numbers/generate
+//go:embed numbers/*.txt
+var numbers embed.FS
+
+// ABI is one architecture's numbering of the calls.
+type ABI struct {
+	rows func() []Call // by number
+}
+
+// The ABIs.
+var (
+	AMD64 = newABI("amd64", rowOf)
+	I386  = newABI("386", narrowRowOf)
+	ARM64 = newABI("arm64", rowOf)
+	ARM   = newABI("arm", narrowRowOf)
+)
+
+// Host returns the ABI of this machine's 32-bit or 64-bit programs.
+func Host(is32Bit bool) *ABI {
+	switch isARM := strings.HasPrefix(runtime.GOARCH, "arm"); {
+	case isARM && is32Bit:
+		return ARM
+	case isARM:
+		return ARM64
+	case is32Bit:
+		return I386
+	}
+	return AMD64
+}
+
+func newABI(name string, row func(string) Call) *ABI {
+	return &ABI{sync.OnceValue(func() []Call {
+		const maxCalls = 512
+		rows := make([]Call, maxCalls)
+		list, _ := numbers.ReadFile("numbers/" + name + ".txt") // it is embedded
+		for line := range strings.Lines(string(list)) {
+			digits, name, _ := strings.Cut(strings.TrimSpace(line), " ")
+			number, _ := strconv.Atoi(digits)
+			rows[number] = row(name)
+		}
+		return rows
+	})}
+}
+
+func rowOf(name string) Call {
+	call := table[name]
+	call.Name = name
+	return call
+}
+
+// narrowCalls are those whose rows hold for 32-bit programs too: they have the same arguments,
+// and structures that are no larger. A variant goes by the name of its row.
+var narrowCalls = strings.Fields(`restart_syscall exit fork vfork clone clone3 wait4 read write writev openat close pause
+	poll select pselect6 epoll_wait epoll_pwait nanosleep clock_nanosleep rt_sigprocmask futex`)
+
+var narrowVariants = map[string]string{
+	"_newselect": "select", "clock_nanosleep_time64": "clock_nanosleep", "futex_time64": "futex",
+}
+
+func narrowRowOf(name string) Call {
+	switch {
+	case narrowVariants[name] != "":
+		return rowOf(narrowVariants[name])
+	case name == "select": // has its arguments in memory
+		return Call{Name: "old_select"}
+	case slices.Contains(narrowCalls, name):
+		return rowOf(name)
+	}
+	return Call{Name: name}
+}
+
+// Lookup describes a call with these arguments. Like the kernel, it ignores the high half of number.
+func (a *ABI) Lookup(number uint64, args Args) Call {
+	rows := a.rows()
+	if uint32(number) >= uint32(len(rows)) {
+		return Call{}
+	}
+	row := &rows[uint32(number)]
+	if row.choose == nil {
+		return *row
+	}
+	call := row.choose(args)
+	call.Name = row.Name
+	return call
+}
+
+// Number returns the number of a call, or -1 if the ABI lacks it.
+func (a *ABI) Number(name string) int {
+	return slices.IndexFunc(a.rows(), func(c Call) bool { return c.Name == name })
+}
+
+// Lookup is that of AMD64.
+func Lookup(number uint64, args Args) Call { return AMD64.Lookup(number, args) }

@@ -1,0 +1,59 @@
+package syscalls
+
+// Rule describes a frequent call, which has at most one output, simply enough for machine code
+// inside the program to log it.
+type Rule struct {
+	Enabled bool
+	Blocks  bool
+	// The output is at argument Arg, unless that is null or Size is 0. It has room for
+	// argument CountArg elements of Size bytes, or for one if Counted is not set.
+	Arg, CountArg uint8
+	Counted       bool
+	ByResult      bool // the result is the number of elements written
+	Size          uint64
+	Conditions    [2]Condition
+}
+
+// Condition holds if argument Arg, under Mask, is the number of a bit that is clear in Refused.
+// The zero Condition always holds.
+type Condition struct {
+	Arg     uint64
+	Mask    uint64
+	Refused uint64
+}
+
+// Rules returns those of the frequent calls, by number.
+func (a *ABI) Rules() map[int]Rule {
+	rules := map[int]Rule{}
+	for number, call := range a.rows() {
+		if !call.fast {
+			continue
+		}
+		rule := Rule{Enabled: true, Blocks: call.Blocks}
+		copy(rule.Conditions[:], call.conditions)
+		if len(call.outputs) > 0 {
+			out := call.outputs[0]
+			rule.Arg, rule.Size = uint8(out.arg), out.size
+			rule.Counted, rule.CountArg, rule.ByResult = out.counted, uint8(out.countArg), out.fill == ByResult
+		}
+		rules[number] = rule
+	}
+	return rules
+}
+
+func oneOf(arg, mask uint64, values ...uint) Condition {
+	condition := Condition{Arg: arg, Mask: mask, Refused: ^uint64(0)}
+	for _, value := range values {
+		condition.Refused &^= 1 << value
+	}
+	return condition
+}
+
+// not holds for an argument below 64 that is not value.
+func not(arg uint64, value uint) Condition {
+	return Condition{Arg: arg, Mask: ^uint64(0), Refused: 1 << value}
+}
+
+func without(arg, bits uint64) Condition { return oneOf(arg, bits, 0) }
+
+func null(arg uint64) Condition { return without(arg, ^uint64(0)) }
