@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
-	"sync"
+	"strings"
 )
 
 // Description numbers a target's registers, as a debugger sees them.
@@ -19,35 +19,59 @@ type Description struct {
 	PC        int
 	Expedited []int
 
-	layout        xsaveLayout
 	xml, basicXML string
-	registers     []register
+	registers     []Register
 }
 
-// register is a field of Registers if general is set, and else a part of an XState.
-type register struct {
-	name, kind, group string
-	size              int
-
-	general func(*Registers) *uint64
-	signed  bool // the kernel compares all 64 bits with negative numbers
-
-	component component
-	stored    extent // may be narrower than size
+// Feature is a set of registers, with the name that the GDB manual gives it and the XML that defines their types.
+type Feature struct {
+	Name, Types string
+	Registers   []Register
 }
 
-var hostDescriptions = sync.OnceValues(func() (*Description, *Description) {
-	layout := hostLayout()
-	return describe(&amd64, layout), describe(&i386, layout)
-})
+// Register is a field of Registers if General is set, and else a part of an XState.
+type Register struct {
+	Name, Type, Group string
+	Size              int
 
-// Describe returns the description of a 32-bit or 64-bit process on this CPU.
-func Describe(is32Bit bool) *Description {
-	wide, narrow := hostDescriptions()
-	if is32Bit {
-		return narrow
+	General func(*Registers) *uint64
+	// Signed says that the kernel compares all 64 bits of the field with negative numbers.
+	Signed bool
+	Vector VectorField
+}
+
+// VectorField is a register's place in an XState.
+type VectorField interface {
+	// Read reports false if state is too short. It may change state, but not the values of its registers.
+	Read(value []byte, state XState) bool
+	// Write needs a state that Read accepts.
+	Write(value []byte, state XState)
+}
+
+// NewDescription numbers the registers of the features in order. The architecture is GDB's name for it.
+func NewDescription(abi *ABI, architecture, triple string, basic, extended []Feature) *Description {
+	features := slices.Concat(basic, extended)
+	d := &Description{
+		Triple: triple, PointerSize: abi.WordSize,
+		xml: targetXML(architecture, features), basicXML: targetXML(architecture, basic),
 	}
-	return wide
+	for i, f := range features {
+		for _, r := range f.Registers {
+			d.All = append(d.All, len(d.registers))
+			d.registers = append(d.registers, r)
+		}
+		if i < len(basic) {
+			d.Basic = slices.Clip(d.All)
+		}
+	}
+	d.PC = d.Number(abi.Names[abi.PC])
+	d.Expedited = []int{d.Number(abi.Names[abi.FP]), d.Number(abi.Names[abi.SP]), d.PC}
+	return d
+}
+
+// Number returns the number of the register with a name, or -1.
+func (d *Description) Number(name string) int {
+	return slices.IndexFunc(d.registers, func(r Register) bool { return r.Name == name })
 }
 
 // TargetXML returns the description in GDB's format, of All the registers or of the Basic ones.
@@ -61,14 +85,14 @@ func (d *Description) TargetXML(all bool) string {
 // Size returns the number of bytes in the given registers.
 func (d *Description) Size(numbers ...int) (size int) {
 	for _, n := range numbers {
-		size += d.registers[n].size
+		size += d.registers[n].Size
 	}
 	return size
 }
 
 // NeedsXState reports whether any of the registers lies outside Registers.
 func (d *Description) NeedsXState(numbers []int) bool {
-	return slices.ContainsFunc(numbers, func(n int) bool { return d.registers[n].general == nil })
+	return slices.ContainsFunc(numbers, func(n int) bool { return d.registers[n].General == nil })
 }
 
 // Read returns the values of the numbered registers, one after another, in target byte order.
@@ -79,31 +103,16 @@ func (d *Description) Read(numbers []int, regs *Registers, state XState) ([]byte
 	rest := values
 	for _, n := range numbers {
 		r := &d.registers[n]
-		if err := d.read(r, rest[:r.size], regs, state); err != nil {
-			return nil, err
+		if r.General != nil {
+			var word [8]byte
+			binary.LittleEndian.PutUint64(word[:], *r.General(regs))
+			copy(rest[:r.Size], word[:])
+		} else if !r.Vector.Read(rest[:r.Size], state) {
+			return nil, fmt.Errorf("register %s lies beyond the %d bytes of saved state", r.Name, len(state))
 		}
-		rest = rest[r.size:]
+		rest = rest[r.Size:]
 	}
 	return values, nil
-}
-
-func (d *Description) read(r *register, value []byte, regs *Registers, state XState) error {
-	if r.general != nil {
-		var word [8]byte
-		binary.LittleEndian.PutUint64(word[:], *r.general(regs))
-		copy(value, word[:])
-		return nil
-	}
-	if area := d.layout[r.component]; len(state) < area.offset+area.size {
-		return fmt.Errorf("register %s lies beyond the %d bytes of saved state", r.name, len(state))
-	}
-	d.layout.materialize(state, r.component)
-	if r.stored.offset == ftwOffset {
-		binary.LittleEndian.PutUint16(value, fullTagWord(state))
-	} else {
-		copy(value, state[r.stored.offset:][:r.stored.size])
-	}
-	return nil
 }
 
 // Write is the inverse of Read. It touches only the registers whose values change.
@@ -117,35 +126,44 @@ func (d *Description) Write(numbers []int, values []byte, regs *Registers, state
 	}
 	for _, n := range numbers {
 		r := &d.registers[n]
-		if !bytes.Equal(values[:r.size], old[:r.size]) {
-			d.write(r, values[:r.size], regs, state)
+		if !bytes.Equal(values[:r.Size], old[:r.Size]) {
+			r.write(values[:r.Size], regs, state)
 		}
-		values, old = values[r.size:], old[r.size:]
+		values, old = values[r.Size:], old[r.Size:]
 	}
 	return nil
 }
 
-func (d *Description) write(r *register, value []byte, regs *Registers, state XState) {
-	if r.general != nil {
-		word := Word(value)
-		if r.signed && r.size == 4 {
-			word = uint64(int32(word))
-		}
-		*r.general(regs) = word
-		return
-	}
-	d.layout.materialize(state, r.component)
-	if r.stored.offset == ftwOffset {
-		state[ftwOffset] = abridgeTagWord(binary.LittleEndian.Uint16(value))
-	} else {
-		copy(state[r.stored.offset:][:r.stored.size], value)
+func (r *Register) write(value []byte, regs *Registers, state XState) {
+	switch {
+	case r.General == nil:
+		r.Vector.Write(value, state)
+	case r.Signed && r.Size == 4:
+		*r.General(regs) = uint64(int32(Word(value)))
+	default:
+		*r.General(regs) = Word(value)
 	}
 }
 
-// ThreadPointer returns the base of the thread's local storage.
-func (r *Registers) ThreadPointer() Addr {
-	if r.Is32Bit() {
-		return Addr(r.GsBase)
+func targetXML(architecture string, features []Feature) string {
+	var xml []string
+	add := func(format string, args ...any) { xml = append(xml, fmt.Sprintf(format, args...)) }
+	add(`<?xml version="1.0"?><!DOCTYPE target SYSTEM "gdb-target.dtd">`)
+	add(`<target><architecture>%s</architecture><osabi>GNU/Linux</osabi>`, architecture)
+	number := 0
+	for _, f := range features {
+		add(`<feature name="%s">%s`, f.Name, f.Types)
+		for _, r := range f.Registers {
+			group := ""
+			if r.Group != "" {
+				group = fmt.Sprintf(` group="%s"`, r.Group)
+			}
+			add(`<reg name="%s" bitsize="%d" type="%s" regnum="%d"%s/>`, r.Name, 8*r.Size, r.Type, number, group)
+			number++
+		}
+		add(`</feature>`)
 	}
-	return Addr(r.FsBase)
+	add(`</target>`)
+	// gdb cannot read back a trace file that has a long line in it.
+	return strings.ReplaceAll(strings.Join(xml, ""), "><", ">\n<") + "\n"
 }

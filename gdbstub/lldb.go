@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/gdbstub/internal/wire"
 )
 
@@ -34,7 +35,7 @@ func (l *lldbPackets) enableErrorStrings(args *wire.Args) error {
 
 func (l *lldbPackets) hostInfo(args *wire.Args) error {
 	l.client.lldb = true
-	l.writePlatform(arch.Describe(false))
+	l.writePlatform(hostarch.Arch(false).Describe())
 	l.out.Text("watchpoint_exceptions_received:after;")
 	return args.End()
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/test/testenv"
 )
@@ -23,7 +24,7 @@ var errReadOnly = errors.New("read-only")
 func (*toy) Threads() []gdbstub.Thread {
 	return []gdbstub.Thread{{PID: 1, TID: 1}, {PID: 1, TID: 2}, {PID: 1, TID: 3}}
 }
-func (*toy) Description(gdbstub.ID) *arch.Description           { return arch.Describe(false) }
+func (*toy) Description(gdbstub.ID) *arch.Description           { return hostarch.Arch(false).Describe() }
 func (*toy) WriteRegisters(gdbstub.Thread, []int, []byte) error { return errReadOnly }
 func (*toy) WriteMemory(gdbstub.ID, arch.Addr, []byte) error    { return errReadOnly }
 func (*toy) Wake()                                              {}
@@ -32,7 +33,7 @@ func (*toy) Pause() error                                       { return nil }
 func (t *toy) Abilities() *gdbstub.Abilities                    { return &t.abilities }
 
 func (*toy) ReadRegisters(_ gdbstub.Thread, numbers []int) ([]byte, error) {
-	return make([]byte, arch.Describe(false).Size(numbers...)), nil
+	return make([]byte, hostarch.Arch(false).Describe().Size(numbers...)), nil
 }
 
 // ReadMemory shows the digits 1 to 9, over and over, and a needle across the end of the first packet's worth.

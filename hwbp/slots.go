@@ -1,35 +1,30 @@
-// Package hwbp manages x86 hardware breakpoints and watchpoints: the four debug address
-// registers DR0 to DR3, their control register DR7, and the status register DR6 (Intel SDM
-// volume 3, "Debug Registers").
+// Package hwbp manages hardware breakpoints and watchpoints. A slot is one of the processor's debug
+// registers. Giving out slots is the same everywhere; load_GOARCH.go has their number and writes them
+// to a thread. That goes by the host, for a kernel offers every program the same ones.
 package hwbp
 
 import (
 	"errors"
 	"fmt"
+	"iter"
 
 	"github.com/backstep-dev/backstep/arch"
 )
 
-// Count is the number of debug address registers.
-const Count = 4
-
-// Kind is the access that a slot traps, as DR7's R/W field encodes it. x86 cannot trap reads alone.
+// Kind is the access that a slot traps. There is none for reads alone.
 type Kind uint8
 
 // The kinds of access.
 const (
-	Execute   Kind = 0
-	Write     Kind = 1
-	ReadWrite Kind = 3
+	Execute Kind = iota
+	Write
+	ReadWrite
 )
 
 // ErrFull says that a range needs more slots than are free.
 var ErrFull = errors.New("no debug register is free")
 
-// userLimit is where the addresses end that Linux lets a debug register hold.
-const userLimit = 1<<47 - arch.PageSize
-
-// Slot is what one debug register traps: 1, 2, 4 or 8 aligned bytes.
+// Slot is what one debug register traps: aligned bytes, a power of two and at most MaxLen.
 type Slot struct {
 	Range arch.Range
 	Kind  Kind
@@ -51,9 +46,10 @@ func (s *Slots) Add(r arch.Range, kind Kind) error {
 	for slot := range Pieces(r, kind) {
 		i := next.find(slot)
 		if i < 0 {
-			if i = next.find(Slot{}); i < 0 {
-				return ErrFull
-			}
+			i = next.find(Slot{})
+		}
+		if i < 0 {
+			return ErrFull
 		}
 		next.slots[i] = slot
 	}
@@ -62,13 +58,13 @@ func (s *Slots) Add(r arch.Range, kind Kind) error {
 }
 
 // Pieces yields the slots that together trap accesses to r.
-func Pieces(r arch.Range, kind Kind) func(yield func(Slot) bool) {
+func Pieces(r arch.Range, kind Kind) iter.Seq[Slot] {
 	if kind == Execute {
 		r = arch.Span(r.Start, 1)
 	}
 	return func(yield func(Slot) bool) {
 		for rest := r; rest.Start < rest.End; {
-			size := uint64(8)
+			size := uint64(MaxLen)
 			for size > rest.Len() || uint64(rest.Start)%size != 0 {
 				size /= 2
 			}
@@ -92,22 +88,7 @@ func (s *Slots) find(slot Slot) int {
 // Empty reports whether no slot is in use.
 func (s *Slots) Empty() bool { return *s == Slots{} }
 
-// address returns the value of DRn, for n below Count.
-func (s *Slots) address(n int) arch.Addr { return s.slots[n].Range.Start }
-
-// control returns the value of DR7.
-func (s *Slots) control() uint64 {
-	lengthField := [...]uint64{1: 0, 2: 1, 4: 3, 8: 2}
-	var dr7 uint64
-	for i, slot := range s.slots {
-		if slot != (Slot{}) {
-			dr7 |= 1<<(2*i) | (uint64(slot.Kind)|lengthField[slot.Range.Len()]<<2)<<(16+4*i)
-		}
-	}
-	return dr7
-}
-
-// Status is a value of DR6.
+// Status has a bit for each slot that caused a trap.
 type Status uint64
 
 // Triggered returns the slots that were among the causes of the trap.

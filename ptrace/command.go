@@ -73,7 +73,8 @@ func (c *Command) invocation() (invocation, error) {
 	}
 	words = slices.Concat(c.Wrapper, words, strings.Fields(c.ShellArgs))
 	if wrappers > 0 {
-		if path, err = findProgram(c.Wrapper[0], c.Dir); err != nil {
+		path, err = findProgram(c.Wrapper[0], c.Dir)
+		if err != nil {
 			return invocation{}, fmt.Errorf("the wrapper %w", err)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 // Injection is a system call that a stopped thread makes for its tracer.
 type Injection struct {
-	// Gate is the address of a `syscall` instruction. In 32-bit code it is `int $0x80`, and Number is i386's.
+	// Gate is the address of the system call instruction of the thread's Arch, whose number Number is.
 	Gate   arch.Addr
 	Number int
 	Args   []uint64
@@ -87,7 +87,7 @@ func (t *Tracer) Inject(tid TID, call Injection) (Injected, error) {
 	if errno := callError(&after); errno != 0 {
 		return in.Injected, CallError{uint64(call.Number), errno}
 	}
-	in.Result = after.Rax
+	in.Result = uint64(after.SyscallResult())
 	if after.Is32Bit() {
 		in.Result = uint64(uint32(in.Result))
 	}
@@ -100,8 +100,7 @@ var Asynchronous = (^SignalSet(0)).Without(unix.SIGTRAP).Without(unix.SIGSEGV).W
 
 // registers returns regs, set to make the call.
 func (call *Injection) registers(regs arch.Registers) arch.Registers {
-	regs.Rip, regs.Rax, regs.OrigRax = uint64(call.Gate), uint64(call.Number), arch.NoSyscall
-	regs.Eflags = regs.Eflags&^arch.TrapFlag | arch.ResumeFlag // no hardware breakpoint at the gate
+	regs.PrepareSyscall(call.Gate, call.Number)
 	for i, arg := range call.Args {
 		*regs.SyscallArg(i) = arg
 	}
@@ -133,7 +132,7 @@ func (in *injector) run(start arch.Registers) (arch.Registers, error) {
 }
 
 func (in *injector) runToEnd() (regs arch.Registers, err error) {
-	resume, end := in.tid.Step, in.Gate+SyscallLen
+	resume, end := in.tid.Step, in.Gate+arch.SyscallLen
 	if in.NoTrap {
 		resume, end = in.tid.ContinueToSyscall, 0
 	} else if in.RoutineEnd != 0 {

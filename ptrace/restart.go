@@ -8,7 +8,7 @@ import (
 )
 
 // SyscallLen is the length of both `syscall` and `int $0x80`.
-const SyscallLen = 2
+const SyscallLen = arch.SyscallLen
 
 // WillRestart reports whether the thread is in an interrupted system call, which the
 // kernel runs again, from SyscallLen before the pc, unless a signal handler intervenes.
@@ -19,20 +19,17 @@ func WillRestart(regs *arch.Registers) bool { return syscalls.Restarts(callError
 // afresh. The result says whether regs changed.
 func RetryInterrupted(regs *arch.Registers) bool {
 	// close has done its work even when it gives EINTR.
-	if callError(regs) != unix.EINTR || syscalls.Host(regs.Is32Bit()).Number("close") == int(regs.OrigRax) {
+	if callError(regs) != unix.EINTR || syscalls.Host(regs.Is32Bit()).Number("close") == regs.SyscallNumber() {
 		return false
 	}
-	regs.Rax = syscalls.Failure(syscalls.RestartUnlessHandled)
+	regs.SetSyscallResult(-int64(syscalls.RestartUnlessHandled))
 	return true
 }
 
 // callError returns the error of the call that a thread has just made, or 0.
 func callError(regs *arch.Registers) unix.Errno {
-	switch {
-	case int32(regs.OrigRax) < 0:
+	if regs.SyscallNumber() < 0 {
 		return 0
-	case regs.Is32Bit():
-		return syscalls.Errno(uint64(int32(regs.Rax)))
 	}
-	return syscalls.Errno(regs.Rax)
+	return syscalls.Errno(uint64(regs.SyscallResult()))
 }

@@ -2,6 +2,7 @@ package ptrace
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -9,13 +10,13 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 )
 
-// Siginfo is the kernel's siginfo_t, in its 64-bit layout.
+// Siginfo is the kernel's siginfo_t, in the tracer's own layout, whatever the tracee's.
 type Siginfo [128]byte
 
 // Values of Siginfo.Code.
 const (
 	CodeThreadKill     = -6   // SI_TKILL
-	CodeKernel         = 0x80 // SI_KERNEL, which int3 gives
+	CodeKernel         = 0x80 // SI_KERNEL
 	CodeTrapBreakpoint = 1    // also ends a step over a system call
 	CodeTrapTrace      = 2
 	CodeTrapHardware   = 4
@@ -25,7 +26,8 @@ const (
 
 const (
 	codeOffset   = 8
-	detailOffset = 16 // si_addr, or si_pid and si_uid
+	wordSize     = bits.UintSize / 8
+	detailOffset = 8 + wordSize // si_addr, or si_pid and si_uid
 )
 
 // NewSiginfo describes signal as if the tracer had sent it with kill.
@@ -44,11 +46,11 @@ func (s *Siginfo) Signal() unix.Signal { return unix.Signal(binary.LittleEndian.
 func (s *Siginfo) Code() int32 { return int32(binary.LittleEndian.Uint32(s[codeOffset:])) }
 
 // Addr returns si_addr, which faults carry.
-func (s *Siginfo) Addr() arch.Addr { return arch.Addr(binary.LittleEndian.Uint64(s[detailOffset:])) }
+func (s *Siginfo) Addr() arch.Addr { return arch.Addr(arch.Word(s[detailOffset:][:wordSize])) }
 
 // SetAddr replaces si_addr.
 func (s *Siginfo) SetAddr(addr arch.Addr) {
-	binary.LittleEndian.PutUint64(s[detailOffset:], uint64(addr))
+	copy(s[detailOffset:][:wordSize], binary.LittleEndian.AppendUint64(nil, uint64(addr)))
 }
 
 // Sender returns si_pid, which a signal carries if its Code is not positive.

@@ -50,21 +50,11 @@ func (t TID) Detach(signal unix.Signal) error {
 	return t.request("detach from", unix.PTRACE_DETACH, 0, uintptr(signal))
 }
 
-// SetDebugRegister writes DRn.
-func (t TID) SetDebugRegister(n int, value uint64) error {
-	return t.request("write a debug register of", unix.PTRACE_POKEUSR, debugRegisterOffset(n), uintptr(value))
-}
-
 // Raise sends the thread a signal; it need not be stopped. The signal's Sender is the
 // tracer, and its Code is CodeThreadKill.
 func (t TID) Raise(signal unix.Signal) error {
 	_, _, errno := unix.RawSyscall(unix.SYS_TKILL, uintptr(t), uintptr(signal), 0)
 	return t.failure("signal", errno)
-}
-
-func debugRegisterOffset(n int) uintptr {
-	const first = 848 // offsetof(struct user, u_debugreg)
-	return uintptr(first + 8*n)
 }
 
 func (t TID) failure(action string, errno unix.Errno) error {

@@ -67,7 +67,8 @@ func (t *Tracer) Wake() { t.bell.ring() }
 // at the deadline unless that is zero. With no tracee it blocks until one of those two.
 func (t *Tracer) Wait(deadline time.Time) (Event, error) {
 	if len(t.deferred) == 0 {
-		if t.waits++; t.waits%fairnessInterval == 0 {
+		t.waits++
+		if t.waits%fairnessInterval == 0 {
 			t.collect()
 		}
 	}

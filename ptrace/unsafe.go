@@ -1,7 +1,6 @@
 package ptrace
 
 import (
-	"errors"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -30,49 +29,6 @@ func fetch[T any](t TID, action string, request int, addr uintptr) (T, error) {
 	var value T
 	err := transfer(t, action, request, addr, &value)
 	return value, err
-}
-
-// Registers reads the general registers.
-func (t TID) Registers() (arch.Registers, error) {
-	return fetch[arch.Registers](t, "read registers of", unix.PTRACE_GETREGS, 0)
-}
-
-// SetRegisters writes the general registers.
-func (t TID) SetRegisters(regs *arch.Registers) error {
-	return transfer(t, "write registers of", unix.PTRACE_SETREGS, 0, regs)
-}
-
-const (
-	fxsaveSize    = 512
-	maxXStateSize = 16 << 10 // AMX needs 11 KiB
-)
-
-// XState reads the floating-point and vector registers.
-func (t TID) XState() (arch.XState, error) {
-	const action = "read vector registers of"
-	var buffer [maxXStateSize]byte
-	vector := unix.Iovec{Base: &buffer[0], Len: maxXStateSize}
-	err := transfer(t, action, unix.PTRACE_GETREGSET, unix.NT_X86_XSTATE, &vector)
-	if errors.Is(err, unix.ENODEV) {
-		vector.Len = fxsaveSize
-		err = transfer(t, action, unix.PTRACE_GETFPREGS, 0, &buffer)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return append(arch.XState(nil), buffer[:vector.Len]...), nil
-}
-
-// SetXState writes the floating-point and vector registers. The state has the size that XState gives.
-func (t TID) SetXState(state arch.XState) error {
-	const action = "write vector registers of"
-	switch {
-	case len(state) < fxsaveSize:
-		return t.failure(action, unix.EINVAL)
-	case len(state) == fxsaveSize:
-		return transfer(t, action, unix.PTRACE_SETFPREGS, 0, &state[0])
-	}
-	return transfer(t, action, unix.PTRACE_SETREGSET, unix.NT_X86_XSTATE, &unix.Iovec{Base: &state[0], Len: uint64(len(state))})
 }
 
 // Siginfo reads the signal that the thread is stopped with.
@@ -114,8 +70,8 @@ func (t TID) EnteringSyscall() (bool, error) {
 	return message == unix.PTRACE_EVENTMSG_SYSCALL_ENTRY, err
 }
 
-func (t TID) eventMessage() (uint64, error) {
-	return fetch[uint64](t, "read the event of", unix.PTRACE_GETEVENTMSG, 0)
+func (t TID) eventMessage() (uintptr, error) {
+	return fetch[uintptr](t, "read the event of", unix.PTRACE_GETEVENTMSG, 0)
 }
 
 // FaultQueued reports whether the thread's last instruction raised a signal that an
@@ -142,26 +98,15 @@ func (t TID) FaultQueued() (bool, error) {
 	}
 }
 
-// HasShadowStack reports whether the processor checks the thread's return addresses.
-func (t TID) HasShadowStack() bool {
-	var pointer [8]byte
-	vector := unix.Iovec{Base: &pointer[0], Len: uint64(len(pointer))}
-	return transfer(t, "read the shadow stack of", unix.PTRACE_GETREGSET, unix.NT_X86_SHSTK, &vector) == nil
-}
-
 // Store writes memory as the thread could, heeding page protections. Any goroutine may call it.
 func (t TID) Store(addr arch.Addr, data []byte) error {
-	local := []unix.Iovec{{Base: unsafe.SliceData(data), Len: uint64(len(data))}}
+	local := []unix.Iovec{{Base: unsafe.SliceData(data)}}
+	local[0].SetLen(len(data))
 	n, err := unix.ProcessVMWritev(int(t), local, []unix.RemoteIovec{{Base: uintptr(addr), Len: len(data)}}, 0)
 	if err == nil && n < len(data) {
 		return t.failure("store to the memory of", unix.EFAULT)
 	}
 	return err
-}
-
-// DebugRegister reads DRn.
-func (t TID) DebugRegister(n int) (uint64, error) {
-	return fetch[uint64](t, "read a debug register of", unix.PTRACE_PEEKUSR, debugRegisterOffset(n))
 }
 
 // Rseq is a thread's registration of restartable sequences. Area is 0 if it has none.
@@ -177,8 +122,11 @@ func (t TID) Rseq() (Rseq, error) {
 }
 
 // changeSignalFlags edits the flags of the handler that Go installed for signal.
-func changeSignalFlags(signal unix.Signal, add, remove uint64) error {
-	var action struct{ handler, flags, restorer, mask uint64 }
+func changeSignalFlags(signal unix.Signal, add, remove uintptr) error {
+	var action struct {
+		handler, flags, restorer uintptr
+		mask                     SignalSet
+	}
 	const maskSize = unsafe.Sizeof(action.mask)
 	_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), 0, uintptr(unsafe.Pointer(&action)), maskSize, 0, 0)
 	if errno == 0 {

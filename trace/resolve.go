@@ -7,11 +7,9 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/debuginfo/disasm"
 	"github.com/backstep-dev/backstep/debuginfo/suggest"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/cexpr"
-	"github.com/backstep-dev/backstep/decode/x86"
 )
 
 // spot is an instruction that a location stands for.
@@ -124,7 +122,7 @@ func (pr *probe) expand(image symbols.Image, start *symbols.Scope) (spots []spot
 	}
 	span := arch.Span(start.PC, uint64(pr.end-pr.offset))
 	if pr.count > 0 {
-		if span = arch.Span(start.PC, uint64(pr.count*x86.MaxLen)); function != nil && function.Len() > 0 {
+		if span = arch.Span(start.PC, uint64(pr.count*image.ABI.MaxLen)); function != nil && function.Len() > 0 {
 			span.End = min(span.End, function.End)
 		}
 	}
@@ -160,11 +158,11 @@ func returns(image symbols.Image, function *symbols.Symbol, entry *symbols.Scope
 		return viaCaller
 	}
 	for addr, inst := range image.Instructions(function.Range) {
-		leaves := inst.Flow == x86.IndirectJump || inst.Flow.Direct() && inst.Flow != x86.Call && !function.Contains(inst.Target(addr))
+		leaves := inst.Flow == arch.IndirectJump || (inst.Flow == arch.Jump || inst.Flow == arch.Branch) && !function.Contains(inst.Target)
 		if leaves && !entry.IsGo() { // Go moves stacks, so its calls cannot be matched by stack pointer
 			return viaCaller
 		}
-		if inst.Flow == x86.Return {
+		if inst.Flow == arch.Return {
 			spots = append(spots, spot{image: image, scope: image.ScopeAt(addr).Outermost(), returning: entry})
 		}
 	}
@@ -175,7 +173,7 @@ func returns(image symbols.Image, function *symbols.Symbol, entry *symbols.Scope
 }
 
 func disassemble(image symbols.Image, addr arch.Addr) string {
-	return disasm.Text(image.Code(arch.Span(addr, x86.MaxLen)), image.Mode(), addr+image.Bias)
+	return image.ABI.Disassemble(image.Code(arch.Span(addr, uint64(image.ABI.MaxLen))), addr+image.Bias)
 }
 
 // A name shorter than this may well be one slip from a library's by chance.

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/inferior/native"
@@ -67,7 +68,7 @@ func (p *process) beginCall(tid ptrace.TID) {
 // noteReturnTrap precedes a write to memory. gdb begins a call by putting an int3 below the stack pointer, to return to.
 func (p *process) noteReturnTrap(addr arch.Addr, data []byte) {
 	const reach = 256 // the red zone, and some padding
-	if len(data) != 1 || data[0] != arch.Trap {
+	if !bytes.Equal(data, hostarch.Arch(p.image.is32Bit).Trap.Bytes) {
 		return
 	}
 	for _, tid := range p.engine.Threads() {

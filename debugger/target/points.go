@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/decode/agent"
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/inferior"
@@ -21,7 +22,7 @@ func (t *Target) SetBreakpoint(pid gdbstub.ID, wanted gdbstub.Breakpoint) error 
 		breakpoint := inferior.Breakpoint{Addr: wanted.Addr, Hardware: wanted.Hardware}
 		if wanted.Hit != nil {
 			// Only the client knows whether to skip a trap of the program's own, so it hears of every hit.
-			permanent := p.reader().number(wanted.Addr, 1) == arch.Trap
+			permanent := p.holdsTrap(wanted.Addr)
 			breakpoint.Hit = func(tid ptrace.TID, replaying bool) bool {
 				return wanted.Hit(t.threadNear(p, tid), replaying) || permanent
 			}
@@ -124,4 +125,10 @@ func (t *Target) CatchSyscalls(pid gdbstub.ID, catch func(number int) bool) erro
 		p.engine.Configure(p.settings)
 		return nil
 	})
+}
+
+// holdsTrap reports whether the program has a breakpoint instruction of its own at addr.
+func (p *process) holdsTrap(addr arch.Addr) bool {
+	trap := hostarch.Arch(p.image.is32Bit).Trap.Bytes
+	return p.reader().number(addr, arch.Addr(len(trap))) == arch.Addr(arch.Word(trap))
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/inferior/native"
@@ -128,7 +129,7 @@ func (p *process) thread(tid ptrace.TID) gdbstub.Thread {
 	return gdbstub.Thread{PID: p.pid, TID: gdbstub.ID(tid)}
 }
 
-func (p *process) description() *arch.Description { return arch.Describe(p.image.is32Bit) }
+func (p *process) description() *arch.Description { return hostarch.Arch(p.image.is32Bit).Describe() }
 
 // swapEngine gives the process to another engine, with its breakpoints, watchpoints and settings.
 // If construct fails it must leave the process as it was handed over, and the native engine takes it.

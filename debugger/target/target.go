@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/linux/tty"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -110,7 +111,7 @@ func (t *Target) Threads() (threads []gdbstub.Thread) {
 // Description describes the registers of a process, or of a 64-bit one if there is no such process.
 func (t *Target) Description(pid gdbstub.ID) *arch.Description {
 	p, err := t.process(pid)
-	return arch.Describe(err == nil && p.image.is32Bit)
+	return hostarch.Arch(err == nil && p.image.is32Bit).Describe()
 }
 
 // ReadRegisters returns the values of the numbered registers.

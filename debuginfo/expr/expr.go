@@ -11,12 +11,11 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/cexpr"
-	"github.com/backstep-dev/backstep/decode/unwind"
 )
 
 // Thread is a thread at a hit.
 type Thread interface {
-	unwind.Memory
+	arch.Memory
 	Registers() *arch.Registers
 	XState() (arch.XState, error)
 }

@@ -136,23 +136,22 @@ func (m *machine) truth(t term) (bool, error) {
 
 // register returns the contents of any register, as a value of type t.
 func (m *machine) register(n int, t *symbols.Type) (value, error) {
-	const stOffset, xmmOffset, slot = 32, 160, 16 // in the FXSAVE area
 	if n < len(m.ABI.Names) {
 		bits, err := m.Register(n)
 		return value{bits: bits}, err
 	}
 	state, err := m.thread.XState()
-	switch st, xmm := n-m.ABI.ST0, n-m.ABI.XMM0; {
-	case err != nil:
+	if err != nil {
 		return value{}, err
-	case 0 <= st && st < 8 && t.Size <= 8:
-		return floatValue(extendedFloat(state[stOffset+slot*st:]), t), nil
-	case 0 <= st && st < 8:
-		return value{bytes: state[stOffset+slot*st:][:slot]}, nil
-	case 0 <= xmm && xmm < 2*m.ABI.WordSize:
-		return value{bytes: state[xmmOffset+slot*xmm:][:slot]}, nil
 	}
-	return value{}, fmt.Errorf("in DWARF register %d", n)
+	switch data, extended := m.ABI.Vector(state, n); {
+	case data == nil:
+		return value{}, fmt.Errorf("in DWARF register %d", n)
+	case extended && t.Size <= 8:
+		return floatValue(extendedFloat(data), t), nil
+	default:
+		return value{bytes: data}, nil
+	}
 }
 
 func floatValue(f float64, t *symbols.Type) value {

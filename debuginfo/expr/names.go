@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/debuginfo/suggest"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/dwarfop"
@@ -88,11 +87,7 @@ func (c *compiler) variable(v *symbols.Variable, image symbols.Image) term {
 		if !inExecutable {
 			return 0, errors.New("thread-local in a library")
 		}
-		pointer := m.thread.Registers().FsBase
-		if m.ABI == unwind.I386 {
-			pointer = m.thread.Registers().GsBase
-		}
-		return pointer - image.ThreadLocalSize() + offset, nil
+		return uint64(m.thread.Registers().ThreadPointer()) + uint64(image.ThreadLocals()) + offset, nil
 	}
 	base := context
 	context.FrameBase = func() (uint64, error) { return base.Value(v.FrameBase) }
@@ -109,44 +104,37 @@ func (c *compiler) variable(v *symbols.Variable, image symbols.Image) term {
 	}})
 }
 
-// registerNames lists a general register's names for 8, 4, 2 and 1 bytes.
-func registerNames(full string) [4]string {
-	base := full[1:]
-	if _, err := strconv.Atoi(base); err == nil {
-		return [4]string{full, full + "d", full + "w", full + "b"}
-	}
-	return [4]string{"r" + base, "e" + base, base, strings.TrimSuffix(base, "x") + "l"}
-}
-
 func (c *compiler) register(name string) (term, error) {
 	abi, word := c.Image.ABI, &symbols.Type{Kind: symbols.Integer, Size: c.word, Signed: true}
 	address := symbols.PointerTo(&symbols.Type{}, c.word)
 	if n, ok := map[string]int{"pc": abi.PC, "sp": abi.SP, "fp": abi.FP}[name]; ok {
 		return c.variable(symbols.InRegister(address, n), c.Image), nil
 	}
-	known := []string{"$pc", "$sp", "$fp", "$eflags", "$retval", "$arg1", "$xmm0"}
-	for n, full := range abi.Names {
-		if i := slices.Index(new(registerNames(full))[:], name); i >= 0 && 8>>i <= c.word {
-			t := &symbols.Type{Kind: symbols.Integer, Size: 8 >> i, Signed: true}
-			if name == full && (n == abi.PC || n == abi.SP) {
-				t = address
-			}
-			return c.variable(symbols.InRegister(t, n), c.Image), nil
-		}
-		known = append(known, "$"+full)
+	if n := slices.Index(abi.Names, name); n == abi.PC || n == abi.SP {
+		return c.variable(symbols.InRegister(address, n), c.Image), nil
+	} else if n >= 0 {
+		return c.variable(symbols.InRegister(word, n), c.Image), nil
 	}
-	if n, ok := numbered(name, "xmm"); ok && n < 2*c.word {
-		return c.variable(symbols.InRegister(doubleType, abi.XMM0+n), c.Image), nil
+	if alias, ok := abi.Aliases[name]; ok {
+		t := &symbols.Type{Kind: symbols.Integer, Size: alias.Size, Signed: true}
+		if alias.Float {
+			t = doubleType
+		}
+		return c.variable(symbols.InRegister(t, alias.Register), c.Image), nil
 	}
 	switch n, isArgument := numbered(name, "arg"); {
-	case name == "eflags":
-		return term{intType, func(m *machine) (value, error) { return value{bits: m.thread.Registers().Eflags}, nil }}, nil
+	case name == abi.FlagsName:
+		return term{intType, func(m *machine) (value, error) { return value{bits: m.thread.Registers().Flags()}, nil }}, nil
 	case name == "retval":
 		return c.result(word)
 	case isArgument && n > len(abi.Arguments):
 		return c.variable(symbols.OnStack(word, (n-1-len(abi.Arguments))*c.word), c.Image), nil
 	case isArgument && n > 0:
 		return c.variable(symbols.InRegister(word, abi.Arguments[n-1]), c.Image), nil
+	}
+	var known []string
+	for _, other := range slices.Concat([]string{"pc", "sp", "fp", abi.FlagsName, "retval", "arg1", abi.FloatName}, abi.Names) {
+		known = append(known, "$"+other)
 	}
 	return term{}, fmt.Errorf("there is no register $%s%s", name, suggest.Hint("$"+name, slices.Values(known)))
 }
@@ -166,20 +154,16 @@ func (c *compiler) result(word *symbols.Type) (term, error) {
 	switch {
 	case t == nil:
 		t = word
-	case t.Kind == symbols.Float && (abi == unwind.I386 || t.Size > 8):
-		return c.variable(symbols.InRegister(t, abi.ST0), c.Image), nil
 	case t.Kind == symbols.Float:
-		return c.variable(symbols.InRegister(t, abi.XMM0), c.Image), nil
-	case t.Kind == symbols.Struct && (abi == unwind.I386 || t.Size > 16): // in memory, at the address returned
-		return dereference(c.variable(symbols.InRegister(symbols.PointerTo(t, c.word), 0), c.Image)), nil
+		return c.variable(symbols.InRegister(t, abi.FloatResult(t.Size)), c.Image), nil
+	case t.Kind == symbols.Struct && t.Size > abi.MaxStructResult: // in memory, at the address returned
+		return dereference(c.variable(symbols.InRegister(symbols.PointerTo(t, c.word), abi.Results[0]), c.Image)), nil
 	case t.Kind == symbols.Struct || t.Kind == symbols.Void:
-		return term{}, fmt.Errorf("$retval is %w: the function returns nothing, or a small struct (see $rax and $rdx)", ErrUnknownName)
+		return term{}, fmt.Errorf("$retval is %w: the function returns nothing, or a small struct (see $%s and $%s)",
+			ErrUnknownName, abi.Names[abi.Results[0]], abi.Names[abi.Results[1]])
 	}
 	return followReference(term{t, func(m *machine) (value, error) {
-		return value{bytes: resultBytes(m.thread.Registers(), c.word)}, nil
+		all := m.thread.Registers().ByDWARF()
+		return value{bytes: append(littleEndian(*all[abi.Results[0]], c.word), littleEndian(*all[abi.Results[1]], c.word)...)}, nil
 	}}), nil
-}
-
-func resultBytes(regs *arch.Registers, word int) []byte {
-	return append(littleEndian(regs.Rax, word), littleEndian(regs.Rdx, word)...)
 }

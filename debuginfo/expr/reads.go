@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/decode/agent"
 )
 
@@ -11,12 +12,12 @@ import (
 // of its reads. It is rehearsed with one input changed at a time, and each address and size is
 // fitted to a sum of multiples of them. That is only a forecast: Sampled tells when it was wrong.
 
-// input numbers the general registers by their encodings, then the thread pointer, then the reads.
+// input numbers the general registers as DWARF does, then the thread pointer, then the reads.
 type input int
 
 const (
-	threadPointer input = 16
-	firstRead     input = 17
+	threadPointer input = arch.FrameRegisters - 1
+	firstRead     input = arch.FrameRegisters
 	noInput       input = -1
 )
 
@@ -131,7 +132,7 @@ func (e *Expr) Forecast(probe *agent.Probe) bool {
 		}
 	}
 	for _, f := range wanted {
-		code, ok := f.compile(all)
+		code, ok := f.compile(hostarch.Of(&e.rehearsalRegs), all)
 		if !ok {
 			return false
 		}
@@ -163,32 +164,29 @@ func (f *forecast) absorb(other forecast) {
 }
 
 // compile passes over a null pointer, which is common, and for which a fault would be slow.
-func (f *forecast) compile(all []forecast) (agent.Expression, bool) {
-	code, addrOK := f.addr.compile(nil, all)
+func (f *forecast) compile(a *arch.Arch, all []forecast) (agent.Expression, bool) {
+	code, addrOK := f.addr.compile(nil, a, all)
 	code, null := code.Then(agent.Dup).Const(arch.PageSize).Then(agent.LessUnsigned).JumpIf()
 	size, trace := f.size, agent.Trace
 	if f.kind == text {
 		size, trace = sum{constant: maxText + textChunk}, agent.TraceToZero
 	}
-	code, sizeOK := size.compile(code.Then(agent.Dup), all)
+	code, sizeOK := size.compile(code.Then(agent.Dup), a, all)
 	return code.Then(trace).Land(null).Then(agent.Pop, agent.End), addrOK && sizeOK
 }
 
-// agentNumbers are gdb's numbers for the general registers.
-var agentNumbers = [16]int{0, 2, 3, 1, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15}
-
-func (s sum) compile(code agent.Expression, all []forecast) (_ agent.Expression, ok bool) {
+func (s sum) compile(code agent.Expression, a *arch.Arch, all []forecast) (_ agent.Expression, ok bool) {
 	const maxCode = 4096
 	code = code.Const(s.constant)
 	for _, m := range s.terms {
-		if m.input < firstRead {
-			code = code.Register(agentNumbers[m.input])
+		if m.input < firstRead { // not the thread pointer, which makes a read erratic
+			code = code.Register(a.Describe().Number(a.Names[m.input]))
 		} else {
 			from := all[m.input-firstRead]
 			if from.erratic || !slices.Contains([]uint64{1, 2, 4, 8}, from.Len()) || len(code) > maxCode {
 				return code, false
 			}
-			if code, ok = from.addr.compile(code, all); !ok {
+			if code, ok = from.addr.compile(code, a, all); !ok {
 				return code, false
 			}
 			code = code.Load(int(from.Len()))

@@ -2,7 +2,7 @@ package expr
 
 import (
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/decode/unwind"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 )
 
 // MaxStackBytes is the most of a stack that a sample holds.
@@ -33,32 +33,43 @@ const (
 	indexed          // an array, of which any part may be read
 )
 
-const rehearsalSP = 0x7000_0000
+const (
+	rehearsalSP        = 0x7000_0000
+	rehearsalStateSize = 1024 // holds every register that ABI.Vector knows
+)
 
-func rehearsalRegisters(env Env) (regs arch.Registers) {
-	const compatCodeSegment = 0x23
-	for n := range 16 {
-		*regs.General(n) = 1
+func rehearsalRegisters(env Env) arch.Registers {
+	abi := env.Image.ABI
+	regs := hostarch.Arch(abi.WordSize == 4).Blank
+	all := regs.ByDWARF()
+	for n := range abi.PC {
+		*all[n] = 1
 	}
-	regs.Rsp = rehearsalSP
-	if env.Image.ABI == unwind.I386 {
-		regs.Cs = compatCodeSegment
-	}
+	*all[abi.SP] = rehearsalSP
 	if env.Scope != nil {
-		regs.Rip = uint64(env.Scope.PC + env.Image.Bias)
+		regs.SetPC(env.Scope.PC + env.Image.Bias)
 		if size, known := env.Scope.FrameSize(); known {
-			regs.Rbp = rehearsalSP + size
+			*all[abi.FP] = rehearsalSP + size
 		}
 	}
 	return regs
 }
 
+// register returns the register that an input is, or nil. The pc is no input, since it is the same at every hit.
+func (r *rehearsal) register(in input) *uint64 {
+	switch {
+	case in == threadPointer:
+		return r.regs.ThreadRegister()
+	case noInput < in && int(in) < hostarch.Of(&r.regs).PC:
+		return r.regs.ByDWARF()[in]
+	}
+	return nil
+}
+
 func (e *Expr) rehearse(changed input, change uint64) *rehearsal {
 	r := &rehearsal{regs: e.rehearsalRegs, changed: changed, change: change}
-	if changed == threadPointer {
-		r.regs.FsBase += change
-	} else if noInput < changed && changed < threadPointer {
-		*r.regs.General(int(changed)) += change
+	if register := r.register(changed); register != nil {
+		*register += change
 	}
 	m := e.machine.reset(r)
 	m.rehearsal = r
@@ -69,11 +80,9 @@ func (e *Expr) rehearse(changed input, change uint64) *rehearsal {
 }
 
 func (r *rehearsal) value(in input) uint64 {
-	switch {
-	case in < threadPointer:
-		return *r.regs.General(int(in))
-	case in == threadPointer:
-		return r.regs.FsBase
+	switch register := r.register(in); {
+	case register != nil:
+		return *register
 	case in == r.changed:
 		return 1 + r.change
 	}
@@ -84,7 +93,7 @@ func (r *rehearsal) Registers() *arch.Registers { return &r.regs }
 
 func (r *rehearsal) XState() (arch.XState, error) {
 	r.vectors = true
-	return make(arch.XState, 512), nil
+	return make(arch.XState, rehearsalStateSize), nil
 }
 
 func (r *rehearsal) Read(addr arch.Addr, buffer []byte) error {

@@ -20,8 +20,8 @@ import (
 	"sync"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/decode/unwind"
-	"github.com/backstep-dev/backstep/decode/x86"
 )
 
 // File is an executable or a shared library.
@@ -29,7 +29,7 @@ type File struct {
 	Path string
 	// OS is the open file. It is nil for the vDSO.
 	OS  *os.File
-	ABI *unwind.ABI
+	ABI *arch.ABI
 
 	elf      *elf.File
 	separate func() *elf.File // the separate debug file, or nil
@@ -53,14 +53,11 @@ func (s *Symbol) isCode() bool { return s.Type == elf.STT_FUNC || s.Type == elf.
 // NewFile reads the headers of an ELF file, which stays in use.
 func NewFile(path string, r io.ReaderAt) (*File, error) {
 	f := &File{Path: path, elf: parseELF(r)}
-	switch {
-	case f.elf == nil:
+	if f.elf == nil {
 		return nil, fmt.Errorf("%s is not an ELF file", path)
-	case f.elf.Machine == elf.EM_X86_64 && f.elf.Class == elf.ELFCLASS64:
-		f.ABI = unwind.AMD64
-	case f.elf.Machine == elf.EM_386:
-		f.ABI = unwind.I386
-	default:
+	}
+	f.ABI = hostarch.ABI(&f.elf.FileHeader)
+	if f.ABI == nil {
 		return nil, fmt.Errorf("%s is not for x86-64 or i386", path)
 	}
 	f.OS, _ = r.(*os.File)
@@ -211,14 +208,6 @@ func (f *File) Offset(addr arch.Addr) (uint64, bool) {
 	return 0, false
 }
 
-// Mode returns the mode that the file's code runs in.
-func (f *File) Mode() x86.Mode {
-	if f.ABI == unwind.I386 {
-		return x86.Mode32
-	}
-	return x86.Mode64
-}
-
 // Imports reports whether the file uses a function of another.
 func (f *File) Imports(name string) bool {
 	defer survive()
@@ -231,18 +220,18 @@ func (f *File) IndirectSlot(resolver arch.Addr) (arch.Addr, bool) {
 	const relaSize = 24
 	order := f.elf.ByteOrder
 	for entry := range slices.Chunk(append(section(f.elf, ".rela.plt"), section(f.elf, ".rela.dyn")...), relaSize) {
-		if len(entry) == relaSize && order.Uint64(entry[8:]) == uint64(elf.R_X86_64_IRELATIVE) && order.Uint64(entry[16:]) == uint64(resolver) {
+		if f.ABI.IRelative != 0 && len(entry) == relaSize && order.Uint64(entry[8:]) == f.ABI.IRelative && order.Uint64(entry[16:]) == uint64(resolver) {
 			return arch.Addr(order.Uint64(entry)), true
 		}
 	}
 	return 0, false
 }
 
-// ThreadLocalSize returns how far below the thread pointer an executable's thread-local block starts.
-func (f *File) ThreadLocalSize() uint64 {
+// ThreadLocals returns how far from the thread pointer an executable's thread-local block starts.
+func (f *File) ThreadLocals() int64 {
 	for _, p := range f.elf.Progs {
-		if align := max(p.Align, 1); p.Type == elf.PT_TLS {
-			return p.Memsz + -(p.Vaddr+p.Memsz)%align
+		if p.Type == elf.PT_TLS {
+			return f.ABI.ThreadLocals(p)
 		}
 	}
 	return 0

@@ -2,11 +2,11 @@ package symbols
 
 import (
 	"debug/dwarf"
+	"iter"
 	"slices"
 	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/decode/x86"
 )
 
 // Scope is what the source can name at one instruction.
@@ -169,38 +169,20 @@ func (f *File) Global(name string) *Variable {
 // FrameSize returns the least that the frame pointer is above the stack pointer in the body of
 // the function. It reports false if the function has no frame pointer or resizes its frame.
 func (s *Scope) FrameSize() (size uint64, known bool) {
-	const movToRM, movToReg, subFromRM, immediate32, immediate8, subDigit, push = 0x89, 0x8b, 0x29, 0x81, 0x83, 5, 0x50
 	symbol := s.file.FunctionAt(s.PC)
 	if symbol == nil {
 		return 0, false
 	}
-	inPrologue := true
-	for addr, inst := range s.file.Instructions(symbol.Range) {
-		onSP := inst.HasModRM && !inst.HasMemory() && inst.RM() == x86.RSP
-		counts := known && inPrologue && addr < s.PC
-		switch op := inst.Opcode; {
-		case op == movToRM && inst.ModRM == 0xe5 || op == movToReg && inst.ModRM == 0xec:
-			known = addr < s.PC
-		case op == subFromRM && onSP:
-			return 0, false
-		case counts && op&^7 == push:
-			size += uint64(s.file.ABI.WordSize)
-		case counts && onSP && (op == immediate32 || op == immediate8) && (inst.Digit() == subDigit) == (inst.Imm > 0) && inst.Digit()%subDigit == 0:
-			size += uint64(max(inst.Imm, -inst.Imm))
-		case inst.Flow != x86.Next:
-			inPrologue = false
-		}
-	}
-	return size, known
+	return s.file.ABI.FrameSize(s.file.Code(symbol.Range), int(s.PC-symbol.Start))
 }
 
 // Instructions decodes the code in r, up to any that is invalid.
-func (f *File) Instructions(r arch.Range) func(func(arch.Addr, *x86.Inst) bool) {
-	return func(yield func(arch.Addr, *x86.Inst) bool) {
-		code := f.Code(arch.Span(r.Start, r.Len()+x86.MaxLen))
+func (f *File) Instructions(r arch.Range) iter.Seq2[arch.Addr, arch.Instruction] {
+	return func(yield func(arch.Addr, arch.Instruction) bool) {
+		code := f.Code(arch.Span(r.Start, r.Len()+uint64(f.ABI.MaxLen)))
 		for addr := r.Start; addr < r.End; {
-			inst, err := x86.Decode(code, f.Mode())
-			if err != nil || !yield(addr, &inst) {
+			inst, err := f.ABI.Decode(code, addr)
+			if err != nil || !yield(addr, inst) {
 				return
 			}
 			addr, code = addr+arch.Addr(inst.Len), code[inst.Len:]

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/decode/unwind"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -65,7 +64,7 @@ func (l *Library) Close() {
 }
 
 // Read returns the code that a thread has mapped now. It leaves out what is not an ELF file.
-func (l *Library) Read(tid ptrace.TID, memory unwind.Memory) (*Space, error) {
+func (l *Library) Read(tid ptrace.TID, memory arch.Memory) (*Space, error) {
 	maps, err := procfs.Maps(tid)
 	if err != nil {
 		return nil, err
@@ -75,7 +74,7 @@ func (l *Library) Read(tid ptrace.TID, memory unwind.Memory) (*Space, error) {
 }
 
 // ReadStored is Read for a process whose files are not this machine's.
-func (l *Library) ReadStored(maps []procfs.Mapping, executable string, memory unwind.Memory, contents func(procfs.Mapping) io.ReaderAt) (*Space, error) {
+func (l *Library) ReadStored(maps []procfs.Mapping, executable string, memory arch.Memory, contents func(procfs.Mapping) io.ReaderAt) (*Space, error) {
 	return l.read(maps, executable, memory, func(m procfs.Mapping, _ bool) *File {
 		file, _ := NewFile(strings.TrimSuffix(m.Path, deleted), contents(m))
 		return file
@@ -85,7 +84,7 @@ func (l *Library) ReadStored(maps []procfs.Mapping, executable string, memory un
 // opener returns nil for what is not a readable ELF file.
 type opener func(m procfs.Mapping, isExecutable bool) *File
 
-func (l *Library) read(maps []procfs.Mapping, executable string, memory unwind.Memory, open opener) (*Space, error) {
+func (l *Library) read(maps []procfs.Mapping, executable string, memory arch.Memory, open opener) (*Space, error) {
 	space := &Space{}
 	for _, m := range maps {
 		if m.Prot&unix.PROT_EXEC == 0 {
@@ -113,7 +112,7 @@ func (l *Library) read(maps []procfs.Mapping, executable string, memory unwind.M
 
 const deleted = " (deleted)"
 
-func (l *Library) fileOf(m procfs.Mapping, isExecutable bool, memory unwind.Memory, open opener) *File {
+func (l *Library) fileOf(m procfs.Mapping, isExecutable bool, memory arch.Memory, open opener) *File {
 	id := fileID{device: m.Device, inode: m.Inode}
 	if m.Path == "[vdso]" {
 		contents := make([]byte, m.Len())

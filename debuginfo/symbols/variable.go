@@ -106,7 +106,6 @@ func (v *Variable) inOwnFrame() bool {
 // argument finds a parameter by the calling convention, at the first instruction of a function
 // whose parameters up to that one are all scalars.
 func (s *Scope) argument(parameter *node) *Variable {
-	const vectorArguments = 8
 	function, abi := s.function(), s.file.ABI
 	symbol := s.file.FunctionAt(s.PC)
 	if !s.AtEntry() || s.IsGo() || function.valueType().Kind == Struct || symbol == nil || cloneSuffix.MatchString(symbol.Name) || pieceSuffix.MatchString(symbol.Name) {
@@ -124,8 +123,8 @@ func (s *Scope) argument(parameter *node) *Variable {
 		switch t := n.valueType(); {
 		case t.Kind == Struct || t.Kind == Array || t.Kind == Void || t.Size > 8:
 			return nil
-		case t.Kind == Float && vectors < vectorArguments && len(abi.Arguments) > 0:
-			v = InRegister(t, abi.XMM0+vectors)
+		case t.Kind == Float && vectors < len(abi.FloatArguments):
+			v = InRegister(t, abi.FloatArguments[vectors])
 			vectors++
 		case t.Kind != Float && integers < len(abi.Arguments):
 			v = InRegister(t, abi.Arguments[integers])

@@ -28,7 +28,7 @@ type Table struct {
 // NewTable returns an empty table for code whose pointers have wordSize bytes.
 func NewTable(wordSize int) *Table { return &Table{wordSize: wordSize, rows: map[arch.Addr]*Row{}} }
 
-func guard(err *error) {
+func recoverMalformed(err *error) {
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("malformed call frame information: %v", cause)
 	}
@@ -36,7 +36,7 @@ func guard(err *error) {
 
 // Add reads .eh_frame, which was linked at addr, or with addr 0 .debug_frame.
 func (t *Table) Add(section []byte, addr arch.Addr) (err error) {
-	defer guard(&err)
+	defer recoverMalformed(&err)
 	entries, err := frame.Parse(section, binary.LittleEndian, 0, t.wordSize, uint64(addr))
 	if err == nil {
 		t.sections = append(t.sections, frame.FrameDescriptionEntries{}.Append(entries))
@@ -72,14 +72,14 @@ func (t *Table) Row(pc arch.Addr) *Row {
 }
 
 func (t *Table) build(pc arch.Addr) (_ *Row, err error) {
-	defer guard(&err)
+	defer recoverMalformed(&err)
 	for _, section := range t.sections {
 		entry, err := section.FDEForPC(uint64(pc))
 		if err != nil {
 			continue
 		}
 		state, err := entry.EstablishFrame(uint64(pc))
-		if err != nil || state.RetAddrReg >= maxRegisters {
+		if err != nil || state.RetAddrReg >= arch.FrameRegisters {
 			return nil, err
 		}
 		row := &Row{Signal: strings.Contains(entry.CIE.Augmentation, "S"), wordSize: t.wordSize, returnColumn: int(state.RetAddrReg), cfa: state.CFA}
@@ -87,7 +87,7 @@ func (t *Table) build(pc arch.Addr) (_ *Row, err error) {
 			// The parser also says "undefined" of a register that an epilogue has restored.
 			if r.Rule == frame.RuleUndefined || r.Rule == frame.RuleSameVal {
 				row.outermost = row.outermost || column == state.RetAddrReg
-			} else if column < maxRegisters {
+			} else if column < arch.FrameRegisters {
 				row.rules = append(row.rules, rule{int(column), r})
 			}
 		}
@@ -97,7 +97,7 @@ func (t *Table) build(pc arch.Addr) (_ *Row, err error) {
 }
 
 // FramePointerRow is the row for code that has no table but keeps a frame pointer.
-func FramePointerRow(abi *ABI) *Row {
+func FramePointerRow(abi *arch.ABI) *Row {
 	word := int64(abi.WordSize)
 	return &Row{
 		wordSize: abi.WordSize, returnColumn: abi.PC,

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -68,13 +69,10 @@ func parseMaps(text string) ([]Mapping, error) {
 
 var protections = map[rune]int{'r': unix.PROT_READ, 'w': unix.PROT_WRITE, 'x': unix.PROT_EXEC}
 
-// FindSyscall returns the address of bytes that encode `syscall`, or `int $0x80` for 32-bit
-// code, for Tracer.Syscall. It prefers the vDSO, which outlasts any library.
+// FindSyscall returns the address of bytes that encode the system call instruction of 64-bit
+// or 32-bit code, for Tracer.Syscall. It prefers the vDSO, which outlasts any library.
 func FindSyscall(maps []Mapping, memory *ptrace.Memory, is32Bit bool) (arch.Addr, error) {
-	instruction := []byte{0x0f, 0x05}
-	if is32Bit {
-		instruction = []byte{0xcd, 0x80}
-	}
+	instruction := hostarch.Arch(is32Bit).Syscall
 	if i := slices.IndexFunc(maps, func(m Mapping) bool { return m.Path == "[vdso]" }); i >= 0 {
 		maps = slices.Concat(maps[i:i+1], maps)
 	}

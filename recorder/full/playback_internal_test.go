@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
@@ -84,10 +85,10 @@ func TestReplayCannotReachOutside(t *testing.T) {
 }
 
 func TestMissingProcessorFeaturesAreRefused(t *testing.T) {
-	if !slices.Contains(arch.ThisProcessor().Features, "sse4_2") {
+	if !slices.Contains(amd64.ThisProcessor().Features, "sse4_2") {
 		t.Skip("this processor has no feature that another could lack")
 	}
-	dynamic, plain := filepath.Join(t.TempDir(), "true.rec"), arch.Processor{Features: []string{"pni"}}
+	dynamic, plain := filepath.Join(t.TempDir(), "true.rec"), amd64.Processor{Features: []string{"pni"}}
 	testenv.Start(t, testenv.Backstep(t), "record", "-o", dynamic, "--", "true").ExpectExit(0)
 	for path, refused := range map[string]bool{dynamic: true, keptRecording: false} {
 		_, recording, err := openSections(recfiletest.Split(t, path))
@@ -121,7 +122,7 @@ func FuzzRecordingSections(f *testing.F) {
 	})
 }
 
-var thisProcessor = arch.ThisProcessor()
+var thisProcessor = amd64.ThisProcessor()
 
 func readAll(t *testing.T, run *Run) {
 	adopt := func(state arch.XState) { run.processor.Adopt(state, &run.recording.Processor) }

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
@@ -88,16 +88,16 @@ type Run struct {
 type stored struct {
 	*tracefile.History
 	recording *tracefile.Recording
-	processor arch.Processor // this machine's
+	processor amd64.Processor // this machine's
 	watchdog  watchdog
 }
 
 // Load checks all of a part, and that this machine can replay it. It tells progress how far into the file it is.
 func (r *Recording) Load(part int, progress func(offset int64)) (*Run, error) {
-	return r.loadFor(arch.ThisProcessor(), part, progress)
+	return r.loadFor(amd64.ThisProcessor(), part, progress)
 }
 
-func (r *Recording) loadFor(processor arch.Processor, part int, progress func(offset int64)) (*Run, error) {
+func (r *Recording) loadFor(processor amd64.Processor, part int, progress func(offset int64)) (*Run, error) {
 	p := r.tape.Parts[part]
 	if p.Fate == tracefile.Invalidated {
 		return nil, fmt.Errorf("that part cannot be replayed truly: the program %s", p.Text)

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
@@ -35,7 +36,7 @@ type Saver struct {
 
 // NewSaver starts a recording.
 func NewSaver(out *recfile.Writer) *Saver {
-	out.Add(recfile.Machine, 0, func(e *recfile.Encoder) { tracefile.EncodeMachine(e, arch.ThisProcessor()) })
+	out.Add(recfile.Machine, 0, func(e *recfile.Encoder) { tracefile.EncodeMachine(e, amd64.ThisProcessor()) })
 	s := &Saver{out: out, contents: map[space.ContentID]recfile.Stream{}}
 	s.buffers.New = func() any { return new(make([]byte, 0, tracefile.ChunkSize)) }
 	return s

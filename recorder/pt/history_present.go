@@ -182,7 +182,7 @@ func (m memory) prefix(addr arch.Addr, buffer []byte) int {
 	return len(buffer)
 }
 
-// Read implements unwind.Memory.
+// Read implements arch.Memory.
 func (m memory) Read(addr arch.Addr, buffer []byte) error {
 	if m.prefix(addr, buffer) < len(buffer) {
 		return io.ErrUnexpectedEOF

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/debuginfo/disasm"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/decode/pt"
@@ -86,7 +86,7 @@ func blockText(b *pt.Block) string {
 	}
 	var text []byte
 	for addr := range b.Addrs() {
-		text = fmt.Appendf(text, "%#x  %-32s  %s\n", uint64(addr), printable.Escape(im.place(addr).String()), disasm.Text(code[addr-b.Start:], b.Mode, addr))
+		text = fmt.Appendf(text, "%#x  %-32s  %s\n", uint64(addr), printable.Escape(im.place(addr).String()), amd64.Disassemble(code[addr-b.Start:], b.Mode, addr))
 	}
 	return string(text)
 }

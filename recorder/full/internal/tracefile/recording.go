@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/recorder/recfile"
 )
 
 // Recording is a file's sections, sorted by what they belong to.
 type Recording struct {
-	Processor arch.Processor
+	Processor amd64.Processor
 	// Parts are those whose beginning is whole, in the order in which they began.
 	Parts []*Part
 

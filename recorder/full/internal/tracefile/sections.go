@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
@@ -36,7 +37,7 @@ const (
 )
 
 // EncodeMachine writes a Machine section.
-func EncodeMachine(e *recfile.Encoder, p arch.Processor) {
+func EncodeMachine(e *recfile.Encoder, p amd64.Processor) {
 	e.Text(p.Vendor)
 	e.Text(p.Model)
 	e.Number(uint64(len(p.Features)))
@@ -49,13 +50,13 @@ func EncodeMachine(e *recfile.Encoder, p arch.Processor) {
 	}
 }
 
-func decodeMachine(d *recfile.Decoder) arch.Processor {
+func decodeMachine(d *recfile.Decoder) amd64.Processor {
 	const maxFeatures = 1024
-	p := arch.Processor{Vendor: d.Text(), Model: d.Text()}
+	p := amd64.Processor{Vendor: d.Text(), Model: d.Text()}
 	p.Features = list(d, maxFeatures, "features", d.Text)
-	p.Components = list(d, arch.MaxComponent, "state components", func() arch.Component {
-		return arch.Component{
-			Number: int(d.AtMost(arch.MaxComponent, "a component's number")),
+	p.Components = list(d, amd64.MaxComponent, "state components", func() amd64.Component {
+		return amd64.Component{
+			Number: int(d.AtMost(amd64.MaxComponent, "a component's number")),
 			Offset: int(d.AtMost(maxXState, "a component's offset")), Size: int(d.AtMost(maxXState, "a component's size")),
 		}
 	})

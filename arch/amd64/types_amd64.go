@@ -1,8 +1,7 @@
-package arch
+package amd64
 
 import (
 	"fmt"
-	"strings"
 )
 
 var (
@@ -36,26 +35,3 @@ var vectorXML = func() string {
 	}
 	return vectors + `<union id="vec128">` + fields + `<field name="uint128" type="uint128"/></union>`
 }()
-
-func targetXML(architecture string, features []feature) string {
-	var xml []string
-	add := func(format string, args ...any) { xml = append(xml, fmt.Sprintf(format, args...)) }
-	add(`<?xml version="1.0"?><!DOCTYPE target SYSTEM "gdb-target.dtd">`)
-	add(`<target><architecture>%s</architecture><osabi>GNU/Linux</osabi>`, architecture)
-	number := 0
-	for _, f := range features {
-		add(`<feature name="org.gnu.gdb.i386.%s">%s`, f.name, f.types)
-		for _, r := range f.registers {
-			group := ""
-			if r.group != "" {
-				group = fmt.Sprintf(` group="%s"`, r.group)
-			}
-			add(`<reg name="%s" bitsize="%d" type="%s" regnum="%d"%s/>`, r.name, 8*r.size, r.kind, number, group)
-			number++
-		}
-		add(`</feature>`)
-	}
-	add(`</target>`)
-	// gdb cannot read back a trace file that has a long line in it.
-	return strings.ReplaceAll(strings.Join(xml, ""), "><", ">\n<") + "\n"
-}

@@ -1,6 +1,15 @@
 package hwbp
 
+import "github.com/backstep-dev/backstep/arch"
+
+// x86 has four address registers, DR0 to DR3, with the status in DR6 and the control in DR7
+// (Intel SDM volume 3, "Debug Registers").
 const (
+	// Count is the number of slots, and MaxLen the most that one covers.
+	Count, MaxLen = 4, 8
+	// userLimit is where the addresses end that Linux lets a debug register hold.
+	userLimit = 1<<47 - 4096
+
 	statusRegister  = 6
 	controlRegister = 7
 )
@@ -52,4 +61,20 @@ func (s *Slots) loadControl(thread Thread, loaded *Slots) error {
 func ReadStatus(thread Thread) (Status, error) {
 	dr6, err := thread.DebugRegister(statusRegister)
 	return Status(dr6), err
+}
+
+// address returns the value of DRn, for n below Count.
+func (s *Slots) address(n int) arch.Addr { return s.slots[n].Range.Start }
+
+// control returns the value of DR7.
+func (s *Slots) control() uint64 {
+	lengthField := [...]uint64{1: 0, 2: 1, 4: 3, 8: 2}
+	kindField := [...]uint64{Execute: 0, Write: 1, ReadWrite: 3}
+	var dr7 uint64
+	for i, slot := range s.slots {
+		if slot != (Slot{}) {
+			dr7 |= 1<<(2*i) | (kindField[slot.Kind]|lengthField[slot.Range.Len()]<<2)<<(16+4*i)
+		}
+	}
+	return dr7
 }

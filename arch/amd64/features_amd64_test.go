@@ -1,4 +1,4 @@
-package arch
+package amd64
 
 import (
 	"bytes"
@@ -7,20 +7,18 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/backstep-dev/backstep/arch"
 )
 
 // The offsets that CPUID gives on two CPUs with AVX-512.
 var layouts = map[string][4]int{"Intel": {1088, 1152, 1664, 2688}, "AMD": {832, 896, 1408, 2432}}
 
-func withAVX512(offsets [4]int) (xsaveLayout, XState) {
+func withAVX512(offsets [4]int) (xsaveLayout, arch.XState) {
 	layout := legacyLayout()
 	layout[avxState], layout[opmaskState], layout[zmmHi256State] = extent{576, 256}, extent{offsets[0], 64}, extent{offsets[1], 512}
 	layout[hi16ZMMState], layout[pkruState] = extent{offsets[2], 1024}, extent{offsets[3], 8}
-	return layout, make(XState, offsets[3]+8)
-}
-
-func (d *Description) number(name string) []int {
-	return []int{slices.IndexFunc(d.registers, func(r register) bool { return r.name == name })}
+	return layout, make(arch.XState, offsets[3]+8)
 }
 
 func TestRegistersLandWhereTheCPUKeepsThem(t *testing.T) {
@@ -30,9 +28,9 @@ func TestRegistersLandWhereTheCPUKeepsThem(t *testing.T) {
 			"xmm17": offsets[2] + 64, "ymm17h": offsets[2] + 80, "zmm17h": offsets[2] + 96, "pkru": offsets[3],
 		} {
 			layout, state := withAVX512(offsets)
-			d := describe(&amd64, layout)
-			value := bytes.Repeat([]byte{0xab}, d.Size(d.number(name)...))
-			if err := d.Write(d.number(name), value, new(Registers), state); err != nil {
+			d := long.describe(layout)
+			value := bytes.Repeat([]byte{0xab}, d.Size(d.Number(name)))
+			if err := d.Write([]int{d.Number(name)}, value, new(arch.Registers), state); err != nil {
 				t.Fatal(err)
 			}
 			if got := bytes.Index(state, value); got != want || state[xstateBVOffset]|state[xstateBVOffset+1] == 0 {
@@ -44,10 +42,10 @@ func TestRegistersLandWhereTheCPUKeepsThem(t *testing.T) {
 
 func TestNoTwoRegistersOverlap(t *testing.T) {
 	random := rand.NewChaCha8([32]byte{})
-	for _, m := range []*mode{&amd64, &i386} {
+	for _, m := range []*mode{&long, &compat} {
 		layout, state := withAVX512(layouts["AMD"])
-		d, regs := describe(m, layout), new(Registers)
-		numbers := slices.DeleteFunc(slices.Clone(d.All), func(n int) bool { return d.registers[n].group == "float" })
+		d, regs := m.describe(layout), new(arch.Registers)
+		numbers := slices.DeleteFunc(slices.Clone(d.All), func(n int) bool { return d.Number("fctrl") <= n && n <= d.Number("fop") })
 		values := make([]byte, d.Size(numbers...))
 		_, _ = random.Read(values)
 		if err := d.Write(numbers, values, regs, state); err != nil {
@@ -68,16 +66,16 @@ func TestNoTwoRegistersOverlap(t *testing.T) {
 func TestUnusedComponentsReadAsInitial(t *testing.T) {
 	layout, state := withAVX512(layouts["Intel"])
 	copy(state, bytes.Repeat([]byte{0xff}, xstateBVOffset))
-	d := describe(&amd64, layout)
+	d := long.describe(layout)
 	for name, want := range map[string]uint64{"xmm3": 0, "st0": 0, "fctrl": 0x37f, "ftag": 0xffff} {
-		if got, err := d.Read(d.number(name), nil, state); err != nil || Word(got) != want {
+		if got, err := d.Read([]int{d.Number(name)}, nil, state); err != nil || arch.Word(got) != want {
 			t.Errorf("%s is %x (%v), want %#x", name, got, err, want)
 		}
 	}
 }
 
 func TestTagWordFollowsTheStack(t *testing.T) {
-	state := make(XState, xstateBVOffset)
+	state := make(arch.XState, xstateBVOffset)
 	binary.LittleEndian.PutUint16(state[fswOffset:], 6<<11)            // after fldz and fld1
 	copy(state[stOffset:], "\x00\x00\x00\x00\x00\x00\x00\x80\xff\x3f") // 1.0
 	state[ftwOffset] = 0xc0
@@ -87,8 +85,8 @@ func TestTagWordFollowsTheStack(t *testing.T) {
 }
 
 func TestRestartCodesKeepTheirSignIn32Bits(t *testing.T) {
-	d, regs := Describe(true), new(Registers)
-	if err := d.Write(d.number("orig_eax"), []byte{0xff, 0xff, 0xff, 0xff}, regs, nil); err != nil || regs.OrigRax != NoSyscall {
+	d, regs := Compat.Describe(), new(arch.Registers)
+	if err := d.Write([]int{d.Number("orig_eax")}, []byte{0xff, 0xff, 0xff, 0xff}, regs, nil); err != nil || regs.OrigRax != arch.NoSyscall {
 		t.Errorf("orig_rax is %#x (%v)", regs.OrigRax, err)
 	}
 }

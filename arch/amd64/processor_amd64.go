@@ -1,9 +1,11 @@
-package arch
+package amd64
 
 import (
 	"encoding/binary"
 	"slices"
 	"strings"
+
+	"github.com/backstep-dev/backstep/arch"
 )
 
 // Processor is what a program's instructions can depend on.
@@ -98,7 +100,7 @@ func (p *Processor) Lacks(other *Processor) []string {
 
 // Adopt returns the XState of another processor in p's layout, less the components that p
 // does not have. What state is too short to hold has its initial value.
-func (p *Processor) Adopt(state XState, from *Processor) XState {
+func (p *Processor) Adopt(state arch.XState, from *Processor) arch.XState {
 	const legacySize, headerSize, softwareOffset, initialControlWord, initialMXCSR = 512, 64, 464, 0x37f, 0x1f80
 	size := legacySize
 	if slices.Contains(p.Features, "xsave") {
@@ -107,7 +109,7 @@ func (p *Processor) Adopt(state XState, from *Processor) XState {
 	for _, c := range p.Components {
 		size = max(size, c.Offset+c.Size)
 	}
-	own := make(XState, size)
+	own := make(arch.XState, size)
 	binary.LittleEndian.PutUint16(own[fcwOffset:], initialControlWord)
 	binary.LittleEndian.PutUint32(own[mxcsrOffset:], initialMXCSR)
 	copy(own[:softwareOffset], state)

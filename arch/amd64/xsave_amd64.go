@@ -1,6 +1,12 @@
-package arch
+package amd64
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/backstep-dev/backstep/arch"
+)
+
+// The kernel gives an XState in the standard (not compacted) XSAVE format, or on a CPU without XSAVE as the 512 bytes of FXSAVE.
 
 // component is the number of an XSAVE state component (Intel SDM volume 1, section 13.1).
 type component uint8
@@ -24,8 +30,6 @@ const (
 	fipOffset      = 8
 	fdpOffset      = 16
 	mxcsrOffset    = 24
-	stOffset       = 32
-	xmmOffset      = 160
 	xstateBVOffset = 512
 )
 
@@ -61,7 +65,7 @@ func (l *xsaveLayout) has(c component) bool { return l[c].size != 0 }
 
 // materialize gives a component that XSTATE_BV marks as unused its initial value, which its
 // bytes need not hold, and marks it as used.
-func (l *xsaveLayout) materialize(state XState, c component) {
+func (l *xsaveLayout) materialize(state arch.XState, c component) {
 	if len(state) <= xstateBVOffset {
 		return
 	}
@@ -78,6 +82,35 @@ func (l *xsaveLayout) materialize(state XState, c component) {
 	}
 }
 
+// field is where a register is stored, which may be narrower than its value.
+type field struct {
+	layout    *xsaveLayout
+	component component
+	extent
+}
+
+func (f field) Read(value []byte, state arch.XState) bool {
+	if area := f.layout[f.component]; len(state) < area.offset+area.size {
+		return false
+	}
+	f.layout.materialize(state, f.component)
+	if f.offset == ftwOffset {
+		binary.LittleEndian.PutUint16(value, fullTagWord(state))
+	} else {
+		copy(value, state[f.offset:][:f.size])
+	}
+	return true
+}
+
+func (f field) Write(value []byte, state arch.XState) {
+	f.layout.materialize(state, f.component)
+	if f.offset == ftwOffset {
+		state[ftwOffset] = abridgeTagWord(binary.LittleEndian.Uint16(value))
+	} else {
+		copy(state[f.offset:][:f.size], value)
+	}
+}
+
 // The two-bit tags of the x87 tag word.
 const (
 	tagValid = iota
@@ -87,7 +120,7 @@ const (
 )
 
 // fullTagWord rebuilds the x87 tag word, of which FXSAVE keeps only "empty or not".
-func fullTagWord(state XState) (word uint16) {
+func fullTagWord(state arch.XState) (word uint16) {
 	top := int(binary.LittleEndian.Uint16(state[fswOffset:]) >> 11 & 7)
 	for physical := range 8 {
 		tag := uint16(tagEmpty)

@@ -1,0 +1,81 @@
+// Package arch is the seam between the debugger and a processor. It makes no system calls.
+//
+// An ABI is what a file of code needs to be understood, so each is there on every host. An Arch adds what it
+// takes to control a thread, and exists only on a host that can run such threads. A package
+// under this one defines them for each family of processors, and package hostarch picks among those.
+//
+// Registers has the kernel's layout, so each host defines it, in registers_GOARCH.go.
+// Its methods are the same everywhere. Only code for one processor may name its fields.
+package arch
+
+// Arch is how the threads of one ABI are controlled.
+type Arch struct {
+	*ABI
+	Stepper
+	// Describe returns the registers that this processor gives such a thread.
+	Describe func() *Description
+	// Blank is the registers of such a thread, with every value 0.
+	Blank Registers
+	Trap  Trap
+	// Syscall is the instruction that makes a system call. Registers has the rest of the convention.
+	Syscall []byte
+}
+
+// Trap is the instruction of a software breakpoint.
+type Trap struct {
+	Bytes []byte
+	// Code is the si_code of the SIGTRAP that it raises, and Advance how far past it the pc then is.
+	Code    int32
+	Advance Addr
+	// Others are longer instructions that raise the same signal, and that no debugger inserts.
+	Others [][]byte
+}
+
+// MaxTrapLen bounds the length of every Trap.
+const MaxTrapLen = 4
+
+// Stepper knows how a thread gets from one instruction to the next. In each method, code
+// begins with the instruction at the pc, unless it says otherwise.
+type Stepper interface {
+	// PlanStep returns nil if the hardware can step the thread. Otherwise the step is made by
+	// running the thread to a trap at each of the successors that it returns.
+	PlanStep(regs *Registers, memory Memory) (successors []Addr)
+	// RangeExits finds where a thread at pc can leave a range, whose bytes, with up to MaxLen
+	// more, are code. Outside are the first addresses beyond the range that it can reach.
+	// Inside are instructions of the range whose successor is known only by running them.
+	RangeExits(code []byte, span Range, pc Addr) (outside, inside []Addr)
+	// Accesses appends ranges that hold every byte which one step reads or writes, unless it cannot tell.
+	Accesses(dst []Range, code []byte, regs *Registers) (ranges []Range, known bool)
+	// Displace copies a Movable instruction from one address to another. It reports false if they are too far apart.
+	Displace(code []byte, from, to Addr) (Displaced, bool)
+	// EmulateCall does the work of a direct call, unless the thread must run it itself.
+	EmulateCall(call Instruction, regs *Registers, stack Stack) (done bool)
+	// ReturnAddress says, at the first instruction of a function, where it will return to, and with what stack pointer.
+	ReturnAddress(regs *Registers, memory Memory) (pc, sp Addr, err error)
+}
+
+// Memory is a thread's memory, or as much of it as was kept.
+type Memory interface {
+	Read(addr Addr, buffer []byte) error
+}
+
+// Stack is where a call may have to put its return address.
+type Stack interface {
+	// Store writes as the thread could, heeding page protections.
+	Store(addr Addr, data []byte) error
+	HasShadowStack() bool
+}
+
+// Displaced is code that does the work of one instruction somewhere else, and then jumps to its successor.
+type Displaced struct {
+	// Code has at most MaxDisplacedLen bytes.
+	Code []byte
+	// Onward gives, for each address in Code at which the instruction is done, where the thread is bound.
+	Onward map[Addr]Addr
+}
+
+// MaxDisplacedLen bounds Displaced.Code. It is a power of two.
+const MaxDisplacedLen = 32
+
+// XState is a thread's floating-point and vector registers, as the kernel lays them out.
+type XState []byte

@@ -1,0 +1,42 @@
+// Package hostarch picks among the architectures: an ABI for a file, and an Arch for a thread of this machine.
+package hostarch
+
+import (
+	"debug/elf"
+	"fmt"
+	"runtime"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
+)
+
+var abis = []*arch.ABI{amd64.ABI64, amd64.ABI32}
+
+// ABI returns that of an ELF file, or nil if it is not known.
+func ABI(header *elf.FileHeader) *arch.ABI {
+	for _, abi := range abis {
+		if abi.Machine == header.Machine && (abi.WordSize == 8) == (header.Class == elf.ELFCLASS64) {
+			return abi
+		}
+	}
+	return nil
+}
+
+// Check says why processes cannot be debugged on this machine. If so, Arch and Of return nil.
+func Check() error {
+	if wide == nil && narrow == nil {
+		return fmt.Errorf("cannot debug on %s yet: only x86-64 is supported", runtime.GOARCH)
+	}
+	return nil
+}
+
+// Arch returns that of this machine's 32-bit or 64-bit programs.
+func Arch(is32Bit bool) *arch.Arch {
+	if is32Bit {
+		return narrow
+	}
+	return wide
+}
+
+// Of returns the Arch of the thread that has these registers.
+func Of(regs *arch.Registers) *arch.Arch { return Arch(regs.Is32Bit()) }
