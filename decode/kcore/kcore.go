@@ -72,12 +72,14 @@ func ParseSymbols(kallsyms []byte) Symbols {
 			all = append(all, s)
 		}
 	}
+	// Of the symbols at one address, the first function is kept.
 	slices.SortStableFunc(all, func(a, b Symbol) int {
 		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(min(len(b.Name), 1), min(len(a.Name), 1)))
 	})
 	all = slices.CompactFunc(all, func(a, b Symbol) bool { return a.Start == b.Start })
 	for i := range all {
-		if all[i].End = all[i].Start + min(lastFunctionSize, ^all[i].Start); i+1 < len(all) {
+		all[i].End = all[i].Start + min(lastFunctionSize, ^all[i].Start)
+		if i+1 < len(all) {
 			all[i].End = min(all[i].End, all[i+1].Start)
 		}
 	}

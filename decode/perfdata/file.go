@@ -1,6 +1,10 @@
 // Package perfdata reads and writes the perf.data files of Linux's perf that hold Intel PT.
 //
 // It keeps what decoding needs: the packets, who ran when, what was mapped, and the clock.
+//
+// The packets of one thread or CPU are a Stream, which comes from an AUX ring and is in Pieces
+// where packets were lost. All else that the kernel tells is the Sideband. The formats are
+// those of perf_event_open(2) and of perf's perf.data-file-format.txt.
 package perfdata
 
 import (

@@ -26,14 +26,14 @@ type event struct {
 	name                      string
 }
 
+// A reader parses records into a File. What depends on later records waits for finish.
 type reader struct {
 	File
 	events   []*event
 	byID     map[uint64]*event
 	sampled  []*event // of each of Samples
 	info     []uint64
-	chunks   []chunk
-	losses   []loss
+	aux      auxData
 	buildIDs map[string][]byte
 }
 
@@ -50,7 +50,7 @@ func Read(data []byte) (*File, error) {
 	} else if err := r.sections(data, &c); err != nil {
 		return nil, err
 	}
-	if len(r.chunks) == 0 || r.info == nil {
+	if len(r.aux.chunks) == 0 || r.info == nil {
 		return nil, cmp.Or(r.Damage, ErrNoTrace)
 	}
 	r.finish()
@@ -64,6 +64,7 @@ func (c *cursor) section(data []byte) (part []byte, offset uint64, whole bool) {
 	return part[:min(size, uint64(len(part)))], offset, size <= uint64(len(part)) && !c.short
 }
 
+// sections reads the file form: a header that locates the events, the records and the features.
 func (r *reader) sections(data []byte, header *cursor) error {
 	entrySize := header.u64()
 	attrs, _, whole := header.section(data)
@@ -77,7 +78,8 @@ func (r *reader) sections(data []byte, header *cursor) error {
 	for list := (cursor{rest: attrs}); uint64(len(list.rest)) >= entrySize; {
 		attr := list.bytes(entrySize - sectionSize)
 		ids, _, _ := list.section(data)
-		if idBytes += len(ids); idBytes > min(len(data), 8*maxIDs) {
+		idBytes += len(ids)
+		if idBytes > min(len(data), 8*maxIDs) {
 			return fmt.Errorf("the perf.data's header is damaged: its events have more ids than fit, or than the limit of %d", maxIDs)
 		}
 		r.addEvent(attr, ids)
@@ -89,10 +91,11 @@ func (r *reader) sections(data []byte, header *cursor) error {
 	table := cursor{rest: data[start+uint64(len(records)):]}
 	for feature := 0; feature < 8*len(features) && allRecords; feature++ {
 		if features[feature/8]>>(feature%8)&1 != 0 {
-			var body []byte
-			if body, _, allRecords = table.section(data); allRecords {
+			body, _, whole := table.section(data)
+			if whole {
 				r.feature(uint64(feature), &cursor{rest: body})
 			}
+			allRecords = whole
 		}
 	}
 	if !allRecords && r.Damage == nil {
@@ -155,7 +158,7 @@ func (r *reader) record(kind uint32, misc uint16, c, following *cursor) {
 			r.addFilters(c)
 		}
 	case recordAuxtrace:
-		r.addChunk(c, following)
+		r.Config.NearTSC = r.aux.addChunk(c, following)
 	default:
 		if kind < recordAttr && len(r.events) > 0 {
 			r.kernelRecord(kind, misc, c)
@@ -175,8 +178,8 @@ func (r *reader) kernelRecord(kind uint32, misc uint16, c *cursor) {
 	// Events agree on where the id is. Without IDENTIFIER they agree on every field before it.
 	e := r.events[0]
 	if kind == recordSample {
-		ahead := *c
-		_, id := ahead.stamp(sampleFields, e.sampleType&^identifiedAlone(e))
+		ahead, idFields := *c, cmp.Or(e.sampleType&sampleIdentifier, e.sampleType)
+		_, id := ahead.stamp(sampleFields, idFields)
 		e = cmp.Or(r.byID[id], e)
 		stamp, _ := c.stamp(sampleFields, e.sampleType)
 		r.Samples, r.sampled = append(r.Samples, Sample{Stamp: stamp}), append(r.sampled, e)
@@ -191,17 +194,9 @@ func (r *reader) kernelRecord(kind uint32, misc uint16, c *cursor) {
 	}
 	stamp := c.trailer(sampleType)
 	if kind == recordAux {
-		r.addLoss(c, stamp)
+		r.aux.addLoss(c, stamp)
 	}
 	r.add(kind, misc, c, stamp)
-}
-
-// identifiedAlone returns the fields to leave out when looking only for a sample's event.
-func identifiedAlone(e *event) uint64 {
-	if e.sampleType&sampleIdentifier != 0 {
-		return ^uint64(sampleIdentifier)
-	}
-	return 0
 }
 
 func (r *reader) feature(feature uint64, c *cursor) {
@@ -266,7 +261,7 @@ func (r *reader) finish() {
 	sortByTime(r.Tasks)
 	sortByTime(r.Switches)
 	sortByTime(r.Samples)
-	r.joinChunks()
+	r.Streams = r.aux.join(&r.Sideband, r.info[infoSnapshot] != 0)
 }
 
 func (s Stamp) time() uint64 { return s.Time }

@@ -15,7 +15,8 @@ const SampleType = sampleTID | sampleTime | sampleCPU | sampleIdentifier
 func (s *Sideband) Add(record []byte) bool {
 	c := cursor{rest: record}
 	kind, misc, _ := c.u32(), c.u16(), c.u16()
-	return s.add(kind, misc, &c, c.trailer(SampleType))
+	s.add(kind, misc, &c, c.trailer(SampleType))
+	return !c.short
 }
 
 // The optional fields that begin a sample, and those that end any other record.
@@ -54,7 +55,7 @@ func (c *cursor) trailer(sampleType uint64) Stamp {
 	return stamp
 }
 
-func (s *Sideband) add(kind uint32, misc uint16, c *cursor, stamp Stamp) bool {
+func (s *Sideband) add(kind uint32, misc uint16, c *cursor, stamp Stamp) {
 	switch kind {
 	case recordMmap, recordMmap2:
 		s.addMapping(kind, misc, c, stamp)
@@ -84,7 +85,6 @@ func (s *Sideband) add(kind uint32, misc uint16, c *cursor, stamp Stamp) bool {
 		c.u64()
 		s.Lost += c.u64()
 	}
-	return !c.short
 }
 
 func (s *Sideband) addMapping(kind uint32, misc uint16, c *cursor, stamp Stamp) {
@@ -101,7 +101,8 @@ func (s *Sideband) addMapping(kind uint32, misc uint16, c *cursor, stamp Stamp) 
 		protection := c.u64()
 		isCode, m.Writable = protection&protExecute != 0, protection&protWrite != 0
 	}
-	if m.Path = arch.CString(c.rest); isCode && !c.short {
+	m.Path = arch.CString(c.rest)
+	if isCode && !c.short {
 		s.Mappings = append(s.Mappings, m)
 	}
 }

@@ -2,6 +2,7 @@ package perfdata
 
 import (
 	"bytes"
+	"cmp"
 
 	"github.com/backstep-dev/backstep/decode/pt"
 )
@@ -21,59 +22,63 @@ type loss struct {
 	offset uint64
 }
 
-func (r *reader) addChunk(c, following *cursor) {
+// auxData gathers what was taken from the AUX rings, and joins it into streams.
+type auxData struct {
+	chunks []chunk
+	losses []loss
+}
+
+// addChunk returns the TSC at which perf took the chunk.
+func (a *auxData) addChunk(c, following *cursor) uint64 {
 	size, offset, tsc := c.u64(), c.u64(), c.u64()
 	added := chunk{offset: offset, ring: c.u32(), tid: c.id(), cpu: int(c.id()), data: following.rest}
 	if whole := following.bytes(size); !following.short {
 		added.data = whole
 	}
-	r.chunks, r.Config.NearTSC = append(r.chunks, added), tsc
+	a.chunks = append(a.chunks, added)
+	return tsc
 }
 
-func (r *reader) addLoss(c *cursor, stamp Stamp) {
+func (a *auxData) addLoss(c *cursor, stamp Stamp) {
 	const truncated = 1
 	if end := c.u64() + c.u64(); c.u64()&truncated != 0 {
-		r.losses = append(r.losses, loss{stamp, end})
+		a.losses = append(a.losses, loss{stamp, end})
 	}
 }
 
-func (r *reader) joinChunks() {
+// join returns a stream for each ring. The sideband tells whose threads they are.
+func (a *auxData) join(sideband *Sideband, snapshots bool) (streams []Stream) {
 	processes := map[ID]ID{}
-	for _, task := range r.Tasks {
+	for _, task := range sideband.Tasks {
 		processes[task.TID] = task.PID
 	}
-	for _, s := range r.Switches {
+	for _, s := range sideband.Switches {
 		processes[s.TID] = s.PID
 	}
-	streams := map[uint32]int{}
-	var ends []uint64
-	for _, c := range r.chunks {
-		i, known := streams[c.ring]
-		if !known {
-			i, streams[c.ring] = len(r.Streams), len(r.Streams)
-			pid, known := processes[c.tid]
-			if !known {
-				pid = c.tid
-			}
-			r.Streams, ends = append(r.Streams, Stream{PID: pid, TID: c.tid, CPU: c.cpu, Pieces: [][]byte{nil}}), append(ends, c.offset)
+	indexes, ends := map[uint32]int{}, map[uint32]uint64{}
+	for _, c := range a.chunks {
+		if _, known := indexes[c.ring]; !known {
+			indexes[c.ring], ends[c.ring] = len(streams), c.offset
+			streams = append(streams, Stream{PID: cmp.Or(processes[c.tid], c.tid), TID: c.tid, CPU: c.cpu, Pieces: [][]byte{nil}})
 		}
-		if r.info[infoSnapshot] != 0 {
-			r.Streams[i].addSnapshot(c.data)
+		if stream := &streams[indexes[c.ring]]; snapshots {
+			stream.addSnapshot(c.data)
 		} else {
-			r.addStreamed(&r.Streams[i], c, ends[i])
+			a.addStreamed(stream, c, ends[c.ring])
 		}
-		ends[i] = c.offset + uint64(len(c.data))
+		ends[c.ring] = c.offset + uint64(len(c.data))
 	}
+	return streams
 }
 
 // addStreamed adds the chunk after one that ended, with its padding, at an offset.
-func (r *reader) addStreamed(s *Stream, c chunk, end uint64) {
+func (a *auxData) addStreamed(s *Stream, c chunk, end uint64) {
 	if c.offset > end {
 		s.cut()
 	} else if last := &s.Pieces[len(s.Pieces)-1]; end-c.offset < 8 { // the padding may be inside a packet
 		*last = (*last)[:max(len(*last)-int(end-c.offset), 0)]
 	}
-	for _, l := range r.losses {
+	for _, l := range a.losses {
 		ours := c.cpu == Any && l.TID == c.tid || c.cpu != Any && l.CPU == c.cpu
 		if size := l.offset - c.offset; ours && size <= uint64(len(c.data)) {
 			s.extend(c.data[:size])
@@ -84,6 +89,7 @@ func (r *reader) addStreamed(s *Stream, c chunk, end uint64) {
 	s.extend(c.data)
 }
 
+// cut marks a loss of packets at the end of the stream.
 func (s *Stream) cut() {
 	if last := s.Pieces[len(s.Pieces)-1]; len(last) >= 8 { // less is only padding
 		s.Pieces = append(s.Pieces, nil)

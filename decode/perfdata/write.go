@@ -110,7 +110,8 @@ func (w *writer) info() {
 func (w *writer) sideband() {
 	named := map[ID]bool{}
 	for _, t := range w.Tasks {
-		if named[t.TID] = true; t.Parent != 0 {
+		named[t.TID] = true
+		if t.Parent != 0 {
 			w.stamped(recordFork, 0, builder(nil).ids(t.PID, t.Parent).ids(t.TID, t.Parent).u64(t.Time), t.Stamp)
 		} else {
 			w.name(t)

@@ -1,7 +1,6 @@
 package pt
 
 import (
-	"fmt"
 	"iter"
 	"math"
 
@@ -109,81 +108,6 @@ func classify(inst *x86.Inst) (x86.Flow, exit) {
 		return x86.Jump, exitDirect
 	}
 	return inst.Flow, exits[inst.Flow]
-}
-
-const (
-	maxBlockBytes = 256
-	recentBlocks  = 1 << 12
-)
-
-// A cache holds the blocks of one image in one mode.
-type cache struct {
-	cacheKey
-	blocks map[arch.Addr]*Block
-	recent [recentBlocks]*Block
-	buffer [maxBlockBytes]byte
-}
-
-type cacheKey struct {
-	image Image
-	mode  x86.Mode
-}
-
-func (c *cache) slot(addr arch.Addr) **Block { return &c.recent[(addr^addr>>12)%recentBlocks] }
-
-func (c *cache) block(addr arch.Addr) (*Block, error) {
-	slot := c.slot(addr)
-	if b := *slot; b != nil && b.Start == addr {
-		return b, nil
-	}
-	b := c.blocks[addr]
-	if b == nil {
-		var err error
-		if b, err = c.build(addr); err != nil {
-			return nil, fmt.Errorf("no code at %#x: %w", uint64(addr), err)
-		}
-		c.blocks[addr] = b
-	}
-	*slot = b
-	return b, nil
-}
-
-// read returns code from addr on: enough for any instruction, unless the error says why not.
-func (c *cache) read(addr arch.Addr) ([]byte, error) {
-	have := 0
-	for have < x86.MaxLen {
-		n, err := c.image.ReadCode(addr+arch.Addr(have), c.buffer[have:])
-		if have += n; n == 0 {
-			return c.buffer[:have], err
-		}
-	}
-	return c.buffer[:have], nil
-}
-
-func (c *cache) build(addr arch.Addr) (*Block, error) {
-	code, readErr := c.read(addr)
-	b := &Block{Start: addr, End: addr, Mode: c.mode, Image: c.image}
-	var sizes [maxBlockBytes]uint8
-	count := 0
-	for b.Flow == x86.Next {
-		inst, err := x86.Decode(code, c.mode)
-		if err != nil && count > 0 {
-			break
-		} else if err != nil && readErr != nil {
-			return nil, readErr
-		} else if err != nil {
-			return nil, err
-		}
-		sizes[count], code = uint8(inst.Len), code[inst.Len:]
-		count++
-		b.Last, b.End = b.End, b.End+arch.Addr(inst.Len)
-		b.target = b.End
-		if b.Flow, b.exit = classify(&inst); b.Flow.Direct() {
-			b.target = inst.Target(b.Last)
-		}
-	}
-	b.Sizes = append(b.Sizes, sizes[:count]...)
-	return b, nil
 }
 
 // returnStack holds the newest calls, as the processor does to compress returns.

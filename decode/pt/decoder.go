@@ -20,22 +20,23 @@ type Step struct {
 
 // Decoder follows a trace through the code. It yields only instructions that a later packet
 // vouches for. Where it cannot follow it yields a Gap, and goes on at the next certain address.
+//
+// The slow path, advance, handles any packet and links each block to its successors.
+// The fast path, runLinked, only follows those links.
 type Decoder struct {
 	events EventReader
 	end    int // decoding stops at the first PSB from here on
 
-	code   Code
-	until  uint64
-	caches map[cacheKey]*cache
-	cache  *cache
+	caches cacheSet
+	cache  *cache // of the code at ip
 
 	following bool // ip is known
 	ip        arch.Addr
 	calls     returnStack[*Block]
 	branches  branchQueue
-	pending   Event // read but not yet reached, unless its Kind is 0
-	ready     []Step
-	taken     int // of ready
+	pending   Event  // read but not yet reached, unless its Kind is 0
+	ready     []Step // decoded by the slow path, and not yet handed out
+	taken     int    // of ready
 	done      bool
 }
 
@@ -46,12 +47,9 @@ const noBranches branchQueue = 1 << 63
 
 func queueOf(bits uint64, count uint8) branchQueue { return branchQueue(bits<<1|1) << (63 - count) }
 
-// maxCaches bounds the images whose blocks are kept.
-const maxCaches = 64
-
 // NewDecoder returns a decoder at the first PSB of data.
 func NewDecoder(data []byte, code Code, config Config) *Decoder {
-	d := &Decoder{events: *NewEventReader(nil, config), code: code, caches: map[cacheKey]*cache{}}
+	d := &Decoder{events: *NewEventReader(nil, config), caches: cacheSet{code: code, byKey: map[cacheKey]*cache{}}}
 	d.Reset(data)
 	return d
 }
@@ -65,10 +63,7 @@ func (d *Decoder) Reset(data []byte) {
 // Seek makes the decoder yield one segment, or several neighbours joined into one.
 func (d *Decoder) Seek(segment Segment) {
 	d.events.seek(segment.Start)
-	*d = Decoder{
-		events: d.events, end: segment.End, code: d.code, caches: d.caches,
-		branches: noBranches, ready: d.ready[:0],
-	}
+	*d = Decoder{events: d.events, end: segment.End, caches: d.caches, branches: noBranches, ready: d.ready[:0]}
 }
 
 // Offset returns how far the trace has been read.
@@ -83,10 +78,12 @@ func (d *Decoder) Read(steps []Step) int {
 			n, d.taken = n+copied, d.taken+copied
 			continue
 		}
-		if d.ready, d.taken = d.ready[:0], 0; d.done {
+		d.ready, d.taken = d.ready[:0], 0
+		if d.done {
 			break
 		}
-		if n += d.sprint(steps[n:]); n < len(steps) {
+		n += d.runLinked(steps[n:])
+		if n < len(steps) {
 			d.advance()
 		}
 	}
@@ -107,7 +104,7 @@ func (d *Decoder) Steps() iter.Seq[Step] {
 	}
 }
 
-// advance makes some progress in any state.
+// advance is the slow path. It makes some progress in any state.
 func (d *Decoder) advance() {
 	var err error
 	switch {
@@ -119,41 +116,30 @@ func (d *Decoder) advance() {
 		d.fetch()
 	}
 	if err != nil {
-		d.lose(err)
+		d.reportGap(err)
 	}
 }
 
+// fetch reads the next event. TNT bits join the queue, and anything else becomes pending.
 func (d *Decoder) fetch() {
-	if d.done = !d.events.Next(&d.pending); d.done {
-		return
-	}
+	d.done = !d.events.Next(&d.pending)
 	if d.pending.Kind == Branches {
-		if d.pending.Kind = 0; d.following {
+		d.pending.Kind = 0
+		if d.following {
 			d.branches = queueOf(d.pending.Packet.Payload, d.pending.Packet.Detail)
 		}
 	}
-	if d.following && d.events.tsc >= d.until {
+	if d.following && d.events.tsc >= d.caches.until {
 		d.selectCache(d.cache.mode)
 	}
 }
 
 func (d *Decoder) selectCache(mode x86.Mode) {
-	key := cacheKey{mode: mode}
-	if d.cache != nil && d.events.tsc < d.until {
-		key.image = d.cache.image
-	} else {
-		key.image, d.until = d.code.At(d.events.tsc)
-	}
-	if d.cache != nil && d.cache.cacheKey == key {
+	selected := d.caches.at(d.events.tsc, mode, d.cache)
+	if selected == d.cache {
 		return
 	}
-	if d.cache = d.caches[key]; d.cache == nil {
-		if len(d.caches) == maxCaches {
-			clear(d.caches)
-		}
-		d.cache = &cache{cacheKey: key, blocks: map[arch.Addr]*Block{}}
-		d.caches[key] = d.cache
-	}
+	d.cache = selected
 	for i, call := range d.calls.calls { // their links lead into the other cache
 		if call != nil {
 			d.calls.calls[i] = &Block{End: call.End}
@@ -183,8 +169,8 @@ func (d *Decoder) emitEvent(e Event) {
 	d.ready = append(d.ready, Step{Event: &e, TSC: e.TSC})
 }
 
-// lose reports a gap. A TIP does not end it: it may have been deferred past branches that were dropped.
-func (d *Decoder) lose(err error) {
+// reportGap stops following. A TIP does not end the gap: it may have been deferred past branches that were dropped.
+func (d *Decoder) reportGap(err error) {
 	offset, tsc := d.ahead()
 	d.emitEvent(Event{Kind: Gap, At: d.ip, HasAt: true, TSC: tsc, Offset: offset, Err: &Error{offset, err}})
 	d.following, d.branches, d.calls.depth = false, noBranches, 0
@@ -232,6 +218,7 @@ func (d *Decoder) runBlock() error {
 	return nil
 }
 
+// runIndirect runs a block that ends in a branch whose target is in a TIP.
 func (d *Decoder) runIndirect(b *Block) error {
 	for d.pending.Kind == 0 { // a deferred TIP comes after the TNT of later branches
 		if !d.events.Next(&d.pending) {

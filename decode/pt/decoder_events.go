@@ -18,7 +18,7 @@ func (d *Decoder) reachEvent() {
 			if d.wrongTargetBeforeAbort(e) {
 				d.ip = e.At
 			} else {
-				d.lose(err)
+				d.reportGap(err)
 			}
 		}
 	}
@@ -27,18 +27,15 @@ func (d *Decoder) reachEvent() {
 		return
 	}
 	switch e.Kind {
-	case Enabled, Diverted:
-		d.goTo(e.To, e.Mode)
-	case Disabled, Interrupted:
+	case Disabled, Interrupted, Synced:
 		d.following = false
-	case Synced:
-		if d.following = false; e.HasAt {
-			d.goTo(e.At, e.Mode)
-		}
 	case Overflow, Gap:
-		if d.following, d.calls.depth = false, 0; e.HasTo {
-			d.goTo(e.To, e.Mode)
-		}
+		d.following, d.calls.depth = false, 0
+	}
+	if e.Kind == Synced && e.HasAt {
+		d.goTo(e.At, e.Mode)
+	} else if e.Kind == Enabled || e.Kind == Diverted || e.Kind == Overflow && e.HasTo {
+		d.goTo(e.To, e.Mode)
 	}
 	if e.Kind != Indirect && e.Kind != Branches {
 		d.emitEvent(*e)
@@ -78,6 +75,7 @@ func (d *Decoder) entersVM() bool {
 	return err == nil && inst.Opcode == opcodeGroup7 && (inst.ModRM == vmlaunch || inst.ModRM == vmresume)
 }
 
+// runUntil runs up to an address that is reached without a packet.
 func (d *Decoder) runUntil(addr arch.Addr) error {
 	for count := 0; d.ip != addr; count++ {
 		b, err := d.cache.block(d.ip)

@@ -1,6 +1,8 @@
 package pt
 
 import (
+	"cmp"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
 )
@@ -74,9 +76,7 @@ func (e *Encoder) Sync(ip arch.Addr) {
 		e.address(FUP, ip)
 	}
 	e.Packet(Packet{Kind: PSBEND})
-	if e.psbDue = len(e.out) + e.PSBPeriod; e.PSBPeriod == 0 {
-		e.psbDue += 4096
-	}
+	e.psbDue = len(e.out) + cmp.Or(e.PSBPeriod, 4096)
 }
 
 func (e *Encoder) syncIfDue(ip arch.Addr) {
@@ -118,7 +118,8 @@ func (e *Encoder) Divert(from, to arch.Addr) {
 // Overflow says that packets were lost. If tracing is on, it goes on at ip.
 func (e *Encoder) Overflow(ip arch.Addr) {
 	e.Packet(Packet{Kind: OVF})
-	if e.calls.depth = 0; e.enabled {
+	e.calls.depth = 0
+	if e.enabled {
 		e.lastIP = ^uint64(ip) // decoders differ on whether OVF resets it
 		e.address(FUP, ip)
 	}
@@ -149,7 +150,8 @@ func (e *Encoder) Branch(taken bool, next arch.Addr) {
 	if taken {
 		e.branches |= 1
 	}
-	if e.count++; e.count == maxLongTNT || e.count == maxShortTNT && !e.LongTNTs {
+	e.count++
+	if e.count == maxLongTNT || e.count == maxShortTNT && !e.LongTNTs {
 		e.flush()
 		e.syncIfDue(next)
 	}

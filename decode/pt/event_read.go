@@ -29,8 +29,9 @@ func NewEventReader(data []byte, config Config) *EventReader {
 }
 
 func (r *EventReader) seek(offset int) {
-	*r = EventReader{packets: PacketReader{data: r.packets.data, errata: r.packets.errata}, config: r.config}
-	r.packets.pos = findPSB(r.packets.data, min(max(offset, 0), len(r.packets.data)))
+	data := r.packets.data
+	start := findPSB(data, min(max(offset, 0), len(data)))
+	*r = EventReader{packets: PacketReader{data: data, pos: start, errata: r.packets.errata}, config: r.config}
 }
 
 // Next reads an event, and returns false at the end of the trace.
@@ -42,7 +43,8 @@ func (r *EventReader) Next(e *Event) bool {
 		if err == io.EOF {
 			return false
 		}
-		if e.Offset = e.Packet.Offset; err == nil {
+		e.Offset = e.Packet.Offset
+		if err == nil {
 			err = r.complete(e)
 		}
 		if err == io.EOF {
@@ -59,7 +61,7 @@ func (r *EventReader) Next(e *Event) bool {
 	}
 }
 
-// packet reads up to the next packet that is neither padding nor about time.
+// packet reads the next packet, after any that are padding or that only set the time or the mode.
 func (r *EventReader) packet(p *Packet) error {
 	for {
 		var one [1]Packet
@@ -70,6 +72,10 @@ func (r *EventReader) packet(p *Packet) error {
 		}
 		if r.timer.update(p, &r.config) {
 			r.tsc = max(r.tsc, r.timer.now)
+		} else if p.Kind == ModeExec {
+			if err := r.setMode(p); err != nil {
+				return err
+			}
 		} else if p.Kind != PAD {
 			return nil
 		}
@@ -105,8 +111,6 @@ func (r *EventReader) complete(e *Event) error {
 		return r.status(e)
 	case OVF:
 		return r.overflow(e)
-	case ModeExec:
-		return r.setMode(p)
 	case TNT, LongTNT, TIP, TIPPGD, TIPPGE:
 		return r.branch(e)
 	case FUP:
@@ -134,6 +138,7 @@ func (r *EventReader) setMode(p *Packet) error {
 	return nil
 }
 
+// branch makes an event of a TNT or of any kind of TIP. e.At is set if a FUP has begun the branch.
 func (r *EventReader) branch(e *Event) error {
 	p := &e.Packet
 	if p.Kind.hasIP() {
@@ -173,7 +178,8 @@ func (r *EventReader) asynchronous(e *Event) error {
 		r.newMode = false
 		return nil
 	}
-	if e.At, e.HasAt = address(&e.Packet); !e.HasAt {
+	e.At, e.HasAt = address(&e.Packet)
+	if !e.HasAt {
 		return r.misplaced(&e.Packet, "without an address")
 	}
 	e.TSC = r.tsc
@@ -187,10 +193,6 @@ func (r *EventReader) asynchronous(e *Event) error {
 		case OVF:
 			e.HasAt = false
 			return r.overflow(e)
-		case ModeExec:
-			if err := r.setMode(p); err != nil {
-				return err
-			}
 		case TNT, LongTNT, TIPPGE, FUP, PSB, PSBEND:
 			return r.misplaced(p, "after a FUP")
 		}
@@ -208,10 +210,6 @@ func (r *EventReader) status(e *Event) error {
 		switch p.Kind {
 		case FUP:
 			e.At, e.HasAt = address(&p)
-		case ModeExec:
-			if err := r.setMode(&p); err != nil {
-				return err
-			}
 		case OVF, PSBEND:
 			if p.Kind == OVF {
 				r.packets.pos = p.Offset
@@ -252,11 +250,7 @@ func (r *EventReader) overflow(e *Event) error {
 func (r *EventReader) skipTo(offset int) error {
 	for r.packets.pos <= offset {
 		var p Packet
-		err := r.packet(&p)
-		if err == nil && p.Kind == ModeExec {
-			err = r.setMode(&p)
-		}
-		if err != nil {
+		if err := r.packet(&p); err != nil {
 			return err
 		}
 	}

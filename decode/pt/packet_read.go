@@ -113,7 +113,8 @@ func findPSB(data []byte, from int) int {
 // Any other is an *Error, after which reading goes on from the next PSB.
 func (r *PacketReader) Read(packets []Packet) (int, error) {
 	for n := 0; n < len(packets); n++ {
-		if n += r.readCommon(packets[n:]); n == len(packets) {
+		n += r.readCommon(packets[n:])
+		if n == len(packets) {
 			break
 		}
 		if err := r.readAny(&packets[n]); err != nil {
@@ -130,16 +131,12 @@ func (r *PacketReader) readCommon(packets []Packet) int {
 	}
 	data, pos := r.data, r.pos
 	for n := range packets {
-		if pos+9 > len(data) {
+		if pos+9 > len(data) || headers[data[pos]].size == 0 {
 			r.pos = pos
 			return n
 		}
 		window := data[pos : pos+9]
 		h := &headers[window[0]]
-		if h.size == 0 {
-			r.pos = pos
-			return n
-		}
 		r.fill(&packets[n], h, binary.LittleEndian.Uint64(window[1:]))
 		packets[n].Offset = pos
 		pos += int(h.size)
@@ -156,6 +153,7 @@ func (r *PacketReader) fill(p *Packet, h *header, word uint64) {
 	}
 }
 
+// readAny reads one packet of any kind. After an error the reader is at the next PSB.
 func (r *PacketReader) readAny(p *Packet) error {
 	if r.pos >= len(r.data) {
 		return io.EOF
@@ -217,7 +215,8 @@ func (r *PacketReader) parseEscaped(p *Packet, b []byte) bool {
 	start := len(l.opcode)
 	switch {
 	case p.Kind.flagsFUP():
-		if p.Detail = b[1]; p.Kind == PTW {
+		p.Detail = b[1]
+		if p.Kind == PTW {
 			p.Size = ptwSize(b[1])
 		}
 	case p.Kind == 0 || string(b[:start]) != l.opcode:
@@ -248,7 +247,8 @@ func (r *PacketReader) parseLongCYC(p *Packet, b []byte) bool {
 	for shift := 5; shift < 64; shift += 7 {
 		next := b[p.Size]
 		p.Size++
-		if p.Payload |= uint64(next>>1) << shift; next&1 == 0 {
+		p.Payload |= uint64(next>>1) << shift
+		if next&1 == 0 {
 			return true
 		}
 	}

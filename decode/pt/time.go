@@ -43,7 +43,8 @@ func (t *timer) update(p *Packet, c *Config) bool {
 	case MTC:
 		t.tick(uint32(p.Payload), c)
 	case CYC:
-		if t.cycles += p.Payload; t.now != 0 {
+		t.cycles += p.Payload
+		if t.now != 0 {
 			t.now += p.Payload * t.cycleTicks >> cycleFraction
 		}
 	case CBR:
@@ -60,6 +61,7 @@ func (t *timer) update(p *Packet, c *Config) bool {
 	return true
 }
 
+// tick applies an MTC, which holds 8 bits of the crystal clock. Two in a row also measure a core cycle.
 func (t *timer) tick(payload uint32, c *Config) {
 	if t.known == 0 || c.CrystalTicks == 0 {
 		return

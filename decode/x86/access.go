@@ -129,7 +129,7 @@ func (i *Inst) integerSize() uint64 {
 	return 4
 }
 
-// accessRule finds an irregular access. An empty range means that it cannot be told.
+// accessRule finds an irregular access. An empty range means that it cannot be determined.
 type accessRule func(*Inst, *arch.Registers) arch.Range
 
 type irregularRow struct {
@@ -147,20 +147,20 @@ func (i *Inst) irregularAccess() accessRule {
 
 var irregularAccesses = map[Opcode]irregularRow{
 	0xa0: {nil, atImmediate}, 0xa1: {nil, atImmediate}, 0xa2: {nil, atImmediate}, 0xa3: {nil, atImmediate},
-	0xc8:  {nil, untold},                          // enter
-	0xc9:  {nil, atFrame},                         // leave
-	0xd7:  {nil, atTableEntry},                    // xlat
-	0xdd:  {withDigits(4, 6), operandOfSize(108)}, // frstor, fnsave
-	0x101: {isClzero, untold},                     // clzero
-	0x1a3: {(*Inst).HasMemory, atBit},             // bt
-	0x1ab: {(*Inst).HasMemory, atBit},             // bts
-	0x1b3: {(*Inst).HasMemory, atBit},             // btr
-	0x1bb: {(*Inst).HasMemory, atBit},             // btc
-	0x1ae: {withDigits(0, 1, 4, 5, 6), untold},    // fxsave, fxrstor, xsave, xrstor, xsaveopt
-	0x1c7: {withDigits(3, 4, 5), untold},          // xrstors, xsavec, xsaves
-	0x1f7: {nil, atMaskedStore},                   // maskmovq, maskmovdqu
-	0x24b: {(*Inst).HasMemory, untold},            // tile loads and stores
-	0x2f8: {nil, untold},                          // movdir64b, enqcmd
+	0xc8:  {nil, undetermined},                       // enter
+	0xc9:  {nil, atFrame},                            // leave
+	0xd7:  {nil, atTableEntry},                       // xlat
+	0xdd:  {withDigits(4, 6), operandOfSize(108)},    // frstor, fnsave
+	0x101: {isClzero, undetermined},                  // clzero
+	0x1a3: {(*Inst).HasMemory, atBit},                // bt
+	0x1ab: {(*Inst).HasMemory, atBit},                // bts
+	0x1b3: {(*Inst).HasMemory, atBit},                // btr
+	0x1bb: {(*Inst).HasMemory, atBit},                // btc
+	0x1ae: {withDigits(0, 1, 4, 5, 6), undetermined}, // fxsave, fxrstor, xsave, xrstor, xsaveopt
+	0x1c7: {withDigits(3, 4, 5), undetermined},       // xrstors, xsavec, xsaves
+	0x1f7: {nil, atMaskedStore},                      // maskmovq, maskmovdqu
+	0x24b: {(*Inst).HasMemory, undetermined},         // tile loads and stores
+	0x2f8: {nil, undetermined},                       // movdir64b, enqcmd
 }
 
 func withDigits(digits ...int) func(*Inst) bool {
@@ -173,7 +173,7 @@ func withDigits(digits ...int) func(*Inst) bool {
 
 func isClzero(i *Inst) bool { return i.ModRM == 0xfc }
 
-func untold(*Inst, *arch.Registers) arch.Range { return arch.Range{} }
+func undetermined(*Inst, *arch.Registers) arch.Range { return arch.Range{} }
 
 func atFrame(_ *Inst, regs *arch.Registers) arch.Range { return arch.Span(arch.Addr(regs.Rbp), 8) }
 

@@ -72,19 +72,13 @@ func (d *decoder) prefixes() byte {
 	}
 }
 
+// opcode consumes the prefixes and the opcode, and returns the form of what follows.
 func (d *decoder) opcode() form {
 	b := d.prefixes()
 	if encoding := d.vectorEncoding(b); encoding != Legacy {
 		d.vectorPrefix(encoding)
-	} else if d.Opcode = Opcode(b); b == 0x0f {
-		switch b = d.next(); b {
-		case 0x38:
-			d.Opcode = 0x200 | Opcode(d.next())
-		case 0x3a:
-			d.Opcode = 0x300 | Opcode(d.next())
-		default:
-			d.Opcode = 0x100 | Opcode(b)
-		}
+	} else {
+		d.Opcode = d.legacyOpcode(b)
 	}
 	switch table := d.Opcode >> 8; {
 	case table == 1:
@@ -95,6 +89,21 @@ func (d *decoder) opcode() form {
 		return '-'
 	}
 	return oneByteForms[d.Opcode]
+}
+
+// legacyOpcode follows the escapes 0F, 0F 38 and 0F 3A.
+func (d *decoder) legacyOpcode(first byte) Opcode {
+	if first != 0x0f {
+		return Opcode(first)
+	}
+	switch second := d.next(); second {
+	case 0x38:
+		return 0x200 | Opcode(d.next())
+	case 0x3a:
+		return 0x300 | Opcode(d.next())
+	default:
+		return 0x100 | Opcode(second)
+	}
 }
 
 func (d *decoder) vectorEncoding(b byte) Encoding {
@@ -133,61 +142,50 @@ func (d *decoder) vectorPrefix(encoding Encoding) {
 	d.Opcode = Opcode(table)<<8 | Opcode(d.next())
 }
 
+// operands consumes what follows the opcode, and reports whether the form is an instruction's.
 func (d *decoder) operands(f form) bool {
-	sized := 4
-	if d.OperandSize && d.Rex&RexW == 0 {
-		sized = 2
-	}
-	size, extra := 0, 0
 	switch f {
+	case 0, '-':
+		return false
 	case 'm', 'B', 'Z', 'D', 't', 'T', 'q':
 		d.modRM()
 	case 'r':
 		d.HasModRM, d.ModRM = true, d.next()|0xc0
 	}
-	switch f {
-	case 0, '-':
-		return false
-	case 'b', 'B':
-		size = 1
-	case 'w':
-		size = 2
-	case 'z', 'Z':
-		size = sized
-	case 'D':
-		size = 4
-	case 'j':
-		if size = 4; d.Mode == Mode32 {
-			size = sized
-		}
-	case 'v':
-		if size = sized; d.Rex&RexW != 0 {
-			size = 8
-		}
-	case 'o':
-		if size = 8 >> d.Mode; d.AddressSize {
-			size /= 2
-		}
-	case 'e':
-		size, extra = 2, 1
-	case 'p':
-		size, extra = sized, 2
-	case 't', 'T':
-		if d.Digit() < 2 {
-			if size = 1; f == 'T' {
-				size = sized
-			}
-		}
-	case 'q':
-		if d.Encoding == Legacy && (d.OperandSize || d.Repeat == PrefixRepne) {
-			size = 2
-		}
+	if f != '.' && f != 'm' { // most instructions have no immediate
+		first, second := d.immediateSizes(f)
+		d.Imm = d.signed(first)
+		d.Len += second
 	}
-	if size > 0 {
-		d.Imm = d.signed(size)
-	}
-	d.Len += extra
 	return true
+}
+
+func (d *decoder) immediateSizes(f form) (first, second int) {
+	sized := 4
+	if d.OperandSize && d.Rex&RexW == 0 {
+		sized = 2
+	}
+	switch {
+	case f == 'b', f == 'B', f == 't' && d.Digit() < 2:
+		return 1, 0
+	case f == 'w', f == 'q' && d.Encoding == Legacy && (d.OperandSize || d.Repeat == PrefixRepne):
+		return 2, 0
+	case f == 'D', f == 'j' && d.Mode == Mode64:
+		return 4, 0
+	case f == 'v' && d.Rex&RexW != 0:
+		return 8, 0
+	case f == 'z', f == 'Z', f == 'j', f == 'v', f == 'T' && d.Digit() < 2:
+		return sized, 0
+	case f == 'o' && d.AddressSize:
+		return 4 >> d.Mode, 0
+	case f == 'o':
+		return 8 >> d.Mode, 0
+	case f == 'e':
+		return 2, 1
+	case f == 'p':
+		return sized, 2
+	}
+	return 0, 0
 }
 
 func (d *decoder) modRM() {
@@ -214,11 +212,13 @@ func (d *decoder) modRM() {
 	}
 	if mod != 0 || base != 5 {
 		d.Base = Reg(base | d.Rex&RexB<<3)
-	} else if mod = 2; !hasSIB && d.Mode == Mode64 {
+	} else if !hasSIB && d.Mode == Mode64 {
 		d.Base = RIP
 	}
-	if mod != 0 {
-		d.Disp = int32(d.signed(int(mod * mod)))
+	if mod == 1 {
+		d.Disp = int32(d.signed(1))
+	} else if mod == 2 || base == 5 {
+		d.Disp = int32(d.signed(4))
 	}
 }
 

@@ -5,13 +5,12 @@ import "encoding/binary"
 // Borrowable returns a register that the instruction neither names nor implies, given
 // that it has a ModRM memory operand.
 func (i *Inst) Borrowable() Reg {
-	candidates := [...]Reg{RSI, RDI, RBP}
-	for _, r := range candidates[:2] {
+	for _, r := range [...]Reg{RSI, RDI} {
 		if !i.MayName(r) {
 			return r
 		}
 	}
-	return candidates[2] // reg and vvvv have taken the other two
+	return RBP // reg and vvvv have taken the other two
 }
 
 // Rebase appends a RIP-relative instruction, whose bytes are code, with the Borrowable

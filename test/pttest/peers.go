@@ -28,7 +28,8 @@ type Libipt struct {
 func NewLibipt(t testing.TB) Libipt {
 	t.Helper()
 	probe := exec.Command(testenv.Tool(t, "gcc", "gcc"), "-E", "-xc", "-")
-	if probe.Stdin = strings.NewReader("#include <intel-pt.h>"); probe.Run() != nil {
+	probe.Stdin = strings.NewReader("#include <intel-pt.h>")
+	if probe.Run() != nil {
 		testenv.Unavailable(t, "libipt is missing: apt-get install libipt-dev")
 	}
 	return Libipt{t, testenv.Compile(t, here("testdata/libipt.c"), "-O2", "-lipt")}

@@ -89,7 +89,8 @@ func (r *Run) Encode(e *pt.Encoder, before func(i int)) []byte {
 		if !on {
 			e.Enable(addr)
 		}
-		if on = true; before != nil {
+		on = true
+		if before != nil {
 			before(i)
 		}
 		inst, last := r.inst(addr), i+1 == len(r.Addrs)

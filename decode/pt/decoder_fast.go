@@ -16,15 +16,16 @@ var shortTNTs = func() (table [256]branchQueue) {
 	return table
 }()
 
-// sprint is the fast path: it follows TNT and TIP packets through blocks that are already
-// linked, and returns before anything else, which it leaves to advance.
-func (d *Decoder) sprint(steps []Step) int {
+// runLinked is the fast path: it follows TNT and TIP packets through blocks that are already
+// linked, and returns before anything else, which it leaves to advance. It is one function,
+// with the decoder's state in locals, because a call for each block would cost more than the block.
+func (d *Decoder) runLinked(steps []Step) int {
 	events, packets := &d.events, &d.events.packets
 	if !d.following || d.pending.Kind != 0 || events.newMode || events.aborted || packets.bipSize != 0 {
 		return 0
 	}
-	b := *d.cache.slot(d.ip)
-	if b == nil || b.Start != d.ip {
+	b := d.cache.known(d.ip)
+	if b == nil {
 		return 0
 	}
 	data, pos, branches, tsc := packets.data, packets.pos, d.branches, events.tsc
@@ -48,24 +49,24 @@ run:
 		var next *Block
 		switch {
 		case b.exit == exitConditional:
-			if next = b.next[branches>>63]; next == nil || branches == noBranches {
+			next = b.next[branches>>63]
+			if next == nil || branches == noBranches {
 				break run
 			}
 			branches <<= 1
 		case b.exit <= exitCall:
-			if next = b.next[1]; next == nil {
+			next = b.next[1]
+			if next == nil {
 				break run
 			}
 			if b.exit == exitCall {
 				d.calls.push(b)
 			}
 		case b.exit == exitReturn && branches != noBranches:
-			if d.calls.depth == 0 || branches>>63 == 0 {
+			if d.calls.depth == 0 || branches>>63 == 0 || d.calls.newest().next[0] == nil {
 				break run
 			}
-			if next = d.calls.newest().next[0]; next == nil {
-				break run
-			}
+			next = d.calls.newest().next[0]
 			d.calls.pop()
 			branches <<= 1
 		default:
@@ -77,11 +78,9 @@ run:
 				break run
 			}
 			to := arch.Addr(h.ip(binary.LittleEndian.Uint64(data[pos+1:]), packets.lastIP))
-			if next = *d.cache.slot(to); next == nil || next.Start != to {
-				if next = d.cache.blocks[to]; next == nil {
-					break run
-				}
-				*d.cache.slot(to) = next
+			next = d.cache.known(to)
+			if next == nil {
+				break run
 			}
 			packets.lastIP = uint64(to)
 			pos += int(h.size)
@@ -96,6 +95,5 @@ run:
 		b = next
 	}
 	packets.pos, d.branches, d.ip = pos, branches, b.Start
-	*d.cache.slot(b.Start) = b
 	return n
 }
