@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/decode/pt"
@@ -20,97 +19,92 @@ func eventAt(s perfdata.Stamp, kind report.Kind, name string) *report.Event {
 	return &report.Event{Time: clock.Time(s.Time), PID: ptrace.TID(s.PID), TID: ptrace.TID(s.TID), CPU: s.CPU, Kind: kind, Name: name}
 }
 
-type thread struct {
-	callStack
-	now perfdata.Stamp
+// A callTree is the views of calls. It keeps each thread's stack, and writes every entry, exit and gap.
+type callTree struct {
+	out     *output
+	writer  callWriter
+	threads map[perfdata.ID]*callStack
 }
 
-// eachCall passes on every entry, exit and gap.
-func (d *dump) eachCall(write func(*report.Event)) error {
-	type address struct {
-		image pt.Image
-		addr  arch.Addr
-	}
-	places := map[address]place{}
-	name := func(im pt.Image, addr arch.Addr) place {
-		at, known := places[address{im, addr}]
-		if !known {
-			at = im.(*image).place(addr)
-			places[address{im, addr}] = at
-		}
-		return at
-	}
-	threads := map[perfdata.ID]*thread{}
-	err := d.walk(func(who perfdata.Stamp, step pt.Step) error {
-		t := threads[who.TID]
-		if t == nil {
-			t = newThread(write)
-			threads[who.TID] = t
-		}
-		who.Time = max(t.now.Time, uint64(d.time(step.TSC)))
-		t.now = who
-		if t.step(step, name); step.Event != nil && step.Event.Lost() {
-			write(eventAt(t.now, report.Lost, step.Event.String()))
-		}
-		_, err := d.out.Write(nil) // the first error so far
-		return err
-	})
-	for _, tid := range slices.Sorted(maps.Keys(threads)) {
-		threads[tid].popTo(0)
-	}
-	return err
+// A callWriter puts events in one format.
+type callWriter interface {
+	Write(*report.Event)
+	Close() error
 }
 
-func newThread(write func(*report.Event)) *thread {
-	t := &thread{}
-	t.report = func(f *frame, depth int, entered bool) {
-		e := eventAt(t.now, kindCall, f.name)
-		if !f.isFunction {
-			e.Name = f.String()
-		}
-		if e.Phase, e.Depth = report.Exit, depth; entered {
-			e.Phase = report.Enter
-		}
-		write(e)
-	}
-	return t
+func newCallTree(out *output, writer callWriter) *callTree {
+	return &callTree{out, writer, map[perfdata.ID]*callStack{}}
 }
 
-func (d *dump) calls() error {
-	const maxIndent = 64
-	d.printf("#%15s %7s %3s  FUNCTION\n", "SECONDS", "TID", "CPU")
-	return d.eachCall(func(e *report.Event) {
-		switch {
-		case e.Kind == report.Lost:
-			d.printf("# %s\n", printable.Escape(e.Name))
-		case e.Phase == report.Enter:
-			deeper := ""
-			if e.Depth > maxIndent {
-				deeper = fmt.Sprintf("[%d] ", e.Depth)
+func (c *callTree) show(t *trace) error {
+	for _, s := range t.Samples {
+		c.writer.Write(eventAt(s.Stamp, report.Kernel, s.Name))
+	}
+	return eachStep(t, c.out.progress, func(who perfdata.Stamp, step pt.Step) error {
+		stack := c.threads[who.TID]
+		if stack == nil {
+			stack = &callStack{writer: c.writer}
+			c.threads[who.TID] = stack
+		}
+		who.Time = max(stack.now.Time, uint64(t.time(step.TSC)))
+		stack.now = who
+		stack.step(step)
+		if e := step.Event; e != nil && e.Lost() {
+			c.writer.Write(eventAt(who, report.Lost, e.String()))
+			if e.Kind == pt.Gap && e.Err != errPacketsLost {
+				c.out.gaps = append(c.out.gaps, e.Err)
 			}
-			d.printf("%16v %7d %3d  %*s%s%s\n", e.Time, e.TID, e.CPU, 2*min(e.Depth, maxIndent), "", deeper, printable.Escape(e.Name))
 		}
+		return c.out.err()
 	})
 }
 
-func (d *dump) perfetto() error {
-	format, err := report.NewFormat("perfetto")
-	if err != nil {
-		return err
+func (c *callTree) finish() error {
+	for _, tid := range slices.Sorted(maps.Keys(c.threads)) {
+		c.threads[tid].popTo(0)
 	}
-	writer := report.NewWriter(d.out, format)
-	for _, s := range d.Samples {
-		writer.Write(eventAt(s.Stamp, report.Kernel, s.Name))
+	return c.writer.Close()
+}
+
+// callText is the format of --calls.
+type callText struct{ out *output }
+
+func newCallText(out *output) callText {
+	out.printf("#%15s %7s %3s  FUNCTION\n", "SECONDS", "TID", "CPU")
+	return callText{out}
+}
+
+func (callText) Close() error { return nil }
+
+func (w callText) Write(e *report.Event) {
+	const maxIndent = 64
+	switch {
+	case e.Kind == report.Lost:
+		w.out.printf("# %s\n", printable.Escape(e.Name))
+	case e.Phase == report.Enter:
+		deeper := ""
+		if e.Depth > maxIndent {
+			deeper = fmt.Sprintf("[%d] ", e.Depth)
+		}
+		w.out.printf("%16v %7d %3d  %*s%s%s\n", e.Time, e.TID, e.CPU, 2*min(e.Depth, maxIndent), "", deeper, printable.Escape(e.Name))
 	}
-	last := map[ptrace.TID]clock.Time{}
-	err = d.eachCall(func(e *report.Event) {
-		// Many calls fall between two timing packets, and a slice needs a length to be seen.
-		e.Time = max(e.Time, last[e.TID]+1)
-		last[e.TID] = e.Time
-		writer.Write(e)
-	})
-	if err != nil {
-		return err
+}
+
+// perfettoJSON is the format of --format perfetto.
+type perfettoJSON struct {
+	*report.Writer
+	last map[ptrace.TID]clock.Time
+}
+
+func newPerfettoJSON(out *output) perfettoJSON {
+	format, _ := report.NewFormat("perfetto") // it is one of them
+	return perfettoJSON{report.NewWriter(out, format), map[ptrace.TID]clock.Time{}}
+}
+
+func (w perfettoJSON) Write(e *report.Event) {
+	if e.Kind != report.Kernel { // many calls fall between two timing packets, and a slice needs a length to be seen
+		e.Time = max(e.Time, w.last[e.TID]+1)
+		w.last[e.TID] = e.Time
 	}
-	return writer.Close()
+	w.Writer.Write(e)
 }

@@ -40,37 +40,31 @@ type codeFile struct {
 	err   error
 }
 
-func openFiles(trace *perfdata.File, options *Options) (_ *files, err error) {
-	f := &files{sysroot: options.Sysroot, known: map[fileKey]codeFile{}}
-	defer func() {
-		if err != nil {
-			f.close()
-		}
-	}()
+// openGiven opens what the options name. kallsyms is the trace's own, which they may replace.
+func (f *files) openGiven(options *Options, kallsyms []byte) (err error) {
 	for _, text := range options.Code {
-		if err := f.give(text); err != nil {
-			return nil, fmt.Errorf("--code %s: %w", text, err)
+		if err := f.addGiven(text); err != nil {
+			return fmt.Errorf("--code %s: %w", text, err)
 		}
 	}
 	if options.Kcore != "" {
 		file, err := f.openRegular(options.Kcore)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if f.kernel, err = kcore.New(file); err != nil {
-			return nil, fmt.Errorf("%s: %w", options.Kcore, err)
+		f.kernel, err = kcore.New(file)
+		if err != nil {
+			return fmt.Errorf("%s: %w", options.Kcore, err)
 		}
 	}
-	kallsyms := trace.Kallsyms
 	if options.Kallsyms != "" {
-		if kallsyms, err = contents(options.Kallsyms); err != nil {
-			return nil, err
-		}
+		kallsyms, err = contents(options.Kallsyms)
 	}
-	if f.kernelSymbols = kcore.ParseSymbols(kallsyms); options.Kallsyms != "" && len(f.kernelSymbols) == 0 {
-		return nil, fmt.Errorf("%s has no function's address; /proc/kallsyms shows them only to root", options.Kallsyms)
+	f.kernelSymbols = kcore.ParseSymbols(kallsyms)
+	if err == nil && options.Kallsyms != "" && len(f.kernelSymbols) == 0 {
+		return fmt.Errorf("%s has no function's address; /proc/kallsyms shows them only to root", options.Kallsyms)
 	}
-	return f, nil
+	return err
 }
 
 func (f *files) close() {
@@ -91,8 +85,8 @@ func (f *files) openRegular(path string) (*os.File, error) {
 	return file, err
 }
 
-// give takes FILE or FILE@ADDR.
-func (f *files) give(text string) error {
+// addGiven takes FILE or FILE@ADDR.
+func (f *files) addGiven(text string) error {
 	path, base, placed := text, uint64(0), false
 	if at := strings.LastIndexByte(text, '@'); at >= 0 {
 		if number, err := strconv.ParseUint(text[at+1:], 0, 64); err == nil {
@@ -112,11 +106,9 @@ func (f *files) give(text string) error {
 			add(r, offset)
 		}
 	case placed:
-		info, err := os.Stat(path)
-		if err != nil {
-			return err
-		}
-		add(arch.Span(0, uint64(info.Size())), 0)
+		size, err := file.bytes.(io.Seeker).Seek(0, io.SeekEnd)
+		add(arch.Span(0, uint64(size)), 0)
+		return err
 	default:
 		return errors.New("it is not an x86 ELF file, so it needs an address, as in FILE@0x401000")
 	}
@@ -140,12 +132,10 @@ func (f *files) open(m *perfdata.Mapping) codeFile {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	key := fileKey{m.Path, string(m.BuildID)}
-	file, known := f.known[key]
-	if !known {
-		file = f.search(m)
-		f.known[key] = file
+	if _, known := f.known[key]; !known {
+		f.known[key] = f.search(m)
 	}
-	return file
+	return f.known[key]
 }
 
 const vdso = "[vdso]"
@@ -157,9 +147,10 @@ func (f *files) search(m *perfdata.Mapping) codeFile {
 	case m.Path == vdso && m.Code != nil:
 		return parse(vdso, bytes.NewReader(m.Code))
 	case m.Path == vdso:
-		file = ownVDSO(m.Len())
+		file = f.ownVDSO(m.Len())
 	case strings.HasPrefix(m.Path, "/") && m.Path != "//anon":
-		if file = f.read(filepath.Join(f.sysroot, m.Path)); errors.Is(file.err, os.ErrNotExist) {
+		file = f.read(filepath.Join(f.sysroot, m.Path))
+		if errors.Is(file.err, os.ErrNotExist) {
 			file.err = fmt.Errorf("%w; put it back, or give --sysroot", file.err)
 		}
 	default:
@@ -182,18 +173,13 @@ func (c codeFile) has(buildID []byte) bool {
 	return c.elf != nil && bytes.Equal(bytes.TrimRight(c.elf.BuildID(), "\x00"), bytes.TrimRight(buildID, "\x00"))
 }
 
-func ownVDSO(size uint64) codeFile {
-	self := ptrace.TID(os.Getpid())
-	maps, _ := procfs.Maps(self)
-	if memory, err := ptrace.OpenMemory(self); err == nil {
-		defer memory.Close()
-		for _, m := range maps {
-			if m.Path == vdso && m.Len() == size {
-				code := make([]byte, size)
-				if _, err := memory.Read(m.Start, code); err == nil {
-					return parse(vdso, bytes.NewReader(code))
-				}
-			}
+// ownVDSO returns this process's vDSO, which is the traced one if the kernel is the same.
+func (f *files) ownVDSO(size uint64) codeFile {
+	maps, _ := procfs.Maps(ptrace.TID(os.Getpid()))
+	memory, err := f.openRegular("/proc/self/mem")
+	for _, m := range maps {
+		if err == nil && m.Path == vdso && m.Len() == size {
+			return parse(vdso, io.NewSectionReader(memory, int64(m.Start), int64(size)))
 		}
 	}
 	return codeFile{err: errors.New("the [vdso] was another kernel's; supply it with --code")}

@@ -14,9 +14,13 @@ import (
 // An image is what one process could run at one time.
 type image struct {
 	files    *files
-	layers   [2]*epoch // the process's, which may be nil, and the kernel's
-	timeless bool      // every mapping that there ever was is in the layers
+	layers   layers
+	places   map[arch.Addr]place
+	timeless bool // every mapping that there ever was is in the layers
 }
+
+// layers are the mappings of a process, which may be nil, and those of the kernel.
+type layers [2]*epoch
 
 // find returns the mapping at addr, and how many bytes from there no other one hides.
 func (im *image) find(addr arch.Addr) (found *perfdata.Mapping, size uint64, err error) {
@@ -81,6 +85,16 @@ func (p place) String() string {
 		return p.name
 	}
 	return fmt.Sprintf("%s+%#x", p.name, p.offset)
+}
+
+// knownPlace is place with a cache, and so for one goroutine only.
+func (im *image) knownPlace(addr arch.Addr) place {
+	at, known := im.places[addr]
+	if !known {
+		at = im.place(addr)
+		im.places[addr] = at
+	}
+	return at
 }
 
 func (im *image) place(addr arch.Addr) place {

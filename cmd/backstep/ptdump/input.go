@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -13,8 +15,8 @@ import (
 	"github.com/backstep-dev/backstep/decode/pt"
 )
 
-// maxPiped bounds an input that has to be held in memory.
-const maxPiped = 2 << 30
+// maxPiped bounds an input that has to be held in memory: 2 GiB, or what a 32-bit process can hold.
+const maxPiped = min(2<<30, math.MaxInt/2+1)
 
 // load reads the trace. For a directory it fills in the options that name the kernel's files.
 func load(options *Options) (*perfdata.File, error) {
@@ -33,26 +35,33 @@ func load(options *Options) (*perfdata.File, error) {
 	}
 	file := &perfdata.File{Streams: []perfdata.Stream{{PID: perfdata.Any, TID: perfdata.Any, CPU: perfdata.Any, Pieces: [][]byte{data}}}}
 	if perfdata.Is(data) {
-		if file, err = perfdata.Read(data); err != nil {
+		file, err = perfdata.Read(data)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 	}
 	file.Config.CPU = cmp.Or(options.CPU, file.Config.CPU)
-	for _, stream := range file.Streams {
-		for _, piece := range stream.Pieces {
-			if pt.NewPacketReader(piece, pt.CPU{}).Offset() < len(piece) {
-				return file, nil
-			}
-		}
+	if slices.ContainsFunc(piecesOf(file), hasPSB) {
+		return file, nil
 	}
 	return nil, fmt.Errorf("%s has no PSB packet from offset 0 to its end at %#x: it is not Intel PT, or too short a piece of it", path, len(data))
+}
+
+func hasPSB(piece []byte) bool { return pt.NewPacketReader(piece, pt.CPU{}).Offset() < len(piece) }
+
+func piecesOf(file *perfdata.File) (pieces [][]byte) {
+	for _, stream := range file.Streams {
+		pieces = append(pieces, stream.Pieces...)
+	}
+	return pieces
 }
 
 // contents returns a file's bytes, which stay valid until the process ends.
 func contents(path string) (data []byte, err error) {
 	file := os.Stdin
 	if path != "-" {
-		if file, err = os.Open(path); err != nil {
+		file, err = os.Open(path)
+		if err != nil {
 			return nil, err
 		}
 		defer func() { _ = file.Close() }()
@@ -64,7 +73,8 @@ func contents(path string) (data []byte, err error) {
 	} else if err == nil && info.Mode()&os.ModeDevice != 0 {
 		return nil, fmt.Errorf("%s is a device; give a file or a pipe", file.Name())
 	}
-	if data, err = io.ReadAll(io.LimitReader(file, maxPiped+1)); len(data) > maxPiped {
+	data, err = io.ReadAll(io.LimitReader(file, maxPiped+1))
+	if len(data) > maxPiped {
 		return nil, fmt.Errorf("%s gives more than %d GiB through a pipe; save it to a file first", file.Name(), maxPiped>>30)
 	}
 	return data, err

@@ -10,72 +10,76 @@ import (
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/decode/pt"
-	"github.com/backstep-dev/backstep/decode/x86"
 )
+
+// instructionList is the view --instructions.
+type instructionList struct{ out *output }
 
 // A listing is the text of one segment, in parts that are mostly shared.
 type listing struct {
 	parts []string
-	gaps  gaps
+	gaps  []error
 }
 
-// A blockKey is the same for equal blocks of different decoders.
-type blockKey struct {
-	image      pt.Image
-	start, end arch.Addr
-	mode       x86.Mode
-}
+func (instructionList) finish() error { return nil }
 
-func keyOf(b *pt.Block) blockKey { return blockKey{b.Image, b.Start, b.End, b.Mode} }
-
-func (d *dump) instructions() error {
+func (v instructionList) show(t *trace) error {
 	const maxWorkers = 4 // more would only wait for the output
-	var texts sync.Map
-	return d.eachPiece(func(stream *perfdata.Stream, piece []byte) error {
-		list := func(decoder *pt.Decoder) listing { return d.list(decoder, stream, &texts) }
-		for segment, l := range pt.Parallel(piece, streamCode{d.machine, stream}, d.Config, min(runtime.GOMAXPROCS(0), maxWorkers), list) {
+	var texts blockTexts
+	return v.out.eachPiece(t.Streams, func(stream *perfdata.Stream, piece []byte) error {
+		list := func(decoder *pt.Decoder) listing { return listSegment(t, stream, decoder, &texts) }
+		for segment, l := range pt.Parallel(piece, streamCode{t, stream}, t.Config, min(runtime.GOMAXPROCS(0), maxWorkers), list) {
 			for _, part := range l.parts {
-				if _, err := d.out.WriteString(part); err != nil {
+				if _, err := v.out.WriteString(part); err != nil {
 					return err
 				}
 			}
-			d.gaps.add(l.gaps.count, l.gaps.first)
-			d.progress.add(segment.End - segment.Start)
+			v.out.gaps = append(v.out.gaps, l.gaps...)
+			v.out.progress.add(segment.End - segment.Start)
 		}
 		return nil
 	})
 }
 
-func (d *dump) list(decoder *pt.Decoder, stream *perfdata.Stream, texts *sync.Map) (l listing) {
-	tid, until := perfdata.ID(perfdata.Any), uint64(0)
-	seen := map[*pt.Block]string{}
+func listSegment(t *trace, stream *perfdata.Stream, decoder *pt.Decoder, texts *blockTexts) (l listing) {
+	thread, until := perfdata.Stamp{TID: perfdata.Any}, uint64(0)
+	seen := map[*pt.Block]string{} // in front of texts, which is slower
 	for step := range decoder.Steps() {
 		if stream.CPU != perfdata.Any && step.TSC >= until {
-			var thread perfdata.Stamp
-			if thread, until = d.machine.running(stream, step.TSC); thread.TID != tid {
-				tid, l.parts = thread.TID, append(l.parts, fmt.Sprintf("# thread %d\n", thread.TID))
+			before := thread.TID
+			thread, until = t.schedule.running(stream, step.TSC)
+			if thread.TID != before {
+				l.parts = append(l.parts, fmt.Sprintf("# thread %d\n", thread.TID))
 			}
 		}
 		switch e := step.Event; {
 		case e == nil:
-			text, known := seen[step.Block]
-			if !known {
-				shared, known := texts.Load(keyOf(step.Block))
-				if !known {
-					shared, _ = texts.LoadOrStore(keyOf(step.Block), blockText(step.Block))
-				}
-				text = shared.(string)
+			text := seen[step.Block]
+			if text == "" {
+				text = texts.of(step.Block)
 				seen[step.Block] = text
 			}
 			l.parts = append(l.parts, text)
 		case e.Kind == pt.Gap:
-			l.gaps.add(1, e.Err)
+			l.gaps = append(l.gaps, e.Err)
 			fallthrough
 		case e.Kind != pt.Synced:
-			l.parts = append(l.parts, fmt.Sprintf("# %v %s\n", d.time(e.TSC), printable.Escape(e.String())))
+			l.parts = append(l.parts, fmt.Sprintf("# %v %s\n", t.time(e.TSC), printable.Escape(e.String())))
 		}
 	}
 	return l
+}
+
+// blockTexts disassembles each block once, though every decoder has its own copy of it.
+type blockTexts struct{ sync.Map }
+
+func (texts *blockTexts) of(b *pt.Block) string {
+	key := [...]any{b.Image, b.Start, b.End, b.Mode}
+	text, known := texts.Load(key)
+	if !known {
+		text, _ = texts.LoadOrStore(key, blockText(b))
+	}
+	return text.(string)
 }
 
 func blockText(b *pt.Block) string {

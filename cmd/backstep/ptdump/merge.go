@@ -1,8 +1,8 @@
 package ptdump
 
 import (
+	"cmp"
 	"errors"
-	"math"
 	"slices"
 
 	"github.com/backstep-dev/backstep/decode/perfdata"
@@ -21,13 +21,13 @@ type cursor struct {
 	until   uint64 // when thread may change
 }
 
-var errPacketsLost = errors.New(packetsLost)
+var errPacketsLost = errors.New("packets were lost")
 
 // fill reports whether there is another step.
-func (d *dump) fill(c *cursor) bool {
+func (c *cursor) fill(progress *progress) bool {
 	if len(c.steps) == 0 {
 		c.steps = c.buffer[:c.decoder.Read(c.buffer[:])]
-		d.progress.add(c.decoder.Offset() - c.read)
+		progress.add(c.decoder.Offset() - c.read)
 		c.read = c.decoder.Offset()
 	}
 	if len(c.steps) == 0 && len(c.pieces) > 0 {
@@ -38,42 +38,33 @@ func (d *dump) fill(c *cursor) bool {
 	return len(c.steps) > 0
 }
 
-// walk visits every step, those of each thread in order. A thread moves between the streams of
-// CPUs, so those are merged by time.
-func (d *dump) walk(visit func(perfdata.Stamp, pt.Step) error) error {
+// eachStep visits every step, those of each thread in order. A thread moves between the streams
+// of CPUs, so those are merged by time.
+func eachStep(t *trace, progress *progress, visit func(perfdata.Stamp, pt.Step) error) error {
 	var cpus []*cursor
-	for i := range d.Streams {
-		stream := &d.Streams[i]
-		c := &cursor{stream: stream, pieces: stream.Pieces[1:], decoder: pt.NewDecoder(stream.Pieces[0], streamCode{d.machine, stream}, d.Config)}
+	for _, stream := range t.Streams {
+		c := &cursor{stream: &stream, pieces: stream.Pieces[1:], decoder: pt.NewDecoder(stream.Pieces[0], streamCode{t, &stream}, t.Config)}
 		if stream.CPU != perfdata.Any {
 			cpus = append(cpus, c)
-		} else if err := d.merge([]*cursor{c}, visit); err != nil {
+		} else if err := merge([]*cursor{c}, t.schedule, progress, visit); err != nil {
 			return err
 		}
 	}
-	return d.merge(cpus, visit)
+	return merge(cpus, t.schedule, progress, visit)
 }
 
-func (d *dump) merge(cursors []*cursor, visit func(perfdata.Stamp, pt.Step) error) error {
+// merge keeps taking the earliest cursor's steps, up to the time of the next earliest.
+func merge(cursors []*cursor, schedule *schedule, progress *progress, visit func(perfdata.Stamp, pt.Step) error) error {
 	for {
-		if cursors = slices.DeleteFunc(cursors, func(c *cursor) bool { return !d.fill(c) }); len(cursors) == 0 {
+		cursors = slices.DeleteFunc(cursors, func(c *cursor) bool { return !c.fill(progress) })
+		if len(cursors) == 0 {
 			return nil
 		}
-		first, limit := cursors[0], uint64(math.MaxUint64)
-		for _, c := range cursors[1:] {
-			later := c
-			if c.steps[0].TSC < first.steps[0].TSC {
-				first, later = c, first
-			}
-			limit = min(limit, later.steps[0].TSC)
-		}
-		for c := first; d.fill(c) && c.steps[0].TSC <= limit; c.steps = c.steps[1:] {
+		slices.SortStableFunc(cursors, func(a, b *cursor) int { return cmp.Compare(a.steps[0].TSC, b.steps[0].TSC) })
+		for c := cursors[0]; c.fill(progress) && (len(cursors) == 1 || c.steps[0].TSC <= cursors[1].steps[0].TSC); c.steps = c.steps[1:] {
 			step := c.steps[0]
 			if step.TSC >= c.until {
-				c.thread, c.until = d.machine.running(c.stream, step.TSC)
-			}
-			if e := step.Event; e != nil && e.Kind == pt.Gap && e.Err != errPacketsLost {
-				d.gaps.add(1, e.Err)
+				c.thread, c.until = schedule.running(c.stream, step.TSC)
 			}
 			if err := visit(c.thread, step); err != nil {
 				return err

@@ -35,10 +35,8 @@ func newProgress(options *Options, file *perfdata.File) *progress {
 		return nil
 	}
 	p := &progress{terminal: options.Messages, due: time.Now().Add(progressPeriod)}
-	for _, stream := range file.Streams {
-		for _, piece := range stream.Pieces {
-			p.total += len(piece)
-		}
+	for _, piece := range piecesOf(file) {
+		p.total += len(piece)
 	}
 	return p
 }
@@ -48,7 +46,8 @@ func (p *progress) add(bytes int) {
 	if p == nil {
 		return
 	}
-	if p.done = min(p.done+bytes, p.total); time.Now().After(p.due) {
+	p.done = min(p.done+bytes, p.total)
+	if time.Now().After(p.due) {
 		p.due, p.shown = time.Now().Add(progressPeriod), true
 		_, _ = fmt.Fprintf(p.terminal, "\rdecoding [%-*s] %3d%%", width, strings.Repeat("=", width*p.done/p.total), 100*p.done/p.total)
 	}

@@ -1,4 +1,8 @@
 // Package ptdump is backstep decode: it shows a saved Intel PT trace.
+//
+// Any input is first made into a perfdata.File. A trace adds what decoding needs: the schedule
+// says which thread ran at each time, and the address spaces what it had mapped. Those mappings
+// are an image, which reads its bytes and names from files. A view then writes the trace out.
 package ptdump
 
 import (
@@ -11,7 +15,6 @@ import (
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/decode/pt"
-	"github.com/backstep-dev/backstep/linux/clock"
 )
 
 // View is a way to show a trace.
@@ -38,21 +41,24 @@ type Options struct {
 	Messages *os.File
 }
 
-type dump struct {
-	*perfdata.File
-	out      *bufio.Writer
-	machine  *machine
-	progress *progress
-	gaps     gaps
+// A view writes traces in one form.
+type view interface {
+	show(*trace) error
+	// finish follows the last trace.
+	finish() error
 }
 
-// gaps counts the places that could not be decoded.
-type gaps struct {
-	count int
-	first error
+func newView(kind View, out *output) view {
+	switch kind {
+	case Packets:
+		return packetList{out}
+	case Instructions:
+		return instructionList{out}
+	case Calls:
+		return newCallTree(out, newCallText(out))
+	}
+	return newCallTree(out, newPerfettoJSON(out))
 }
-
-func (g *gaps) add(count int, first error) { g.count, g.first = g.count+count, cmp.Or(g.first, first) }
 
 // Run shows all that can be decoded, and then fails if that was not everything.
 func Run(options Options) error {
@@ -60,16 +66,17 @@ func Run(options Options) error {
 	if err != nil {
 		return err
 	}
-	d := dump{File: file, out: bufio.NewWriterSize(options.Out, 64<<10), progress: newProgress(&options, file)}
+	files := &files{sysroot: options.Sysroot, known: map[fileKey]codeFile{}}
+	defer files.close()
 	if options.View != Packets {
-		if d.machine, err = newMachine(file, &options); err != nil {
+		if err := files.openGiven(&options, file.Kallsyms); err != nil {
 			return err
 		}
-		defer d.machine.files.close()
 	}
-	views := [...]func() error{Packets: d.packets, Instructions: d.instructions, Calls: d.calls, Perfetto: d.perfetto}
-	err = cmp.Or(views[options.View](), d.out.Flush())
-	d.progress.end()
+	out := &output{Writer: bufio.NewWriterSize(options.Out, 64<<10), progress: newProgress(&options, file)}
+	v := newView(options.View, out)
+	err = cmp.Or(v.show(newTrace(file, files)), v.finish(), out.Flush())
+	out.progress.end()
 	if file.Lost > 0 && options.View != Packets {
 		_, _ = fmt.Fprintf(options.Messages, "backstep: the kernel lost %d records, so some code or threads may be misnamed\n", file.Lost)
 	}
@@ -78,26 +85,41 @@ func Run(options Options) error {
 		return err
 	case file.Damage != nil:
 		return fmt.Errorf("%s: %w; what precedes it is shown", options.Path, file.Damage)
-	case d.gaps.count > 0:
-		return fmt.Errorf("%s: the output marks %d gap(s), the first at %s", options.Path, d.gaps.count, printable.Escape(d.gaps.first.Error()))
+	case len(out.gaps) > 0:
+		return fmt.Errorf("%s: the output marks %d gap(s), the first at %s", options.Path, len(out.gaps), printable.Escape(out.gaps[0].Error()))
 	}
 	return nil
 }
 
+// An output is where a view writes, and what it has to report afterwards.
+type output struct {
+	*bufio.Writer
+	progress *progress
+	gaps     []error
+}
+
+// printf leaves an error to the next checked write.
+func (o *output) printf(format string, args ...any) { _, _ = fmt.Fprintf(o, format, args...) }
+
+// err returns the first error of any write.
+func (o *output) err() error {
+	_, err := o.Write(nil)
+	return err
+}
+
 // eachPiece names each stream and each loss in the output, and has show list the packets between.
-func (d *dump) eachPiece(show func(*perfdata.Stream, []byte) error) error {
-	for i := range d.Streams {
-		stream := &d.Streams[i]
+func (o *output) eachPiece(streams []perfdata.Stream, show func(*perfdata.Stream, []byte) error) error {
+	for _, stream := range streams {
 		if stream.CPU != perfdata.Any {
-			d.printf("# cpu %d\n", stream.CPU)
+			o.printf("# cpu %d\n", stream.CPU)
 		} else if stream.TID != perfdata.Any {
-			d.printf("# thread %d\n", stream.TID)
+			o.printf("# thread %d\n", stream.TID)
 		}
 		for n, piece := range stream.Pieces {
 			if n > 0 {
-				d.printf("# %s\n", packetsLost)
+				o.printf("# %v\n", errPacketsLost)
 			}
-			if err := show(stream, piece); err != nil {
+			if err := show(&stream, piece); err != nil {
 				return err
 			}
 		}
@@ -105,35 +127,27 @@ func (d *dump) eachPiece(show func(*perfdata.Stream, []byte) error) error {
 	return nil
 }
 
-const packetsLost = "packets were lost"
+// packetList is the view --packets.
+type packetList struct{ out *output }
 
-// printf leaves an error to the next checked write.
-func (d *dump) printf(format string, args ...any) { _, _ = fmt.Fprintf(d.out, format, args...) }
+func (packetList) finish() error { return nil }
 
-// time converts a TSC. Without a clock a tick counts as a nanosecond.
-func (d *dump) time(tsc uint64) clock.Time {
-	if d.Clock.Mult == 0 || tsc == 0 {
-		return clock.Time(tsc)
-	}
-	return clock.Time(d.Clock.Time(tsc))
-}
-
-func (d *dump) packets() error {
+func (l packetList) show(t *trace) error {
 	packets := make([]pt.Packet, 1024)
-	return d.eachPiece(func(_ *perfdata.Stream, piece []byte) error {
-		for reader, done := pt.NewPacketReader(piece, d.Config.CPU), 0; ; done = reader.Offset() {
+	return l.out.eachPiece(t.Streams, func(_ *perfdata.Stream, piece []byte) error {
+		reader := pt.NewPacketReader(piece, t.Config.CPU)
+		for reader.Offset() < len(piece) && l.out.err() == nil {
+			start := reader.Offset()
 			n, err := reader.Read(packets)
 			for _, p := range packets[:n] {
-				if _, err := fmt.Fprintf(d.out, "0x%08x %v\n", p.Offset, p); err != nil {
-					return err
-				}
+				l.out.printf("0x%08x %v\n", p.Offset, p)
 			}
-			if d.progress.add(reader.Offset() - done); err == io.EOF {
-				return nil
-			} else if err != nil {
-				d.printf("# gap: %v\n", err)
-				d.gaps.add(1, err)
+			if err != nil && err != io.EOF {
+				l.out.printf("# gap: %v\n", err)
+				l.out.gaps = append(l.out.gaps, err)
 			}
+			l.out.progress.add(reader.Offset() - start)
 		}
+		return l.out.err()
 	})
 }

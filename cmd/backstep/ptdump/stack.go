@@ -1,20 +1,20 @@
 package ptdump
 
 import (
-	"slices"
-
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/perfdata"
 	"github.com/backstep-dev/backstep/decode/pt"
 	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/trace/report"
 )
 
 // A callStack turns one thread's blocks into entries to functions and exits from them.
 type callStack struct {
 	frames []frame
-	// report is told of each, with the depth. A frame that is entered in its middle was running already.
-	report func(f *frame, depth int, entered bool)
+	writer callWriter
+	now    perfdata.Stamp
 
-	image       pt.Image // of the last block
+	image       *image // of the last block
 	flow        x86.Flow
 	next        arch.Addr // after the last instruction that ran
 	interrupted bool      // tracing was off, or an interrupt came, since then
@@ -28,25 +28,32 @@ type frame struct {
 // maxSearch bounds how many frames one return or jump may leave.
 const maxSearch = 1 << 12
 
+// report writes that the innermost frame is entered or left.
+func (s *callStack) report(phase report.Phase) {
+	top := &s.frames[len(s.frames)-1]
+	e := eventAt(s.now, kindCall, top.name)
+	if !top.isFunction {
+		e.Name = top.String()
+	}
+	e.Phase, e.Depth = phase, len(s.frames)-1
+	s.writer.Write(e)
+}
+
 func (s *callStack) push(f frame) {
 	s.frames = append(s.frames, f)
-	s.report(&f, len(s.frames)-1, true)
+	s.report(report.Enter)
 }
 
 func (s *callStack) popTo(depth int) {
 	for len(s.frames) > depth {
-		top := len(s.frames) - 1
-		s.report(&s.frames[top], top, false)
-		s.frames = s.frames[:top]
+		s.report(report.Exit)
+		s.frames = s.frames[:len(s.frames)-1]
 	}
 }
 
 // innermost returns the depth of the last frame that matches, or -1.
 func (s *callStack) innermost(matches func(*frame) bool) int {
-	for depth := range slices.Backward(s.frames) {
-		if len(s.frames)-depth > maxSearch {
-			break
-		}
+	for depth := len(s.frames) - 1; depth >= max(len(s.frames)-maxSearch, 0); depth-- {
 		if matches(&s.frames[depth]) {
 			return depth
 		}
@@ -54,24 +61,26 @@ func (s *callStack) innermost(matches func(*frame) bool) int {
 	return -1
 }
 
-// step takes the thread's next block or event. name gives the place of an address in an image.
-func (s *callStack) step(step pt.Step, name func(pt.Image, arch.Addr) place) {
+// step takes the thread's next block or event.
+func (s *callStack) step(step pt.Step) {
 	switch b, e := step.Block, step.Event; {
 	case b != nil:
-		s.arrive(b.Start, name(b.Image, b.Start))
-		s.flow, s.next, s.image = b.Flow, b.End, b.Image
+		s.image = b.Image.(*image)
+		s.arrive(b.Start)
+		s.flow, s.next = b.Flow, b.End
 	case e.Lost():
 		s.popTo(0)
 	case e.Kind == pt.Disabled:
 		s.flow, s.interrupted = x86.Next, true
 	case (e.Kind == pt.Interrupted || e.Kind == pt.Diverted) && len(s.frames) > 0:
-		s.arrive(e.At, name(s.image, e.At))
+		s.arrive(e.At)
 		s.interrupted = true
 	}
 }
 
 // arrive applies the last branch, which led to an address.
-func (s *callStack) arrive(addr arch.Addr, at place) {
+func (s *callStack) arrive(addr arch.Addr) {
+	at := s.image.knownPlace(addr)
 	flow, from, interrupted := s.flow, s.next, s.interrupted
 	s.flow, s.next, s.interrupted = x86.Next, addr, false
 	if len(s.frames) == 0 {
