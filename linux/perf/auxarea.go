@@ -84,9 +84,11 @@ func OpenAux(open Opener, tid ptrace.TID, config AuxConfig) (*Aux, error) {
 
 func (a *Aux) mapAreas(config AuxConfig) (err error) {
 	const auxOffset = arch.PageSize + auxRecordBytes
-	if a.records.mapping, err = a.Map(0, auxOffset, unix.PROT_READ|unix.PROT_WRITE); err == nil {
+	a.records.mapping, err = a.Map(0, auxOffset, unix.PROT_READ|unix.PROT_WRITE)
+	if err == nil {
 		control, protection := controlPage(a.records.mapping), unix.PROT_READ
-		if control.Aux_offset, control.Aux_size = auxOffset, uint64(config.Bytes); config.Streaming {
+		control.Aux_offset, control.Aux_size = auxOffset, uint64(config.Bytes)
+		if config.Streaming {
 			protection |= unix.PROT_WRITE // which is what selects that mode
 		}
 		a.area, err = a.Map(auxOffset, config.Bytes, protection)
@@ -105,7 +107,10 @@ func (a *Aux) mapAreas(config AuxConfig) (err error) {
 func (a *Aux) PauseOn(trigger Trigger) error {
 	attr := stamped(trigger.attr)
 	attr.Wakeup, *AuxAction(attr) = 1, auxPause
-	attr.Bits |= unix.PerfBitDisabled | removeOnExecIf(attr.Type == unix.PERF_TYPE_BREAKPOINT)
+	attr.Bits |= unix.PerfBitDisabled
+	if attr.Type == unix.PERF_TYPE_BREAKPOINT { // an address means nothing in the next program
+		attr.Bits |= removeOnExec
+	}
 	h, err := a.open(attr, a.tid, a.Handle)
 	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.E2BIG) {
 		*AuxAction(attr) = 0
@@ -124,13 +129,6 @@ func (a *Aux) PauseOn(trigger Trigger) error {
 		return fmt.Errorf("share a perf ring: %w", err)
 	}
 	return h.Enable(true)
-}
-
-func removeOnExecIf(isAddress bool) uint64 {
-	if isAddress { // it means nothing in the next program
-		return removeOnExec
-	}
-	return 0
 }
 
 // DropTriggers undoes PauseOn.

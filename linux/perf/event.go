@@ -1,5 +1,8 @@
 // Package perf samples threads at breakpoints and trace events through perf_event_open,
-// without stopping them. All events of a Sampler share one ring for each CPU.
+// without stopping them, and maps the AUX areas that tracing hardware writes to.
+//
+// A Trigger is what an event counts. A ring is the memory through which the kernel hands over an
+// event's records. All events of a Sampler share one ring for each CPU; an Aux is of one thread.
 package perf
 
 import (

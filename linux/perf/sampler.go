@@ -88,7 +88,8 @@ func (s *Sampler) mapRings(cpus []int, size int) error {
 		}
 		r := &ring{cpu: cpu, fd: fd}
 		s.rings = append(s.rings, r)
-		if r.mapping, err = unix.Mmap(fd, 0, arch.PageSize+size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
+		r.mapping, err = unix.Mmap(fd, 0, arch.PageSize+size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		if err != nil {
 			return fmt.Errorf("map a perf ring: %w; %w", err, errTooLarge)
 		}
 	}
@@ -162,7 +163,8 @@ func (s *Sample) parse(body []byte, events map[uint64]*Event) bool {
 		return taken
 	}
 	word := func() uint64 { return order.Uint64(take(8)) }
-	if s.Event, s.Raw, s.stack = events[word()], nil, nil; s.Event == nil {
+	s.Event, s.Raw, s.stack = events[word()], nil, nil
+	if s.Event == nil {
 		return false
 	}
 	ids := word()
@@ -170,7 +172,8 @@ func (s *Sample) parse(body []byte, events map[uint64]*Event) bool {
 	if s.Event.contents.Raw {
 		s.Raw = take(int(order.Uint32(take(4))))
 	}
-	if s.regs = (arch.Registers{}); s.Event.contents.Registers && word() != unix.PERF_SAMPLE_REGS_ABI_NONE {
+	s.regs = (arch.Registers{})
+	if s.Event.contents.Registers && word() != unix.PERF_SAMPLE_REGS_ABI_NONE {
 		for _, register := range sampledRegisters(&s.regs) {
 			*register = word()
 		}

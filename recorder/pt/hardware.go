@@ -262,7 +262,8 @@ func (s *hardware) Snapshot() (*Snapshot, error) {
 	snapshot.Timing.Scale.Add(s.host.readPair())
 	snapshot.Mappings, snapshot.Switches = s.sideband.sorted(s.host)
 	snapshot.Filters, snapshot.Frozen = filteredRanges(s.config.Filters, snapshot.Mappings), s.frozen
-	if s.copyKernel(); s.kernel != nil {
+	s.copyKernel()
+	if s.kernel != nil {
 		snapshot.Mappings, snapshot.Kallsyms = slices.Concat(s.kernel.mappings, snapshot.Mappings), s.kernel.kallsyms
 	}
 	return snapshot, s.err

@@ -20,7 +20,8 @@ type Filter struct {
 // ParseFilter reads FILE, for all of an executable or a library, or FUNCTION@FILE.
 func ParseFilter(text string) (Filter, error) {
 	function, path, hasFunction := strings.Cut(text, "@")
-	if hasFunction = hasFunction && !strings.Contains(function, "/"); !hasFunction {
+	hasFunction = hasFunction && !strings.Contains(function, "/")
+	if !hasFunction {
 		path = text
 	}
 	path, err := filepath.Abs(path)

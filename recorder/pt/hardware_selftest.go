@@ -81,7 +81,8 @@ func (h host) runTrials(out io.Writer, t *trial) error {
 }
 
 func (t *trial) load() (err error) {
-	if t.start, err = t.tid.Registers(); err != nil {
+	t.start, err = t.tid.Registers()
+	if err != nil {
 		return err
 	}
 	memory, err := ptrace.OpenMemory(t.tid)
@@ -105,7 +106,7 @@ func (t *trial) resume(how func(unix.Signal) error) error {
 	if err := how(0); err != nil {
 		return err
 	}
-	event, err := t.tracer.Wait(time.Now().Add(10 * time.Second))
+	event, err := t.tracer.WaitFor(t.tid)
 	if err == nil && event.Signal != unix.SIGTRAP {
 		err = fmt.Errorf("the test's program ended in %v", event)
 	}
@@ -118,7 +119,8 @@ func (t *trial) singleStep() (addrs []arch.Addr, err error) {
 		if err := t.resume(t.tid.Step); err != nil {
 			return nil, err
 		}
-		if regs, err = t.tid.Registers(); err != nil {
+		regs, err = t.tid.Registers()
+		if err != nil {
 			return nil, err
 		}
 	}

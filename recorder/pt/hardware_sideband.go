@@ -82,17 +82,20 @@ func (h host) version(path string) fileVersion {
 func (b *sideband) add(h host, t *tracedThread, record []byte) {
 	var told perfdata.Sideband
 	told.Add(record)
-	if b.lost = b.lost || told.Lost > 0; b.lost { // takeLoss starts afresh
+	b.lost = b.lost || told.Lost > 0
+	if b.lost { // takeLoss starts afresh
 		return
 	}
 	for _, m := range told.Mappings {
-		if t.heard = clock.Time(m.Time); m.Path == "//anon" {
+		t.heard = clock.Time(m.Time)
+		if m.Path == "//anon" {
 			m.Path = ""
 		}
 		b.addMapping(h, t.tid, Mapping{Range: m.Range, Time: t.heard, Offset: m.Offset, Path: m.Path, Unstable: m.Writable})
 	}
 	for _, s := range told.Switches {
-		if t.heard = clock.Time(s.Time); len(b.switches) == maxSwitches {
+		t.heard = clock.Time(s.Time)
+		if len(b.switches) == maxSwitches {
 			b.switches = slices.Delete(b.switches, 0, maxSwitches/2)
 		}
 		b.switches = append(b.switches, Switch{t.heard, ptrace.TID(s.TID), s.CPU, s.Out})

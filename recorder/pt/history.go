@@ -28,16 +28,9 @@ type history struct {
 	end     position
 	lastGap string
 
-	code       *code
-	decoder    *ptcodec.Decoder
-	blocks     map[blockKey]*block
-	frameSizes map[blockKey]frameSize
-	image      *image
-	imageUntil uint64
-	recent     [1 << 12]struct {
-		key   blockKey
-		block *block
-	}
+	code     *code
+	blocks   *blockCache
+	decoder  *ptcodec.Decoder
 	expanded []*segment // those that have their steps, the latest used last
 	window   *window
 }
@@ -82,10 +75,10 @@ func (r *run) end() position { return r.start + position(r.count) }
 const atTheEnd = math.MaxUint64
 
 func newHistory(snapshot *Snapshot, notes *notes, present *present) *history {
-	h := &history{snapshot: snapshot, notes: notes, present: present, code: newCode(snapshot), blocks: map[blockKey]*block{}}
-	h.frameSizes = map[blockKey]frameSize{}
+	h := &history{snapshot: snapshot, notes: notes, present: present, code: newCode(snapshot)}
+	h.blocks = &blockCache{code: h.code, present: present, all: map[blockKey]*block{}, frameSizes: map[blockKey]frameSize{}}
 	h.decoder = ptcodec.NewDecoder(nil, h.code, snapshot.decoderConfig())
-	h.image, h.imageUntil = h.code.imageAt(0)
+	h.blocks.image, h.blocks.imageUntil = h.code.imageAt(0)
 	traces := slices.Clone(snapshot.Threads)
 	for _, tid := range present.Threads() {
 		if !slices.ContainsFunc(traces, func(t ThreadTrace) bool { return t.TID == tid }) {
@@ -117,9 +110,9 @@ func (h *history) decode(s *segment) iter.Seq[ptcodec.Step] {
 func (h *history) index(t *thread, trace *ThreadTrace) *walker {
 	// Threads that ran in parallel are interleaved no more finely than this many instructions.
 	const shortestRun = 256
-	machine := frames.NewMachine(h)
+	machine := frames.NewMachine(h.blocks)
 	t.frames = machine.Thread
-	w := h.walkerAt(t, walkState{State: machine.State, seam: seam{pause: totalPause}})
+	w := h.walkerAt(t, walkState{State: machine.State, boundary: boundary{pause: totalPause}})
 	if first, ok := h.notes.first[t.tid]; ok && !trace.Wrapped {
 		t.first = &first
 	} else if trace.Wrapped && !h.snapshot.Software {
@@ -130,7 +123,7 @@ func (h *history) index(t *thread, trace *ThreadTrace) *walker {
 			s := &segment{data: piece, span: span, afterLoss: n > 0 && i == 0, start: w.save(), first: t.count}
 			t.segments = append(t.segments, s)
 			var r *run
-			w.walk(s, func(b *block, before seam, tsc uint64) {
+			w.walk(s, func(b *block, before boundary, tsc uint64) {
 				if r == nil || before.gap != "" || tsc != r.tsc && (before.pause != noPause || r.count >= shortestRun) {
 					h.runs = append(h.runs, run{thread: t, segment: s, first: t.count, tsc: tsc, gap: before.gap})
 					r = &h.runs[len(h.runs)-1]
@@ -151,9 +144,9 @@ func (w *walker) finish(trace *ThreadTrace) {
 	}
 	switch {
 	case !frozen:
-		t.ending = w.present.ending(t.tid, w.image)
+		t.ending = w.present.ending(t.tid, w.blocks.image)
 	case trace.Last != nil:
-		t.ending, w.edits = w.present.frozenEnding(trace.Last, w.image), len(w.notes.edits)
+		t.ending, w.edits = w.present.frozenEnding(trace.Last, w.blocks.image), len(w.notes.edits)
 	}
 	pc := w.machine.Suspended()
 	if t.ending != nil {
@@ -169,7 +162,7 @@ func (w *walker) finish(trace *ThreadTrace) {
 	if w.gap != "" && (t.ending != nil || frozen) {
 		w.lastGap = w.gap
 	}
-	t.last = step{&instruction{pc: pc, repeats: w.image.repeatsAt(pc)}, w.machine.View(), w.pause, w.left}
+	t.last = step{&instruction{pc: pc, repeats: w.blocks.image.repeatsAt(pc)}, w.machine.View(), w.pause, w.left}
 	w.machine.Finish(t.ending)
 }
 
@@ -240,7 +233,8 @@ func (h *history) step(t *thread, n int64) *step {
 		return &t.last
 	}
 	s := t.segments[sort.Search(len(t.segments), func(i int) bool { return t.segments[i].first > n })-1]
-	if h.expand(t, s); n-s.first >= int64(len(s.steps)) { // a file of code has changed under us
+	h.expand(t, s)
+	if n-s.first >= int64(len(s.steps)) { // a file of code has changed under us
 		return &step{instruction: &instruction{}, pause: totalPause}
 	}
 	return &s.steps[n-s.first]
@@ -260,11 +254,11 @@ func (h *history) expand(t *thread, s *segment) {
 		h.expanded = h.expanded[1:]
 	}
 	w := h.walkerAt(t, s.start)
-	w.walk(s, func(b *block, before seam, _ uint64) {
+	w.walk(s, func(b *block, before boundary, _ uint64) {
 		for i := range b.instructions {
 			s.steps = append(s.steps, step{&b.instructions[i], w.machine.View(), before.pause, before.left})
 			w.machine.Run(b.instructions[i].moves)
-			before = seam{}
+			before = boundary{}
 		}
 	})
 }

@@ -110,7 +110,8 @@ func (i *image) bytes(r arch.Range) []byte {
 	code, have := make([]byte, r.Len()), 0
 	for have < len(code) {
 		n, _ := i.ReadCode(r.Start+arch.Addr(have), code[have:]) // a short result says it all
-		if have += n; n == 0 {
+		have += n
+		if n == 0 {
 			break
 		}
 	}

@@ -21,21 +21,6 @@ import (
 	"github.com/backstep-dev/backstep/recorder/pt/internal/frames"
 )
 
-// notes is what the debugger has seen and done, which no packet tells. Times are TSCs.
-type notes struct {
-	// first has the registers of the threads that were there when tracing began, and born the birth of others.
-	first map[ptrace.TID]arch.Registers
-	born  map[ptrace.TID]uint64
-	edits []edit
-}
-
-// edit is a change by the user: to a thread's registers, or with no thread to memory.
-type edit struct {
-	tsc           uint64
-	tid           ptrace.TID
-	before, after arch.Registers
-}
-
 // present is the real process, while it is stopped.
 type present struct {
 	inferior.Process
@@ -146,7 +131,8 @@ func (p *present) loadedIn(then *image, m *procfs.Mapping) bool {
 			if then.keeps(outer) {
 				return true
 			}
-			if inner = outer; uint64(outer.Start)-outer.Offset != uint64(m.Start)-m.Offset { // or it is the same segment, split by mprotect
+			inner = outer
+			if uint64(outer.Start)-outer.Offset != uint64(m.Start)-m.Offset { // or it is the same segment, split by mprotect
 				break
 			}
 		}
@@ -175,7 +161,8 @@ type memory func(arch.Addr) (byte, bool)
 func (m memory) prefix(addr arch.Addr, buffer []byte) int {
 	for i := range buffer {
 		var known bool
-		if buffer[i], known = m(addr + arch.Addr(i)); !known {
+		buffer[i], known = m(addr + arch.Addr(i))
+		if !known {
 			return i
 		}
 	}
@@ -221,42 +208,33 @@ func (p *present) frozenEnding(state *ThreadState, code *image) *frames.Ending {
 func (p *present) endingWith(regs arch.Registers, stack memory, code *image) *frames.Ending {
 	const maxDepth = 1 << 16
 	end := &frames.Ending{Registers: regs, Word: stack.word, Unwound: map[arch.Addr]uint64{}}
-	reads := &wordReads{stack, map[arch.Addr]uint64{}}
-	frame, inCall := unwind.Innermost(&regs, reads), arch.Addr(0)
+	var read []arch.Addr // the words that the latest step of unwinding looked at
+	frame := unwind.Innermost(&regs, memory(func(addr arch.Addr) (byte, bool) {
+		read = append(read, addr&^7)
+		return stack(addr)
+	}))
+	inCall := arch.Addr(0)
 	for depth := 0; p.space != nil && !regs.Is32Bit() && depth < maxDepth; depth++ {
 		file, ok := p.space.ImageAt(frame.PC())
 		if !ok {
 			break
 		}
-		clear(reads.words)
+		read = read[:0]
 		row := file.Row(frame.PC() - inCall - file.Bias)
 		if row == nil || row.Step(&frame) != nil {
 			break
 		}
-		if inCall = 1; row.Signal {
+		inCall = 1
+		if row.Signal {
 			inCall = 0
 		} else if code.followsCall(frame.PC()) {
 			fp, _ := frame.Register(frame.ABI.FP) // it has that one
-			for addr, word := range reads.words {
-				if word == fp || word == uint64(frame.PC()) {
+			for _, addr := range slices.Compact(read) {
+				if word, _ := stack.word(addr); word == fp || word == uint64(frame.PC()) {
 					end.Unwound[addr] = word
 				}
 			}
 		}
 	}
 	return end
-}
-
-// wordReads remembers what an unwinder reads.
-type wordReads struct {
-	memory
-	words map[arch.Addr]uint64
-}
-
-func (r *wordReads) Read(addr arch.Addr, buffer []byte) error {
-	err := r.memory.Read(addr, buffer)
-	if err == nil && len(buffer) == 8 {
-		r.words[addr] = arch.Word(buffer)
-	}
-	return err
 }

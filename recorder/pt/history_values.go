@@ -23,23 +23,13 @@ type window struct {
 	reachesEnd  bool
 }
 
-func forgetting(memory bool, regs ...effect.Var) (ops []effect.Op) {
-	for _, reg := range regs {
-		ops = append(ops, effect.Op{Kind: effect.Unknown, Dst: reg})
-	}
-	if memory {
-		ops = append(ops, effect.Op{Kind: effect.SpoilAll})
-	}
-	return ops
-}
-
 var (
 	pauseOps = [...][]effect.Op{
-		memoryPause: forgetting(true),
-		totalPause:  forgetting(true, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, effect.FSBase),
+		memoryPause: effect.Forget(),
+		totalPause:  effect.Forget(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, effect.FSBase),
 	}
 	// A rep instruction can be interrupted after some of its work.
-	unfinishedRepeat = forgetting(true, effect.RAX, effect.RCX, effect.RSI, effect.RDI)
+	unfinishedRepeat = effect.Forget(effect.RAX, effect.RCX, effect.RSI, effect.RDI)
 )
 
 func knownRegisters(regs *arch.Registers) (known infer.Registers) {
@@ -79,7 +69,8 @@ func (h *history) windowAt(t *thread, n int64) *window {
 	path := infer.NewPath(w)
 	for i := w.from; i <= last; i++ {
 		s := h.step(t, i)
-		if path.Run(pauseOps[s.pause]); s.pause != noPause && s.repeats {
+		path.Run(pauseOps[s.pause])
+		if s.pause != noPause && s.repeats {
 			path.Run(unfinishedRepeat)
 		}
 		given := t.framePointers(s)
@@ -176,7 +167,8 @@ func (m *moment) constantPage(addr arch.Addr) []byte {
 	if !known {
 		then, _ := m.code.imageAt(m.run.tsc)
 		span := arch.Span(addr.PageDown(), arch.PageSize)
-		if page = then.bytes(span); len(page) == 0 {
+		page = then.bytes(span)
+		if len(page) == 0 {
 			page = m.present.constantPage(addr, then)
 		} else if pc, _ := m.resting(m.run.thread); !span.Contains(pc) && !m.stays(span, then, page) {
 			page = nil

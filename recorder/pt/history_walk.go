@@ -7,77 +7,8 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
 	"github.com/backstep-dev/backstep/decode/x86"
-	"github.com/backstep-dev/backstep/recorder/pt/internal/effect"
 	"github.com/backstep-dev/backstep/recorder/pt/internal/frames"
 )
-
-// instruction is what one instruction does, whenever it runs.
-type instruction struct {
-	pc      arch.Addr
-	ops     []effect.Op
-	moves   []frames.Move
-	repeats bool
-}
-
-// block is the instructions of a decoder's block, and all their moves.
-type block struct {
-	instructions []instruction
-	moves        []frames.Move
-}
-
-type blockKey struct {
-	*image
-	start, end arch.Addr
-}
-
-func (h *history) block(step ptcodec.Step) *block {
-	if step.TSC < h.image.from || step.TSC >= h.imageUntil {
-		h.image, h.imageUntil = h.code.imageAt(step.TSC)
-	}
-	key := blockKey{h.image, step.Block.Start, step.Block.End}
-	recent := &h.recent[(key.start^key.start>>12)%arch.Addr(len(h.recent))]
-	if recent.key != key {
-		if h.blocks[key] == nil {
-			h.blocks[key] = h.image.analyse(step.Block)
-		}
-		recent.key, recent.block = key, h.blocks[key]
-	}
-	return recent.block
-}
-
-func (i *image) analyse(decoded *ptcodec.Block) *block {
-	b := &block{instructions: make([]instruction, 0, len(decoded.Sizes))}
-	code := i.bytes(arch.Range{Start: decoded.Start, End: decoded.End})
-	for pc := range decoded.Addrs() {
-		inst, err := x86.Decode(code[min(int(pc-decoded.Start), len(code)):], decoded.Mode)
-		if err != nil { // its file has just changed: in this mode an instruction may do anything
-			inst.Mode = x86.Mode32
-		}
-		ops := effect.Of(&inst, pc)
-		moves := frames.Moves(&inst, pc, ops)
-		b.instructions, b.moves = append(b.instructions, instruction{pc, ops, moves, inst.Repeats()}), append(b.moves, moves...)
-	}
-	return b
-}
-
-// FollowsCall implements frames.Code.
-func (h *history) FollowsCall(pc arch.Addr) bool { return h.image.followsCall(pc) }
-
-type frameSize struct {
-	size  int64
-	known bool
-}
-
-// FrameSize implements frames.Code.
-func (h *history) FrameSize(pc arch.Addr) (int64, bool) {
-	key := blockKey{image: h.image, start: pc}
-	f, asked := h.frameSizes[key]
-	if function, ok := h.present.functionAt(pc); ok && !asked {
-		f.size, f.known = frames.FrameSize(h.image.bytes(function), function.Start, pc)
-		h.frameSizes[key] = f
-	}
-	return f.size, f.known
-}
 
 // pause is what may have happened to a thread between two of its instructions.
 type pause uint8
@@ -89,8 +20,8 @@ const (
 	totalPause        // any register may have changed too
 )
 
-// seam is what lies before a thread's next instruction.
-type seam struct {
+// boundary is what lies before a thread's next instruction.
+type boundary struct {
 	pause pause
 	// left is the pc at which the thread came to rest, or 0 if that is not known.
 	left arch.Addr
@@ -101,7 +32,7 @@ type seam struct {
 // walkState is where a walker stands, between two segments.
 type walkState struct {
 	frames.State
-	seam
+	boundary
 	edits   int       // that have been passed
 	next    arch.Addr // after the last block
 	syscall bool      // the last block ended with one
@@ -128,7 +59,7 @@ func (w *walker) save() walkState {
 }
 
 // walk passes on each block of the program's own, for visit to run through the machine.
-func (w *walker) walk(s *segment, visit func(b *block, before seam, tsc uint64)) {
+func (w *walker) walk(s *segment, visit func(b *block, before boundary, tsc uint64)) {
 	if s.afterLoss {
 		w.gap = "" // a cut packet before it is only a sign of the loss
 		w.lose("the trace's buffer was full")
@@ -146,8 +77,8 @@ func (w *walker) walk(s *segment, visit func(b *block, before seam, tsc uint64))
 				w.resume(b.Start, step.TSC)
 			}
 			w.machine.Arrive(b.Start)
-			visit(w.block(step), w.seam, step.TSC)
-			w.seam, w.next, w.syscall = seam{}, b.End, b.Flow == x86.Syscall || b.Flow == x86.Interrupt
+			visit(w.blocks.block(step), w.boundary, step.TSC)
+			w.boundary, w.next, w.syscall = boundary{}, b.End, b.Flow == x86.Syscall || b.Flow == x86.Interrupt
 		}
 	}
 }
@@ -180,7 +111,8 @@ func (w *walker) event(e *ptcodec.Event) {
 
 func (w *walker) lose(why string) {
 	w.machine.Lose()
-	if w.pause, w.left, w.running = totalPause, 0, false; w.gap == "" {
+	w.pause, w.left, w.running = totalPause, 0, false
+	if w.gap == "" {
 		w.gap = why
 	}
 }
@@ -190,7 +122,8 @@ func (w *walker) suspend(pc arch.Addr, bySyscall bool) {
 	if w.pause < totalPause {
 		w.left = pc
 	}
-	if w.pause, w.running = max(w.pause, stopped), false; w.machine.Suspended() != pc {
+	w.pause, w.running = max(w.pause, stopped), false
+	if w.machine.Suspended() != pc {
 		w.pause = totalPause
 	}
 }
@@ -206,10 +139,12 @@ func (w *walker) resume(pc arch.Addr, tsc uint64) {
 	}
 	for ; w.edits < len(w.notes.edits) && w.notes.edits[w.edits].tsc <= tsc; w.edits++ {
 		e := &w.notes.edits[w.edits]
-		if w.pause = max(w.pause, memoryPause); e.tid != w.thread.tid {
+		w.pause = max(w.pause, memoryPause)
+		if e.tid != w.thread.tid {
 			continue
 		}
-		if w.pause = totalPause; w.entered != 0 || w.thread.first != nil { // or else it is older than the trace
+		w.pause = totalPause
+		if w.entered != 0 || w.thread.first != nil { // or else it is older than the trace
 			w.machine.Edit(&e.before, &e.after)
 		}
 	}

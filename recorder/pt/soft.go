@@ -121,9 +121,10 @@ type softMapping struct {
 
 func (p *softPackets) Code(r arch.Range, path string, offset uint64, code []byte, at clock.TSC) {
 	if p.current == nil { // a replay starts by showing all that is mapped
-		if at = 0; len(p.threads) > 0 {
+		if len(p.threads) > 0 {
 			return
 		}
+		at = 0
 	}
 	p.mappings = append(p.mappings, softMapping{Mapping{Range: r, Path: path, Offset: offset, Code: code, Unstable: code == nil}, at})
 }

@@ -3,6 +3,12 @@
 // A Source makes the packets: the processor, or the full recorder in its place. All that
 // follows is the same for both. Packets hold control flow only, so past values are worked
 // out backwards from the present, and whatever cannot be proved is unavailable.
+//
+// A Snapshot is the packets and their sideband: mappings, switches and clocks. A history indexes
+// one: a segment is a thread's packets from one PSB to the next, and a run is instructions of one
+// segment with no other thread's between them. A gap is where instructions are missing. The present
+// is the stopped process, and a moment is what is proved at one position, by package frames (the
+// stack) and package infer (other values).
 package pt
 
 import (

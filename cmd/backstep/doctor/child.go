@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -45,7 +44,7 @@ func (c child) step() error {
 	if err := c.tid.Step(0); err != nil {
 		return err
 	}
-	event, err := c.tracer.Wait(time.Now().Add(10 * time.Second))
+	event, err := c.tracer.WaitFor(c.tid)
 	if err == nil && event.Signal != unix.SIGTRAP {
 		err = fmt.Errorf("a single step ended in %v", event)
 	}

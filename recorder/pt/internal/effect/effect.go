@@ -47,8 +47,8 @@ const (
 	SignExtend // the low Size bytes of A
 	Load       // Size bytes at A, with zeros above
 	Store      // the low Size bytes of B, at A
-	Spoil      // up to Size bytes at A change
-	SpoilAll   // any memory may change
+	Clobber    // up to Size bytes at A change
+	ClobberAll // any memory may change
 )
 
 // Op is one step of an instruction.
@@ -76,6 +76,14 @@ func Of(inst *x86.Inst, pc arch.Addr) []Op {
 	return b.ops
 }
 
+// Forget returns the operations that make these registers and all memory unknown.
+func Forget(regs ...Var) []Op {
+	var b builder
+	forgets(true, regs...)(&b)
+	return b.ops
+}
+
+// builder collects the operations of one instruction.
 type builder struct {
 	*x86.Inst
 	next arch.Addr
@@ -118,13 +126,13 @@ func (b *builder) forget(regs ...Var) {
 	}
 }
 
-func (b *builder) spoilAll() { b.ops = append(b.ops, Op{Kind: SpoilAll}) }
+func (b *builder) clobberAll() { b.ops = append(b.ops, Op{Kind: ClobberAll}) }
 
 func (b *builder) anything() {
 	for reg := range Var(Registers) {
 		b.forget(reg)
 	}
-	b.spoilAll()
+	b.clobberAll()
 }
 
 // offset computes the memory operand's address within its segment.

@@ -71,7 +71,8 @@ var integerRules = func() (rules [0x200]rule) {
 		{opcodes{0xa2, 0xa3}, forgets(true)},
 		{opcodes{0xa4, 0xa5, 0xaa, 0xab}, forgets(true, RCX, RSI, RDI)},
 		{opcodes{0xa6, 0xa7, 0xac, 0xad, 0xae, 0xaf}, forgets(false, RAX, RCX, RSI, RDI)},
-		{opcodes{0x131, 0x133, 0x1a2}, (*builder).readProcessor},
+		{opcodes{0x131, 0x133}, forgets(false, RAX, RDX)},
+		{opcodes{0x1a2}, forgets(false, RAX, RBX, RCX, RDX)},
 		{opcodes{0x101}, forgets(true, RAX, RCX, RDX)},
 		{opcodes{0x105}, forgets(true, RAX, RCX, R11, FSBase)},
 	} {
@@ -91,16 +92,10 @@ func nothing(*builder) {}
 
 func forgets(memory bool, regs ...Var) rule {
 	return func(b *builder) {
-		if b.forget(regs...); memory {
-			b.spoilAll()
+		b.forget(regs...)
+		if memory {
+			b.clobberAll()
 		}
-	}
-}
-
-func (b *builder) readProcessor() {
-	const cpuid = 0x1a2
-	if b.forget(RAX, RDX); b.Opcode == cpuid {
-		b.forget(RBX, RCX)
 	}
 }
 
@@ -224,7 +219,7 @@ func (b *builder) changeFar() {
 		return
 	}
 	b.forget(RAX, RDX)
-	b.spoilAll()
+	b.clobberAll()
 }
 
 func (b *builder) readShadowStack() {
@@ -239,9 +234,9 @@ func (b *builder) group15() {
 	case !b.HasMemory() && b.Repeat != 0:
 		b.forget(Var(b.RM()), FSBase)
 	case b.HasMemory() && digit == stmxcsr:
-		b.spoil(4)
+		b.clobber(4)
 	case b.HasMemory() && (digit == fxsave || digit == xsave || digit == xsaveopt):
-		b.spoilAll()
+		b.clobberAll()
 	}
 }
 
@@ -252,8 +247,8 @@ func (b *builder) x87() {
 		b.forget(RAX)
 	case !b.HasMemory() || b.Opcode&1 == 0 || b.Digit() == 0:
 	case b.Digit() == saveState:
-		b.spoil(stateSize)
+		b.clobber(stateSize)
 	default:
-		b.spoil(longestNumber)
+		b.clobber(longestNumber)
 	}
 }

@@ -50,10 +50,10 @@ func (b *builder) vector() {
 		return
 	}
 	if outputs&toMemory != 0 && b.HasMemory() {
-		b.spoil(b.vectorSize())
+		b.clobber(b.vectorSize())
 	}
 	if outputs&toAnywhere != 0 {
-		b.spoilAll()
+		b.clobberAll()
 	}
 	if outputs&toRM != 0 && !b.HasMemory() {
 		b.forget(Var(b.RM()))
@@ -82,6 +82,6 @@ func (b *builder) vectorSize() uint8 {
 	return 16
 }
 
-func (b *builder) spoil(size uint8) {
-	b.ops = append(b.ops, Op{Kind: Spoil, A: b.address(), Size: size})
+func (b *builder) clobber(size uint8) {
+	b.ops = append(b.ops, Op{Kind: Clobber, A: b.address(), Size: size})
 }

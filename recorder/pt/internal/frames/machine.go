@@ -99,7 +99,8 @@ func (m *Machine) Run(moves []Move) {
 			m.noteAlignment(aligned.base, m.sp(), move.operand)
 			m.regs[move.reg] = aligned
 		case lose:
-			if m.regs[move.reg] = m.fresh(); move.reg == effect.RSP && m.top == nil {
+			m.regs[move.reg] = m.fresh()
+			if move.reg == effect.RSP && m.top == nil {
 				m.abandon()
 			}
 		case unframe:
@@ -129,7 +130,8 @@ func (m *Machine) moveSP(to value) {
 		m.doubt(s)
 		m.top = s.parent
 	}
-	if m.regs[effect.RSP] = to; m.top == nil && !to.below(m.high) {
+	m.regs[effect.RSP] = to
+	if m.top == nil && !to.below(m.high) {
 		m.high = to
 	}
 }
@@ -141,8 +143,11 @@ func (m *Machine) restore(reg effect.Var) {
 		if reg == effect.RBP {
 			m.popped, m.poppedAt = s, m.serial
 		}
-	} else if m.regs[reg] = m.fresh(); reg == effect.RBP {
-		m.noteOlder(m.regs[reg])
+	} else {
+		m.regs[reg] = m.fresh()
+		if reg == effect.RBP {
+			m.noteOlder(m.regs[reg])
+		}
 	}
 	m.moveSP(m.sp().plus(wordSize))
 }
@@ -233,7 +238,8 @@ func (m *Machine) Lose() {
 
 // Suspend says that the thread has left its code, and would go on at pc.
 func (m *Machine) Suspend(pc arch.Addr, bySyscall bool) {
-	if m.pc = pc; bySyscall && m.handled != nil { // sigreturn
+	m.pc = pc
+	if bySyscall && m.handled != nil { // sigreturn
 		m.context, m.handled = *m.handled, nil
 		m.serial++
 	}

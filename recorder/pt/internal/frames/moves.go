@@ -80,13 +80,15 @@ func arithmetic(ops []effect.Op) (moves []Move) {
 		case op.Kind == effect.And && byConstant && x == Move{from: effect.RSP} && op.Dst >= effect.Registers:
 			z = Move{kind: align, from: effect.RSP, operand: y.operand}
 		}
-		if vars[op.Dst] = z; isFollowed(op.Dst) {
+		vars[op.Dst] = z
+		if isFollowed(op.Dst) {
 			written |= 1 << op.Dst
 		}
 	}
 	for reg := range effect.Var(16) {
 		if m := vars[reg]; written>>reg&1 != 0 {
-			if m.reg = reg; !isFollowed(m.from) || bits.OnesCount16(written) > 1 {
+			m.reg = reg
+			if !isFollowed(m.from) || bits.OnesCount16(written) > 1 {
 				m.kind = lose
 			}
 			moves = append(moves, m)

@@ -49,7 +49,8 @@ func (m *bytes) forget(addr arch.Addr, size uint8) {
 }
 
 func (m *bytes) forgetAll() {
-	if m.rest = nil; len(m.cells) > 0 {
+	m.rest = nil
+	if len(m.cells) > 0 {
 		m.cells = map[arch.Addr]cell{}
 	}
 }

@@ -29,7 +29,7 @@ func (r *Registers) Has(reg effect.Var) bool { return r.Known>>reg&1 != 0 }
 // Memory is what is known of the process's memory from outside the path.
 type Memory interface {
 	// Private reports whether only the path's own instructions change the bytes at addr, while
-	// the stack pointer is sp. With last, no SpoilAll follows.
+	// the stack pointer is sp. With last, no ClobberAll follows.
 	Private(addr, sp arch.Addr, last bool) bool
 	// Final returns a byte as it is where the path ends, if that is known.
 	Final(addr arch.Addr) (byte, bool)
@@ -45,13 +45,13 @@ type link struct {
 
 // Path is a sequence of operations, with marks at which its state can be asked for.
 type Path struct {
-	memory    Memory
-	values    []value
-	links     []link
-	vars      [effect.MaxVars]node
-	marks     []mark
-	lastSpoil int
-	progress  bool
+	memory      Memory
+	values      []value
+	links       []link
+	vars        [effect.MaxVars]node
+	marks       []mark
+	lastClobber int
+	progress    bool
 	// contradicted means that something unseen has changed a value, so that none can be trusted.
 	contradicted bool
 }
@@ -90,8 +90,8 @@ func (p *Path) Run(ops []effect.Op) {
 			if op.Sets() {
 				l.dst = p.newNode(value{})
 				p.vars[op.Dst] = l.dst
-			} else if op.Kind == effect.SpoilAll {
-				p.lastSpoil = len(p.links)
+			} else if op.Kind == effect.ClobberAll {
+				p.lastClobber = len(p.links)
 			}
 			p.links = append(p.links, l)
 		}
@@ -158,7 +158,8 @@ func (p *Path) forwardTo(end int) *bytes {
 		} else if addr, ok := p.access(i, known); ok && l.Kind == effect.Load {
 			p.exchange(l.dst, addr, l.Size, known)
 		} else if ok {
-			if known.forget(addr, l.Size); l.Kind == effect.Store {
+			known.forget(addr, l.Size)
+			if l.Kind == effect.Store {
 				known.put(addr, l.Size, p.values[l.b])
 			}
 		}
@@ -192,7 +193,7 @@ func (p *Path) access(i int, known *bytes) (arch.Addr, bool) {
 	if l.Kind == effect.Load {
 		p.learn(l.dst, value{0, ^lowBits(8 * int(l.Size))})
 	}
-	if l.Kind == effect.SpoilAll || !p.values[l.a].whole() {
+	if l.Kind == effect.ClobberAll || !p.values[l.a].whole() {
 		if l.Kind != effect.Load {
 			known.forgetAll()
 		}
@@ -202,7 +203,7 @@ func (p *Path) access(i int, known *bytes) (arch.Addr, bool) {
 	if v := p.values[l.sp]; v.whole() {
 		sp = arch.Addr(v.bits)
 	}
-	private := p.memory.Private(addr, sp, i > p.lastSpoil)
+	private := p.memory.Private(addr, sp, i > p.lastClobber)
 	if !private && l.Kind != effect.Load {
 		known.forget(addr, l.Size)
 	}

@@ -1,0 +1,168 @@
+package pt
+
+import (
+	"fmt"
+	"sort"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+)
+
+// cursor is the user's place in the history. A Position's Tick counts the instructions from the
+// beginning. The methods need a paused process, and take a history that cannot be read for an empty one.
+type cursor struct {
+	trace   *tracing
+	library symbols.Library
+	history *history // nil until needed, and again once the process has run
+	past    *moment  // nil at the present
+	// visited says that the user has been in the past, which makes the client forget the present's signals.
+	visited bool
+}
+
+// indexed returns the history up to the present. The process must be paused.
+func (c *cursor) indexed() (*history, error) {
+	if c.history != nil {
+		return c.history, nil
+	}
+	snapshot, err := c.trace.Snapshot()
+	if err != nil {
+		return nil, fmt.Errorf("there is no trace: %w", err)
+	}
+	now, err := newPresent(c.trace.engine, &c.library)
+	if err == nil {
+		c.history = newHistory(snapshot, &c.trace.notes, now)
+	}
+	return c.history, err
+}
+
+func (c *cursor) forgetHistory() {
+	if c.history != nil {
+		c.history.code.close()
+	}
+	c.history, c.past = nil, nil
+}
+
+// Current implements inferior.Recorded.
+func (c *cursor) Current() ptrace.TID {
+	if c.past != nil {
+		return c.past.run.thread.tid
+	}
+	return c.trace.current
+}
+
+// InPast reports whether the user is anywhere but at the present.
+func (c *cursor) InPast() bool { return c.past != nil }
+
+func (c *cursor) position() position {
+	if c.past == nil {
+		return c.history.end
+	}
+	return c.past.at
+}
+
+func (c *cursor) moveTo(at position) {
+	c.past = nil
+	if at < c.history.end {
+		c.past, c.visited = c.history.momentAt(at), true
+	}
+}
+
+func (c *cursor) gapStop(reason inferior.Reason, why string) *inferior.Stop {
+	return &inferior.Stop{Reason: reason, TID: c.Current(), Message: fmt.Sprintf("passed a gap in the history (%s); you can go on from here", why)}
+}
+
+func (h *history) describe(at position) recorder.Position {
+	var pc arch.Addr
+	if at < h.end {
+		r := h.runAt(at)
+		pc = h.step(r.thread, r.thread.done(at)).pc
+	}
+	return recorder.Position{Tick: recorder.Tick(at), PC: pc}
+}
+
+// Position returns where the user is.
+func (c *cursor) Position() recorder.Position {
+	if c.past == nil {
+		return c.Extent().Present
+	}
+	return c.history.describe(c.past.at)
+}
+
+// Extent describes the history. Its log is the packets.
+func (c *cursor) Extent() (extent recorder.Extent) {
+	h, err := c.indexed()
+	if err != nil {
+		return extent
+	}
+	extent.Begin, extent.Present, extent.Bound = h.describe(0), h.describe(h.end), c.trace.config.Bound
+	if regs, err := c.trace.engine.Registers(c.trace.current); err == nil {
+		extent.Present.PC = regs.PC()
+	}
+	if h.end == 0 {
+		extent.Begin = extent.Present
+	}
+	for _, t := range h.snapshot.Threads {
+		for _, piece := range t.Pieces {
+			extent.LogBytes += uint64(len(piece))
+		}
+	}
+	extent.Bytes = extent.LogBytes
+	for _, m := range h.snapshot.Mappings {
+		extent.Bytes += uint64(len(m.Code))
+	}
+	for _, t := range h.threads {
+		extent.Checkpoints += len(t.segments)
+	}
+	return extent
+}
+
+// GoTo moves to a position.
+func (c *cursor) GoTo(goal recorder.Position) error {
+	h, err := c.indexed()
+	switch at := position(goal.Tick); {
+	case err != nil:
+		return err
+	case goal.Tick > recorder.Tick(h.end):
+		return fmt.Errorf("%v is outside the history, which has %d instructions", goal, h.end)
+	case at < h.end && goal.PC != 0 && h.describe(at) != goal:
+		return fmt.Errorf("the history has no position %v: the numbers change when its oldest part is dropped", goal)
+	default:
+		c.moveTo(at)
+		return nil
+	}
+}
+
+// Time returns the timestamps on each side of the user's position.
+func (c *cursor) Time() (last, next clock.Time) {
+	next = clock.Now()
+	if c.past == nil {
+		return next, next
+	}
+	h, now := c.history, c.past.run.tsc
+	last = h.snapshot.Timing.timeOf(now)
+	if i := sort.Search(len(h.runs), func(i int) bool { return h.runs[i].tsc > now }); i < len(h.runs) {
+		next = h.snapshot.Timing.timeOf(h.runs[i].tsc)
+	} else if frozen := h.snapshot.Frozen; frozen != 0 {
+		next = max(frozen, last)
+	}
+	return last, next
+}
+
+// PositionAt returns the position of the last instruction that began before t.
+func (c *cursor) PositionAt(t clock.Time) recorder.Position {
+	h, err := c.indexed()
+	if err != nil {
+		return recorder.Position{}
+	}
+	at := h.end
+	if i := sort.Search(len(h.runs), func(i int) bool { return h.snapshot.Timing.timeOf(h.runs[i].tsc) >= t }); i < len(h.runs) {
+		at = h.runs[i].start
+	} else if h.snapshot.Frozen == 0 {
+		return c.Extent().Present
+	}
+	return h.describe(max(at-1, 0))
+}

@@ -1,0 +1,89 @@
+package pt
+
+import (
+	"github.com/backstep-dev/backstep/arch"
+	ptcodec "github.com/backstep-dev/backstep/decode/pt"
+	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/recorder/pt/internal/effect"
+	"github.com/backstep-dev/backstep/recorder/pt/internal/frames"
+)
+
+// blockCache works out once what each block of code does. It implements frames.Code, for the image of the latest block.
+type blockCache struct {
+	code       *code
+	present    *present
+	image      *image
+	imageUntil uint64
+	all        map[blockKey]*block
+	frameSizes map[blockKey]frameSize
+	recent     [1 << 12]*block
+}
+
+// instruction is what one instruction does, whenever it runs.
+type instruction struct {
+	pc      arch.Addr
+	ops     []effect.Op
+	moves   []frames.Move
+	repeats bool
+}
+
+// block is the instructions of a decoder's block, and all their moves.
+type block struct {
+	key          blockKey
+	instructions []instruction
+	moves        []frames.Move
+}
+
+type blockKey struct {
+	*image
+	start, end arch.Addr
+}
+
+func (c *blockCache) block(step ptcodec.Step) *block {
+	if step.TSC < c.image.from || step.TSC >= c.imageUntil {
+		c.image, c.imageUntil = c.code.imageAt(step.TSC)
+	}
+	key := blockKey{c.image, step.Block.Start, step.Block.End}
+	recent := &c.recent[(key.start^key.start>>12)%arch.Addr(len(c.recent))]
+	if *recent == nil || (*recent).key != key {
+		if c.all[key] == nil {
+			c.all[key] = c.image.analyse(step.Block)
+		}
+		*recent = c.all[key]
+	}
+	return *recent
+}
+
+func (i *image) analyse(decoded *ptcodec.Block) *block {
+	b := &block{key: blockKey{i, decoded.Start, decoded.End}, instructions: make([]instruction, 0, len(decoded.Sizes))}
+	code := i.bytes(arch.Range{Start: decoded.Start, End: decoded.End})
+	for pc := range decoded.Addrs() {
+		inst, err := x86.Decode(code[min(int(pc-decoded.Start), len(code)):], decoded.Mode)
+		if err != nil { // its file has just changed: in this mode an instruction may do anything
+			inst.Mode = x86.Mode32
+		}
+		ops := effect.Of(&inst, pc)
+		moves := frames.Moves(&inst, pc, ops)
+		b.instructions, b.moves = append(b.instructions, instruction{pc, ops, moves, inst.Repeats()}), append(b.moves, moves...)
+	}
+	return b
+}
+
+// FollowsCall implements frames.Code.
+func (c *blockCache) FollowsCall(pc arch.Addr) bool { return c.image.followsCall(pc) }
+
+type frameSize struct {
+	size  int64
+	known bool
+}
+
+// FrameSize implements frames.Code.
+func (c *blockCache) FrameSize(pc arch.Addr) (int64, bool) {
+	key := blockKey{image: c.image, start: pc}
+	f, asked := c.frameSizes[key]
+	if function, ok := c.present.functionAt(pc); ok && !asked {
+		f.size, f.known = frames.FrameSize(c.image.bytes(function), function.Start, pc)
+		c.frameSizes[key] = f
+	}
+	return f.size, f.known
+}
