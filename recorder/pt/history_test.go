@@ -153,9 +153,10 @@ func (h *twoHistories) compareEarlier(random *rand.Rand, count int, tally *share
 func TestValuesEqualTheFullRecorders(t *testing.T) {
 	for _, level := range []string{"-O0", "-O2"} {
 		program := compilePast(t, level)
-		// Each has the least share of positions at which rsp must be known.
+		// Each has the least share of positions, in thousandths, at which rsp must be known. For
+		// coroutines those are the few since the last switch of stacks.
 		for mode, least := range map[string]int{
-			"calls": 100, "mixed": 5, "jumps": 20, "signals": 30, "coroutines": 0, "threads": 1, "smash": 100, "generated": 100,
+			"calls": 1000, "mixed": 50, "jumps": 200, "signals": 300, "coroutines": 2, "threads": 10, "smash": 1000, "generated": 1000,
 		} {
 			t.Run(mode+level, func(t *testing.T) {
 				t.Parallel()
@@ -167,7 +168,7 @@ func TestValuesEqualTheFullRecorders(t *testing.T) {
 					h.runTo("finished")
 					h.compareBack(min(int(h.traced.Extent().Present.Tick-before), 2500), &tally, stay)
 					t.Log(tally)
-					h.Require(100*tally.sp >= least*tally.positions, "too little was recovered")
+					h.Require(tally.sp > 0 && 1000*tally.sp >= least*tally.positions, "too little was recovered")
 				})
 			})
 		}

@@ -68,6 +68,8 @@ func Of(inst *x86.Inst, pc arch.Addr) []Op {
 	switch {
 	case inst.Mode != x86.Mode64:
 		b.anything()
+	case b.wordSize() == 2 && (inst.Flow == x86.Call || inst.Flow == x86.IndirectCall || inst.Flow == x86.Return):
+		b.anything() // AMD's processors move two bytes, and Intel's eight
 	case inst.Encoding == x86.Legacy && int(inst.Opcode) < len(integerRules) && integerRules[inst.Opcode] != nil:
 		integerRules[inst.Opcode](&b)
 	default:

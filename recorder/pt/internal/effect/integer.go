@@ -195,7 +195,7 @@ func (b *builder) group5() {
 }
 
 func (b *builder) stackSize() uint8 {
-	if b.wordSize() == 2 && b.Flow == x86.Next {
+	if b.wordSize() == 2 {
 		return 2
 	}
 	return 8
