@@ -73,6 +73,9 @@ const (
 	NeedsStub                // the stub has to run the instruction
 )
 
+// IsMiss reports whether the exit only asks for a translation.
+func (e Exit) IsMiss() bool { return e == MissDirect || e == MissIndirect }
+
 var exits = [...]Exit{
 	boundary: Elsewhere, inside: Elsewhere, repeating: Elsewhere, verifying: Nowhere, probing: Elsewhere, probingFlags: Elsewhere,
 	exitDirect: MissDirect, exitStale: MissDirect, exitIndirect: MissIndirect, exitTick: OutOfTicks, exitStep: NeedsStub,
