@@ -42,11 +42,14 @@ func (s instructionSet) Disassemble(code []byte, pc arch.Addr) string {
 	return Disassemble(code, s.mode, pc)
 }
 
-var unknownToX86asm = map[string]string{"\xf3\x0f\x1e\xfa": "endbr64", "\xf3\x0f\x1e\xfb": "endbr32"}
+var unknownToX86asm = map[string]string{
+	"\xf3\x0f\x1e\xfa": "endbr64", "\xf3\x0f\x1e\xfb": "endbr32",
+	"\x0f\x01\xca": "clac", "\x0f\x01\xcb": "stac", "\xf3\x0f\x01\xca": "eretu", "\xf2\x0f\x01\xca": "erets",
+}
 
 // Disassemble returns the instruction at the start of code in GNU syntax, or else its bytes.
 func Disassemble(code []byte, mode x86.Mode, pc arch.Addr) string {
-	exact, _ := x86.Decode(code, mode)
+	exact, _ := x86.DecodeFlow(code, mode)
 	code = code[:exact.Len]
 	if name := unknownToX86asm[string(code)]; name != "" {
 		return name

@@ -8,9 +8,15 @@ var (
 	ErrInvalid   = errors.New("not an instruction")
 )
 
-// Decode decodes the instruction at the start of code.
-func Decode(code []byte, mode Mode) (Inst, error) {
-	d := decoder{Inst: Inst{Mode: mode, Base: NoReg, Index: NoReg, vvvv: NoReg, rexAt: -1}}
+// Decode decodes the instruction at the start of code. It refuses those of APX, whose 32
+// registers an Inst cannot name.
+func Decode(code []byte, mode Mode) (Inst, error) { return decode(code, mode, false) }
+
+// DecodeFlow is Decode for a caller that needs only lengths and control flow, and so it takes APX too.
+func DecodeFlow(code []byte, mode Mode) (Inst, error) { return decode(code, mode, mode == Mode64) }
+
+func decode(code []byte, mode Mode, apx bool) (Inst, error) {
+	d := decoder{Inst: Inst{Mode: mode, Base: NoReg, Index: NoReg, vvvv: NoReg, rexAt: -1}, apx: apx}
 	available := copy(d.code[:MaxLen], code)
 	valid := d.operands(d.opcode())
 	switch {
@@ -27,6 +33,7 @@ func Decode(code []byte, mode Mode) (Inst, error) {
 
 type decoder struct {
 	Inst
+	apx  bool
 	code [64]byte // zeros past MaxLen end the prefixes, and spare a check at each byte
 }
 
@@ -75,6 +82,9 @@ func (d *decoder) prefixes() byte {
 // opcode consumes the prefixes and the opcode, and returns the form of what follows.
 func (d *decoder) opcode() form {
 	b := d.prefixes()
+	if d.apx && b == prefixREX2 {
+		return d.rex2Opcode()
+	}
 	if encoding := d.vectorEncoding(b); encoding != Legacy {
 		d.vectorPrefix(encoding)
 	} else {
@@ -83,6 +93,8 @@ func (d *decoder) opcode() form {
 	switch table := d.Opcode >> 8; {
 	case table == 1:
 		return twoByteForms[byte(d.Opcode)]
+	case d.apx && d.Encoding == EVEX && table == promotedMap:
+		return d.promotedForm()
 	case table > 1 || d.Encoding != Legacy:
 		return uniformMaps[table]
 	case d.Mode == Mode64 && d.traits()&only32 != 0:
@@ -224,7 +236,9 @@ func (d *decoder) modRM() {
 
 func (d *decoder) classify() {
 	switch {
-	case d.Encoding != Legacy || int(d.Opcode) >= len(opcodeFlows):
+	case d.Encoding != Legacy && d.Encoding != REX2 || int(d.Opcode) >= len(opcodeFlows):
+	case d.Encoding == REX2 && d.Opcode == opcodeJMPABS:
+		d.Flow = IndirectJump
 	case d.Opcode == 0xff:
 		d.Flow = group5Flows[d.Digit()]
 	case d.Opcode == 0xc7 && d.ModRM == 0xf8: // xbegin

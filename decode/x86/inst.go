@@ -29,7 +29,7 @@ const (
 	Branch                   // Target or the following instruction, by the flags
 	Loop                     // likewise, by rcx: loop, loope, loopne, jrcxz
 	Call                     // Target
-	IndirectJump             // the ModRM operand
+	IndirectJump             // the ModRM operand, or for APX's jmpabs the immediate
 	IndirectCall             // the ModRM operand
 	Return                   // the top of the stack
 	Syscall                  // the syscall instruction
@@ -54,6 +54,7 @@ const (
 	VEX3
 	XOP
 	EVEX
+	REX2 // of APX; only DecodeFlow gives it
 )
 
 // Reg is the number of a general register in instruction encodings.
