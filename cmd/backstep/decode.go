@@ -7,6 +7,7 @@ import (
 
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 	"github.com/backstep-dev/backstep/cmd/backstep/ptdump"
+	"github.com/backstep-dev/backstep/decode/perfdata"
 )
 
 const decodeUsage = `Usage: backstep decode (--packets | --instructions | --calls | --format perfetto) [OPTIONS] FILE
@@ -42,6 +43,11 @@ func runDecode(args []string) error {
 			return errors.New("expected a family and a model, such as 6/94")
 		}
 		return nil
+	})
+	flags.Func("filter", "the trace was made with the address filter `START/SIZE[@FILE]`", func(text string) error {
+		filters, err := perfdata.ParseFilters(text)
+		options.Filters = append(options.Filters, filters...)
+		return err
 	})
 	if err := flags.Parse(args); err != nil {
 		return err

@@ -33,10 +33,12 @@ func (u unchanging) At(uint64) (Image, uint64) { return u.image, math.MaxUint64 
 type Block struct {
 	next  [2]*Block // once known: what follows it, and where it last branched to
 	Start arch.Addr
-	// Flow is that of the last instruction. It is x86.Next if an event or a limit ends the block.
+	// Flow is that of the last instruction. It is x86.Next if an event, a limit or a MOV CR3 ends the block.
 	Flow x86.Flow
 	exit exit
-	Mode x86.Mode
+	// writesCR3 says that the last instruction is a MOV CR3, which packets can bind to as to a branch.
+	writesCR3 bool
+	Mode      x86.Mode
 	// Sizes holds the length of each instruction.
 	Sizes []uint8
 	// Last is the address of the last instruction, and End the one after it.
@@ -91,18 +93,27 @@ var exits = [...]exit{
 const (
 	opcodeXbegin = 0xc7
 	opcodeGroup7 = 0x101
+	opcodeMovCR  = 0x122
 	vmcall       = 0xc1 // ModRM in group 7
 	vmlaunch     = 0xc2
 	vmresume     = 0xc3
+	eret         = 0xca // ERETU after F3, ERETS after F2, and otherwise CLAC
 	uiret        = 0xec
 )
 
-// classify returns an instruction's flow as the trace sees it.
+func isFarInGroup7(inst *x86.Inst) bool {
+	return inst.ModRM >= vmcall && inst.ModRM <= vmresume || inst.ModRM == uiret || inst.ModRM == eret && inst.Repeat != 0
+}
+
+// WritesCR3 reports whether an instruction is a MOV CR3, which a trace of the kernel marks with a PIP.
+func WritesCR3(inst *x86.Inst) bool { return inst.Opcode == opcodeMovCR && inst.Reg() == 3 }
+
+// classify returns an instruction's flow as the trace sees it. APX's JMPABS is indirect there.
 func classify(inst *x86.Inst) (x86.Flow, exit) {
 	switch {
 	case inst.Opcode == opcodeXbegin:
 		return x86.Next, exitDirect
-	case inst.Opcode == opcodeGroup7 && (inst.ModRM >= vmcall && inst.ModRM <= vmresume || inst.ModRM == uiret):
+	case inst.Opcode == opcodeGroup7 && isFarInGroup7(inst):
 		return x86.Far, exitIndirect
 	case inst.Flow == x86.Call && inst.Imm == 0: // it only reads its own address, and never returns
 		return x86.Jump, exitDirect

@@ -69,8 +69,8 @@ func (c *cache) build(addr arch.Addr) (*Block, error) {
 	b := &Block{Start: addr, End: addr, Mode: c.mode, Image: c.image}
 	var sizes [maxBlockBytes]uint8
 	count := 0
-	for b.Flow == x86.Next {
-		inst, err := x86.Decode(code, c.mode)
+	for b.Flow == x86.Next && !b.writesCR3 {
+		inst, err := x86.DecodeFlow(code, c.mode)
 		if err != nil && count > 0 {
 			break
 		} else if err != nil {
@@ -81,6 +81,7 @@ func (c *cache) build(addr arch.Addr) (*Block, error) {
 		b.Last, b.End = b.End, b.End+arch.Addr(inst.Len)
 		b.target = b.End
 		b.Flow, b.exit = classify(&inst)
+		b.writesCR3 = WritesCR3(&inst)
 		if b.Flow.Direct() {
 			b.target = inst.Target(b.Last)
 		}

@@ -1,6 +1,9 @@
 package pt
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
 )
@@ -56,6 +59,11 @@ func (d *Decoder) runTo(e *Event) error {
 		return mismatch(d.ip, "a TIP.PGE while tracing is on")
 	case e.Kind == Synced && !e.HasAt:
 		return mismatch(d.ip, "tracing ends without a TIP.PGD")
+	case e.Kind == Synced && e.Mode != d.cache.mode:
+		return mismatch(e.At, "a PSB+ with another execution mode")
+	case e.Kind == Noted && e.Packet.Kind == PIP && d.reachesCR3():
+		d.runThroughCR3()
+		return nil
 	case !e.HasAt:
 		return nil
 	}
@@ -94,8 +102,42 @@ func (d *Decoder) runUntil(addr arch.Addr) error {
 	return nil
 }
 
+// reachesCR3 reports whether a MOV CR3 comes before the next branch that needs a packet.
+// If not, a PIP belongs to that branch.
+func (d *Decoder) reachesCR3() bool {
+	ip := d.ip
+	for range maxQuietBlocks {
+		b, err := d.cache.block(ip)
+		if err != nil || b.exit > exitCall {
+			return false
+		}
+		if b.writesCR3 {
+			return true
+		}
+		ip = b.target
+	}
+	return false
+}
+
+// runThroughCR3 binds a PIP to its MOV CR3, so that a later TIP.PGD is not. It needs reachesCR3.
+func (d *Decoder) runThroughCR3() {
+	for done := false; !done; {
+		b := d.cache.known(d.ip)
+		d.retire(b)
+		d.ip, done = b.target, b.writesCR3
+	}
+}
+
+// ErrFilters means that a trace was made with address filters, and cannot be followed without them.
+var ErrFilters = errors.New("the address filters are needed to tell where tracing ended")
+
 // runOut runs up to and including the instruction that turned tracing off.
+//
+// A TIP.PGD with an address is a branch out of the filters. One without is a far branch or a
+// MOV CR3; but by SKL014 it can also be a direct branch out of the filters, which only they tell.
 func (d *Decoder) runOut(e *Event) error {
+	config := &d.events.config
+	unsure := !e.HasTo && !config.knowsFilters()
 	for range maxQuietBlocks {
 		b, err := d.cache.block(d.ip)
 		if err != nil {
@@ -104,13 +146,32 @@ func (d *Decoder) runOut(e *Event) error {
 		if part := b.before(e.To); e.HasTo && part != nil { // it ran off the end of a filter
 			b = part
 		}
+		if unsure && b.exit > exitCall && b.Flow < x86.Syscall {
+			return fmt.Errorf("%w, or else %w", mismatch(b.Last, "a TIP.PGD without an address for the near branch"), ErrFilters)
+		}
+		if unsure && b.exit <= exitCall && b.Flow != x86.Next && (config.UnknownFilters || d.resumesAfter(b)) {
+			return fmt.Errorf("%w: it may be at the branch at %#x", ErrFilters, uint64(b.Last))
+		}
 		d.ip = b.target
-		// SKL014: a direct branch out of a filter may have no address in its TIP.PGD.
-		if b.exit > exitCall || e.HasTo && d.ip == e.To || !e.HasTo && d.events.config.filtersOut(d.ip) {
+		if b.exit > exitCall || e.HasTo && d.ip == e.To || !e.HasTo && d.endsTracing(b) {
 			d.emit(b) // if it is a call or a return, its other half is not traced
 			return nil
 		}
 		d.retire(b)
 	}
 	return mismatch(d.ip, "an endless loop")
+}
+
+// endsTracing reports whether a block that needs no packet can be the cause of a TIP.PGD without an address.
+func (d *Decoder) endsTracing(b *Block) bool {
+	return b.writesCR3 || b.Flow != x86.Next && d.events.config.excludes(b.Image, b.target)
+}
+
+// resumesAfter reports whether tracing next begins where a call returns to, as if the callee was filtered out.
+func (d *Decoder) resumesAfter(call *Block) bool {
+	if call.exit != exitCall {
+		return false
+	}
+	next := d.events.peek(anyLater)
+	return next.Kind == TIPPGE && arch.Addr(next.Payload) == call.End
 }

@@ -40,11 +40,24 @@ const program = "" +
 	"\x0f\x01\xc3" + //             20 vmresume
 	"\xc7\xf8\x00\x00\x00\x00" + // 23 xbegin
 	"\x48" + //                     29 a prefix, or in 32-bit code dec %eax
-	"\xeb\xe4" //                   2a jmp 10
+	"\xeb\xe4" + //                 2a jmp 10
+	"\x0f\x01\xca" + //             2c clac
+	"\xf3\x0f\x01\xca" + //         2f eretu
+	"\xf2\x0f\x01\xca" + //         33 erets
+	"\x0f\x22\xd8" + //             37 mov %rax, %cr3
+	"\x0f\x22\xe0" + //             3a mov %rax, %cr4
+	"\x48\x0f\x07" + //             3d sysretq
+	"\xd5\x10\x89\xc0" + //         40 mov %eax, %r16d
+	"\xd5\x00\xa1\x10\x00\x00\x00\x00\x00\x00\x00" + // 44 jmpabs 10
+	"\xe8\xc6\xff\xff\xff" + //     4f call 1a
+	"\xeb\xc4" //                   54 jmp 1a
 
 func TestFlow(t *testing.T) {
 	const start = psb + "9901 3d1000 0223 " // tracing is on at 0x10
 	broadwell, skylake, server := pt.CPU{Family: 6, Model: 0x3d}, pt.CPU{Family: 6, Model: 0x5e}, pt.CPU{Family: 6, Model: 0x55}
+	const evd, cfe, vmExit = "0253 00 0010000000000000 ", "0213 010e ", "0213 0800 "
+	const needsFilters = "the address filters are needed to tell where tracing ended"
+	outside := func(_ pt.Image, addr arch.Addr) bool { return addr == 0x1a }
 	filter := []arch.Range{{Start: 0x10, End: 0x1c}}
 	for _, c := range []struct {
 		name, packets, want string
@@ -74,7 +87,25 @@ func TestFlow(t *testing.T) {
 		{name: "a call out of a filter is not kept", packets: "06 211c00 311d00 06",
 			want: "10 11, 15, disabled to 0x1c, enabled to 0x1d, gap: offset 0x1f: the return at 0x1d is to a call that was not decoded"},
 		{name: "off the end of a filter", packets: "211100", want: "10, disabled to 0x11"},
+		{name: "ERETU", packets: "04 2d2c00 2d1a00 01", want: "10 11, 13, 2c 2f, 1a, disabled"},
+		{name: "ERETU out of the trace", packets: "04 2d2c00 01", want: "10 11, 13, 2c 2f, disabled"},
+		{name: "ERETS", packets: "04 2d3300 2d1a00 01", want: "10 11, 13, 33, 1a, disabled"},
+		{name: "MOV CR3 ends the trace", packets: "04 2d3700 01", want: "10 11, 13, 37, disabled"},
+		{name: "MOV CR3 has its PIP", packets: "04 2d3700 0243 000100000000 01", want: "10 11, 13, 37, PIP cr3=0x1000 nr=0, 3a 3d, disabled"},
+		{name: "a far branch has its PIP", packets: "04 2d3a00 0243 000100000000 2d1a00 01", want: "10 11, 13, PIP cr3=0x1000 nr=0, 3a 3d, 1a, disabled"},
+		{name: "JMPABS", packets: "04 2d4000 2d1000 04", want: "10 11, 13, 40 44, 10 11"},
+		{name: "JMPABS out of a filter", packets: "04 2d4400 211000", want: "10 11, 13, 44, disabled to 0x10"},
+		{name: "EVD", packets: evd + cfe + "3d1100 2d1a00 01",
+			want: "EVD id=0x0 payload=0x1000, CFE ip=0 type=0x1 vector=0xe, 10, diverted at 0x11 to 0x1a, 1a, disabled"},
+		{name: "overflow takes a CFE", packets: evd + "02f3", want: "EVD id=0x0 payload=0x1000, overflow"},
 
+		{name: "EVD without a CFE", packets: evd + "04", want: "gap: offset 0x17: unexpected EVD without a CFE that it belongs to"},
+		{name: "EVD twice", packets: evd + evd + cfe, want: "gap: offset 0x17: unexpected EVD without a CFE that it belongs to"},
+		{name: "EVD of another event", packets: evd + vmExit, want: "gap: offset 0x17: unexpected EVD without a CFE that it belongs to"},
+		{name: "EVD in PSB+", packets: psb + evd + "0223", want: "gap: offset 0x27: unexpected EVD between PSB and PSBEND"},
+		{name: "TMA with reserved bits", packets: "0273 0000 00 0002 04", want: "gap: offset 0x17: not a valid packet"},
+		{name: "PSB+ in another mode", packets: psb + "9902 3d1100 0223 04",
+			want: "gap: offset 0x17: the trace does not fit the code: a PSB+ with another execution mode at 0x11, synced at 0x11, 11"},
 		{name: "missing code", packets: "04 2d0090 06 2d1000 01 311a00 01",
 			want: "10 11, 13, gap: offset 0x1c: no code at 0x9000: not in the image, disabled, enabled to 0x1a, 1a, disabled"},
 		{name: "wrong code", packets: "2d1000 06", want: "gap: offset 0x17: the trace does not fit the code: a TIP for the conditional branch at 0x11"},
@@ -90,9 +121,19 @@ func TestFlow(t *testing.T) {
 		{name: "SKD010", packets: "02f3 06 2d1a00 01", want: "overflow to 0x1a, 1a, disabled"},
 		{name: "SKD022", packets: "04 2d2000 3d2000 01", config: pt.Config{CPU: skylake}, want: "10 11, 13, 20, disabled"},
 		{name: "SKL014", packets: "06 01", config: pt.Config{Filters: filter}, want: "10 11, 15, disabled"},
+		{name: "SKL014 by a jump", packets: "04 2d5400 01", config: pt.Config{Excludes: outside}, want: "10 11, 13, 54, disabled"},
+		{name: "no filters, so no SKL014", packets: "04 2d4f00 01 311c00", want: "10 11, 13, 4f, 1a, disabled, enabled to 0x1c"},
+		{name: "SKL014 shown by a near branch", packets: "06 01", want: "10 11, gap: offset 0x18: the trace does not fit the code: " +
+			"a TIP.PGD without an address for the near branch at 0x1d, or else " + needsFilters + ", disabled"},
+		{name: "SKL014 shown by the return", packets: "04 2d4f00 01 315400",
+			want: "10 11, 13, gap: offset 0x1b: " + needsFilters + ": it may be at the branch at 0x4f, disabled, enabled to 0x54"},
+		{name: "SKL014 with unknown filters", packets: "04 2d5400 01 311a00 01", config: pt.Config{UnknownFilters: true},
+			want: "10 11, 13, gap: offset 0x1b: " + needsFilters + ": it may be at the branch at 0x54, disabled, enabled to 0x1a, 1a, disabled"},
 		{name: "SKZ84", packets: "0273 0000ff0000 02 04", config: pt.Config{CPU: server}, want: "10 11"},
 		{name: "APL11", packets: "02f3 01 311a00 01", want: "overflow, enabled to 0x1a, 1a, disabled"},
 		{name: "APL12", packets: "02f3 3d1c00", config: pt.Config{Filters: filter}, want: "overflow"},
+		{name: "APL12 before a PSB", packets: "02f3 3d1c00" + psb + "9901 0223 311a00 01", want: "overflow, synced, enabled to 0x1a, 1a, disabled"},
+		{name: "overflow before a PSB", packets: "02f3 3d1c00" + psb + "9901 3d1d00 0223", want: "overflow to 0x1c, 1c, synced at 0x1d"},
 	} {
 		// The second time round, blocks are linked and the fast path runs.
 		data := unhex(start + c.packets)
@@ -102,6 +143,19 @@ func TestFlow(t *testing.T) {
 				t.Errorf("%s:\ngot  %s\nwant %s", c.name, got, c.want)
 			}
 			decoder.Reset(data)
+		}
+	}
+}
+
+func TestSKD022ByModel(t *testing.T) {
+	const entered, interrupted = "synced at 0x20, 20, disabled", "synced at 0x20, interrupted at 0x20"
+	for cpu, want := range map[pt.CPU]string{
+		{Family: 6, Model: 213}: entered, {Family: 18, Model: 1}: entered, {Family: 18, Model: 3}: entered, {Family: 19, Model: 1}: entered,
+		{Family: 6, Model: 1}: interrupted, {Family: 19, Model: 0x5e}: interrupted,
+	} {
+		data := unhex(psb + "9901 3d2000 0223 3d2000 01")
+		if got := story(pt.NewDecoder(data, pt.Unchanging(pttest.Bytes(0x10, program)), pt.Config{CPU: cpu})); got != want {
+			t.Errorf("%+v: got %s, want %s", cpu, got, want)
 		}
 	}
 }

@@ -100,6 +100,16 @@ func (e *Encoder) Disable() {
 	e.enabled = false
 }
 
+// Leave ends tracing with a branch to an address that the filters exclude.
+func (e *Encoder) Leave(to arch.Addr) {
+	e.flush()
+	e.address(TIPPGD, to)
+	e.enabled = false
+}
+
+// Paging notes a MOV CR3.
+func (e *Encoder) Paging(cr3 uint64) { e.Packet(Packet{Kind: PIP, Payload: cr3 >> 5 << 1}) }
+
 // Interrupt ends tracing before the instruction at ip completes.
 func (e *Encoder) Interrupt(ip arch.Addr) {
 	e.flush()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
@@ -89,7 +90,7 @@ const adjacent, anyLater = 256, 1 << 20
 func (r *EventReader) peek(reach int) (p Packet) {
 	ahead := r.packets
 	for ahead.pos < r.packets.pos+reach && ahead.readAny(&p) == nil {
-		if p.Kind.hasIP() || p.Kind == TNT || p.Kind == LongTNT || p.Kind == OVF || p.Kind == PSB {
+		if p.Kind.steers() {
 			return p
 		}
 	}
@@ -117,6 +118,11 @@ func (r *EventReader) complete(e *Event) error {
 		return r.asynchronous(e)
 	case PSBEND:
 		return r.misplaced(p, "without a PSB")
+	case EVD:
+		if !r.hasCFE(p) {
+			return r.misplaced(p, "without a CFE that it belongs to")
+		}
+		return r.note(e)
 	default:
 		return r.note(e)
 	}
@@ -193,7 +199,7 @@ func (r *EventReader) asynchronous(e *Event) error {
 		case OVF:
 			e.HasAt = false
 			return r.overflow(e)
-		case TNT, LongTNT, TIPPGE, FUP, PSB, PSBEND:
+		case TNT, LongTNT, TIPPGE, FUP, PSB, PSBEND, EVD:
 			return r.misplaced(p, "after a FUP")
 		}
 	}
@@ -218,7 +224,7 @@ func (r *EventReader) status(e *Event) error {
 			e.HasAt = e.HasAt && r.peek(anyLater).Kind != TIPPGE
 			r.enabled, r.newMode, r.aborted = e.HasAt, false, false
 			return nil
-		case TNT, LongTNT, TIP, TIPPGE, TIPPGD, PSB:
+		case TNT, LongTNT, TIP, TIPPGE, TIPPGD, PSB, EVD:
 			return r.misplaced(&p, "between PSB and PSBEND")
 		}
 	}
@@ -239,11 +245,23 @@ func (r *EventReader) overflow(e *Event) error {
 		if next.Kind.hasIP() {
 			e.To, e.HasTo = address(&next)
 			// APL12: the FUP can come although the address is filtered out.
-			e.HasTo = e.HasTo && !r.config.filtersOut(e.To) && r.peek(anyLater).Kind != TIPPGE
+			e.HasTo = e.HasTo && !r.config.filtersOut(e.To) && !r.provesOff()
 			r.enabled, r.newMode = e.HasTo, false
 			return nil
 		}
 	}
+}
+
+// provesOff reports whether what comes next shows that tracing is off: a TIP.PGE, or a PSB+ without an address.
+func (r *EventReader) provesOff() bool {
+	next := r.peek(anyLater)
+	if next.Kind != PSB {
+		return next.Kind == TIPPGE
+	}
+	ahead := *r
+	ahead.seek(next.Offset)
+	var status Event
+	return ahead.Next(&status) && status.Kind == Synced && !status.HasAt
 }
 
 // skipTo reads up to and including the packet at an offset, keeping only time and mode.
@@ -276,4 +294,27 @@ func (r *EventReader) note(e *Event) error {
 	err := r.skipTo(next.Offset)
 	r.newMode = false
 	return err
+}
+
+// cfeTypes lists, for each type of EVD, the types of CFE that it can give data for: a page
+// fault's address goes with an interrupt, and a qualification or a reason with a VM exit.
+var cfeTypes = map[uint8][]uint64{0: {cfeInterrupt, cfeExitByInterrupt}, 1: {cfeExit, cfeExitByInterrupt}, 2: {cfeExit, cfeExitByInterrupt}}
+
+const cfeInterrupt, cfeExit, cfeExitByInterrupt = 1, 8, 9
+
+// hasCFE reports whether an EVD's CFE comes next, or may have been lost. Types yet to be defined pass.
+func (r *EventReader) hasCFE(evd *Packet) bool {
+	types, defined := cfeTypes[evd.Detail]
+	ahead := *r
+	for p := (Packet{}); defined && ahead.packets.pos < r.packets.pos+adjacent && ahead.packet(&p) == nil; {
+		switch {
+		case p.Kind == CFE:
+			return slices.Contains(types, p.Payload&0x1f)
+		case p.Kind == EVD && p.Detail == evd.Detail:
+			return false
+		case p.Kind.steers():
+			return p.Kind == OVF
+		}
+	}
+	return true
 }

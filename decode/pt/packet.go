@@ -153,6 +153,9 @@ func (k Kind) String() string {
 
 func (k Kind) hasIP() bool { return k-TIP <= FUP-TIP }
 
+// steers reports whether a packet is about control flow.
+func (k Kind) steers() bool { return k.hasIP() || k == TNT || k == LongTNT || k == OVF || k == PSB }
+
 // flagsFUP reports whether the opcode has a bit that announces a FUP.
 func (k Kind) flagsFUP() bool { return k == PTW || k == EXSTOP || k == BEP }
 

@@ -225,7 +225,10 @@ func (r *PacketReader) parseEscaped(p *Packet, b []byte) bool {
 		p.Detail, start = b[2]&0x3f, 3
 	}
 	p.Payload = arch.Word(b[start:p.Size])
-	if p.Kind == TMA && p.Payload&tmaReserved != 0 && r.errata&skz84 != 0 {
+	if p.Kind == TMA && p.Payload&tmaReserved != 0 {
+		if r.errata&skz84 == 0 {
+			return false
+		}
 		p.Kind, p.Size, p.Payload = PAD, p.Size+1, 0 // it tells nothing, and has a stray byte
 	}
 	if p.Kind == LongTNT {

@@ -52,7 +52,7 @@ func (c *callTree) show(t *trace) error {
 		if e := step.Event; e != nil && e.Lost() {
 			c.writer.Write(eventAt(who, report.Lost, e.String()))
 			if e.Kind == pt.Gap && e.Err != errPacketsLost {
-				c.out.gaps = append(c.out.gaps, e.Err)
+				c.out.addGaps(e.Err)
 			}
 		}
 		return c.out.err()

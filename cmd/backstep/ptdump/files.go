@@ -138,7 +138,8 @@ func (f *files) open(m *perfdata.Mapping) codeFile {
 	return f.known[key]
 }
 
-const vdso = "[vdso]"
+// Names of mappings that have no file.
+const vdso, anonymous = "[vdso]", "//anon"
 
 // search looks for a mapping's file where it was, and then in perf's cache of files by build id.
 func (f *files) search(m *perfdata.Mapping) codeFile {
@@ -148,7 +149,7 @@ func (f *files) search(m *perfdata.Mapping) codeFile {
 		return parse(vdso, bytes.NewReader(m.Code))
 	case m.Path == vdso:
 		file = f.ownVDSO(m.Len())
-	case strings.HasPrefix(m.Path, "/") && m.Path != "//anon":
+	case strings.HasPrefix(m.Path, "/") && m.Path != anonymous:
 		file = f.read(filepath.Join(f.sysroot, m.Path))
 		if errors.Is(file.err, os.ErrNotExist) {
 			file.err = fmt.Errorf("%w; put it back, or give --sysroot", file.err)

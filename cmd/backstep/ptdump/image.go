@@ -24,8 +24,12 @@ type layers [2]*epoch
 
 // find returns the mapping at addr, and how many bytes from there no other one hides.
 func (im *image) find(addr arch.Addr) (found *perfdata.Mapping, size uint64, err error) {
+	return im.findIn(addr, &im.files.given, im.layers[0], im.layers[1])
+}
+
+func (im *image) findIn(addr arch.Addr, layers ...*epoch) (found *perfdata.Mapping, size uint64, err error) {
 	end := ^arch.Addr(0)
-	for _, layer := range [...]*epoch{&im.files.given, im.layers[0], im.layers[1]} {
+	for _, layer := range layers {
 		if layer == nil || found != nil {
 			continue
 		}
@@ -61,6 +65,8 @@ func (im *image) ReadCode(addr arch.Addr, code []byte) (int, error) {
 		return 0, errors.New("the kernel's code is needed; record with perf record --kcore, or give --kcore")
 	case m == nil:
 		return 0, errors.New("no file is known to be mapped there; name one with --code")
+	case m.Writable && path.IsAbs(m.Path) && m.Path != anonymous:
+		return 0, fmt.Errorf("the code of %s was writable, so the file may not be what ran; if it is, name it with --code", m.Path)
 	}
 	file := im.files.open(m)
 	if file.err != nil {

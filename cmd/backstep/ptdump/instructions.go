@@ -34,7 +34,7 @@ func (v instructionList) show(t *trace) error {
 					return err
 				}
 			}
-			v.out.gaps = append(v.out.gaps, l.gaps...)
+			v.out.addGaps(l.gaps...)
 			v.out.progress.add(segment.End - segment.Start)
 		}
 		return nil

@@ -8,6 +8,7 @@ package ptdump
 import (
 	"bufio"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -36,6 +37,7 @@ type Options struct {
 	Sysroot         string
 	Kcore, Kallsyms string
 	CPU             pt.CPU
+	Filters         perfdata.Filters
 
 	Out      io.Writer
 	Messages *os.File
@@ -72,6 +74,9 @@ func Run(options Options) error {
 		if err := files.openGiven(&options, file.Kallsyms); err != nil {
 			return err
 		}
+		if err := setFilters(file, options.Filters, files.given.mappings); err != nil {
+			return err
+		}
 	}
 	out := &output{Writer: bufio.NewWriterSize(options.Out, 64<<10), progress: newProgress(&options, file)}
 	v := newView(options.View, out)
@@ -85,8 +90,8 @@ func Run(options Options) error {
 		return err
 	case file.Damage != nil:
 		return fmt.Errorf("%s: %w; what precedes it is shown", options.Path, file.Damage)
-	case len(out.gaps) > 0:
-		return fmt.Errorf("%s: the output marks %d gap(s), the first at %s", options.Path, len(out.gaps), printable.Escape(out.gaps[0].Error()))
+	case out.gaps > 0:
+		return fmt.Errorf("%s: %s", options.Path, out.describeGaps())
 	}
 	return nil
 }
@@ -95,7 +100,23 @@ func Run(options Options) error {
 type output struct {
 	*bufio.Writer
 	progress *progress
-	gaps     []error
+	gaps     int
+	firstGap error
+}
+
+func (o *output) addGaps(gaps ...error) {
+	for _, gap := range gaps {
+		o.gaps++
+		o.firstGap = cmp.Or(o.firstGap, gap)
+	}
+}
+
+func (o *output) describeGaps() string {
+	text := fmt.Sprintf("the output marks %d gap(s), the first at %s", o.gaps, printable.Escape(o.firstGap.Error()))
+	if errors.Is(o.firstGap, pt.ErrFilters) {
+		text += "; give them with --filter"
+	}
+	return text
 }
 
 // printf leaves an error to the next checked write.
@@ -144,7 +165,7 @@ func (l packetList) show(t *trace) error {
 			}
 			if err != nil && err != io.EOF {
 				l.out.printf("# gap: %v\n", err)
-				l.out.gaps = append(l.out.gaps, err)
+				l.out.addGaps(err)
 			}
 			l.out.progress.add(reader.Offset() - start)
 		}

@@ -192,6 +192,61 @@ func TestKernelPatchesApplyFromTheirTime(t *testing.T) {
 	pttest.SameAddrs(t, "ours", addresses(listing), []arch.Addr{pttest.KernelStart, pttest.KernelStart + 1, pttest.KernelStart})
 }
 
+// By SKL014, a direct call out of the filter ends tracing as a system call would.
+func TestAddressFilters(t *testing.T) {
+	const code = "" +
+		"\xe8\x03\x00\x00\x00" + // 1000 call 1008
+		"\x90\xc3\x90" + //         1005 nop; ret; nop
+		"\x0f\x05\xc3" //           1008 syscall; ret
+	var e pt.Encoder
+	e.Enable(0x1000)
+	e.Disable()
+	e.Enable(0x1005)
+	e.Leave(0x2000)
+	trace, program := e.Take(), pttest.WriteFile(t, []byte(code))
+	file := (&pttest.Run{Image: pttest.Image{{Stamp: perfdata.Stamp{PID: pttest.PID}, Range: arch.Span(0x1000, 11), Path: program}}}).File(trace)
+	unfiltered, raw := pttest.Save(t, file), pttest.WriteFile(t, trace)
+	file.Filters = perfdata.Filters{{Path: program, Size: 8}}
+	saved := pttest.Save(t, file)
+	for _, args := range [][]string{
+		{saved}, {saved, "--code", pttest.WriteFile(t, []byte(code)) + "@0x1000"}, {unfiltered, "--filter", "0/8@" + program},
+		{raw, "--code", program + "@0x1000", "--filter", "0x1000/8"}, {raw, "--code", program + "@0x1000", "--filter", "stop 8/3@" + program},
+	} {
+		command := exec.Command(testenv.Backstep(t), append([]string{"decode", "--instructions"}, args...)...)
+		command.Stderr = os.Stderr
+		pttest.SameAddrs(t, fmt.Sprint(args), addresses(string(pttest.Must(command.Output()))), []arch.Addr{0x1000, 0x1005, 0x1006})
+	}
+	listing, err := show(Options{Path: unfiltered, View: Instructions})
+	pttest.SameAddrs(t, "without the filters", addresses(listing), []arch.Addr{0x1005, 0x1006})
+	wantText(t, fmt.Sprint(err), "give them with --filter")
+	_, err = show(Options{Path: saved, View: Instructions, Filters: perfdata.Filters{{Path: "/other", Size: 8}}})
+	wantText(t, fmt.Sprint(err), "/other is not mapped")
+
+	e = pt.Encoder{}
+	e.Enable(0x1000)
+	e.Disable() // nothing that follows tells where
+	e.Enable(0x1006)
+	e.Leave(0x2000)
+	listing, err = show(Options{Path: pttest.WriteFile(t, e.Take()), View: Instructions, Code: []string{program + "@0x1000"}})
+	pttest.SameAddrs(t, "with filters that only a later packet shows", addresses(listing), []arch.Addr{0x1006})
+	wantText(t, fmt.Sprint(err), "give them with --filter")
+}
+
+func TestWritableCodeIsNotTakenFromItsFile(t *testing.T) {
+	program := pttest.Branches(t)
+	run := pttest.Step(t, 100, program)
+	file := run.File(run.Encode(&pt.Encoder{}, nil))
+	file.Mappings[0].Writable = true
+	options := Options{Path: pttest.Save(t, file), View: Instructions}
+	listing, err := show(options)
+	wantText(t, fmt.Sprint(err), "was writable")
+	if addrs := addresses(listing); len(addrs) > 0 {
+		t.Errorf("it lists %v", addrs)
+	}
+	options.Code = []string{program}
+	pttest.SameAddrs(t, "with --code", addresses(pttest.Must(show(options))), run.Addrs)
+}
+
 func TestBadInput(t *testing.T) {
 	program := pttest.Branches(t)
 	run := pttest.Step(t, 0, program)
