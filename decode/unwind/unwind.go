@@ -49,6 +49,8 @@ type Row struct {
 	// Signal marks the frame that the kernel makes for a signal handler. Its caller was
 	// interrupted at its pc, and did not call from just before it.
 	Signal bool
+	// Function is the code that the table's entry covers, as linked.
+	Function arch.Range
 
 	wordSize, returnColumn int
 	cfa                    frame.DWRule
@@ -83,6 +85,7 @@ func (t *Table) build(pc arch.Addr) (_ *Row, err error) {
 			return nil, err
 		}
 		row := &Row{Signal: strings.Contains(entry.CIE.Augmentation, "S"), wordSize: t.wordSize, returnColumn: int(state.RetAddrReg), cfa: state.CFA}
+		row.Function = arch.Range{Start: arch.Addr(entry.Begin()), End: arch.Addr(entry.End())}
 		for column, r := range state.Regs {
 			// The parser also says "undefined" of a register that an epilogue has restored.
 			if r.Rule == frame.RuleUndefined || r.Rule == frame.RuleSameVal {

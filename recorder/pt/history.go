@@ -100,6 +100,9 @@ func newHistory(snapshot *Snapshot, notes *notes, present *present) *history {
 	return h
 }
 
+// parallel reports whether threads may have run at the same time.
+func (h *history) parallel() bool { return !h.snapshot.Software && len(h.threads) > 1 }
+
 func (h *history) decode(s *segment) iter.Seq[ptcodec.Step] {
 	h.decoder.Reset(s.data)
 	h.decoder.Seek(s.span)
@@ -110,7 +113,7 @@ func (h *history) decode(s *segment) iter.Seq[ptcodec.Step] {
 func (h *history) index(t *thread, trace *ThreadTrace) *walker {
 	// Threads that ran in parallel are interleaved no more finely than this many instructions.
 	const shortestRun = 256
-	machine := frames.NewMachine(h.blocks)
+	machine := frames.NewMachine(h.blocks, h.parallel())
 	t.frames = machine.Thread
 	w := h.walkerAt(t, walkState{State: machine.State, boundary: boundary{pause: totalPause}})
 	if first, ok := h.notes.first[t.tid]; ok && !trace.Wrapped {
@@ -144,9 +147,9 @@ func (w *walker) finish(trace *ThreadTrace) {
 	}
 	switch {
 	case !frozen:
-		t.ending = w.present.ending(t.tid, w.blocks.image)
+		t.ending = w.present.ending(t.tid, w.blocks)
 	case trace.Last != nil:
-		t.ending, w.edits = w.present.frozenEnding(trace.Last, w.blocks.image), len(w.notes.edits)
+		t.ending, w.edits = w.present.frozenEnding(trace.Last, w.blocks), len(w.notes.edits)
 	}
 	pc := w.machine.Suspended()
 	if t.ending != nil {
@@ -158,6 +161,7 @@ func (w *walker) finish(trace *ThreadTrace) {
 	}
 	if len(w.runs) > 0 && w.runs[len(w.runs)-1].thread != t {
 		w.pause = max(w.pause, memoryPause)
+		w.machine.Clobber()
 	}
 	if w.gap != "" && (t.ending != nil || frozen) {
 		w.lastGap = w.gap

@@ -72,6 +72,14 @@ func (i *image) analyse(decoded *ptcodec.Block) *block {
 // FollowsCall implements frames.Code.
 func (c *blockCache) FollowsCall(pc arch.Addr) bool { return c.image.followsCall(pc) }
 
+// Calls implements frames.Code.
+func (c *blockCache) Calls(pc, inside arch.Addr) bool {
+	const callLen = 5
+	call, err := x86.Decode(c.image.bytes(arch.Span(pc-callLen, callLen)), x86.Mode64)
+	row, function := c.present.rowAt(inside)
+	return err == nil && row != nil && call.Flow == x86.Call && call.Target(pc-callLen) == function.Start
+}
+
 type frameSize struct {
 	size  int64
 	known bool
@@ -81,7 +89,7 @@ type frameSize struct {
 func (c *blockCache) FrameSize(pc arch.Addr) (int64, bool) {
 	key := blockKey{image: c.image, start: pc}
 	f, asked := c.frameSizes[key]
-	if function, ok := c.present.functionAt(pc); ok && !asked {
+	if row, function := c.present.rowAt(pc - 1); row != nil && !asked { // a call may be the last instruction
 		f.size, f.known = frames.FrameSize(c.image.bytes(function), function.Start, pc)
 		c.frameSizes[key] = f
 	}

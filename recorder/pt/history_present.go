@@ -69,16 +69,20 @@ func (p *present) mappingAt(addr arch.Addr) *procfs.Mapping {
 	return nil
 }
 
-func (p *present) functionAt(pc arch.Addr) (arch.Range, bool) {
+// rowAt returns the unwind table's row for pc, or nil, and the code that its entry covers.
+func (p *present) rowAt(pc arch.Addr) (*unwind.Row, arch.Range) {
 	if p.space == nil {
-		return arch.Range{}, false
+		return nil, arch.Range{}
 	}
-	if file, ok := p.space.ImageAt(pc); ok {
-		if symbol := file.FunctionAt(pc - file.Bias); symbol != nil {
-			return arch.Span(symbol.Start+file.Bias, symbol.Len()), true
-		}
+	file, ok := p.space.ImageAt(pc)
+	if !ok {
+		return nil, arch.Range{}
 	}
-	return arch.Range{}, false
+	row := file.Row(pc - file.Bias)
+	if row == nil {
+		return nil, arch.Range{}
+	}
+	return row, arch.Span(row.Function.Start+file.Bias, row.Function.Len())
 }
 
 func (p *present) page(addr arch.Addr) []byte {
@@ -184,7 +188,7 @@ func (m memory) word(addr arch.Addr) (uint64, bool) {
 }
 
 // ending returns a thread's present state, or nil if it has none that a trace of 64-bit code can be joined to.
-func (p *present) ending(tid ptrace.TID, code *image) *frames.Ending {
+func (p *present) ending(tid ptrace.TID, code frames.Code) *frames.Ending {
 	if !slices.Contains(p.Threads(), tid) {
 		return nil
 	}
@@ -195,7 +199,7 @@ func (p *present) ending(tid ptrace.TID, code *image) *frames.Ending {
 	return p.endingWith(regs, p.byteAt, code)
 }
 
-func (p *present) frozenEnding(state *ThreadState, code *image) *frames.Ending {
+func (p *present) frozenEnding(state *ThreadState, code frames.Code) *frames.Ending {
 	return p.endingWith(state.Registers, func(addr arch.Addr) (byte, bool) {
 		if at := uint64(addr - state.Registers.SP()); at < uint64(len(state.Stack)) {
 			return state.Stack[at], true
@@ -204,35 +208,54 @@ func (p *present) frozenEnding(state *ThreadState, code *image) *frames.Ending {
 	}, code)
 }
 
-// endingWith unwinds a stack for as long as its return addresses look genuine.
-func (p *present) endingWith(regs arch.Registers, stack memory, code *image) *frames.Ending {
+// endingWith unwinds a stack. It takes a return address only if it follows a call,
+// and a saved rbp only if it is proved to be the frame pointer of a caller.
+func (p *present) endingWith(regs arch.Registers, stack memory, code frames.Code) *frames.Ending {
 	const maxDepth = 1 << 16
-	end := &frames.Ending{Registers: regs, Word: stack.word, Unwound: map[arch.Addr]uint64{}}
+	end := &frames.Ending{Registers: regs, Word: stack.word, Unwound: map[arch.Addr]uint64{}, FramePointers: map[uint64]bool{}}
 	var read []arch.Addr // the words that the latest step of unwinding looked at
 	frame := unwind.Innermost(&regs, memory(func(addr arch.Addr) (byte, bool) {
 		read = append(read, addr&^7)
 		return stack(addr)
 	}))
-	inCall := arch.Addr(0)
-	for depth := 0; p.space != nil && !regs.Is32Bit() && depth < maxDepth; depth++ {
-		file, ok := p.space.ImageAt(frame.PC())
-		if !ok {
-			break
-		}
+	var inCall, fpSavedAt arch.Addr
+	for depth := 0; !regs.Is32Bit() && depth < maxDepth; depth++ {
+		pc := frame.PC()
+		sp, _ := frame.Register(frame.ABI.SP) // it has these two
+		fp, _ := frame.Register(frame.ABI.FP)
 		read = read[:0]
-		row := file.Row(frame.PC() - inCall - file.Bias)
-		if row == nil || row.Step(&frame) != nil {
+		row, _ := p.rowAt(pc - inCall)
+		err := errors.ErrUnsupported
+		if row != nil {
+			err = row.Step(&frame)
+		}
+		if err != nil {
+			end.Doubtful = end.Doubtful || !errors.Is(err, unwind.ErrOutermost)
 			break
 		}
 		inCall = 1
 		if row.Signal {
-			inCall = 0
-		} else if code.followsCall(frame.PC()) {
-			fp, _ := frame.Register(frame.ABI.FP) // it has that one
-			for _, addr := range slices.Compact(read) {
-				if word, _ := stack.word(addr); word == fp || word == uint64(frame.PC()) {
-					end.Unwound[addr] = word
-				}
+			inCall, fpSavedAt = 0, 0
+			continue
+		}
+		if !code.FollowsCall(frame.PC()) {
+			end.Doubtful, fpSavedAt = true, 0
+			continue
+		}
+		callersFP, _ := frame.Register(frame.ABI.FP)
+		if slices.Contains(read, arch.Addr(fp)) { // the frame hangs from rbp
+			size, fixed := code.FrameSize(pc)
+			end.FramePointers[fp] = fixed && fp-sp == uint64(size) || !fixed && code.Calls(frame.PC(), pc-1)
+			end.Doubtful = end.Doubtful || !end.FramePointers[fp]
+		}
+		if saved, _ := stack.word(fpSavedAt); end.FramePointers[fp] && saved == fp {
+			end.Unwound[fpSavedAt] = fp
+		}
+		for _, addr := range slices.Compact(read) {
+			if word, _ := stack.word(addr); word == uint64(frame.PC()) {
+				end.Unwound[addr] = word
+			} else if word == callersFP {
+				fpSavedAt = addr
 			}
 		}
 	}

@@ -115,12 +115,12 @@ func (h *twoHistories) verify(c *claim) {
 
 // compareBack checks the positions before the one that arrive leads each history to.
 func (h *twoHistories) compareBack(count int, tally *share, arrive func(history)) {
-	const memoryEvery = 13
+	const memoryEvery, memoryAtFirst = 13, 40
 	arrive(h.traced)
 	var claims []claim
 	for at := h.traced.Position().Tick; at > 0 && len(claims) < count; at-- {
 		h.Must(h.traced.GoTo(recorder.Position{Tick: at - 1}))
-		claims = append(claims, h.claim(len(claims)%memoryEvery == 0 || len(claims) < memoryEvery, tally))
+		claims = append(claims, h.claim(len(claims)%memoryEvery == 0 || len(claims) < memoryAtFirst, tally))
 	}
 	h.Must(h.traced.GoTo(h.traced.Extent().Present))
 	arrive(h.truth)
@@ -157,6 +157,7 @@ func TestValuesEqualTheFullRecorders(t *testing.T) {
 		// coroutines those are the few since the last switch of stacks.
 		for mode, least := range map[string]int{
 			"calls": 1000, "mixed": 50, "jumps": 200, "signals": 300, "coroutines": 2, "threads": 10, "smash": 1000, "generated": 1000,
+			"survives": 900, "skips_a_frame": 2, "changes_back": 1000, "edits_context": 900,
 		} {
 			t.Run(mode+level, func(t *testing.T) {
 				t.Parallel()

@@ -90,8 +90,7 @@ func (h *history) windowAt(t *thread, n int64) *window {
 // Private implements infer.Memory. Before the last system call, only the stack is sure to have been mapped as it is now.
 func (w *window) Private(addr, sp arch.Addr, last bool) bool {
 	m := w.present.mappingAt(addr)
-	alone := w.snapshot.Software || len(w.threads) == 1
-	return alone && m != nil && !m.Shared && m.Path != "[vvar]" && m.Path != "[vvar_vclock]" &&
+	return !w.parallel() && m != nil && !m.Shared && m.Path != "[vvar]" && m.Path != "[vvar_vclock]" &&
 		(m.Contains(sp) || last && w.reachesEnd && w.snapshot.Frozen == 0)
 }
 
@@ -196,6 +195,14 @@ func (m *moment) frameSlots() map[arch.Addr]byte {
 				for i := range arch.Addr(8) {
 					m.slots[addr+i] = byte(word >> (8 * i))
 				}
+			}
+		}
+	}
+	if n := m.run.thread.done(m.at); m.windowAt(m.run.thread, n).path != nil {
+		// A word that is changed and then changed back passes every check of the frames.
+		for addr, b := range m.window.path.Written(int(n - m.window.from)) {
+			if b != int(m.slots[addr]) {
+				delete(m.slots, addr)
 			}
 		}
 	}

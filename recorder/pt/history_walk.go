@@ -102,6 +102,7 @@ func (w *walker) event(e *ptcodec.Event) {
 	case e.Kind == ptcodec.Interrupted, e.Kind == ptcodec.Diverted && e.To.InKernel():
 		w.suspend(e.At, false)
 	case e.Kind == ptcodec.Diverted && w.snapshot.Software: // over a function of the vDSO
+		w.machine.Clobber()
 		w.pause = totalPause
 	case e.Kind == ptcodec.Diverted: // an aborted transaction takes back what its instructions did
 		w.machine.Lose()
@@ -152,6 +153,9 @@ func (w *walker) resume(pc arch.Addr, tsc uint64) {
 		w.pause = totalPause
 	} else if len(w.threads) > 1 && tsc != atTheEnd {
 		w.pause = max(w.pause, memoryPause)
+	}
+	if w.pause >= memoryPause {
+		w.machine.Clobber()
 	}
 	w.machine.Resume(pc)
 	w.running, w.entered, w.next, w.syscall = true, max(tsc, 1), pc, false

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <time.h>
 #include <ucontext.h>
@@ -150,6 +151,53 @@ KEEP void victim(int count) {
 
 static void smash(void) { victim(64); }
 
+// These three are in assembly so that they have the same frames at any level of optimisation.
+// stray(word) writes over its caller's saved rbp, by way of a pointer that no trace can tell.
+void survives(void), skips_a_frame(void), changes_back(void);
+__asm__(
+	".macro enter_frame\n .cfi_startproc; push %rbp; .cfi_def_cfa_offset 16; .cfi_offset %rbp, -16\n"
+	"mov %rsp, %rbp; .cfi_def_cfa_register %rbp\n .endm\n"
+	".macro end_frame\n .cfi_def_cfa %rsp, 8; ret; .cfi_endproc\n .endm\n"
+	".pushsection .text\n"
+	"stray: enter_frame; movq %rbp, %xmm0; movq %xmm0, %rax; mov %rdi, (%rax); mov $0, %eax; pop %rbp; end_frame\n"
+	"ignores_rbp: enter_frame; mov $0x5151, %edi; call stray; nop; call harmless; pop %rbp; end_frame\n"
+	"harmless: enter_frame; nop; pop %rbp; end_frame\n"
+	"survives: enter_frame; call ignores_rbp; call finished; leave; end_frame\n"
+	"skipped: enter_frame; mov (%rbp), %rdi; call stray; nop; call harmless; leave; end_frame\n"
+	"skipping: enter_frame; call skipped; leave; end_frame\n"
+	"skips_a_frame: enter_frame; call skipping; call finished; leave; end_frame\n"
+	"swaps: enter_frame; mov (%rbp), %rdx; movq $7, (%rbp); nop; mov %rdx, (%rbp); pop %rbp; end_frame\n"
+	"changes_back: enter_frame; call swaps; call finished; leave; end_frame\n"
+	".popsection");
+
+static void edit_context(int signal, siginfo_t *info, void *context) {
+	greg_t *regs = ((ucontext_t *)context)->uc_mcontext.gregs;
+	regs[REG_RBP] += 0x40;
+	regs[REG_RSP] -= 0x100;
+}
+
+KEEP void interrupted(long pid) {
+	long number = SYS_kill;
+	__asm__ volatile("mov %%rsp, %%r8; mov %%rbp, %%r9; syscall; nop; nop; mov %%r9, %%rbp; nop; mov %%r8, %%rsp"
+		: "+a"(number) : "D"(pid), "S"(SIGUSR1) : "rcx", "r8", "r9", "r11", "memory");
+}
+
+static void edits_context(void) {
+	sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = edit_context, .sa_flags = SA_SIGINFO}, NULL);
+	interrupted(getpid());
+	finished();
+}
+
+static void on_trap(int signal) { total += signal; }
+
+static void traps(void) {
+	signal(SIGTRAP, on_trap);
+	middle(1);
+	__asm__ volatile("int3");
+	middle(2);
+	finished();
+}
+
 static void generated(void) {
 	unsigned char *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	for (int nops = 0; nops < 3; nops++) {
@@ -231,7 +279,8 @@ int main(int argc, char **argv) {
 		{"calls", calls}, {"mixed", mixed}, {"jumps", jumps}, {"signals", signals}, {"coroutines", coroutines},
 		{"threads", threads}, {"smash", smash}, {"generated", generated}, {"unstable", unstable},
 		{"runs_on", runs_on}, {"long_run", long_run}, {"waits", waits}, {"restores", restores},
-		{"maps_itself", maps_itself},
+		{"maps_itself", maps_itself}, {"survives", survives}, {"skips_a_frame", skips_a_frame},
+		{"changes_back", changes_back}, {"edits_context", edits_context}, {"traps", traps},
 	};
 	for (unsigned i = 0; argc > 1 && i < sizeof modes / sizeof *modes; i++)
 		if (!strcmp(argv[1], modes[i].name))

@@ -21,16 +21,19 @@ const (
 	align                   // reg is masked by operand
 	lose                    // reg becomes something else
 	unframe                 // rsp becomes rbp, by the leave at operand
+	store                   // memory just below from + operand is written
+	clobber                 // any of the stack may be written
 	save                    // reg is pushed
 	restore                 // reg is popped
 	call                    // operand is pushed
-	ret                     // and operand more bytes are popped
+	ret                     // at operand, and extra more bytes are popped
 )
 
-// Move is a thing that an instruction does to a followed register.
+// Move is a thing that an instruction does to a followed register, or to the stack.
 type Move struct {
 	kind      moveKind
 	reg, from effect.Var
+	extra     uint16
 	operand   uint64
 }
 
@@ -41,7 +44,7 @@ func Moves(inst *x86.Inst, pc arch.Addr, ops []effect.Op) []Move {
 	switch savable := isFollowed(reg) && reg != effect.RSP; {
 	case inst.Mode != x86.Mode64 || inst.OperandSize && inst.Rex&x86.RexW == 0:
 	case inst.Flow == x86.Return:
-		return []Move{{kind: ret, operand: uint64(uint16(inst.Imm))}}
+		return []Move{{kind: ret, operand: uint64(pc), extra: uint16(inst.Imm)}}
 	case inst.Flow == x86.Call && inst.Imm != 0, inst.Flow == x86.IndirectCall:
 		return []Move{{kind: call, operand: uint64(pc) + uint64(inst.Len)}}
 	case inst.Opcode&^7 == push && savable:
@@ -55,8 +58,8 @@ func Moves(inst *x86.Inst, pc arch.Addr, ops []effect.Op) []Move {
 }
 
 // arithmetic finds the changes to followed registers that are a sum or a mask with a constant.
+// The writes come first, since their addresses are in terms of the registers as they were.
 func arithmetic(ops []effect.Op) (moves []Move) {
-	const none = effect.MaxVars // as the register of a constant
 	var vars [effect.MaxVars]Move
 	for reg := range effect.Var(effect.Registers) {
 		vars[reg].from = reg
@@ -64,6 +67,7 @@ func arithmetic(ops []effect.Op) (moves []Move) {
 	written := uint16(0)
 	for _, op := range ops {
 		if !op.Sets() {
+			moves = append(moves, writes(&op, vars[op.A])...)
 			continue
 		}
 		x, y, z := vars[op.A], vars[op.B], Move{kind: lose}
@@ -95,4 +99,19 @@ func arithmetic(ops []effect.Op) (moves []Move) {
 		}
 	}
 	return moves
+}
+
+// none is the register that a constant is an offset from.
+const none = effect.MaxVars
+
+// writes returns what a write to an address can do to the stack. That of a global or thread-local variable does nothing.
+func writes(op *effect.Op, addr Move) []Move {
+	switch {
+	case op.Kind == effect.ClobberAll || addr.kind != set:
+	case addr.from == none || addr.from == effect.FSBase:
+		return nil
+	case isFollowed(addr.from):
+		return []Move{{kind: store, from: addr.from, operand: addr.operand + uint64(op.Size)}}
+	}
+	return []Move{{kind: clobber}}
 }

@@ -1,8 +1,9 @@
 package frames
 
 import (
+	"cmp"
 	"iter"
-	"slices"
+	"math"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/recorder/pt/internal/effect"
@@ -12,16 +13,24 @@ import (
 type Thread struct {
 	code     Code
 	finished bool
+	// shared says that other threads ran at the same time, so that no slot is ever clean.
+	shared bool
+	evidence
 
 	bound   map[symbol]uint64
 	aligned map[symbol]alignment
-	// A suspect symbol counts only if the stack at the end bears it out, and a refuted one not at all.
-	suspect, refuted map[symbol]bool
+	// A suspect symbol counts only if the stack at the end bears it out, by a return
+	// address that was pushed before this serial. A refuted one does not count at all.
+	suspect map[symbol]uint64
+	refuted map[symbol]bool
 
-	doubted   map[uint64]bool // the serials of slots that may have been overwritten
-	blind     []interval      // in which rbp came from such a slot
-	abandoned []*slot
-	older     []olderSlot
+	doubted map[uint64]bool // the serials of return addresses that may have been overwritten
+	// unfounded has the serials of returns to older frames whose rsp rested on a guess that nothing confirms.
+	unfounded map[uint64]bool
+	// framePointers are values that are proved to be those of older frames.
+	framePointers map[value]bool
+	abandoned     []*slot
+	older         []olderSlot
 }
 
 type alignment struct {
@@ -44,15 +53,18 @@ type olderSlot struct {
 type Code interface {
 	// FollowsCall reports whether the instruction before pc is a call.
 	FollowsCall(pc arch.Addr) bool
+	// Calls reports whether the instruction before pc is a direct call of the function that holds an address.
+	Calls(pc, inside arch.Addr) bool
 	// FrameSize is that of this package, for the function that holds pc.
 	FrameSize(pc arch.Addr) (int64, bool)
 }
 
-// NewMachine returns a machine at the start of a trace.
-func NewMachine(code Code) *Machine {
+// NewMachine returns a machine at the start of a trace. With shared, other threads ran at the same time.
+func NewMachine(code Code, shared bool) *Machine {
 	m := &Machine{Thread: &Thread{
-		code: code, bound: map[symbol]uint64{0: 0}, aligned: map[symbol]alignment{},
-		suspect: map[symbol]bool{}, refuted: map[symbol]bool{}, doubted: map[uint64]bool{},
+		code: code, shared: shared, unfounded: map[uint64]bool{}, framePointers: map[value]bool{},
+		bound: map[symbol]uint64{0: 0}, aligned: map[symbol]alignment{},
+		suspect: map[symbol]uint64{}, refuted: map[symbol]bool{}, doubted: map[uint64]bool{},
 	}}
 	m.Lose()
 	return m
@@ -65,10 +77,13 @@ func (t *Thread) noteAlignment(result symbol, of value, mask uint64) {
 }
 
 func (t *Thread) doubt(s *slot) {
-	if !t.finished && s.shown() {
+	if !t.finished && s.isReturn() {
 		t.doubted[s.serial] = true
 	}
 }
+
+// clean reports whether a slot is newer than the last write that may have hit it.
+func (t *Thread) clean(s *slot, clobbered uint64) bool { return !t.shared && clobbered < s.serial }
 
 // shown picks the slots that it takes to unwind the stack.
 func (s *slot) shown() bool { return s.isReturn() && s.interrupted == nil || s.reg == effect.RBP }
@@ -100,6 +115,8 @@ func (t *Thread) bind(v value, word uint64) {
 	}
 }
 
+func (t *Thread) distrust(s symbol) { t.suspect[s] = cmp.Or(t.suspect[s], math.MaxUint64) }
+
 func (t *Thread) refute(s symbol) {
 	for ; s != 0; s = t.aligned[s].of.base {
 		t.refuted[s] = true
@@ -111,7 +128,11 @@ type Ending struct {
 	Registers arch.Registers
 	Word      func(arch.Addr) (uint64, bool)
 	// Unwound has the return addresses and saved frame pointers that unwinding the stack finds.
-	Unwound map[arch.Addr]uint64
+	// FramePointers has the values of rbp that it proves to be those of their frames.
+	Unwound       map[arch.Addr]uint64
+	FramePointers map[uint64]bool
+	// Doubtful says that unwinding met a frame that it could not vouch for.
+	Doubtful bool
 }
 
 // Finish ends the first run. The thread has been resumed at the pc of end, unless that is nil.
@@ -119,16 +140,39 @@ func (m *Machine) Finish(end *Ending) {
 	if end == nil {
 		end = &Ending{Word: func(arch.Addr) (uint64, bool) { return 0, false }}
 	} else {
-		m.bind(m.sp(), end.Registers.Rsp)
+		m.observe(end, m.sp(), m.guesses[effect.RSP], end.Registers.Rsp)
+		m.bind(m.sp(), end.Registers.Rsp) // a guess that fails here has misled us about all the frames
 		if m.top != nil && m.top.isReturn() && m.top.interrupted == nil && m.refutes(end, m.top) {
 			m.overwritten()
 		}
-		m.Observe(&end.Registers)
+		for reg := range effect.Var(len(m.regs)) {
+			if isFollowed(reg) {
+				m.observe(end, m.regs[reg], m.guesses[reg], *end.Registers.General(int(reg)))
+			}
+		}
 		m.bindFromStack(end)
 	}
 	m.verify(end)
 	m.addOlder(end)
 	m.finished, m.abandoned = true, nil
+}
+
+// observe takes a word at the end for a value that rests on a guess, unless that is nil. Where only
+// the word could tell what the value is, it proves no guess: the frames have to bear it out.
+func (t *Thread) observe(end *Ending, v value, restsOn *guess, word uint64) {
+	expected, known := t.resolve(v)
+	if restsOn != nil && known && expected != word {
+		return
+	}
+	t.bind(v, word)
+	if end.FramePointers[word] {
+		t.framePointers[v] = true
+	} else if !known {
+		for g := restsOn; g != nil && !t.confirmed.has(g.serial); g = g.parent {
+			t.suspect[v.base] = g.serial
+		}
+	}
+	t.confirm(restsOn, 0)
 }
 
 // stored returns what a slot holds at the end.
@@ -162,10 +206,12 @@ func (m *Machine) bindFromStack(end *Ending) {
 			m.bindFromSignalFrame(end, s)
 		} else if m.confirms(end, s) {
 			for _, register := range saved {
-				if _, known := m.resolve(register.content); !known {
-					if word, ok := m.stored(end, register); ok {
-						m.bind(register.content, word)
-					}
+				restsOn := register.contentGuess
+				if !m.clean(register, m.clobbered) {
+					restsOn = &guess{register.serial, restsOn}
+				}
+				if word, ok := m.stored(end, register); ok {
+					m.observe(end, register.content, restsOn, word)
 				}
 			}
 		}
@@ -180,8 +226,10 @@ func (t *Thread) bindFromSignalFrame(end *Ending, s *slot) {
 		return word
 	}
 	if pc := arch.Addr(word(ripAt)); s.interrupted.pc-2 <= pc && pc <= s.interrupted.pc+2 {
-		t.bind(s.interrupted.regs[effect.RSP], word(rspAt))
-		t.bind(s.interrupted.regs[effect.RBP], word(rbpAt))
+		// The handler may have edited them. Resume has left these two serials free.
+		before := s.interrupted
+		t.observe(end, before.regs[effect.RSP], &guess{s.serial, before.guesses[effect.RSP]}, word(rspAt))
+		t.observe(end, before.regs[effect.RBP], &guess{s.serial - 1, before.guesses[effect.RBP]}, word(rbpAt))
 	}
 }
 
@@ -189,14 +237,17 @@ func (t *Thread) bindFromSignalFrame(end *Ending, s *slot) {
 func (m *Machine) verify(end *Ending) {
 	for s := m.top; s != nil; s = s.parent {
 		if s.isReturn() && s.interrupted == nil && m.refutes(end, s) {
-			m.suspect[s.addr.base] = true
+			m.distrust(s.addr.base)
 		}
 	}
 	for _, s := range append(m.abandoned, m.top) {
 		for ; s != nil; s = s.parent {
 			if !s.shown() || !m.confirms(end, s) {
 				m.doubt(s)
-			} else if s.isReturn() {
+			} else if !s.isReturn() {
+				m.confirm(&guess{s.serial, s.contentGuess}, 0)
+			} else if before, suspect := m.suspect[s.addr.base]; !suspect || s.serial < before {
+				m.confirm(s.addrGuess, 0)
 				delete(m.suspect, s.addr.base)
 			}
 		}
@@ -220,36 +271,43 @@ func (m *Machine) addOlder(end *Ending) {
 }
 
 // SP returns the stack pointer of a view.
-func (t *Thread) SP(v *View) (uint64, bool) { return t.resolve(v.sp) }
+func (t *Thread) SP(v *View) (uint64, bool) { return t.proved(v.sp, v.spGuess) }
 
 // FP returns its rbp.
-func (t *Thread) FP(v *View) (uint64, bool) {
-	if slices.ContainsFunc(t.blind, func(i interval) bool { return i.has(v.serial) }) {
+func (t *Thread) FP(v *View) (uint64, bool) { return t.proved(v.fp, v.fpGuess) }
+
+func (t *Thread) proved(v value, restsOn *guess) (uint64, bool) {
+	if !t.holds(restsOn) {
 		return 0, false
 	}
-	return t.resolve(v.fp)
+	return t.resolve(v)
+}
+
+// intact reports whether a slot holds, in a view, what was pushed.
+func (t *Thread) intact(s *slot, v *View) bool {
+	return t.clean(s, v.clobbered) || t.confirmed.has(s.serial) || s.isReturn() && !t.doubted[s.serial]
 }
 
 // Slots yields the address and the content of each return address and saved rbp that is known in a view.
 func (t *Thread) Slots(v *View) iter.Seq2[arch.Addr, uint64] {
 	return func(yield func(arch.Addr, uint64) bool) {
-		floor, ok := t.resolve(v.sp)
+		floor, ok := t.SP(v)
 		if !ok {
 			return
 		}
 		// What is not above every newer slot belongs to a frame that was left without a return.
 		for s := v.top; s != nil; s = s.parent {
-			addr, ok := t.resolve(s.addr)
+			addr, ok := t.proved(s.addr, s.addrGuess)
 			if !ok || addr < floor {
 				continue
 			}
 			floor = addr + wordSize
-			if content, ok := t.resolve(s.content); ok && s.shown() && !t.doubted[s.serial] && !yield(arch.Addr(addr), content) {
+			if content, ok := t.proved(s.content, s.contentGuess); ok && s.shown() && t.intact(s, v) && !yield(arch.Addr(addr), content) {
 				return
 			}
 		}
 		for _, s := range t.older {
-			if !s.has(v.serial) {
+			if !s.has(v.serial) || s.content.base != 0 && !t.framePointers[s.content] {
 				continue
 			}
 			addr, placed := t.resolve(s.addr)

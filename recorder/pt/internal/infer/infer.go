@@ -149,6 +149,25 @@ func (p *Path) Memory(mark int) func(arch.Addr) (byte, bool) {
 	}
 }
 
+// Written returns the last byte that the path has stored, before a mark, at each address that is known.
+// It is -1 where the byte itself is not known. Later stores to unknown addresses are ignored.
+func (p *Path) Written(mark int) map[arch.Addr]int {
+	written := map[arch.Addr]int{}
+	for _, l := range p.links[:p.marks[mark].link] {
+		if l.Kind != effect.Store && l.Kind != effect.Clobber || !p.values[l.a].whole() {
+			continue
+		}
+		for i := range l.Size {
+			addr, v := arch.Addr(p.values[l.a].bits)+arch.Addr(i), p.values[l.b]
+			written[addr] = -1
+			if l.Kind == effect.Store && byte(v.known>>(8*i)) == 0xff {
+				written[addr] = int(byte(v.bits >> (8 * i)))
+			}
+		}
+	}
+	return written
+}
+
 func (p *Path) forwardTo(end int) *bytes {
 	known := &bytes{cells: map[arch.Addr]cell{}}
 	for i := range p.links[:end] {
