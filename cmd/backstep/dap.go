@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/backstep-dev/backstep/debugger/dap"
@@ -13,44 +14,45 @@ import (
 	"github.com/backstep-dev/backstep/linux/shutdown"
 )
 
-const dapUsage = `Usage:
-  backstep dap [OPTIONS]
+func dapCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "dap", Short: "be an IDE's debug adapter, with Step Back",
+		Example: "backstep dap [OPTIONS]",
+		Long: `An IDE starts this, and speaks the Debug Adapter Protocol to it on standard input and output.
+It needs gdb 14 or later. A configuration's "options" are added to those given here.`,
+	}
+	var gdb frontend.GDB
+	addDAPFlags(newFlags(command), &gdb)
+	command.RunE = func(*cobra.Command, []string) error {
+		// The IDE's options follow those of our own command line.
+		stub := func(options []string) (gdbserver.Config, error) {
+			flags := pflag.NewFlagSet("dap", pflag.ContinueOnError)
+			flags.SetInterspersed(false)
+			flags.Usage = func() {} // standard output is the IDE's
+			config := addDAPFlags(flags, new(frontend.GDB))
+			err := flags.Parse(slices.Concat(os.Args[2:], options))
+			if err == nil && flags.NArg() > 0 {
+				err = fmt.Errorf("expected only options, not %q", flags.Arg(0))
+			}
+			if err != nil {
+				return *config, seeHelp(command, err)
+			}
+			return *config, nil
+		}
+		if _, err := stub(nil); err != nil {
+			return err
+		}
+		ctx, stop := untilSignalled(shutdown.Signals...)
+		defer stop()
+		return dap.Adapter{GDB: gdb, Stub: stub}.Serve(ctx, os.Stdin, os.Stdout)
+	}
+	return command
+}
 
-An IDE starts this, and speaks the Debug Adapter Protocol to it on standard input and output.
-It needs gdb 14 or later. A configuration's "options" are added to those given here.
-`
-
-func dapFlags() (*pflag.FlagSet, *gdbserver.Config, *frontend.GDB) {
-	config, gdb := defaultServer(), frontend.GDB{}
+func addDAPFlags(flags *pflag.FlagSet, gdb *frontend.GDB) *gdbserver.Config {
+	config := defaultServer()
 	config.Target.StopAtExit = true
-	flags := newFlags(dapUsage)
-	addGDBFlags(flags, &gdb)
+	addGDBFlags(flags, gdb)
 	addRecordingFlags(flags, &config.Target.Recording)
-	return flags, &config, &gdb
-}
-
-func parseOptionsOnly(flags *pflag.FlagSet, args []string) error {
-	err := flags.Parse(args)
-	if err == nil && flags.NArg() > 0 {
-		err = fmt.Errorf("expected only options, not %q", flags.Arg(0))
-	}
-	if err != nil {
-		return fmt.Errorf("%w (see backstep dap --help)", err)
-	}
-	return nil
-}
-
-func runDAP(args []string) error {
-	flags, _, gdb := dapFlags()
-	if err := parseOptionsOnly(flags, args); err != nil {
-		return err
-	}
-	ctx, stop := untilSignalled(shutdown.Signals...)
-	defer stop()
-	return dap.Adapter{GDB: *gdb, Stub: func(options []string) (gdbserver.Config, error) {
-		flags, config, _ := dapFlags()
-		flags.Usage = func() {} // standard output is the IDE's
-		err := parseOptionsOnly(flags, slices.Concat(args, options))
-		return *config, err
-	}}.Serve(ctx, os.Stdin, os.Stdout)
+	return &config
 }

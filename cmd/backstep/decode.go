@@ -5,21 +5,23 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/spf13/cobra"
+
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 	"github.com/backstep-dev/backstep/cmd/backstep/ptdump"
 	"github.com/backstep-dev/backstep/decode/perfdata"
 )
 
-const decodeUsage = `Usage: backstep decode (--packets | --instructions | --calls | --format perfetto) [OPTIONS] FILE
-
-Decodes Intel PT. FILE is raw packets, a perf.data in file or pipe form, the directory
-that perf record --kcore makes, or - for standard input.
-`
-
-func runDecode(args []string) error {
+func decodeCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "decode", Short: "list the packets, instructions or calls of an Intel PT trace",
+		Example: "backstep decode (--packets | --instructions | --calls | --format perfetto) [OPTIONS] FILE",
+		Long: `Decodes Intel PT. FILE is raw packets, a perf.data in file or pipe form, the directory
+that perf record --kcore makes, or - for standard input.`,
+	}
 	options := ptdump.Options{Out: os.Stdout, Messages: os.Stderr}
 	var views []ptdump.View
-	flags := newFlags(decodeUsage)
+	flags := newFlags(command)
 	flags.SetInterspersed(true)
 	addView := func(name string, view ptdump.View, usage string) {
 		flags.BoolFunc(name, usage, func(string) error { views = append(views, view); return nil })
@@ -28,7 +30,8 @@ func runDecode(args []string) error {
 	addView("instructions", ptdump.Instructions, "list each instruction that ran")
 	addView("calls", ptdump.Calls, "show the tree of calls")
 	flags.Func("format", "with `perfetto`, write the calls and the kernel's events as a timeline", func(text string) error {
-		if views = append(views, ptdump.Perfetto); text != "perfetto" {
+		views = append(views, ptdump.Perfetto)
+		if text != "perfetto" {
 			return errors.New("expected perfetto")
 		}
 		return nil
@@ -49,12 +52,12 @@ func runDecode(args []string) error {
 		options.Filters = append(options.Filters, filters...)
 		return err
 	})
-	if err := flags.Parse(args); err != nil {
-		return err
+	command.RunE = func(_ *cobra.Command, args []string) error {
+		if len(views) != 1 || len(args) != 1 {
+			return errors.New("give one of --packets, --instructions, --calls and --format perfetto, and one file; see backstep decode --help")
+		}
+		options.View, options.Path = views[0], args[0]
+		return ptdump.Run(options)
 	}
-	if len(views) != 1 || flags.NArg() != 1 {
-		return errors.New("give one of --packets, --instructions, --calls and --format perfetto, and one file; see backstep decode --help")
-	}
-	options.View, options.Path = views[0], flags.Arg(0)
-	return ptdump.Run(options)
+	return command
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
@@ -17,22 +19,21 @@ import (
 	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
-// newFlags returns flags that end at the first other argument. --help prints usage and then the flags.
-func newFlags(usage string) *pflag.FlagSet {
-	flags := pflag.NewFlagSet("backstep", pflag.ContinueOnError)
+// newFlags returns a command's flags, which end at the first other argument.
+func newFlags(command *cobra.Command) *pflag.FlagSet {
+	flags := command.Flags()
 	flags.SetInterspersed(false)
 	flags.SortFlags = false
-	flags.Usage = func() { showHelp(usage, flags) }
+	flags.BoolP("help", "h", false, "print the usage and the options")
 	return flags
 }
-
-var showHelp = func(usage string, flags *pflag.FlagSet) { fmt.Printf("%s\nOptions:\n%s", usage, flags.FlagUsages()) }
 
 // addRecordingFlags adds the options that concern history. StopAtExit keeps its value as the default.
 func addRecordingFlags(flags *pflag.FlagSet, recording *target.Recording) {
 	recording.Mode, recording.History = target.RecordAuto, 2<<30
 	flags.Func("record", "`MODE` is full, pt, pt-soft, off, or auto (the default): full where that can be done, else pt", func(text string) error {
-		if recording.Mode = target.RecordMode(text); !slices.Contains(target.RecordModes, recording.Mode) {
+		recording.Mode = target.RecordMode(text)
+		if !slices.Contains(target.RecordModes, recording.Mode) {
 			return fmt.Errorf("expected one of %v", target.RecordModes)
 		}
 		return nil
@@ -56,10 +57,14 @@ func addRecordingFlags(flags *pflag.FlagSet, recording *target.Recording) {
 		return err
 	})
 	flags.Func("chaos", "vary the thread schedule, as `SEED` decides", func(text string) (err error) {
-		if recording.Chaos, recording.Seed = true, uint64(rand.Uint32()); text != "random" {
-			if recording.Seed, err = strconv.ParseUint(text, 0, 64); err != nil {
-				return fmt.Errorf("expected a whole number, or no seed")
-			}
+		recording.Chaos = true
+		if text == "random" {
+			recording.Seed = uint64(rand.Uint32())
+			return nil
+		}
+		recording.Seed, err = strconv.ParseUint(text, 0, 64)
+		if err != nil {
+			return errors.New("expected a whole number, or no seed")
 		}
 		return nil
 	})
@@ -95,7 +100,7 @@ func addPartFlag(flags *pflag.FlagSet, part *string) {
 
 // addSomeRecordingFlags is addRecordingFlags, for a command to which only the named ones mean anything.
 func addSomeRecordingFlags(flags *pflag.FlagSet, recording *target.Recording, names ...string) {
-	all := newFlags("")
+	all := new(pflag.FlagSet)
 	addRecordingFlags(all, recording)
 	for _, name := range names {
 		flags.AddFlag(all.Lookup(name))

@@ -4,23 +4,24 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/spf13/cobra"
+
 	"github.com/backstep-dev/backstep/editors"
 )
 
-const gdbScriptUsage = `Usage:
-  backstep gdb-script > backstep.py
-
-Then add "source backstep.py" to the commands with which your front end starts gdb.
-`
-
-func runGDBScript(args []string) error {
-	flags := newFlags(gdbScriptUsage)
-	if err := flags.Parse(args); err != nil {
-		return fmt.Errorf("%w (see backstep gdb-script --help)", err)
+func gdbScriptCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "gdb-script", Short: "print the Python file that gives any gdb `when`, `last`, `undo` and `record`",
+		Example: "backstep gdb-script > backstep.py",
+		Long:    `Then add "source backstep.py" to the commands with which your front end starts gdb.`,
 	}
-	if flags.NArg() > 0 {
-		return errors.New("gdb-script takes no arguments, and prints the file: `backstep gdb-script > backstep.py`")
+	newFlags(command)
+	command.RunE = func(_ *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return errors.New("gdb-script takes no arguments, and prints the file: `backstep gdb-script > backstep.py`")
+		}
+		_, err := fmt.Print(editors.GDBScript)
+		return err
 	}
-	_, err := fmt.Print(editors.GDBScript)
-	return err
+	return command
 }

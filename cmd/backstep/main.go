@@ -1,34 +1,25 @@
 // Backstep is a gdbserver that can run backwards.
+//
+// A first argument that names a subcommand sends the command line to cobra. Any other line
+// is gdbserver's, and is parsed without cobra, which would look for a subcommand all along it.
 package main
 
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"runtime"
 	"slices"
 
-	"github.com/spf13/pflag"
+	"github.com/spf13/cobra"
 
+	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 	"github.com/backstep-dev/backstep/gdbstub/transport"
 )
 
-// subcommand is a first argument that makes backstep something other than gdbserver.
-type subcommand struct {
-	summary string
-	run     func(args []string) error
-}
-
-var subcommands = map[string]subcommand{
-	"debug":      {"start gdb, already connected to a program that is being recorded", runDebug},
-	"dap":        {"be an IDE's debug adapter, with Step Back", runDAP},
-	"gdb-script": {"print the Python file that gives any gdb `when`, `last`, `undo` and `record`", runGDBScript},
-	"record":     {"write a run to a file", runRecord},
-	"replay":     {"serve a recording to a debugger", runReplay},
-	"trace":      {"show breakpoint hits and kernel events on one timeline", runTrace},
-	"decode":     {"list the packets, instructions or calls of an Intel PT trace", runDecode},
-	"doctor":     {"say what this machine allows, and how to fix each lack", runDoctor},
+// subcommands make one command each. Its Example has the forms of its command line, one to a line.
+var subcommands = []func() *cobra.Command{
+	dapCommand, debugCommand, decodeCommand, doctorCommand, gdbScriptCommand, recordCommand, replayCommand, traceCommand,
 }
 
 // exitStatus is an error that only sets the exit status.
@@ -36,19 +27,22 @@ type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
 
+// exitWith turns a program's exit status into ours, unless there is an error.
+func exitWith(status int, err error) error {
+	if err != nil {
+		return err
+	}
+	return exitStatus(status)
+}
+
 // The stub traces from the main thread, so that a program finds the stub's pid as its TracerPid.
 func init() { runtime.LockOSThread() }
 
 func main() {
-	run, args := runServer, os.Args[1:]
-	if len(args) > 0 && subcommands[args[0]].run != nil {
-		run, args = subcommands[args[0]].run, args[1:]
-		runtime.UnlockOSThread()
-	}
-	err := run(args)
+	err := run(os.Args[1:])
 	status := exitStatus(1)
 	switch {
-	case err == nil, errors.Is(err, pflag.ErrHelp):
+	case err == nil:
 		status = 0
 	case errors.As(err, &status):
 	case errors.As(err, new(transport.BindError)):
@@ -59,9 +53,27 @@ func main() {
 	os.Exit(int(status))
 }
 
-func subcommandHelp() (help string) {
-	for _, name := range slices.Sorted(maps.Keys(subcommands)) {
-		help += fmt.Sprintf("  backstep %-10s %s\n", name, subcommands[name].summary)
+func run(args []string) error {
+	root := serverCommand()
+	root.SilenceErrors, root.SilenceUsage, root.CompletionOptions.DisableDefaultCmd = true, true, true
+	root.SetHelpFunc(manual.Help)
+	root.SetFlagErrorFunc(seeHelp)
+	names := []string{"help", cobra.ShellCompRequestCmd}
+	for _, build := range subcommands {
+		command := build()
+		root.AddCommand(command)
+		names = append(names, command.Name())
 	}
-	return help
+	if len(args) == 0 || !slices.Contains(names, args[0]) {
+		return root.RunE(root, args)
+	}
+	if args[0] == cobra.ShellCompRequestCmd {
+		manual.CompleteValues(root)
+	}
+	runtime.UnlockOSThread()
+	return root.Execute()
+}
+
+func seeHelp(command *cobra.Command, err error) error {
+	return fmt.Errorf("%w (see %s --help)", err, command.CommandPath())
 }

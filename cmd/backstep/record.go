@@ -3,12 +3,13 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/spf13/cobra"
 
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 	"github.com/backstep-dev/backstep/cmd/backstep/record"
@@ -16,22 +17,22 @@ import (
 	"github.com/backstep-dev/backstep/linux/shutdown"
 )
 
-const recordUsage = `Usage:
-  backstep record [OPTIONS] [--until-failure] -o FILE -- PROG [ARGS...]
-  backstep record [OPTIONS] -o FILE -p PID
-
-Writes a run to FILE, for backstep replay, debug --from and trace --from.
-The exit status is the program's.
-`
-
-func runRecord(args []string) error {
+func recordCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "record", Short: "write a run to a file",
+		Example: `backstep record [OPTIONS] [--until-failure] -o FILE -- PROG [ARGS...]
+backstep record [OPTIONS] -o FILE -p PID`,
+		Long: `Writes a run to FILE, for backstep replay, debug --from and trace --from.
+The exit status is the program's.`,
+	}
 	options, fixedAddresses := record.Options{Children: record.OwnChildren, Messages: os.Stderr}, true
-	flags := newFlags(recordUsage)
+	flags := newFlags(command)
 	flags.StringVarP(&options.Output, "output", "o", "", "write the recording to `FILE`")
 	pid := flags.StringP("pid", "p", "", "attach to the running process `PID`, and record until it ends or you interrupt")
 	flags.BoolVar(&options.UntilFailure, "until-failure", false, "run the program again and again, and keep the first run that fails")
 	flags.Func("children", "`WHICH` children to record: own (the default: those that exec a program that is not the system's), all or none", func(text string) error {
-		if options.Children = record.Children(text); !slices.Contains(record.ChildrenChoices, options.Children) {
+		options.Children = record.Children(text)
+		if !slices.Contains(record.ChildrenChoices, options.Children) {
 			return errors.New("expected own, all or none")
 		}
 		return nil
@@ -40,23 +41,29 @@ func runRecord(args []string) error {
 	addSwitch(flags, &fixedAddresses, "disable-randomization", "turn address space randomization off")
 	addSomeRecordingFlags(flags, &options.Recording, "record", "history", "kernel-events", "chaos")
 	flags.Lookup("record").Hidden = true
-	err := flags.Parse(args)
-	switch {
-	case err != nil:
-		return fmt.Errorf("%w (see backstep record --help)", err)
-	case options.Output == "":
-		return errors.New("name the file to write, as in `backstep record -o run.rec -- ./prog`")
-	case options.Mode != target.RecordAuto && options.Mode != target.RecordFull:
-		return errors.New("only the full recorder writes recordings: leave out --record")
-	case (*pid == "") == (flags.NArg() == 0):
-		return errors.New("expected a program, as in `backstep record -o run.rec -- ./prog`, or else -p PID")
-	case *pid != "" && options.UntilFailure:
-		return errors.New("--until-failure runs a program again, which cannot be done with -p")
+	command.RunE = func(_ *cobra.Command, args []string) (err error) {
+		switch {
+		case options.Output == "":
+			return errors.New("name the file to write, as in `backstep record -o run.rec -- ./prog`")
+		case options.Mode != target.RecordAuto && options.Mode != target.RecordFull:
+			return errors.New("only the full recorder writes recordings: leave out --record")
+		case (*pid == "") == (len(args) == 0):
+			return errors.New("expected a program, as in `backstep record -o run.rec -- ./prog`, or else -p PID")
+		case *pid != "" && options.UntilFailure:
+			return errors.New("--until-failure runs a program again, which cannot be done with -p")
+		}
+		options.PID, err = programOrPID(args, *pid, &options.Program)
+		if err != nil {
+			return err
+		}
+		options.Program.Env, options.Program.Randomize = os.Environ(), !fixedAddresses
+		return runRecord(options)
 	}
-	if options.PID, err = programOrPID(flags.Args(), *pid, &options.Program); err != nil {
-		return err
-	}
-	options.Program.Env, options.Program.Randomize = os.Environ(), !fixedAddresses
+	return command
+}
+
+// runRecord passes on to the recorder the signals that would end us.
+func runRecord(options record.Options) error {
 	// Our own limit on processor time is no reason to end the program.
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGXCPU)
 	defer stop()
@@ -68,9 +75,5 @@ func runRecord(args []string) error {
 		}
 	}
 	options.Signals = signals
-	status, err := record.Run(ctx, options)
-	if err != nil {
-		return err
-	}
-	return exitStatus(status)
+	return exitWith(record.Run(ctx, options))
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
@@ -20,23 +21,11 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-const serverUsage = `Usage:
-  backstep [OPTIONS] COMM PROG [ARGS...]
-  backstep [OPTIONS] --attach COMM PID
-  backstep [OPTIONS] --multi COMM
-%s
-COMM is :PORT (this machine only), HOST:PORT, unix:PATH, a serial device, or - for stdio.
-`
-
-func runServer(args []string) error {
-	config, err := parseServer(args)
-	if err != nil {
-		return err
-	}
+func runServer(config gdbserver.Config) error {
 	ctx, stop := untilSignalled(shutdown.Signals...)
 	defer stop()
 	config.OwnsThread = true
-	err = gdbserver.Run(ctx, config)
+	err := gdbserver.Run(ctx, config)
 	if early, ok := errors.AsType[*ptrace.StartupError](err); ok {
 		// The shell or the wrapper has named the cause. Tools look for these lines after it.
 		fmt.Fprintf(os.Stderr, "During startup program %s.\nExiting\n", early.Ending())
@@ -62,11 +51,19 @@ func defaultServer() gdbserver.Config {
 	return config
 }
 
-func parseServer(args []string) (config gdbserver.Config, err error) {
-	config = defaultServer()
+// serverCommand is the root of the commands. Its RunE takes the arguments unparsed.
+func serverCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "backstep", Args: cobra.ArbitraryArgs,
+		Example: `backstep [OPTIONS] COMM PROG [ARGS...]
+backstep [OPTIONS] --attach COMM PID
+backstep [OPTIONS] --multi COMM`,
+		Long: "COMM is :PORT (this machine only), HOST:PORT, unix:PATH, a serial device, or - for stdio.",
+	}
+	config := defaultServer()
 	program := &config.Server.Program
 	fixedAddresses, escapeArgs := true, true
-	flags := newFlags(fmt.Sprintf(serverUsage, subcommandHelp()))
+	flags := newFlags(command)
 	attach := flags.Bool("attach", false, "attach to the running process PID")
 	flags.BoolVar(&config.Multi, "multi", false, "start with no program, and end only when told to")
 	flags.BoolVar(&config.Once, "once", false, "end when the first client has left")
@@ -79,30 +76,42 @@ func parseServer(args []string) (config gdbserver.Config, err error) {
 	showVersion := flags.Bool("version", false, "print the version")
 	generated := flags.String("generate", "", "print `WHAT`: man (the man page), or bash, zsh or fish (its completions)")
 	manual.Offer(flags, "generate", manual.Kinds...)
+	command.RunE = func(_ *cobra.Command, args []string) (err error) {
+		args, config.Target.Wrapper, err = cutWrapper(flags, args)
+		if err != nil {
+			return err
+		}
+		switch err := flags.Parse(args); {
+		case flags.Changed("help"):
+			return command.Help()
+		case err != nil:
+			return seeHelp(command, err)
+		case *showVersion:
+			fmt.Printf("backstep %s, a gdbserver for x86_64-linux-gnu\n", version())
+			return nil
+		case flags.Changed("generate"):
+			return manual.Write(os.Stdout, *generated, version(), command)
+		}
+		program.Randomize = !fixedAddresses
+		if err := takeServerArguments(&config, flags.Args(), *attach, escapeArgs); err != nil {
+			return err
+		}
+		return runServer(config)
+	}
+	return command
+}
 
-	if args, config.Target.Wrapper, err = cutWrapper(flags, args); err != nil {
-		return config, err
+// takeServerArguments takes COMM, and then the program or the process.
+func takeServerArguments(config *gdbserver.Config, args []string, attach, escapeArgs bool) (err error) {
+	if len(args) == 0 {
+		return errors.New("expected COMM and a program, as in `backstep :1234 ./prog` (see backstep --help)")
 	}
-	if err := flags.Parse(args); err != nil {
-		return config, fmt.Errorf("%w (see backstep --help)", err)
-	}
-	if *showVersion {
-		fmt.Printf("backstep %s, a gdbserver for x86_64-linux-gnu\n", version())
-		return config, exitStatus(0)
-	}
-	if flags.Changed("generate") {
-		return config, generate(*generated, flags)
-	}
-	if flags.NArg() == 0 {
-		return config, errors.New("expected COMM and a program, as in `backstep :1234 ./prog` (see backstep --help)")
-	}
-	program.Randomize = !fixedAddresses
-	config.Comm, args = flags.Arg(0), flags.Args()[1:]
+	config.Comm, args = args[0], args[1:]
 	if len(args) > 0 && args[0] == "--attach" { // an older order
-		*attach, args = true, args[1:]
+		attach, args = true, args[1:]
 	}
-	switch {
-	case *attach:
+	switch program := &config.Server.Program; {
+	case attach:
 		config.Attach, err = parsePID(args)
 	case len(args) > 0 && escapeArgs:
 		program.Path, program.Args = args[0], args[1:]
@@ -111,7 +120,7 @@ func parseServer(args []string) (config gdbserver.Config, err error) {
 	case !config.Multi:
 		err = fmt.Errorf("expected a program after %s, or else --attach or --multi (see backstep --help)", config.Comm)
 	}
-	return config, err
+	return err
 }
 
 func parsePID(args []string) (gdbstub.ID, error) {

@@ -5,21 +5,24 @@ import (
 	"os"
 	"slices"
 
+	"github.com/spf13/cobra"
+
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
+	"github.com/backstep-dev/backstep/debugger/target"
 	"github.com/backstep-dev/backstep/trace"
 )
 
-const traceUsage = `Usage: backstep trace [OPTIONS] (-- PROG [ARGS...] | -p PID | --from FILE)
-
-Shows when a program's instructions ran, among the kernel's events for it.
+func traceCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "trace", Short: "show breakpoint hits and kernel events on one timeline",
+		Example: "backstep trace [OPTIONS] (-- PROG [ARGS...] | -p PID | --from FILE)",
+		Long: `Shows when a program's instructions ran, among the kernel's events for it.
 
 A LOCATION is FUNC, FUNC+OFFSET, FILE:LINE, 0xADDRESS, FUNC%return, or a range of
-instructions: FUNC/COUNT or FUNC+OFFSET..FUNC+OFFSET. LIBRARY: before it says where to look.
-`
-
-func runTrace(args []string) error {
+instructions: FUNC/COUNT or FUNC+OFFSET..FUNC+OFFSET. LIBRARY: before it says where to look.`,
+	}
 	options := trace.Options{Messages: os.Stderr}
-	flags := newFlags(traceUsage)
+	flags := newFlags(command)
 	flags.StringArrayVarP(&options.Breakpoints, "break", "b", nil, "show each time that `LOCATION` is reached")
 	flags.StringArrayVarP(&options.Watches, "watch", "w", nil, "show each write to `EXPR`")
 	flags.StringArrayVar(&options.Print, "print", nil, "show the value of `EXPR` at each hit")
@@ -34,24 +37,20 @@ func runTrace(args []string) error {
 	flags.Int32VarP((*int32)(&options.PID), "pid", "p", 0, "attach to the process `PID`")
 	flags.StringVar(&options.From.Path, "from", "", "trace the recording in `FILE`")
 	addPartFlag(flags, &options.From.Part)
-	recording := defaultServer().Target.Recording
+	var recording target.Recording
 	addSomeRecordingFlags(flags, &recording, "history")
 	manual.Offer(flags, "engine", "auto", "hwbp", "uprobe", "ptrace")
 	manual.Offer(flags, "format", "text", "json", "perfetto")
-	if err := flags.Parse(args); err != nil {
-		return err
+	command.RunE = func(_ *cobra.Command, args []string) (err error) {
+		options.Command, options.From.History = args, recording.History
+		sources := slices.DeleteFunc([]bool{len(args) > 0, flags.Changed("pid"), options.From.Path != ""}, func(given bool) bool { return !given })
+		switch {
+		case len(sources) != 1 || flags.Changed("pid") && options.PID <= 0:
+			return errors.New("give either a program after --, or -p and a process id, or --from and a recording; see backstep trace --help")
+		case options.From.Path == "" && (flags.Changed("part") || flags.Changed("history")):
+			return errors.New("--part and --history go with --from")
+		}
+		return exitWith(trace.Run(options))
 	}
-	options.Command, options.From.History = flags.Args(), recording.History
-	sources := slices.DeleteFunc([]bool{flags.NArg() > 0, flags.Changed("pid"), options.From.Path != ""}, func(given bool) bool { return !given })
-	switch {
-	case len(sources) != 1 || flags.Changed("pid") && options.PID <= 0:
-		return errors.New("give either a program after --, or -p and a process id, or --from and a recording; see backstep trace --help")
-	case options.From.Path == "" && (flags.Changed("part") || flags.Changed("history")):
-		return errors.New("--part and --history go with --from")
-	}
-	status, err := trace.Run(options)
-	if err != nil {
-		return err
-	}
-	return exitStatus(status)
+	return command
 }

@@ -64,7 +64,7 @@ func TestPackages(t *testing.T) {
 			checkReadmeExample(t, backstep, doc)
 			checkNotices(t, backstep, read(t, doc+"/copyright"))
 			t.Run("man", func(t *testing.T) { checkManPage(t, backstep, prefix+"/share/man/man1/backstep.1.gz") })
-			checkCompletions(t, prefix+"/share")
+			checkCompletions(t, prefix)
 		})
 	}
 }
@@ -133,19 +133,23 @@ func checkManPage(t *testing.T, backstep, path string) {
 	}
 }
 
-func checkCompletions(t *testing.T, share string) {
+func checkCompletions(t *testing.T, prefix string) {
 	for shell, c := range map[string]struct {
 		file string
 		args []string
 	}{
 		"bash": {"bash-completion/completions/backstep", []string{"testdata/complete.bash"}},
 		"zsh":  {"zsh/*/_backstep", []string{"-f", "testdata/complete.zsh"}},
-		"fish": {"fish/vendor_completions.d/backstep.fish", []string{"--no-config", "-c", "function backstep; end; source $argv[1]; complete -C $argv[2]"}},
+		"fish": {"fish/vendor_completions.d/backstep.fish", []string{"--no-config", "-c", "source $argv[1]; complete -C $argv[2]"}},
 	} {
 		t.Run(shell, func(t *testing.T) {
 			path := testenv.Tool(t, shell, shell)
+			if _, err := os.Stat("/usr/share/bash-completion/bash_completion"); err != nil && shell == "bash" {
+				testenv.Unavailable(t, "bash cannot complete: apt-get install bash-completion")
+			}
 			t.Setenv("HOME", t.TempDir())
-			files, _ := filepath.Glob(filepath.Join(share, c.file))
+			t.Setenv("PATH", prefix+"/bin:"+os.Getenv("PATH"))
+			files, _ := filepath.Glob(filepath.Join(prefix, "share", c.file))
 			for line, want := range map[string]string{
 				"doc": "doctor", "--att": "--attach", "trace --eng": "--engine", "trace --engine up": "uprobe", "debug --record=fu": "full",
 				"rep": "replay", "replay --li": "--list", "record --unt": "--until-failure", "dap --gdb-a": "--gdb-arg",

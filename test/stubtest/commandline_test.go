@@ -17,7 +17,8 @@ import (
 	"github.com/backstep-dev/backstep/test/testenv"
 )
 
-func TestBadCommandLinesNameTheCause(t *testing.T) {
+// The command lines that need no other process are scripts, in test/clitest.
+func TestWhatIsInUseIsNamed(t *testing.T) {
 	f := plain(t)
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	f.must(err)
@@ -25,35 +26,12 @@ func TestBadCommandLinesNameTheCause(t *testing.T) {
 	_, traced := f.service()
 	f.stub("--attach", fmt.Sprint(traced.Pid))
 	for line, want := range map[string]string{
-		"":                                     "expected COMM",
-		":0":                                   "expected a program",
-		"--bogus :0 true":                      "unknown flag: --bogus",
-		"--record=some :0 true":                "expected one of",
-		"--history=lots :0 true":               "expected a size",
-		"--chaos=x :0 true":                    "expected a whole number",
-		"--wrapper env :0 true":                "after --wrapper",
-		":0 /no/such/program":                  `(?i:/no/such/program: no.*)\n(.*\n)?During startup program exited with code 127\.\nExiting\n`,
-		"--no-startup-with-shell :0 nowhere":   "nowhere: no such file",
-		":0 " + valuesSource:                   "not executable",
-		":99999 true":                          "port must be",
-		"/no/such/device true":                 "nor a serial device",
-		"unix:/no/such/dir/socket true":        "cannot listen on /no/such/dir/socket",
 		taken.Addr().String() + " true":        `Can't bind address: Address already in use\.\n`,
-		"--attach :0 none":                     "one process id",
-		"--attach :0 2147483647":               "(?i)no such process",
 		fmt.Sprint("--attach :0 ", traced.Pid): "traced",
 	} {
 		stub := testenv.Start(t, testenv.Backstep(t), strings.Fields(line)...)
 		stub.Expect(want)
 		stub.ExpectExit(1)
-	}
-}
-
-func TestHelpAndVersion(t *testing.T) {
-	for option, want := range map[string]string{"--help": "(?s)--attach COMM PID.*--record", "--version": "^backstep "} {
-		stub := testenv.Start(t, testenv.Backstep(t), option)
-		stub.Expect(want)
-		stub.ExpectExit(0)
 	}
 }
 

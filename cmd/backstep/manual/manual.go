@@ -1,55 +1,87 @@
-// Package manual writes the man page and the shells' completions from the commands' own flags.
+// Package manual makes the help, the man page and the shells' completions from the commands' own flags.
+//
+// A command's Example has the forms of its command line, and its Long any paragraphs that follow them.
+// The man page is not cobra's, which is one page for each command, and whose libraries slow every start.
 package manual
 
 import (
-	"embed"
+	_ "embed" // for the man page
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"text/template"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
+
+// Help prints a command's usage and its options.
+func Help(command *cobra.Command, _ []string) {
+	fmt.Printf("Usage:\n  %s\n", strings.ReplaceAll(command.Example, "\n", "\n  "))
+	for _, sub := range subcommands(command) {
+		fmt.Printf("  backstep %-10s %s\n", sub.Name(), sub.Short)
+	}
+	if command.Long != "" {
+		fmt.Printf("\n%s\n", command.Long)
+	}
+	fmt.Printf("\nOptions:\n%s", command.Flags().FlagUsages())
+}
+
+func subcommands(command *cobra.Command) []*cobra.Command {
+	return slices.DeleteFunc(slices.Clone(command.Commands()), func(sub *cobra.Command) bool { return !sub.IsAvailableCommand() })
+}
 
 // Kinds are the things that Write can write.
 var Kinds = []string{"man", "bash", "zsh", "fish"}
 
-// Command is a subcommand, or with no Name the program without one.
-type Command struct {
-	Name, Summary string
-	// Usage is what --help prints before the flags.
-	Usage string
-	Flags *pflag.FlagSet
-}
-
-//go:embed *.tmpl
-var sources embed.FS
-
-// Write writes one of Kinds. The first command is the one that has no name.
-func Write(out io.Writer, kind, version string, commands []Command) error {
-	if !slices.Contains(Kinds, kind) {
-		return fmt.Errorf("there is no %q to generate: choose one of %s", kind, strings.Join(Kinds, ", "))
+// Write writes one of Kinds. The completions are scripts that ask the binary.
+func Write(out io.Writer, kind, version string, root *cobra.Command) error {
+	switch kind {
+	case "man":
+		functions := template.FuncMap{"roff": escapeForRoff, "split": strings.Split, "option": describeOption, "flags": visibleFlags}
+		page := template.Must(template.New(kind).Funcs(functions).Parse(manPage))
+		return page.Execute(out, map[string]any{"Version": version, "Root": root, "Subcommands": subcommands(root)})
+	case "bash":
+		return root.GenBashCompletionV2(out, true)
+	case "zsh":
+		return root.GenZshCompletion(out)
+	case "fish":
+		return root.GenFishCompletion(out, true)
 	}
-	text, err := template.New(kind+".tmpl").Funcs(escapes).ParseFS(sources, kind+".tmpl")
-	if err != nil {
-		return err
+	return fmt.Errorf("there is no %q to generate: choose one of %s", kind, strings.Join(Kinds, ", "))
+}
+
+//go:embed man.tmpl
+var manPage string
+
+func escapeForRoff(text string) string {
+	text = strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`).Replace(text)
+	return regexp.MustCompile(`(?m)^\.`).ReplaceAllString(text, `\&$0`)
+}
+
+func visibleFlags(command *cobra.Command) (flags []*pflag.Flag) {
+	command.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			flags = append(flags, flag)
+		}
+	})
+	return flags
+}
+
+// describeOption returns the placeholder of a flag's Value, which a switch lacks, and its Help.
+func describeOption(flag *pflag.Flag) struct{ Value, Help string } {
+	value, help := pflag.UnquoteUsage(flag)
+	if strings.HasPrefix(flag.Value.Type(), "bool") {
+		value = ""
+	} else if !slices.Contains([]string{"", "0", "[]"}, flag.DefValue) {
+		help += " (default " + flag.DefValue + ")"
 	}
-	return text.Execute(out, map[string]any{"Version": version, "Commands": commands, "Stub": commands[0], "Subcommands": commands[1:]})
+	return struct{ Value, Help string }{value, help}
 }
-
-var escapes = template.FuncMap{
-	"join": strings.Join,
-	"roff": func(text string) string {
-		return controlLine.ReplaceAllString(strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`).Replace(text), `\&$0`)
-	},
-	// These two are for text within single quotes.
-	"zsh":  strings.NewReplacer("'", `'\''`, `\`, `\\`, "[", `\[`, "]", `\]`, ":", `\:`).Replace,
-	"fish": strings.NewReplacer("'", `\'`, `\`, `\\`).Replace,
-}
-
-var controlLine = regexp.MustCompile(`(?m)^\.`)
 
 const choicesKey = "choices"
 
@@ -62,59 +94,28 @@ func Offer[T ~string](flags *pflag.FlagSet, name string, values ...T) {
 	flags.Lookup(name).Annotations = map[string][]string{choicesKey: words}
 }
 
-// Option is a flag, as the templates see it.
-type Option struct {
-	Name, Short, Help string
-	// Value is a placeholder such as FILE, or empty. One that is Optional has to follow an equals sign.
-	Value    string
-	Optional bool
-	Choices  []string
-}
-
-// Options lists the command's flags, and --help.
-func (c Command) Options() (options []Option) {
-	c.Flags.VisitAll(func(flag *pflag.Flag) {
-		o := Option{Name: flag.Name, Short: flag.Shorthand, Choices: flag.Annotations[choicesKey]}
-		if o.Value, o.Help = pflag.UnquoteUsage(flag); strings.HasPrefix(flag.Value.Type(), "bool") {
-			o.Value = ""
-		} else if o.Optional = flag.NoOptDefVal != ""; flag.DefValue != "" && !slices.Contains([]string{"0", "0s", "[]"}, flag.DefValue) {
-			o.Help += " (default " + flag.DefValue + ")"
+// CompleteValues tells cobra what to offer for each flag's value: what Offer has named, or what its placeholder suggests.
+// The commands cannot be run afterwards.
+func CompleteValues(command *cobra.Command) {
+	for _, flag := range visibleFlags(command) {
+		choices, directive := flag.Annotations[choicesKey], cobra.ShellCompDirectiveNoFileComp
+		switch value := describeOption(flag).Value; {
+		case strings.Contains(value, "FILE"), value == "PATH":
+			directive = cobra.ShellCompDirectiveDefault
+		case value == "DIR":
+			directive = cobra.ShellCompDirectiveFilterDirs
+		case value == "PID":
+			choices, _ = fs.Glob(os.DirFS("/proc"), "[0-9]*") // the pattern is valid
 		}
-		if !flag.Hidden {
-			options = append(options, o)
-		}
-	})
-	return append(options, Option{Name: "help", Help: "print the usage and the options"})
-}
-
-// Required reports whether the next argument is the flag's value.
-func (o Option) Required() bool { return o.Value != "" && !o.Optional }
-
-// Completes says what to offer for the value: choices, file, directory, pid or nothing.
-func (o Option) Completes() string {
-	switch {
-	case o.Choices != nil:
-		return "choices"
-	case strings.Contains(o.Value, "FILE"), o.Value == "PATH":
-		return "file"
+		flag.Value = inert{flag.Value}
+		_ = command.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(choices, directive)) // the flag exists, and has none yet
 	}
-	return map[string]string{"DIR": "directory", "PID": "pid"}[o.Value]
-}
-
-var usageForm = regexp.MustCompile(`^(Usage:)?\s*(backstep .*)?$`)
-
-// Synopsis returns the forms of the command line, with which Usage begins.
-func (c Command) Synopsis() (forms []string) {
-	first, _, _ := strings.Cut(c.Usage, "\n\n")
-	for line := range strings.SplitSeq(strings.TrimSpace(first), "\n") {
-		if match := usageForm.FindStringSubmatch(line); match == nil && forms != nil {
-			forms[len(forms)-1] += " " + strings.TrimSpace(line)
-		} else if match != nil && match[2] != "" {
-			forms = append(forms, match[2])
-		}
+	for _, sub := range command.Commands() {
+		CompleteValues(sub)
 	}
-	return forms
 }
 
-// Paragraphs returns the rest of Usage.
-func (c Command) Paragraphs() []string { return strings.Split(strings.TrimSpace(c.Usage), "\n\n")[1:] }
+// inert takes a flag's value and does nothing. Cobra parses the line that it completes, where --debug-file would empty a file.
+type inert struct{ pflag.Value }
+
+func (inert) Set(string) error { return nil }
