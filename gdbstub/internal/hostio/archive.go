@@ -20,30 +20,24 @@ const maxOpen = 1 << 16
 
 // Serve answers one packet, if it knows the operation. find returns a file, or nil.
 func (a *Archive) Serve(args *wire.Args, out *wire.Reply, find func(path string) *io.SectionReader) (known bool, err error) {
-	var call func() (result, error)
-	switch name := args.Until(":"); name {
-	case "setfs":
-		args.Expect(":").Int()
-		call = func() (result, error) { return result{}, nil }
-	case "open":
-		path, flags, _ := string(args.Expect(":").Hex()), args.Expect(",").Int(), args.Expect(",").Int()
-		call = func() (result, error) { return a.openFile(find(path), flags) }
-	case "close":
-		fd := args.Expect(":").Int()
-		call = func() (result, error) { delete(a.open, fd); return result{}, nil }
-	case "pread":
-		file, size, offset := a.open[args.Expect(":").Int()], args.Expect(",").Number(), args.Expect(",").Number()
-		call = func() (result, error) { return readArchived(file, size, offset) }
-	case "fstat":
-		file := a.open[args.Expect(":").Int()]
-		call = func() (result, error) { return describeArchived(file, unix.EBADF) }
-	case "stat", "lstat":
-		path := string(args.Expect(":").Hex())
-		call = func() (result, error) { return describeArchived(find(path), unix.ENOENT) }
-	default:
-		return false, nil
-	}
-	return true, answer(args, out, call)
+	return serve(args, out, func(c call) (result, error) {
+		switch c.operation {
+		case "setfs":
+			return result{}, nil
+		case "open":
+			return a.openFile(find(c.path), c.flags)
+		case "close":
+			delete(a.open, c.fd)
+			return result{}, nil
+		case "pread":
+			return readArchived(a.open[c.fd], c.size, c.offset)
+		case "fstat":
+			return describeArchived(a.open[c.fd], unix.EBADF)
+		case "stat", "lstat":
+			return describeArchived(find(c.path), unix.ENOENT)
+		}
+		return result{}, errUnknown
+	})
 }
 
 func (a *Archive) openFile(file *io.SectionReader, flags int) (result, error) {
@@ -62,12 +56,12 @@ func (a *Archive) openFile(file *io.SectionReader, flags int) (result, error) {
 	return result{value: a.last}, nil
 }
 
-func readArchived(file *io.SectionReader, size, offset uint64) (result, error) {
+func readArchived(file *io.SectionReader, size, offset int64) (result, error) {
 	if file == nil {
 		return result{}, unix.EBADF
 	}
-	buffer := make([]byte, min(size, wire.MaxPacket))
-	n, err := file.ReadAt(buffer, int64(offset))
+	buffer := make([]byte, size)
+	n, err := file.ReadAt(buffer, offset)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return result{}, unix.EIO
 	}
