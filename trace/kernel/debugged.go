@@ -35,15 +35,15 @@ type restart struct {
 }
 
 // followDebugged takes each record of a debugged program, with its event if it has one to show.
-func (s *Session) followDebugged(it *item, event *report.Event, emit func(*report.Event)) {
+func (s *threads) followDebugged(it *item, event *report.Event, emit func(*report.Event)) {
 	tid := ptrace.TID(it.TID())
-	if t := s.threads[tid]; t != nil && t.borrowed == 0 {
+	if t := s.byID[tid]; t != nil && t.borrowed == 0 {
 		switch flags, _ := it.Int("clone_flags"); {
 		case it.marker && it.Format.Name == threadEndEvent:
-			delete(s.threads, tid)
+			delete(s.byID, tid)
 		case it.marker && it.Format.Name == newTaskEvent && flags&unix.CLONE_THREAD != 0:
 			born, _ := it.Int("pid")
-			s.AddThread(t.pid, ptrace.TID(born))
+			s.add(t.pid, ptrace.TID(born))
 		case t.restart.absorbs(it, event, emit):
 			return
 		}
@@ -64,7 +64,8 @@ func (r *restart) absorbs(it *item, event *report.Event, emit func(*report.Event
 	enters := isSystemCall(name) && strings.Contains(name, ":sys_enter")
 	switch {
 	case isSystemCall(name) && !enters && isInterrupted(result) && number >= 0:
-		if r.pending, r.number = true, number; event != nil {
+		r.pending, r.number = true, number
+		if event != nil {
 			r.exits = append(r.exits, event)
 		}
 		return true

@@ -20,15 +20,26 @@ type call struct {
 	request *report.Request // nil if the call is left out
 }
 
+// interpreter turns records into events, each with the request that asked for it.
+type interpreter struct {
+	plan     *plan
+	threads  *threads
+	requests map[*ftrace.Format]*report.Request // a cache for requestOf
+}
+
+func newInterpreter(plan *plan) *interpreter {
+	return &interpreter{plan, &threads{byID: map[ptrace.TID]*thread{}}, map[*ftrace.Format]*report.Request{}}
+}
+
 // interpret returns the event that an item is, or nil if it is not to be shown.
-func (s *Session) interpret(it *item) *report.Event {
+func (in *interpreter) interpret(it *item) *report.Event {
 	r := &it.Record
 	if r.Format == nil {
-		return s.loss(it)
+		return in.loss(it)
 	}
-	tid, t := s.attribute(r)
+	tid, t := in.threads.attribute(r)
 	if r.Format.Name == ftrace.GraphEntryEvent || r.Format.Name == ftrace.GraphExitEvent {
-		return s.graphEvent(r, t != nil)
+		return in.graphEvent(r, t != nil)
 	}
 	if t == nil || it.marker || isArtefact(r) {
 		return nil
@@ -37,13 +48,13 @@ func (s *Session) interpret(it *item) *report.Event {
 	if r.Format.Name == ftrace.FunctionEvent {
 		caller := symbolOf(r, "parent_ip")
 		e.Name, e.Text, e.Fields = symbolOf(r, "ip"), "from "+caller, []expr.Field{{Name: "caller", Value: caller}}
-		e.Request = s.requestFor(ftrace.Function, e.Name)
+		e.Request = in.requestFor(ftrace.Function, e.Name)
 		return e
 	}
 	if int(tid) == r.TID() {
 		e.Trail = it.trail
 	}
-	e.Name, e.Fields, e.Request = r.Format.Name, fields(r), s.requestOf(r.Format)
+	e.Name, e.Fields, e.Request = r.Format.Name, fields(r), in.requestOf(r.Format)
 	if !strings.HasPrefix(e.Name, "syscalls:") { // the kernel does not print these by their format either
 		if text, ok := r.Text(); ok {
 			e.Text = text
@@ -59,22 +70,22 @@ func isArtefact(r *ftrace.Record) bool {
 	return strings.HasSuffix(r.Format.Name, "_uprobe") || isSystemCall(r.Format.Name) && (id == uretprobe || id == uprobe) || r.Format.Name == enterEvent && id == -1
 }
 
-func (s *Session) requestOf(format *ftrace.Format) *report.Request {
-	if s.requests[format] == nil {
-		i := slices.IndexFunc(s.plan.tracepoints, func(t Tracepoint) bool { return t.Format.ID == format.ID })
-		s.requests[format] = s.plan.tracepoints[i].Request
+func (in *interpreter) requestOf(format *ftrace.Format) *report.Request {
+	if in.requests[format] == nil {
+		i := slices.IndexFunc(in.plan.tracepoints, func(t Tracepoint) bool { return t.Format.ID == format.ID })
+		in.requests[format] = in.plan.tracepoints[i].Request
 	}
-	return s.requests[format]
+	return in.requests[format]
 }
 
-func (s *Session) requestFor(tracer ftrace.Tracer, function string) *report.Request {
-	requests := s.plan.patterns[tracer]
+func (in *interpreter) requestFor(tracer ftrace.Tracer, function string) *report.Request {
+	requests := in.plan.patterns[tracer]
 	return requests[max(0, slices.IndexFunc(requests, func(r *report.Request) bool { return matches(pattern(r), function) }))]
 }
 
 // graphEvent follows every call, shown or not: a call is left out with all that it calls.
-func (s *Session) graphEvent(r *ftrace.Record, shown bool) *report.Event {
-	t := s.threads[ptrace.TID(r.TID())]
+func (in *interpreter) graphEvent(r *ftrace.Record, shown bool) *report.Event {
+	t := in.threads.byID[ptrace.TID(r.TID())]
 	if t == nil {
 		return nil
 	}
@@ -83,19 +94,21 @@ func (s *Session) graphEvent(r *ftrace.Record, shown bool) *report.Event {
 	e.Name, e.Phase = symbolOf(r, "func"), report.Enter
 	if r.Format.Name == ftrace.GraphExitEvent {
 		// Depth alone will not do: an interrupt that comes just before an exit has the same.
-		for e.Depth--; e.Depth >= 0 && (t.calls[e.Depth].depth != depth || t.calls[e.Depth].name != e.Name); {
+		e.Depth--
+		for e.Depth >= 0 && (t.calls[e.Depth].depth != depth || t.calls[e.Depth].name != e.Name) {
 			e.Depth--
 		}
 		if e.Depth < 0 {
 			return nil
 		}
-		e.Phase, e.Duration, e.Request = report.Exit, e.Time.Sub(t.calls[e.Depth].entered), t.calls[e.Depth].request
+		ended := t.calls[e.Depth]
+		e.Phase, e.Duration, e.Request = report.Exit, e.Time.Sub(ended.entered), ended.request
 		t.calls = t.calls[:e.Depth]
 	} else {
 		if shown && e.Depth > 0 {
 			e.Request = t.calls[e.Depth-1].request
-		} else if shown && (depth == 0 || t.lostCalls || s.startsGraph(e.Name)) {
-			e.Request = s.requestFor(ftrace.Graph, e.Name)
+		} else if shown && (depth == 0 || t.lostCalls || in.startsGraph(e.Name)) {
+			e.Request = in.requestFor(ftrace.Graph, e.Name)
 		}
 		t.calls = append(t.calls, call{depth, e.Name, e.Time, e.Request})
 	}
@@ -107,8 +120,8 @@ func (s *Session) graphEvent(r *ftrace.Record, shown bool) *report.Event {
 
 // startsGraph tells a root from the rest of a call that began before its thread was known,
 // such as a new thread's first stop.
-func (s *Session) startsGraph(function string) bool {
-	return matches(pattern(s.requestFor(ftrace.Graph, function)), function)
+func (in *interpreter) startsGraph(function string) bool {
+	return matches(pattern(in.requestFor(ftrace.Graph, function)), function)
 }
 
 func (t *thread) newEvent(tid ptrace.TID, r *ftrace.Record) *report.Event {
@@ -116,12 +129,12 @@ func (t *thread) newEvent(tid ptrace.TID, r *ftrace.Record) *report.Event {
 }
 
 // loss also forgets the open calls, whose exits may be among what was lost.
-func (s *Session) loss(it *item) *report.Event {
+func (in *interpreter) loss(it *item) *report.Event {
 	name := "kernel events"
 	if it.marker {
 		name = "markers of the program's own activity"
 	} else {
-		for _, t := range s.threads {
+		for _, t := range in.threads.byID {
 			t.calls, t.lostCalls = nil, true
 		}
 	}

@@ -57,7 +57,8 @@ func OpenJournal(events []string) (*Journal, error) {
 		return nil, err
 	}
 	j := &Journal{fs: fs, stop: make(chan struct{})}
-	if j.session, err = open(fs, requests, true); err != nil {
+	j.session, err = open(fs, requests, true)
+	if err != nil {
 		fs.Close()
 		return nil, err
 	}
@@ -85,7 +86,8 @@ func (j *Journal) collect() {
 			return
 		case <-ticks:
 			j.mu.Lock()
-			if j.catchUp(report.ReorderWindow); len(j.unsaved) > 0 && clock.Now().Sub(j.unsaved[0].Time) > 20*interval {
+			j.catchUp(report.ReorderWindow)
+			if len(j.unsaved) > 0 && clock.Now().Sub(j.unsaved[0].Time) > 20*interval {
 				j.save()
 			}
 			j.mu.Unlock()
@@ -95,7 +97,8 @@ func (j *Journal) collect() {
 
 func (j *Journal) catchUp(window time.Duration) {
 	for now, complete := clock.Now(), clock.Time(0); complete < now && j.err == nil && j.session != nil; {
-		if complete, j.err = j.session.Read(); j.err == nil {
+		complete, j.err = j.session.Read()
+		if j.err == nil {
 			j.session.Flush(complete.Add(-window), j.add)
 		}
 	}
@@ -106,7 +109,8 @@ func (j *Journal) add(e *report.Event) {
 		return
 	}
 	if j.out != nil {
-		if j.unsaved = append(j.unsaved, e); len(j.unsaved) == eventsPerSection {
+		j.unsaved = append(j.unsaved, e)
+		if len(j.unsaved) == eventsPerSection {
 			j.save()
 		}
 		return
@@ -156,7 +160,7 @@ func (j *Journal) Borrow(tid ptrace.TID) (giveBack func()) {
 		j.mu.Lock()
 		defer j.mu.Unlock()
 		j.session.pending.Push(borrowSource, clock.Now(), item{action: func() {
-			if t := j.session.threads[tid]; t != nil {
+			if t := j.session.threads.byID[tid]; t != nil {
 				t.borrowed, t.activity = max(0, t.borrowed+by), afterTrap
 			}
 		}})

@@ -66,7 +66,8 @@ func (p *plan) addFunctions(fs *ftrace.FS, tracer ftrace.Tracer, request *report
 	}
 	if p.functions == nil {
 		var err error
-		if p.functions, err = fs.Functions(); err != nil {
+		p.functions, err = fs.Functions()
+		if err != nil {
 			return ftrace.Refusal(err)
 		}
 	}
@@ -87,7 +88,8 @@ func splitRequest(what string) (wanted, filter string) {
 // eventsNamed allows wildcards in SYSTEM and NAME. A system's name alone stands for all its events.
 func eventsNamed(wanted string, available []string) (events []string) {
 	for _, form := range []string{wanted, "*:" + wanted, wanted + ":*"} {
-		if events = slices.DeleteFunc(slices.Clone(available), func(e string) bool { return !matches(form, e) }); len(events) > 0 {
+		events = slices.DeleteFunc(slices.Clone(available), func(e string) bool { return !matches(form, e) })
+		if len(events) > 0 {
 			break
 		}
 	}

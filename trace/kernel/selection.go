@@ -42,7 +42,8 @@ func Select(requests []*report.Request, available map[string]*report.Event) (s S
 		if err != nil {
 			return nil, nil, fmt.Errorf("the filter of -k %s: %w", request.What, err)
 		}
-		if s = append(s, next); len(next.names) == 0 {
+		s = append(s, next)
+		if len(next.names) == 0 {
 			absent = append(absent, request)
 		}
 	}
@@ -105,7 +106,8 @@ func compare(field any, op string, constant *cexpr.Node) (bool, error) {
 		case globOperator:
 			return matches(strings.ReplaceAll(constant.Text, "/", "\x00"), strings.ReplaceAll(field, "/", "\x00")), nil // so that * spans a path
 		case "==", "!=":
-			return field == constant.Text == (op == "=="), nil
+			equal := field == constant.Text
+			return equal == (op == "=="), nil
 		}
 		return false, errFilterForm
 	case int64:

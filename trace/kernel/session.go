@@ -1,5 +1,10 @@
 // Package kernel follows a program's threads through the kernel, and leaves out what only
 // happens because they are being traced.
+//
+// A Session merges ftrace's records by time, and its interpreter turns them into events. Markers are
+// further records, never shown, which tell whether a thread is in the kernel for its own reasons or
+// for ours. A Journal keeps a Session's events for a debugger or a recording, a Selection picks among
+// recorded ones, and a Trigger only waits for the first of one kind.
 package kernel
 
 import (
@@ -24,10 +29,9 @@ type Session struct {
 	plan      *plan
 	instances []*ftrace.Instance
 	markers   *ftrace.Instance // the last of instances, or nil
-	requests  map[*ftrace.Format]*report.Request
 	pending   report.Merger[item]
-	threads   map[ptrace.TID]*thread
-	tracer    int // the thread that called Start
+	threads   *threads
+	events    *interpreter
 	// debugging is for a Journal, whose threads are stopped often and that is not told of new ones.
 	debugging bool
 }
@@ -65,7 +69,8 @@ func open(fs *ftrace.FS, requests []*report.Request, debugging bool) (*Session, 
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{plan: plan, debugging: debugging, requests: map[*ftrace.Format]*report.Request{}, threads: map[ptrace.TID]*thread{}}
+	events := newInterpreter(plan)
+	s := &Session{plan: plan, debugging: debugging, threads: events.threads, events: events}
 	if err := s.createInstances(fs); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -124,7 +129,8 @@ func (s *Session) createMarkers(fs *ftrace.FS) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.markers, err = fs.NewInstance(ringKiB(16)); err != nil {
+	s.markers, err = fs.NewInstance(ringKiB(16))
+	if err != nil {
 		return err
 	}
 	s.instances = append(s.instances, s.markers)
@@ -158,7 +164,7 @@ func (s *Session) Close() error {
 // Start follows the threads of a stopped process, and all that they go on to create.
 // It must be called on the tracer thread.
 func (s *Session) Start(pid ptrace.TID, tids []ptrace.TID) error {
-	s.tracer = unix.Gettid()
+	s.threads.tracer = unix.Gettid()
 	var ids []int
 	for _, tid := range tids {
 		s.AddThread(pid, tid)
@@ -173,19 +179,15 @@ func (s *Session) Start(pid ptrace.TID, tids []ptrace.TID) error {
 }
 
 // AddThread makes the events of a new thread show, from when it leaves its first stop.
-func (s *Session) AddThread(pid, tid ptrace.TID) {
-	if t := s.threads[tid]; t == nil || t.ended {
-		s.threads[tid] = &thread{pid: pid, activity: afterTrap}
-	}
-}
+func (s *Session) AddThread(pid, tid ptrace.TID) { s.threads.add(pid, tid) }
 
 // RemoveThread forgets a thread that has exited, once its last events have been flushed.
 func (s *Session) RemoveThread(tid ptrace.TID) {
-	if t := s.threads[tid]; t != nil {
+	if t := s.threads.byID[tid]; t != nil {
 		t.ended = true
 		s.pending.Push(actionSource, clock.Now().Add(time.Second), item{action: func() {
-			if s.threads[tid] == t {
-				delete(s.threads, tid)
+			if s.threads.byID[tid] == t {
+				delete(s.threads.byID, tid)
 			}
 		}})
 	}
@@ -193,7 +195,7 @@ func (s *Session) RemoveThread(tid ptrace.TID) {
 
 // Trapped says that a thread took a trap of ours. For a uprobe, code is the thread's own code.
 func (s *Session) Trapped(tid ptrace.TID, cpu int, at clock.Time, code *symbols.Space) {
-	if t := s.threads[tid]; t != nil && s.markers != nil {
+	if t := s.threads.byID[tid]; t != nil && s.markers != nil {
 		s.pending.Push((cpu+1)*sourceKinds+actionSource, at, item{action: func() { t.activity, t.probedCode = afterTrap, code }})
 	}
 }
@@ -232,8 +234,8 @@ func (s *Session) Flush(until clock.Time, emit func(*report.Event)) {
 	s.pending.Flush(until, func(it item) {
 		if it.action != nil {
 			it.action()
-		} else if event := s.interpret(&it); s.debugging && it.Format != nil {
-			s.followDebugged(&it, event, emit)
+		} else if event := s.events.interpret(&it); s.debugging && it.Format != nil {
+			s.threads.followDebugged(&it, event, emit)
 		} else if event != nil {
 			emit(event)
 		}

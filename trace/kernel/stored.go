@@ -30,9 +30,10 @@ func (j *Journal) SaveTo(out *recfile.Writer) {
 // save writes the events that have come since it last did.
 func (j *Journal) save() {
 	events := j.unsaved
-	if j.unsaved = nil; len(events) == 0 {
+	if len(events) == 0 {
 		return
 	}
+	j.unsaved = nil
 	j.out.Add(recfile.KernelEvents, 0, func(e *recfile.Encoder) {
 		for _, event := range events {
 			encodeEvent(e, event)
@@ -166,7 +167,8 @@ func StoredJournal(file *recfile.Reader, pid ptrace.TID) (j *Journal, err error)
 			event.Time = max(event.Time, j.entries[max(0, n-eventsPerSection)].Time)
 		}
 		j.add(event)
-		if text += len(j.entries[len(j.entries)-1].Text); text > maxText {
+		text += len(j.entries[len(j.entries)-1].Text)
+		if text > maxText {
 			j.entries, text = append([]Entry(nil), j.entries[len(j.entries)/2:]...), text/2
 		}
 	}

@@ -37,7 +37,8 @@ func OpenTrigger(event string) (*Trigger, error) {
 	}
 	const ringBytes = 64 << 10
 	t := &Trigger{fs: fs, borrowed: map[ptrace.TID]int{}}
-	if err = t.resolve(event); err == nil {
+	err = t.resolve(event)
+	if err == nil {
 		t.sampler, err = perf.NewSampler(ringBytes)
 	}
 	if err != nil {
@@ -48,7 +49,8 @@ func OpenTrigger(event string) (*Trigger, error) {
 
 func (t *Trigger) resolve(event string) (err error) {
 	if function, ok := strings.CutPrefix(event, functionPrefix); ok {
-		if t.probe, err = t.fs.NewKprobe(function); err == nil {
+		t.probe, err = t.fs.NewKprobe(function)
+		if err == nil {
 			t.Points = []TriggerPoint{{ID: t.probe.ID}}
 		}
 		return err
@@ -89,7 +91,8 @@ func (t *Trigger) Fired() clock.Time {
 func (t *Trigger) Borrow(tid ptrace.TID) (giveBack func()) {
 	change := func(by int) {
 		t.Fired()
-		if t.borrowed[tid] += by; t.borrowed[tid] == 0 {
+		t.borrowed[tid] += by
+		if t.borrowed[tid] == 0 {
 			delete(t.borrowed, tid)
 		}
 	}
@@ -108,7 +111,8 @@ func (t *Trigger) Stop() {
 // Close puts the kernel back as it was.
 func (t *Trigger) Close() error {
 	defer t.fs.Close()
-	if t.Stop(); t.sampler != nil {
+	t.Stop()
+	if t.sampler != nil {
 		t.sampler.Close()
 	}
 	if t.probe != nil {

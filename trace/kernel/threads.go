@@ -52,8 +52,8 @@ type thread struct {
 	pid      ptrace.TID
 	ended    bool
 	activity activity
-	// stopping is on its way to a ptrace stop. parked is in one, or was preempted in our work.
-	stopping, parked bool
+	// stopping is on its way to a ptrace stop. switchedOut is in one, or was preempted in our work.
+	stopping, switchedOut bool
 	// borrowed counts the system calls of ours that the thread is making.
 	borrowed int
 	// probedCode is set after a uprobe, which may step its instruction in a page outside this code.
@@ -63,12 +63,26 @@ type thread struct {
 	restart    restart
 }
 
-func (t *thread) hidden() bool { return t.activity != own || t.stopping || t.parked || t.borrowed > 0 }
+func (t *thread) hidden() bool {
+	return t.activity != own || t.stopping || t.switchedOut || t.borrowed > 0
+}
+
+// threads decides whose event a record is.
+type threads struct {
+	byID   map[ptrace.TID]*thread
+	tracer int // our own thread, which started the session
+}
+
+func (s *threads) add(pid, tid ptrace.TID) {
+	if t := s.byID[tid]; t == nil || t.ended {
+		s.byID[tid] = &thread{pid: pid, activity: afterTrap}
+	}
+}
 
 // attribute returns the thread that a record is an event of, or nil if it is not to be shown.
-func (s *Session) attribute(r *ftrace.Record) (ptrace.TID, *thread) {
+func (s *threads) attribute(r *ftrace.Record) (ptrace.TID, *thread) {
 	tid := ptrace.TID(r.TID())
-	t := s.threads[tid]
+	t := s.byID[tid]
 	if r.Format.Name == switchEvent {
 		return s.attributeSwitch(r, tid, t)
 	}
@@ -76,7 +90,8 @@ func (s *Session) attribute(r *ftrace.Record) (ptrace.TID, *thread) {
 	hasSubject = hasSubject && (strings.HasPrefix(r.Format.Name, "sched:") || r.Format.Name == generateEvent)
 	if t == nil {
 		// Others' events are let through when they wake one of the threads.
-		if t = s.threads[ptrace.TID(subject)]; t == nil || !hasSubject || t.hidden() || s.isOurs(int64(tid)) && !r.InInterrupt() {
+		t = s.byID[ptrace.TID(subject)]
+		if t == nil || !hasSubject || t.hidden() || s.isOurs(int64(tid)) && !r.InInterrupt() {
 			return 0, nil
 		}
 		return ptrace.TID(subject), t
@@ -91,25 +106,27 @@ func (s *Session) attribute(r *ftrace.Record) (ptrace.TID, *thread) {
 }
 
 // isOurs knows the tracer's thread even after that has ended.
-func (s *Session) isOurs(tid int64) bool {
+func (s *threads) isOurs(tid int64) bool {
 	return tid > 0 && (int(tid) == s.tracer || unix.Tgkill(os.Getpid(), int(tid), 0) == nil)
 }
 
-func (s *Session) attributeSwitch(r *ftrace.Record, tid ptrace.TID, leaving *thread) (ptrace.TID, *thread) {
+func (s *threads) attributeSwitch(r *ftrace.Record, tid ptrace.TID, leaving *thread) (ptrace.TID, *thread) {
 	const traced = 0x08 // "t"
 	state, _ := r.Int("prev_state")
 	next, _ := r.Int("next_pid")
-	arriving := s.threads[ptrace.TID(next)]
+	arriving := s.byID[ptrace.TID(next)]
 	showArrival := arriving != nil && !arriving.hidden()
 	if arriving != nil {
-		arriving.parked = false
+		arriving.switchedOut = false
 	}
 	if leaving != nil {
-		if leaving.parked = leaving.hidden() || state&traced != 0; !leaving.parked {
+		leaving.switchedOut = leaving.hidden() || state&traced != 0
+		if !leaving.switchedOut {
 			return tid, leaving
 		}
 		if state&traced != 0 {
-			if leaving.stopping = false; leaving.activity == trapping {
+			leaving.stopping = false
+			if leaving.activity == trapping {
 				leaving.activity = afterTrap
 			}
 		}
@@ -125,7 +142,7 @@ func (t *thread) advance(r *ftrace.Record) {
 	switch name := r.Format.Name; {
 	case t.borrowed > 0, name == faultEvent && t.steppingProbe(r):
 	case isSystemCall(name) || name == faultEvent || name == deliverEvent:
-		t.activity, t.stopping, t.parked, t.probedCode = own, false, false, nil
+		t.activity, t.stopping, t.switchedOut, t.probedCode = own, false, false, nil
 	case slices.Contains(interruptEvents, name) && t.activity == afterTrap:
 		t.activity = own
 	case name == generateEvent && !r.InInterrupt():

@@ -7,20 +7,17 @@ import (
 	"testing"
 
 	"github.com/backstep-dev/backstep/ftrace"
-	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/trace/report"
 )
 
 const subject, stranger = 4_200_000, 4_200_001 // above any real id
 
-// shown feeds records, each "EVENT FIELD=VALUE...", to a session, and returns those that it shows.
+// shown feeds records, each "EVENT FIELD=VALUE...", to an interpreter, and returns those that it shows.
 // They are the subject's unless they have a common_pid.
 func shown(t *testing.T, records ...string) string {
 	graph := &report.Request{Graph: true}
-	s := &Session{
-		plan:     &plan{patterns: map[ftrace.Tracer][]*report.Request{ftrace.Graph: {graph}}},
-		requests: map[*ftrace.Format]*report.Request{}, threads: map[ptrace.TID]*thread{subject: {pid: subject}},
-	}
+	s := newInterpreter(&plan{patterns: map[ftrace.Tracer][]*report.Request{ftrace.Graph: {graph}}})
+	s.threads.byID[subject] = &thread{pid: subject}
 	var kept []string
 	for _, record := range records {
 		words := strings.Fields(record)
