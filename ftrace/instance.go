@@ -21,7 +21,7 @@ type Instance struct {
 	formats map[uint16]*Format
 	rings   []*ring
 	// The kernel stops the instance and frees its buffers when this closes, even if we are killed.
-	deadManSwitch *os.File
+	freeBuffer *os.File
 }
 
 // NewInstance creates a stopped instance for trace events, with rings of ringKiB.
@@ -30,7 +30,8 @@ func (fs *FS) NewInstance(ringKiB int) (*Instance, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = in.prepare(ringKiB); err == nil {
+	err = in.prepare(ringKiB)
+	if err == nil {
 		in.rings, err = openRings(fs.top, in.dir)
 	}
 	if err != nil {
@@ -56,7 +57,8 @@ func (in *Instance) prepare(ringKiB int) (err error) {
 	settings = append(settings, setting{"options/overwrite", "1"}) // only then does a page tell of a loss
 	if in.dir != in.fs.top {
 		settings = append(settings, setting{"options/event-fork", "1"}, setting{"options/disable_on_free", "1"})
-		if in.deadManSwitch, err = os.OpenFile(in.dir.path("free_buffer"), os.O_WRONLY, 0); err != nil {
+		in.freeBuffer, err = os.OpenFile(in.dir.path("free_buffer"), os.O_WRONLY, 0)
+		if err != nil {
 			return describe("open", "free_buffer", err)
 		}
 	}
@@ -134,7 +136,8 @@ func (in *Instance) Stop() error { return in.dir.set("tracing_on", "0") }
 func (in *Instance) Read(visit func(Record)) (complete clock.Time, err error) {
 	complete = clock.Now()
 	for _, ring := range in.rings {
-		if complete, err = ring.read(in.formats, complete, visit); err != nil {
+		complete, err = ring.read(in.formats, complete, visit)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -146,8 +149,8 @@ func (in *Instance) Close() error {
 	for _, ring := range in.rings {
 		_ = unix.Close(ring.fd)
 	}
-	if in.deadManSwitch != nil {
-		_ = in.deadManSwitch.Close()
+	if in.freeBuffer != nil {
+		_ = in.freeBuffer.Close()
 	}
 	return in.fs.remove(in.name)
 }

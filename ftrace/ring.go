@@ -28,9 +28,10 @@ type ring struct {
 func openRings(top, dir directory) (rings []*ring, err error) {
 	header, err := dir.read("events/header_page")
 	if err != nil {
-		if header, err = top.read("events/header_page"); err != nil {
-			return nil, err
-		}
+		header, err = top.read("events/header_page")
+	}
+	if err != nil {
+		return nil, err
 	}
 	layout, err := parsePageLayout(header)
 	if err != nil {

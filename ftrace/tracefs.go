@@ -41,7 +41,7 @@ func (d directory) write(name, value string, flag int) error {
 
 // describe names a file by its place in tracefs, whose mount point means nothing to the user.
 func describe(action, name string, err error) error {
-	if pathErr := (*os.PathError)(nil); errors.As(err, &pathErr) {
+	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
 		return fmt.Errorf("%s tracefs's %s: %w", action, name, pathErr.Err)
 	}
 	return err

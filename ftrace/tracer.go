@@ -61,12 +61,14 @@ func (fs *FS) NewTracer(tracer Tracer, patterns []string, ringKiB int) (*Instanc
 	listDir, listFile := in.dir, "set_ftrace_filter"
 	if tracer == Graph {
 		listDir, listFile = fs.top, "set_graph_function"
-		if in, err = fs.borrow(in); err != nil {
+		in, err = fs.borrow(in)
+		if err != nil {
 			return nil, err
 		}
 	}
 	in.pidList = "set_ftrace_pid"
-	if err = errors.Join(in.learn(tracers[tracer].events...), in.prepare(ringKiB)); err == nil {
+	err = errors.Join(in.learn(tracers[tracer].events...), in.prepare(ringKiB))
+	if err == nil {
 		err = listDir.set(listFile, strings.Join(patterns, " "))
 	}
 	if err == nil {

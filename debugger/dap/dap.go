@@ -22,8 +22,8 @@ import (
 	"github.com/backstep-dev/backstep/debugger/gdbserver"
 )
 
-// patience is how long a peer is waited for, when the session is over.
-const patience = 3 * time.Second
+// exitTimeout is how long a peer is waited for, when the session is over.
+const exitTimeout = 3 * time.Second
 
 // Adapter says how to run gdb and the stub.
 type Adapter struct {
@@ -50,7 +50,8 @@ type session struct {
 func (a Adapter) Serve(ctx context.Context, in io.Reader, out io.Writer) (err error) {
 	s := &session{Adapter: a, client: &client{out: out}, pending: map[int]message{}}
 	requests := receive(bufio.NewReader(in))
-	if s.dir, err = os.MkdirTemp("", "backstep-"); err == nil {
+	s.dir, err = os.MkdirTemp("", "backstep-")
+	if err == nil {
 		defer os.RemoveAll(s.dir) //nolint:errcheck // nothing more can be done
 		s.gdb, err = startGDB(ctx, a.GDB, s.dir)
 	}
@@ -63,40 +64,17 @@ func (a Adapter) Serve(ctx context.Context, in io.Reader, out io.Writer) (err er
 	return err
 }
 
-// inbox has a peer's messages. Once it is closed, err is why, or nil for an orderly end.
-type inbox struct {
-	messages chan message
-	err      error
-}
-
-func receive(in *bufio.Reader) *inbox {
-	box := &inbox{messages: make(chan message)}
-	go func() {
-		defer close(box.messages)
-		for {
-			m, err := readMessage(in)
-			if err != nil {
-				if !errors.Is(err, io.EOF) {
-					box.err = err
-				}
-				return
-			}
-			box.messages <- m
-		}
-	}()
-	return box
-}
-
 func (s *session) relay(ctx context.Context, requests *inbox) (err error) {
 	replies := receive(s.gdb.out)
 	cancelled := ctx.Done()
 	leave := func(cause error) {
 		if !s.disconnected {
-			err, s.disconnected, cancelled = cause, true, nil
+			err, s.disconnected = cause, true
+			cancelled = nil
 			s.cancelEvaluations()
 			// A running program must be stopped first, which gdb's `quit` would not do.
 			_ = writeMessage(s.gdb.in, message{Type: "request", Command: "disconnect"})
-			time.AfterFunc(patience, s.gdb.kill)
+			time.AfterFunc(exitTimeout, s.gdb.kill)
 		}
 	}
 	for {
@@ -120,7 +98,8 @@ func (s *session) relay(ctx context.Context, requests *inbox) (err error) {
 				}
 				return err
 			}
-			if s.fromGDB(reply); reply.Command == "disconnect" {
+			s.fromGDB(reply)
+			if reply.Command == "disconnect" {
 				leave(nil)
 			}
 		}
@@ -167,7 +146,7 @@ func (s *session) start(ctx context.Context, request message) (connection, error
 	d := &debuggee{}
 	var to connection
 	if c.Target == "" {
-		err = d.start(ctx, s, &c)
+		err = d.start(ctx, s.Adapter, s.client, s.dir, &c)
 	}
 	if err == nil {
 		to, err = c.connection(d.stub)
@@ -245,7 +224,7 @@ func (s *session) explain(cause error, requests *inbox) {
 				return
 			}
 			s.pending[request.Seq] = request
-		case <-time.After(patience):
+		case <-time.After(exitTimeout):
 			return
 		}
 	}

@@ -21,19 +21,20 @@ type debuggee struct {
 }
 
 // start leaves what it has opened to Close, even if it fails.
-func (d *debuggee) start(ctx context.Context, s *session, c *configuration) error {
-	config, err := s.Stub(c.Options)
+func (d *debuggee) start(ctx context.Context, adapter Adapter, client *client, dir string, c *configuration) error {
+	config, err := adapter.Stub(c.Options)
 	if err != nil {
 		return fmt.Errorf(`"options": %w`, err)
 	}
 	if err := c.apply(&config); err != nil {
 		return err
 	}
-	config.Target.Warnings, config.Server.Output = s.client, s.client
-	if err := d.redirect(&config.Target, s.client, c); err != nil {
+	config.Target.Warnings, config.Server.Output = client, client
+	if err := d.redirect(&config.Target, client, c); err != nil {
 		return err
 	}
-	if d.stub, err = frontend.Serve(ctx, config, s.dir); err == nil {
+	d.stub, err = frontend.Serve(ctx, config, dir)
+	if err == nil {
 		d.opened = append(d.opened, d.stub)
 	}
 	return err
@@ -41,7 +42,8 @@ func (d *debuggee) start(ctx context.Context, s *session, c *configuration) erro
 
 // redirect keeps every program that the stub launches away from our own input and output, which are the IDE's.
 func (d *debuggee) redirect(to *target.Config, client *client, c *configuration) (err error) {
-	if to.Stdin, err = os.Open(cmp.Or(c.path(c.Stdin), os.DevNull)); err != nil {
+	to.Stdin, err = os.Open(cmp.Or(c.path(c.Stdin), os.DevNull))
+	if err != nil {
 		return fmt.Errorf(`"stdin": %w`, err)
 	}
 	d.opened = append(d.opened, to.Stdin)
@@ -50,7 +52,8 @@ func (d *debuggee) redirect(to *target.Config, client *client, c *configuration)
 		if err != nil {
 			return err
 		}
-		d.streams, d.opened = append(d.streams, output), append(d.opened, output)
+		d.streams = append(d.streams, output)
+		d.opened = append(d.opened, output)
 	}
 	to.Stdout, to.Stderr = d.streams[0].their, d.streams[1].their
 	return nil

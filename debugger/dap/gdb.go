@@ -67,8 +67,10 @@ func startGDB(ctx context.Context, gdb frontend.GDB, dir string) (*debugger, err
 	args := slices.Concat(loading, []string{"-q", "-i", "dap", "-ex", `echo \n` + loaded + `\n`}, gdb.Args)
 	d := &debugger{command: exec.Command(path, args...)}
 	// In a group of its own, it does not take a terminal's Ctrl-C for a request to interrupt the program.
-	d.command.Stderr, d.command.WaitDelay, d.command.SysProcAttr = &d.stderr, time.Second, &syscall.SysProcAttr{Setpgid: true}
-	if d.in, err = d.command.StdinPipe(); err != nil {
+	d.command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	d.command.Stderr, d.command.WaitDelay = &d.stderr, time.Second
+	d.in, err = d.command.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	out, err := d.command.StdoutPipe()
@@ -83,7 +85,7 @@ func startGDB(ctx context.Context, gdb frontend.GDB, dir string) (*debugger, err
 
 // wait is for a gdb whose output has ended. It returns what is known of why.
 func (d *debugger) wait() error {
-	defer time.AfterFunc(patience, d.kill).Stop()
+	defer time.AfterFunc(exitTimeout, d.kill).Stop()
 	_ = d.command.Wait() // the state says it all
 	if complaint := strings.TrimSpace(d.stderr.String()); complaint != "" {
 		return fmt.Errorf("gdb has no working DAP server, which needs Python. It says: %s\n%s", complaint, alternatives)

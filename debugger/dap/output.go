@@ -22,13 +22,14 @@ type stream struct {
 
 // openStream uses a pseudo-terminal if there is one, since C buffers what goes into a pipe.
 func openStream(client *client, category string) (*stream, error) {
-	s := &stream{category: category, client: client}
-	var err error
-	if s.ours, s.their, err = openPseudoTerminal(); err != nil {
-		if s.ours, s.their, err = os.Pipe(); err != nil {
-			return nil, err
-		}
+	ours, their, err := openPseudoTerminal()
+	if err != nil {
+		ours, their, err = os.Pipe()
 	}
+	if err != nil {
+		return nil, err
+	}
+	s := &stream{category: category, client: client, ours: ours, their: their}
 	raw, err := s.ours.SyscallConn()
 	if err != nil {
 		return nil, errors.Join(err, s.ours.Close(), s.their.Close())
@@ -44,7 +45,8 @@ func openStream(client *client, category string) (*stream, error) {
 }
 
 func openPseudoTerminal() (master, slave *os.File, err error) {
-	if master, slave, err = pty.Open(); err != nil {
+	master, slave, err = pty.Open()
+	if err != nil {
 		return nil, nil, err
 	}
 	fd := int(master.Fd())
@@ -76,7 +78,8 @@ func (s *stream) forward(fd uintptr) bool {
 			whole = i
 		}
 	}
-	if s.partial = append(s.partial[:0], text[whole:]...); whole > 0 {
+	s.partial = append(s.partial[:0], text[whole:]...)
+	if whole > 0 {
 		s.client.show(s.category, string(text[:whole]))
 	}
 	return true

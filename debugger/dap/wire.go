@@ -62,7 +62,8 @@ func readMessage(in *bufio.Reader) (m message, err error) {
 			return m, fmt.Errorf("expected the Content-Length header of a Debug Adapter Protocol message, not %.40q", line)
 		}
 		if strings.EqualFold(name, "Content-Length") {
-			if length, err = strconv.Atoi(strings.TrimSpace(value)); err != nil || length < 0 || length > maxMessage {
+			length, err = strconv.Atoi(strings.TrimSpace(value))
+			if err != nil || length < 0 || length > maxMessage {
 				return m, fmt.Errorf("expected a Content-Length of at most %d, not %.40q", maxMessage, value)
 			}
 		}
@@ -83,6 +84,30 @@ func readMessage(in *bufio.Reader) (m message, err error) {
 	return m, nil
 }
 
+// inbox has a peer's messages. Once it is closed, err is why, or nil for an orderly end.
+type inbox struct {
+	messages chan message
+	err      error
+}
+
+func receive(in *bufio.Reader) *inbox {
+	box := &inbox{messages: make(chan message)}
+	go func() {
+		defer close(box.messages)
+		for {
+			m, err := readMessage(in)
+			if err != nil {
+				if !errors.Is(err, io.EOF) {
+					box.err = err
+				}
+				return
+			}
+			box.messages <- m
+		}
+	}()
+	return box
+}
+
 func writeMessage(out io.Writer, m message) error {
 	data := encode(m)
 	_, err := fmt.Fprintf(out, "Content-Length: %d\r\n\r\n%s", len(data), data)
@@ -96,14 +121,12 @@ type client struct {
 	seq int
 }
 
-// send returns the message's number.
-func (c *client) send(m message) int {
+func (c *client) send(m message) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.seq++
 	m.Seq = c.seq
 	_ = writeMessage(c.out, m) // a client that has gone is noticed by reading
-	return m.Seq
 }
 
 func (c *client) show(category, text string) {

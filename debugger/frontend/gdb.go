@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -94,10 +95,11 @@ func (g GDB) arguments(config gdbserver.Config, stub *Stub) []string {
 	if len(config.Target.KernelEvents) > 0 {
 		args = append(args, "-ex", "set print when on")
 	}
-	if args = append(args, g.Args...); stub.Program == "" {
-		return args
+	args = append(args, g.Args...)
+	if stub.Program != "" {
+		args = slices.Concat(args, []string{"--args", stub.Program}, config.Server.Program.Args)
 	}
-	return append(append(args, "--args", stub.Program), config.Server.Program.Args...)
+	return args
 }
 
 // supervise runs gdb, which shares our process group and so our keyboard signals.
@@ -132,7 +134,8 @@ func supervise(command *exec.Cmd, terminal *tty.Shared) (int, error) {
 // resume deals with a gdb that was stopped for using the terminal. If the program has that,
 // as after `continue &`, gdb gets it back; if we are a background job, we stop as one should.
 func resume(command *exec.Cmd, terminal *tty.Shared) {
-	if terminal.Reclaim(); !terminal.Ours() {
+	terminal.Reclaim()
+	if !terminal.Ours() {
 		_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
 	}
 	_ = command.Process.Signal(unix.SIGCONT) // it may have ended

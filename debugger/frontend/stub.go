@@ -34,7 +34,8 @@ func Serve(ctx context.Context, config gdbserver.Config, scripts string) (*Stub,
 	config.Connected = func() { _, _ = os.RemoveAll(dir), os.RemoveAll(scripts) } // nothing more can be done
 	s := &Stub{Socket: filepath.Join(dir, "stub"), Sysroot: sysroot(config), Program: config.Server.Program.Path, served: make(chan error, 1)}
 	ready := make(chan struct{})
-	config.Comm, config.Once, config.Log, config.Ready = "unix:"+s.Socket, true, io.Discard, func() { close(ready) }
+	config.Ready = func() { close(ready) }
+	config.Comm, config.Once, config.Log = "unix:"+s.Socket, true, io.Discard
 	config.Target.Foreground, config.Target.ClientFlushes, config.Target.Attached = false, true, true
 	ctx, s.cancel = context.WithCancel(ctx)
 	go func() { s.served <- errors.Join(gdbserver.Run(ctx, config), os.RemoveAll(dir)) }()

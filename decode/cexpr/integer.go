@@ -3,9 +3,10 @@ package cexpr
 import (
 	"cmp"
 	"errors"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/backstep-dev/backstep/arch"
 )
 
 // Int is a C integer. Bits is extended to 64 bits as Signed says.
@@ -25,13 +26,7 @@ func MakeInt(bits uint64, size int, signed bool) Int {
 }
 
 // LoadInt reads a little-endian integer of up to 8 bytes.
-func LoadInt(data []byte, signed bool) Int {
-	var bits uint64
-	for i, b := range data {
-		bits |= uint64(b) << (8 * i)
-	}
-	return MakeInt(bits, len(data), signed)
-}
+func LoadInt(data []byte, signed bool) Int { return MakeInt(arch.Word(data), len(data), signed) }
 
 // Truth returns 1 or 0.
 func Truth(b bool) Int {
@@ -146,11 +141,11 @@ func apply[T int64 | uint64](op string, a, b T, like Int) Int {
 	return like.With(uint64(result))
 }
 
-var sizedType = regexp.MustCompile(`^(?:__)?(u|s|uint|int)(8|16|32|64)(?:_t)?$`)
+var sizedType = lazyPattern(`^(?:__)?(u|s|uint|int)(8|16|32|64)(?:_t)?$`)
 
 // IntType returns zero in the integer type of that name, where a long has wordSize bytes.
 func IntType(name string, wordSize int) (Int, bool) {
-	if parts := sizedType.FindStringSubmatch(name); parts != nil {
+	if parts := sizedType().FindStringSubmatch(name); parts != nil {
 		bits, _ := strconv.Atoi(parts[2])
 		return Int{Size: bits / 8, Signed: parts[1][0] != 'u'}, true
 	}

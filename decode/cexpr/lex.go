@@ -5,14 +5,20 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
+// lazyPattern spares each start of the program the time to compile it.
+func lazyPattern(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+}
+
 var (
-	namePattern     = regexp.MustCompile(`^[\pL_$][\pL\d_$]*(::[\pL_][\pL\d_]*)*`)
-	floatPattern    = regexp.MustCompile(`^\d+(\.\d*([eE][-+]?\d+)?|[eE][-+]?\d+)`)
-	integerPattern  = regexp.MustCompile(`^(0[xX][[:xdigit:]]+|0[bB][01]+|\d+)([uUlL]*)`)
-	quotedPattern   = regexp.MustCompile(`^(?s:"([^"\\]|\\.)*"|'([^'\\]|\\.)+')`)
-	operatorPattern = regexp.MustCompile(`^(->|<<|>>|<=|>=|==|!=|&&|\|\||[-+*/%&|^~!<>?:.,()\[\]{}])`)
+	namePattern     = lazyPattern(`^[\pL_$][\pL\d_$]*(::[\pL_][\pL\d_]*)*`)
+	floatPattern    = lazyPattern(`^\d+(\.\d*([eE][-+]?\d+)?|[eE][-+]?\d+)`)
+	integerPattern  = lazyPattern(`^(0[xX][[:xdigit:]]+|0[bB][01]+|\d+)([uUlL]*)`)
+	quotedPattern   = lazyPattern(`^(?s:"([^"\\]|\\.)*"|'([^'\\]|\\.)+')`)
+	operatorPattern = lazyPattern(`^(->|<<|>>|<=|>=|==|!=|&&|\|\||[-+*/%&|^~!<>?:.,()\[\]{}])`)
 )
 
 // operator and end are the kinds of token that are not also leaves.
@@ -24,7 +30,8 @@ const (
 func lex(text string) ([]*Node, error) {
 	var tokens []*Node
 	for {
-		if text = strings.TrimSpace(text); text == "" {
+		text = strings.TrimSpace(text)
+		if text == "" {
 			return append(tokens, &Node{Kind: end}), nil
 		}
 		token, length, err := lexOne(text)
@@ -41,21 +48,21 @@ func lex(text string) ([]*Node, error) {
 }
 
 func lexOne(text string) (token *Node, length int, err error) {
-	if word := operatorPattern.FindString(text); word != "" {
+	if word := operatorPattern().FindString(text); word != "" {
 		return &Node{Kind: operator, Text: word}, len(word), nil
 	}
-	if word := namePattern.FindString(text); word != "" {
+	if word := namePattern().FindString(text); word != "" {
 		return &Node{Kind: Name, Text: word}, len(word), nil
 	}
-	if word := floatPattern.FindString(text); word != "" {
+	if word := floatPattern().FindString(text); word != "" {
 		value, err := strconv.ParseFloat(word, 64)
 		return &Node{Kind: Float, Text: word, Float: value}, len(word), err
 	}
-	if parts := integerPattern.FindStringSubmatch(text); parts != nil {
+	if parts := integerPattern().FindStringSubmatch(text); parts != nil {
 		value, err := integerLiteral(parts[1], strings.ToLower(parts[2]))
 		return &Node{Kind: Number, Text: parts[0], Int: value}, len(parts[0]), err
 	}
-	if word := quotedPattern.FindString(text); word != "" {
+	if word := quotedPattern().FindString(text); word != "" {
 		value := unescape(word[1 : len(word)-1])
 		if word[0] == '"' {
 			return &Node{Kind: String, Text: value}, len(word), nil

@@ -143,7 +143,8 @@ func (p *parser) binary(lowest int) *Node {
 }
 
 func (p *parser) unary() *Node {
-	if p.depth++; p.depth > maxDepth {
+	p.depth++
+	if p.depth > maxDepth {
 		return p.fail(fmt.Errorf("nested more than %d deep", maxDepth))
 	}
 	defer func() { p.depth-- }()

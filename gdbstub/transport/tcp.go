@@ -55,8 +55,8 @@ func resolve(host string) (addrs []netip.Addr) {
 	}
 	found, _ := net.DefaultResolver.LookupNetIP(context.Background(), "ip", host) // a failure leaves no address
 	for _, addr := range found {
-		if addr = addr.Unmap(); !slices.Contains(addrs, addr) {
-			addrs = append(addrs, addr)
+		if !slices.Contains(addrs, addr.Unmap()) {
+			addrs = append(addrs, addr.Unmap())
 		}
 	}
 	return addrs

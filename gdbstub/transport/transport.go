@@ -106,14 +106,8 @@ func openStdio() (*Stream, error) {
 // openSerial puts the line in raw mode, and leaves its speed as stty set it.
 func openSerial(path string) (int, error) {
 	fd, err := unix.Open(path, unix.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	var mode *unix.Termios
 	if err == nil {
-		if mode, err = unix.IoctlGetTermios(fd, unix.TCGETS); err == nil {
-			mode.Iflag, mode.Oflag, mode.Lflag = 0, 0, 0
-			mode.Cflag = mode.Cflag&^(unix.CSIZE|unix.PARENB) | unix.CS8 | unix.CLOCAL | unix.CREAD
-			mode.Cc[unix.VMIN], mode.Cc[unix.VTIME] = 1, 0
-			err = unix.IoctlSetTermios(fd, unix.TCSETS, mode)
-		}
+		err = makeRaw(fd)
 		if err != nil {
 			closeAll([]int{fd})
 		}
@@ -122,4 +116,15 @@ func openSerial(path string) (int, error) {
 		return -1, fmt.Errorf("%s is not HOST:PORT, :PORT, unix:PATH or -, nor a serial device: %w", path, err)
 	}
 	return fd, nil
+}
+
+func makeRaw(fd int) error {
+	mode, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+	if err != nil {
+		return err
+	}
+	mode.Iflag, mode.Oflag, mode.Lflag = 0, 0, 0
+	mode.Cflag = mode.Cflag&^(unix.CSIZE|unix.PARENB) | unix.CS8 | unix.CLOCAL | unix.CREAD
+	mode.Cc[unix.VMIN], mode.Cc[unix.VTIME] = 1, 0
+	return unix.IoctlSetTermios(fd, unix.TCSETS, mode)
 }

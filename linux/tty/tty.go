@@ -95,7 +95,8 @@ func (s *Shared) swap(save, restore *unix.Termios, group int) {
 	if err != nil {
 		return
 	}
-	if *save = *modes; *restore != *modes {
+	*save = *modes
+	if *restore != *modes {
 		fromBackground(func() { _ = unix.IoctlSetTermios(s.fd, unix.TCSETS, restore) })
 	}
 	SetForeground(s.fd, group)

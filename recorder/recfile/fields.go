@@ -24,8 +24,10 @@ func (e *Encoder) Word(n uint64) { *e = binary.LittleEndian.AppendUint64(*e, n) 
 
 // Flag appends 1 or 0.
 func (e *Encoder) Flag(set bool) {
-	if *e = append(*e, 0); set {
-		(*e)[len(*e)-1] = 1
+	if set {
+		e.Number(1)
+	} else {
+		e.Number(0)
 	}
 }
 
@@ -54,7 +56,8 @@ func (d *Decoder) Err() error { return d.err }
 
 // Fail ends the decoding, unless that has failed already.
 func (d *Decoder) Fail(format string, args ...any) {
-	if d.rest = nil; d.err == nil {
+	d.rest = nil
+	if d.err == nil {
 		d.err = fmt.Errorf(format, args...)
 	}
 }

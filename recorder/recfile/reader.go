@@ -56,8 +56,11 @@ func Open(in io.ReaderAt, progress func(done int64)) (*Reader, error) {
 		case open.Kind != header.Kind || open.Stream != header.Stream:
 			return nil, &DamageError{offset, errors.New("a section is left unfinished")}
 		}
-		if open.Size += int64(header.Size); header.Flags&continued == 0 {
-			r.Sections, r.CutShort, open = append(r.Sections, open), header.Kind != Close, Section{}
+		open.Size += int64(header.Size)
+		if header.Flags&continued == 0 {
+			r.Sections = append(r.Sections, open)
+			r.CutShort = header.Kind != Close
+			open = Section{}
 		}
 		if len(r.Sections) > MaxSections {
 			return nil, fmt.Errorf("it has more than %d sections, which is the limit", MaxSections)
@@ -169,7 +172,8 @@ func (r *Reader) Decode(s Section, limit int64, decode func(*Decoder)) error {
 		return err
 	}
 	d := NewDecoder(contents)
-	if decode(d); d.err != nil {
+	decode(d)
+	if d.err != nil {
 		return &DamageError{s.Offset, d.err}
 	}
 	return nil

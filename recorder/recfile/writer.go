@@ -119,7 +119,8 @@ func (w *Writer) writeAll() {
 			at += blockHeaderSize + int(decodeHeader(fields).Stored)
 		}
 		w.write(j.blocks)
-		if j.encode = nil; len(j.raw) <= MaxBlock {
+		j.encode = nil
+		if len(j.raw) <= MaxBlock {
 			w.spare.Put(j)
 		}
 	}

@@ -146,7 +146,8 @@ func appendJSONString(out []byte, text string) []byte {
 		for i < len(text) && plainInJSON[text[i]] {
 			i++
 		}
-		if out = append(out, text[start:i]...); i == len(text) {
+		out = append(out, text[start:i]...)
+		if i == len(text) {
 			break
 		}
 		if b := text[i]; b == '"' || b == '\\' {

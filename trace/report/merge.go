@@ -56,7 +56,8 @@ func (m *Merger[T]) Flush(until clock.Time, visit func(T)) {
 			}
 		}
 		visit(first.items[first.next].item)
-		if first.next++; done(first) {
+		first.next++
+		if done(first) {
 			due = slices.DeleteFunc(due, done)
 		}
 	}

@@ -57,7 +57,8 @@ func (f *perfettoFormat) nest(out []byte, e *Event) []byte {
 	for range f.open[e.TID] - before {
 		out = append(f.begin(out, e, "", "E"), "}\n"...)
 	}
-	if f.open[e.TID] = after; after == 0 {
+	f.open[e.TID] = after
+	if after == 0 {
 		delete(f.open, e.TID)
 	}
 	return out

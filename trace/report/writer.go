@@ -42,7 +42,8 @@ func NewWriter(out io.Writer, format Format) *Writer { return &Writer{format: fo
 // Write buffers an event.
 func (w *Writer) Write(e *Event) {
 	const full = 64 << 10
-	if w.buffer = w.format.Append(w.buffer, e); len(w.buffer) >= full {
+	w.buffer = w.format.Append(w.buffer, e)
+	if len(w.buffer) >= full {
 		w.drain()
 	}
 }

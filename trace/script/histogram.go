@@ -52,7 +52,9 @@ func (h *histogram) String() string {
 	for n, count := range h.buckets[:last+1] {
 		if lines != nil || count > 0 {
 			bar := strings.Repeat("#", int((count*barWidth+tallest-1)/tallest))
-			lines = append(lines, strings.TrimRight(fmt.Sprintf("%12d .. %-12d %8d %s", uint64(min(n, 1))<<max(n-1, 0), uint64(1)<<n-1, count, bar), " "))
+			high := uint64(1)<<n - 1
+			low := high - high/2
+			lines = append(lines, strings.TrimRight(fmt.Sprintf("%12d .. %-12d %8d %s", low, high, count, bar), " "))
 		}
 	}
 	return strings.Join(lines, "\n")

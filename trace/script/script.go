@@ -64,7 +64,8 @@ func Load(path string) (*Script, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.globals, err = program.Init(s.thread, builtins); err != nil {
+	s.globals, err = program.Init(s.thread, builtins)
+	if err != nil {
 		return nil, located(err)
 	}
 	return s, s.checkHandlers()
@@ -112,7 +113,7 @@ func (s *Script) checkHandlers() error {
 
 // located puts the script's line before an error.
 func located(err error) error {
-	if failure := (*starlark.EvalError)(nil); errors.As(err, &failure) {
+	if failure, ok := errors.AsType[*starlark.EvalError](err); ok {
 		for _, frame := range slices.Backward(failure.CallStack) {
 			if frame.Pos.Line > 0 {
 				return fmt.Errorf("%v: in %s: %s", frame.Pos, frame.Name, printable.Escape(failure.Msg))
@@ -143,7 +144,8 @@ func (s *Script) requester(name string, template report.Request) *starlark.Built
 			}
 			request.Values = append(request.Values, text)
 		}
-		if s.Requests = append(s.Requests, &request); handler != nil {
+		s.Requests = append(s.Requests, &request)
+		if handler != nil {
 			s.handlers[&request] = handler
 		}
 		return starlark.None, nil

@@ -49,7 +49,8 @@ func (b *Buffer) Resize(size uint64) error {
 	if size > maxBufferSize {
 		return fmt.Errorf("the trace buffer can have at most %d bytes", maxBufferSize)
 	}
-	if b.size = int(size); len(b.data) > b.size {
+	b.size = int(size)
+	if len(b.data) > b.size {
 		b.clear()
 	}
 	return nil

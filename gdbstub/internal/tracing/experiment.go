@@ -126,7 +126,8 @@ func (e *Experiment) Hit(id ThreadID, thread Thread, addr arch.Addr) {
 			continue
 		}
 		t.hits++
-		if e.collect(t, t.actions, thread); t.steps > 0 && e.Running() {
+		e.collect(t, t.actions, thread)
+		if t.steps > 0 && e.Running() {
 			e.stepping[id] = append(e.stepping[id], &stepping{t, t.steps})
 		} else {
 			e.checkPassCount(t)
@@ -141,7 +142,8 @@ func (e *Experiment) OwesSteps(id ThreadID) bool { return len(e.stepping[id]) > 
 func (e *Experiment) Stepped(id ThreadID, thread Thread) {
 	for _, s := range e.stepping[id] {
 		e.collect(s.tracepoint, s.tracepoint.stepActions, thread)
-		if s.left--; s.left == 0 {
+		s.left--
+		if s.left == 0 {
 			e.checkPassCount(s.tracepoint)
 		}
 		if !e.Running() {

@@ -22,9 +22,10 @@ func (f *Frame) each(wanted byte) iter.Seq2[uint64, []byte] {
 	return func(yield func(uint64, []byte) bool) {
 		for rest := f.blocks; len(rest) > 0; {
 			kind := rest[0]
+			rest = rest[1:]
 			var key uint64
 			var size int
-			switch rest = rest[1:]; kind {
+			switch kind {
 			case 'R':
 				size = f.description.Size(f.registers...)
 			case 'M':

@@ -87,7 +87,8 @@ func (t *Tracepoint) addActions(args *wire.Args) (complete bool, err error) {
 	if err := args.End(); err != nil {
 		return false, err
 	}
-	if t.inStepActions = stepping; stepping {
+	t.inStepActions = stepping
+	if stepping {
 		t.stepActions = append(t.stepActions, actions...)
 	} else {
 		t.actions = append(t.actions, actions...)
@@ -123,11 +124,15 @@ func (e *Experiment) Probe(addr arch.Addr) *agent.Probe {
 			continue
 		}
 		if t.condition != nil {
-			probe.Conditions, probe.Reads = append(probe.Conditions, t.condition), append(probe.Reads, t.condition)
+			probe.Conditions = append(probe.Conditions, t.condition)
+			probe.Reads = append(probe.Reads, t.condition)
 		}
-		conditional, probe.Samples = conditional && t.condition != nil, probe.Samples && t.steps == 0
+		conditional = conditional && t.condition != nil
+		probe.Samples = probe.Samples && t.steps == 0
 		for _, a := range t.actions {
-			if probe.Vectors = probe.Vectors || a.reads == nil; a.reads != nil {
+			if a.reads == nil {
+				probe.Vectors = true
+			} else {
 				probe.Reads = append(probe.Reads, a.reads)
 			}
 		}

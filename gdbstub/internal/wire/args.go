@@ -140,7 +140,8 @@ func (a *Args) Binary() []byte {
 	for i := 0; i < len(a.text); i++ {
 		b := a.text[i]
 		if b == escape {
-			if i++; i == len(a.text) {
+			i++
+			if i == len(a.text) {
 				a.take(i)
 				a.Fail("a byte after the escape")
 				return nil

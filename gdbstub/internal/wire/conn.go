@@ -87,7 +87,8 @@ func (c *Conn) frame() (Message, bool) {
 		case next == '$': // also abandons a packet that was cut short
 			c.inPacket, c.payload, c.trailer, c.dropped = true, c.payload[:0], c.trailer[:0], 0
 		case c.inPacket:
-			if c.trailer = append(c.trailer, next); len(c.trailer) == len("#00") {
+			c.trailer = append(c.trailer, next)
+			if len(c.trailer) == len("#00") {
 				c.inPacket = false
 				if message, ok := c.finish(); ok {
 					return message, true

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// patience is how long a wait lasts before the helper starts to read.
-const patience = 2 * time.Millisecond
+// helperDelay is how long a wait lasts before the helper starts to read.
+const helperDelay = 2 * time.Millisecond
 
 // reader reads a stream on its owner's goroutine, which is the fast way. While the owner
 // waits for something else it lends the stream to a helper goroutine, which takes up the
@@ -45,7 +45,7 @@ func (r *reader) help() {
 	for range r.offers {
 		loan := r.offered.Load()
 		if !r.urgent.Load() {
-			time.Sleep(patience)
+			time.Sleep(helperDelay)
 		}
 		if loan != 0 && r.offered.CompareAndSwap(loan, 0) {
 			r.results <- r.readStream()

@@ -103,7 +103,8 @@ func (r *Reply) Binary(data []byte) *Reply {
 func Fitting(data []byte) []byte {
 	room := MaxPacket - 32
 	for i, b := range data {
-		if room--; special[b] {
+		room--
+		if special[b] {
 			room--
 		}
 		if room < 0 {
