@@ -179,7 +179,7 @@ func (l *live) execute(t *liveThread) error {
 	switch {
 	case inst.Class == codecache.Unsupported:
 		return unrecordable(fmt.Sprintf("runs an instruction that cannot be recorded (% x at %v)", inst.Code[:inst.Len], inst.PC))
-	case inst.Opcode == codecache.OpcodeInt3 && inst.Class == codecache.Logged && l.settings.ClaimTraps:
+	case inst.Opcode == x86.OpInt3 && inst.Class == codecache.Logged && l.settings.ClaimTraps:
 		return l.claimTrap(t, &inst)
 	case inst.Class == codecache.Call && inst.Kind <= eventlog.VDSOCall:
 		return l.beginCall(t, inst.Kind, inst.Number)
@@ -272,7 +272,7 @@ func (l *live) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.Stepp
 		accessed = []arch.Range{arch.Span(inst.Address(&before), uint64(len(vectors)))}
 	case !known && !inst.OnlyLoadsWidely():
 		accessed = []arch.Range{wideOperand(inst, &before)}
-	case inst.Opcode == codecache.OpcodeCpuid:
+	case inst.Opcode == x86.OpCpuid:
 		hideFeatures(&before, &after)
 	}
 	for _, r := range accessed {

@@ -1,13 +1,3 @@
-// Package codecache translates a program's code so that it counts ticks, and keeps the
-// translations in memory that the stub shares with the program. It makes no ptrace request.
-//
-// "Guest" is the program as it would run natively, and "host" the translated code. One thread
-// of one process runs host code at a time, and the cache changes only while none does, or
-// while that one waits for a translation.
-//
-// Host code keeps the tick counter in r11, counting down, and the guest's r11 in memory. It
-// leaves the flags and the guest's stack as a native run would. It leaves by int3, and a table
-// of marks turns any place where it can stop back into guest state.
 package codecache
 
 import (
@@ -17,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/recorder"
 )
 
@@ -38,9 +29,9 @@ const (
 	recordsSize   = 1 << 20
 	samplesAt     = recordsAt + recordsSize
 	samplesSize   = 1 << 20
-	guardsAt      = samplesAt + samplesSize
-	guardsSize    = 16 << 20
-	slotBuffersAt = guardsAt + guardsSize
+	checksAt      = samplesAt + samplesSize
+	checksSize    = 16 << 20
+	slotBuffersAt = checksAt + checksSize
 	scratchAt     = slotBuffersAt + slotCount*slotBufferSize
 	scratchSize   = 64 << 20
 
@@ -60,6 +51,13 @@ type saved struct {
 }
 
 func (s *saved) tick() recorder.Tick { return recorder.Tick(s.TickBase - s.Counter) }
+
+// restore gives regs the general registers that were saved.
+func (s *saved) restore(regs *arch.Registers) {
+	for n, value := range s.Regs {
+		*regs.General(n) = value
+	}
+}
 
 // shared is the state that host code works on.
 type shared struct {
@@ -86,7 +84,7 @@ type shared struct {
 	Cursor    uint64
 	Limit     uint64
 	LastTSC   uint64
-	Rules     [ruleCount]Rule
+	Rules     [ruleCount]rule
 	Slots     [slotCount]uint32
 	Batch     [batchSize]Request
 }
@@ -99,15 +97,15 @@ type arena struct {
 	shared *shared
 }
 
-func mapArena(fd int, inFile int64, base arch.Addr) (arena, error) {
+func mapArena(fd int, inFile int64, base arch.Addr) (*arena, error) {
 	if err := unix.Ftruncate(fd, inFile+ArenaSize); err != nil {
-		return arena{}, fmt.Errorf("size the code cache: %w", err)
+		return nil, fmt.Errorf("size the code cache: %w", err)
 	}
 	memory, err := unix.Mmap(fd, inFile, ArenaSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
-		return arena{}, fmt.Errorf("map the code cache: %w", err)
+		return nil, fmt.Errorf("map the code cache: %w", err)
 	}
-	return arena{base, inFile, memory, (*shared)(unsafe.Pointer(&memory[sharedAt]))}, nil
+	return &arena{base, inFile, memory, (*shared)(unsafe.Pointer(&memory[sharedAt]))}, nil
 }
 
 // Range returns the target's addresses that the arena takes.
@@ -116,11 +114,34 @@ func (a *arena) Range() arch.Range { return arch.Span(a.base, ArenaSize) }
 // FileOffset returns where the arena lies in its file.
 func (a *arena) FileOffset() uint64 { return uint64(a.inFile) }
 
+// Bytes returns the stub's view of a part of the arena.
+func (a *arena) Bytes(r arch.Range) []byte { return a.memory[r.Start-a.base : r.End-a.base] }
+
+// Close unmaps the stub's view.
+func (a *arena) Close() { _ = unix.Munmap(a.memory) } // cannot fail for a whole mapping
+
+// CloseSpare is Close, and also frees the memory.
+func (a *arena) CloseSpare(fd int) {
+	_ = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, a.inFile, ArenaSize) // a memfd always can
+	a.Close()
+}
+
 func (a *arena) addr(at offset) arch.Addr { return a.base + arch.Addr(at) }
 
 // field returns where a field of the shared state lies.
 func field[T any](a *arena, f *T) offset {
 	return offset(uintptr(unsafe.Pointer(f)) - uintptr(unsafe.Pointer(&a.memory[0])))
+}
+
+// spillSlot is where a guest register is while it is not in place.
+func (a *arena) spillSlot(reg x86.Reg) offset { return field(a, &a.shared.Regs[reg]) }
+
+// saveSlot is where a routine that needs every register saves the host's.
+func (a *arena) saveSlot(reg x86.Reg) offset {
+	if reg == x86.R11 {
+		return field(a, &a.shared.Counter)
+	}
+	return a.spillSlot(reg)
 }
 
 // routineBytes returns the machine code of a routine in routines_amd64.s.

@@ -19,44 +19,46 @@ type Branch struct {
 
 const branchSize = int32(unsafe.Sizeof(Branch{}))
 
-// tracing is the mode in which translated code lists its branches. Changing it drops every translation.
+// BranchList has translated code list its branches. Turning it on or off drops every translation.
 type BranchList struct {
 	*arena
-	scratch    *Scratch
-	on, wanted bool
-	buffer     arch.Range
+	scratch *Scratch
+	on      bool
+	buffer  arch.Range
 }
 
-// StartBranches makes translated code list its branches, and exit when the list is full.
-func (c *BranchList) Start() error {
+// Start makes translated code list its branches, and exit when the list is full.
+func (l *BranchList) Start() error {
 	const room = 1 << 16
-	buffer, ok := c.scratch.Alloc(room * uint64(branchSize))
+	buffer, ok := l.scratch.Alloc(room * uint64(branchSize))
 	if !ok {
 		return errors.New("the program's waiting system calls leave no room to list its branches")
 	}
-	c.wanted, c.buffer = true, buffer
-	c.shared.BranchCursor, c.shared.BranchRoom = uint64(buffer.Start), room
+	l.on, l.buffer = true, buffer
+	l.shared.BranchCursor, l.shared.BranchRoom = uint64(buffer.Start), room
 	return nil
 }
 
-// TakeBranches ends what StartBranches began. The list is valid until the cache is next used.
-func (c *BranchList) Take() []Branch {
-	buffer := c.buffer
-	c.wanted = false
-	c.scratch.Free(buffer)
-	count := (c.shared.BranchCursor - uint64(buffer.Start)) / uint64(branchSize)
-	return unsafe.Slice((*Branch)(unsafe.Pointer(&c.Bytes(buffer)[0])), count)
+// Take ends what Start began. The list is valid until the cache is next used.
+func (l *BranchList) Take() []Branch {
+	buffer := l.buffer
+	l.on = false
+	l.scratch.Free(buffer)
+	count := (l.shared.BranchCursor - uint64(buffer.Start)) / uint64(branchSize)
+	return unsafe.Slice((*Branch)(unsafe.Pointer(&l.Bytes(buffer)[0])), count)
 }
 
-// traceable leaves the few branches that do not go by the flags to the stub.
-func (t *translator) traceable(i *Instruction) bool { return !t.Branches.on || i.Flow != x86.Loop }
+// listable leaves the few branches that do not go by the flags to the stub.
+func (t *translator) listable(i *Instruction) bool {
+	return !t.mode.listsBranches || i.Flow != x86.Loop
+}
 
 // needBranchRoom exits before an instruction that the list has no room for.
 func (t *translator) needBranchRoom() {
-	if !t.Branches.on {
+	if !t.mode.listsBranches {
 		return
 	}
-	room := field(&t.arena, &t.shared.BranchRoom)
+	room := field(t.arena, &t.shared.BranchRoom)
 	t.spill(x86.RCX)
 	t.local(qword, opLoad, x86.RCX, room)
 	t.operand(qword, opLea, x86.RCX, at(x86.RCX, -1))
@@ -69,10 +71,10 @@ func (t *translator) needBranchRoom() {
 	t.reload(x86.RCX)
 }
 
-// listBranch adds an instruction to the list. It must come after the instruction's last mark,
+// listBranch adds an instruction to the list. It must come after the instruction's last pc map entry,
 // when that can no longer be undone. The target of an indirect branch is in r10.
 func (t *translator) listBranch(i *Instruction) {
-	if !t.Branches.on {
+	if !t.mode.listsBranches {
 		return
 	}
 	const (
@@ -88,20 +90,23 @@ func (t *translator) listBranch(i *Instruction) {
 		store(disp, uint32(addr))
 		store(disp+4, uint32(addr>>32))
 	}
-	cursor, saved := field(&t.arena, &t.shared.BranchCursor), field(&t.arena, &t.shared.Borrowed)
+	cursor, saved := field(t.arena, &t.shared.BranchCursor), field(t.arena, &t.shared.Borrowed)
 	t.local(qword, opStore, x86.RCX, saved)
 	t.local(qword, opLoad, x86.RCX, cursor)
 	storeAddr(nextAt, i.End())
-	if i.Class == Call {
+	switch {
+	case i.Class == Call:
 		store(flowAt, uint32(x86.Next))
-	} else if store(flowAt, uint32(i.Flow)); i.Flow.Direct() {
+	case i.Flow.Direct():
+		store(flowAt, uint32(i.Flow))
 		storeAddr(targetAt, i.Target(i.PC))
-	} else {
+	default:
+		store(flowAt, uint32(i.Flow))
 		t.operand(qword, opStore, x86.R10, at(x86.RCX, targetAt))
 	}
 	if i.Class != Call && i.Flow == x86.Branch {
 		t.bytes(0x0f)
-		t.operand(dword, opSetcc|byte(i.Opcode)&15, 0, at(x86.RCX, takenAt))
+		t.operand(dword, opSetcc|i.Condition(), 0, at(x86.RCX, takenAt))
 	}
 	t.operand(qword, opLea, x86.RCX, at(x86.RCX, branchSize))
 	t.local(qword, opStore, x86.RCX, cursor)

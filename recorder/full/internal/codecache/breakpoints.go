@@ -5,14 +5,15 @@ import (
 	"github.com/backstep-dev/backstep/decode/agent"
 )
 
-// Breakpoints are addresses at which translated code stops, unless a probe, if not nil, lets it pass.
-type Breakpoints map[arch.Addr]*agent.Probe
-
-type breakpoints struct {
+// Breakpoints are guest addresses at which translated code stops. A plain one is an int3 in the
+// host code. One with a probe is compiled into its blocks, and stops unless the probe lets it pass.
+type Breakpoints struct {
+	blocks *blockTable
+	pcs    *pcMap
 	at     map[arch.Addr]*breakpoint
 	probes int
-	// edition is that of the last SetBreakpoints.
-	edition uint64
+	// version is that of the last Replace.
+	version uint64
 }
 
 type breakpoint struct {
@@ -26,90 +27,87 @@ type patch struct {
 	original byte
 }
 
-// SetBreakpoint adds or replaces a breakpoint.
-func (c *Cache) SetBreakpoint(addr arch.Addr, probe *agent.Probe) {
-	if old := c.breakpoints.at[addr]; old != nil && old.probe == probe {
+// Set adds or replaces a breakpoint. The probe may be nil.
+func (bs *Breakpoints) Set(addr arch.Addr, probe *agent.Probe) {
+	if old := bs.at[addr]; old != nil && old.probe == probe {
 		return
 	}
-	c.ClearBreakpoint(addr)
-	if c.breakpoints.at[addr] = (&breakpoint{probe: probe}); probe != nil {
-		c.breakpoints.probes++
-		c.eachBlockAt(addr, c.retire)
+	bs.Clear(addr)
+	bs.at[addr] = &breakpoint{probe: probe}
+	if probe != nil {
+		bs.probes++
+		bs.blocks.eachBlockAt(addr, bs.blocks.unlink)
 		return
 	}
-	c.eachBlockAt(addr, func(b blockID) {
-		for _, m := range c.marksOf(b) {
+	bs.blocks.eachBlockAt(addr, func(id blockID) {
+		b := &bs.blocks.blocks[id]
+		for _, m := range bs.pcs.entries[b.firstPC:b.lastPC] {
 			if m.pc == addr {
-				c.patch(m)
+				bs.patch(m)
 			}
 		}
 	})
 }
 
-// ClearBreakpoint undoes SetBreakpoint.
-func (c *Cache) ClearBreakpoint(addr arch.Addr) {
-	b := c.breakpoints.at[addr]
+// Clear undoes Set.
+func (bs *Breakpoints) Clear(addr arch.Addr) {
+	b := bs.at[addr]
 	if b == nil {
 		return
 	}
 	for _, p := range b.patches {
-		c.code[p.at] = p.original
+		bs.pcs.code[p.at] = p.original
 	}
-	if delete(c.breakpoints.at, addr); b.probe != nil {
-		c.breakpoints.probes--
-		c.eachBlockAt(addr, c.retire)
+	delete(bs.at, addr)
+	if b.probe != nil {
+		bs.probes--
+		bs.blocks.eachBlockAt(addr, bs.blocks.unlink)
 	}
 }
 
-// SetBreakpoints replaces all breakpoints, unless it was last called with the same edition.
-func (c *Cache) SetBreakpoints(wanted Breakpoints, edition uint64) {
-	if c.breakpoints.edition == edition {
+// Replace makes wanted the only breakpoints, unless it was last called with the same version.
+func (bs *Breakpoints) Replace(wanted map[arch.Addr]*agent.Probe, version uint64) {
+	if bs.version == version {
 		return
 	}
-	c.breakpoints.edition = edition
-	for addr := range c.breakpoints.at {
+	bs.version = version
+	for addr := range bs.at {
 		if _, ok := wanted[addr]; !ok {
-			c.ClearBreakpoint(addr)
+			bs.Clear(addr)
 		}
 	}
 	for addr, probe := range wanted {
-		c.SetBreakpoint(addr, probe)
+		bs.Set(addr, probe)
 	}
 }
 
-func (c *Cache) eachBlockAt(addr arch.Addr, do func(blockID)) {
-	if p := c.pages[addr.PageDown()]; p != nil {
-		for _, b := range p.blocks {
-			if c.blocks[b].entry != 0 && c.blocks[b].guest.Contains(addr) {
-				do(b)
-			}
-		}
-	}
-}
+// Probing reports whether any breakpoint has a probe.
+func (bs *Breakpoints) Probing() bool { return bs.probes > 0 }
 
-func (c *Cache) probeAt(addr arch.Addr) *agent.Probe {
-	if c.breakpoints.probes == 0 || c.breakpoints.at[addr] == nil {
+func (bs *Breakpoints) probeAt(addr arch.Addr) *agent.Probe {
+	if bs.probes == 0 || bs.at[addr] == nil {
 		return nil
 	}
-	return c.breakpoints.at[addr].probe
+	return bs.at[addr].probe
 }
 
-func (c *Cache) patchBreakpointsIn(b blockID) {
-	if len(c.breakpoints.at) == 0 {
+// patchBlock puts the plain breakpoints into a new block.
+func (bs *Breakpoints) patchBlock(b block) {
+	if len(bs.at) == 0 {
 		return
 	}
-	for _, m := range c.marksOf(b) {
-		c.patch(m)
+	for _, m := range bs.pcs.entries[b.firstPC:b.lastPC] {
+		bs.patch(m)
 	}
 }
 
-// patch puts an int3 at a mark, if that is where a plain breakpoint belongs.
-func (c *Cache) patch(m mark) {
+// patch puts an int3 at an entry of the pc map, if that is where a plain breakpoint belongs.
+func (bs *Breakpoints) patch(m pcMapEntry) {
 	if m.kind != boundary {
 		return
 	}
-	if b := c.breakpoints.at[m.pc]; b != nil && b.probe == nil {
-		b.patches = append(b.patches, patch{m.host, c.code[m.host]})
-		c.code[m.host] = opInt3
+	if b := bs.at[m.pc]; b != nil && b.probe == nil {
+		b.patches = append(b.patches, patch{m.host, bs.pcs.code[m.host]})
+		bs.pcs.code[m.host] = opInt3
 	}
 }

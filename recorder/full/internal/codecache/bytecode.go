@@ -11,7 +11,7 @@ import (
 // compiler turns agent expressions into machine code that keeps their stack on the host's.
 // Whatever would be an error stops the thread, and the stub evaluates the expression again.
 type compiler struct {
-	*Cache
+	*assembler
 	pc       arch.Addr
 	size     int // of the bytecode so far
 	sampling bool
@@ -134,7 +134,7 @@ var agentRegisters = [16]x86.Reg{x86.RAX, x86.RBX, x86.RCX, x86.RDX, x86.RSI, x8
 
 func (c *compiler) register(number uint64) bool {
 	if number < uint64(len(agentRegisters)) {
-		c.local(dword, opGroup5, digitPush, c.slot(agentRegisters[number]))
+		c.local(dword, opGroup5, digitPush, c.spillSlot(agentRegisters[number]))
 		return true
 	}
 	c.constant(x86.RAX, uint64(c.pc))
@@ -150,7 +150,7 @@ func (c *compiler) pick(depth uint64) bool {
 func (c *compiler) beforeAccess() {
 	const opMovzxByte = 0xb6 // after 0F
 	c.bytes(0x0f)
-	c.local(dword, opMovzxByte, x86.RAX, field(&c.arena, &c.shared.Sampling.Timid))
+	c.local(dword, opMovzxByte, x86.RAX, field(c.arena, &c.shared.Sampling.NoMemoryReads))
 	c.text(testRAX)
 	c.stopIf(opJne)
 }
@@ -194,7 +194,8 @@ type arrival struct {
 // expression compiles bytecode, and returns how many values it leaves. It fails for one that
 // is malformed, loops, or has a stack whose depth depends on the way taken.
 func (c *compiler) expression(code agent.Expression) (depth int, ok bool) {
-	if c.size += len(code); c.size > maxProbeSize {
+	c.size += len(code)
+	if c.size > maxProbeSize {
 		return 0, false
 	}
 	arrivals, reached := map[int][]arrival{}, true
@@ -206,12 +207,14 @@ func (c *compiler) expression(code agent.Expression) (depth int, ok bool) {
 			c.retarget(a.site, c.here())
 			depth, reached = a.depth, true
 		}
-		if delete(arrivals, next); next == len(code) {
+		delete(arrivals, next)
+		if next == len(code) {
 			return depth, len(arrivals) == 0 && reached
 		}
 		opcode, operand := code[next], uint64(0)
 		op := operations[opcode]
-		if next += 1 + op.operandSize; op.emit == nil || next > len(code) || depth < op.pops {
+		next += 1 + op.operandSize
+		if op.emit == nil || next > len(code) || depth < op.pops {
 			return 0, false
 		}
 		for _, b := range code[next-op.operandSize : next] {
@@ -222,14 +225,16 @@ func (c *compiler) expression(code agent.Expression) (depth int, ok bool) {
 		if runsOff || opcode == opPick && operand >= uint64(depth) || !op.emit(c, operand) {
 			return 0, false
 		}
-		switch depth += op.pushes - op.pops; opcode {
+		depth += op.pushes - op.pops
+		switch opcode {
 		case opIfGoto:
 			arrivals[int(operand)] = append(arrivals[int(operand)], arrival{c.branch(opJne, 0), depth})
 		case opEnd:
 			operand = uint64(len(code))
 			fallthrough
 		case opGoto:
-			arrivals[int(operand)], reached = append(arrivals[int(operand)], arrival{c.jump(0), depth}), false
+			arrivals[int(operand)] = append(arrivals[int(operand)], arrival{c.jump(0), depth})
+			reached = false
 		}
 	}
 	return 0, false

@@ -1,39 +1,32 @@
 package codecache
 
 import (
-	"golang.org/x/sys/unix"
-
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
-// Cache holds the translations of one program.
+// Cache holds the translations of one program. It decides what to translate and when to drop it,
+// and moves a thread's state between guest and host.
 type Cache struct {
-	arena
-	emitter
-	routines
-	tables
-	vdso VDSO
-
-	memory   *ptrace.Memory
-	mappings *space.Space
-	version  space.Version
-	pages    map[arch.Addr]*page
-	lastPage *page
-
-	fetched [maxBlockBytes]byte
-	work    translator // kept for its buffers
-	queue   []wanted
-
-	breakpoints breakpoints
-	listening   listening
-	guards      guards
+	*routines
+	*pcMap
+	*arena
+	Breakpoints Breakpoints
 	Branches    BranchList
+	Calls       Calls
+	Checks      Checks
+	Samples     Samples
 	Scratch     Scratch
 	Slots       Slots
-	Calls       Calls
-	ranX87      bool
+
+	guest      guestCode
+	blocks     blockTable
+	translator translator
+	mailbox    mailboxServer
+	queue      []wanted // kept for its memory
 }
 
 // New makes a cache in the memfd that the target has mapped, or will map, at base.
@@ -42,13 +35,7 @@ func New(fd int, base arch.Addr, vdso VDSO) (*Cache, error) { return newAt(fd, 0
 // Spare makes the nth further cache in c's memfd, for a process that runs at the same time.
 // They must be made in order.
 func (c *Cache) Spare(fd, n int) (*Cache, error) {
-	return newAt(fd, int64(n)*ArenaSize, c.base, c.vdso)
-}
-
-// CloseSpare is Close, and also frees the memory.
-func (c *Cache) CloseSpare(fd int) {
-	_ = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, c.inFile, ArenaSize) // a memfd always can
-	c.Close()
+	return newAt(fd, int64(n)*ArenaSize, c.base, c.guest.vdso)
 }
 
 func newAt(fd int, inFile int64, base arch.Addr, vdso VDSO) (*Cache, error) {
@@ -56,50 +43,135 @@ func newAt(fd int, inFile int64, base arch.Addr, vdso VDSO) (*Cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cache{arena: a, vdso: vdso, tables: newTables(), breakpoints: breakpoints{at: map[arch.Addr]*breakpoint{}}}
-	c.Scratch.arena, c.Slots.arena, c.Calls.arena = &c.arena, &c.arena, &c.arena
-	c.Branches = BranchList{arena: &c.arena, scratch: &c.Scratch}
-	c.code = a.memory[:0:missesAt]
-	c.emitRoutines()
+	code := &assembler{a, a.memory[:0:missesAt]}
+	fixed := &routines{assembler: code}
+	pcs := &pcMap{assembler: code, entries: make([]pcMapEntry, 0, 4*usualBlocks)}
+	c := &Cache{
+		arena: a, routines: fixed, pcMap: pcs, guest: guestCode{vdso: vdso}, mailbox: mailboxServer{mailbox: &a.shared.Mailbox},
+		Calls: Calls{a, fixed}, Checks: Checks{arena: a}, Samples: Samples{a, pcs}, Scratch: Scratch{arena: a}, Slots: Slots{arena: a},
+	}
+	c.blocks = newBlockTable(fixed, &c.guest)
+	c.Branches = BranchList{arena: a, scratch: &c.Scratch}
+	c.Breakpoints = Breakpoints{blocks: &c.blocks, pcs: pcs, at: map[arch.Addr]*breakpoint{}}
+	c.translator = translator{assembler: code, routines: fixed, guest: &c.guest, pcs: pcs, blocks: &c.blocks, breakpoints: &c.Breakpoints}
+	fixed.emit()
 	c.flush()
-	c.dropSamples()
+	c.Samples.drop()
 	return c, nil
 }
 
-// Close unmaps the stub's view.
-func (c *Cache) Close() { _ = unix.Munmap(c.arena.memory) } // cannot fail for a whole mapping
-
-// flush drops every translation.
-func (c *Cache) flush() {
-	c.code = c.code[:blocksAt]
-	c.clearTables()
-	c.pages, c.lastPage = map[arch.Addr]*page{}, nil
-	for _, b := range c.breakpoints.at {
-		b.patches = nil
-	}
-	for low := range 1 << 16 {
-		c.setTable(uint16(low), c.indirectMiss)
-	}
+// Use makes the cache that of another process, or of the same one at another time.
+// What was translated from code that differs there is dropped.
+func (c *Cache) Use(memory *ptrace.Memory, mappings *space.Space) {
+	c.guest.use(memory, mappings, c.blocks.unlinkPage)
 }
 
-// eagerness says how far blocks are translated ahead of need.
-type eagerness struct{ blocks, depth int }
+// Uses reports whether the cache is that of the process with these mappings.
+func (c *Cache) Uses(mappings *space.Space) bool { return c.guest.mappings == mappings }
 
-var (
-	// An exit costs as much as translating some hundred instructions, and a request as a few.
-	afterExit = eagerness{blocks: 48, depth: 5}
-	onRequest = eagerness{blocks: 2, depth: 1}
-)
+// Invalidate drops what was translated from r, after its contents or its mapping changed.
+func (c *Cache) Invalidate(r arch.Range) { c.guest.changed(r, c.blocks.unlinkPage) }
 
-func (c *Cache) mustFlush() bool {
-	full := c.here()+2*maxBlockSize > missesAt || len(c.entries)+2*maxBlockInstructions > maxEntries
-	return full || c.guards.wanted != c.guards.level || c.Branches.wanted != c.Branches.on
+// Fetch decodes the guest instruction at pc.
+func (c *Cache) Fetch(pc arch.Addr) (i Instruction) {
+	code, _ := c.guest.codeAt(pc, x86.MaxLen)
+	c.guest.decode(&i, pc, code, c.guest.pageAt(pc))
+	return i
+}
+
+// Enter returns the host registers that continue guest, which is not inside a rep
+// instruction. The tick will not pass limit. after is the exit that guest has just come from, if any.
+func (c *Cache) Enter(guest *Guest, limit recorder.Tick, after Exit) arch.Registers {
+	if after.IsMiss() {
+		c.mailbox.noteExit()
+	}
+	ahead := afterExit
+	if c.mailbox.open(c.addr(c.giveUp)) {
+		ahead = onRequest
+	}
+	host := guest.Regs
+	host.Rip = uint64(c.addr(c.prepare(host.PC(), after == MissIndirect, ahead).body))
+	host.R11 = uint64(limit-guest.Tick) + 1
+	c.shared.Regs[x86.R11], c.shared.FsBase, c.shared.TickBase = guest.Regs.R11, host.FsBase, uint64(limit)+1
+	return host
+}
+
+// Leave returns the guest's state for a thread that is about to run the host instruction at
+// host.PC(), or has faulted there.
+func (c *Cache) Leave(host *arch.Registers, faulted bool) (Guest, Exit) {
+	regs := *host
+	m, ok := c.blocks.missAt(&regs)
+	if !ok {
+		m, ok = c.resolve(&regs, faulted)
+	}
+	if !ok {
+		return Guest{}, NotMapped
+	}
+	if m.kind == exitStale {
+		c.blocks.unlink(c.blocks.blockAt(m.pc))
+	}
+	guest := m.guest(c.shared, regs)
+	c.Samples.forgetAt(guest.Position())
+	return guest, exits[m.kind]
 }
 
 // Translated reports whether the block at pc is there to be entered.
-func (c *Cache) Translated(pc arch.Addr) bool {
-	return c.entries[c.find(pc)].block != 0 && !c.mustFlush()
+func (c *Cache) Translated(pc arch.Addr) bool { return c.blocks.blockAt(pc) != 0 && !c.mustFlush() }
+
+// TranslateMiss translates for a miss that was an exit, where the thread will not be entered.
+func (c *Cache) TranslateMiss(pc arch.Addr, miss Exit) {
+	if !c.mustFlush() && c.guest.predictable(pc) {
+		c.prepare(pc, miss == MissIndirect, onRequest)
+	}
 }
+
+// ServeMisses answers the misses of the thread that has just been set running, while they are
+// frequent, and until it is told that something else needs the stub.
+func (c *Cache) ServeMisses(needed func() bool) { c.mailbox.serve(c.answer, needed) }
+
+// answer returns where a thread goes on after a miss of an entry, or without one of an indirect
+// branch to pc. The thread is in host code, so a flush has to wait for its exit.
+func (c *Cache) answer(id entryID, pc arch.Addr) arch.Addr {
+	known := int(id) < len(c.blocks.entries)
+	if id != 0 && known {
+		pc = c.blocks.entries[id].pc
+	}
+	if !known || c.mustFlush() || !c.guest.predictable(pc) {
+		return c.addr(c.giveUp)
+	}
+	e := c.prepare(pc, id == 0, onRequest)
+	if id == 0 {
+		return c.addr(e.lookup)
+	}
+	return c.addr(e.body)
+}
+
+func (c *Cache) wantedMode() mode { return mode{c.Checks.level, c.Branches.on} }
+
+func (c *Cache) mustFlush() bool {
+	full := c.blocks.here()+2*maxBlockSize > missesAt || len(c.blocks.entries)+2*maxBlockInstructions > maxEntries
+	return full || c.wantedMode() != c.translator.mode
+}
+
+// flush drops every translation. No thread may be in one.
+func (c *Cache) flush() {
+	c.translator.code, c.translator.mode = c.translator.code[:blocksAt], c.wantedMode()
+	c.blocks.clear()
+	c.pcMap.entries = c.pcMap.entries[:0]
+	c.guest.pages, c.guest.lastPage = map[arch.Addr]*page{}, nil
+	for _, b := range c.Breakpoints.at {
+		b.patches = nil
+	}
+}
+
+// lookahead says how far blocks are translated ahead of need.
+type lookahead struct{ blocks, depth int }
+
+var (
+	// An exit costs as much as translating some hundred instructions, and a request as a few.
+	afterExit = lookahead{blocks: 48, depth: 5}
+	onRequest = lookahead{blocks: 2, depth: 1}
+)
 
 // wanted is a block to translate.
 type wanted struct {
@@ -109,44 +181,29 @@ type wanted struct {
 }
 
 // prepare returns the entry at pc with its block, which is translated if need be, with its likely successors.
-func (c *Cache) prepare(pc arch.Addr, indirect bool, eager eagerness) *entry {
+func (c *Cache) prepare(pc arch.Addr, indirect bool, ahead lookahead) *entry {
 	if c.mustFlush() {
-		c.guards.level, c.Branches.on = c.guards.wanted, c.Branches.wanted
 		c.flush()
 	}
-	first := c.entryAt(pc)
+	first := c.blocks.entryAt(pc)
 	c.queue = append(c.queue[:0], wanted{pc: pc, indirect: indirect})
-	for n := 0; n < len(c.queue) && eager.blocks > 0 && (n == 0 || !c.mustFlush()); n++ {
+	for n := 0; n < len(c.queue) && ahead.blocks > 0 && (n == 0 || !c.mustFlush()); n++ {
 		next := c.queue[n]
-		id := c.entryAt(next.pc)
-		if c.entries[id].block != 0 { // a return address, say, that has been jumped to
-			c.admitIndirect(next, id)
+		id := c.blocks.entryAt(next.pc)
+		if c.blocks.entries[id].block != 0 { // a return address, say, that has been jumped to
+			c.blocks.admitIndirect(next, id)
 			continue
 		}
-		if n > 0 && !c.predictable(next.pc) {
+		if n > 0 && !c.guest.predictable(next.pc) {
 			continue
 		}
-		eager.blocks--
-		for _, successor := range c.translate(next, id) {
-			if successor.depth = next.depth + 1; successor.depth <= eager.depth {
+		ahead.blocks--
+		for _, successor := range c.translator.translate(next, id) {
+			successor.depth = next.depth + 1
+			if successor.depth <= ahead.depth {
 				c.queue = append(c.queue, successor)
 			}
 		}
 	}
-	return &c.entries[first]
-}
-
-// admitIndirect lets indirect branches reach a block that was translated for direct ones.
-func (c *Cache) admitIndirect(w wanted, id entryID) {
-	if e := &c.entries[id]; w.indirect && e.check == 0 {
-		c.emitCheck(e)
-		c.jump(e.body)
-		c.chain(id, w.depth == 0)
-	}
-}
-
-// predictable reports whether code can be translated before it is about to run.
-func (c *Cache) predictable(pc arch.Addr) bool {
-	kind := c.pageAt(pc).kind
-	return kind != notCode && kind != volatileCode
+	return &c.blocks.entries[first]
 }

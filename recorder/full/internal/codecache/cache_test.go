@@ -20,7 +20,7 @@ func TestEveryHostAddressMapsBackToANativeState(t *testing.T) {
 	for name, prepare := range map[string]func(*guest){
 		"plain":         func(*guest) {},
 		"writable code": func(g *guest) { g.protectCode(unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC) },
-		"access checks": func(g *guest) { g.cache.Guard(codecache.CheckData, nil) },
+		"access checks": func(g *guest) { g.cache.Checks.Set(codecache.CheckData, nil) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachGuest(t, func(g *guest) {
@@ -34,10 +34,10 @@ func TestEveryHostAddressMapsBackToANativeState(t *testing.T) {
 }
 
 func (g *guest) stepThroughHost() {
-	g.enter(g.native[0], noLimit, codecache.Nowhere)
+	g.enter(g.native[0], noLimit, codecache.NotMapped)
 	for n, host := 0, g.registers(); n < len(g.native)-1; {
 		state, exit := g.cache.Leave(&host, false)
-		if exit != codecache.Nowhere && state != g.native[n] {
+		if exit != codecache.NotMapped && state != g.native[n] {
 			n++
 			if state != g.native[n] {
 				g.Fatalf("host address %v gives\n%+v\nwant\n%+v", host.PC(), state, g.native[n])
@@ -75,9 +75,9 @@ func TestBreakpointAtEveryInstruction(t *testing.T) {
 				if !translated {
 					g.cache.Invalidate(arch.Span(state.Regs.PC(), 1))
 				}
-				g.cache.SetBreakpoint(state.Regs.PC(), nil)
-				g.expectRun(g.visits(state.Regs.PC())[0], codecache.Elsewhere)
-				g.cache.ClearBreakpoint(state.Regs.PC())
+				g.cache.Breakpoints.Set(state.Regs.PC(), nil)
+				g.expectRun(g.visits(state.Regs.PC())[0], codecache.Stopped)
+				g.cache.Breakpoints.Clear(state.Regs.PC())
 				g.expectEnd()
 			}
 		}
@@ -120,10 +120,10 @@ func TestProbeStopsOnlyIfItsConditionHolds(t *testing.T) {
 			return &agent.Probe{Conditions: []agent.Expression{{opRegister, 0, rbx, opConst8, byte(value), opEqual, opEnd}}}
 		}
 		for _, state := range g.visits(g.addr("each")) {
-			g.cache.SetBreakpoint(g.addr("each"), rbxIs(state.Regs.Rbx))
-			g.expectRun(state, codecache.Elsewhere)
+			g.cache.Breakpoints.Set(g.addr("each"), rbxIs(state.Regs.Rbx))
+			g.expectRun(state, codecache.Stopped)
 		}
-		g.cache.SetBreakpoint(g.addr("each"), rbxIs(99))
+		g.cache.Breakpoints.Set(g.addr("each"), rbxIs(99))
 		g.expectEnd()
 	})
 }
@@ -131,10 +131,10 @@ func TestProbeStopsOnlyIfItsConditionHolds(t *testing.T) {
 func TestProbeSamplesEveryPass(t *testing.T) {
 	eachGuest(t, func(g *guest) {
 		load := append(binary.BigEndian.AppendUint64([]byte{opConst64}, uint64(g.addr("end"))), opRef64, opEnd)
-		g.cache.SetBreakpoint(g.addr("callee"), &agent.Probe{Samples: true, Reads: []agent.Expression{load}})
+		g.cache.Breakpoints.Set(g.addr("callee"), &agent.Probe{Samples: true, Reads: []agent.Expression{load}})
 		want := g.visits(g.addr("callee"))
 		take := func() (got []codecache.Guest) {
-			g.cache.TakeSamples(&g.native[0].Regs, func(sample *agent.Sample) {
+			g.cache.Samples.Take(&g.native[0].Regs, func(sample *agent.Sample) {
 				got = append(got, codecache.Guest{Regs: sample.Regs, Tick: recorder.Tick(sample.Tick)})
 				if code := []byte{0}; sample.Copy(g.addr("end"), code) != 1 || code[0] != 0xcc {
 					g.Errorf("the sample has %+v in place of the int3", sample.Memory)
@@ -142,13 +142,13 @@ func TestProbeSamplesEveryPass(t *testing.T) {
 			})
 			return got
 		}
-		g.cache.LimitSamples(1000)
+		g.cache.Samples.Limit(1000)
 		g.expectEnd()
 		if got := take(); !slices.Equal(got, want) {
 			g.Errorf("sampled\n%+v\nwant\n%+v", got, want)
 		}
 
-		g.cache.LimitSamples(4)
+		g.cache.Samples.Limit(4)
 		state, _ := g.run(noLimit)
 		if got := take(); len(got) > 4 || !slices.Equal(append(got, state), want[:len(got)+1]) {
 			g.Errorf("with room for 4, sampled\n%+v\nand stopped in %+v", got, state)
@@ -159,9 +159,9 @@ func TestProbeSamplesEveryPass(t *testing.T) {
 func TestAccessCheckExitsBeforeTheAccess(t *testing.T) {
 	eachGuest(t, func(g *guest) {
 		g.native = g.native[slices.Index(g.native, g.visits(g.addr("constant"))[0]):] // past the rep instruction
-		g.cache.Guard(codecache.CheckAll, []arch.Range{arch.Span(g.addr("watched"), 8)})
+		g.cache.Checks.Set(codecache.CheckAll, []arch.Range{arch.Span(g.addr("watched"), 8)})
 		g.expectRun(g.visits(g.addr("store"))[0], codecache.NeedsStub)
-		g.cache.Guard(codecache.CheckAll, nil)
+		g.cache.Checks.Set(codecache.CheckAll, nil)
 		g.expectEnd()
 	})
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/backstep-dev/backstep/decode/x86"
 )
 
-// CheckLevel says which accesses are checked against the guarded ranges. Checking makes
+// CheckLevel says which accesses are checked against the ranges of Checks. Checking makes
 // translated code several times slower, and changing the level drops every translation.
 type CheckLevel uint8
 
@@ -19,28 +19,30 @@ const (
 	CheckAll
 )
 
-type guards struct {
-	level, wanted CheckLevel
-	ranges        []arch.Range
+// Checks makes translated code exit before it accesses certain ranges.
+type Checks struct {
+	*arena
+	level  CheckLevel
+	ranges []arch.Range
 }
 
-// granule is the unit of the guard table. Addresses 4 GiB apart share an entry.
+// granule is the unit of the arena's table of checked memory. Addresses 4 GiB apart share an entry.
 const granule = 256
 
-// Guard makes translated code exit before an instruction that may access one of ranges.
+// Set makes translated code exit before an instruction that may access one of ranges.
 // It may exit for accesses nearby too.
-func (c *Cache) Guard(level CheckLevel, ranges []arch.Range) {
-	c.guards.wanted = level
-	if !slices.Equal(ranges, c.guards.ranges) {
-		c.fillGuards(0)
-		c.guards.ranges = slices.Clone(ranges)
-		c.fillGuards(1)
+func (c *Checks) Set(level CheckLevel, ranges []arch.Range) {
+	c.level = level
+	if !slices.Equal(ranges, c.ranges) {
+		c.fill(0)
+		c.ranges = slices.Clone(ranges)
+		c.fill(1)
 	}
 }
 
-func (c *Cache) fillGuards(value byte) {
-	table := c.arena.memory[guardsAt:][:guardsSize]
-	for _, r := range c.guards.ranges {
+func (c *Checks) fill(value byte) {
+	table := c.memory[checksAt:][:checksSize]
+	for _, r := range c.ranges {
 		start := (r.Start - x86.MaxAccess + 1) &^ (granule - 1)
 		for done := arch.Addr(0); done < min(r.End-start, 1<<32); done += granule {
 			table[bits.ReverseBytes32(uint32(start+done))] = value
@@ -48,9 +50,9 @@ func (c *Cache) fillGuards(value byte) {
 	}
 }
 
-// guardedOperands appends the operands to check before i, if they tell all that it accesses.
-func (t *translator) guardedOperands(operands []operand, i *Instruction) ([]operand, bool) {
-	stack := t.guards.level == CheckAll
+// checkedOperands returns the operands to check before i, and whether they tell all that it accesses.
+func (t *translator) checkedOperands(i *Instruction) (operands []operand, complete bool) {
+	stack := t.mode.checks == CheckAll
 	if stack && i.Pushes() {
 		operands = append(operands, at(x86.RSP, -8))
 	}
@@ -60,7 +62,7 @@ func (t *translator) guardedOperands(operands []operand, i *Instruction) ([]oper
 	switch {
 	case i.Segment == x86.PrefixGS || i.Segment != 0 && len(operands) > 0 || i.Repeats() || i.Pops() && i.HasMemory():
 		return nil, false
-	case i.Opcode == opcodeLeave:
+	case i.Opcode == x86.OpLeave:
 		return append(operands, at(x86.RBP, 0)), true
 	case i.IsString():
 		return append(operands, at(x86.RSI, 0), at(x86.RDI, 0)), i.Segment == 0
@@ -75,19 +77,20 @@ func (t *translator) guardedOperands(operands []operand, i *Instruction) ([]oper
 	return operands, !i.Irregular()
 }
 
-func (t *translator) guardable(i *Instruction) bool {
-	if t.guards.level == CheckNothing {
+func (t *translator) checkable(i *Instruction) bool {
+	if t.mode.checks == CheckNothing {
 		return true
 	}
-	_, ok := t.guardedOperands(nil, i)
+	_, ok := t.checkedOperands(i)
 	return ok
 }
 
-func (t *translator) guard(i *Instruction) {
-	if t.guards.level == CheckNothing {
+// checkAccesses emits, for each operand, a look-up in the table that leaves the flags alone.
+func (t *translator) checkAccesses(i *Instruction) {
+	if t.mode.checks == CheckNothing {
 		return
 	}
-	operands, _ := t.guardedOperands(nil, i)
+	operands, _ := t.checkedOperands(i)
 	for _, o := range operands {
 		t.spill(x86.RCX)
 		t.spill(x86.R10)
@@ -97,16 +100,16 @@ func (t *translator) guard(i *Instruction) {
 			t.operand(dword, opLea, x86.RCX, o)
 		}
 		if i.Segment == x86.PrefixFS {
-			t.local(dword, opLoad, x86.R10, field(&t.arena, &t.shared.FsBase))
+			t.local(dword, opLoad, x86.R10, field(t.arena, &t.shared.FsBase))
 			t.operand(dword, opLea, x86.RCX, operand{x86.RCX, x86.R10, 1, 0})
 		}
 		t.bytes(0xb1, 0, 0x0f, 0xc9) // mov cl, 0; bswap ecx
-		t.local(qword, opLea, x86.R10, guardsAt)
+		t.local(qword, opLea, x86.R10, checksAt)
 		t.bytes(0x41, 0x0f, 0xb6, 0x0c, 0x0a) // movzx ecx, byte [r10+rcx]
 		t.reload(x86.R10)
-		unguarded := t.forward(opJrcxz)
+		unchecked := t.forward(opJrcxz)
 		t.exit(exitStep)
-		t.land(unguarded)
+		t.land(unchecked)
 		t.reload(x86.RCX)
 	}
 }

@@ -6,8 +6,9 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-// routines are where the fixed code lies.
+// routines are the fixed code at the start of the arena, which outlasts a flush.
 type routines struct {
+	*assembler
 	batch                     offset
 	syscall, repeat           offset
 	callBody, callEnter       offset
@@ -18,31 +19,31 @@ type routines struct {
 func callBodyStart() *byte
 func batchStart() *byte
 
-func (c *Cache) emitRoutines() {
-	c.batch = c.here()
-	c.bytes(routineBytes(batchStart())...)
-	c.bytes(opInt3)
-	c.syscall = c.here()
-	c.bytes(0x0f, 0x05, opInt3)
-	c.repeat = c.here()
-	c.bytes(make([]byte, x86.MaxLen+1)...)
-	c.callBody = c.here()
-	c.bytes(routineBytes(callBodyStart())...)
-	c.emitCallWrapper()
-	c.emitAsking()
+func (r *routines) emit() {
+	r.batch = r.here()
+	r.bytes(routineBytes(batchStart())...)
+	r.bytes(opInt3)
+	r.syscall = r.here()
+	r.bytes(0x0f, 0x05, opInt3)
+	r.repeat = r.here()
+	r.bytes(make([]byte, x86.MaxLen+1)...)
+	r.callBody = r.here()
+	r.bytes(routineBytes(callBodyStart())...)
+	r.emitCallWrapper()
+	r.emitAsking()
 	for slot := range Slot(slotCount) {
-		c.code = c.code[:slot.gate()]
-		c.emitGate(slot)
+		r.code = r.code[:slot.gate()]
+		slot.emitGate(r.assembler)
 	}
 }
 
 // SyscallAddr returns the address of a syscall instruction.
-func (c *Cache) SyscallAddr() arch.Addr { return c.addr(c.syscall) }
+func (r *routines) SyscallAddr() arch.Addr { return r.addr(r.syscall) }
 
 // PlaceRepeat puts a rep instruction before an int3, and returns its address.
-func (c *Cache) PlaceRepeat(i *Instruction) arch.Addr {
-	copy(c.code[c.repeat:], append(i.Code[:i.Len:i.Len], opInt3))
-	return c.addr(c.repeat)
+func (r *routines) PlaceRepeat(i *Instruction) arch.Addr {
+	copy(r.code[r.repeat:], append(i.Code[:i.Len:i.Len], opInt3))
+	return r.addr(r.repeat)
 }
 
 // batchSize is the most requests that run with one stop.
@@ -57,8 +58,8 @@ type Request struct {
 
 // LoadBatch returns the injection that makes as many of the requests as fit,
 // and those requests, in the place where their results will be.
-func (c *Cache) LoadBatch(requests []Request) (ptrace.Injection, []Request) {
-	loaded := c.shared.Batch[:copy(c.shared.Batch[:], requests)]
-	args := []uint64{uint64(c.addr(field(&c.arena, &c.shared.Batch))), uint64(len(loaded))}
-	return ptrace.Injection{Gate: c.addr(c.batch), Args: args, RoutineEnd: c.addr(c.syscall)}, loaded
+func (r *routines) LoadBatch(requests []Request) (ptrace.Injection, []Request) {
+	loaded := r.shared.Batch[:copy(r.shared.Batch[:], requests)]
+	args := []uint64{uint64(r.addr(field(r.arena, &r.shared.Batch))), uint64(len(loaded))}
+	return ptrace.Injection{Gate: r.addr(r.batch), Args: args, RoutineEnd: r.addr(r.syscall)}, loaded
 }

@@ -11,12 +11,12 @@
 #define TAKE_ARG(n, reg) MOVQ REG(reg), AX; MOVQ AX, ARG(n)
 
 #define REQUIRE(n) \
-	MOVQ (Rule_Conditions+n*Condition__size+Condition_Arg)(R13), AX \
+	MOVQ (rule_Conditions+n*condition__size+condition_Arg)(R13), AX \
 	MOVQ shared_Args(BX)(AX*8), AX \
-	ANDQ (Rule_Conditions+n*Condition__size+Condition_Mask)(R13), AX \
+	ANDQ (rule_Conditions+n*condition__size+condition_Mask)(R13), AX \
 	CMPQ AX, $64 \
 	JAE  refuse \
-	MOVQ (Rule_Conditions+n*Condition__size+Condition_Refused)(R13), CX \
+	MOVQ (rule_Conditions+n*condition__size+condition_Refused)(R13), CX \
 	BTQ  AX, CX \
 	JCS  refuse
 
@@ -42,23 +42,23 @@ record:
 	MOVQ  shared_CallNr(BX), R13
 	CMPQ  R13, $const_ruleCount
 	JAE   refuse
-	IMULQ $Rule__size, R13
+	IMULQ $rule__size, R13
 	LEAQ  shared_Rules(BX)(R13*1), R13
-	CMPB  Rule_Enabled(R13), $0
+	CMPB  rule_Enabled(R13), $0
 	JEQ   refuse
 	TAKE_ARG(0, 7); TAKE_ARG(1, 6); TAKE_ARG(2, 2); TAKE_ARG(3, 10); TAKE_ARG(4, 8); TAKE_ARG(5, 9)
 	REQUIRE(0)
 	REQUIRE(1)
 
-	MOVBLZX Rule_Arg(R13), DX
+	MOVBLZX rule_Arg(R13), DX
 	MOVQ    shared_Args(BX)(DX*8), SI
 	XORL    BP, BP
 	TESTQ   SI, SI
 	JEQ     sized
-	MOVQ    Rule_Size(R13), BP
-	CMPB    Rule_Counted(R13), $0
+	MOVQ    rule_Size(R13), BP
+	CMPB    rule_Counted(R13), $0
 	JEQ     sized
-	MOVBLZX Rule_CountArg(R13), AX
+	MOVBLZX rule_CountArg(R13), AX
 	MOVQ    shared_Args(BX)(AX*8), AX
 	CMPQ    AX, $const_recordsSize
 	JAE     refuse
@@ -71,7 +71,7 @@ sized:
 	MOVQ SI, const_headerSize(R12)
 	CMPB shared_CallKind(BX), $const_vdsoCall
 	JHI  timestamp
-	CMPB Rule_Blocks(R13), $0
+	CMPB rule_Blocks(R13), $0
 	JEQ  perform
 	CMPQ shared_Gate(BX), $0
 	JEQ  refuse
@@ -83,7 +83,7 @@ sized:
 	CMPQ BP, $const_slotBufferSize
 	JHI  refuse
 	MOVQ DI, shared_Args(BX)(DX*8)
-	CMPB Rule_ByResult(R13), $0
+	CMPB rule_ByResult(R13), $0
 	JNE  perform
 	MOVQ BP, CX
 	REP; MOVSB
@@ -96,7 +96,7 @@ perform:
 	MOVQ ARG(3), R10
 	MOVQ ARG(4), R8
 	MOVQ ARG(5), R9
-	CMPB Rule_Blocks(R13), $0
+	CMPB rule_Blocks(R13), $0
 	JEQ  direct
 	MOVQ shared_Gate(BX), CX
 	CALL CX
@@ -117,16 +117,16 @@ performed:
 	XORL  BP, BP
 
 succeeded:
-	CMPB    Rule_ByResult(R13), $0
+	CMPB    rule_ByResult(R13), $0
 	JEQ     measured
-	IMULQ   Rule_Size(R13), AX
+	IMULQ   rule_Size(R13), AX
 	CMPQ    AX, BP
 	CMOVQCS AX, BP
 
 measured:
 	TESTQ   BP, BP
 	JEQ     stamp
-	MOVBLZX Rule_Arg(R13), DX
+	MOVBLZX rule_Arg(R13), DX
 	MOVQ    shared_Args(BX)(DX*8), DX
 	MOVQ    const_headerSize(R12), DI
 	CMPQ    DX, DI

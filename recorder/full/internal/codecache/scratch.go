@@ -9,31 +9,28 @@ import (
 // Scratch lends out a part of the arena.
 type Scratch struct {
 	*arena
-	scratch []arch.Range
+	taken []arch.Range // sorted
 }
 
 // Alloc returns whole pages of the target's memory that the program does not know of.
-func (c *Scratch) Alloc(size uint64) (arch.Range, bool) {
+func (s *Scratch) Alloc(size uint64) (arch.Range, bool) {
 	if size > scratchSize {
 		return arch.Range{}, false
 	}
 	size = uint64(arch.Addr(size).PageUp())
-	start, i := c.addr(scratchAt), 0
-	for ; i < len(c.scratch) && uint64(c.scratch[i].Start-start) < size; i++ {
-		start = c.scratch[i].End
+	start, i := s.addr(scratchAt), 0
+	for ; i < len(s.taken) && uint64(s.taken[i].Start-start) < size; i++ {
+		start = s.taken[i].End
 	}
 	r := arch.Span(start, size)
-	if r.End > c.addr(scratchAt+scratchSize) {
+	if r.End > s.addr(scratchAt+scratchSize) {
 		return arch.Range{}, false
 	}
-	c.scratch = slices.Insert(c.scratch, i, r)
+	s.taken = slices.Insert(s.taken, i, r)
 	return r, true
 }
 
 // Free gives back what Alloc returned.
-func (c *Scratch) Free(r arch.Range) {
-	c.scratch = slices.DeleteFunc(c.scratch, func(other arch.Range) bool { return other == r })
+func (s *Scratch) Free(r arch.Range) {
+	s.taken = slices.DeleteFunc(s.taken, func(other arch.Range) bool { return other == r })
 }
-
-// Bytes returns the stub's view of a part of the arena.
-func (c *arena) Bytes(r arch.Range) []byte { return c.memory[r.Start-c.base : r.End-c.base] }

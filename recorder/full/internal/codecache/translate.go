@@ -13,9 +13,23 @@ const (
 	maxBlockSize         = 256 << 10
 )
 
-// translator emits one block.
+// mode is what all translations have in common. Changing it drops them.
+type mode struct {
+	checks        CheckLevel
+	listsBranches bool
+}
+
+// translator emits blocks.
 type translator struct {
-	*Cache
+	*assembler
+	routines    *routines
+	guest       *guestCode
+	pcs         *pcMap
+	blocks      *blockTable
+	breakpoints *Breakpoints
+	mode        mode
+
+	// The rest is about one block. The slices are kept for their memory.
 	instructions []Instruction
 	pc           arch.Addr
 	state        state // where the guest's registers are at this point
@@ -25,20 +39,21 @@ type translator struct {
 }
 
 // translate emits and installs a block, and returns where it can go next, the likeliest first.
-func (c *Cache) translate(w wanted, id entryID) []wanted {
-	t := &c.work
-	*t = translator{Cache: c, instructions: t.instructions[:0], lateExits: t.lateExits[:0], successors: t.successors[:0]}
+// The arena must have room for maxBlockSize.
+func (t *translator) translate(w wanted, id entryID) []wanted {
+	t.instructions, t.lateExits, t.successors = t.instructions[:0], t.lateExits[:0], t.successors[:0]
+	t.state, t.tickIsLeft = 0, false
 	code, verified := t.scan(w.pc)
-	b := block{guest: arch.Span(w.pc, uint64(max(len(code), 1))), entry: id, firstMark: uint32(len(c.marks))}
+	b := block{guest: arch.Span(w.pc, uint64(max(len(code), 1))), entry: id, firstPC: uint32(len(t.pcs.entries))}
 	if w.indirect {
-		c.emitCheck(&c.entries[id])
+		t.blocks.emitLookup(&t.blocks.entries[id])
 	}
-	body := c.here()
+	body := t.here()
 	var stale []offset
 	for n := range t.instructions {
 		i := &t.instructions[n]
 		t.pc = i.PC
-		t.mark(boundary)
+		t.mapPC(boundary)
 		if n == 0 && verified {
 			stale = t.verify(code)
 		}
@@ -53,9 +68,11 @@ func (c *Cache) translate(w wanted, id entryID) []wanted {
 	}
 	t.emitLateExits()
 	t.staleExit(w.pc, stale)
-	b.lastMark = uint32(len(c.marks))
-	if c.install(b, body); w.indirect {
-		c.chain(id, w.depth == 0)
+	b.lastPC = uint32(len(t.pcs.entries))
+	t.breakpoints.patchBlock(b)
+	t.blocks.install(b, body)
+	if w.indirect {
+		t.blocks.chain(id, w.depth == 0)
 	}
 	return t.successors
 }
@@ -69,22 +86,25 @@ func (i *Instruction) fallsThrough() bool {
 
 // scan decodes the block at pc. It returns its bytes, and whether they can change unseen.
 func (t *translator) scan(pc arch.Addr) (code []byte, verified bool) {
-	code, kind := t.codeAt(pc, maxBlockBytes)
-	verified = kind == writableCode || kind == volatileCode
-	in, size, probed := t.pageAt(pc), 0, false
+	code, kind := t.guest.codeAt(pc, maxBlockBytes)
+	verified = kind == writableCode || kind == sharedCode
+	in, size, probed := t.guest.pageAt(pc), 0, false
 	for {
 		t.instructions = append(t.instructions, Instruction{})
 		i := &t.instructions[len(t.instructions)-1]
-		t.decode(i, pc+arch.Addr(size), code[size:], in)
-		if i.probe, i.namesR11 = t.probeAt(i.PC), i.MayName(x86.R11); i.probe != nil && probed { // one is all that fits
+		t.guest.decode(i, pc+arch.Addr(size), code[size:], in)
+		i.probe, i.namesR11 = t.breakpoints.probeAt(i.PC), i.MayName(x86.R11)
+		if i.probe != nil && probed { // one is all that fits
 			t.instructions = t.instructions[:len(t.instructions)-1]
 			return code[:size], verified
 		}
-		if probed = probed || i.probe != nil; i.Class == Invalid {
+		probed = probed || i.probe != nil
+		if i.Class == Invalid {
 			return code[:min(size+x86.MaxLen, len(code))], verified
 		}
-		if size += i.Len; i.Class == Ordinary && i.Ticks() {
-			t.assignDuty()
+		size += i.Len
+		if i.Class == Ordinary && i.Ticks() {
+			t.assignTickRole()
 		}
 		// The next instruction may be the very one that a store or a system call rewrites.
 		rewrites := verified && (i.Class == Call || i.mayStoreToCode())
@@ -95,13 +115,14 @@ func (t *translator) scan(pc arch.Addr) (code []byte, verified bool) {
 	}
 }
 
-func (t *translator) mark(kind markKind) {
-	t.marks = append(t.marks, mark{pc: t.pc, host: t.here(), kind: kind, state: t.state})
+// mapPC adds the next host instruction to the pc map.
+func (t *translator) mapPC(kind pcKind) {
+	t.pcs.entries = append(t.pcs.entries, pcMapEntry{pc: t.pc, host: t.here(), kind: kind, state: t.state})
 }
 
 // exit emits a trap to the stub.
-func (t *translator) exit(kind markKind) {
-	t.mark(kind)
+func (t *translator) exit(kind pcKind) {
+	t.mapPC(kind)
 	t.bytes(opInt3)
 }
 
@@ -111,30 +132,30 @@ func (t *translator) instruction(i *Instruction) {
 	case i.Class == Call:
 		t.call(i)
 		return
-	case i.Class != Ordinary || !t.guardable(i) || !t.traceable(i):
+	case i.Class != Ordinary || !t.checkable(i) || !t.listable(i):
 		t.bytes(opNop) // where a breakpoint goes
 		t.exit(exitStep)
 		return
 	case i.namesR11:
 		t.guestInR11()
 	}
-	t.guard(i)
+	t.checkAccesses(i)
 	switch {
 	case i.Flow != x86.Next:
 		t.transfer(i)
-	case i.duty != noDuty:
-		t.serve(i, start)
+	case i.tickRole != noRole:
+		t.copyWithTick(i, start)
 	case i.RIPRelative():
 		t.relocated(i, start)
 	case i.Repeats():
-		t.local(qword, opStore, x86.RCX, field(&t.arena, &t.shared.RepStart))
-		t.mark(repeating)
+		t.local(qword, opStore, x86.RCX, field(t.arena, &t.shared.RepStart))
+		t.mapPC(repeating)
 		t.copy(i)
 	default:
-		t.markIfMoved(start)
+		t.mapPCIfMoved(start)
 		t.copy(i)
 	}
-	t.ranX87 = t.ranX87 || i.IsX87()
+	t.pcs.ranX87 = t.pcs.ranX87 || i.IsX87()
 }
 
 // copy emits an instruction as it is. A copy of fixed size is the faster one.
@@ -144,28 +165,30 @@ func (t *translator) copy(i *Instruction) {
 	t.code = t.code[:end+i.Len]
 }
 
-// markIfMoved marks the copy of a guest instruction, unless the boundary at start is that mark.
-func (t *translator) markIfMoved(start offset) {
-	if t.here() != start || t.marks[len(t.marks)-1].host != start {
-		t.mark(inside)
+// mapPCIfMoved maps the copy of a guest instruction, unless the boundary at start is its entry.
+func (t *translator) mapPCIfMoved(start offset) {
+	if t.here() != start || t.pcs.entries[len(t.pcs.entries)-1].host != start {
+		t.mapPC(inside)
 	}
 }
 
+// relocated copies an instruction with a RIP-relative operand, which the arena is too far away to reach.
 func (t *translator) relocated(i *Instruction, start offset) {
 	const plainLength = 6 // opcode, ModRM and displacement
 	addr := i.End() + arch.Addr(i.Disp)
 	isMove := (i.Opcode == opLoad || i.Opcode == opStore) && (i.Len == plainLength || i.Len == plainLength+1 && i.HasRex())
 	switch {
 	case i.Opcode == opLea && i.Rex&x86.RexW != 0:
-		t.markIfMoved(start)
+		t.mapPCIfMoved(start)
 		t.constant(i.Reg(), uint64(addr))
 	case addr <= math.MaxInt32 && i.Len < x86.MaxLen && !i.IsX87():
-		t.markIfMoved(start)
+		t.mapPCIfMoved(start)
 		t.code = i.Absolute(t.code, i.Code[:], int32(addr))
 	case isMove && i.Reg() == x86.RAX:
 		const opLoadAbsolute, opStoreAbsolute = 0xa1, 0xa3
-		t.markIfMoved(start)
-		if t.rex(width(i.Rex&x86.RexW), x86.NoReg, x86.NoReg, x86.NoReg); i.Opcode == opLoad {
+		t.mapPCIfMoved(start)
+		t.rex(width(i.Rex&x86.RexW), x86.NoReg, x86.NoReg, x86.NoReg)
+		if i.Opcode == opLoad {
 			t.bytes(opLoadAbsolute)
 		} else {
 			t.bytes(opStoreAbsolute)
@@ -178,52 +201,40 @@ func (t *translator) relocated(i *Instruction, start offset) {
 		borrowed := i.Borrowable()
 		t.borrow(borrowed, i.End())
 		t.code = i.Rebase(t.code, i.Code[:])
-		t.local(qword, opLoad, borrowed, field(&t.arena, &t.shared.Borrowed))
+		t.local(qword, opLoad, borrowed, field(t.arena, &t.shared.Borrowed))
 	}
 }
 
 // borrow gives a register another value for the next host instruction.
 func (t *translator) borrow(reg x86.Reg, value arch.Addr) {
-	t.local(qword, opStore, reg, field(&t.arena, &t.shared.Borrowed))
+	t.local(qword, opStore, reg, field(t.arena, &t.shared.Borrowed))
 	t.constant(reg, uint64(value))
-	t.marks = append(t.marks, mark{pc: t.pc, host: t.here(), kind: inside, state: t.state, borrowed: reg})
-}
-
-func (c *Cache) slot(reg x86.Reg) offset { return field(&c.arena, &c.shared.Regs[reg]) }
-
-func (c *Cache) counterSlot() offset { return field(&c.arena, &c.shared.Counter) }
-
-// home is where a routine that needs every register saves the host's.
-func (c *Cache) home(reg x86.Reg) offset {
-	if reg == x86.R11 {
-		return c.counterSlot()
-	}
-	return c.slot(reg)
+	t.pcs.entries = append(t.pcs.entries, pcMapEntry{pc: t.pc, host: t.here(), kind: inside, state: t.state, borrowed: reg})
 }
 
 func (t *translator) spill(reg x86.Reg) {
-	t.local(qword, opStore, reg, t.slot(reg))
+	t.local(qword, opStore, reg, t.spillSlot(reg))
 	t.state |= spilledState[reg]
 }
 
 func (t *translator) reload(reg x86.Reg) {
-	t.local(qword, opLoad, reg, t.slot(reg))
+	t.local(qword, opLoad, reg, t.spillSlot(reg))
 	t.state &^= spilledState[reg]
 }
 
 // guestInR11 gives r11 to the guest, until the next branch.
 func (t *translator) guestInR11() {
 	if t.state&r11IsGuests == 0 {
-		t.local(qword, opStore, x86.R11, t.counterSlot())
-		t.local(qword, opLoad, x86.R11, t.slot(x86.R11))
+		t.local(qword, opStore, x86.R11, t.saveSlot(x86.R11))
+		t.local(qword, opLoad, x86.R11, t.spillSlot(x86.R11))
 		t.state |= r11IsGuests
 	}
 }
 
 func (t *translator) counterInR11() {
 	if t.state&r11IsGuests != 0 {
-		t.local(qword, opStore, x86.R11, t.slot(x86.R11))
-		t.local(qword, opLoad, x86.R11, t.counterSlot())
+		t.local(qword, opStore, x86.R11, t.spillSlot(x86.R11))
+		t.local(qword, opLoad, x86.R11, t.saveSlot(x86.R11))
 		t.state &^= r11IsGuests
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 )
 
 // Points are the user's breakpoints and watchpoints. The zero value has none.
@@ -20,14 +19,14 @@ type Points struct {
 	List func(ptrace.TID, recorder.Position)
 
 	breakpoints map[breakpointKey]inferior.Breakpoint
-	addrs       codecache.Breakpoints
+	addrs       map[arch.Addr]*agent.Probe
 	counts      map[arch.Addr]*inferior.Count
-	edition     uint64
+	version     uint64
 
 	watchpoints []inferior.Watchpoint
 	slots       hwbp.Slots
-	// guarded says that the debug registers are too few, so translated code checks accesses.
-	guarded bool
+	// checked says that the debug registers are too few, so translated code checks accesses.
+	checked bool
 }
 
 type breakpointKey struct {
@@ -38,7 +37,7 @@ type breakpointKey struct {
 // SetBreakpoint adds or replaces a breakpoint.
 func (p *Points) SetBreakpoint(b inferior.Breakpoint) {
 	if p.breakpoints == nil {
-		p.breakpoints, p.addrs = map[breakpointKey]inferior.Breakpoint{}, codecache.Breakpoints{}
+		p.breakpoints, p.addrs = map[breakpointKey]inferior.Breakpoint{}, map[arch.Addr]*agent.Probe{}
 		p.counts = map[arch.Addr]*inferior.Count{}
 	}
 	p.breakpoints[breakpointKey{b.Addr, b.Hardware}] = b
@@ -51,11 +50,11 @@ func (p *Points) ClearBreakpoint(addr arch.Addr, hardware bool) {
 	p.changed(addr)
 }
 
-// editions are unique among all Points, which take turns in one cache.
-var editions atomic.Uint64
+// versions are unique among all Points, which take turns in one cache.
+var versions atomic.Uint64
 
 func (p *Points) changed(addr arch.Addr) {
-	p.edition = editions.Add(1)
+	p.version = versions.Add(1)
 	b, count := p.at(addr)
 	delete(p.counts, addr)
 	if count == 0 {
@@ -88,7 +87,7 @@ func (p *Points) Breaks(addr arch.Addr) bool {
 
 // PassSamples hands what probes have sampled since it was last called to their breakpoints.
 func (c *CPU) PassSamples(tid ptrace.TID, replaying bool) {
-	c.Cache.TakeSamples(&c.Guest.Regs, func(sample *agent.Sample) {
+	c.Cache.Samples.Take(&c.Guest.Regs, func(sample *agent.Sample) {
 		p, pc := c.Points, sample.Regs.PC()
 		switch {
 		case !p.Counts(pc):
@@ -153,10 +152,10 @@ func slotKind(w inferior.Watchpoint) hwbp.Kind {
 }
 
 func (p *Points) assignSlots() {
-	p.slots, p.guarded = hwbp.Slots{}, false
+	p.slots, p.checked = hwbp.Slots{}, false
 	for _, w := range p.watchpoints {
 		if p.slots.Add(w.Range, slotKind(w)) != nil {
-			p.slots, p.guarded = hwbp.Slots{}, true
+			p.slots, p.checked = hwbp.Slots{}, true
 			return
 		}
 	}

@@ -36,7 +36,7 @@ type CPU struct {
 
 // Outcome is what running came to.
 type Outcome struct {
-	// Exit is Elsewhere after a breakpoint, a watchpoint, a signal or an interrupt.
+	// Exit is Stopped after a breakpoint, a watchpoint, a signal or an interrupt.
 	Exit   codecache.Exit
 	Access *Access
 	// Call, unless nil, is a call that the routine began at the present position.
@@ -60,22 +60,22 @@ func (c *CPU) Fetch() codecache.Instruction {
 // even where it stands, and before its tick would pass limit. Pass the task's next event to Leave.
 func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 	c.ClaimCache()
-	c.Cache.Guard(c.guards())
-	c.Cache.LimitSamples(c.Points.sampleBudget())
-	c.Cache.SetBreakpoints(c.Points.addrs, c.Points.edition)
+	c.Cache.Checks.Set(c.checks())
+	c.Cache.Samples.Limit(c.Points.sampleBudget())
+	c.Cache.Breakpoints.Replace(c.Points.addrs, c.Points.version)
 	for _, addr := range stopsAt {
-		c.Cache.SetBreakpoint(addr, nil)
+		c.Cache.Breakpoints.Set(addr, nil)
 	}
 	c.stopsAt = stopsAt
 	c.rememberRead()
 	host := c.Cache.Enter(&c.Guest, limit, c.lastExit)
-	c.lastExit = codecache.Nowhere
+	c.lastExit = codecache.NotMapped
 	tid := c.Task.TID
 	if err := errors.Join(c.Task.liftTrap(), c.Points.slots.Load(tid, &c.Task.debugRegisters), tid.SetRegisters(&host)); err != nil {
 		return err
 	}
-	if c.Cache.Probing() {
-		c.Cache.MakeProbesTimid(c.readsAreRisky())
+	if c.Cache.Breakpoints.Probing() {
+		c.Cache.Samples.ForbidReads(c.readsAreRisky())
 	}
 	return tid.Continue(0)
 }
@@ -108,16 +108,16 @@ func (c *CPU) Run(limit recorder.Tick, stopsAt ...arch.Addr) (Outcome, error) {
 			return Outcome{}, err
 		}
 		outcome, err := c.Leave(stop)
-		if err != nil || outcome.Access != nil || outcome.Exit != codecache.MissDirect && outcome.Exit != codecache.MissIndirect {
+		if err != nil || outcome.Access != nil || !outcome.Exit.IsMiss() {
 			return outcome, err
 		}
 	}
 }
 
-// LeaveInCall ends what Enter began for a thread that is blocked in a lane, and stays there.
+// LeaveInCall ends what Enter began for a thread that is blocked in a syscall slot, and stays there.
 func (c *CPU) LeaveInCall() codecache.OpenCall {
 	c.clearStops()
-	call := c.Cache.OpenCall(c.Guest.Regs)
+	call := c.Cache.Calls.Open(c.Guest.Regs)
 	c.Guest = call.Guest
 	return call
 }
@@ -125,9 +125,9 @@ func (c *CPU) LeaveInCall() codecache.OpenCall {
 func (c *CPU) clearStops() {
 	for _, addr := range c.stopsAt {
 		if probe, ok := c.Points.addrs[addr]; ok {
-			c.Cache.SetBreakpoint(addr, probe)
+			c.Cache.Breakpoints.Set(addr, probe)
 		} else {
-			c.Cache.ClearBreakpoint(addr)
+			c.Cache.Breakpoints.Clear(addr)
 		}
 	}
 }
@@ -141,7 +141,7 @@ func (t *Task) HostRegisters(stop Stop) (arch.Registers, error) {
 	return regs, err
 }
 
-// Leave turns a stop in translated code into guest state. The running thread's lane must
+// Leave turns a stop in translated code into guest state. The running thread's syscall slot must
 // be closed if the stop may have come from outside.
 func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
 	defer c.clearStops()
@@ -153,7 +153,7 @@ func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
 	if err != nil {
 		return outcome, err
 	}
-	if inGate, _ := c.Cache.Slots.InGate(host.PC()); inGate || c.Cache.InCallRoutine(host.PC()) {
+	if inGate, _ := c.Cache.Slots.InGate(host.PC()); inGate || c.Cache.Calls.Contains(host.PC()) {
 		if stop, outcome.Call, err = c.leaveCall(stop, &host); err != nil || outcome.Call != nil {
 			return outcome, errors.Join(err, c.FixFPU())
 		}
@@ -174,12 +174,12 @@ func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
 	return outcome, c.FixFPU()
 }
 
-// settle steps the host until it is at a mark. A fault is dropped: running the instruction
+// settle steps the host until it is in the pc map. A fault is dropped: running the instruction
 // in place raises it again, with the guest's own addresses.
 func (c *CPU) settle(stop Stop, host arch.Registers) (exit codecache.Exit, err error) {
 	for {
 		var guest codecache.Guest
-		if guest, exit = c.Cache.Leave(&host, stop.Cause == Fault); exit != codecache.Nowhere {
+		if guest, exit = c.Cache.Leave(&host, stop.Cause == Fault); exit != codecache.NotMapped {
 			if c.Guest = guest; guest.Repeats > 0 && guest.Regs.Rcx == 0 {
 				inst := c.Fetch()
 				c.Guest.Regs.Rip, c.Guest.Repeats = uint64(inst.End()), 0
@@ -203,15 +203,15 @@ func (c *CPU) settle(stop Stop, host arch.Registers) (exit codecache.Exit, err e
 
 // leaveCall lets the call routine finish, unless the stub has to take its call over.
 func (c *CPU) leaveCall(stop Stop, host *arch.Registers) (_ Stop, _ *codecache.OpenCall, err error) {
-	c.Cache.TrapLeavingCall(true)
-	defer c.Cache.TrapLeavingCall(false)
+	c.Cache.Calls.TrapReturn(true)
+	defer c.Cache.Calls.TrapReturn(false)
 	for {
-		if c.Cache.LeaveCall(host) {
+		if c.Cache.Calls.FinishReturn(host) {
 			return Stop{Cause: Paused}, nil, c.Task.TID.SetRegisters(host)
 		}
 		inGate, returned := c.Cache.Slots.InGate(host.PC())
 		if inGate || stop.Cause == Int3 || stop.Cause == Fault || ptrace.WillRestart(host) {
-			call := c.Cache.OpenCall(*host)
+			call := c.Cache.Calls.Open(*host)
 			if c.Guest = call.Guest; returned || ptrace.WillRestart(host) {
 				call.Performed, call.Result = true, host.Rax
 			}
@@ -229,7 +229,7 @@ func (c *CPU) leaveCall(stop Stop, host *arch.Registers) (_ Stop, _ *codecache.O
 // FixFPU makes the x87 unit remember the guest's last instruction in place of its translation.
 func (c *CPU) FixFPU() error { return c.Task.FixFPU(c.Cache) }
 
-// FixFPU is CPU.FixFPU for a task that has left a lane.
+// FixFPU is CPU.FixFPU for a task that has left a syscall slot.
 func (t *Task) FixFPU(translations *codecache.Cache) error {
 	if !translations.RanX87() {
 		return nil

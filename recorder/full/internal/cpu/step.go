@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/hwbp"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
@@ -21,7 +22,7 @@ type Stepped struct {
 func (c *CPU) Step(inst *codecache.Instruction) (Stepped, error) {
 	before, slots := c.Guest, c.Points.slots
 	var watched Watched
-	if c.Points.guarded {
+	if c.Points.checked {
 		accessed, known := inst.Accesses(nil, &before.Regs)
 		if slots = c.Points.probes(accessed); !known {
 			accessed = []arch.Range{Everything}
@@ -32,13 +33,12 @@ func (c *CPU) Step(inst *codecache.Instruction) (Stepped, error) {
 	if err != nil || stop.Cause == Signalled {
 		return Stepped{}, err
 	}
-	const icebp = 0xf1
-	if stop.Cause != Debug || inst.Opcode == icebp {
+	if stop.Cause != Debug || inst.Opcode == x86.OpInt1 {
 		if c.Task.Signals = append(c.Task.Signals, stop.Info); stop.Cause == Fault {
 			return Stepped{}, nil
 		}
 	}
-	if inst.Opcode != codecache.OpcodePopf { // after stepping one of those, Linux takes its own trap flag for the program's
+	if inst.Opcode != x86.OpPopf { // after stepping one of those, Linux takes its own trap flag for the program's
 		regs.Eflags &^= arch.TrapFlag
 	}
 	c.Guest.Regs, c.Guest.Repeats = regs, 0
@@ -47,7 +47,7 @@ func (c *CPU) Step(inst *codecache.Instruction) (Stepped, error) {
 		c.Guest.Repeats = before.Repeats + uint64(uint32(before.Regs.Rcx-regs.Rcx))
 	case inst.Class == codecache.Ordinary && inst.Ticks():
 		c.Guest.Tick++
-	case inst.Opcode == codecache.OpcodePushf:
+	case inst.Opcode == x86.OpPushf:
 		err = c.clearPushedTrapFlag()
 	}
 	stepped := Stepped{Ran: true}
@@ -70,7 +70,7 @@ func instructionStart(guest codecache.Guest) recorder.Position {
 // execute runs from regs, for one instruction or up to a trap.
 func (c *CPU) execute(regs arch.Registers, slots hwbp.Slots, step bool) (Stop, arch.Registers, error) {
 	task := c.Task
-	c.lastExit = codecache.Nowhere
+	c.lastExit = codecache.NotMapped
 	c.rememberRead()
 	if err := errors.Join(task.liftTrap(), slots.Load(task.TID, &task.debugRegisters), task.TID.SetRegisters(&regs)); err != nil {
 		return Stop{}, regs, err
@@ -114,9 +114,9 @@ func StringAccesses(inst *codecache.Instruction, regs *arch.Registers, count uin
 	return streams
 }
 
-// unwatchedRepeats returns how many of count iterations stay clear of guarded watchpoints.
+// unwatchedRepeats returns how many of count iterations stay clear of checked watchpoints.
 func (c *CPU) unwatchedRepeats(inst *codecache.Instruction, count uint64) uint64 {
-	if !c.Points.guarded {
+	if !c.Points.checked {
 		return count
 	}
 	for _, stream := range StringAccesses(inst, &c.Guest.Regs, count) {
@@ -159,7 +159,7 @@ func (c *CPU) Repeat(inst *codecache.Instruction, count uint64) (Stepped, error)
 	case done == 0:
 		return Stepped{}, nil
 	}
-	ended := after.Rip != regs.Rip && comparisonEnded(inst, after.Eflags)
+	ended := after.Rip != regs.Rip && inst.ComparisonEnded(after.Eflags)
 	after.Rip, after.Rcx = before.Regs.Rip, before.Regs.Rcx-done
 	if c.Guest.Regs, c.Guest.Repeats = after, before.Repeats+done; ended || after.Rcx == 0 {
 		c.Guest.Regs.Rip, c.Guest.Repeats = uint64(inst.End()), 0
@@ -169,11 +169,4 @@ func (c *CPU) Repeat(inst *codecache.Instruction, count uint64) (Stepped, error)
 		stepped.Access, err = c.triggered(instructionStart(before))
 	}
 	return stepped, err
-}
-
-// comparisonEnded reports whether a repeated cmps or scas has found what it looks for.
-func comparisonEnded(inst *codecache.Instruction, flags uint64) bool {
-	const zeroFlag, repne = 1 << 6, 0xf2
-	compares := inst.Opcode&^9 == 0xa6
-	return compares && (flags&zeroFlag != 0) == (inst.Repeat == repne)
 }

@@ -129,9 +129,9 @@ func (c *CPU) ReadSome(r arch.Range) []byte {
 	return data[:n]
 }
 
-// guards returns what translated code must check.
-func (c *CPU) guards() (codecache.CheckLevel, []arch.Range) {
-	if !c.Points.guarded {
+// checks returns what translated code must check.
+func (c *CPU) checks() (codecache.CheckLevel, []arch.Range) {
+	if !c.Points.checked {
 		return c.CheckLevel, c.Checked
 	}
 	ranges := slices.Clone(c.Checked)

@@ -23,7 +23,7 @@ func (t *translator) transfer(i *Instruction) {
 	switch i.Flow {
 	case x86.Branch:
 		t.listBranch(i)
-		t.bytes(0x0f, 0x80|byte(i.Opcode)&15)
+		t.bytes(0x0f, 0x80|i.Condition())
 		t.branchTo(target)
 	case x86.Loop:
 		t.bytes(i.Code[:i.Len-1]...)
@@ -36,7 +36,8 @@ func (t *translator) transfer(i *Instruction) {
 	default:
 		t.jumpTo(target)
 	}
-	if t.state = 0; stop != 0 {
+	t.state = 0
+	if stop != 0 {
 		if i.fallsThrough() {
 			t.bytes(0x0f, 0x1f, 0x40) // makes the int3 the operand of a nop
 		}
@@ -52,7 +53,7 @@ func (t *translator) transfer(i *Instruction) {
 // returnLiteral has to complete.
 func (t *translator) pushReturn(i *Instruction) offset {
 	t.successors = slices.Insert(t.successors, 0, wanted{pc: i.End(), indirect: true})
-	t.mark(inside)
+	t.mapPC(inside)
 	if i.End() <= math.MaxInt32 {
 		t.bytes(0x68)
 		t.u32(uint32(i.End()))
@@ -86,7 +87,7 @@ func (t *translator) indirect(i *Instruction) {
 	case x86.IndirectCall:
 		literal = t.pushReturn(i)
 	case x86.Return:
-		t.mark(inside)
+		t.mapPC(inside)
 		t.bytes(0x41, 0x5a) // pop r10
 		if extra := uint16(i.Imm); extra != 0 {
 			t.operand(qword, opLea, x86.RSP, at(x86.RSP, int32(extra)))
@@ -96,7 +97,8 @@ func (t *translator) indirect(i *Instruction) {
 		t.registers(qword, opLoad, x86.R11, x86.RCX)
 	}
 	t.listBranch(i)
-	if t.dispatch(); stop != 0 {
+	t.dispatch()
+	if stop != 0 {
 		t.land(stop)
 		t.exit(exitTick)
 	}
@@ -114,7 +116,7 @@ func (t *translator) loadTarget(i *Instruction) {
 		t.constant(x86.R10, uint64(i.End()))
 		source.base = x86.R10
 	}
-	t.mark(inside)
+	t.mapPC(inside)
 	if i.Segment != 0 {
 		t.bytes(i.Segment)
 	}
@@ -133,23 +135,6 @@ func (t *translator) dispatch() {
 	t.operand(dword, opGroup5, digitJump, operand{x86.NoReg, x86.RCX, 8, 0})
 }
 
-// emitCheck emits what dispatch jumps to. It falls through if r10 is pc.
-func (c *Cache) emitCheck(e *entry) {
-	pc := e.pc
-	e.check = c.here()
-	if pc <= math.MaxInt32 {
-		c.operand(qword, opLea, x86.RCX, at(x86.R10, -int32(pc)))
-	} else {
-		c.constant(x86.RCX, -uint64(pc))
-		c.operand(qword, opLea, x86.RCX, operand{x86.RCX, x86.R10, 1, 0})
-	}
-	match := c.forward(opJrcxz)
-	e.mismatch = c.jump(c.indirectMiss)
-	c.land(match)
-	c.local(qword, opLoad, x86.RCX, c.slot(x86.RCX))
-	c.local(qword, opLoad, x86.R10, c.slot(x86.R10))
-}
-
 func (t *translator) jumpTo(target arch.Addr) {
 	t.bytes(opJmp)
 	t.branchTo(target)
@@ -157,10 +142,7 @@ func (t *translator) jumpTo(target arch.Addr) {
 
 // branchTo ends a branch instruction with the distance to a guest address.
 func (t *translator) branchTo(target arch.Addr) {
-	id := t.entryAt(target)
-	e := &t.entries[id]
-	t.links = append(t.links, link{t.rel32(e.body), e.links})
-	if e.links = linkID(len(t.links) - 1); e.block == 0 {
+	if !t.blocks.linkTo(target) {
 		t.successors = append(t.successors, wanted{pc: target})
 	}
 }

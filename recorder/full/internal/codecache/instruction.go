@@ -33,7 +33,7 @@ type Instruction struct {
 	// The rest is the translator's.
 	probe    *agent.Probe
 	namesR11 bool
-	duty     duty
+	tickRole tickRole
 }
 
 // End returns the address of the following instruction.
@@ -50,30 +50,6 @@ func (i *Instruction) Ticks() bool {
 // Exits reports whether translated code, with no tick left to spend, stops at the instruction.
 func (i *Instruction) Exits() bool { return i.Class != Ordinary || i.Ticks() }
 
-// Opcodes that the stub treats specially.
-const (
-	OpcodeCpuid x86.Opcode = 0x1a2
-	OpcodeInt3  x86.Opcode = opInt3
-	OpcodePopf  x86.Opcode = opPopf
-	OpcodePushf x86.Opcode = opPushf
-	opcodeLeave x86.Opcode = 0xc9
-)
-
-// SavesXState reports whether this is one of the xsave instructions. Which components they
-// write depends on the processor's bookkeeping, which a context switch can change.
-func (i *Instruction) SavesXState() bool {
-	return i.Encoding == x86.Legacy && i.HasMemory() &&
-		(i.Opcode == 0x1ae && (i.Digit() == 4 || i.Digit() == 6 && !i.OperandSize) || i.Opcode == 0x1c7 && i.Digit() == 4)
-}
-
-// OnlyLoadsWidely recognises fxrstor, xrstor and gathers, whose accesses are hard to tell but change no memory.
-func (i *Instruction) OnlyLoadsWidely() bool {
-	if i.Encoding != x86.Legacy {
-		return i.Opcode&^3 == 0x290
-	}
-	return i.Opcode == 0x1ae && i.Digit()&3 == 1
-}
-
 // classRow applies to the digits in its masks, with a memory or a register operand.
 type classRow struct {
 	memory, register uint8
@@ -88,7 +64,7 @@ var classRows = func() (rows [0x200][]classRow) {
 		0x6c, 0x6d, 0x6e, 0x6f, 0xe4, 0xe5, 0xe6, 0xe7, 0xec, 0xed, 0xee, 0xef, // ports
 		0xcc, 0xcd, 0xf1, // int
 		0x100, 0x101, 0x102, 0x103, // descriptor tables, xgetbv, lsl and the like
-		0x131, 0x133, OpcodeCpuid, // rdtsc with prefixes, rdpmc
+		0x131, 0x133, x86.OpCpuid, // rdtsc with prefixes, rdpmc
 	} {
 		rows[opcode] = always
 	}
@@ -125,12 +101,9 @@ func (i *Instruction) classify() Class {
 			return Call
 		}
 	}
-	const legacySyscallVector, sysenter = -0x80, 0x134
 	waitsForTime := i.Opcode == 0x1ae && i.ModRM&0xf8 == 0xf0 && (i.OperandSize || i.Repeat != 0) // tpause, umwait
 	switch {
-	case i.Flow == x86.Far, i.Flow == x86.Syscall, i.Opcode == sysenter,
-		i.Flow == x86.Interrupt && i.Imm == legacySyscallVector,
-		i.Flow != x86.Next && i.OperandSize && i.Rex&x86.RexW == 0:
+	case i.Flow == x86.Far, i.IsSyscall(), i.Flow != x86.Next && i.OperandSize && i.Rex&x86.RexW == 0:
 		return Unsupported
 	case i.SavesXState(), waitsForTime:
 		return Logged

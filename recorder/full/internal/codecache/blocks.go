@@ -1,0 +1,267 @@
+package codecache
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/x86"
+)
+
+// The tables hold no pointers and are made at their full size, since growing them, or having
+// the collector scan them, would cost more than translating does. Index 0 of each is none.
+type (
+	entryID uint32
+	blockID uint32
+	linkID  uint32
+)
+
+// block is the translation of consecutive guest instructions. It has one entry and many exits.
+type block struct {
+	guest           arch.Range
+	entry           entryID // none, once it is unlinked
+	firstPC, lastPC uint32  // its part of the pcMap
+}
+
+// entry is a guest address that translated code goes to.
+type entry struct {
+	pc    arch.Addr
+	next  entryID // with the same hash
+	block blockID
+	body  offset // where direct branches lead: the block, or else the entry's miss
+	links linkID
+	// lookup compares an indirect branch's target with pc; mismatch is its way on, to nextLookup.
+	lookup, mismatch offset
+	nextLookup       entryID
+}
+
+// link is a direct branch to an entry.
+type link struct {
+	site offset
+	next linkID
+}
+
+const hashBits = 17
+
+// blockTable says what has been translated, and links the blocks to each other. A direct branch
+// jumps straight to its entry's body. An indirect one goes by the low 16 bits of its target through
+// the arena's table to a chain of lookups, each of which compares the target with one entry's pc.
+type blockTable struct {
+	*routines
+	guest   *guestCode
+	entries []entry
+	blocks  []block
+	links   []link
+	hashed  *[1 << hashBits]entryID
+	lookups *[1 << 16]entryID // the heads of the chains
+}
+
+// usualBlocks is the room that the tables start with.
+const usualBlocks = 1 << 18
+
+func newBlockTable(code *routines, guest *guestCode) blockTable {
+	return blockTable{
+		routines: code, guest: guest, hashed: new([1 << hashBits]entryID), lookups: new([1 << 16]entryID),
+		entries: make([]entry, 1, usualBlocks), blocks: make([]block, 1, usualBlocks), links: make([]link, 1, usualBlocks),
+	}
+}
+
+func (t *blockTable) clear() {
+	if len(t.entries) > 1 {
+		clear(t.hashed[:])
+		clear(t.lookups[:])
+	}
+	t.entries, t.blocks, t.links = t.entries[:1], t.blocks[:1], t.links[:1]
+	for low := range 1 << 16 {
+		t.setTable(uint16(low), t.indirectMiss)
+	}
+}
+
+// bucket keeps neighbours in the guest together, for the processor's caches.
+func (t *blockTable) bucket(pc arch.Addr) *entryID {
+	return &t.hashed[(pc>>1^pc>>(hashBits+1))%(1<<hashBits)]
+}
+
+func (t *blockTable) find(pc arch.Addr) entryID {
+	id := *t.bucket(pc)
+	for id != 0 && t.entries[id].pc != pc {
+		id = t.entries[id].next
+	}
+	return id
+}
+
+// blockAt returns the block that starts at pc, or none.
+func (t *blockTable) blockAt(pc arch.Addr) blockID { return t.entries[t.find(pc)].block }
+
+// eachBlockAt passes on the blocks that hold addr.
+func (t *blockTable) eachBlockAt(addr arch.Addr, do func(blockID)) {
+	if p := t.guest.pages[addr.PageDown()]; p != nil {
+		for _, b := range p.blocks {
+			if t.blocks[b].entry != 0 && t.blocks[b].guest.Contains(addr) {
+				do(b)
+			}
+		}
+	}
+}
+
+// entryAt returns the entry at pc. A new one leads to its miss.
+func (t *blockTable) entryAt(pc arch.Addr) entryID {
+	id := t.find(pc)
+	if id == 0 {
+		bucket := t.bucket(pc)
+		id = entryID(len(t.entries))
+		t.entries = append(t.entries, entry{pc: pc, next: *bucket, body: id.miss()})
+		*bucket = id
+		t.emitMiss(id)
+	}
+	return id
+}
+
+func (t *blockTable) emitMiss(id entryID) {
+	a := assembler{t.arena, t.memory[: id.miss() : id.miss()+missSize]}
+	a.storeLocal(dword, field(t.arena, &t.shared.Mailbox.Asked), uint32(id))
+	a.jump(t.ask)
+}
+
+// linkTo ends a branch instruction with the distance to a guest address, and reports whether that has a block.
+func (t *blockTable) linkTo(pc arch.Addr) bool {
+	id := t.entryAt(pc)
+	e := &t.entries[id]
+	t.links = append(t.links, link{t.rel32(e.body), e.links})
+	e.links = linkID(len(t.links) - 1)
+	return e.block != 0
+}
+
+// relink makes every direct branch to e go to body.
+func (t *blockTable) relink(e *entry, body offset) {
+	e.body = body
+	for l := e.links; l != 0; l = t.links[l].next {
+		t.retarget(t.links[l].site, body)
+	}
+}
+
+// install makes a new block reachable.
+func (t *blockTable) install(b block, body offset) {
+	id, e := blockID(len(t.blocks)), &t.entries[b.entry]
+	t.blocks, e.block = append(t.blocks, b), id
+	for addr := b.guest.Start.PageDown(); addr < b.guest.End; addr += arch.PageSize {
+		p := t.guest.pageAt(addr)
+		if len(p.blocks) == cap(p.blocks) {
+			p.blocks = slices.DeleteFunc(p.blocks, func(old blockID) bool { return t.blocks[old].entry == 0 })
+		}
+		p.blocks = append(p.blocks, id)
+	}
+	t.relink(e, body)
+}
+
+// unlink makes a block unreachable.
+func (t *blockTable) unlink(b blockID) {
+	id := t.blocks[b].entry
+	if id == 0 {
+		return
+	}
+	e := &t.entries[id]
+	t.blocks[b].entry, e.block = 0, 0
+	t.relink(e, id.miss())
+	if e.lookup == 0 {
+		return
+	}
+	before := t.lookupBefore(e.pc, id)
+	t.setNextLookup(e.pc, before, e.nextLookup)
+	e.lookup, e.nextLookup = 0, 0
+}
+
+// unlinkPage forgets a page of the guest's, and unlinks its blocks.
+func (t *blockTable) unlinkPage(addr arch.Addr) {
+	for _, b := range t.guest.forget(addr) {
+		t.unlink(b)
+	}
+}
+
+// admitIndirect lets indirect branches reach a block that was translated for direct ones.
+func (t *blockTable) admitIndirect(w wanted, id entryID) {
+	if e := &t.entries[id]; w.indirect && e.lookup == 0 {
+		t.emitLookup(e)
+		t.jump(e.body)
+		t.chain(id, w.depth == 0)
+	}
+}
+
+// emitLookup emits what dispatch jumps to. It falls through if r10 is pc.
+func (t *blockTable) emitLookup(e *entry) {
+	pc := e.pc
+	e.lookup = t.here()
+	if pc <= math.MaxInt32 {
+		t.operand(qword, opLea, x86.RCX, at(x86.R10, -int32(pc)))
+	} else {
+		t.constant(x86.RCX, -uint64(pc))
+		t.operand(qword, opLea, x86.RCX, operand{x86.RCX, x86.R10, 1, 0})
+	}
+	match := t.forward(opJrcxz)
+	e.mismatch = t.jump(t.indirectMiss)
+	t.land(match)
+	t.local(qword, opLoad, x86.RCX, t.spillSlot(x86.RCX))
+	t.local(qword, opLoad, x86.R10, t.spillSlot(x86.R10))
+}
+
+// chain lets indirect branches find an entry, before or after the others with the same low bits.
+func (t *blockTable) chain(id entryID, first bool) {
+	pc := t.entries[id].pc
+	if first {
+		t.setNextLookup(pc, id, t.lookups[uint16(pc)])
+		t.setNextLookup(pc, 0, id)
+	} else {
+		t.setNextLookup(pc, t.lookupBefore(pc, 0), id)
+	}
+}
+
+// lookupBefore returns the entry before id in the chain of pc: none if it is first, and the last if id is none.
+func (t *blockTable) lookupBefore(pc arch.Addr, id entryID) (before entryID) {
+	for next := t.lookups[uint16(pc)]; next != id; next = t.entries[next].nextLookup {
+		before = next
+	}
+	return before
+}
+
+// setNextLookup makes next follow before in the chain of pc.
+func (t *blockTable) setNextLookup(pc arch.Addr, before, next entryID) {
+	to := t.indirectMiss
+	if next != 0 {
+		to = t.entries[next].lookup
+	}
+	if before == 0 {
+		t.lookups[uint16(pc)] = next
+		t.setTable(uint16(pc), to)
+		return
+	}
+	t.entries[before].nextLookup = next
+	t.retarget(t.entries[before].mismatch, to)
+}
+
+func (t *blockTable) setTable(low uint16, to offset) {
+	binary.LittleEndian.PutUint64(t.memory[tableAt+8*int(low):], uint64(t.addr(to)))
+}
+
+// missAt returns the pc map entry that stands for a thread which is in the midst of a miss, and gives it back its rcx.
+func (t *blockTable) missAt(host *arch.Registers) (pcMapEntry, bool) {
+	var id entryID
+	switch pc := host.PC(); {
+	case t.addr(entryID(1).miss()) <= pc && pc < t.addr(entryID(len(t.entries)).miss()):
+		id = entryID((pc - t.addr(missesAt)) / missSize)
+	case pc < t.addr(t.indirectMiss) || pc > t.addr(t.giveUp):
+		return pcMapEntry{}, false
+	case pc > t.addr(t.ask):
+		host.Rcx = t.shared.Mailbox.Rcx
+		fallthrough
+	case pc == t.addr(t.ask):
+		id = t.shared.Mailbox.Asked
+	}
+	if id == 0 {
+		return pcMapEntry{pc: arch.Addr(host.R10), kind: exitIndirect, state: rcxSpilled | r10Spilled}, true
+	}
+	if int(id) >= len(t.entries) {
+		return pcMapEntry{}, false
+	}
+	return pcMapEntry{pc: t.entries[id].pc, kind: exitDirect}, true
+}

@@ -1,0 +1,146 @@
+package codecache
+
+import (
+	"encoding/binary"
+	"sort"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/recorder"
+)
+
+// pcMapEntry is a host address at which the guest's state is known: it is about to run the
+// instruction at pc. Every host instruction that can fault or trap has an entry.
+type pcMapEntry struct {
+	pc       arch.Addr
+	host     offset
+	kind     pcKind
+	state    state
+	borrowed x86.Reg // or 0, as rax is never borrowed
+}
+
+type pcKind uint8
+
+const (
+	boundary     pcKind = iota // the start of a guest instruction's translation
+	inside                     // the host instruction that does its work
+	repeating                  // likewise, for a rep instruction
+	verifying                  // covers the comparisons of verify, and is stopped at only by a fault
+	probing                    // covers the start of a probe
+	probingFlags               // and the rest, where the flags are saved too
+	exitDirect
+	exitIndirect
+	exitStale
+	exitTick
+	exitStep
+)
+
+// state says which of the guest's registers are not in place.
+type state uint8
+
+const (
+	rcxSpilled state = 1 << iota
+	r10Spilled
+	rcxInR11
+	r11IsGuests
+	ticked // the instruction's tick has been counted
+)
+
+var spilledState = [16]state{x86.RCX: rcxSpilled, x86.R10: r10Spilled}
+
+// pcMap turns host addresses back into guest state.
+type pcMap struct {
+	*assembler
+	entries []pcMapEntry // sorted by host
+	ranX87  bool
+}
+
+// at returns the last entry at or before a host address.
+func (p *pcMap) at(addr arch.Addr) (pcMapEntry, bool) {
+	if len(p.entries) == 0 || addr < p.addr(p.entries[0].host) || addr >= p.addr(p.here()) {
+		return pcMapEntry{}, false
+	}
+	host := offset(addr - p.base)
+	return p.entries[sort.Search(len(p.entries), func(i int) bool { return p.entries[i].host > host })-1], true
+}
+
+// resolve returns the entry that holds for host, if any, and undoes in host what a probe or verify has begun.
+func (p *pcMap) resolve(host *arch.Registers, faulted bool) (pcMapEntry, bool) {
+	m, ok := p.at(host.PC())
+	switch m.kind {
+	case verifying: // a fault there means that the code is unreadable; lahf and seto have put the flags in rax
+		const lowStatusFlags, overflowShift = 0xd5, 11
+		host.Eflags &^= lowStatusFlags | 1<<overflowShift
+		host.Eflags |= host.Rax>>8&lowStatusFlags | host.Rax&1<<overflowShift
+		host.Rax = p.shared.Regs[x86.RAX]
+		return m, faulted
+	case probingFlags:
+		host.Eflags = p.shared.Flags
+		fallthrough
+	case probing:
+		p.shared.restore(host)
+		host.R11 = p.shared.Counter
+		return m, true
+	}
+	return m, ok && p.addr(m.host) == host.PC()
+}
+
+// guest returns the guest's state, given the host's at the entry.
+func (m pcMapEntry) guest(s *shared, regs arch.Registers) Guest {
+	counter := regs.R11
+	regs.Rip = uint64(m.pc)
+	if m.state&rcxInR11 != 0 {
+		counter, regs.Rcx = regs.Rcx+1, regs.R11
+	}
+	if m.state&ticked != 0 {
+		counter++
+	}
+	if m.state&r11IsGuests != 0 {
+		counter = s.Counter
+	} else {
+		regs.R11 = s.Regs[x86.R11]
+	}
+	for _, reg := range [...]x86.Reg{x86.RCX, x86.R10} {
+		if m.state&spilledState[reg] != 0 {
+			*regs.General(int(reg)) = s.Regs[reg]
+		}
+	}
+	if m.borrowed != 0 {
+		*regs.General(int(m.borrowed)) = s.Borrowed
+	}
+	regs.Eflags &^= arch.ResumeFlag
+	regs.OrigRax = arch.NoSyscall
+	guest := Guest{Regs: regs, Tick: recorder.Tick(s.TickBase - counter)}
+	if m.kind == repeating {
+		guest.Repeats = s.RepStart - regs.Rcx
+	}
+	return guest
+}
+
+// Accessor returns the position before the instruction whose access has just trapped.
+func (p *pcMap) Accessor(host *arch.Registers) recorder.Position {
+	m, _ := p.at(host.PC())
+	if m.kind != repeating {
+		m, _ = p.at(host.PC() - 1)
+	}
+	guest := m.guest(p.shared, *host)
+	return recorder.Position{Tick: guest.Tick, PC: m.pc}
+}
+
+// RanX87 reports whether an XState can need FixXState.
+func (p *pcMap) RanX87() bool { return p.ranX87 }
+
+// FixXState replaces what the x87 unit remembers of a host instruction with the guest's,
+// and reports whether there was any.
+func (p *pcMap) FixXState(state arch.XState) bool {
+	const lastOpcodeAt, lastAddressAt = 6, 8
+	m, ok := p.at(arch.Addr(binary.LittleEndian.Uint64(state[lastAddressAt:])))
+	if !ok {
+		return false
+	}
+	binary.LittleEndian.PutUint64(state[lastAddressAt:], uint64(m.pc))
+	if modRM := &state[lastOpcodeAt]; m.borrowed != 0 && *modRM&0xc7 == 0x80|byte(m.borrowed) {
+		*modRM = *modRM&0x38 | 5
+	}
+	return true
+}
