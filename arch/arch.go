@@ -12,6 +12,9 @@ package arch
 type Arch struct {
 	*ABI
 	Stepper
+	// PlanStep is nil if the hardware can step any instruction. Otherwise it returns nil where that can,
+	// and elsewhere the instruction's successors: the step is made by running the thread to a trap at each.
+	PlanStep func(regs *Registers, memory Memory) (successors []Addr)
 	// Describe returns the registers that this processor gives such a thread.
 	Describe func() *Description
 	// Blank is the registers of such a thread, with every value 0.
@@ -37,9 +40,6 @@ const MaxTrapLen = 4
 // Stepper knows how a thread gets from one instruction to the next. In each method, code
 // begins with the instruction at the pc, unless it says otherwise.
 type Stepper interface {
-	// PlanStep returns nil if the hardware can step the thread. Otherwise the step is made by
-	// running the thread to a trap at each of the successors that it returns.
-	PlanStep(regs *Registers, memory Memory) (successors []Addr)
 	// RangeExits finds where a thread at pc can leave a range, whose bytes, with up to MaxLen
 	// more, are code. Outside are the first addresses beyond the range that it can reach.
 	// Inside are instructions of the range whose successor is known only by running them.

@@ -27,8 +27,6 @@ var int3 = arch.Trap{Bytes: []byte{0xcc}, Code: 0x80, Advance: 1, Others: [][]by
 
 type stepper struct{ mode x86.Mode }
 
-func (stepper) PlanStep(*arch.Registers, arch.Memory) []arch.Addr { return nil }
-
 func (s stepper) RangeExits(code []byte, span arch.Range, pc arch.Addr) (outside, inside []arch.Addr) {
 	return x86.RangeExits(code, span, pc, s.mode)
 }

@@ -44,7 +44,7 @@ func attach(tracer *ptrace.Tracer, pid ptrace.TID) (inferior.Handover, error) {
 	}
 	p := newProcess(tracer, status.Process, false)
 	err = p.seizeAll()
-	if p.space == nil {
+	if p.image.space == nil {
 		return inferior.Handover{}, err
 	}
 	handover, releaseErr := p.Release()
@@ -57,21 +57,21 @@ func attach(tracer *ptrace.Tracer, pid ptrace.TID) (inferior.Handover, error) {
 // seizeAll goes on until a list of the threads, made while those known are stopped, has no new one.
 func (p *Process) seizeAll() error {
 	tried := map[ptrace.TID]bool{}
-	for known := -1; known < len(tried) && !p.over; {
+	for known := -1; known < len(tried) && !p.group.ended; {
 		known = len(tried)
-		tids, err := procfs.Threads(p.pid)
+		tids, err := procfs.Threads(p.group.pid)
 		if err != nil {
 			return err
 		}
 		for _, tid := range tids {
-			if !tried[tid] && p.threads[tid] == nil {
+			if !tried[tid] && p.group.threads[tid] == nil {
 				tried[tid] = true
 				if err := p.seize(tid); err != nil {
 					return err
 				}
 			}
 		}
-		if p.space == nil {
+		if p.image.space == nil {
 			return fmt.Errorf("it has exited: %w", unix.ESRCH)
 		}
 		if err := p.Pause(); err != nil {
@@ -82,7 +82,7 @@ func (p *Process) seizeAll() error {
 }
 
 func (p *Process) seize(tid ptrace.TID) error {
-	if err := tid.Seize(p.options() | unix.PTRACE_O_TRACEEXIT); err != nil {
+	if err := tid.Seize(p.group.options() | unix.PTRACE_O_TRACEEXIT); err != nil {
 		// It may have exited, or be the work of a thread that we trace, and so ours already.
 		status, statusErr := procfs.ReadStatus(tid)
 		if statusErr != nil || status.Dead() || int(status.Tracer) == unix.Gettid() {
@@ -90,11 +90,11 @@ func (p *Process) seize(tid ptrace.TID) error {
 		}
 		return ptrace.ExplainRefusal(err)
 	}
-	t := p.addThread(tid)
+	t := p.group.add(&thread{tid: tid})
 	t.state = running
 	t.interrupt()
-	if p.space == nil {
-		return p.openSpace(tid)
+	if p.image.space == nil {
+		return p.image.openSpace(tid)
 	}
 	return nil
 }

@@ -3,19 +3,30 @@ package native
 import (
 	"errors"
 
-	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-// absorb takes note of an event. It lets a thread run on only to die, or to a stop that is due at once.
-func (p *Process) absorb(event ptrace.Event) error {
-	t := p.threads[event.TID]
+// dispatcher brings a thread's state up to date at each event, and hands the event to its handler.
+type dispatcher struct {
+	group    *threadGroup
+	image    *image
+	stops    *stopQueue
+	settings *inferior.Settings
+	traps    *trapHandler
+	writes   *guardChecker
+	clones   *cloneHandler
+	exits    *exitHandler
+}
+
+// dispatch takes note of an event. It lets a thread run on only to die, or to a stop that is due at once.
+func (d *dispatcher) dispatch(event ptrace.Event) error {
+	t := d.group.threads[event.TID]
 	switch {
 	case event.Gone():
-		return p.reaped(t, event)
+		return d.exits.reaped(t, event)
 	case event.Kind == ptrace.Execed:
-		return p.execed(t)
+		return d.exits.execed(t)
 	case t == nil && event.Kind == ptrace.Exiting:
 		// Its creator was killed before it could tell of it, and the process cannot end without it.
 		_ = event.TID.Continue(0) // fails only if it is gone
@@ -23,99 +34,81 @@ func (p *Process) absorb(event ptrace.Event) error {
 	case t == nil || t.state == dying:
 		return nil
 	case event.Kind == ptrace.Exiting:
-		return p.exiting(t)
+		return d.exits.exiting(t)
 	}
-	return t.tolerateDeath(p.stopped(t, event))
+	return t.tolerateDeath(d.stopped(t, event))
 }
 
-func (p *Process) stopped(t *thread, event ptrace.Event) error {
+func (d *dispatcher) stopped(t *thread, event ptrace.Event) error {
 	interrupted := t.interrupted
 	t.arrive(event.Kind)
-	parked := event.Kind == ptrace.Interrupted || event.Kind == ptrace.GroupStop
-	if parked {
+	if event.Kind == ptrace.Interrupted || event.Kind == ptrace.GroupStop {
 		if queued, err := t.tid.FaultQueued(); err != nil || queued {
-			return errors.Join(err, t.start(t.motion, 0))
+			return errors.Join(err, t.start(t.mode, 0))
 		}
 	}
-	p.ready = append(p.ready, t)
-	exits := p.clearWay(t)
+	d.group.ready = append(d.group.ready, t)
+	d.group.endExclusive(t)
+	exits := d.image.space.endRun(t)
 	if _, err := t.registers(); err != nil {
 		return err
 	}
 	if err := t.restoreMask(); err != nil {
 		return err
 	}
-	t.leaveDetour()
-	p.checkGuards(t)
+	t.leaveCopy()
+	d.writes.check(t)
 
 	switch event.Kind {
 	case ptrace.Signalled:
-		return p.signalled(t, exits)
+		return d.traps.signalled(t, exits)
 	case ptrace.SyscallStop:
-		return p.syscallStop(t, interrupted)
+		return d.syscallStop(t, interrupted)
 	case ptrace.Forked, ptrace.Vforked, ptrace.Cloned:
-		return p.cloned(t, event.Kind)
+		return d.clones.cloned(t, event.Kind)
 	case ptrace.VforkDone:
-		p.keep(t, inferior.Stop{Reason: inferior.VforkDone})
-		p.reclaimMemory(t)
+		d.stops.add(t, inferior.Stop{Reason: inferior.VforkDone})
+		d.clones.reclaimMemory(t)
 	default:
 		// As with gdbserver, a job-control stop does not hold a thread that the client resumed.
-		p.retryCall(t)
+		t.retryCall(d.image.space)
 	}
 	return nil
 }
 
-func (p *Process) catches(call int) bool {
-	return p.settings.CatchSyscall != nil && p.settings.CatchSyscall(call)
-}
-
-func (p *Process) syscallStop(t *thread, interrupted bool) error {
+func (d *dispatcher) syscallStop(t *thread, interrupted bool) error {
 	entering, err := t.tid.EnteringSyscall()
 	if err != nil {
 		return err
 	}
-	if number := int32(t.regs.OrigRax); entering || number >= 0 { // sigreturn erases the number
-		t.call = int(number)
+	if number := t.regs.SyscallNumber(); entering || number >= 0 { // sigreturn erases the number
+		t.call = number
 	}
 	t.followRetry(entering)
 	if entering {
-		t.phase, t.excusedAt = enteringCall, 0
-		if !t.reentering && !t.action.Step && p.catches(t.call) {
-			p.keep(t, inferior.Stop{Reason: inferior.SyscallEntry, Syscall: t.call})
+		t.phase, t.stepOverAt = enteringCall, 0
+		if !t.reentering && !t.action.Step && catches(d.settings, t.call) {
+			d.stops.add(t, inferior.Stop{Reason: inferior.SyscallEntry, Syscall: t.call})
 		}
 		t.reentering = false
 		return nil
 	}
-	p.guards.release(t)
+	d.image.guards.release(t)
 	if interrupted {
-		p.retryCall(t)
-		if t.reentering = ptrace.WillRestart(&t.regs); t.reentering {
+		t.retryCall(d.image.space)
+		t.reentering = ptrace.WillRestart(&t.regs)
+		if t.reentering {
 			return nil
 		}
 	}
 	if t.action.Step {
-		p.finishStep(t)
-	} else if p.catches(t.call) {
-		p.keep(t, inferior.Stop{Reason: inferior.SyscallReturn, Syscall: t.call})
+		d.stops.finishStep(t)
+	} else if catches(d.settings, t.call) {
+		d.stops.add(t, inferior.Stop{Reason: inferior.SyscallReturn, Syscall: t.call})
 	}
 	return nil
 }
 
-// leaveCall brings a thread out of the kernel: it backs out of a call that it is entering,
-// or else finishes the one that it is in. The thread runs no instruction.
-func (p *Process) leaveCall(t *thread) error {
-	regs, err := t.registers()
-	if err != nil {
-		return err
-	}
-	if t.phase == enteringCall && int32(regs.OrigRax) >= 0 {
-		regs.Rax, regs.OrigRax = regs.OrigRax, arch.NoSyscall
-		t.jump(regs.PC() - ptrace.SyscallLen)
-		t.reentering, t.excusedAt = true, regs.PC()
-	}
-	if err := errors.Join(t.tid.Interrupt(), t.start(freely, 0)); err != nil {
-		return err
-	}
-	t.interrupted = true
-	return p.halt(func(other *thread) bool { return other == t && t.state == running })
+func catches(settings *inferior.Settings, call int) bool {
+	return settings.CatchSyscall != nil && settings.CatchSyscall(call)
 }

@@ -12,152 +12,137 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
+// exitHandler follows the end of threads, of the process, and of its image.
+type exitHandler struct {
+	tracer   *ptrace.Tracer
+	group    *threadGroup
+	image    *image
+	stops    *stopQueue
+	settings *inferior.Settings
+	clones   *cloneHandler
+}
+
 // exiting follows a thread's exit stop.
-func (p *Process) exiting(t *thread) error {
+func (h *exitHandler) exiting(t *thread) error {
 	regs, regsErr := t.tid.Registers()
 	status, statusErr := t.tid.ExitStatus()
 	// A seccomp filter can kill one thread, by SIGSYS. Whatever else ends a thread ends them all.
-	alone := t.guest || status.Signal == unix.SIGSYS || currentCall(&regs).Kind == syscalls.ExitsThread && status.Kind == ptrace.Exited
+	alone := t.sibling || status.Signal == unix.SIGSYS || currentCall(&regs).Kind == syscalls.ExitsThread && status.Kind == ptrace.Exited
 	if errors.Join(regsErr, statusErr) == nil && !alone {
-		p.doomed = true
+		h.group.groupExit = true
 	}
-	err := p.freeOrphan(t, &regs)
+	err := h.clones.freeOrphan(t, &regs)
 	// A leader that has exited cannot be detached from, and must not take the rest with it when we go.
 	_ = errors.Join(t.tid.SetOptions(ptrace.Options), t.tid.Continue(0)) // fails only if it has been killed meanwhile
-	p.bury(t, status)
+	h.markExited(t, status)
 	return err
 }
 
-// bury takes a thread from among the living.
-func (p *Process) bury(t *thread, status ptrace.Event) {
+// markExited takes a thread from among the living.
+func (h *exitHandler) markExited(t *thread, status ptrace.Event) {
 	if t.state == dying {
 		return
 	}
 	t.state = dying
-	p.living = slices.DeleteFunc(p.living, func(other *thread) bool { return other == t })
-	p.clearWay(t)
-	p.guards.release(t)
-	p.reclaimMemory(t)
-	p.dropStops(func(stop keptStop) bool { return stop.thread == t })
-	if !p.anyThread(func(other *thread) bool { return !other.guest }) {
-		p.doomed = true
+	h.group.living = slices.DeleteFunc(h.group.living, func(other *thread) bool { return other == t })
+	h.group.endExclusive(t)
+	h.image.space.endRun(t)
+	h.image.guards.release(t)
+	h.clones.reclaimMemory(t)
+	h.stops.drop(func(stop pendingStop) bool { return stop.thread == t })
+	if !h.group.any(func(other *thread) bool { return !other.sibling }) {
+		h.group.groupExit = true
 	}
-	if p.doomed {
+	if h.group.groupExit {
 		return
 	}
-	if p.settings.ThreadEvents {
-		p.keepForProcess(inferior.Stop{Reason: inferior.ThreadExited, TID: t.tid, Code: status.Code})
+	if h.settings.ThreadEvents {
+		h.stops.addForProcess(inferior.Stop{Reason: inferior.ThreadExited, TID: t.tid, Code: status.Code})
 	}
-	if t.resumed && !p.anyThread(func(other *thread) bool { return other.resumed }) {
-		p.keepForProcess(inferior.Stop{Reason: inferior.NoneResumed, TID: t.tid})
+	if t.resumed && !h.group.any(func(other *thread) bool { return other.resumed }) {
+		h.stops.addForProcess(inferior.Stop{Reason: inferior.NoneResumed, TID: t.tid})
 	}
 }
 
 // reaped follows a thread's death. The leader's is reported last, and ends the process.
-func (p *Process) reaped(t *thread, event ptrace.Event) error {
-	if event.TID != p.pid {
+func (h *exitHandler) reaped(t *thread, event ptrace.Event) error {
+	if event.TID != h.group.pid {
 		if t == nil {
 			return nil
 		}
-		p.bury(t, event)
-		delete(p.threads, t.tid)
-		for _, other := range p.threads {
-			if !other.guest {
+		h.markExited(t, event)
+		delete(h.group.threads, t.tid)
+		for _, other := range h.group.threads {
+			if !other.sibling {
 				return nil
 			}
 		}
 		// The leader had exited before we came, and may be no tracee of ours.
-		if leader, err := p.tracer.PollFor(p.pid); err == nil && leader.Gone() {
+		if leader, err := h.tracer.PollFor(h.group.pid); err == nil && leader.Gone() {
 			event = leader
 		}
 	}
-	err := p.abandonSpace()
-	p.over = true
-	stop := inferior.Stop{Reason: inferior.Exited, TID: p.pid, Code: event.Code, Signal: event.Signal}
+	err := h.abandonSpace()
+	h.group.ended = true
+	stop := inferior.Stop{Reason: inferior.Exited, TID: h.group.pid, Code: event.Code, Signal: event.Signal}
 	if event.Kind == ptrace.Killed {
 		stop.Reason = inferior.Killed
 	}
-	p.keepForProcess(stop)
+	h.stops.addForProcess(stop)
 	return err
 }
 
 // execed follows an exec, whose thread has taken the leader's id.
-func (p *Process) execed(t *thread) error {
-	if t != nil && t.guest {
-		p.bury(t, ptrace.Event{})
-		delete(p.threads, t.tid)
+func (h *exitHandler) execed(t *thread) error {
+	if t != nil && t.sibling {
+		h.markExited(t, ptrace.Event{})
+		delete(h.group.threads, t.tid)
 		return t.tolerateDeath(t.tid.Detach(0))
 	}
 	var deliver []ptrace.Siginfo
-	if former, err := p.pid.EventTID(); err == nil && p.threads[former] != nil {
-		deliver = p.threads[former].deliver
+	if former, err := h.group.pid.EventTID(); err == nil && h.group.threads[former] != nil {
+		deliver = h.group.threads[former].deliver
 	}
-	if err := p.abandonSpace(); err != nil {
+	if err := h.abandonSpace(); err != nil {
 		return err
 	}
-	t = p.addThread(p.pid)
+	t = h.group.add(&thread{tid: h.group.pid})
 	t.arrive(ptrace.Execed)
 	t.deliver = deliver
-	if err := p.openSpace(p.pid); err != nil {
+	if err := h.image.openSpace(h.group.pid); err != nil {
 		return t.tolerateDeath(err)
 	}
-	path, _ := procfs.Executable(p.pid) // fails only if it has been killed
-	p.keep(t, inferior.Stop{Reason: inferior.Execed, Path: path})
+	path, _ := procfs.Executable(h.group.pid) // fails only if it has been killed
+	h.stops.add(t, inferior.Stop{Reason: inferior.Execed, Path: path})
 	return nil
 }
 
-// abandonSpace forgets the threads and the memory, at an exit or an exec. Guests live on, untraced.
-func (p *Process) abandonSpace() error {
-	guests := newProcess(p.tracer, 0, p.launched)
-	guests.space, guests.guards = p.space, p.guards
-	for _, t := range p.living {
-		if t.guest {
-			guests.pid, guests.threads[t.tid], guests.living = t.tid, t, append(guests.living, t)
+// abandonSpace forgets the threads and the memory, at an exit or an exec. Siblings live on, untraced.
+func (h *exitHandler) abandonSpace() error {
+	siblings := newProcess(h.tracer, 0, h.group.launched)
+	siblings.image.space, siblings.image.guards = h.image.space, h.image.guards
+	for _, t := range h.group.living {
+		if t.sibling {
+			siblings.group.pid = t.tid
+			siblings.group.add(t)
 		} else {
-			p.clearWay(t)
+			h.image.space.endRun(t)
 			t.state = dying
 		}
 	}
-	p.dropStops(func(stop keptStop) bool { return stop.Reason != inferior.ThreadExited })
-	p.threads, p.living, p.ready, p.lenders, p.solo, p.parent = map[ptrace.TID]*thread{}, nil, nil, nil, nil, nil
-	p.vforked = false
-	p.watch, p.guards, p.doomed = watchSet{}, guardSet{}, false
-	if len(guests.living) == 0 {
-		p.space.close()
+	h.stops.drop(func(stop pendingStop) bool { return stop.Reason != inferior.ThreadExited })
+	*h.image = image{space: h.image.space}
+	h.group.clear()
+	if len(siblings.group.living) == 0 {
+		h.image.space.close()
 		return nil
 	}
-	handover, err := guests.Release()
+	handover, err := siblings.Release()
 	if err == nil {
-		err = Detach(p.tracer, handover)
+		err = Detach(h.tracer, handover)
 	}
 	if errors.Is(err, unix.ESRCH) {
 		return nil
 	}
 	return err
-}
-
-// Kill ends and reaps the process, and any child that the client has not been told of.
-func (p *Process) Kill() error {
-	for !p.over {
-		for _, t := range p.living {
-			if t.guest {
-				_ = t.tid.Raise(unix.SIGKILL) // fails only if it is gone
-			}
-		}
-		if err := unix.Kill(int(p.pid), unix.SIGKILL); err != nil && !errors.Is(err, unix.ESRCH) {
-			return err
-		}
-		for i := range p.stops {
-			if child := p.stops[i].Child; child != nil {
-				p.stops[i].Child = nil
-				_ = p.tracer.Kill(child.PID) // likewise
-			}
-		}
-		p.doomed, p.killing = true, true
-		if err := p.awaitDoom(); err != nil {
-			return err
-		}
-	}
-	p.stops = nil
-	return nil
 }

@@ -1,16 +1,22 @@
 // Package native is the engine that runs a debugged process at full speed, with no history.
 //
-// Its work has two halves. Absorbing an event updates what is known of a thread and may keep
+// Its work has two halves. Dispatching an event updates what is known of a thread and may queue
 // a stop for the client, but starts nothing. Scheduling starts the threads that are ready:
-// stopped, resumed by the client, and with no stop kept. So the engine can halt every thread
+// stopped, resumed by the client, and with no stop pending. So the engine can halt every thread
 // for a purpose of its own, and a later schedule undoes that.
+//
+// The state is in a threadGroup, an image and a stopQueue. The other parts act on those: see newProcess.
+//
+// A site is an address that needs a trap instruction. A thread steps over one by running a
+// displaced copy of the instruction, or else with the trap uninserted and the other threads halted.
+// An exit is a trap that ends one thread's range step. A guard is the write protection of a page
+// that serves a watchpoint for which there is no debug register.
 //
 // A thread that has been killed fails every request with ESRCH. It then counts as running,
 // since its death is an event still to come.
 package native
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -21,31 +27,43 @@ import (
 )
 
 // Process is a traced process that runs natively. All of it belongs to the tracer thread.
+// Its own methods take control of the process and give it up.
 type Process struct {
-	tracer   *ptrace.Tracer
-	pid      ptrace.TID
-	launched bool
-	settings inferior.Settings
-	parent   *Process // whose memory this child of a vfork runs in
-	// vforked is set until such a child execs, even if another engine has the parent.
-	vforked bool
+	*scheduler
+	*points
+	*inspector
 
-	threads map[ptrace.TID]*thread // until they are reaped
-	living  []*thread              // oldest first
-	ready   []*thread              // those that schedule is to look at
-	solo    *thread                // the only one that may run, while a breakpoint is lifted
-	lenders []*thread              // those whose vfork children run untraced in the memory
-	stops   []keptStop
-	doomed  bool // the kernel is ending every thread, for an exit or an exec
-	killing bool // that is Kill's doing
-	over    bool // it has ended, or been released
-
-	space  *space
-	watch  watchSet
-	guards guardSet
+	tracer    *ptrace.Tracer
+	group     *threadGroup
+	image     *image
+	stops     *stopQueue
+	settings  *inferior.Settings
+	halter    *halter
+	protector *protector
 }
 
 var _ inferior.Process = (*Process)(nil)
+
+// newProcess builds the parts in order: each uses only those before it.
+func newProcess(tracer *ptrace.Tracer, pid ptrace.TID, launched bool) *Process {
+	p := &Process{tracer: tracer, image: new(image), settings: new(inferior.Settings)}
+	p.group = &threadGroup{pid: pid, launched: launched, threads: map[ptrace.TID]*thread{}}
+	p.stops = &stopQueue{tracer: tracer, group: p.group}
+
+	traps := &trapHandler{p.image, p.stops, p.settings}
+	writes := &guardChecker{p.group, p.image, p.stops}
+	clones := &cloneHandler{tracer, p.group, p.image, p.stops, p.settings, p}
+	exits := &exitHandler{tracer, p.group, p.image, p.stops, p.settings, clones}
+	events := &dispatcher{p.group, p.image, p.stops, p.settings, traps, writes, clones, exits}
+
+	p.halter = &halter{tracer, p.group, events}
+	p.protector = &protector{tracer: tracer, group: p.group, image: p.image, halter: p.halter}
+	passer := &stepOver{p.group, p.image, p.settings, p.halter}
+	p.scheduler = &scheduler{p.group, p.image, p.stops, p.settings, events, p.halter, p.protector, passer}
+	p.points = &points{p.group, p.image, p.halter, p.scheduler}
+	p.inspector = &inspector{p.group, p.image, p.protector}
+	return p
+}
 
 // Adopt takes control of a process. Its threads stay stopped.
 func Adopt(tracer *ptrace.Tracer, handover inferior.Handover) (*Process, error) {
@@ -53,27 +71,23 @@ func Adopt(tracer *ptrace.Tracer, handover inferior.Handover) (*Process, error) 
 		return nil, fmt.Errorf("process %d has no threads left: %w", handover.PID, unix.ESRCH)
 	}
 	p := newProcess(tracer, handover.PID, handover.Launched)
-	p.vforked = handover.SharesMemory
-	if parent, ok := handover.Parent.(*Process); ok && !parent.over {
-		p.parent, p.space = parent, parent.space.share()
-	} else if err := p.openSpace(handover.Threads[0].TID); err != nil {
+	p.image.vforked = handover.SharesMemory
+	if parent, ok := handover.Parent.(*Process); ok && !parent.group.ended {
+		p.image.parent, p.image.space = parent, parent.image.space.share()
+	} else if err := p.image.openSpace(handover.Threads[0].TID); err != nil {
 		if kind, stopErr := handover.Threads[0].TID.StopKind(); stopErr == nil && kind != ptrace.Exiting {
 			return nil, err
 		}
-		p.space = newSpace(ptrace.NoMemory(unix.ESRCH)) // it has been killed, and its death is still to be reported
+		p.image.space = newSpace(ptrace.NoMemory(unix.ESRCH), handover.PID) // it has been killed, and its death is still to be reported
 	}
 	for _, held := range handover.Threads {
-		t := p.addThread(held.TID)
+		t := p.group.add(&thread{tid: held.TID})
 		if err := t.tolerateDeath(p.adoptThread(t, held)); err != nil {
-			p.space.close()
+			p.image.space.close()
 			return nil, err
 		}
 	}
 	return p, nil
-}
-
-func newProcess(tracer *ptrace.Tracer, pid ptrace.TID, launched bool) *Process {
-	return &Process{tracer: tracer, pid: pid, launched: launched, threads: map[ptrace.TID]*thread{}}
 }
 
 func (p *Process) adoptThread(t *thread, held inferior.HeldThread) error {
@@ -81,47 +95,28 @@ func (p *Process) adoptThread(t *thread, held inferior.HeldThread) error {
 	if err != nil {
 		return err
 	}
-	if t.arrive(kind); t.phase == insideCall {
+	t.arrive(kind)
+	if t.phase == insideCall {
 		t.lastChild, _ = t.tid.EventTID() // fails only if it has been killed
 	}
-	t.guest = !inProcess(p.pid, t.tid)
+	t.sibling = !inProcess(p.group.pid, t.tid)
 	t.reported = held.Reported
 	for _, info := range held.Pending {
-		p.keepSignal(t, info)
+		p.stops.addSignal(t, info)
 	}
-	return t.tid.SetOptions(p.options() | unix.PTRACE_O_TRACEEXIT)
-}
-
-// options are those of a Handover. The engine adds exit stops: nothing else tells it that a
-// leader has gone before its threads.
-func (p *Process) options() int {
-	if p.launched {
-		return ptrace.Options | unix.PTRACE_O_EXITKILL
-	}
-	return ptrace.Options
-}
-
-func inProcess(pid, tid ptrace.TID) bool {
-	return !errors.Is(unix.Tgkill(int(pid), int(tid), 0), unix.ESRCH)
-}
-
-func (p *Process) addThread(tid ptrace.TID) *thread {
-	t := &thread{tid: tid}
-	p.threads[tid] = t
-	p.living = append(p.living, t)
-	return t
+	return t.tid.SetOptions(p.group.options() | unix.PTRACE_O_TRACEEXIT)
 }
 
 // PID returns the id of the process.
-func (p *Process) PID() ptrace.TID { return p.pid }
+func (p *Process) PID() ptrace.TID { return p.group.pid }
 
 // Threads lists the living threads, oldest first.
 func (p *Process) Threads() []ptrace.TID {
-	tids := make([]ptrace.TID, len(p.living))
-	for i, t := range p.living {
+	tids := make([]ptrace.TID, len(p.group.living))
+	for i, t := range p.group.living {
 		tids[i] = t.tid
 	}
-	for _, stop := range p.stops {
+	for _, stop := range p.stops.pending {
 		if stop.Reason == inferior.Cloned {
 			tids = slices.DeleteFunc(tids, func(tid ptrace.TID) bool { return tid == stop.Born })
 		}
@@ -130,20 +125,14 @@ func (p *Process) Threads() []ptrace.TID {
 }
 
 // Owns reports whether events of the thread belong to this process.
-func (p *Process) Owns(tid ptrace.TID) bool {
-	return !p.over && (tid == p.pid || p.threads[tid] != nil || inProcess(p.pid, tid))
-}
+func (p *Process) Owns(tid ptrace.TID) bool { return p.group.owns(tid) }
 
 // Configure chooses which happenings are stops.
 func (p *Process) Configure(settings inferior.Settings) {
 	if settings.CatchSyscall != nil && p.settings.CatchSyscall == nil {
-		for _, t := range p.living {
+		for _, t := range p.group.living {
 			t.interrupt() // it starts again with its calls traced
 		}
 	}
-	p.settings = settings
-}
-
-func (p *Process) anyThread(wanted func(*thread) bool) bool {
-	return slices.ContainsFunc(p.living, wanted)
+	*p.settings = settings
 }

@@ -13,53 +13,54 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-// vforkPatience is how long Release waits for the child of a vfork to exec.
-const vforkPatience = 2 * time.Second
-
 // Release ends the engine's control, and removes all that it put in the process. If the
 // process has ended instead, the error wraps ESRCH and NextStop says how.
 func (p *Process) Release() (inferior.Handover, error) {
 	if err := p.Pause(); err != nil {
 		return inferior.Handover{}, err
 	}
-	if !p.over && (p.parent == nil || p.parent.over) {
-		p.space.strip()
+	if !p.group.ended && (p.image.parent == nil || p.image.parent.group.ended) {
+		p.image.space.strip()
 	}
 	if err := p.leaveKernel(); err != nil {
 		return inferior.Handover{}, err
 	}
-	if p.over {
-		return inferior.Handover{}, fmt.Errorf("process %d has ended: %w", p.pid, unix.ESRCH)
+	if p.group.ended {
+		return inferior.Handover{}, fmt.Errorf("process %d has ended: %w", p.group.pid, unix.ESRCH)
 	}
-	err := p.removeGuards()
-	handover := inferior.Handover{PID: p.pid, Launched: p.launched, SharesMemory: p.vforked}
-	if p.parent != nil {
-		handover.Parent = p.parent
+	err := p.protector.removeGuards()
+	handover := inferior.Handover{PID: p.group.pid, Launched: p.group.launched, SharesMemory: p.image.vforked}
+	if p.image.parent != nil {
+		handover.Parent = p.image.parent
 	}
-	for _, t := range p.living {
+	for _, t := range p.group.living {
 		err = errors.Join(err, t.tolerateDeath(errors.Join(
-			t.flush(), new(hwbp.Slots).Load(t.tid, &t.slots), t.tid.SetOptions(p.options()))))
-		handover.Threads = append(handover.Threads, p.held(t))
+			t.flush(), new(hwbp.Slots).Load(t.tid, &t.slots), t.tid.SetOptions(p.group.options()))))
+		handover.Threads = append(handover.Threads, p.stops.held(t))
 	}
-	p.dropStops(func(keptStop) bool { return true })
-	p.space.close()
-	p.over, p.threads, p.living, p.ready = true, nil, nil, nil
+	p.stops.drop(func(pendingStop) bool { return true })
+	p.image.space.close()
+	p.group.clear()
+	p.group.ended = true
 	return handover, err
 }
+
+// vforkPatience is how long Release waits for the child of a vfork to exec.
+const vforkPatience = 2 * time.Second
+
+var errVforking = errors.New("a thread waits for the child of its vfork, which must be resumed or detached first")
 
 // leaveKernel stops every thread outside any system call, but for one that has yet to wait for its vfork.
 func (p *Process) leaveKernel() error {
 	for giveUp := time.Now().Add(vforkPatience); ; time.Sleep(time.Millisecond) {
-		for _, t := range slices.Clone(p.living) {
+		for _, t := range slices.Clone(p.group.living) {
 			if t.state == running {
-				if event, err := p.tracer.PollFor(t.tid); err == nil && event.Kind != ptrace.Woken {
-					if err := p.absorb(event); err != nil {
-						return err
-					}
+				if err := p.halter.poll(t); err != nil {
+					return err
 				}
 			}
 			if t.state == stopped && t.phase != outsideCall && !t.vforking {
-				if err := t.tolerateDeath(p.leaveCall(t)); err != nil {
+				if err := t.tolerateDeath(p.halter.leaveCall(t)); err != nil {
 					return err
 				}
 			}
@@ -67,7 +68,7 @@ func (p *Process) leaveKernel() error {
 		if err := p.Pause(); err != nil {
 			return err
 		}
-		if !p.anyThread(func(t *thread) bool { return t.state == running || t.phase != outsideCall && !t.vforking }) {
+		if !p.group.any(func(t *thread) bool { return t.state == running || t.phase != outsideCall && !t.vforking }) {
 			return nil
 		}
 		if time.Now().After(giveUp) {
@@ -76,33 +77,37 @@ func (p *Process) leaveKernel() error {
 	}
 }
 
-func (p *Process) removeGuards() error {
-	if !p.guards.anyClosed(everywhere) {
-		return nil
-	}
-	helper, err := p.helperThread()
-	if err != nil {
-		return err
-	}
-	p.guards.watch(nil)
-	return helper.tolerateDeath(p.settleGuards(helper))
-}
-
-func (p *Process) held(t *thread) inferior.HeldThread {
-	held := inferior.HeldThread{TID: t.tid, Reported: t.reported, Pending: t.deliver}
-	for _, stop := range p.stops {
-		if stop.thread == t && stop.info != nil {
-			held.Pending = append(held.Pending, *stop.info)
+// Kill ends and reaps the process, and any child that the client has not been told of.
+func (p *Process) Kill() error {
+	for !p.group.ended {
+		for _, t := range p.group.living {
+			if t.sibling {
+				_ = t.tid.Raise(unix.SIGKILL) // fails only if it is gone
+			}
+		}
+		if err := unix.Kill(int(p.group.pid), unix.SIGKILL); err != nil && !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+		for i := range p.stops.pending {
+			if child := p.stops.pending[i].Child; child != nil {
+				p.stops.pending[i].Child = nil
+				_ = p.tracer.Kill(child.PID) // likewise
+			}
+		}
+		p.group.groupExit, p.group.killing = true, true
+		if err := p.halter.awaitGroupExit(); err != nil {
+			return err
 		}
 	}
-	return held
+	p.stops.pending = nil
+	return nil
 }
 
 // Detach lets a process run on untraced, and gives it its Pending signals. A Reported signal
 // is dropped, unless the caller has moved it among those.
 func Detach(tracer *ptrace.Tracer, handover inferior.Handover) error {
 	var err error
-	if parent, ok := handover.Parent.(*Process); ok && !parent.over {
+	if parent, ok := handover.Parent.(*Process); ok && !parent.group.ended {
 		err = parent.lendMemory(handover.PID)
 	}
 	var killed []ptrace.TID
@@ -122,6 +127,22 @@ func Detach(tracer *ptrace.Tracer, handover inferior.Handover) error {
 		}
 	}
 	return err
+}
+
+// lendMemory takes the breakpoints out for a vfork's child that is about to run untraced.
+func (p *Process) lendMemory(child ptrace.TID) error {
+	if len(p.image.space.sites) > 0 {
+		if err := p.halter.halt((*thread).mayRunCode); err != nil {
+			return err
+		}
+	}
+	for _, t := range p.group.living {
+		if t.vforking && t.lastChild == child {
+			p.image.space.uninsertAll()
+			p.group.vforkParents = append(p.group.vforkParents, t)
+		}
+	}
+	return nil
 }
 
 func detachThread(pid ptrace.TID, held inferior.HeldThread) error {

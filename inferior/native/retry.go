@@ -20,7 +20,7 @@ type retry struct {
 }
 
 // retryCall hides from a call such as epoll_wait that a stop has interrupted it.
-func (p *Process) retryCall(t *thread) {
+func (t *thread) retryCall(s *space) {
 	if !ptrace.RetryInterrupted(&t.regs) {
 		return
 	}
@@ -28,20 +28,21 @@ func (p *Process) retryCall(t *thread) {
 	call := currentCall(&t.regs)
 	switch {
 	case !t.retry.active || t.retry.call != call.Name:
-		t.retry = retry{true, call.Name, p.callDeadline(&t.regs, call.Timeout)}
+		t.retry = retry{true, call.Name, callDeadline(s, &t.regs, call.Timeout)}
 	case !t.retry.deadline.IsZero() && time.Now().After(t.retry.deadline):
-		t.regs.Rax, t.retry = syscalls.Failure(call.Timeout.Expired), retry{}
+		t.regs.SetSyscallResult(-int64(call.Timeout.Expired))
+		t.retry = retry{}
 	}
 }
 
-func (p *Process) callDeadline(regs *arch.Registers, timeout syscalls.Timeout) time.Time {
+func callDeadline(s *space, regs *arch.Registers, timeout syscalls.Timeout) time.Time {
 	value := *regs.SyscallArg(timeout.Arg)
 	if timeout.Milliseconds && int32(value) >= 0 {
 		return time.Now().Add(time.Duration(int32(value)) * time.Millisecond)
 	}
 	var timespec [16]byte
 	if timeout.Arg != 0 && !timeout.Milliseconds {
-		_, err := p.space.read(arch.Addr(value), timespec[:])
+		_, err := s.read(arch.Addr(value), timespec[:])
 		if seconds := binary.LittleEndian.Uint64(timespec[:]); err == nil && seconds < 1<<32 {
 			return time.Now().Add(time.Duration(seconds)*time.Second + time.Duration(binary.LittleEndian.Uint64(timespec[8:])))
 		}
@@ -51,7 +52,7 @@ func (p *Process) callDeadline(regs *arch.Registers, timeout syscalls.Timeout) t
 
 // followRetry notes, at a system call stop, whether the retried call is over.
 func (t *thread) followRetry(entering bool) {
-	if currentCall(&t.regs).Name != t.retry.call || !entering && int32(t.regs.Rax) != -int32(unix.EINTR) {
+	if currentCall(&t.regs).Name != t.retry.call || !entering && t.regs.SyscallResult() != -int64(unix.EINTR) {
 		t.retry = retry{}
 	}
 }

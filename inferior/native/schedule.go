@@ -8,140 +8,156 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
+// scheduler starts and pauses threads as the client asks, and tells it of their stops.
+type scheduler struct {
+	group     *threadGroup
+	image     *image
+	stops     *stopQueue
+	settings  *inferior.Settings
+	events    *dispatcher
+	halter    *halter
+	protector *protector
+	stepOver  *stepOver
+}
+
 // Resume starts the stopped threads that actions name.
-func (p *Process) Resume(actions map[ptrace.TID]inferior.Action) error {
+func (s *scheduler) Resume(actions map[ptrace.TID]inferior.Action) error {
 	for tid, action := range actions {
-		t := p.threads[tid]
+		t := s.group.threads[tid]
 		if t == nil || t.state == dying || t.resumed {
 			continue
 		}
 		t.resumed, t.action, t.midRange = true, action, false
 		t.acceptSignal(action.Signal)
-		p.ready = append(p.ready, t)
+		s.group.ready = append(s.group.ready, t)
 	}
-	p.dropStops(p.outdated)
-	if slices.ContainsFunc(p.stops, p.collectable) {
+	s.stops.drop(s.outdated)
+	if slices.ContainsFunc(s.stops.pending, s.stops.collectable) {
 		return nil // an all-stop client would only pause them again; Deadline serves the others
 	}
-	return p.schedule()
+	return s.schedule()
 }
 
 // Deadline is now if threads wait to be started, and otherwise never.
-func (p *Process) Deadline() time.Time {
-	if len(p.ready) > 0 && p.solo == nil {
+func (s *scheduler) Deadline() time.Time {
+	if len(s.group.ready) > 0 && s.group.exclusive == nil {
 		return time.Unix(1, 0)
 	}
 	return time.Time{}
 }
 
 // Handle takes an event of one of the process's threads, or a Woken event.
-func (p *Process) Handle(event ptrace.Event) error {
+func (s *scheduler) Handle(event ptrace.Event) error {
 	if event.Kind != ptrace.Woken {
-		if err := p.absorb(event); err != nil {
+		if err := s.events.dispatch(event); err != nil {
 			return err
 		}
 	}
-	return p.schedule()
+	return s.schedule()
 }
 
 // Pause returns once every thread is stopped.
-func (p *Process) Pause() error {
-	if err := p.halt((*thread).stoppable); err != nil {
+func (s *scheduler) Pause() error {
+	if err := s.halter.halt((*thread).stoppable); err != nil {
 		return err
 	}
-	p.ready = p.ready[:0]
-	for _, t := range p.living {
+	s.group.ready = s.group.ready[:0]
+	for _, t := range s.group.living {
 		t.resumed = false
-		t.rest()
-		if t.excusedAt != 0 && p.space.breakpoint(t.excusedAt) == nil {
-			t.excusedAt = 0
+		t.flushIfAlive()
+		if t.stepOverAt != 0 && s.image.space.breakpoint(t.stepOverAt) == nil {
+			t.stepOverAt = 0
 		}
 		if t.phase == outsideCall {
-			p.guards.release(t)
+			s.image.guards.release(t)
 		}
 	}
-	p.dropStops(func(stop keptStop) bool { return stop.Reason == inferior.NoneResumed })
-	p.space.tidy()
+	s.stops.drop(func(stop pendingStop) bool { return stop.Reason == inferior.NoneResumed })
+	s.image.space.tidy()
 	return nil
 }
 
-// halt stops the threads that are still chosen, leaving them resumed. If the process is
-// ending or execing, it waits for that.
-func (p *Process) halt(chosen func(*thread) bool) error {
-	var awaited []*thread
-	for _, t := range p.living {
-		if chosen(t) {
-			t.interrupt()
-			awaited = append(awaited, t)
+// NextStop collects the oldest stop of a resumed thread, or of the process as a whole.
+func (s *scheduler) NextStop() (inferior.Stop, bool) {
+	stop, found := s.stops.take()
+	if t := stop.thread; t != nil {
+		t.resumed, t.reported = false, stop.info
+		t.flushIfAlive()
+		if t.phase == outsideCall {
+			s.image.guards.release(t)
 		}
+		s.group.ready = slices.DeleteFunc(s.group.ready, func(other *thread) bool { return other == t })
 	}
-	for _, t := range awaited {
-		for chosen(t) {
-			event, err := p.tracer.PollFor(t.tid)
-			if err != nil || event.Kind == ptrace.Woken { // its stop may hang on another's
-				event, err = p.tracer.WaitAmong(p.Owns)
-			}
-			if err == nil {
-				err = p.absorb(event)
-			}
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return p.awaitDoom()
+	return stop.Stop, found
 }
 
-func (p *Process) awaitDoom() error {
-	for p.doomed {
-		event, err := p.tracer.WaitAmong(p.Owns)
-		if err == nil {
-			err = p.absorb(event)
-		}
-		if err != nil {
-			return err
-		}
+// outdated reports whether what the client has done since makes a stop meaningless.
+func (s *scheduler) outdated(stop pendingStop) bool {
+	t := stop.thread
+	if t == nil || !t.resumed {
+		return false
 	}
-	return nil
+	moved := func() bool {
+		regs, err := t.registers()
+		return err != nil || regs.PC() != stop.pc
+	}
+	switch stop.Reason {
+	case inferior.Stepped:
+		return !t.action.Step || t.action.Range.Contains(stop.pc) || moved()
+	case inferior.HitBreakpoint:
+		if stop.Hardware {
+			return s.image.watch.breakpoint(stop.pc) == nil || moved()
+		}
+		return s.image.space.breakpoint(stop.pc) == nil && (!stop.claimed || !holds(s.image.space.memory, stop.pc, s.image.space.trap)) || moved()
+	case inferior.HitWatchpoint:
+		return s.image.watch.find(stop.Watchpoint) < 0
+	case inferior.SyscallEntry, inferior.SyscallReturn:
+		return !catches(s.settings, stop.Syscall)
+	case inferior.ThreadCreated:
+		return !s.settings.ThreadEvents
+	}
+	return false
 }
 
-func (p *Process) schedule() error {
-	for len(p.ready) > 0 {
-		i := len(p.ready) - 1
-		if p.solo != nil {
-			if i = slices.Index(p.ready, p.solo); i < 0 {
+func (s *scheduler) schedule() error {
+	for len(s.group.ready) > 0 {
+		i := len(s.group.ready) - 1
+		if s.group.exclusive != nil {
+			i = slices.Index(s.group.ready, s.group.exclusive)
+			if i < 0 {
 				return nil
 			}
 		}
-		t := p.ready[i]
-		p.ready = slices.Delete(p.ready, i, i+1)
-		if p.startable(t) {
-			if err := t.tolerateDeath(p.run(t)); err != nil {
+		t := s.group.ready[i]
+		s.group.ready = slices.Delete(s.group.ready, i, i+1)
+		if s.group.startable(t, s.image.space) {
+			if err := t.tolerateDeath(s.run(t)); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
-}
-
-func (p *Process) startable(t *thread) bool {
-	return t.state == stopped && t.resumed && t.kept == 0 && !p.doomed && !p.wouldMissBreakpoints(t)
 }
 
 // run starts a thread on its action, or on the next part of it. Making way for it can
 // halt other threads, and meanwhile it may die.
-func (p *Process) run(t *thread) error {
-	if err := p.adjustGuards(t); err != nil || !p.startable(t) {
+func (s *scheduler) run(t *thread) error {
+	if err := s.protector.adjustGuards(t); err != nil || !s.group.startable(t, s.image.space) {
 		return err
 	}
-	how, err := p.chooseMotion(t)
-	if err != nil || !p.startable(t) {
+	how, err := s.chooseMode(t)
+	if err != nil || !s.group.startable(t, s.image.space) {
 		return err
 	}
-	if err := p.watch.slots.Load(t.tid, &t.slots); err != nil {
+	if how == oneStep && t.phase == outsideCall {
+		if err := s.image.space.planStep(t); err != nil {
+			return err
+		}
+	}
+	if err := s.image.watch.slots.Load(t.tid, &t.slots); err != nil {
 		return err
 	}
-	if p.guards.active() {
+	if s.image.guards.active() {
 		if err := t.unblockTraps(); err != nil {
 			return err
 		}
@@ -153,33 +169,34 @@ func (p *Process) run(t *thread) error {
 	return t.start(how, signal)
 }
 
-func (p *Process) chooseMotion(t *thread) (motion, error) {
+func (s *scheduler) chooseMode(t *thread) (resumeMode, error) {
 	how := freely
-	switch guarded := p.guards.active(); {
+	switch guarded := s.image.guards.active(); {
 	case guarded && t.phase != outsideCall:
 		return toSyscall, nil
-	case t.action.Step || p.guards.mustStep(t):
+	case t.action.Step || s.image.guards.mustStep(t):
 		how = oneStep
-	case guarded || p.settings.CatchSyscall != nil || t.retry.active:
+	case guarded || s.settings.CatchSyscall != nil || t.retry.active:
 		how = toSyscall
 	}
 	if t.phase != outsideCall {
 		return how, nil
 	}
-	if t.midRange && p.plantExits(t) {
-		if p.guards.active() {
+	if t.midRange && s.image.insertRangeExits(t) {
+		if s.image.guards.active() {
 			return toSyscall, nil
 		}
 		return freely, nil
 	}
-	if how == oneStep && p.guards.active() {
+	if how == oneStep && s.image.guards.active() {
 		var err error
-		if how, err = p.guardedStep(t); err != nil {
+		how, err = s.protector.guardedStep(t)
+		if err != nil {
 			return how, err
 		}
 	}
-	if t.excusedAt != 0 {
-		return p.passBreakpoint(t, how)
+	if t.stepOverAt != 0 {
+		return s.stepOver.prepare(t, how)
 	}
 	return how, nil
 }

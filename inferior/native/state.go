@@ -1,28 +1,22 @@
 package native
 
 import (
-	"fmt"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-func (p *Process) stoppedThread(tid ptrace.TID) (*thread, error) {
-	switch t := p.threads[tid]; {
-	case t == nil || t.state == dying:
-		return nil, fmt.Errorf("thread %d of process %d: %w", tid, p.pid, unix.ESRCH)
-	case t.stoppable():
-		return nil, fmt.Errorf("thread %d is running", tid)
-	default:
-		return t, nil
-	}
+// inspector is the process's inferior.State.
+type inspector struct {
+	group     *threadGroup
+	image     *image
+	protector *protector
 }
 
 // Registers reads a stopped thread's general registers.
-func (p *Process) Registers(tid ptrace.TID) (arch.Registers, error) {
-	t, err := p.stoppedThread(tid)
+func (in *inspector) Registers(tid ptrace.TID) (arch.Registers, error) {
+	t, err := in.group.stoppedThread(tid)
 	if err != nil {
 		return arch.Registers{}, err
 	}
@@ -31,8 +25,8 @@ func (p *Process) Registers(tid ptrace.TID) (arch.Registers, error) {
 }
 
 // SetRegisters writes a stopped thread's general registers.
-func (p *Process) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
-	t, err := p.stoppedThread(tid)
+func (in *inspector) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
+	t, err := in.group.stoppedThread(tid)
 	if err != nil {
 		return err
 	}
@@ -41,8 +35,8 @@ func (p *Process) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 }
 
 // XState reads a stopped thread's floating-point and vector registers.
-func (p *Process) XState(tid ptrace.TID) (arch.XState, error) {
-	t, err := p.stoppedThread(tid)
+func (in *inspector) XState(tid ptrace.TID) (arch.XState, error) {
+	t, err := in.group.stoppedThread(tid)
 	if err != nil {
 		return nil, err
 	}
@@ -53,16 +47,16 @@ func (p *Process) XState(tid ptrace.TID) (arch.XState, error) {
 }
 
 // SetXState writes a stopped thread's floating-point and vector registers.
-func (p *Process) SetXState(tid ptrace.TID, state arch.XState) error {
-	if _, err := p.stoppedThread(tid); err != nil {
+func (in *inspector) SetXState(tid ptrace.TID, state arch.XState) error {
+	if _, err := in.group.stoppedThread(tid); err != nil {
 		return err
 	}
 	return tid.SetXState(state)
 }
 
 // Siginfo describes the signal that a thread stopped with.
-func (p *Process) Siginfo(tid ptrace.TID) (ptrace.Siginfo, error) {
-	t, err := p.stoppedThread(tid)
+func (in *inspector) Siginfo(tid ptrace.TID) (ptrace.Siginfo, error) {
+	t, err := in.group.stoppedThread(tid)
 	switch {
 	case err != nil:
 		return ptrace.Siginfo{}, err
@@ -79,8 +73,8 @@ func (p *Process) Siginfo(tid ptrace.TID) (ptrace.Siginfo, error) {
 }
 
 // SetSiginfo replaces what the program is told if it is given the thread's signal.
-func (p *Process) SetSiginfo(tid ptrace.TID, info ptrace.Siginfo) error {
-	t, err := p.stoppedThread(tid)
+func (in *inspector) SetSiginfo(tid ptrace.TID, info ptrace.Siginfo) error {
+	t, err := in.group.stoppedThread(tid)
 	if err == nil {
 		t.reported = &info
 	}
@@ -88,18 +82,18 @@ func (p *Process) SetSiginfo(tid ptrace.TID, info ptrace.Siginfo) error {
 }
 
 // ReadMemory reads the program's memory, with nothing of the engine's in it.
-func (p *Process) ReadMemory(addr arch.Addr, buffer []byte) (int, error) {
-	return p.space.read(addr, buffer)
+func (in *inspector) ReadMemory(addr arch.Addr, buffer []byte) (int, error) {
+	return in.image.space.read(addr, buffer)
 }
 
 // WriteMemory writes the program's memory, beneath any breakpoint. No watchpoint reports it.
-func (p *Process) WriteMemory(addr arch.Addr, data []byte) error {
+func (in *inspector) WriteMemory(addr arch.Addr, data []byte) error {
 	written := arch.Span(addr, uint64(len(data)))
-	err := p.space.write(addr, data)
-	if err != nil && p.guards.anyClosed(written) { // a tracer can force only private pages
-		err = p.withGuardsOpen(written, func() error { return p.space.write(addr, data) })
+	err := in.image.space.write(addr, data)
+	if err != nil && in.image.guards.anyClosed(written) { // a tracer can force only private pages
+		err = in.protector.withGuardsOpen(written, func() error { return in.image.space.write(addr, data) })
 	}
-	p.watch.refresh(p.space, written)
-	p.guards.refresh(p.space, written)
+	in.image.watch.refresh(in.image.space, written)
+	in.image.guards.refresh(in.image.space, written)
 	return err
 }

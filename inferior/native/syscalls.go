@@ -7,7 +7,7 @@ import (
 
 // currentCall describes the system call that a thread is in. Its Name is empty if there is none.
 func currentCall(regs *arch.Registers) syscalls.Call {
-	return syscalls.Host(regs.Is32Bit()).Lookup(regs.OrigRax, callArgs(regs))
+	return syscalls.Host(regs.Is32Bit()).Lookup(uint64(regs.SyscallNumber()), callArgs(regs))
 }
 
 func callArgs(regs *arch.Registers) (args syscalls.Args) {

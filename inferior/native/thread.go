@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/hwbp"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -30,22 +30,22 @@ const (
 	insideCall // at a fork, clone or exec event
 )
 
-// motion is the way in which the kernel is asked to run a thread.
-type motion uint8
+// resumeMode is the way in which the kernel is asked to run a thread.
+type resumeMode uint8
 
 const (
-	freely motion = iota
+	freely resumeMode = iota
 	toSyscall
 	oneStep
 )
 
 type thread struct {
 	tid ptrace.TID
-	// A guest shares the memory but not the thread group: clone with CLONE_VM alone.
-	guest bool
+	// A sibling shares the memory but not the thread group: clone with CLONE_VM alone.
+	sibling bool
 
 	state       threadState
-	motion      motion
+	mode        resumeMode
 	phase       callPhase // at its last stop
 	atSignal    bool      // that stop can deliver a signal
 	interrupted bool
@@ -53,9 +53,9 @@ type thread struct {
 	lastChild   ptrace.TID  // the latest thread or process that it was seen to make
 	vforkXState arch.XState // kept for the client meanwhile, as are regs
 
-	resumed bool // by the client
-	action  inferior.Action
-	kept    int // its share of Process.stops
+	resumed      bool // by the client
+	action       inferior.Action
+	pendingStops int // its share of the stopQueue
 
 	regs                 arch.Registers
 	regsValid, regsDirty bool
@@ -69,13 +69,13 @@ type thread struct {
 	retry      retry
 	reentering bool // its next entry repeats one that was seen
 
-	excusedAt arch.Addr // a breakpoint that it has hit to no effect, and is to pass
-	detour    *detour   // where it was sent to do so
-	lifted    *site     // or what was taken out of its way
-	faultedIn arch.Addr // the detour at whose start it last stopped, or 0
+	stepOverAt    arch.Addr      // a breakpoint that it has hit to no effect, and is to pass
+	displaced     *displacedCopy // where it was sent to do so
+	uninserted    *site          // or what was taken out of its way
+	stoppedInCopy arch.Addr      // the displaced copy at whose start it last stopped, or 0
 
 	midRange bool        // a step has just left it within its range
-	exits    []arch.Addr // planted while it runs through that range
+	exits    []arch.Addr // traps that end its run through that range, or its step
 
 	guardUse
 }
@@ -92,17 +92,20 @@ func (t *thread) arrive(kind ptrace.EventKind) {
 	}
 }
 
-func (t *thread) start(how motion, signal unix.Signal) error {
+func (t *thread) start(how resumeMode, signal unix.Signal) error {
 	if err := t.flush(); err != nil {
 		return err
 	}
 	resume := [...]func(ptrace.TID, unix.Signal) error{
 		freely: ptrace.TID.Continue, toSyscall: ptrace.TID.ContinueToSyscall, oneStep: ptrace.TID.Step,
 	}[how]
+	if how == oneStep && len(t.exits) > 0 { // traps make the step
+		resume = ptrace.TID.Continue
+	}
 	if err := resume(t.tid, signal); err != nil {
 		return err
 	}
-	t.state, t.motion = running, how
+	t.state, t.mode = running, how
 	t.regsValid = t.regsValid && t.vforking
 	return nil
 }
@@ -112,7 +115,7 @@ func (t *thread) stoppable() bool { return t.state == running && !t.vforking }
 
 // mayRunCode reports whether the thread can execute an instruction before it next stops.
 func (t *thread) mayRunCode() bool {
-	return t.stoppable() && (t.phase == outsideCall || t.motion == freely)
+	return t.stoppable() && (t.phase == outsideCall || t.mode == freely)
 }
 
 func (t *thread) interrupt() {
@@ -129,7 +132,7 @@ func (t *thread) tolerateDeath(err error) error {
 		return err
 	}
 	if t.state == stopped {
-		t.state, t.motion, t.vforking = running, freely, false
+		t.state, t.mode, t.vforking = running, freely, false
 	}
 	return nil
 }
@@ -138,7 +141,8 @@ func (t *thread) tolerateDeath(err error) error {
 func (t *thread) registers() (*arch.Registers, error) {
 	if !t.regsValid {
 		var err error
-		if t.regs, err = t.tid.Registers(); err != nil {
+		t.regs, err = t.tid.Registers()
+		if err != nil {
 			return nil, err
 		}
 		t.regsValid = true
@@ -147,7 +151,10 @@ func (t *thread) registers() (*arch.Registers, error) {
 }
 
 // jump needs the registers cached.
-func (t *thread) jump(pc arch.Addr) { t.regs.Rip, t.regsDirty = uint64(pc), true }
+func (t *thread) jump(pc arch.Addr) {
+	t.regs.SetPC(pc)
+	t.regsDirty = true
+}
 
 func (t *thread) flush() error {
 	if !t.regsDirty {
@@ -157,14 +164,10 @@ func (t *thread) flush() error {
 	return t.tid.SetRegisters(&t.regs)
 }
 
-// rest precedes a long stop. If we are killed in it, the thread must not go on from the middle of an instruction.
-func (t *thread) rest() {
+// flushIfAlive precedes a long stop. If we are killed in it, the thread must not go on from the middle of an instruction.
+func (t *thread) flushIfAlive() {
 	_ = t.flush() // fails only if it has been killed
 }
 
-func (t *thread) mode() x86.Mode {
-	if t.regs.Is32Bit() {
-		return x86.Mode32
-	}
-	return x86.Mode64
-}
+// arch needs the registers cached.
+func (t *thread) arch() *arch.Arch { return hostarch.Of(&t.regs) }

@@ -7,8 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -56,12 +57,9 @@ func falseConditionsInThreads(s *session) {
 }
 
 func (s *session) instructions(function string) (addrs []arch.Addr) {
-	mode, span := x86.Mode64, s.program.symbols[function]
-	if s.regs(s.PID()).Is32Bit() {
-		mode = x86.Mode32
-	}
+	abi, span := hostarch.Of(s.regs(s.PID())).ABI, s.program.symbols[function]
 	for pc := span.Start; pc < span.End; {
-		inst, err := x86.Decode(s.read(pc, x86.MaxLen), mode)
+		inst, err := abi.Decode(s.read(pc, abi.MaxLen), pc)
 		s.Must(err)
 		addrs = append(addrs, pc)
 		pc += arch.Addr(inst.Len)
@@ -157,28 +155,25 @@ func programsOwnTrap(s *session) {
 }
 
 func vectorRegister(s *session) {
-	const xmm3, headerAt, sseBit = 160 + 3*16, 512, 2
 	tid := s.runTo("mark")
+	a := hostarch.Of(s.regs(tid))
+	d := a.Describe()
+	numbers := []int{d.Number(a.FloatName) + 3}
+	want := []byte("sixteen bytes ok")[:d.Size(numbers...)]
 	state, err := s.XState(tid)
 	s.Must(err)
-	want := []byte("sixteen bytes ok")
-	copy(state[xmm3:], want)
-	if len(state) > headerAt {
-		state[headerAt] |= sseBit
-	}
+	s.Must(d.Write(numbers, want, nil, state))
 	s.Must(s.SetXState(tid, state))
 	s.expect(s.alone(tid, inferior.Action{Step: true}), inferior.Stepped)
 	state, err = s.XState(tid)
 	s.Must(err)
-	s.Require(bytes.HasPrefix(state[xmm3:], want), "xmm3 holds %q", state[xmm3:xmm3+16])
+	got, err := d.Read(numbers, nil, state)
+	s.Require(bytes.Equal(got, want), "the fourth vector register holds %q (%v)", got, err)
 }
 
 // enterGetppid returns the number of the call.
 func (s *session) enterGetppid() int {
-	number := unix.SYS_GETPPID
-	if s.regs(s.runTo("mark")).Is32Bit() {
-		number = 64
-	}
+	number := syscalls.Host(s.regs(s.runTo("mark")).Is32Bit()).Number("getppid")
 	s.Configure(inferior.Settings{CatchSyscall: func(n int) bool { return n == number }})
 	stop := s.next()
 	s.expectAt(stop, inferior.SyscallEntry, "raw_return")
@@ -188,7 +183,7 @@ func (s *session) enterGetppid() int {
 
 func (s *session) expectParentID() {
 	s.T.Helper()
-	s.Require(s.regs(s.PID()).Rax == uint64(unix.Getpid()), "getppid gave %d", s.regs(s.PID()).Rax)
+	s.Require(s.regs(s.PID()).SyscallResult() == int64(unix.Getpid()), "getppid gave %d", s.regs(s.PID()).SyscallResult())
 }
 
 func catchSyscall(s *session) {

@@ -12,9 +12,9 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-// findPadding returns the executable bytes, which nothing uses, between the end of the ELF
+// findCave returns the executable bytes, which nothing uses, between the end of the ELF
 // segment that holds addr and the end of that page. It is empty for code of any other kind.
-func findPadding(tid ptrace.TID, memory *ptrace.Memory, addr arch.Addr) arch.Range {
+func findCave(tid ptrace.TID, memory *ptrace.Memory, addr arch.Addr) arch.Range {
 	maps, _ := procfs.Maps(tid) // without them nothing is found
 	i := mappingAt(maps, addr)
 	if i < 0 || maps[i].Inode == 0 {
@@ -33,13 +33,13 @@ func findPadding(tid ptrace.TID, memory *ptrace.Memory, addr arch.Addr) arch.Ran
 	if holder < 0 {
 		return arch.Range{}
 	}
-	padding := arch.Range{Start: segments[holder].End, End: segments[holder].End.PageUp()}
-	last := mappingAt(maps, padding.Start)
+	cave := arch.Range{Start: segments[holder].End, End: segments[holder].End.PageUp()}
+	last := mappingAt(maps, cave.Start)
 	if !sameFile(last) || maps[last].Shared || maps[last].Prot != unix.PROT_READ|unix.PROT_EXEC ||
-		slices.ContainsFunc(segments, padding.Overlaps) {
+		slices.ContainsFunc(segments, cave.Overlaps) {
 		return arch.Range{}
 	}
-	return padding
+	return cave
 }
 
 func mappingAt(maps []procfs.Mapping, addr arch.Addr) int {

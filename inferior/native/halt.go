@@ -1,0 +1,81 @@
+package native
+
+import (
+	"errors"
+
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// halter stops threads for the engine's own purposes. It dispatches the events that it meets on
+// the way, so after any of its methods a thread may have a pending stop, or be dead.
+type halter struct {
+	tracer *ptrace.Tracer
+	group  *threadGroup
+	events *dispatcher
+}
+
+// halt stops the threads that are still chosen, leaving them resumed. If the process is
+// ending or execing, it waits for that.
+func (h *halter) halt(chosen func(*thread) bool) error {
+	var awaited []*thread
+	for _, t := range h.group.living {
+		if chosen(t) {
+			t.interrupt()
+			awaited = append(awaited, t)
+		}
+	}
+	for _, t := range awaited {
+		for chosen(t) {
+			event, err := h.tracer.PollFor(t.tid)
+			if err != nil || event.Kind == ptrace.Woken { // its stop may hang on another's
+				event, err = h.tracer.WaitAmong(h.group.owns)
+			}
+			if err == nil {
+				err = h.events.dispatch(event)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return h.awaitGroupExit()
+}
+
+func (h *halter) awaitGroupExit() error {
+	for h.group.groupExit {
+		event, err := h.tracer.WaitAmong(h.group.owns)
+		if err == nil {
+			err = h.events.dispatch(event)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// leaveCall brings a thread out of the kernel: it backs out of a call that it is entering,
+// or else finishes the one that it is in. The thread runs no instruction.
+func (h *halter) leaveCall(t *thread) error {
+	regs, err := t.registers()
+	if err != nil {
+		return err
+	}
+	if t.phase == enteringCall && regs.SyscallNumber() >= 0 {
+		regs.UndoSyscallEntry()
+		t.regsDirty, t.reentering, t.stepOverAt = true, true, regs.PC()
+	}
+	if err := errors.Join(t.tid.Interrupt(), t.start(freely, 0)); err != nil {
+		return err
+	}
+	t.interrupted = true
+	return h.halt(func(other *thread) bool { return other == t && t.state == running })
+}
+
+// poll dispatches a thread's event, if it has one.
+func (h *halter) poll(t *thread) error {
+	if event, err := h.tracer.PollFor(t.tid); err == nil && event.Kind != ptrace.Woken {
+		return h.events.dispatch(event)
+	}
+	return nil
+}

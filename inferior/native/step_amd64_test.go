@@ -1,0 +1,34 @@
+package native_test
+
+import (
+	"testing"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
+	"github.com/backstep-dev/backstep/test/inferiortest"
+)
+
+// The plan here is that of a processor which cannot step its ordinary instructions.
+func TestScenariosWhereTrapsMakeSteps(t *testing.T) {
+	planned := 0
+	amd64.Long.PlanStep = func(regs *arch.Registers, memory arch.Memory) []arch.Addr {
+		code := make([]byte, amd64.ABI64.MaxLen)
+		_ = memory.Read(regs.PC(), code) // what is missing does not decode, or is not needed
+		inst, err := amd64.ABI64.Decode(code, regs.PC())
+		if err != nil || inst.Repeats || inst.Target == regs.PC() || regs.SyscallNumber() >= 0 || inst.Flow > arch.Call {
+			return nil
+		}
+		planned++
+		next := regs.PC() + arch.Addr(inst.Len)
+		return map[arch.Flow][]arch.Addr{
+			arch.Next: {next}, arch.Jump: {inst.Target}, arch.Call: {inst.Target}, arch.Branch: {next, inst.Target},
+		}[inst.Flow]
+	}
+	defer func() { amd64.Long.PlanStep = nil }()
+	inferiortest.Run(t, inferiortest.Engine{Adopt: adopt, Skip: map[string]string{
+		"SignalDuringStep": "a step that traps make runs through a handler, and does not stop at its start",
+	}})
+	if planned == 0 {
+		t.Error("no step was made by traps")
+	}
+}
