@@ -147,6 +147,6 @@ func (s *site) describe(e *report.Event, thread expr.Thread, space *symbols.Spac
 	return true
 }
 
-func trailOf(thread expr.Thread, space *symbols.Space) *symbols.Trail {
+func trailOf(thread expr.Thread, space *symbols.Space) *symbols.Backtrace {
 	return space.Unwind(unwind.Innermost(thread.Registers(), thread))
 }

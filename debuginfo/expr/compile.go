@@ -116,7 +116,8 @@ const maxBases = 1024
 func flattenAt(t *symbols.Type, bitOffset int, basesLeft *int) (members []symbols.Member) {
 	var inherited []symbols.Member
 	for _, member := range t.Members() {
-		if member.BitOffset += bitOffset; member.Name != "" {
+		member.BitOffset += bitOffset
+		if member.Name != "" {
 			members = append(members, member)
 		} else if member.Type.Kind == symbols.Struct && *basesLeft > 0 {
 			*basesLeft--
@@ -199,8 +200,8 @@ func (c *compiler) index(array, index term) (term, error) {
 		if err != nil {
 			return v, err
 		}
-		if m.rehearsal != nil && v.inMemory {
-			m.rehearsal.note(arch.Span(arch.Addr(v.bits), uint64(array.typ.Size)), indexed)
+		if m.dryRun != nil && v.inMemory {
+			m.dryRun.note(arch.Span(arch.Addr(v.bits), uint64(array.typ.Size)), indexed)
 		}
 		i, err := m.integer(index)
 		return v.part(int64(i.Bits) * int64(element.Size)), err
@@ -231,7 +232,8 @@ func (c *compiler) cast(operand term, name string) (term, error) {
 	if err != nil {
 		return term{}, err
 	}
-	if operand = c.decay(operand); !isScalar(t) || !isScalar(operand.typ) || t.Size > 8 {
+	operand = c.decay(operand)
+	if !isScalar(t) || !isScalar(operand.typ) || t.Size > 8 {
 		return term{}, fmt.Errorf("cannot cast this to %s: only numbers and pointers convert", name)
 	}
 	return convert(operand, t), nil

@@ -40,9 +40,9 @@ type Expr struct {
 	// InPrologue says that it names a variable that is set up only later in the function.
 	InPrologue bool
 
-	root          term
-	rehearsalRegs arch.Registers
-	machine       machine // kept to save allocations
+	root       term
+	dryRunRegs arch.Registers
+	machine    machine // kept to save allocations
 }
 
 // term is a compiled part of an expression.
@@ -67,13 +67,14 @@ func Compile(text string, env Env) (*Expr, error) {
 		return nil, err
 	}
 	c := compiler{Env: env, word: env.Image.ABI.WordSize, expr: &Expr{Text: text}}
-	if c.expr.root, err = c.compile(node); err != nil {
+	c.expr.root, err = c.compile(node)
+	if err != nil {
 		return nil, err
 	}
 	if c.expr.root.typ.Kind == symbols.Void {
 		return nil, errors.New("it has no value that can be shown")
 	}
-	c.expr.rehearsalRegs = rehearsalRegisters(env)
+	c.expr.dryRunRegs = dryRunRegisters(env)
 	c.expr.classify()
 	return c.expr, nil
 }

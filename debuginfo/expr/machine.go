@@ -17,14 +17,14 @@ import (
 type machine struct {
 	unwind.Frame
 	thread Thread
-	// A rehearsal takes every branch, to see all that might be read.
-	rehearsal *rehearsal
-	shown     int
-	word      [8]byte
+	// A dry run takes every branch, to see all that might be read.
+	dryRun *dryRun
+	shown  int
+	word   [8]byte
 }
 
 func (m *machine) reset(t Thread) *machine {
-	m.Frame, m.thread, m.rehearsal, m.shown = unwind.Innermost(t.Registers(), t), t, nil, 0
+	m.Frame, m.thread, m.dryRun, m.shown = unwind.Innermost(t.Registers(), t), t, nil, 0
 	return m
 }
 
@@ -60,7 +60,8 @@ func (v value) part(offset int64) value {
 	case v.bytes == nil:
 		return value{bits: v.bits >> (8 * offset)}
 	}
-	if v.bytes = v.bytes[offset:]; v.missing != nil {
+	v.bytes = v.bytes[offset:]
+	if v.missing != nil {
 		v.missing = v.missing[offset:]
 	}
 	return v

@@ -16,7 +16,8 @@ func (c *compiler) unary(op string, operand term) (term, error) {
 	if op == "&" {
 		return c.addressOf(operand, operand.typ), nil
 	}
-	switch operand = c.decay(operand); {
+	operand = c.decay(operand)
+	switch {
 	case op == "*" && operand.typ.Kind == symbols.Pointer:
 		return dereference(operand), nil
 	case op == "*" && operand.typ.Kind == symbols.Integer: // as in gdb
@@ -69,7 +70,7 @@ func integerOperation(op string, left, right term) term {
 		a, leftErr := m.integer(left)
 		b, rightErr := m.integer(right)
 		result, err := a.Binary(op, b)
-		if m.rehearsal != nil {
+		if m.dryRun != nil {
 			err = nil // the made-up divisor says nothing of the real one
 		}
 		return value{bits: result.Bits}, cmp.Or(leftErr, rightErr, err)
@@ -118,7 +119,7 @@ func choice(test, then, otherwise term) (term, error) {
 	then, otherwise = convert(then, t), convert(otherwise, t)
 	return term{t, func(m *machine) (value, error) {
 		truth, err := m.truth(test)
-		if m.rehearsal != nil {
+		if m.dryRun != nil {
 			// Each side once, or nested choices would take exponential time, and always in one order.
 			v, takenErr := then.eval(m)
 			if other, otherErr := otherwise.eval(m); !truth {

@@ -9,7 +9,7 @@ import (
 )
 
 // What an expression reads is found by experiment. Its inputs are the registers and the results
-// of its reads. It is rehearsed with one input changed at a time, and each address and size is
+// of its reads. It is run dry with one input changed at a time, and each address and size is
 // fitted to a sum of multiples of them. That is only a forecast: Sampled tells when it was wrong.
 
 // input numbers the general registers as DWARF does, then the thread pointer, then the reads.
@@ -79,7 +79,7 @@ type forecast struct {
 }
 
 // forecastReads returns nil if even the number of reads depends on the inputs.
-func (e *Expr) forecastReads(usual *rehearsal) []forecast {
+func (e *Expr) forecastReads(usual *dryRun) []forecast {
 	all := []forecast{}
 	for _, r := range usual.reads {
 		all = append(all, forecast{read: r, addr: sum{constant: uint64(r.Start)}, size: sum{constant: r.Len()}})
@@ -87,7 +87,8 @@ func (e *Expr) forecastReads(usual *rehearsal) []forecast {
 	for in := range firstRead + input(len(all)) {
 		var tried [len(trials)][]read
 		for t, change := range trials {
-			if tried[t] = e.rehearse(in, change).reads; len(tried[t]) != len(all) {
+			tried[t] = e.runDry(in, change).reads
+			if len(tried[t]) != len(all) {
 				return nil
 			}
 		}
@@ -105,7 +106,7 @@ func (e *Expr) forecastReads(usual *rehearsal) []forecast {
 
 // Forecast adds to a probe what the expression is expected to read. It reports false if there is no telling.
 func (e *Expr) Forecast(probe *agent.Probe) bool {
-	usual := e.rehearse(noInput, 0)
+	usual := e.runDry(noInput, 0)
 	if len(usual.reads) > maxReads {
 		return false
 	}
@@ -132,7 +133,7 @@ func (e *Expr) Forecast(probe *agent.Probe) bool {
 		}
 	}
 	for _, f := range wanted {
-		code, ok := f.compile(hostarch.Of(&e.rehearsalRegs), all)
+		code, ok := f.compile(hostarch.Of(&e.dryRunRegs), all)
 		if !ok {
 			return false
 		}
@@ -186,12 +187,14 @@ func (s sum) compile(code agent.Expression, a *arch.Arch, all []forecast) (_ age
 			if from.erratic || !slices.Contains([]uint64{1, 2, 4, 8}, from.Len()) || len(code) > maxCode {
 				return code, false
 			}
-			if code, ok = from.addr.compile(code, a, all); !ok {
+			code, ok = from.addr.compile(code, a, all)
+			if !ok {
 				return code, false
 			}
 			code = code.Load(int(from.Len()))
 		}
-		if code = code.Extend(m.bits, m.signed); m.factor != 1 {
+		code = code.Extend(m.bits, m.signed)
+		if m.factor != 1 {
 			code = code.Const(m.factor).Then(agent.Mul)
 		}
 		code = code.Then(agent.Add)

@@ -67,7 +67,8 @@ func (m *machine) show(t *symbols.Type, v value) any {
 }
 
 func (m *machine) convertToShow(t *symbols.Type, v value) (any, error) {
-	if m.shown++; m.shown > maxScalars {
+	m.shown++
+	if m.shown > maxScalars {
 		return Word("..."), nil
 	}
 	switch t.Kind {
@@ -126,7 +127,9 @@ func (m *machine) cString(addr arch.Addr) (string, error) {
 			return "", err
 		}
 		before, _, ended := bytes.Cut(data, []byte{0})
-		if text, addr = append(text, before...), addr+arch.Addr(len(data)); ended {
+		text = append(text, before...)
+		addr += arch.Addr(len(data))
+		if ended {
 			return string(text), nil
 		}
 	}

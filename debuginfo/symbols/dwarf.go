@@ -44,7 +44,8 @@ func (f *File) readDebugInfo() *debugInfo {
 	defer survive()
 	source := f.elf
 	if !f.HasOwnDebugInfo() {
-		if source = f.separate(); source == nil {
+		source = f.separate()
+		if source == nil {
 			return nil
 		}
 	}

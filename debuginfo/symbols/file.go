@@ -70,11 +70,10 @@ const debugRoot = "/usr/lib/debug"
 
 // findSeparate looks where gdb does, and accepts only a file made from this very build.
 func (f *File) findSeparate() *elf.File {
-	const noteHeader = 16
 	var paths []string
-	buildID := section(f.elf, ".note.gnu.build-id")
-	if len(buildID) > noteHeader+1 {
-		id := hex.EncodeToString(buildID[noteHeader:])
+	buildID := f.BuildID()
+	if len(buildID) > 1 {
+		id := hex.EncodeToString(buildID)
 		paths = append(paths, filepath.Join(debugRoot, ".build-id", id[:2], id[2:]+".debug"))
 	}
 	link := section(f.elf, ".gnu_debuglink")
@@ -93,7 +92,7 @@ func (f *File) findSeparate() *elf.File {
 			continue
 		}
 		debug := parseELF(file)
-		if buildID != nil && bytes.Equal(section(debug, ".note.gnu.build-id"), buildID) ||
+		if buildID != nil && bytes.Equal(buildIDOf(debug), buildID) ||
 			buildID == nil && checksum(file) == f.elf.ByteOrder.Uint32(link[len(link)-4:]) {
 			return debug
 		}

@@ -22,9 +22,11 @@ func (f *File) CodeSegments(yield func(arch.Range, uint64) bool) {
 }
 
 // BuildID returns the file's GNU build id, or nil.
-func (f *File) BuildID() []byte {
+func (f *File) BuildID() []byte { return buildIDOf(f.elf) }
+
+func buildIDOf(file *elf.File) []byte {
 	const noteHeader = 16
-	if note := section(f.elf, ".note.gnu.build-id"); len(note) > noteHeader {
+	if note := section(file, ".note.gnu.build-id"); len(note) > noteHeader {
 		return note[noteHeader:]
 	}
 	return nil

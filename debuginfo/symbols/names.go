@@ -149,7 +149,8 @@ func (f *File) debugPlaces(addr arch.Addr) (places []Place) {
 	place := lines.placeAt(addr)
 	for n := scope.innermost.enclosing(isFunction); n != nil; n = n.parent.enclosing(isFunction) {
 		place.Function, place.Inlined = n.functionName(), n.Tag == dwarf.TagInlinedSubroutine
-		if places = append(places, place); !place.Inlined {
+		places = append(places, place)
+		if !place.Inlined {
 			return places
 		}
 		place = Place{File: lines.fileName(n.number(dwarf.AttrCallFile)), Line: int(n.number(dwarf.AttrCallLine))}

@@ -22,7 +22,8 @@ func (f *File) ScopeAt(addr arch.Addr) *Scope {
 	s := &Scope{PC: addr, file: f}
 	if d := f.debug(); d != nil {
 		if i := slices.IndexFunc(d.units, func(u *unit) bool { return covers(u.ranges, addr) }); i >= 0 {
-			if s.innermost = d.at(d.units[i].header.Offset); s.innermost != nil {
+			s.innermost = d.at(d.units[i].header.Offset)
+			if s.innermost != nil {
 				if inner := s.innermost.narrowest(addr); inner != nil {
 					s.innermost = inner
 				}

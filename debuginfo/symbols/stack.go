@@ -17,8 +17,8 @@ type Frame struct {
 	Place
 }
 
-// Trail is a stack that has been unwound, which is quick, but not yet named, which can be slow.
-type Trail struct {
+// Backtrace is a stack that has been unwound, which is quick, but not yet named, which can be slow.
+type Backtrace struct {
 	space    *Space
 	steps    []step
 	complete bool
@@ -45,8 +45,8 @@ func (s *Space) PrepareToUnwind() {
 }
 
 // Unwind follows the calls that led to a frame.
-func (s *Space) Unwind(frame unwind.Frame) *Trail {
-	t := &Trail{space: s, steps: make([]step, 0, 8)}
+func (s *Space) Unwind(frame unwind.Frame) *Backtrace {
+	t := &Backtrace{space: s, steps: make([]step, 0, 8)}
 	for interrupted := true; len(t.steps) < maxFrames; {
 		at := step{pc: frame.PC(), called: !interrupted && !s.isSignalReturn(frame.PC())}
 		var row *unwind.Row
@@ -69,7 +69,7 @@ func (s *Space) Unwind(frame unwind.Frame) *Trail {
 // Frames lists a stack innermost first, as gdb's backtrace does: with inlined functions and
 // provable tail calls, and no further than main. complete is false if it ends early.
 // One goroutine may call it while another uses the rest of this package.
-func (t *Trail) Frames() (frames []Frame, complete bool) {
+func (t *Backtrace) Frames() (frames []Frame, complete bool) {
 	frames = make([]Frame, 0, len(t.steps))
 	var callee Image
 	var calleePC arch.Addr

@@ -2,6 +2,7 @@ package symbols
 
 import (
 	"debug/dwarf"
+	"math"
 	"strings"
 	"sync"
 
@@ -70,7 +71,8 @@ func (n *node) asType() *Type {
 	if t == nil {
 		t = &Type{}
 		n.unit.types[n.Offset] = t // ends a malformed cycle
-		if n.unit.typeDepth++; n.unit.typeDepth < maxNesting {
+		n.unit.typeDepth++
+		if n.unit.typeDepth < maxNesting {
 			*t = n.readType()
 		}
 		n.unit.typeDepth--
@@ -79,7 +81,7 @@ func (n *node) asType() *Type {
 }
 
 func (n *node) readType() Type {
-	const maxSize = 1 << 40
+	const maxSize = min(1<<40, math.MaxInt)
 	t := Type{Name: n.name(), Size: int(min(uint64(n.number(dwarf.AttrByteSize)), maxSize))}
 	switch n.Tag {
 	case dwarf.TagBaseType:

@@ -45,7 +45,8 @@ func (m *Machine) printf() {
 		parts := directive.FindStringSubmatch(match)
 		return m.convert(conversion{strings.ReplaceAll(parts[1], "'", ""), parts[2], parts[3], parts[4], parts[5]}, value)
 	})
-	if m.printed += 1 + len(format) + len(text); m.printed > maxPrinted {
+	m.printed += 1 + len(format) + len(text)
+	if m.printed > maxPrinted {
 		m.fail(fmt.Errorf("it prints more than %d bytes", maxPrinted))
 	}
 	if m.has(m.Output != nil, "printf") {

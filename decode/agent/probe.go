@@ -45,7 +45,8 @@ func (s *Sample) Copy(addr arch.Addr, buffer []byte) (n int) {
 
 // ReadMemory is Copy, with an error for a short count.
 func (s *Sample) ReadMemory(addr arch.Addr, buffer []byte) (n int, err error) {
-	if n = s.Copy(addr, buffer); n < len(buffer) {
+	n = s.Copy(addr, buffer)
+	if n < len(buffer) {
 		err = fmt.Errorf("%w at %v", ErrUnreadable, addr+arch.Addr(n))
 	}
 	return n, err

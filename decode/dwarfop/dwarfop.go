@@ -92,7 +92,8 @@ func (c *Context) locate(e *evaluator, code []byte, initial []uint64) ([]Piece, 
 	e.Context, e.code, e.at, e.err = c, code, 0, nil
 	e.stack, e.current, e.pieces = append(e.room[:0], initial...), Piece{}, e.pieces[:0]
 	for e.at < len(code) && e.err == nil {
-		if c.steps--; c.steps < 0 {
+		c.steps--
+		if c.steps < 0 {
 			return nil, errMalformed
 		}
 		e.step(byte(e.fixed(1, false)))
@@ -137,7 +138,8 @@ func (e *evaluator) leb128(signed bool) (value uint64) {
 	for shift := uint(0); e.err == nil; {
 		b := e.fixed(1, false)
 		value |= b & 0x7f << shift
-		if shift += 7; b < 0x80 {
+		shift += 7
+		if b < 0x80 {
 			if signed && b&0x40 != 0 {
 				value |= math.MaxUint64 << shift
 			}
@@ -180,7 +182,8 @@ func (e *evaluator) load(size uint64) {
 
 func (e *evaluator) jump(taken bool) {
 	if offset := int(e.fixed(2, true)); taken {
-		if e.at += offset; e.at < 0 || e.at > len(e.code) {
+		e.at += offset
+		if e.at < 0 || e.at > len(e.code) {
 			e.fail(errMalformed)
 		}
 	}

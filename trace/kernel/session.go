@@ -40,7 +40,7 @@ type Session struct {
 type item struct {
 	ftrace.Record
 	marker bool
-	trail  *symbols.Trail
+	trail  *symbols.Backtrace
 	action func()
 }
 
@@ -206,7 +206,7 @@ func (s *Session) ToSample() []Tracepoint {
 }
 
 // Sampled takes a record of an event that ToSample lists, with the stack of its thread.
-func (s *Session) Sampled(record ftrace.Record, trail *symbols.Trail) {
+func (s *Session) Sampled(record ftrace.Record, trail *symbols.Backtrace) {
 	s.pending.Push(record.CPU*sourceKinds+sampleSource, record.Time, item{Record: record, trail: trail})
 }
 

@@ -47,7 +47,7 @@ type Event struct {
 	Text string
 
 	// Trail becomes Stack before the event is written.
-	Trail    *symbols.Trail
+	Trail    *symbols.Backtrace
 	Stack    []symbols.Frame
 	StackCut bool
 

@@ -69,7 +69,8 @@ func nextEntry(r *dwarf.Reader) *dwarf.Entry {
 
 // demangled returns the name itself if that is not mangled.
 func demangled(name string, options ...demangle.Option) (plain string) {
-	if plain = name; len(name) > maxMangled {
+	plain = name // also after a panic
+	if len(name) > maxMangled {
 		return name
 	}
 	defer survive()
@@ -84,7 +85,8 @@ func listsAreModest(header []byte) bool {
 	if binary.LittleEndian.Uint32(header) == dwarf64 {
 		header, offsetSize = header[4:], 8
 	}
-	if header = header[offsetSize:]; binary.LittleEndian.Uint16(header) < 5 {
+	header = header[offsetSize:]
+	if binary.LittleEndian.Uint16(header) < 5 {
 		return true // its lists have no counts
 	}
 	header = header[4+offsetSize+fixedFields:]
