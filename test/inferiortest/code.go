@@ -59,7 +59,7 @@ func falseConditionsInThreads(s *session) {
 func (s *session) instructions(function string) (addrs []arch.Addr) {
 	abi, span := hostarch.Of(s.regs(s.PID())).ABI, s.program.symbols[function]
 	for pc := span.Start; pc < span.End; {
-		inst, err := abi.Decode(s.read(pc, abi.MaxLen), pc)
+		inst, err := abi.Decode(s.read(pc, uint64(abi.MaxLen)), pc)
 		s.Must(err)
 		addrs = append(addrs, pc)
 		pc += arch.Addr(inst.Len)
