@@ -9,6 +9,7 @@ import (
 
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 	"github.com/backstep-dev/backstep/cmd/backstep/ptdump"
+	"github.com/backstep-dev/backstep/debugger/target"
 	"github.com/backstep-dev/backstep/decode/perfdata"
 )
 
@@ -17,7 +18,7 @@ func decodeCommand() *cobra.Command {
 		Use: "decode", Short: "list the packets, instructions or calls of an Intel PT trace",
 		Example: "backstep decode (--packets | --instructions | --calls | --format perfetto) [OPTIONS] FILE",
 		Long: `Decodes Intel PT. FILE is raw packets, a perf.data in file or pipe form, the directory
-that perf record --kcore makes, or - for standard input.`,
+that perf record --kcore makes, a recording of backstep record, or - for standard input.`,
 	}
 	options := ptdump.Options{Out: os.Stdout, Messages: os.Stderr}
 	var views []ptdump.View
@@ -52,11 +53,14 @@ that perf record --kcore makes, or - for standard input.`,
 		options.Filters = append(options.Filters, filters...)
 		return err
 	})
+	var recording target.Recording
+	addPartFlag(flags, &options.Part)
+	addSomeRecordingFlags(flags, &recording, "history")
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		if len(views) != 1 || len(args) != 1 {
 			return errors.New("give one of --packets, --instructions, --calls and --format perfetto, and one file; see backstep decode --help")
 		}
-		options.View, options.Path = views[0], args[0]
+		options.View, options.Path, options.History = views[0], args[0], recording.History
 		return ptdump.Run(options)
 	}
 	return command

@@ -32,6 +32,13 @@ func NewSoftware(recorded *full.Process, from recorder.Position, reach recorder.
 	return &Software{recorded: recorded, reach: reach, begin: from, done: from}
 }
 
+// SoftwareBetween returns all the packets from one position of a history to another.
+func SoftwareBetween(recorded *full.Process, from, to recorder.Position) (*Snapshot, error) {
+	s := NewSoftware(recorded, from, to.Tick-from.Tick)
+	s.end = to
+	return s.Snapshot()
+}
+
 // Follow implements Source. The recorder has every thread already.
 func (s *Software) Follow(ptrace.TID) error { return nil }
 
@@ -80,7 +87,7 @@ func (s *Software) Snapshot() (*Snapshot, error) {
 func (s *Software) catchUp() error {
 	extent := s.recorded.Extent()
 	goal := extent.Present
-	if s.frozen != 0 {
+	if s.frozen != 0 || s.end != (recorder.Position{}) {
 		goal = s.end
 	}
 	if s.packets != nil && !s.done.Before(goal) {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -26,6 +27,8 @@ type files struct {
 	given         epoch // by --code
 	kernel        *kcore.Core
 	kernelSymbols kcore.Symbols
+	// stored, unless nil, gives the files that a recording holds, in place of this machine's.
+	stored func(path string) *io.SectionReader
 
 	mu     sync.Mutex
 	known  map[fileKey]codeFile
@@ -37,6 +40,7 @@ type fileKey struct{ path, buildID string }
 type codeFile struct {
 	bytes io.ReaderAt
 	elf   *symbols.File // nil for plain bytes
+	stubs func() []symbols.Symbol
 	err   error
 }
 
@@ -125,7 +129,19 @@ func (f *files) read(path string) codeFile {
 
 func parse(path string, r io.ReaderAt) codeFile {
 	elf, _ := symbols.NewFile(path, r)
-	return codeFile{bytes: r, elf: elf}
+	if elf == nil {
+		return codeFile{bytes: r}
+	}
+	return codeFile{bytes: r, elf: elf, stubs: sync.OnceValue(elf.PLTStubs)}
+}
+
+// functionAt returns the function or the PLT stub at an address of an ELF file, or nil.
+func (c codeFile) functionAt(addr arch.Addr) *symbols.Symbol {
+	stubs := c.stubs()
+	if i := slices.IndexFunc(stubs, func(s symbols.Symbol) bool { return s.Contains(addr) }); i >= 0 {
+		return &stubs[i]
+	}
+	return c.elf.FunctionAt(addr)
 }
 
 func (f *files) open(m *perfdata.Mapping) codeFile {
@@ -149,13 +165,18 @@ func (f *files) search(m *perfdata.Mapping) codeFile {
 		return parse(vdso, bytes.NewReader(m.Code))
 	case m.Path == vdso:
 		file = f.ownVDSO(m.Len())
+	case f.stored != nil:
+		if stored := f.stored(m.Path); stored != nil {
+			return parse(m.Path, stored)
+		}
+		return notSaved(m)
 	case strings.HasPrefix(m.Path, "/") && m.Path != anonymous:
 		file = f.read(filepath.Join(f.sysroot, m.Path))
 		if errors.Is(file.err, os.ErrNotExist) {
 			file.err = fmt.Errorf("%w; put it back, or give --sysroot", file.err)
 		}
 	default:
-		return codeFile{err: fmt.Errorf("the code in %s was not saved; supply it with --code", m.Path)}
+		return notSaved(m)
 	}
 	if len(m.BuildID) == 0 || file.has(m.BuildID) {
 		return file
@@ -167,6 +188,10 @@ func (f *files) search(m *perfdata.Mapping) codeFile {
 		}
 	}
 	return codeFile{err: cmp.Or(file.err, fmt.Errorf("%s has changed: the one that ran had the build id %x; give --sysroot", m.Path, m.BuildID))}
+}
+
+func notSaved(m *perfdata.Mapping) codeFile {
+	return codeFile{err: fmt.Errorf("the code in %s was not saved; supply it with --code", m.Path)}
 }
 
 // has allows for the zeros with which old versions of perf pad an id.

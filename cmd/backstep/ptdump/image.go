@@ -115,7 +115,7 @@ func (im *image) place(addr arch.Addr) place {
 	im.files.mu.Lock() // symbols are read on first use
 	defer im.files.mu.Unlock()
 	if loaded, ok := file.elf.MappedAt(m.Range, m.Offset); ok {
-		if s := loaded.FunctionAt(addr - loaded.Bias); s != nil {
+		if s := file.functionAt(addr - loaded.Bias); s != nil {
 			return place{symbols.Demangle(s.Name), uint64(addr - loaded.Bias - s.Start), true}
 		}
 	}

@@ -1,7 +1,9 @@
 package ptdump
 
 import (
+	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -13,10 +15,51 @@ import (
 
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	"github.com/backstep-dev/backstep/decode/pt"
+	"github.com/backstep-dev/backstep/recorder/recfile"
 )
 
 // maxPiped bounds an input that has to be held in memory: 2 GiB, or what a 32-bit process can hold.
 const maxPiped = min(2<<30, math.MaxInt/2+1)
+
+// showFile shows raw packets or a perf.data.
+func showFile(options *Options, _ *files, show showFunc) error {
+	file, err := load(options)
+	if err != nil {
+		return err
+	}
+	if err := show(file, 1); err != nil {
+		return err
+	}
+	if file.Lost > 0 && options.View != Packets {
+		_, _ = fmt.Fprintf(options.Messages, "backstep: the kernel lost %d records, so some code or threads may be misnamed\n", file.Lost)
+	}
+	if file.Damage != nil {
+		return fmt.Errorf("%s: %w; what precedes it is shown", options.Path, file.Damage)
+	}
+	return nil
+}
+
+// isRecording looks only at a regular file, since reading anything else would consume it.
+func isRecording(path string) bool {
+	if info, err := os.Stat(path); path == "-" || err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	return beginsAsRecording(file)
+}
+
+func beginsAsRecording(r io.ReaderAt) bool {
+	var header [12]byte
+	if n, _ := r.ReadAt(header[:], 0); n < len(header) {
+		return false
+	}
+	_, err := recfile.Open(bytes.NewReader(header[:]), func(int64) {})
+	return !errors.Is(err, recfile.ErrForeign)
+}
 
 // load reads the trace. For a directory it fills in the options that name the kernel's files.
 func load(options *Options) (*perfdata.File, error) {
@@ -32,6 +75,9 @@ func load(options *Options) (*perfdata.File, error) {
 	data, err := contents(path)
 	if err != nil {
 		return nil, err
+	}
+	if beginsAsRecording(bytes.NewReader(data)) {
+		return nil, errors.New("a backstep recording cannot be decoded from standard input or a pipe; name its file")
 	}
 	file := &perfdata.File{Streams: []perfdata.Stream{{PID: perfdata.Any, TID: perfdata.Any, CPU: perfdata.Any, Pieces: [][]byte{data}}}}
 	if perfdata.Is(data) {

@@ -13,10 +13,10 @@ import (
 
 // progress is a bar on a terminal that the output is not scrolling through. A nil one shows nothing.
 type progress struct {
-	terminal    *os.File
-	done, total int
-	due         time.Time
-	shown       bool
+	terminal      *os.File
+	done, perByte float64 // shares of the whole
+	due           time.Time
+	shown         bool
 }
 
 const progressPeriod = 200 * time.Millisecond
@@ -30,15 +30,22 @@ func isTerminal(out any) bool {
 	return err == nil
 }
 
-func newProgress(options *Options, file *perfdata.File) *progress {
+func newProgress(options *Options) *progress {
 	if !isTerminal(options.Messages) || isTerminal(options.Out) {
 		return nil
 	}
-	p := &progress{terminal: options.Messages, due: time.Now().Add(progressPeriod)}
+	return &progress{terminal: options.Messages, due: time.Now().Add(progressPeriod)}
+}
+
+// begin says that the packets of a file, which come next, are a share of all the work.
+func (p *progress) begin(file *perfdata.File, share float64) {
+	total := 0
 	for _, piece := range piecesOf(file) {
-		p.total += len(piece)
+		total += len(piece)
 	}
-	return p
+	if p != nil {
+		p.perByte = share / float64(max(total, 1))
+	}
 }
 
 func (p *progress) add(bytes int) {
@@ -46,10 +53,10 @@ func (p *progress) add(bytes int) {
 	if p == nil {
 		return
 	}
-	p.done = min(p.done+bytes, p.total)
+	p.done = min(p.done+float64(bytes)*p.perByte, 1)
 	if time.Now().After(p.due) {
 		p.due, p.shown = time.Now().Add(progressPeriod), true
-		_, _ = fmt.Fprintf(p.terminal, "\rdecoding [%-*s] %3d%%", width, strings.Repeat("=", width*p.done/p.total), 100*p.done/p.total)
+		_, _ = fmt.Fprintf(p.terminal, "\rdecoding [%-*s] %3d%%", width, strings.Repeat("=", int(width*p.done)), int(100*p.done))
 	}
 }
 

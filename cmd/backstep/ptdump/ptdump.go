@@ -1,20 +1,19 @@
 // Package ptdump is backstep decode: it shows a saved Intel PT trace.
 //
-// Any input is first made into a perfdata.File. A trace adds what decoding needs: the schedule
-// says which thread ran at each time, and the address spaces what it had mapped. Those mappings
-// are an image, which reads its bytes and names from files. A view then writes the trace out.
+// Any input is first made into a perfdata.File, or a recording into a series of them. A trace
+// adds what decoding needs: the schedule says which thread ran at each time, and the address
+// spaces what it had mapped. Those mappings are an image, which reads its bytes and names from
+// files. A view then writes the trace out.
 package ptdump
 
 import (
 	"bufio"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 
 	"github.com/backstep-dev/backstep/decode/perfdata"
-	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/decode/pt"
 )
 
@@ -38,6 +37,9 @@ type Options struct {
 	Kcore, Kallsyms string
 	CPU             pt.CPU
 	Filters         perfdata.Filters
+	// Part and History are for a backstep recording, as in backstep replay.
+	Part    string
+	History uint64
 
 	Out      io.Writer
 	Messages *os.File
@@ -62,113 +64,61 @@ func newView(kind View, out *output) view {
 	return newCallTree(out, newPerfettoJSON(out))
 }
 
+// A showFunc shows one of an input's traces, which is a share, from 0 to 1, of the whole.
+type showFunc func(file *perfdata.File, share float64) error
+
+// A session passes an input's traces to the view.
+type session struct {
+	options *Options
+	files   *files
+	out     *output
+	view    view // nil until the first trace has proved usable, so that a refusal writes nothing
+}
+
 // Run shows all that can be decoded, and then fails if that was not everything.
 func Run(options Options) error {
-	file, err := load(&options)
-	if err != nil {
-		return err
+	showInput := showFile
+	if isRecording(options.Path) {
+		showInput = showRecording
+	} else if options.Part != "" {
+		return fmt.Errorf("--part is for a backstep recording, and %s is not one", options.Path)
 	}
-	files := &files{sysroot: options.Sysroot, known: map[fileKey]codeFile{}}
-	defer files.close()
-	if options.View != Packets {
-		if err := files.openGiven(&options, file.Kallsyms); err != nil {
-			return err
-		}
-		if err := setFilters(file, options.Filters, files.given.mappings); err != nil {
-			return err
-		}
+	s := session{
+		options: &options, files: &files{sysroot: options.Sysroot, known: map[fileKey]codeFile{}},
+		out: &output{Writer: bufio.NewWriterSize(options.Out, 64<<10), progress: newProgress(&options)},
 	}
-	out := &output{Writer: bufio.NewWriterSize(options.Out, 64<<10), progress: newProgress(&options, file)}
-	v := newView(options.View, out)
-	err = cmp.Or(v.show(newTrace(file, files)), v.finish(), out.Flush())
-	out.progress.end()
-	if file.Lost > 0 && options.View != Packets {
-		_, _ = fmt.Fprintf(options.Messages, "backstep: the kernel lost %d records, so some code or threads may be misnamed\n", file.Lost)
+	defer s.files.close()
+	err := showInput(&options, s.files, s.show)
+	if s.view != nil {
+		err = cmp.Or(err, s.view.finish(), s.out.Flush())
 	}
-	switch {
-	case err != nil:
-		return err
-	case file.Damage != nil:
-		return fmt.Errorf("%s: %w; what precedes it is shown", options.Path, file.Damage)
-	case out.gaps > 0:
-		return fmt.Errorf("%s: %s", options.Path, out.describeGaps())
+	s.out.progress.end()
+	if err == nil && s.out.gaps > 0 {
+		return fmt.Errorf("%s: %s", options.Path, s.out.describeGaps())
 	}
-	return nil
-}
-
-// An output is where a view writes, and what it has to report afterwards.
-type output struct {
-	*bufio.Writer
-	progress *progress
-	gaps     int
-	firstGap error
-}
-
-func (o *output) addGaps(gaps ...error) {
-	for _, gap := range gaps {
-		o.gaps++
-		o.firstGap = cmp.Or(o.firstGap, gap)
-	}
-}
-
-func (o *output) describeGaps() string {
-	text := fmt.Sprintf("the output marks %d gap(s), the first at %s", o.gaps, printable.Escape(o.firstGap.Error()))
-	if errors.Is(o.firstGap, pt.ErrFilters) {
-		text += "; give them with --filter"
-	}
-	return text
-}
-
-// printf leaves an error to the next checked write.
-func (o *output) printf(format string, args ...any) { _, _ = fmt.Fprintf(o, format, args...) }
-
-// err returns the first error of any write.
-func (o *output) err() error {
-	_, err := o.Write(nil)
 	return err
 }
 
-// eachPiece names each stream and each loss in the output, and has show list the packets between.
-func (o *output) eachPiece(streams []perfdata.Stream, show func(*perfdata.Stream, []byte) error) error {
-	for _, stream := range streams {
-		if stream.CPU != perfdata.Any {
-			o.printf("# cpu %d\n", stream.CPU)
-		} else if stream.TID != perfdata.Any {
-			o.printf("# thread %d\n", stream.TID)
-		}
-		for n, piece := range stream.Pieces {
-			if n > 0 {
-				o.printf("# %v\n", errPacketsLost)
-			}
-			if err := show(&stream, piece); err != nil {
-				return err
-			}
-		}
+func (s *session) show(file *perfdata.File, share float64) error {
+	if err := s.prepareCode(file); err != nil {
+		return err
 	}
-	return nil
+	if s.view == nil {
+		s.view = newView(s.options.View, s.out)
+	}
+	s.out.progress.begin(file, share)
+	return cmp.Or(s.view.show(newTrace(file, s.files)), s.out.Flush())
 }
 
-// packetList is the view --packets.
-type packetList struct{ out *output }
-
-func (packetList) finish() error { return nil }
-
-func (l packetList) show(t *trace) error {
-	packets := make([]pt.Packet, 1024)
-	return l.out.eachPiece(t.Streams, func(_ *perfdata.Stream, piece []byte) error {
-		reader := pt.NewPacketReader(piece, t.Config.CPU)
-		for reader.Offset() < len(piece) && l.out.err() == nil {
-			start := reader.Offset()
-			n, err := reader.Read(packets)
-			for _, p := range packets[:n] {
-				l.out.printf("0x%08x %v\n", p.Offset, p)
-			}
-			if err != nil && err != io.EOF {
-				l.out.printf("# gap: %v\n", err)
-				l.out.addGaps(err)
-			}
-			l.out.progress.add(reader.Offset() - start)
+// prepareCode does what the views that follow the code need first.
+func (s *session) prepareCode(file *perfdata.File) error {
+	if s.options.View == Packets {
+		return nil
+	}
+	if s.view == nil {
+		if err := s.files.openGiven(s.options, file.Kallsyms); err != nil {
+			return err
 		}
-		return l.out.err()
-	})
+	}
+	return setFilters(file, s.options.Filters, s.files.given.mappings)
 }

@@ -290,11 +290,12 @@ func TestBadInput(t *testing.T) {
 func TestProgress(t *testing.T) {
 	terminal := pttest.Must(os.Create(filepath.Join(t.TempDir(), "terminal")))
 	defer func() { _ = terminal.Close() }()
-	if newProgress(&Options{Messages: terminal}, &perfdata.File{}) != nil {
+	if newProgress(&Options{Messages: terminal}) != nil {
 		t.Error("a file gets a bar")
 	}
-	p := &progress{terminal: terminal, total: 200}
-	p.add(50)
+	p := &progress{terminal: terminal}
+	p.begin(&perfdata.File{Streams: []perfdata.Stream{{Pieces: [][]byte{make([]byte, 128)}}}}, 0.5)
+	p.add(64)
 	p.end()
 	wantText(t, string(pttest.Must(os.ReadFile(terminal.Name()))), "\rdecoding [========== ", "]  25%\r\x1b[K")
 }
