@@ -14,6 +14,9 @@ type Encoder struct {
 	NoReturnCompression bool // every return gets a TIP
 	DeferTIPs           bool // a TIP waits until the TNT under way is full
 	LongTNTs            bool
+	// KeepCalls compresses returns to calls that are older than a return which went astray, as a
+	// retpoline's does. The manual allows that, and perf follows it, but libipt does not.
+	KeepCalls bool
 
 	out      []byte
 	psbDue   int // the length of out from which a PSB is due
@@ -187,8 +190,10 @@ func (e *Encoder) Return(to arch.Addr) {
 		e.Branch(true, to)
 		return
 	}
-	// Decoders differ on whether this return pops a call, so rely on none of the older ones.
-	e.calls.depth = 0
+	e.calls.pop()
+	if !e.KeepCalls {
+		e.calls.depth = 0
+	}
 	e.tip(to)
 }
 
