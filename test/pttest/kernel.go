@@ -1,7 +1,6 @@
 package pttest
 
 import (
-	"bytes"
 	"debug/elf"
 	"encoding/binary"
 	"slices"
@@ -35,21 +34,26 @@ ffffffff8100001b D __start_rodata
 `
 
 // Kcore returns that kernel's /proc/kcore.
-func Kcore() []byte {
+func Kcore() []byte { return Bytes(KernelStart, kernelText).Kcore() }
+
+// Kcore returns the kernel's part of an image, in the form in which perf record --kcore saves it.
+func (im *Image) Kcore() []byte {
 	const headerSize, segmentSize = 64, 56
+	kernel := slices.DeleteFunc(slices.Clone(*im), func(m perfdata.Mapping) bool { return !m.Start.InKernel() })
 	header := elf.Header64{
-		Type: uint16(elf.ET_CORE), Machine: uint16(elf.EM_X86_64), Version: 1, Phoff: headerSize, Ehsize: headerSize, Phentsize: segmentSize, Phnum: 1,
+		Type: uint16(elf.ET_CORE), Machine: uint16(elf.EM_X86_64), Version: 1,
+		Phoff: headerSize, Ehsize: headerSize, Phentsize: segmentSize, Phnum: uint16(len(kernel)),
 	}
 	copy(header.Ident[:], elf.ELFMAG+"\x02\x01\x01")
-	segment := elf.Prog64{
-		Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_X), Off: headerSize + segmentSize,
-		Vaddr: uint64(KernelStart), Filesz: uint64(len(kernelText)), Memsz: uint64(len(kernelText)),
+	headers, code := Must(binary.Append(nil, binary.LittleEndian, header)), []byte(nil)
+	for _, m := range kernel {
+		headers = Must(binary.Append(headers, binary.LittleEndian, elf.Prog64{
+			Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_X), Off: uint64(headerSize + segmentSize*len(kernel) + len(code)),
+			Vaddr: uint64(m.Start), Filesz: m.Len(), Memsz: m.Len(),
+		}))
+		code = append(code, m.Code...)
 	}
-	var core bytes.Buffer
-	for _, part := range []any{header, segment, []byte(kernelText)} {
-		_ = binary.Write(&core, binary.LittleEndian, part) // to memory
-	}
-	return core.Bytes()
+	return append(headers, code...)
 }
 
 // ThroughKernel returns the run with a path through that kernel after each system call that returns.
