@@ -23,7 +23,7 @@ func countingProbe(b *inferior.Breakpoint) *agent.Probe {
 }
 
 // sampleBudget returns how many hits may pass unasked.
-func (p *Points) sampleBudget() uint64 {
+func (p *breakpointSet) sampleBudget() uint64 {
 	budget := uint64(math.MaxUint64)
 	for addr, count := range p.counts {
 		if count.Left == 0 {
@@ -36,19 +36,19 @@ func (p *Points) sampleBudget() uint64 {
 }
 
 // Counting reports whether any breakpoint has hits to ignore.
-func (p *Points) Counting() bool {
+func (p *breakpointSet) Counting() bool {
 	p.sampleBudget()
 	return len(p.counts) > 0
 }
 
 // Counts reports whether the breakpoint at addr has hits to ignore.
-func (p *Points) Counts(addr arch.Addr) bool { return p.counts[addr] != nil }
+func (p *breakpointSet) Counts(addr arch.Addr) bool { return p.counts[addr] != nil }
 
 // Ignores counts a hit at addr, if that is to be ignored.
-func (p *Points) Ignores(addr arch.Addr) bool { return p.counts[addr].Spend() }
+func (p *breakpointSet) Ignores(addr arch.Addr) bool { return p.counts[addr].Spend() }
 
 // SaveCounts returns what sets the counts back to what they are now.
-func (p *Points) SaveCounts() (restore func()) {
+func (p *breakpointSet) SaveCounts() (restore func()) {
 	saved := map[*inferior.Count]inferior.Count{}
 	var addrs []arch.Addr
 	for addr, count := range p.counts {

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/hwbp"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
@@ -67,17 +68,22 @@ func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 		c.Cache.Breakpoints.Set(addr, nil)
 	}
 	c.stopsAt = stopsAt
-	c.rememberRead()
 	host := c.Cache.Enter(&c.Guest, limit, c.lastExit)
-	c.lastExit = codecache.NotMapped
-	tid := c.Task.TID
-	if err := errors.Join(c.Task.liftTrap(), c.Points.slots.Load(tid, &c.Task.debugRegisters), tid.SetRegisters(&host)); err != nil {
+	if err := c.load(&host, &c.Points.slots); err != nil {
 		return err
 	}
 	if c.Cache.Breakpoints.Probing() {
 		c.Cache.Samples.ForbidReads(c.readsAreRisky())
 	}
-	return tid.Continue(0)
+	return c.Task.TID.Continue(0)
+}
+
+// load readies the task to run from regs.
+func (c *CPU) load(regs *arch.Registers, slots *hwbp.Slots) error {
+	task := c.Task
+	c.lastExit = codecache.NotMapped
+	c.rememberRead()
+	return errors.Join(task.liftTrap(), slots.Load(task.TID, &task.debugRegisters), task.TID.SetRegisters(regs))
 }
 
 // readsAreRisky reports whether a probe must leave memory to the stub. The kernel resets the
@@ -132,15 +138,6 @@ func (c *CPU) clearStops() {
 	}
 }
 
-// HostRegisters returns the registers at a stop, with the pc at the int3 if one caused it.
-func (t *Task) HostRegisters(stop Stop) (arch.Registers, error) {
-	regs, err := t.TID.Registers()
-	if stop.Cause == Int3 {
-		regs.Rip--
-	}
-	return regs, err
-}
-
 // Leave turns a stop in translated code into guest state. The running thread's syscall slot must
 // be closed if the stop may have come from outside.
 func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
@@ -154,16 +151,19 @@ func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
 		return outcome, err
 	}
 	if inGate, _ := c.Cache.Slots.InGate(host.PC()); inGate || c.Cache.Calls.Contains(host.PC()) {
-		if stop, outcome.Call, err = c.leaveCall(stop, &host); err != nil || outcome.Call != nil {
+		stop, outcome.Call, err = c.leaveCall(stop, &host)
+		if err != nil || outcome.Call != nil {
 			return outcome, errors.Join(err, c.FixFPU())
 		}
 	}
 	if stop.Cause == Debug {
-		if outcome.Access, err = c.triggered(c.Cache.Accessor(&host)); err != nil {
+		outcome.Access, err = c.triggered(c.Cache.Accessor(&host))
+		if err != nil {
 			return outcome, err
 		}
 	}
-	if outcome.Exit, err = c.settle(stop, host); err != nil {
+	outcome.Exit, err = c.settle(stop, host)
+	if err != nil {
 		return outcome, err
 	}
 	// An instruction that was undone makes its access again.
@@ -176,11 +176,12 @@ func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
 
 // settle steps the host until it is in the pc map. A fault is dropped: running the instruction
 // in place raises it again, with the guest's own addresses.
-func (c *CPU) settle(stop Stop, host arch.Registers) (exit codecache.Exit, err error) {
+func (c *CPU) settle(stop Stop, host arch.Registers) (_ codecache.Exit, err error) {
 	for {
-		var guest codecache.Guest
-		if guest, exit = c.Cache.Leave(&host, stop.Cause == Fault); exit != codecache.NotMapped {
-			if c.Guest = guest; guest.Repeats > 0 && guest.Regs.Rcx == 0 {
+		guest, exit := c.Cache.Leave(&host, stop.Cause == Fault)
+		if exit != codecache.NotMapped {
+			c.Guest = guest
+			if guest.Repeats > 0 && guest.Regs.Rcx == 0 { // the last iteration is done
 				inst := c.Fetch()
 				c.Guest.Regs.Rip, c.Guest.Repeats = uint64(inst.End()), 0
 			}
@@ -192,9 +193,7 @@ func (c *CPU) settle(stop Stop, host arch.Registers) (exit codecache.Exit, err e
 		if stop.Cause == Fault || stop.Cause == Int3 || !c.Cache.Range().Contains(host.PC()) {
 			return exit, fmt.Errorf("translated code stopped at %v, which belongs to no instruction (%v)", host.PC(), stop.Event)
 		}
-		if stop, err = c.Task.resume(c.Task.TID.Step); err == nil {
-			host, err = c.Task.HostRegisters(stop)
-		}
+		stop, err = c.Task.advance(c.Task.TID.Step, &host)
 		if err != nil {
 			return exit, err
 		}
@@ -212,14 +211,13 @@ func (c *CPU) leaveCall(stop Stop, host *arch.Registers) (_ Stop, _ *codecache.O
 		inGate, returned := c.Cache.Slots.InGate(host.PC())
 		if inGate || stop.Cause == Int3 || stop.Cause == Fault || ptrace.WillRestart(host) {
 			call := c.Cache.Calls.Open(*host)
-			if c.Guest = call.Guest; returned || ptrace.WillRestart(host) {
+			c.Guest = call.Guest
+			if returned || ptrace.WillRestart(host) {
 				call.Performed, call.Result = true, host.Rax
 			}
 			return stop, &call, nil
 		}
-		if stop, err = c.Task.resume(c.Task.TID.Continue); err == nil {
-			*host, err = c.Task.HostRegisters(stop)
-		}
+		stop, err = c.Task.advance(c.Task.TID.Continue, host)
 		if err != nil {
 			return stop, nil, err
 		}

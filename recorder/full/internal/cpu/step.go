@@ -1,7 +1,7 @@
 package cpu
 
 import (
-	"errors"
+	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
@@ -24,19 +24,21 @@ func (c *CPU) Step(inst *codecache.Instruction) (Stepped, error) {
 	var watched Watched
 	if c.Points.checked {
 		accessed, known := inst.Accesses(nil, &before.Regs)
-		if slots = c.Points.probes(accessed); !known {
+		slots = c.Points.slotsFor(accessed)
+		if !known {
 			accessed = []arch.Range{Everything}
 		}
 		watched = c.Remember(accessed...)
 	}
-	stop, regs, err := c.execute(before.Regs, slots, true)
+	stop, regs, err := c.execute(before.Regs, slots, c.Task.TID.Step)
 	if err != nil || stop.Cause == Signalled {
 		return Stepped{}, err
 	}
-	if stop.Cause != Debug || inst.Opcode == x86.OpInt1 {
-		if c.Task.Signals = append(c.Task.Signals, stop.Info); stop.Cause == Fault {
-			return Stepped{}, nil
-		}
+	if stop.Cause != Debug || inst.Opcode == x86.OpInt1 { // the instruction's own signal
+		c.Task.Signals = append(c.Task.Signals, stop.Info)
+	}
+	if stop.Cause == Fault {
+		return Stepped{}, nil
 	}
 	if inst.Opcode != x86.OpPopf { // after stepping one of those, Linux takes its own trap flag for the program's
 		regs.Eflags &^= arch.TrapFlag
@@ -68,20 +70,13 @@ func instructionStart(guest codecache.Guest) recorder.Position {
 }
 
 // execute runs from regs, for one instruction or up to a trap.
-func (c *CPU) execute(regs arch.Registers, slots hwbp.Slots, step bool) (Stop, arch.Registers, error) {
-	task := c.Task
-	c.lastExit = codecache.NotMapped
-	c.rememberRead()
-	if err := errors.Join(task.liftTrap(), slots.Load(task.TID, &task.debugRegisters), task.TID.SetRegisters(&regs)); err != nil {
+func (c *CPU) execute(regs arch.Registers, slots hwbp.Slots, how func(unix.Signal) error) (Stop, arch.Registers, error) {
+	if err := c.load(&regs, &slots); err != nil {
 		return Stop{}, regs, err
 	}
-	how := task.TID.Continue
-	if step {
-		how = task.TID.Step
-	}
-	stop, err := task.resume(how)
+	stop, err := c.Task.resume(how)
 	if err == nil {
-		regs, err = task.TID.Registers()
+		regs, err = c.Task.TID.Registers()
 	}
 	regs.Eflags &^= arch.ResumeFlag
 	regs.OrigRax = arch.NoSyscall
@@ -144,12 +139,13 @@ func (c *CPU) Repeat(inst *codecache.Instruction, count uint64) (Stepped, error)
 	if inst.Class != codecache.Ordinary || !inst.Repeats() {
 		return c.Step(inst)
 	}
-	if count = c.unwatchedRepeats(inst, min(count, before.Regs.Rcx, maxRepeats)); count <= 1 {
+	count = c.unwatchedRepeats(inst, min(count, before.Regs.Rcx, maxRepeats))
+	if count <= 1 {
 		return c.Step(inst)
 	}
 	regs := before.Regs
 	regs.Rip, regs.Rcx = uint64(c.Cache.PlaceRepeat(inst)), count
-	stop, after, err := c.execute(regs, c.Points.slots, false)
+	stop, after, err := c.execute(regs, c.Points.slots, c.Task.TID.Continue)
 	done := count - after.Rcx
 	switch {
 	case err != nil:
@@ -161,7 +157,8 @@ func (c *CPU) Repeat(inst *codecache.Instruction, count uint64) (Stepped, error)
 	}
 	ended := after.Rip != regs.Rip && inst.ComparisonEnded(after.Eflags)
 	after.Rip, after.Rcx = before.Regs.Rip, before.Regs.Rcx-done
-	if c.Guest.Regs, c.Guest.Repeats = after, before.Repeats+done; ended || after.Rcx == 0 {
+	c.Guest.Regs, c.Guest.Repeats = after, before.Repeats+done
+	if ended || after.Rcx == 0 {
 		c.Guest.Regs.Rip, c.Guest.Repeats = uint64(inst.End()), 0
 	}
 	stepped := Stepped{Ran: true}

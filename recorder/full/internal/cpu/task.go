@@ -1,5 +1,11 @@
 // Package cpu runs a program's instructions on a traced thread, translated or one at a
 // time, and always comes to rest in a state that a native run could be in.
+//
+// A Task is a kernel thread: its stops, its signal mask and the calls injected into it. A CPU is a
+// process with the Task that runs now. Its Guest holds the program's registers, which reach the
+// kernel's only while something runs. Points are the user's breakpoints and watchpoints.
+//
+// Recording and replay both run code through here, and so count ticks alike.
 package cpu
 
 import (
@@ -114,7 +120,8 @@ func (t *Task) liftTrap() (err error) {
 		return nil
 	}
 	t.ownMask, err = t.TID.SignalMask()
-	if t.maskKnown, t.maskChanged = err == nil, t.ownMask.Has(unix.SIGTRAP); !t.maskChanged {
+	t.maskKnown, t.maskChanged = err == nil, t.ownMask.Has(unix.SIGTRAP)
+	if !t.maskChanged {
 		return err
 	}
 	return t.TID.SetSignalMask(t.ownMask.Without(unix.SIGTRAP))
@@ -132,7 +139,8 @@ func (t *Task) BlockSignals(signals ptrace.SignalSet) error {
 // RestoreMask gives the thread the program's own signal mask, for the kernel to use or change.
 func (t *Task) RestoreMask() error {
 	changed := t.maskChanged
-	if t.maskKnown, t.maskChanged = false, false; !changed {
+	t.maskKnown, t.maskChanged = false, false
+	if !changed {
 		return nil
 	}
 	return t.TID.SetSignalMask(t.ownMask)
@@ -168,7 +176,7 @@ func (t *Task) StopInKernel(signal unix.Signal) error {
 // EnterHandler delivers a signal that the program handles, and stops at the handler's first
 // instruction. It returns false if the kernel raised another signal in its place.
 func (t *Task) EnterHandler(signal unix.Signal) (bool, error) {
-	for {
+	for ; ; signal = 0 {
 		if err := t.TID.Step(signal); err != nil {
 			return false, err
 		}
@@ -184,8 +192,26 @@ func (t *Task) EnterHandler(signal unix.Signal) (bool, error) {
 		if stop.Cause == Fault {
 			t.Signals = append(t.Signals, stop.Info)
 		}
-		if signal = 0; err != nil || stop.Cause != Paused {
+		if err != nil || stop.Cause != Paused {
 			return false, err
 		}
 	}
+}
+
+// HostRegisters returns the registers at a stop, with the pc at the int3 if one caused it.
+func (t *Task) HostRegisters(stop Stop) (arch.Registers, error) {
+	regs, err := t.TID.Registers()
+	if stop.Cause == Int3 {
+		regs.Rip--
+	}
+	return regs, err
+}
+
+// advance resumes host code, and gives host the registers of its next stop.
+func (t *Task) advance(how func(unix.Signal) error, host *arch.Registers) (Stop, error) {
+	stop, err := t.resume(how)
+	if err == nil {
+		*host, err = t.HostRegisters(stop)
+	}
+	return stop, err
 }

@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -60,31 +59,6 @@ func (c *CPU) rememberRead() {
 func (c *CPU) wasWritten(w inferior.Watchpoint) bool {
 	i := slices.IndexFunc(c.read, func(old watchedBytes) bool { return old.Watchpoint == w })
 	return i >= 0 && c.Changed(c.read[i:i+1]) != nil
-}
-
-// probes returns debug registers that tell whether one instruction accesses a watchpoint.
-// If it does, it accesses the first watched byte from the start of one of its ranges.
-func (p *Points) probes(accessed []arch.Range) hwbp.Slots {
-	type probe struct {
-		hwbp.Slot
-		distance arch.Addr
-	}
-	var candidates []probe
-	for _, r := range accessed {
-		for _, w := range p.watchpoints {
-			if first := max(r.Start, w.Range.Start); w.Range.Overlaps(r) {
-				candidates = append(candidates, probe{hwbp.Slot{Range: arch.Span(first, 1), Kind: slotKind(w)}, first - r.Start})
-			}
-		}
-	}
-	slices.SortStableFunc(candidates, func(a, b probe) int { return cmp.Compare(a.distance, b.distance) })
-	var slots hwbp.Slots
-	for _, candidate := range candidates {
-		if slots.Add(candidate.Range, candidate.Kind) != nil {
-			break
-		}
-	}
-	return slots
 }
 
 // Watched holds watched bytes as they were, to find writes that debug registers cannot see.

@@ -135,7 +135,8 @@ func AppendEffect(records []byte, start int, effect Effect) []byte {
 	records = append(records, effect.Data...)
 	records = append(records, make([]byte, -len(effect.Data)&7)...)
 	header := Record(records[start:]).Header()
-	if header.Size = uint32(len(records) - start); effect.Tag != Memory {
+	header.Size = uint32(len(records) - start)
+	if effect.Tag != Memory {
 		header.Flags &^= Simple
 	}
 	return records

@@ -1,4 +1,7 @@
 // Package pages finds which pages a process has written, and keeps copies of pages.
+//
+// It reads /proc alone. There are no soft-dirty bits to rely on, so "written" means no longer
+// shared with a fork: see Unshared. A Set holds copies, and Usage says what a process costs.
 package pages
 
 import (

@@ -62,7 +62,8 @@ func (s *Space) Apply(c Change, version Version) bool {
 		s.replace(c.Range)
 	case Protect:
 		s.Update(c.Range, func(m *Mapping) {
-			if m.Prot = c.Prot; m.Writable() {
+			m.Prot = c.Prot
+			if m.Writable() {
 				m.Flags |= Dirtyable
 			}
 		})

@@ -64,6 +64,9 @@ func (f *File) Size() uint64 { return uint64(f.stamp.size) }
 // Changed reports whether the file on disk was different when last checked.
 func (f *File) Changed() bool { return f.changed }
 
+// Kept reports whether the contents have been copied, and so outlast a change.
+func (f *File) Kept() bool { return f.copied != nil || f.stamp.size == 0 }
+
 // Lost reports whether the contents that the program saw are gone.
 func (f *File) Lost() bool { return f.changed && !f.Kept() }
 
@@ -177,26 +180,28 @@ func (fs *Files) Add(path, name string) (*File, error) {
 		}
 	}
 	if size := uint64(stat.Size); size > 0 && fs.size+size <= fs.Room {
-		if file.copied, err = copyOf(original, int(size)); err != nil {
+		file.copied, err = copyOf(original, int(size))
+		if err != nil {
 			return nil, errors.Join(err, original.Close())
 		}
 		fs.size += size
 	}
+	fs.lastID++
+	file.ID = fs.lastID
+	fs.insert(file)
+	return file, nil
+}
+
+func (fs *Files) insert(file *File) {
 	if fs.byID == nil {
 		fs.byID = map[FileID]*File{}
 	}
-	fs.lastID++
-	file.ID = fs.lastID
 	fs.byID[file.ID] = file
-	return file, nil
 }
 
 // AddStored adds a file whose contents a recording has.
 func (fs *Files) AddStored(id FileID, name string, contents io.ReaderAt, size int64) {
-	if fs.byID == nil {
-		fs.byID = map[FileID]*File{}
-	}
-	fs.byID[id] = &File{ID: id, Name: name, stamp: stamp{size: size}, source: contents}
+	fs.insert(&File{ID: id, Name: name, stamp: stamp{size: size}, source: contents})
 }
 
 // Last returns the ID that Add gave last. IDs rise from 1.
@@ -220,13 +225,11 @@ func (fs *Files) DropUnusedSince(tick recorder.Tick) {
 		if file.LastUse >= tick {
 			continue
 		}
-		if fs.size -= uint64(len(file.copied)); file.copied != nil {
+		fs.size -= uint64(len(file.copied))
+		if file.copied != nil {
 			_ = unix.Munmap(file.copied) // cannot fail for a whole mapping
 		}
 		_ = file.original.Close() // it was only read
 		delete(fs.byID, id)
 	}
 }
-
-// Kept reports whether the contents have been copied, and so outlast a change.
-func (f *File) Kept() bool { return f.copied != nil || f.stamp.size == 0 }

@@ -1,4 +1,7 @@
 // Package space models a process's mappings, and keeps the contents of the files behind them.
+//
+// A Space is the recorder's own account of the mappings, kept by applying each logged Change, so
+// that a replay has the same one. A File is one version of a mapped file, copied if there is room.
 package space
 
 import (
@@ -18,7 +21,7 @@ type Flags uint16
 const (
 	// ExternallyWritable memory can change without the process writing to it, so each access is logged.
 	ExternallyWritable Flags = 1 << iota
-	// Unknown marks volatile memory whose past contents are not kept.
+	// Unknown marks externally writable memory whose past contents are not kept.
 	Unknown
 	// Dirtyable memory has been writable, so it may differ from its file.
 	Dirtyable

@@ -51,7 +51,8 @@ func (p *Part) Load(room int64, progress func(offset int64)) (*History, error) {
 	var buffer []byte
 	for _, s := range p.sections {
 		var err error
-		switch progress(s.Offset); {
+		progress(s.Offset)
+		switch {
 		case s.Kind == recfile.FileName:
 			err = file.Decode(s, maxDescription, h.takeFile)
 		case s.Kind == recfile.Begin:
@@ -63,7 +64,8 @@ func (p *Part) Load(room int64, progress func(offset int64)) (*History, error) {
 		case s.Kind == recfile.Events:
 			err = file.Decode(s, room, func(d *recfile.Decoder) {
 				batch := decodeBatch(d, buffer[:0], room)
-				if buffer = batch.Records; d.Err() == nil {
+				buffer = batch.Records
+				if d.Err() == nil {
 					h.takeBatch(d, s, batch)
 				}
 			})
@@ -78,13 +80,15 @@ func (p *Part) Load(room int64, progress func(offset int64)) (*History, error) {
 func (h *History) takeFile(d *recfile.Decoder) {
 	id, content := decodeFileID(d), recfile.Stream(d.AtMost(math.MaxUint32, "a file's number"))
 	f := &File{Size: int64(d.AtMost(MaxFileSize, "a file's size")), Name: d.Text(), recording: h.recording, chunks: h.recording.contents[content]}
-	if h.Files[id] = f; id == space.NoFile || !f.isWhole() {
+	h.Files[id] = f
+	if id == space.NoFile || !f.isWhole() {
 		d.Fail("the contents of %q are missing", f.Name)
 	}
 }
 
 func (h *History) takeBeginning(d *recfile.Decoder) {
-	if h.Beginning = decodeBeginning(d); d.Err() != nil {
+	h.Beginning = decodeBeginning(d)
+	if d.Err() != nil {
 		return
 	}
 	b := &h.Beginning
@@ -134,7 +138,8 @@ func (h *History) takeBatch(d *recfile.Decoder, s recfile.Section, batch Batch) 
 			h.takeEffect(d, effect)
 		}
 	}
-	if h.reach(batch.Reached); len(batch.Records) > 0 {
+	h.reach(batch.Reached)
+	if len(batch.Records) > 0 {
 		h.batches = append(h.batches, placedBatch{s, h.LogSize, int64(len(batch.Records))})
 		h.LogSize = h.LogSize.After(batch.Records)
 	}
@@ -166,7 +171,8 @@ func (h *History) Records(cursor eventlog.Cursor) ([]byte, error) {
 	b := h.batches[sort.Search(len(h.batches), func(i int) bool { return h.batches[i].start > cursor })-1]
 	records, err := h.recording.recent.get(b.Section, func() (records []byte, err error) {
 		err = h.recording.file.Decode(b.Section, b.Size, func(d *recfile.Decoder) {
-			if records = decodeBatch(d, make([]byte, 0, b.size), b.size).Records; int64(len(records)) != b.size {
+			records = decodeBatch(d, make([]byte, 0, b.size), b.size).Records
+			if int64(len(records)) != b.size {
 				d.Fail("it has changed since it was opened")
 			}
 		})

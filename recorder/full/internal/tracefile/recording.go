@@ -63,7 +63,8 @@ func Open(file *recfile.Reader, room int64) (*Recording, error) {
 
 func (p *Part) add(s recfile.Section) error {
 	r := p.recording
-	switch p.sections = append(p.sections, s); {
+	p.sections = append(p.sections, s)
+	switch {
 	case s.Kind == recfile.Begin && p.PID != 0, s.Kind == recfile.Events && p.PID == 0:
 		return &recfile.DamageError{Offset: s.Offset, Cause: errors.New("a part's sections are out of order")}
 	case s.Kind == recfile.Begin:
