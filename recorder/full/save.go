@@ -282,8 +282,8 @@ func (s *saving) catchUp() {
 }
 
 // Flush hands all that is known of the history to Config.Saver. The process may be running.
-func (p *Process) Flush() {
-	if s := p.live.saving; s != nil && s.pending != nil {
+func (l *live) Flush() {
+	if s := l.saving; s != nil && s.pending != nil {
 		before := s.reached
 		if s.catchUp(); s.reached != before {
 			s.nameThreads(s.live.ThreadIDs()...)

@@ -24,11 +24,7 @@ type Log struct {
 	segments []segment
 	end      Cursor
 	size     uint64
-	fetch    func(Cursor) []byte
 }
-
-// Stored returns a log whose records, up to end, lie elsewhere. fetch does the work of From.
-func Stored(end Cursor, fetch func(Cursor) []byte) Log { return Log{end: end, fetch: fetch} }
 
 type segment struct {
 	start Cursor
@@ -67,9 +63,6 @@ func (l *Log) Append(records []byte) error {
 func (l *Log) From(cursor Cursor) []byte {
 	if cursor >= l.end {
 		return nil
-	}
-	if l.fetch != nil {
-		return l.fetch(cursor)
 	}
 	s := l.segments[sort.Search(len(l.segments), func(i int) bool { return l.segments[i].start > cursor })-1]
 	return s.data[cursor-s.start:]

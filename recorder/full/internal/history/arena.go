@@ -24,6 +24,7 @@ const ArenaAddresses = codecache.ArenaSize + 512<<20
 type Arena struct {
 	Cache   *codecache.Cache
 	FD      int
+	VDSO    codecache.VDSO
 	scratch arch.Range
 }
 
@@ -77,7 +78,7 @@ func openArena(fd int, base arch.Addr, vdso codecache.VDSO) (*Arena, error) {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
 	scratch, _ := translations.Scratch.Alloc(arch.PageSize) // the first cannot fail
-	return &Arena{Cache: translations, FD: fd, scratch: scratch}, nil
+	return &Arena{Cache: translations, FD: fd, VDSO: vdso, scratch: scratch}, nil
 }
 
 // MapInto maps the arena in a process of our own, which must be open.

@@ -1,4 +1,4 @@
-package full
+package replay
 
 import (
 	"errors"
@@ -21,23 +21,32 @@ import (
 // mapper shapes a clone's address space. Files and shared memory become private anonymous
 // memory with the same bytes, so that replay neither reads nor writes anything outside.
 type mapper struct {
-	*source
-	clone  *history.Clone
-	memory *ptrace.Memory
-	cache  *codecache.Cache // that the clone has mapped
+	history *history.History
+	clone   *history.Clone   // open
+	cache   *codecache.Cache // that the clone has mapped
 }
 
-func (m mapper) discard() {
-	m.clone.Kill()
+// newMapper opens a clone, or else kills it.
+func newMapper(h *history.History, c *history.Clone) (*mapper, error) {
+	return &mapper{h, c, h.Clones.Arena.Cache}, c.Open()
 }
 
-func (m mapper) inject(requests ...codecache.Request) error {
+// forkMapper returns that of a new copy of a clone.
+func forkMapper(h *history.History, of *history.Clone) (*mapper, error) {
+	copied, err := h.Clones.ForkSibling(of)
+	if err != nil {
+		return nil, err
+	}
+	return newMapper(h, copied)
+}
+
+func (m *mapper) inject(requests ...codecache.Request) error {
 	_, err := m.clone.Inject(m.cache, requests)
 	return errors.Join(err, cpu.Failure(requests...))
 }
 
 // create maps each mapping anew, with its file's contents.
-func (m mapper) create(mappings ...space.Mapping) error {
+func (m *mapper) create(mappings ...space.Mapping) error {
 	var requests []codecache.Request
 	for _, mapping := range mappings {
 		flags := uint64(unix.MAP_FIXED | unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE)
@@ -52,13 +61,14 @@ func (m mapper) create(mappings ...space.Mapping) error {
 	return m.fill(mappings...)
 }
 
-func (m mapper) fill(mappings ...space.Mapping) error {
+// fill copies in what the mappings have of their files.
+func (m *mapper) fill(mappings ...space.Mapping) error {
 	for _, mapping := range mappings {
 		if mapping.File == space.NoFile || mapping.Has(space.ExternallyWritable) {
 			continue
 		}
-		if err := m.Files.Get(mapping.File).Contents(mapping.Offset, mapping.Len(), func(at uint64, data []byte) error {
-			return m.memory.Write(mapping.Start+arch.Addr(at), data)
+		if err := m.history.Files.Get(mapping.File).Contents(mapping.Offset, mapping.Len(), func(at uint64, data []byte) error {
+			return m.clone.Memory.Write(mapping.Start+arch.Addr(at), data)
 		}); err != nil {
 			return err
 		}
@@ -67,7 +77,7 @@ func (m mapper) fill(mappings ...space.Mapping) error {
 }
 
 // rebuild makes those of a checkpoint's mappings that it picks, from files and saved pages.
-func (m mapper) rebuild(c *history.Checkpoint, pick func(space.Mapping) bool) error {
+func (m *mapper) rebuild(c *history.Checkpoint, pick func(space.Mapping) bool) error {
 	var picked []space.Mapping
 	for _, mapping := range c.Mappings.All() {
 		if pick(mapping) {
@@ -82,7 +92,7 @@ func (m mapper) rebuild(c *history.Checkpoint, pick func(space.Mapping) bool) er
 	}
 	for addr, page := range c.Pages {
 		if mapping, _ := c.Mappings.At(addr); pick(mapping) {
-			if err := m.memory.Write(addr, page[:]); err != nil {
+			if err := m.clone.Memory.Write(addr, page[:]); err != nil {
 				return err
 			}
 		}
@@ -91,7 +101,7 @@ func (m mapper) rebuild(c *history.Checkpoint, pick func(space.Mapping) bool) er
 }
 
 // apply makes a logged change. The model, before, is not yet changed.
-func (m mapper) apply(change space.Change, before *space.Space) error {
+func (m *mapper) apply(change space.Change, before *space.Space) error {
 	start, size := uint64(change.Start), change.Len()
 	switch change.Op {
 	case space.Map:
@@ -114,12 +124,12 @@ func (m mapper) apply(change space.Change, before *space.Space) error {
 }
 
 // advise allows for holes in r, which fail the call but do not stop it.
-func (m mapper) advise(r arch.Range, advice uint64) error {
+func (m *mapper) advise(r arch.Range, advice uint64) error {
 	_, err := m.clone.Inject(m.cache, []codecache.Request{cpu.Request(unix.SYS_MADVISE, uint64(r.Start), r.Len(), advice)})
 	return err
 }
 
-func (m mapper) protect(change space.Change, before *space.Space) error {
+func (m *mapper) protect(change space.Change, before *space.Space) error {
 	prot := uint64(change.Prot)
 	// The model has all of a stack's room, of which a fork has only what is in use.
 	if stack, _ := before.At(change.Start); stack.Has(space.GrowsDown) && change.Start == stack.Start {
@@ -128,7 +138,7 @@ func (m mapper) protect(change space.Change, before *space.Space) error {
 	return m.inject(cpu.Request(unix.SYS_MPROTECT, uint64(change.Start), change.Len(), prot))
 }
 
-func (m mapper) move(change space.Change, before *space.Space) error {
+func (m *mapper) move(change space.Change, before *space.Space) error {
 	from, to := change.Range, change.To
 	after := before.Clone()
 	after.Apply(change, 0)
@@ -148,47 +158,21 @@ func (m mapper) move(change space.Change, before *space.Space) error {
 	}
 	// What was one mapping in the live process is several here, which mremap refuses.
 	err = m.create(slices.Collect(after.Within(to))...)
-	pages.Read(m.memory, arch.Span(from.Start, min(from.Len(), to.Len())), func(addr arch.Addr, contents []byte) {
+	pages.Read(m.clone.Memory, arch.Span(from.Start, min(from.Len(), to.Len())), func(addr arch.Addr, contents []byte) {
 		if err == nil {
-			err = m.memory.Write(addr-from.Start+to.Start, contents)
+			err = m.clone.Memory.Write(addr-from.Start+to.Start, contents)
 		}
 	})
 	return errors.Join(err, m.inject(cpu.Request(unix.SYS_MUNMAP, uint64(from.Start), from.Len())))
 }
 
-// materialize gives an image a Clone: a new process, emptied and then filled.
-func (h *source) materialize(c *history.Checkpoint) error {
-	cs := h.Clones
-	pid, err := cs.Tracer.Launch(ptrace.Command{Path: "/proc/self/exe", Env: []string{}, Randomize: h.stored != nil})
-	if err != nil {
-		return fmt.Errorf("start a process for replay, which needs /proc: %w", err)
-	}
-	fresh := cs.Adopt(pid)
-	m, err := h.mapperOf(fresh)
-	if err != nil {
-		return err
-	}
-	defer m.memory.Close()
-	if err = m.empty(); err == nil && h.stored != nil {
-		err = m.load(c)
-	} else if err == nil {
-		err = m.rebuild(c, func(mapping space.Mapping) bool { return !m.sealed(mapping) })
-	}
-	if err != nil {
-		fresh.Kill()
-		return err
-	}
-	c.Clone = fresh
-	return nil
-}
-
 // empty leaves a new process with nothing but the cache.
-func (m mapper) empty() error {
+func (m *mapper) empty() error {
 	own, err := procfs.Maps(m.clone.TID)
 	if err != nil {
 		return err
 	}
-	gate, err := procfs.FindSyscall(own, m.memory, false)
+	gate, err := procfs.FindSyscall(own, m.clone.Memory, false)
 	if err != nil {
 		return err
 	}
@@ -196,14 +180,14 @@ func (m mapper) empty() error {
 	for _, mapping := range own {
 		all = append(all, mapping.Range)
 	}
-	if err := errors.Join(m.Clones.Arena.MapInto(m.clone, gate), m.clone.BlockSignals()); err != nil {
+	if err := errors.Join(m.history.Clones.Arena.MapInto(m.clone, gate), m.clone.BlockSignals()); err != nil {
 		return err
 	}
-	return m.Clones.Isolate(m.clone, all)
+	return m.history.Clones.Isolate(m.clone, all)
 }
 
 // sealed reports whether the kernel's own pages could not be unmapped from there.
-func (m mapper) sealed(mapping space.Mapping) bool {
+func (m *mapper) sealed(mapping space.Mapping) bool {
 	if !mapping.Has(space.VDSO | space.Unknown) {
 		return false
 	}
@@ -212,43 +196,25 @@ func (m mapper) sealed(mapping space.Mapping) bool {
 		failure.Errno == unix.EPERM
 }
 
-// restore returns a new clone that has a checkpoint's memory, and the files that it maps from disk.
-func (h *source) restore(c *history.Checkpoint) (mapper, []*space.File, error) {
-	if c.Clone == nil {
-		if err := h.materialize(c); err != nil {
-			return mapper{}, nil, err
+// useCache gives a clone a spare cache in place of the one that it was forked with. It has no
+// descriptor, so it reaches further into the file by copying its mapping.
+func (m *mapper) useCache(spare *codecache.Cache) (err error) {
+	call := func(number uint64, args ...uint64) (result uint64) {
+		if err == nil {
+			result, err = m.clone.Syscall(spare.SyscallAddr(), number, args...)
 		}
+		return result
 	}
-	copied, err := h.Clones.ForkSibling(c.Clone)
+	const code, data, move = codecache.ExecutableSize, codecache.ArenaSize - codecache.ExecutableSize, unix.MREMAP_MAYMOVE | unix.MREMAP_FIXED
+	base, skipped := uint64(spare.Range().Start), spare.FileOffset()
+	copied := call(unix.SYS_MREMAP, base, 0, skipped+codecache.ArenaSize, unix.MREMAP_MAYMOVE) + skipped
+	call(unix.SYS_MUNMAP, copied-skipped, skipped)
+	call(unix.SYS_MPROTECT, copied+code, data, unix.PROT_READ|unix.PROT_WRITE)
+	call(unix.SYS_MREMAP, copied+code, data, data, move, base+code)
+	call(unix.SYS_MREMAP, copied, code, code, move, base)
+	m.cache = spare
 	if err != nil {
-		return mapper{}, nil, err
+		return fmt.Errorf("map a spare code cache: %w", err)
 	}
-	m, err := h.mapperOf(copied)
-	if err != nil {
-		return m, nil, err
-	}
-	liftLimits(copied.TID)
-	if err = m.rebuild(c, func(mapping space.Mapping) bool {
-		file := h.Files.Get(mapping.File)
-		return !c.Image && slices.Contains(c.Absent, mapping.Range) || file != nil && file.Changed() && slices.Contains(c.OnDisk, file)
-	}); err != nil {
-		m.discard()
-	}
-	return m, slices.DeleteFunc(slices.Clone(c.OnDisk), (*space.File).Changed), err
-}
-
-// liftLimits keeps limits that the program has since raised, or that replay's own needs would break, from ending it.
-func liftLimits(pid ptrace.TID) {
-	for _, resource := range []int{unix.RLIMIT_STACK, unix.RLIMIT_AS, unix.RLIMIT_DATA, unix.RLIMIT_CPU} {
-		var limit unix.Rlimit
-		if unix.Prlimit(int(pid), resource, nil, &limit) == nil && limit.Cur != limit.Max {
-			limit.Cur = limit.Max
-			_ = unix.Prlimit(int(pid), resource, &limit, nil) // replay then fails only if it reaches the limit
-		}
-	}
-}
-
-func (h *source) mapperOf(c *history.Clone) (mapper, error) {
-	err := c.Open()
-	return mapper{h, c, c.Memory, h.Clones.Arena.Cache}, err
+	return nil
 }

@@ -1,7 +1,6 @@
-package full
+package replay
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -14,9 +13,6 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
-// Branch is a conditional branch, a call, a return or an indirect jump.
-type Branch = codecache.Branch
-
 // Flow hears of a program's control flow, much as a processor's trace would show it.
 // Each Enter is followed by Syscall or Interrupt before the next.
 type Flow interface {
@@ -24,7 +20,7 @@ type Flow interface {
 	Code(r arch.Range, path string, offset uint64, code []byte, at clock.TSC)
 	// Enter says that a thread runs from pc, no earlier than at.
 	Enter(tid ptrace.TID, pc arch.Addr, at clock.TSC)
-	Branches([]Branch)
+	Branches([]codecache.Branch)
 	// Skip says that a function of the vDSO did its work at once, and stands at a return.
 	Skip(from, to arch.Addr, at clock.TSC)
 	// Syscall says that the thread entered the kernel by the next syscall instruction.
@@ -35,62 +31,28 @@ type Flow interface {
 	End(registers map[ptrace.TID]arch.Registers, read func(arch.Addr, []byte) (int, error))
 }
 
-// CanRetrace says why the history of a paused process cannot be replayed now, if it cannot.
-func (p *Process) CanRetrace() error {
-	if l := p.live; l.end != recording || slices.ContainsFunc(l.order, func(t *liveThread) bool { return t.phase != parked }) {
-		return errors.New("the history cannot be replayed while the program is ending, or a vfork child has its memory")
-	}
-	return nil
-}
-
-// Retrace replays from one position of the history to another, and tells flow what happens.
-// The process must be paused, and the user's position stays as it is.
-func (p *Process) Retrace(from, to recorder.Position, flow Flow) error {
-	return p.guarded(func() error { return p.retrace(from, to, flow) })
-}
-
-func (p *Process) retrace(from, to recorder.Position, flow Flow) error {
-	l := p.live
-	if err := p.CanRetrace(); err != nil {
+// Retrace replays from one position of the history to another, in a session of its own, and tells flow what happens.
+func Retrace(source Source, from, to recorder.Position, flow Flow) error {
+	if err := prepare(source); err != nil {
 		return err
 	}
-	if err := l.checkFiles(true); err != nil {
-		return err
-	}
-	if begin := l.history.Begin(); from.Before(begin) {
-		from = begin
-	}
-	aside := past{history: p.past.history}
-	defer aside.dropReplay()
-	if err := aside.startBefore(from); err != nil {
-		return err
-	}
-	aside.replay.Points = noPoints
-	if err := aside.runTo(from); err != nil {
-		return err
-	}
-	return (&retracing{replay: aside.replay, flow: flow}).run(to)
+	k := newSeeker(source)
+	defer k.dropSession()
+	from = later(from, source.History().Begin())
+	return source.File().contain(func() error {
+		if err := k.startBefore(from); err != nil {
+			return err
+		}
+		if err := k.runTo(from); err != nil {
+			return err
+		}
+		return (&retracing{k.session, flow}).run(to)
+	})
 }
 
-// Scale returns what converts the counter's readings so far to the clock.
-func (p *Process) Scale() clock.Scale {
-	if p.playback == nil {
-		p.live.timeOf(clock.ReadTSC())
-	}
-	return slices.Clone(p.live.scale)
-}
-
-// FirstEventSince returns the position of the first event of any kind at or after t, or else the present.
-func (p *Process) FirstEventSince(t clock.Time) recorder.Position {
-	if p.live.end != recording {
-		return p.live.Position()
-	}
-	return p.firstEvent(t, func(eventlog.Kind) bool { return true })
-}
-
-// retracing is a replay whose translated code lists its branches.
+// retracing is a session whose translated code lists its branches.
 type retracing struct {
-	*replay
+	*Session
 	flow Flow
 }
 
@@ -99,7 +61,7 @@ func (r *retracing) run(goal recorder.Position) error {
 	r.flow.Enter(r.Current, r.Guest.Regs.PC(), r.TSC)
 	r.executed = r.showStep
 	for r.Position().Before(goal) {
-		r.stored.feedWatchdog()
+		r.source.File().feedWatchdog()
 		event, err := r.due()
 		if event != nil {
 			err = r.passEvent(event)
@@ -127,13 +89,16 @@ func (r *retracing) passCode(goal recorder.Position) error {
 	_, err := r.move(goal, nil)
 	branches := r.Cache.Branches.Take()
 	for len(branches) > 0 {
-		n := slices.IndexFunc(branches, func(b Branch) bool { return b.Flow == x86.Next })
+		n := slices.IndexFunc(branches, func(b codecache.Branch) bool { return b.Flow == x86.Next })
 		if n < 0 {
 			r.flow.Branches(branches)
 			break
 		}
 		r.flow.Branches(branches[:n])
-		event := r.event(cursor)
+		event, err := EventAt(r.source, cursor)
+		if err != nil {
+			return err
+		}
 		r.showCall(event.Header(), branches[n].Next)
 		branches, cursor = branches[n+1:], cursor.After(event)
 	}
@@ -153,12 +118,12 @@ func (r *retracing) showCall(event *eventlog.Header, next arch.Addr) {
 
 // showStep shows an instruction that the stub has run.
 func (r *retracing) showStep(inst *codecache.Instruction) {
-	branch := Branch{Next: inst.End(), Target: r.Guest.Regs.PC(), Flow: inst.Flow}
+	branch := codecache.Branch{Next: inst.End(), Target: r.Guest.Regs.PC(), Flow: inst.Flow}
 	if inst.Flow == x86.Branch || inst.Flow == x86.Loop {
 		branch.Flow, branch.Taken = x86.Branch, branch.Target != branch.Next
 	}
 	if x86.Branch <= branch.Flow && branch.Flow <= x86.Return {
-		r.flow.Branches([]Branch{branch})
+		r.flow.Branches([]codecache.Branch{branch})
 	}
 }
 
@@ -212,10 +177,10 @@ func (r *retracing) showCode(span arch.Range) {
 		var code []byte
 		if m.Has(space.VDSO) {
 			path = "[vdso]"
-		} else if file := r.Files.Get(m.File); file != nil {
+		} else if file := r.source.History().Files.Get(m.File); file != nil {
 			path = file.Name
 		}
-		if !m.Writable() && !m.Has(space.ExternallyWritable) {
+		if r.ReadOnly(m.Range) {
 			code = r.ReadSome(m.Range)
 		}
 		r.flow.Code(m.Range, path, m.Offset, code, r.TSC)

@@ -18,6 +18,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/replay"
 	"github.com/backstep-dev/backstep/recorder/recfile"
 	"github.com/backstep-dev/backstep/test/inferiortest"
 	"github.com/backstep-dev/backstep/test/recfiletest"
@@ -47,9 +48,9 @@ func TestReplayCannotReachOutside(t *testing.T) {
 		d.Must(err)
 		defer func() { d.Must(p.Kill()) }()
 		d.Must(p.GoTo(p.Extent().Present))
-		r := p.past.replay
-		pids := []ptrace.TID{r.clone.TID}
-		for _, c := range r.Checkpoints {
+		r := p.past.Machine()
+		pids := []ptrace.TID{r.Task.TID}
+		for _, c := range p.navigator.source.History().Checkpoints {
 			pids = append(pids, c.Clone.TID)
 		}
 		for _, pid := range pids {
@@ -57,7 +58,7 @@ func TestReplayCannotReachOutside(t *testing.T) {
 			open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
 			d.Require(strings.Contains(string(status), "NoNewPrivs:\t1\nSeccomp:\t2\n") && err == nil && len(open) == 0, "descriptors %v, %v\n%s", open, err, status)
 		}
-		text, own := uint64(r.Guest.Regs.SP())-4096, uint64(r.clone.TID)
+		text, own := uint64(r.Guest.Regs.SP())-4096, uint64(r.Task.TID)
 		d.Must(r.Memory.Write(arch.Addr(text), []byte(path+"\x00")))
 		const x32 = 1 << 30
 		for name, request := range map[string]codecache.Request{
@@ -75,7 +76,7 @@ func TestReplayCannotReachOutside(t *testing.T) {
 			"other advice":     cpu.Request(unix.SYS_MADVISE, 0, 0, unix.MADV_REMOVE),
 		} {
 			requests := []codecache.Request{request}
-			_, err := r.clone.Inject(r.Cache, requests)
+			_, err := r.Task.Inject(r.Cache, requests)
 			d.Require(err == nil && int64(requests[0].Result) == -int64(unix.ENOSYS), "%s gave %d, %v", name, requests[0].Result, err)
 		}
 	})
@@ -93,7 +94,7 @@ func TestMissingProcessorFeaturesAreRefused(t *testing.T) {
 	for path, refused := range map[string]bool{dynamic: true, keptRecording: false} {
 		_, recording, err := openSections(recfiletest.Split(t, path))
 		testenv.Must(t, err)
-		_, err = recording.loadFor(plain, 0, func(int64) {})
+		_, err = replay.LoadPart(recording.file, 0, MinHistory/2, plain, func(int64) {})
 		if (err != nil) != refused || refused && !regexp.MustCompile("needs CPU features.*sse4_2").MatchString(err.Error()) {
 			t.Errorf("%s: %v", path, err)
 		}
@@ -115,8 +116,8 @@ func FuzzRecordingSections(f *testing.F) {
 		}
 		for n, part := range recording.Parts() {
 			_, _ = kernel.StoredJournal(file, part.PID)
-			if run, err := recording.loadFor(thisProcessor, n, func(int64) {}); err == nil {
-				readAll(t, run)
+			if loaded, err := replay.LoadPart(recording.file, n, MinHistory/2, thisProcessor, func(int64) {}); err == nil {
+				readAll(t, loaded)
 			}
 		}
 	})
@@ -124,10 +125,9 @@ func FuzzRecordingSections(f *testing.F) {
 
 var thisProcessor = amd64.ThisProcessor()
 
-func readAll(t *testing.T, run *Run) {
-	adopt := func(state arch.XState) { run.processor.Adopt(state, &run.recording.Processor) }
+func readAll(t *testing.T, run *replay.Part) {
 	for _, state := range run.Vectors {
-		adopt(state)
+		run.AdoptXState(state)
 	}
 	for cursor := eventlog.Cursor(0); cursor < run.LogSize; {
 		records, err := run.Records(cursor)
@@ -135,7 +135,7 @@ func readAll(t *testing.T, run *Run) {
 		for record := range eventlog.All(records) {
 			for effect := range record.Effects() {
 				if effect.Tag == eventlog.XState {
-					adopt(effect.Data)
+					run.AdoptXState(effect.Data)
 				}
 			}
 		}
@@ -145,5 +145,5 @@ func readAll(t *testing.T, run *Run) {
 		_, _ = file.ReadAt(make([]byte, 64), file.Size-32)
 	}
 	_ = run.Pages(func(arch.Addr, []byte) error { return nil })
-	run.NewClock().At(run.End.Tick)
+	(&Run{part: run}).NewClock().At(run.End.Tick)
 }

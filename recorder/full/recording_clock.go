@@ -4,11 +4,12 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/replay"
 )
 
 // Clock tells the times of a run's ticks, which must be asked for in order.
 type Clock struct {
-	run *Run
+	part *replay.Part
 	// cursor is that of the first event that has not been passed, with which records start.
 	cursor  eventlog.Cursor
 	records []byte
@@ -17,14 +18,14 @@ type Clock struct {
 }
 
 // NewClock returns a clock that stands at the run's beginning.
-func (r *Run) NewClock() *Clock { return &Clock{run: r, now: r.Beginning.Clock.Time} }
+func (r *Run) NewClock() *Clock { return &Clock{part: r.part, now: r.part.Beginning.Clock.Time} }
 
 // At returns when the last event before a tick ended. No time is known between events.
 func (c *Clock) At(tick recorder.Tick) clock.Time {
 	var passed *eventlog.Header
-	for c.cursor < c.run.LogSize && c.err == nil {
+	for c.cursor < c.part.LogSize && c.err == nil {
 		if len(c.records) == 0 {
-			c.records, c.err = c.run.Records(c.cursor)
+			c.records, c.err = c.part.Records(c.cursor)
 			continue
 		}
 		next := eventlog.First(c.records)
@@ -34,7 +35,7 @@ func (c *Clock) At(tick recorder.Tick) clock.Time {
 		passed, c.records, c.cursor = next.Header(), c.records[len(next):], c.cursor.After(next)
 	}
 	if passed != nil {
-		at, _ := c.run.Scale.Time(passed.TSC) // 0 if it is not known
+		at, _ := c.part.Scale.Time(passed.TSC) // 0 if it is not known
 		c.now = max(c.now, at)
 	}
 	return c.now

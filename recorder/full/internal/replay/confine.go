@@ -1,14 +1,11 @@
-package full
+package replay
 
 import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
-	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -69,10 +66,10 @@ func confinement() []unix.SockFilter {
 }
 
 // confine leaves a clone, which has no descriptors, unable to reach anything outside itself.
-func (m mapper) confine() error {
+func confine(m *mapper) error {
 	const programSize = 16 // of a struct sock_fprog
 	filter := confinement()
-	area := m.Clones.Arena.Scratch(uint64(programSize + binary.Size(filter)))
+	area := m.history.Clones.Arena.Scratch(uint64(programSize + binary.Size(filter)))
 	data, _ := binary.Append(nil, binary.LittleEndian, []uint64{uint64(len(filter)), uint64(area.Start) + programSize}) // of a fixed size
 	data, _ = binary.Append(data, binary.LittleEndian, filter)
 	copy(m.cache.Bytes(area), data)
@@ -84,84 +81,4 @@ func (m mapper) confine() error {
 		return fmt.Errorf("confine the recorded code, which needs a kernel with seccomp filters: %w", err)
 	}
 	return nil
-}
-
-// breakdown is a failure after which a playback's replay is of no use.
-type breakdown struct{ error }
-
-// guarded does work that may run a recording's code.
-func (p *Process) guarded(work func() error) (err error) {
-	if p.playback == nil {
-		return work()
-	}
-	defer p.playback.stored.watchdog.start()()
-	defer func() {
-		switch cause := recover().(type) {
-		case nil:
-		case breakdown:
-			err = cause
-		default:
-			err = breakdown{fmt.Errorf("the recording does not replay as any program's would (%v)", cause)}
-		}
-	}()
-	return work()
-}
-
-// watchdog gets the stub back from a replay that does not stop: first by a signal, which an
-// honest one that copies much memory in few ticks only pauses for, and at last by killing it.
-type watchdog struct {
-	// group is the process group of every clone, or 0.
-	group   atomic.Int32
-	starved atomic.Int32
-	running bool
-}
-
-const watchdogPeriod, watchdogPeriods = time.Second, 15
-
-func (w *watchdog) feed() { w.starved.Store(0) }
-
-// feedWatchdog does nothing for a live history, which has none.
-func (s *stored) feedWatchdog() {
-	if s != nil {
-		s.watchdog.feed()
-	}
-}
-
-func (w *watchdog) start() (stop func()) {
-	if w.feed(); w.running {
-		return func() {}
-	}
-	var stopped atomic.Bool
-	var timer *time.Timer
-	timer = time.AfterFunc(time.Hour, func() {
-		if stopped.Load() {
-			return
-		}
-		switch starved, group := w.starved.Add(1), int(w.group.Load()); {
-		case group == 0 || starved == 1:
-		case starved < watchdogPeriods:
-			_ = unix.Kill(-group, unix.SIGSTOP) // the tracer takes it, and drops it
-		default:
-			_ = unix.Kill(-group, unix.SIGKILL)
-		}
-		timer.Reset(watchdogPeriod)
-	})
-	w.running = true
-	timer.Reset(watchdogPeriod)
-	return func() {
-		stopped.Store(true)
-		timer.Stop()
-		w.running = false
-	}
-}
-
-// fedReader keeps the watchdog from taking the copying of a large file for a hang.
-type fedReader struct {
-	io.ReaderAt
-	watchdog *watchdog
-}
-
-func (r fedReader) ReadAt(buffer []byte, offset int64) (int, error) {
-	r.watchdog.feed()
-	return r.ReaderAt.ReadAt(buffer, offset)
 }

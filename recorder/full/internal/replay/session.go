@@ -1,0 +1,146 @@
+package replay
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
+
+// Session is a clone that runs the program again from a checkpoint, with every input from
+// the log. All of the program's threads take turns on its one kernel thread.
+type Session struct {
+	history.Machine
+	source Source
+	mapper *mapper // nil if the session is empty
+	// onDisk are the files that the clone maps as they lie on disk.
+	onDisk    []*space.File
+	needsStub bool // for the instruction at the pc
+	undoLog   undoLog
+	// executed, unless nil, hears of each instruction that execute runs.
+	executed func(*codecache.Instruction)
+}
+
+// noPoints is for running where nothing is to stop us.
+var noPoints = new(cpu.Points)
+
+// emptySession returns one that has no process, no threads and no memory.
+func emptySession() *Session {
+	return &Session{Machine: history.Machine{CPU: cpu.CPU{Space: new(space.Space)}}}
+}
+
+// newSession starts one in a clone that has the memory of the state at. If it fails, it kills the clone.
+func newSession(source Source, m *mapper, at history.State, mappings *space.Space, onDisk []*space.File) (*Session, error) {
+	s := &Session{source: source, mapper: m, onDisk: onDisk}
+	s.CPU = cpu.CPU{Cache: m.cache, Memory: m.clone.Memory, Space: mappings.Clone(), Task: &m.clone.Task, Points: noPoints, Replays: true}
+	if err := s.load(at); err != nil {
+		s.discard()
+		return nil, err
+	}
+	return s, nil
+}
+
+// load takes over a state that has the current thread's vector registers in it.
+func (s *Session) load(at history.State) error {
+	s.Context, s.Guest = at.Context, at.Guest
+	current, err := s.Thread(s.Current)
+	if err != nil {
+		return err
+	}
+	return s.Task.TID.SetXState(current.Vectors.XState)
+}
+
+// wholeSnapshot is the present state, with the current thread's vector registers in it.
+func (s *Session) wholeSnapshot() (history.State, error) {
+	at := s.Snapshot()
+	state, err := s.xstate(s.Current)
+	at.EditThread(s.Current, func(t *history.Thread) { t.Vectors = &history.Vectors{XState: state} })
+	return at, err
+}
+
+func (s *Session) discard() {
+	if s.mapper != nil {
+		s.mapper.clone.Kill()
+	}
+}
+
+// usable reports whether the session's memory is still that of the past.
+func (s *Session) usable() bool {
+	return s.mapper != nil && !s.mapper.clone.Dead && !slices.ContainsFunc(s.onDisk, (*space.File).Changed)
+}
+
+// mapsChangedFile reports whether a file that it maps from disk in r has changed, which nobody may have noticed yet.
+func (s *Session) mapsChangedFile(r arch.Range) bool {
+	return s.Space.Any(r, func(m space.Mapping) bool {
+		file := s.mapper.history.Files.Get(m.File)
+		return slices.Contains(s.onDisk, file) && file.Differs()
+	})
+}
+
+func (s *Session) switchTo(tid ptrace.TID) error {
+	state, err := s.Task.TID.XState()
+	if err != nil {
+		return err
+	}
+	next, err := s.MakeCurrent(tid, &history.Vectors{XState: state})
+	if err != nil {
+		return err
+	}
+	return s.Task.TID.SetXState(next.Vectors.XState)
+}
+
+func (s *Session) setXState(tid ptrace.TID, state arch.XState) error {
+	if tid == s.Current {
+		return s.Task.TID.SetXState(state)
+	}
+	s.EditThread(tid, func(t *history.Thread) { t.Vectors = &history.Vectors{XState: state} })
+	return nil
+}
+
+func (s *Session) xstate(tid ptrace.TID) (arch.XState, error) {
+	t, err := s.Thread(tid)
+	switch {
+	case err != nil:
+		return nil, err
+	case tid == s.Current:
+		return s.Task.TID.XState()
+	case t.Vectors == nil:
+		return nil, fmt.Errorf("the history lacks the vector registers of thread %d", tid)
+	}
+	return slices.Clone(t.Vectors.XState), nil
+}
+
+var errNotKept = errors.New("the past contents of this memory, which is shared, are not kept")
+
+// readMemory stops short of memory whose past is not known.
+func (s *Session) readMemory(addr arch.Addr, buffer []byte) (int, error) {
+	if s.mapper == nil {
+		return 0, unix.ESRCH
+	}
+	for m := range s.Space.Within(arch.Span(addr, uint64(len(buffer)))) {
+		if m.Has(space.Unknown) {
+			n, _ := s.Memory.Read(addr, buffer[:m.Start-addr])
+			return n, errNotKept
+		}
+	}
+	return s.Memory.Read(addr, buffer)
+}
+
+// diverged returns replay's finding that it no longer does what the program did.
+func (s *Session) diverged(format string, args ...any) error {
+	suspects := "something that the recorder does not see may have changed the program's memory"
+	if file := s.source.File(); file != nil {
+		suspects = cmp.Or(file.part.processorDifference(), suspects)
+	}
+	return fmt.Errorf("replay differs from the recorded run at %v (%s), so that part of the past cannot be shown; %s",
+		s.Position(), fmt.Sprintf(format, args...), suspects)
+}
