@@ -1,16 +1,14 @@
 // Package inferior is the contract between the stub and the engines that run one debugged
 // process: natively, or under a recorder.
 //
-// Everything runs on the tracer thread, under one loop that the caller owns:
-//
-//	Resume; then, until NextStop has a stop:
-//	    event := tracer.Wait(earliest Deadline)
-//	    the Process that Owns event.TID Handles it; a Process whose Deadline has passed Handles a Woken event
-//
-// A stop means that its own thread is stopped. For all-stop, the caller then calls Pause.
+// An *engine* is a Process: it runs the threads that it is told to, is handed their ptrace events
+// one by one, and has a Stop whenever there is something for the client to hear. A stop means that
+// its own thread is stopped; for all-stop, the client then calls Pause. A Handover is a process
+// between two engines. Package driver has the wait loop that serves them all, on the tracer's thread.
 package inferior
 
 import (
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -81,6 +79,17 @@ type Handover struct {
 	// Parent is the native engine's own link from such a child to the process whose
 	// breakpoints lie in that memory. Other engines leave it nil.
 	Parent Process
+}
+
+// PassReported gives the program the signals that the client has seen, except those to drop.
+func (h Handover) PassReported(drop []unix.Signal) {
+	for i := range h.Threads {
+		held := &h.Threads[i]
+		if held.Reported != nil && !slices.Contains(drop, held.Reported.Signal()) {
+			held.Pending = slices.Insert(held.Pending, 0, *held.Reported)
+		}
+		held.Reported = nil
+	}
 }
 
 // Refusal is an engine's failure to adopt a process. Process is as the program had it, and is the caller's again.

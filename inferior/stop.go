@@ -51,6 +51,17 @@ type Stop struct {
 	Message    string
 }
 
+// Gone reports whether the stop is the end of its process.
+func (s *Stop) Gone() bool { return s.Reason == Exited || s.Reason == Killed }
+
+// Status returns the exit status of a process that is Gone, as a shell would give it.
+func (s *Stop) Status() int {
+	if s.Reason == Killed {
+		return 128 + int(s.Signal)
+	}
+	return s.Code
+}
+
 // Recorded is a Process with a history. In the past, its State and Threads are those of
 // the time, and Resume moves forward through history and on into live execution.
 type Recorded interface {

@@ -138,7 +138,7 @@ func (c *collector) addHits(sites []*site, thread expr.Thread, p *process, at or
 		c.kernel.Trapped(at.tid, at.cpu, at.time, probed)
 	}
 	for _, s := range sites {
-		e := &report.Event{Time: at.time, PID: p.PID(), TID: at.tid, CPU: at.cpu}
+		e := &report.Event{Time: at.time, PID: p.PID, TID: at.tid, CPU: at.cpu}
 		if s.describe(e, thread, p.space) {
 			if s.watchedValue != nil && at.source == trapSource {
 				e.Values = slices.Insert(e.Values, 0, expr.Field{Name: s.name, Value: s.watchedValue.Value(thread)})

@@ -62,7 +62,8 @@ func (p *process) arm(sites []*site) error {
 			}
 			return nil
 		}
-		if g.disarm(); g.alone {
+		g.disarm()
+		if g.alone {
 			return fmt.Errorf("the %s engine: %w\nWithout --engine, backstep picks one that can do it", e.name, err)
 		}
 		reasons = append(reasons, err.Error())
@@ -171,7 +172,7 @@ func (g *group) sample(trigger perf.Trigger, sites []*site, byPC map[arch.Addr][
 		contents.Registers = contents.Registers || s.probe.Stack || s.isWatch()
 	}
 	p, c := g.process, g.process.session.collector
-	event, err := c.openEvent(trigger, contents, p.Threads(), func(sample *perf.Sample) {
+	event, err := c.openEvent(trigger, contents, p.Engine.Threads(), func(sample *perf.Sample) {
 		hit, probed := sites, (*symbols.Space)(nil)
 		if byPC != nil {
 			hit, probed = byPC[sample.Registers().PC()], p.space

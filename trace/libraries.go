@@ -45,7 +45,8 @@ func (p *process) trapLoaderAt(addr arch.Addr) error {
 	if err != nil {
 		return err
 	}
-	if t.isLoader = true; t.probe != nil {
+	t.isLoader = true
+	if t.probe != nil {
 		return p.renewProbe(addr)
 	}
 	return nil

@@ -51,7 +51,8 @@ func parseLocation(text string) (l location, err error) {
 	}
 	var end string
 	if parts := countPattern.FindStringSubmatch(text); parts != nil {
-		if l.count, err = strconv.Atoi(parts[2]); err != nil || l.count < 1 || l.count > maxSites {
+		l.count, err = strconv.Atoi(parts[2])
+		if err != nil || l.count < 1 || l.count > maxSites {
 			return l, fmt.Errorf("a range has 1 to %d instructions", maxSites)
 		}
 		text = parts[1]
@@ -59,7 +60,8 @@ func parseLocation(text string) (l location, err error) {
 		text, end = parts[1], parts[2]
 	}
 	if parts := linePattern.FindStringSubmatch(text); parts != nil {
-		if l.line, err = strconv.Atoi(parts[2]); err != nil || l.line < 1 {
+		l.line, err = strconv.Atoi(parts[2])
+		if err != nil || l.line < 1 {
 			return l, fmt.Errorf("%s is not a line number", parts[2])
 		}
 		text = parts[1]
@@ -69,7 +71,10 @@ func parseLocation(text string) (l location, err error) {
 	}
 	if l.line > 0 {
 		l.source = text
-	} else if l.function, l.offset, l.exact, err = parseAddress(text); err != nil {
+	} else {
+		l.function, l.offset, l.exact, err = parseAddress(text)
+	}
+	if err != nil {
 		return l, err
 	}
 	if end != "" {
@@ -77,14 +82,16 @@ func parseLocation(text string) (l location, err error) {
 			end = l.function + end
 		}
 		var function string
-		if function, l.end, _, err = parseAddress(end); err != nil {
+		function, l.end, _, err = parseAddress(end)
+		if err != nil {
 			return l, err
 		}
 		if l.source != "" || function != "" && function != l.function || l.end <= l.offset {
 			return l, errors.New("a range is FUNCTION+OFFSET..FUNCTION+OFFSET in one function, or ADDRESS..ADDRESS, and ends after it starts")
 		}
 	}
-	if l.exact = l.exact || l.isRange(); l.atReturn && (l.exact || l.function == "") {
+	l.exact = l.exact || l.isRange()
+	if l.atReturn && (l.exact || l.function == "") {
 		return l, errors.New("only a function's name can come before %return")
 	}
 	return l, nil

@@ -28,7 +28,8 @@ type output struct {
 // If it cannot go on it calls failed, and discards the rest.
 func (o *output) start(path string, failed func(error)) (_ chan<- []*report.Event, err error) {
 	if path != "" && path != "-" {
-		if o.file, err = os.Create(path); err != nil {
+		o.file, err = os.Create(path)
+		if err != nil {
 			return nil, fmt.Errorf("the output: %w", err)
 		}
 	}
@@ -53,8 +54,11 @@ func (o *output) start(path string, failed func(error)) (_ chan<- []*report.Even
 
 func (o *output) write(batch []*report.Event) error {
 	for i, e := range batch {
-		if batch[i], o.lost = nil, o.lost+e.Count; e.Trail != nil {
-			if nameStack(e); e.StackCut && e.Site != nil && !usesTraps(e.Site.Engine) {
+		batch[i] = nil // a long batch need not be kept whole
+		o.lost += e.Count
+		if e.Trail != nil {
+			nameStack(e)
+			if e.StackCut && e.Site != nil && !usesTraps(e.Site.Engine) {
 				o.cutSamples++
 			}
 		}

@@ -118,7 +118,7 @@ func (p *process) sampled(t *trap, tid ptrace.TID, sample *agent.Sample) {
 		return
 	}
 	for _, e := range r.hits {
-		e.Time, e.PID, e.TID, e.CPU = r.clock.At(tick), p.PID(), tid, -1
+		e.Time, e.PID, e.TID, e.CPU = r.clock.At(tick), p.PID, tid, -1
 		p.session.collector.pending.Push(trapSource, e.Time, e)
 	}
 }
@@ -127,7 +127,7 @@ func (p *process) sampled(t *trap, tid ptrace.TID, sample *agent.Sample) {
 func (p *process) goBack() error {
 	r := p.session.recording
 	err := p.Pause()
-	for _, more := p.NextStop(); more; _, more = p.NextStop() {
+	for _, more := p.Engine.NextStop(); more; _, more = p.Engine.NextStop() {
 	}
 	if err == nil {
 		err = r.engine.GoTo(r.miss.at)
@@ -136,16 +136,18 @@ func (p *process) goBack() error {
 		r.miss.trap.misses++
 		err = p.renewProbe(r.miss.at.PC)
 	}
-	if r.miss = nil; err != nil {
+	r.miss = nil
+	if err != nil {
 		return err
 	}
-	return p.resumeAll()
+	return p.ResumeAll()
 }
 
 // countStop tells the user why a trace is slow, once it is.
 func (s *session) countStop() {
 	const many = 2000
-	if s.recording.stops++; s.recording.stops == many && s.engines[0].name == replayEngine {
+	s.recording.stops++
+	if s.recording.stops == many && s.engines[0].name == replayEngine {
 		s.warn("many hits need a stop of the replay, which is slow: thread-local variables, computed addresses, " +
 			"bad pointers, deep stacks and the returns of functions that leave by a jump do")
 	}

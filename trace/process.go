@@ -10,7 +10,7 @@ import (
 	"github.com/backstep-dev/backstep/debuginfo/expr"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/ftrace"
-	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/inferior/driver"
 	"github.com/backstep-dev/backstep/linux/perf"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -18,7 +18,7 @@ import (
 
 // process is a traced process, from its start or an exec until the next.
 type process struct {
-	inferior.Process
+	*driver.Process
 	session *session
 	space   *symbols.Space
 	// searched are the images that locations have been looked for in.
@@ -38,16 +38,15 @@ type process struct {
 	statOf ptrace.TID
 }
 
-func (s *session) add(inner inferior.Process) *process {
-	p := &process{Process: inner, session: s, space: &symbols.Space{}, traps: map[arch.Addr]*trap{}, served: map[ptrace.TID]arch.Addr{}}
-	s.processes = append(s.processes, p)
-	p.Configure(inferior.Settings{PassSignals: ^ptrace.SignalSet(0), ThreadEvents: s.collector.kernel != nil})
+func (s *session) add(driven *driver.Process) *process {
+	p := &process{Process: driven, session: s, space: &symbols.Space{}, traps: map[arch.Addr]*trap{}, served: map[ptrace.TID]arch.Addr{}}
+	s.processes[driven] = p
 	return p
 }
 
 // begin sets up a paused process. One that has just execed still has its libraries to load.
 func (p *process) begin(execed bool) error {
-	threads := p.Threads()
+	threads := p.Engine.Threads()
 	if len(threads) == 0 {
 		return nil // killed meanwhile
 	}
@@ -88,7 +87,8 @@ func (p *process) auxv(thread *stoppedThread) (map[uint64]uint64, error) {
 // inherit sets up the child of a fork like its parent. That of a vfork runs into the parent's own traps.
 func (p *process) inherit(parent *process, sharesMemory bool) error {
 	p.space, p.searched, p.loader, p.loaderState = parent.space, slices.Clone(parent.searched), parent.loader, parent.loaderState
-	failures := []error{p.noteThread(p.PID(), true), p.sampleKernelEvents()}
+	p.noteThread(p.PID, true)
+	failures := []error{p.sampleKernelEvents()}
 	for addr, t := range parent.traps {
 		if t.isLoader && !sharesMemory {
 			failures = append(failures, p.trapLoaderAt(addr))
@@ -108,21 +108,12 @@ func (p *process) inherit(parent *process, sharesMemory bool) error {
 	return errors.Join(failures...)
 }
 
-func (p *process) noteThread(tid ptrace.TID, alive bool) error {
+func (p *process) noteThread(tid ptrace.TID, alive bool) {
 	if k := p.session.collector.kernel; k != nil && alive {
-		k.AddThread(p.PID(), tid)
+		k.AddThread(p.PID, tid)
 	} else if k != nil {
 		k.RemoveThread(tid)
 	}
-	return nil
-}
-
-func (p *process) resumeAll() error {
-	actions := map[ptrace.TID]inferior.Action{}
-	for _, tid := range p.Threads() {
-		actions[tid] = inferior.Action{}
-	}
-	return p.Resume(actions)
 }
 
 func (p *process) doChores() (err error) {
@@ -163,7 +154,7 @@ func (p *process) sampleKernelEvents() error {
 	}
 	for _, t := range c.kernel.ToSample() {
 		contents := perf.Contents{Raw: true, Registers: true, StackBytes: expr.MaxStackBytes}
-		event, err := c.openEvent(perf.Tracepoint(t.Format.ID, t.Filter), contents, p.Threads(), func(s *perf.Sample) {
+		event, err := c.openEvent(perf.Tracepoint(t.Format.ID, t.Filter), contents, p.Engine.Threads(), func(s *perf.Sample) {
 			c.kernel.Sampled(ftrace.Record{Time: s.Time, CPU: s.CPU, Format: t.Format, Data: slices.Clone(s.Raw)}, trailOf(s, p.space))
 		})
 		if err != nil {
@@ -174,17 +165,12 @@ func (p *process) sampleKernelEvents() error {
 	return nil
 }
 
-// end stops the process's perf events. Its breakpoints are the engine's to remove.
-func (p *process) end() error {
+// close stops the process's perf events. Its breakpoints are the engine's to remove.
+func (p *process) close() {
 	events := p.events
 	for _, g := range p.groups {
 		events = append(events, g.events...)
 	}
 	p.session.collector.closeEvents(events)
 	p.closeStat()
-	p.session.processes = slices.DeleteFunc(p.session.processes, func(other *process) bool { return other == p })
-	if p.session.owner(p.PID()) == nil { // not an exec
-		return p.noteThread(p.PID(), false)
-	}
-	return nil
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/recorder/parts"
 	"github.com/backstep-dev/backstep/trace/kernel"
 	"github.com/backstep-dev/backstep/trace/report"
@@ -25,8 +24,8 @@ import (
 // order and from one goroutine, so the collector's has only to merge the stored kernel events in.
 type recording struct {
 	*parts.Recording
-	engine    *full.Process
-	clock     *full.Clock
+	engine    parts.Replay
+	clock     parts.Clock
 	selection kernel.Selection
 	batches   chan []*report.Event
 	merged    chan error
@@ -46,9 +45,10 @@ func (s *session) openRecording(requests []*report.Request) error {
 	if err != nil {
 		return err
 	}
-	r := &recording{Recording: opened, clock: opened.Run.NewClock()}
+	r := &recording{Recording: opened, clock: opened.NewClock()}
 	s.recording = r
-	if requests = slices.DeleteFunc(slices.Clone(requests), isHitRequest); len(requests) == 0 {
+	requests = slices.DeleteFunc(slices.Clone(requests), isHitRequest)
+	if len(requests) == 0 {
 		return nil
 	}
 	const maxNames = 1 << 17
@@ -62,7 +62,8 @@ func (s *session) openRecording(requests []*report.Request) error {
 		}
 	}
 	var absent []*report.Request
-	if r.selection, absent, err = kernel.Select(requests, available); err == nil && len(available) == 0 {
+	r.selection, absent, err = kernel.Select(requests, available)
+	if err == nil && len(available) == 0 {
 		err = errors.New("the recording holds no kernel events: make it with `backstep record --kernel-events=LIST`")
 	}
 	for _, request := range absent {
@@ -90,11 +91,11 @@ func (r *recording) readSpace(library *symbols.Library, thread expr.Thread) (*sy
 
 // replay is session.run for a recording.
 func (s *session) replay(tracer *ptrace.Tracer) error {
-	s.tracer = tracer
+	s.newDriver(tracer)
 	s.catchSignals(true)
 	var err error
 	if len(s.probes) > 0 {
-		err = s.replayHits()
+		err = s.replayHits(tracer)
 	}
 	if err == nil && !s.running { // there are only kernel events, or it ends in the loader
 		err = s.release()
@@ -105,34 +106,49 @@ func (s *session) replay(tracer *ptrace.Tracer) error {
 	return cmp.Or(errors.Join(err, s.close()), s.checkAllFound())
 }
 
-func (s *session) replayHits() (err error) {
+func (s *session) replayHits(tracer *ptrace.Tracer) (err error) {
 	r := s.recording
-	if r.engine, err = r.Run.Replay(s.tracer, full.Config{StopAtExit: true, HitsWhereResumed: true, Notify: func(string) {}}); err != nil {
+	r.engine, err = r.Replay(tracer, parts.ReplayOptions{StopAtExit: true, HitsWhereResumed: true, Notify: func(string) {}})
+	if err != nil {
 		return err
 	}
-	p := s.add(r.engine)
-	defer func() { err = errors.Join(err, p.Kill()) }()
-	if err = s.locked(func() error { return p.begin(r.Part.Beginning == "") }); err == nil {
-		err = p.resumeAll()
+	p := s.add(s.driver.Add(r.engine))
+	defer func() { err = errors.Join(err, s.killAll()) }()
+	if err := s.locked(func() error { return p.begin(r.Part.Beginning == "") }); err != nil {
+		return err
 	}
-	for r.told = time.Now(); err == nil && !s.isCalledOff(); {
+	r.told = time.Now()
+	err = p.ResumeAll()
+	for ended := false; err == nil && !ended && !s.isCalledOff(); {
 		if s.running {
 			s.handOver()
 			s.showProgress()
 		}
 		if r.miss != nil {
 			err = p.goBack()
-		} else if stop, ok := p.NextStop(); !ok {
-			err = p.Handle(ptrace.Event{Kind: ptrace.Woken})
-		} else if stop.Reason == inferior.HitBreakpoint || stop.Reason == inferior.HitWatchpoint {
-			err = s.serve(p, stop)
-		} else if stop.Reason != inferior.HistoryEnd || r.engine.Position() != r.engine.Extent().Present {
-			return fmt.Errorf("the trace ends early, and the last hits that have one time may be untrue: %s", printable.Escape(stop.Message))
 		} else {
-			return nil
+			ended, err = s.replayStep()
 		}
 	}
 	return err
+}
+
+// replayStep serves one stop, or replays for a while.
+func (s *session) replayStep() (ended bool, err error) {
+	stop, err := s.driver.Next(time.Time{})
+	engine := s.recording.engine
+	switch {
+	case stop == nil || err != nil:
+		return false, err
+	case stop.Reason == inferior.HitBreakpoint || stop.Reason == inferior.HitWatchpoint:
+		if err := stop.Process.Pause(); err != nil { // a replay stops, and is resumed, as a whole
+			return false, err
+		}
+		return false, s.serve(stop)
+	case stop.Reason == inferior.HistoryEnd && engine.Position() == engine.Extent().Present:
+		return true, nil
+	}
+	return true, fmt.Errorf("the trace ends early, and the last hits that have one time may be untrue: %s", printable.Escape(stop.Message))
 }
 
 func (s *session) showProgress() {
@@ -154,7 +170,8 @@ func (s *session) handOver() {
 	if pending := &s.collector.pending; pending.Len() > 0 {
 		batch := make([]*report.Event, 0, pending.Len())
 		pending.Flush(math.MaxInt64, func(e *report.Event) { batch = append(batch, e) })
-		if s.recording.batches <- batch; s.output.file == nil && s.output.script == nil {
+		s.recording.batches <- batch
+		if s.output.file == nil && s.output.script == nil {
 			s.recording.told = time.Now()
 		}
 	}
@@ -183,7 +200,8 @@ func (r *recording) merge(out chan<- []*report.Event, ended func() bool) (hits [
 	const batchSize = 4096
 	var due []*report.Event
 	add := func(e *report.Event) {
-		if due = append(due, e); len(due) == batchSize {
+		due = append(due, e)
+		if len(due) == batchSize {
 			out <- due
 			due = nil
 		}

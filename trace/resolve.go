@@ -31,7 +31,8 @@ func (p *process) resolve(pr *probe, images []symbols.Image) (spots []spot, err 
 		starts, err := p.starts(pr, image)
 		for _, scope := range starts {
 			var more []spot
-			if more, err = pr.expand(image, scope); err != nil {
+			more, err = pr.expand(image, scope)
+			if err != nil {
 				break
 			}
 			spots = append(spots, more...)
@@ -69,7 +70,8 @@ func (p *process) starts(pr *probe, image symbols.Image) (scopes []*symbols.Scop
 	for _, function := range functions {
 		start := function.Start
 		if function.Type == elf.STT_GNU_IFUNC {
-			if start, err = p.chosenBy(image, function); err != nil {
+			start, err = p.chosenBy(image, function)
+			if err != nil {
 				return nil, err
 			}
 		} else if max(pr.offset+1, pr.end) > arch.Addr(function.Len()) && function.Len() > 0 {
@@ -96,7 +98,7 @@ func (p *process) starts(pr *probe, image symbols.Image) (scopes []*symbols.Scop
 func (p *process) chosenBy(image symbols.Image, resolver symbols.Symbol) (arch.Addr, error) {
 	if slot, ok := image.IndirectSlot(resolver.Start); ok {
 		word := make([]byte, image.ABI.WordSize)
-		_, _ = p.ReadMemory(slot+image.Bias, word) // zero is in no image
+		_, _ = p.Engine.ReadMemory(slot+image.Bias, word) // zero is in no image
 		chosen := arch.Addr(cexpr.LoadInt(word, false).Bits)
 		if holder, _ := p.space.ImageAt(chosen); holder == image {
 			return chosen - image.Bias, nil
@@ -122,7 +124,8 @@ func (pr *probe) expand(image symbols.Image, start *symbols.Scope) (spots []spot
 	}
 	span := arch.Span(start.PC, uint64(pr.end-pr.offset))
 	if pr.count > 0 {
-		if span = arch.Span(start.PC, uint64(pr.count*image.ABI.MaxLen)); function != nil && function.Len() > 0 {
+		span = arch.Span(start.PC, uint64(pr.count*image.ABI.MaxLen))
+		if function != nil && function.Len() > 0 {
 			span.End = min(span.End, function.End)
 		}
 	}
@@ -130,7 +133,8 @@ func (pr *probe) expand(image symbols.Image, start *symbols.Scope) (spots []spot
 		if len(spots) == maxSites && pr.count == 0 {
 			return nil, fmt.Errorf("a range has at most %d instructions", maxSites)
 		}
-		if spots = append(spots, spot{image: image, scope: image.ScopeAt(addr)}); len(spots) == pr.count {
+		spots = append(spots, spot{image: image, scope: image.ScopeAt(addr)})
+		if len(spots) == pr.count {
 			break
 		}
 	}
@@ -213,7 +217,8 @@ func (p *process) whyMissing(pr *probe) (mayCome bool, reason error) {
 	}
 	isSlip := slices.ContainsFunc(names, func(name string) bool { return suggest.IsSlip(name, wanted) })
 	loads := slices.ContainsFunc(p.space.Images, func(i symbols.Image) bool { return i.Imports("dlopen") || i.Imports("dlmopen") })
-	if mayCome = pr.object == "*" || pr.object == "" && loads && !isSlip; !mayCome && pr.object == "" {
+	mayCome = pr.object == "*" || pr.object == "" && loads && !isSlip
+	if !mayCome && pr.object == "" {
 		hint += fmt.Sprintf("\nIf it is in a library or program that is loaded later, write -b 'FILE:%s' or -b '*:%[1]s'.", pr.What)
 	}
 	return mayCome, fmt.Errorf("%v: there is no %s %s%s", pr, what, wanted, hint)

@@ -30,7 +30,8 @@ func (s *session) review(p *process, sites []*site) error {
 		own := slices.DeleteFunc(slices.Clone(sites), func(at *site) bool { return at.probe != pr })
 		if len(own) == 0 {
 			var mayCome bool
-			if mayCome, pr.missing = p.whyMissing(pr); mayCome {
+			mayCome, pr.missing = p.whyMissing(pr)
+			if mayCome {
 				waiting = append(waiting, pr.missing)
 			} else {
 				failures = append(failures, pr.missing)

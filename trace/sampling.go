@@ -36,7 +36,8 @@ func (c *collector) openEvent(trigger perf.Trigger, contents perf.Contents, tids
 		if c.wantsStacks {
 			size = stackRingBytes
 		}
-		if c.sampler, err = perf.NewSampler(size); err != nil {
+		c.sampler, err = perf.NewSampler(size)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -4,21 +4,20 @@ import (
 	"cmp"
 	"errors"
 	"os"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/inferior"
-	"github.com/backstep-dev/backstep/inferior/native"
+	"github.com/backstep-dev/backstep/inferior/driver"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
 // grace is how long a launched program has to end, once we have passed it a signal to do so.
 const grace = 2 * time.Second
 
-// session is the tracer thread's side of a trace.
+// session is the tracer thread's side of a trace: a client of the driver.
 type session struct {
 	Options
 	collector *collector
@@ -32,21 +31,30 @@ type session struct {
 	// recording is nil for a live trace.
 	recording *recording
 
-	tracer    *ptrace.Tracer
-	processes []*process
+	driver    *driver.Driver
+	processes map[*driver.Process]*process
 	// running is set once the requests have been checked, and the program's own code may run.
-	running bool
-	said    []string
-	leader  ptrace.TID // the launched process, until it has ended
-	status  int
-	killAt  time.Time
+	running  bool
+	said     []string
+	launched *driver.Process // or nil
+	killAt   time.Time
 
 	interrupt atomic.Int32 // a signal still to be acted on
 	failed    atomic.Bool  // the output has given up
 }
 
+func (s *session) newDriver(tracer *ptrace.Tracer) {
+	s.processes = map[*driver.Process]*process{}
+	s.driver = driver.New(tracer, driver.Config{
+		Settings:   inferior.Settings{PassSignals: ^ptrace.SignalSet(0), ThreadEvents: s.collector.kernel != nil},
+		JobControl: true,
+		Warn:       func(_ *driver.Process, text string) { s.warn("%s", text) },
+		Removed:    s.remove,
+	})
+}
+
 func (s *session) run(tracer *ptrace.Tracer) error {
-	s.tracer = tracer
+	s.newDriver(tracer)
 	finished := make(chan struct{})
 	defer close(finished)
 	go s.relaySignals(finished)
@@ -61,11 +69,12 @@ func (s *session) run(tracer *ptrace.Tracer) error {
 	if s.PID == 0 && !s.running {
 		err = errors.Join(err, s.killAll())
 	}
-	if err = errors.Join(err, s.detachAll(), s.close()); s.leader == 0 || !s.running {
+	err = errors.Join(err, s.detachAll(), s.close())
+	if !s.driver.HasDetachedChildren() {
 		return cmp.Or(err, s.checkAllFound())
 	}
 	s.warn("%v\nThe program runs on untraced.", err)
-	return cmp.Or(s.awaitLeader(), errReported)
+	return cmp.Or(s.awaitLaunched(), errReported)
 }
 
 // errReported stands for an error that was shown when it happened.
@@ -76,7 +85,7 @@ func (s *session) relaySignals(finished <-chan struct{}) {
 		select {
 		case sig := <-s.signals:
 			s.interrupt.Store(int32(sig.(unix.Signal)))
-			s.tracer.Wake()
+			s.driver.Wake()
 		case <-finished:
 			return
 		}
@@ -84,27 +93,23 @@ func (s *session) relaySignals(finished <-chan struct{}) {
 }
 
 func (s *session) start() (err error) {
-	var handover inferior.Handover
+	var first *driver.Process
 	if s.PID != 0 {
-		handover, err = native.Attach(s.tracer, s.PID)
+		first, err = s.driver.Attach(s.PID)
 	} else {
-		handover, err = native.Launch(s.tracer, ptrace.Command{Path: s.Command[0], Args: s.Command[1:], Foreground: true})
-		s.leader = handover.PID
+		first, err = s.driver.Launch(ptrace.Command{Path: s.Command[0], Args: s.Command[1:], Foreground: true})
+		s.launched = first
 	}
 	if err != nil {
 		return err
 	}
 	s.catchSignals(true)
-	inner, err := native.Adopt(s.tracer, handover)
-	if err != nil {
-		return err
-	}
-	p := s.add(inner)
+	p := s.add(first)
 	err = s.locked(func() error {
 		if err := p.begin(s.PID == 0); err != nil || s.collector.kernel == nil {
 			return err
 		}
-		return s.collector.kernel.Start(p.PID(), p.Threads())
+		return s.collector.kernel.Start(p.PID, p.Engine.Threads())
 	})
 	if err == nil && !s.running && len(s.probes) == 0 {
 		err = s.release()
@@ -112,7 +117,7 @@ func (s *session) start() (err error) {
 	if err != nil {
 		return err
 	}
-	return p.resumeAll()
+	return p.ResumeAll()
 }
 
 func (s *session) locked(body func() error) error {
@@ -129,60 +134,30 @@ func (s *session) release() error {
 		} else {
 			s.failed.Store(true)
 		}
-		s.tracer.Wake()
+		s.driver.Wake()
 	})
-	if s.running = err == nil; s.running && s.recording != nil {
+	if err != nil {
+		return err
+	}
+	s.running = true
+	if s.recording != nil {
 		s.recording.start(batches, s.isCalledOff)
-	} else if s.running {
+	} else {
 		s.collector.start(batches)
 	}
-	return err
+	return nil
 }
 
 // step serves one stop, or waits for one event.
 func (s *session) step() error {
-	var deadline time.Time
-	for _, p := range s.processes {
-		if stop, ok := p.NextStop(); ok {
-			return s.serve(p, stop)
-		}
-		if due := p.Deadline(); !due.IsZero() {
-			deadline = due
-		}
+	stop, err := s.driver.Next(s.killAt)
+	if err == nil && stop != nil && !stop.Gone() {
+		err = s.serve(stop)
 	}
-	if deadline.IsZero() {
-		deadline = s.killAt
-	}
-	event, err := s.tracer.Wait(deadline)
 	if err != nil {
 		return err
 	}
-	if p := s.owner(event.TID); p != nil && event.Kind != ptrace.Woken && !s.staysStopped(event) {
-		if err := p.Handle(event); err != nil {
-			return err
-		}
-	}
-	for _, p := range s.processes {
-		if !p.Deadline().IsZero() {
-			if err := p.Handle(ptrace.Event{Kind: ptrace.Woken}); err != nil {
-				return err
-			}
-		}
-	}
 	return s.checkEnding()
-}
-
-// staysStopped lets a signal suspend the program, which the engine would not. Ctrl-Z is not let
-// suspend a launched one, since the shell would not notice, and the terminal would be stuck with it.
-func (s *session) staysStopped(event ptrace.Event) bool {
-	return event.Kind == ptrace.GroupStop && (s.PID != 0 || event.Signal != unix.SIGTSTP) && event.TID.Listen() == nil
-}
-
-func (s *session) owner(tid ptrace.TID) *process {
-	if i := slices.IndexFunc(s.processes, func(p *process) bool { return p.Owns(tid) }); i >= 0 {
-		return s.processes[i]
-	}
-	return nil
 }
 
 // checkEnding acts on a signal to us, or on the failure of the output.
@@ -193,8 +168,8 @@ func (s *session) checkEnding() error {
 		if s.killAt.IsZero() {
 			s.killAt = time.Now().Add(grace)
 		}
-		for _, p := range s.processes {
-			_ = unix.Kill(int(p.PID()), sig) // fails only if it has ended
+		for p := range s.processes {
+			_ = unix.Kill(int(p.PID), sig) // fails only if it has ended
 		}
 	case !s.killAt.IsZero():
 		if !time.Now().Before(s.killAt) {
@@ -206,24 +181,27 @@ func (s *session) checkEnding() error {
 	return nil
 }
 
-func (s *session) serve(p *process, stop inferior.Stop) error {
+// serve does what a stop asks for, and lets the process go on.
+func (s *session) serve(stop *driver.Stop) error {
 	var err error
-	switch stop.Reason {
-	case inferior.Exited, inferior.Killed:
-		s.noteExit(p.PID(), stop.Code, stop.Signal)
-		return s.locked(p.end)
+	switch p := s.processes[stop.Process]; stop.Reason {
 	case inferior.HitWatchpoint:
-		p.watchHit(stop)
+		p.watchHit(stop.Stop)
 	case inferior.HitBreakpoint:
 		err = s.locked(p.doChores)
 	case inferior.Execed:
-		next := s.add(p.Process)
-		err = s.locked(func() error { return errors.Join(p.end(), next.begin(true)) })
-		p = next
+		err = s.locked(func() error {
+			p.close()
+			return s.add(stop.Process).begin(true)
+		})
 	case inferior.Forked, inferior.Vforked:
-		err = s.adopt(p, stop.Child)
+		child := s.add(stop.Adopted)
+		err = s.locked(func() error { return child.inherit(p, stop.Child.SharesMemory) })
+		err = errors.Join(err, child.ResumeAll())
 	case inferior.ThreadCreated, inferior.ThreadExited:
-		_ = s.locked(func() error { return p.noteThread(stop.TID, stop.Reason == inferior.ThreadCreated) })
+		s.collector.mu.Lock()
+		p.noteThread(stop.TID, stop.Reason == inferior.ThreadCreated)
+		s.collector.mu.Unlock()
 	}
 	// Once the program runs, what cannot be traced is no reason to stop it.
 	if err != nil && !s.running {
@@ -231,67 +209,48 @@ func (s *session) serve(p *process, stop inferior.Stop) error {
 	} else if err != nil && !errors.Is(err, unix.ESRCH) {
 		s.warn("%v", err)
 	}
-	if stop.Reason == inferior.HitBreakpoint || s.recording != nil { // a chore may have paused the process, and a replay stops as a whole
-		return p.resumeAll()
-	}
-	return p.Resume(map[ptrace.TID]inferior.Action{stop.TID: {Signal: stop.Signal}})
+	return stop.Continue()
 }
 
-func (s *session) noteExit(pid ptrace.TID, code int, sig unix.Signal) {
-	if pid == s.leader {
-		if s.leader, s.status = 0, code; sig != 0 {
-			s.status = 128 + int(sig)
-		}
-	}
-}
-
-func (s *session) adopt(parent *process, handover *inferior.Handover) error {
-	inner, err := native.Adopt(s.tracer, *handover)
-	if err != nil {
-		return err
-	}
-	child := s.add(inner)
-	err = s.locked(func() error { return child.inherit(parent, handover.SharesMemory) })
-	return errors.Join(err, child.resumeAll())
+// remove follows a process's end, or precedes its running on untraced.
+func (s *session) remove(gone *driver.Process) {
+	s.collector.mu.Lock()
+	defer s.collector.mu.Unlock()
+	p := s.processes[gone]
+	p.close()
+	p.noteThread(p.PID, false)
+	delete(s.processes, gone)
 }
 
 func (s *session) killAll() (err error) {
-	for _, p := range slices.Clone(s.processes) {
-		err = errors.Join(err, p.Kill(), s.locked(p.end))
-		s.noteExit(p.PID(), 0, unix.SIGKILL)
+	for _, p := range s.driver.Processes() {
+		err = errors.Join(err, s.driver.Kill(p))
 	}
 	return err
 }
 
-// detachAll lets children go first, since a parent may be waiting for a vfork.
 func (s *session) detachAll() (err error) {
-	for _, p := range slices.Backward(slices.Clone(s.processes)) {
-		handover, failure := p.Release()
-		_ = s.locked(p.end)
-		if failure == nil {
-			failure = native.Detach(s.tracer, handover)
-		} else if stop, ok := p.NextStop(); ok && errors.Is(failure, unix.ESRCH) {
-			s.noteExit(p.PID(), stop.Code, stop.Signal)
-			failure = nil
-		}
-		err = errors.Join(err, failure)
+	for _, p := range s.driver.Processes() {
+		err = errors.Join(err, s.driver.Detach(p, nil))
 	}
 	return err
 }
 
-// awaitLeader lets a launched program finish untraced, after the trace has failed.
-func (s *session) awaitLeader() error {
-	for s.leader != 0 {
+// awaitLaunched lets the program finish untraced, after the trace has failed.
+func (s *session) awaitLaunched() (err error) {
+	for err == nil && s.driver.HasDetachedChildren() {
 		if sig := s.interrupt.Swap(0); sig != 0 {
-			_ = unix.Kill(int(s.leader), unix.Signal(sig)) // fails only if it has ended
+			_ = unix.Kill(int(s.launched.PID), unix.Signal(sig)) // fails only if it has ended
 		}
-		event, err := s.tracer.Wait(time.Time{})
-		if err != nil {
-			return err
-		}
-		if event.Gone() {
-			s.noteExit(event.TID, event.Code, event.Signal)
-		}
+		err = s.driver.Advance(time.Time{})
 	}
-	return nil
+	return err
+}
+
+// status is the exit status of a launched program, as a shell would give it.
+func (s *session) status() int {
+	if s.launched == nil || s.launched.End == nil {
+		return 0
+	}
+	return s.launched.End.Status()
 }

@@ -54,14 +54,16 @@ func Run(options Options) (status int, err error) {
 		return 0, fmt.Errorf("there is no engine %q: choose auto, hwbp, uprobe or ptrace", options.Engine)
 	}
 	out := &output{}
-	if out.format, err = report.NewFormat(options.Format); err != nil {
+	out.format, err = report.NewFormat(options.Format)
+	if err != nil {
 		return 0, err
 	}
 	if recorded && parts.SameFile(options.From.Path, options.Output) {
 		return 0, fmt.Errorf("-o %s would overwrite the recording: name another file", options.Output)
 	}
 	if options.Script != "" {
-		if out.script, err = script.Load(options.Script); err != nil {
+		out.script, err = script.Load(options.Script)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -70,7 +72,8 @@ func Run(options Options) (status int, err error) {
 		return 0, err
 	}
 	s := &session{Options: options, collector: &collector{}, output: out, engines: engines, signals: make(chan os.Signal, 2)}
-	if s.probes, err = parseProbes(requests); err != nil {
+	s.probes, err = parseProbes(requests)
+	if err != nil {
 		return 0, err
 	}
 	s.catchSignals(false)
@@ -86,7 +89,7 @@ func Run(options Options) (status int, err error) {
 	if errors.Is(err, errReported) {
 		return 1, nil
 	}
-	return s.status, cmp.Or(err, s.close()) // run has closed, if it got that far
+	return s.status(), cmp.Or(err, s.close()) // run has closed, if it got that far
 }
 
 func (s *session) closeAll() error {

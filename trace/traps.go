@@ -35,7 +35,7 @@ func (g *group) armTraps() error {
 	p := g.process
 	for _, s := range g.sites {
 		if s.isWatch() {
-			if err := p.SetWatchpoint(inferior.Watchpoint{Range: s.watched, Access: inferior.Write}); err != nil {
+			if err := p.Points.SetWatchpoint(inferior.Watchpoint{Range: s.watched, Access: inferior.Write}); err != nil {
 				return fmt.Errorf("%v: %w", s.probe, err)
 			}
 			p.watches = append(p.watches, s)
@@ -62,14 +62,14 @@ func (p *process) trapAt(addr arch.Addr) (*trap, error) {
 }
 
 func (p *process) setTrap(addr arch.Addr, t *trap) error {
-	return p.SetBreakpoint(inferior.Breakpoint{
+	return p.Points.SetBreakpoint(inferior.Breakpoint{
 		Addr: addr, Probe: t.probe,
 		Hit: func(tid ptrace.TID, _ bool) bool {
 			if r := p.session.recording; r != nil {
 				p.session.countStop()
 				return r.miss != nil || p.hit(t, addr, tid)
 			}
-			owner := p.session.owner(tid) // which may be the child of a vfork
+			owner := p.session.processes[p.session.driver.Owner(tid)] // which may be the child of a vfork
 			return owner != nil && owner.hit(t, addr, tid)
 		},
 		Sampled: func(tid ptrace.TID, _ bool, sample *agent.Sample) { p.sampled(t, tid, sample) },
@@ -81,18 +81,19 @@ func (p *process) removeTrap(s *site) {
 	isSite := func(other *site) bool { return other == s }
 	if s.isWatch() {
 		if slices.Contains(p.watches, s) {
-			_ = p.ClearWatchpoint(inferior.Watchpoint{Range: s.watched, Access: inferior.Write})
+			_ = p.Points.ClearWatchpoint(inferior.Watchpoint{Range: s.watched, Access: inferior.Write})
 			p.watches = slices.DeleteFunc(p.watches, isSite)
 		}
 	} else if t := p.traps[s.addr()]; t != nil {
-		if t.sites = slices.DeleteFunc(t.sites, isSite); len(t.sites) == 0 && len(t.returning) == 0 && !t.isLoader {
+		t.sites = slices.DeleteFunc(t.sites, isSite)
+		if len(t.sites) == 0 && len(t.returning) == 0 && !t.isLoader {
 			p.clearTrap(s.addr())
 		}
 	}
 }
 
 func (p *process) clearTrap(addr arch.Addr) {
-	_ = p.ClearBreakpoint(addr, false)
+	_ = p.Points.ClearBreakpoint(addr, false)
 	delete(p.traps, addr)
 }
 
@@ -178,7 +179,7 @@ func (p *process) originOf(tid ptrace.TID) origin {
 	}
 	if p.statOf != tid {
 		p.closeStat()
-		p.stat, _ = os.Open(procfs.ThreadStatPath(p.PID(), tid))
+		p.stat, _ = os.Open(procfs.ThreadStatPath(p.PID, tid))
 		p.statOf = tid
 	}
 	var room [1024]byte
@@ -206,8 +207,8 @@ type stoppedThread struct {
 }
 
 func (p *process) stopped(tid ptrace.TID) (*stoppedThread, error) {
-	regs, err := p.Registers(tid)
-	return &stoppedThread{state: p, tid: tid, regs: regs}, err
+	regs, err := p.Engine.Registers(tid)
+	return &stoppedThread{state: p.Engine, tid: tid, regs: regs}, err
 }
 
 func (t *stoppedThread) Registers() *arch.Registers   { return &t.regs }

@@ -15,7 +15,6 @@ import (
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 	"github.com/backstep-dev/backstep/debugger/target"
 	"github.com/backstep-dev/backstep/gdbstub"
-	"github.com/backstep-dev/backstep/recorder/pt"
 	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
@@ -51,11 +50,7 @@ func addRecordingFlags(flags *pflag.FlagSet, recording *target.Recording) {
 	flags.StringVar(&recording.FreezeOn, "freeze-on", "", "stop the PT history and the kernel events at `EVENT`: a trace event, function:NAME or an address")
 	flags.BoolVar(&recording.PT.Kernel, "pt-kernel", false, "with --record=pt, trace kernel mode too")
 	flags.BoolVar(&recording.PT.Streaming, "pt-stream", false, "with --record=pt, copy packets out as they come, to keep more than can be locked")
-	flags.Func("pt-filter", "with --record=pt, trace only `[FUNC@]FILE`; may be repeated", func(text string) error {
-		filter, err := pt.ParseFilter(text)
-		recording.PT.Filters = append(recording.PT.Filters, filter)
-		return err
-	})
+	flags.StringArrayVar(&recording.PT.Filters, "pt-filter", nil, "with --record=pt, trace only `[FUNC@]FILE`; may be repeated")
 	flags.Func("chaos", "vary the thread schedule, as `SEED` decides", func(text string) (err error) {
 		recording.Chaos = true
 		if text == "random" {

@@ -24,7 +24,7 @@ type Config struct {
 	Comm string
 	// Attach is a process to attach to. If it is 0, Server.Program is launched, unless that has no Path.
 	Attach gdbstub.ID
-	// Replay is a recording to serve in place of a process, and ReplayPart a replay.Source's Part.
+	// Replay is a recording to serve in place of a process, and ReplayPart a parts.Source's Part.
 	Replay, ReplayPart string
 	// Multi keeps the stub running with no process. Once ends it with its first client.
 	Multi, Once bool
@@ -46,13 +46,11 @@ func Run(ctx context.Context, config Config) error {
 	if err := config.Target.Check(); err != nil {
 		return err
 	}
-	var recorded *recording
 	if config.Replay != "" {
-		var err error
-		if recorded, err = config.openRecording(); err != nil {
+		if err := config.openRecording(); err != nil {
 			return err
 		}
-		defer recorded.Close()
+		defer config.Target.Replay.Recording.Close()
 	}
 	listener, err := transport.Listen(config.Comm, config.Log)
 	if err != nil {
@@ -63,7 +61,7 @@ func Run(ctx context.Context, config Config) error {
 	switch transport.KindOf(config.Comm) {
 	case transport.Stdio:
 		config.Once, config.Server.Output = true, os.Stderr
-		if recorded != nil {
+		if config.Replay != "" {
 			break
 		}
 		null, err := os.Open(os.DevNull)
@@ -82,28 +80,22 @@ func Run(ctx context.Context, config Config) error {
 		trace = ptrace.RunHere
 	}
 	return trace(func(tracer *ptrace.Tracer) (err error) {
-		s := &stub{Config: config, listener: listener, recording: recorded, target: target.New(tracer, config.Target)}
-		s.server = gdbstub.NewServer(s.target, config.Server)
-		defer context.AfterFunc(ctx, func() { listener.Close(); s.target.Wake() })()
-		closeJournal, err := s.target.OpenJournal()
+		debugged, err := target.Open(tracer, config.Target)
 		if err != nil {
 			return err
 		}
-		closeFreezer, err := s.target.OpenFreezer()
-		if err != nil {
-			return errors.Join(err, closeJournal())
-		}
-		defer func() { err = errors.Join(err, s.target.Close(), closeFreezer(), closeJournal()) }()
+		defer func() { err = errors.Join(err, debugged.Close()) }()
+		defer context.AfterFunc(ctx, func() { listener.Close(); debugged.Wake() })()
+		s := &stub{Config: config, listener: listener, target: debugged, server: gdbstub.NewServer(debugged, config.Server)}
 		return s.run(ctx)
 	})
 }
 
 type stub struct {
 	Config
-	listener  transport.Listener
-	target    *target.Target
-	server    *gdbstub.Server
-	recording *recording
+	listener transport.Listener
+	target   *target.Target
+	server   *gdbstub.Server
 	// parked is when the Attach process started, while it runs free between clients.
 	parked string
 }
@@ -138,12 +130,11 @@ func (s *stub) run(ctx context.Context) error {
 }
 
 func (s *stub) start() (err error) {
-	if s.recording != nil {
-		err = s.target.Replay(s.recording.Run, s.recording.journal)
-	} else if s.Attach != 0 {
-		err = s.target.Attach(s.Attach)
-	} else if s.Server.Program.Path != "" {
-		_, err = s.target.Launch(s.Server.Program)
+	processes := s.target.Abilities().Processes
+	if s.Attach != 0 {
+		err = processes.Attach(s.Attach)
+	} else if s.Server.Program.Path != "" || s.Replay != "" {
+		_, err = processes.Launch(s.Server.Program)
 	}
 	return err
 }
@@ -155,7 +146,7 @@ func (s *stub) finished() bool {
 // finish waits for a launched program that the client has detached from, so as not to orphan it.
 func (s *stub) finish(ctx context.Context) error {
 	s.listener.Close()
-	if err := s.target.Close(); err != nil {
+	if err := s.target.EndAll(); err != nil {
 		return err
 	}
 	return s.target.Outlive(func() bool { return ctx.Err() != nil })
@@ -192,7 +183,8 @@ func (s *stub) serve(ctx context.Context, stream *transport.Stream) error {
 		s.Connected()
 	}
 	if started := s.parked; started != "" {
-		if s.parked = ""; startTime(s.Attach) != started {
+		s.parked = ""
+		if startTime(s.Attach) != started {
 			return fmt.Errorf("process %d has ended: %w", s.Attach, unix.ESRCH)
 		}
 		if err := s.target.Attach(s.Attach); err != nil {

@@ -9,27 +9,22 @@ import (
 	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
-// recording is what Config.Replay names.
-type recording struct {
-	*parts.Recording
-	journal *kernel.Journal
-}
-
 // openRecording comes before listening, so that no client waits on a file that is refused.
-func (c *Config) openRecording() (*recording, error) {
+func (c *Config) openRecording() error {
 	t := &c.Target
 	if t.Mode != "" && t.Mode != target.RecordAuto && t.Mode != target.RecordFull || t.Chaos || len(t.KernelEvents) > 0 || t.FreezeOn != "" {
-		return nil, errors.New("a recording is replayed as it was made: give --record, --chaos, --kernel-events and --freeze-on only with a live program")
+		return errors.New("a recording is replayed as it was made: give --record, --chaos, --kernel-events and --freeze-on only with a live program")
 	}
 	opened, err := parts.Open(parts.Source{Path: c.Replay, Part: c.ReplayPart, History: t.History}, cmp.Or(t.Warnings, c.Log))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	journal, err := kernel.StoredJournal(opened.File, opened.Part.PID)
 	if err != nil {
 		opened.Close()
-		return nil, err
+		return err
 	}
 	c.Server.Program.Path = opened.Part.Executable // which `run` needs
-	return &recording{opened, journal}, nil
+	t.Replay = &target.Replay{Recording: opened, Journal: journal}
+	return nil
 }

@@ -19,12 +19,19 @@ const (
 	copyReach = 4 * copySize // from the entry point
 )
 
-// displacements are the steps that the client has under way in a process.
-type displacements struct {
-	steps map[ptrace.TID]*displacedStep
+// displacedSteps are those that the client has under way in a live program.
+type displacedSteps struct {
+	program *program
+	steps   map[ptrace.TID]*displacedStep
 	// covered has what each copy was written over.
 	covered map[arch.Addr][]byte
 }
+
+func newDisplacedSteps(p *program) *displacedSteps {
+	return &displacedSteps{program: p, steps: map[ptrace.TID]*displacedStep{}, covered: map[arch.Addr][]byte{}}
+}
+
+func (d *displacedSteps) none() bool { return len(d.steps)+len(d.covered) == 0 }
 
 type displacedStep struct {
 	before arch.Registers
@@ -42,116 +49,120 @@ func (s *displacedStep) inCopy(pc arch.Addr) bool {
 	return s.copy != 0 && s.copy <= pc && pc <= s.copy+arch.Addr(s.inst.Len)+1
 }
 
-// noteCopy precedes a write to memory.
-func (p *process) noteCopy(addr arch.Addr, data []byte) {
+// beforeMemoryWrite notes a copy, or the putting back of what it covered.
+func (d *displacedSteps) beforeMemoryWrite(addr arch.Addr, data []byte) {
 	const atEntry = 9
-	if len(data) != copySize || addr-p.reader().auxiliary(atEntry) >= copyReach {
+	if len(data) != copySize || addr-d.program.reader().auxiliary(atEntry) >= copyReach || !d.program.atPresent() {
 		return
 	}
-	original, covered := p.displaced.covered[addr]
+	original, covered := d.covered[addr]
 	if !covered {
 		original = make([]byte, copySize)
-		if _, err := p.engine.ReadMemory(addr, original); err != nil {
+		if _, err := d.program.Engine.ReadMemory(addr, original); err != nil {
 			return
 		}
 	}
-	if p.displaced.covered[addr] = original; bytes.Equal(data, original) {
-		delete(p.displaced.covered, addr)
+	d.covered[addr] = original
+	if bytes.Equal(data, original) {
+		delete(d.covered, addr)
 	}
 }
 
-// noteDisplacement follows a change to a thread's registers.
-func (p *process) noteDisplacement(tid ptrace.TID, old, regs *arch.Registers) {
-	step := p.displaced.steps[tid]
+// afterRegisterWrite follows the thread through the stages of its step.
+func (d *displacedSteps) afterRegisterWrite(tid ptrace.TID, old, regs *arch.Registers) {
+	if !d.program.atPresent() {
+		return
+	}
+	step := d.steps[tid]
 	if step != nil && step.ran {
 		step.moved = step.moved || regs.Rip != old.Rip
 		return
 	}
 	if step == nil {
-		step = &displacedStep{before: *old, inst: p.instruction(old), spare: x86.NoReg}
+		step = &displacedStep{before: *old, inst: d.instruction(old), spare: x86.NoReg}
 	}
 	for reg := x86.RAX; reg <= x86.RDI && step.inst.RIPRelative(); reg++ {
 		if value := *regs.General(int(reg)); value != *old.General(int(reg)) && arch.Addr(value) == step.next() {
 			step.spare = reg
 		}
 	}
-	if p.displaced.covered[regs.PC()] != nil {
+	if d.covered[regs.PC()] != nil {
 		step.copy = regs.PC()
 	}
 	if step.spare != x86.NoReg || step.copy != 0 {
-		p.displaced.steps[tid] = step
+		d.steps[tid] = step
 	}
 }
 
 // instruction returns the one at the pc, or an empty one if that cannot be read.
-func (p *process) instruction(regs *arch.Registers) x86.Inst {
+func (d *displacedSteps) instruction(regs *arch.Registers) x86.Inst {
 	code, mode := make([]byte, x86.MaxLen), x86.Mode64
 	if regs.Is32Bit() {
 		mode = x86.Mode32
 	}
-	n, _ := p.engine.ReadMemory(regs.PC(), code)
+	n, _ := d.program.Engine.ReadMemory(regs.PC(), code)
 	inst, _ := x86.Decode(code[:n], mode)
 	return inst
 }
 
-// resumeDisplacement precedes the resumption of a thread, which either is its step or shows that to be over.
-func (p *process) resumeDisplacement(tid ptrace.TID) {
-	if step := p.displaced.steps[tid]; step != nil {
-		if regs, err := p.engine.Registers(tid); err != nil || !step.inCopy(regs.PC()) {
-			delete(p.displaced.steps, tid)
+// beforeResume precedes the resumption of a thread, which either is its step or shows that to be over.
+func (d *displacedSteps) beforeResume(tid ptrace.TID) {
+	if step := d.steps[tid]; step != nil {
+		if regs, err := d.program.Engine.Registers(tid); err != nil || !step.inCopy(regs.PC()) {
+			delete(d.steps, tid)
 		}
 		step.ran = true
 	}
 }
 
-// undoDisplacements does what the client has left undone of its steps. No thread may be running.
-func (p *process) undoDisplacements() (err error) {
-	for _, tid := range p.engine.Threads() {
-		err = errors.Join(err, p.undoDisplacement(tid))
+// undoAll does what the client has left undone of its steps. No thread may be running.
+func (d *displacedSteps) undoAll() (err error) {
+	for _, tid := range d.program.Engine.Threads() {
+		err = errors.Join(err, d.undo(tid))
 	}
-	for addr, original := range p.displaced.covered {
-		err = errors.Join(err, p.engine.WriteMemory(addr, original))
+	for addr, original := range d.covered {
+		err = errors.Join(err, d.program.Engine.WriteMemory(addr, original))
 	}
-	clear(p.displaced.steps)
-	clear(p.displaced.covered)
+	clear(d.steps)
+	clear(d.covered)
 	return err
 }
 
-func (p *process) undoDisplacement(tid ptrace.TID) error {
-	step := p.displaced.steps[tid]
+func (d *displacedSteps) undo(tid ptrace.TID) error {
+	step := d.steps[tid]
 	if step != nil && !step.ran {
-		return p.engine.SetRegisters(tid, step.before)
+		return d.program.Engine.SetRegisters(tid, step.before)
 	}
-	old, err := p.engine.Registers(tid)
+	old, err := d.program.Engine.Registers(tid)
 	if err != nil {
 		return err
 	}
 	regs := old
-	for _, other := range p.displaced.steps { // a thread can be born in another's copy
+	for _, other := range d.steps { // a thread can be born in another's copy
 		if other.inCopy(regs.PC()) {
 			regs.Rip = uint64(min(other.before.PC()+regs.PC()-other.copy, other.next()))
 		}
 	}
 	if step != nil {
-		err = p.finishStep(step, &regs)
+		err = d.finishStep(step, &regs)
 	}
 	if regs != old {
-		err = errors.Join(err, p.engine.SetRegisters(tid, regs))
+		err = errors.Join(err, d.program.Engine.SetRegisters(tid, regs))
 	}
 	return err
 }
 
 // finishStep corrects what an instruction has done because it ran from the copy.
-func (p *process) finishStep(step *displacedStep, regs *arch.Registers) error {
+func (d *displacedSteps) finishStep(step *displacedStep, regs *arch.Registers) error {
 	if !step.moved && step.inst.Flow.Direct() && regs.PC() == step.inst.Target(step.copy) {
 		regs.Rip = uint64(step.inst.Target(step.before.PC()))
 	}
 	if spare := int(step.spare); step.spare != x86.NoReg && arch.Addr(*regs.General(spare)) == step.next() {
 		*regs.General(spare) = *step.before.General(spare)
 	}
-	r, calls := p.reader(), step.inst.Flow == x86.Call || step.inst.Flow == x86.IndirectCall
+	r, calls := d.program.reader(), step.inst.Flow == x86.Call || step.inst.Flow == x86.IndirectCall
 	if calls && r.word(regs.SP(), 0) == step.copy+arch.Addr(step.inst.Len) {
-		return p.engine.WriteMemory(regs.SP(), binary.LittleEndian.AppendUint64(nil, uint64(step.next()))[:r.size])
+		return d.program.Engine.WriteMemory(regs.SP(), binary.LittleEndian.AppendUint64(nil, uint64(step.next()))[:r.size])
 	}
 	return nil
 }

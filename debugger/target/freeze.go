@@ -11,12 +11,16 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/pt"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
 // freezer ends the PT histories and the kernel events, once, when --freeze-on's event happens.
+// It is nil without that option, and its methods then do nothing.
 type freezer struct {
+	table   *processTable
+	journal *kernel.Journal // or nil
+	event   string
 	// trigger is nil for an address of the program's.
 	trigger *kernel.Trigger
 	addr    arch.Addr
@@ -28,125 +32,129 @@ type freezer struct {
 // freezePeriod is how often a running program's trigger is looked at.
 const freezePeriod = 10 * time.Millisecond
 
-// OpenFreezer prepares for Config.FreezeOn, after OpenJournal. The function that it returns undoes that.
-func (t *Target) OpenFreezer() (closeFreezer func() error, err error) {
-	event, nothing := t.config.FreezeOn, func() error { return nil }
+func openFreezer(tracer *ptrace.Tracer, table *processTable, journal *kernel.Journal, options *Recording) (_ *freezer, err error) {
+	f := &freezer{table: table, journal: journal, event: options.FreezeOn}
 	switch {
-	case event == "":
-		return nothing, nil
-	case t.config.Mode != RecordPT && t.config.Mode != RecordPTSoft && t.journal == nil:
+	case f.event == "":
+		return nil, nil
+	case options.Mode != RecordPT && options.Mode != RecordPTSoft && journal == nil:
 		return nil, errors.New("--freeze-on has nothing to freeze: add --record=pt, --record=pt-soft or --kernel-events")
-	case strings.HasPrefix(event, "*") || strings.HasPrefix(event, "0x"):
-		if addr, err := strconv.ParseUint(strings.TrimPrefix(event, "*"), 0, 47); err == nil {
-			t.freezer = &freezer{addr: arch.Addr(addr)}
-			return nothing, nil
-		} else if !strings.HasPrefix(event, "*:") {
-			return nil, fmt.Errorf("--freeze-on: %q is not an address of the program's, such as 0x401136", event)
+	case strings.HasPrefix(f.event, "*:"): // a trace event of any system
+	case strings.HasPrefix(f.event, "*") || strings.HasPrefix(f.event, "0x"):
+		addr, err := strconv.ParseUint(strings.TrimPrefix(f.event, "*"), 0, 47)
+		if err != nil {
+			return nil, fmt.Errorf("--freeze-on: %q is not an address of the program's, such as 0x401136", f.event)
 		}
+		f.addr = arch.Addr(addr)
+		return f, nil
 	}
-	trigger, err := kernel.OpenTrigger(event)
+	f.trigger, err = kernel.OpenTrigger(f.event)
 	if err != nil {
 		return nil, fmt.Errorf("--freeze-on: %w", err)
 	}
-	t.freezer = &freezer{trigger: trigger}
-	journalBorrow := t.tracer.OnBorrow
-	t.tracer.OnBorrow = func(tid ptrace.TID) func() {
-		triggerBack, journalBack := trigger.Borrow(tid), func() {}
+	journalBorrow := tracer.OnBorrow
+	tracer.OnBorrow = func(tid ptrace.TID) func() {
+		triggerBack, journalBack := f.trigger.Borrow(tid), func() {}
 		if journalBorrow != nil {
 			journalBack = journalBorrow(tid)
 		}
 		return func() { triggerBack(); journalBack() }
 	}
-	return trigger.Close, nil
+	return f, nil
 }
 
-// armFreezer sets the trigger in a paused process, for the program and the engine that it now has.
-func (t *Target) armFreezer(p *process) error {
-	f := t.freezer
-	if f == nil || f.at != 0 || p.armed == p.engine {
+func (f *freezer) close() error {
+	if f == nil || f.trigger == nil {
 		return nil
 	}
+	return f.trigger.Close()
+}
+
+// arm sets the trigger in a paused process, for the program and the engine that it now has.
+func (f *freezer) arm(p *process) (err error) {
+	if f == nil || f.at != 0 || p.freezerArmedIn == p.Engine {
+		return nil
+	}
+	isFirst := p.freezerArmedIn == nil
+	p.freezerArmedIn = p.Engine
 	if f.trigger == nil {
-		p.armed = p.engine
-		return t.setFreezePoint(p)
+		return f.setBreakpoint(p)
 	}
-	var err error
-	if p.armed == nil {
-		err = f.trigger.Follow(p.engine.Threads())
+	if isFirst {
+		err = f.trigger.Follow(p.Engine.Threads())
 	}
-	if p.armed = p.engine; p.traced() != nil {
+	if flow := p.controlFlow(); flow != nil {
 		for _, point := range f.trigger.Points {
-			err = errors.Join(err, p.traced().FreezeOn(pt.Trigger{Tracepoint: point.ID, Filter: point.Filter}))
+			err = errors.Join(err, flow.FreezeOn(recorder.Trigger{Tracepoint: point.ID, Filter: point.Filter}))
 		}
 	}
 	return err
 }
 
-// setFreezePoint watches the address with a hardware breakpoint, which needs no code to be there
+// setBreakpoint watches the address with a hardware breakpoint, which needs no code to be there
 // yet. It stands in for the client's own, if there is one.
-func (t *Target) setFreezePoint(p *process) error {
-	f := t.freezer
+func (f *freezer) setBreakpoint(p *process) error {
 	return p.underlying().SetBreakpoint(inferior.Breakpoint{Addr: f.addr, Hardware: true, Hit: func(tid ptrace.TID, replaying bool) bool {
 		if !replaying && f.at == 0 {
-			t.freeze(clock.Now())
+			f.freeze(clock.Now())
 		}
-		own, set := p.breakpoints[breakpointKey{f.addr, true}]
+		own, set := p.Points.Breakpoint(f.addr, true)
 		return set && own.Holds(tid, replaying)
 	}})
 }
 
-// keepFreezePoint follows the client's setting or clearing a breakpoint.
-func (t *Target) keepFreezePoint(p *process, key breakpointKey) {
-	if t.freezer != nil && t.freezer.trigger == nil && key == (breakpointKey{t.freezer.addr, true}) {
-		p.armed = nil
+// beforeBreakpointChange has the breakpoint set again if the client's is about to replace it.
+func (f *freezer) beforeBreakpointChange(p *process, addr arch.Addr, hardware bool) {
+	if f != nil && f.trigger == nil && hardware && addr == f.addr {
+		p.freezerArmedIn = nil
 	}
 }
 
-func (t *Target) freeze(at clock.Time) {
-	if t.freezer.at = at; t.journal != nil {
-		t.journal.Freeze(at)
+func (f *freezer) freeze(at clock.Time) {
+	f.at = at
+	if f.journal != nil {
+		f.journal.Freeze(at)
 	}
-	for _, p := range t.processes {
-		if traced := p.traced(); traced != nil && len(traced.Threads()) > 0 {
-			if err := traced.Freeze(at); err != nil {
-				t.remark(p, "backstep: cannot freeze the trace: %v", err)
+	for _, p := range f.table.processes {
+		if flow := p.controlFlow(); flow != nil && len(flow.Threads()) > 0 {
+			if err := flow.Freeze(at); err != nil {
+				f.table.remark(p.Process, fmt.Sprintf("cannot freeze the trace: %v", err))
 			}
 		}
 	}
 }
 
-// freezerDeadline returns when checkFreezer is due, or the zero time.
-func (t *Target) freezerDeadline() time.Time {
-	if t.freezer == nil || t.freezer.settled || t.freezer.trigger == nil {
+// deadline returns when check is due, or the zero time.
+func (f *freezer) deadline() time.Time {
+	if f == nil || f.settled || f.trigger == nil {
 		return time.Time{}
 	}
 	return time.Now().Add(freezePeriod)
 }
 
-// checkFreezer acts on the event if it has happened. The processes then go on as they were.
-func (t *Target) checkFreezer() error {
-	f := t.freezer
+// check acts on the event if it has happened. The processes then go on as they were.
+func (f *freezer) check() error {
 	if f == nil || f.settled || f.at == 0 && (f.trigger == nil || f.trigger.Fired() == 0) {
 		return nil
 	}
 	f.settled = true
-	for _, p := range t.processes {
-		if err := p.suspend(); err != nil {
+	for _, p := range f.table.processes {
+		if err := p.Suspend(); err != nil {
 			return err
 		}
 	}
 	if f.at == 0 {
-		t.freeze(f.trigger.Fired())
+		f.freeze(f.trigger.Fired())
 		f.trigger.Stop()
 	}
-	for _, p := range t.processes {
-		t.remark(p, "backstep: frozen at %s, time %v; the program runs on", t.config.FreezeOn, f.at)
-		if traced := p.traced(); traced != nil && len(traced.Threads()) > 0 {
-			if _, err := traced.Snapshot(); err != nil {
-				t.remark(p, "backstep: cannot keep the trace: %v", err)
+	for _, p := range f.table.processes {
+		f.table.remark(p.Process, fmt.Sprintf("frozen at %s, time %v; the program runs on", f.event, f.at))
+		if flow := p.controlFlow(); flow != nil && len(flow.Threads()) > 0 {
+			if err := flow.Keep(); err != nil {
+				f.table.remark(p.Process, fmt.Sprintf("cannot keep the trace: %v", err))
 			}
 		}
-		if key := (breakpointKey{f.addr, true}); f.trigger == nil && p.breakpoints[key].Addr == 0 {
+		if _, wanted := p.Points.Breakpoint(f.addr, true); f.trigger == nil && !wanted {
 			_ = p.underlying().ClearBreakpoint(f.addr, true) // it would only cost time
 		}
 	}

@@ -13,19 +13,22 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
+// inspector tells what the operating system knows of a live process.
+type inspector struct{ table *processTable }
+
 // Executable returns the path of a process's program.
-func (t *Target) Executable(pid gdbstub.ID) (string, error) {
-	return ask(t, pid, func(p *process) (string, error) { return p.image.executable, nil })
+func (i inspector) Executable(pid gdbstub.ID) (string, error) {
+	return ask(i.table, pid, func(p *process) (string, error) { return p.executable, nil })
 }
 
 // Auxv returns the auxiliary vector that the program started with.
-func (t *Target) Auxv(pid gdbstub.ID) ([]byte, error) {
-	return ask(t, pid, func(p *process) ([]byte, error) { return p.image.auxv, nil })
+func (i inspector) Auxv(pid gdbstub.ID) ([]byte, error) {
+	return ask(i.table, pid, func(p *process) ([]byte, error) { return p.auxv, nil })
 }
 
 // Mappings returns what the live process has mapped.
-func (t *Target) Mappings(pid gdbstub.ID) ([]gdbstub.Mapping, error) {
-	maps, err := ask(t, pid, func(p *process) ([]procfs.Mapping, error) { return procfs.Maps(p.anyThread()) })
+func (i inspector) Mappings(pid gdbstub.ID) ([]gdbstub.Mapping, error) {
+	maps, err := ask(i.table, pid, func(p *process) ([]procfs.Mapping, error) { return procfs.Maps(p.AnyThread()) })
 	return showMappings(maps), err
 }
 
@@ -41,18 +44,18 @@ func showMappings(maps []procfs.Mapping) []gdbstub.Mapping {
 }
 
 // ThreadInfo describes a thread. One that exists only in the past has no name or core.
-func (t *Target) ThreadInfo(thread gdbstub.Thread) gdbstub.ThreadInfo {
-	info := gdbstub.ThreadInfo{Core: -1, Handle: t.threadHandle(thread)}
+func (i inspector) ThreadInfo(thread gdbstub.Thread) gdbstub.ThreadInfo {
+	info := gdbstub.ThreadInfo{Core: -1, Handle: i.threadHandle(thread)}
 	if stat, err := procfs.ReadThreadStat(ptrace.TID(thread.PID), ptrace.TID(thread.TID)); err == nil {
 		info.Name, info.Core = stat.Name, stat.Core
 	}
 	return info
 }
 
-func (t *Target) threadHandle(thread gdbstub.Thread) []byte {
-	p, err := t.process(thread.PID)
-	if tid := ptrace.TID(thread.TID); err == nil && !p.runs(tid) {
-		if regs, err := p.engine.Registers(tid); err == nil && regs.ThreadPointer() != 0 {
+func (i inspector) threadHandle(thread gdbstub.Thread) []byte {
+	p, err := i.table.find(thread.PID)
+	if tid := ptrace.TID(thread.TID); err == nil && !p.Runs(tid) {
+		if regs, err := p.Engine.Registers(tid); err == nil && regs.ThreadPointer() != 0 {
 			return binary.LittleEndian.AppendUint64(nil, uint64(regs.ThreadPointer()))[:p.description().PointerSize]
 		}
 	}
@@ -60,12 +63,12 @@ func (t *Target) threadHandle(thread gdbstub.Thread) []byte {
 }
 
 // host shows the machine that the stub runs on.
-type host struct{ *Target }
+type host struct{ table *processTable }
 
 func (h host) Root(pid gdbstub.ID) (string, error) {
 	tid := ptrace.TID(pid)
-	if p, err := h.process(pid); err == nil {
-		tid = p.anyThread()
+	if p, err := h.table.find(pid); err == nil {
+		tid = p.AnyThread()
 	}
 	dir := fmt.Sprintf("/proc/%d/", tid)
 	theirs, err := os.Readlink(dir + "ns/mnt")

@@ -9,75 +9,51 @@ import (
 
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/linux/clock"
-	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
-// OpenJournal prepares to collect Config.KernelEvents, before there is any process.
-// The function that it returns undoes that.
-func (t *Target) OpenJournal() (closeJournal func() error, err error) {
-	if len(t.config.KernelEvents) == 0 {
-		return func() error { return nil }, nil
-	}
-	if t.journal, err = kernel.OpenJournal(t.config.KernelEvents); err != nil {
-		return nil, fmt.Errorf("--kernel-events: %w", err)
-	}
-	t.tracer.OnBorrow = t.journal.Borrow
-	return t.journal.Close, nil
+// kernelEvents is the monitor commands that place the kernel's events in a history.
+type kernelEvents struct {
+	navigation *navigation
+	journal    *kernel.Journal // nil unless they are being collected, or were recorded
 }
 
-func (t *Target) followInKernel(p *process) error {
-	if t.journal == nil {
-		return nil
-	}
-	return t.journal.Follow(ptrace.TID(p.pid), p.engine.Threads())
-}
-
-func (t *Target) kernelCommands() []gdbstub.MonitorCommand {
+func (k kernelEvents) commands() []gdbstub.MonitorCommand {
+	table := k.navigation.table
 	return []gdbstub.MonitorCommand{
-		{Name: "kernel", Usage: "[COUNT]", Help: "list the kernel events on each side of the current position", Run: t.forProcess(t.monitorKernel)},
-		{Name: "kernel goto", Usage: "NUMBER", Help: "move to where the program was at that event", Run: t.forHistory(t.monitorKernelGoto)},
+		{Name: "kernel", Usage: "[COUNT]", Help: "list the kernel events on each side of the current position", Run: forProcess(table, k.list)},
+		{Name: "kernel goto", Usage: "NUMBER", Help: "move to where the program was at that event", Run: forHistory(table, k.goTo)},
 	}
 }
 
-// whenStopped is `monitor when`, with or without a history.
-func whenStopped(p *process, _ []string) (string, error) {
-	if p.recorded() == nil {
-		return fmt.Sprintf("time %v (the last stop; %v)", p.stoppedAt, p.whyNoHistory()), nil
-	}
-	if err := p.suspend(); err != nil {
-		return "", err
-	}
-	return monitorWhen(p, p.recorded(), nil)
-}
-
-// kernelEvents returns a process's events, and how many of them come before its current position.
-func (t *Target) kernelEvents(p *process) (entries []kernel.Entry, before int, err error) {
-	if t.journal == nil && p.replayed {
+// entries returns a process's events, and how many of them come before its current position.
+func (k kernelEvents) entries(p *process) (entries []kernel.Entry, before int, err error) {
+	if k.journal == nil && p.replayed {
 		return nil, 0, errors.New("the recording has no kernel events: make it with, say, --kernel-events=syscalls,sched_switch")
 	}
-	if t.journal == nil {
+	if k.journal == nil {
 		return nil, 0, errors.New("no kernel events are being collected: start backstep with, say, --kernel-events=syscalls,sched_switch")
 	}
 	until := clock.Now()
-	if recorded := p.recorded(); recorded != nil {
-		until, _ = recorded.Time()
+	if history := p.history(); history != nil {
+		until, _ = history.Time()
 	}
-	return t.journal.Entries(ptrace.TID(p.pid), until)
+	return k.journal.Entries(p.PID, until)
 }
 
-func (t *Target) monitorKernel(p *process, args []string) (string, error) {
+func (k kernelEvents) list(p *process, args []string) (string, error) {
 	count, err := 10, error(nil)
 	if len(args) > 0 {
-		if count, err = strconv.Atoi(strings.Join(args, " ")); err != nil || count < 1 {
+		count, err = strconv.Atoi(strings.Join(args, " "))
+		if err != nil || count < 1 {
 			return "", fmt.Errorf("expected a count of events, or `goto NUMBER`, not %q", strings.Join(args, " "))
 		}
 	}
-	position, err := whenStopped(p, nil)
+	position, err := showWhen(p, nil)
 	if err != nil {
 		return "", err
 	}
-	entries, before, err := t.kernelEvents(p)
+	entries, before, err := k.entries(p)
 	var text strings.Builder
 	list := func(entries []kernel.Entry) {
 		for _, entry := range entries {
@@ -90,8 +66,8 @@ func (t *Target) monitorKernel(p *process, args []string) (string, error) {
 	return strings.TrimSuffix(text.String(), "\n"), err
 }
 
-func (t *Target) monitorKernelGoto(p *process, recorded timeline, args []string) (string, error) {
-	entries, _, err := t.kernelEvents(p)
+func (k kernelEvents) goTo(p *process, args []string) (string, error) {
+	entries, _, err := k.entries(p)
 	if err != nil {
 		return "", err
 	}
@@ -100,10 +76,11 @@ func (t *Target) monitorKernelGoto(p *process, recorded timeline, args []string)
 	if i < 0 {
 		return "", fmt.Errorf("expected a number from the first column of `monitor kernel`, not %q", wanted)
 	}
-	origin := recorded.Position()
-	text, err := t.goTo(p, recorded.PositionAt(entries[i].Time))
-	if last, _ := recorded.Time(); err == nil && last > entries[i].Time && recorded.Position() != recorded.Extent().Present {
-		return "", errors.Join(fmt.Errorf("event %s happened before the history begins", wanted), recorded.GoTo(origin))
+	history := p.history()
+	origin := history.Position()
+	text, err := k.navigation.goTo(p, history.PositionAt(entries[i].Time))
+	if last, _ := history.Time(); err == nil && last > entries[i].Time && history.Position() != history.Extent().Present {
+		return "", errors.Join(fmt.Errorf("event %s happened before the history begins", wanted), history.GoTo(origin))
 	}
 	return text, err
 }

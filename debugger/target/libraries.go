@@ -17,13 +17,13 @@ const maxLinks = 1 << 16
 
 // reader reads a process's words. After a failure it yields zeros, which end every list.
 type reader struct {
-	*process
+	*program
 	size arch.Addr // of a word
 	err  error
 }
 
-func (p *process) reader() *reader {
-	return &reader{process: p, size: arch.Addr(p.description().PointerSize)}
+func (p *program) reader() *reader {
+	return &reader{program: p, size: arch.Addr(p.description().PointerSize)}
 }
 
 func (r *reader) number(addr, size arch.Addr) arch.Addr {
@@ -43,7 +43,7 @@ func (r *reader) word(array arch.Addr, i arch.Addr) arch.Addr {
 }
 
 func (r *reader) auxiliary(kind uint64) arch.Addr {
-	for entry := range slices.Chunk(r.image.auxv, int(2*r.size)) {
+	for entry := range slices.Chunk(r.auxv, int(2*r.size)) {
 		if half := len(entry) / 2; arch.Word(entry[:half]) == kind {
 			return arch.Addr(arch.Word(entry[half:]))
 		}
@@ -69,8 +69,8 @@ func (r *reader) segment(kind elf.ProgType) (addr arch.Addr, found bool) {
 }
 
 // LibrariesSlot returns where the address of r_debug is kept. That is 0 until the loader has run.
-func (t *Target) LibrariesSlot(pid gdbstub.ID) (arch.Addr, error) {
-	return ask(t, pid, func(p *process) (arch.Addr, error) { return p.reader().debugSlot() })
+func (i inspector) LibrariesSlot(pid gdbstub.ID) (arch.Addr, error) {
+	return ask(i.table, pid, func(p *process) (arch.Addr, error) { return p.reader().debugSlot() })
 }
 
 func (r *reader) debugSlot() (arch.Addr, error) {
@@ -87,9 +87,9 @@ func (r *reader) debugSlot() (arch.Addr, error) {
 }
 
 // Libraries returns the dynamic loader's lists. On an error, gdb looks for them by itself.
-func (t *Target) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
+func (i inspector) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
 	const rMap, rNext = 1, 5 // words of r_debug_extended
-	return ask(t, pid, func(p *process) (namespaces []gdbstub.Namespace, err error) {
+	return ask(i.table, pid, func(p *process) (namespaces []gdbstub.Namespace, err error) {
 		r := p.reader()
 		slot, err := r.debugSlot()
 		anchor := r.word(slot, 0)
@@ -98,7 +98,8 @@ func (t *Target) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
 			seen[anchor] = true
 			namespace := gdbstub.Namespace{Addr: anchor}
 			namespace.Libraries, err = r.linkMaps(r.word(anchor, rMap))
-			if namespaces = append(namespaces, namespace); r.number(anchor, 4) >= 2 {
+			namespaces = append(namespaces, namespace)
+			if r.number(anchor, 4) >= 2 {
 				anchor = r.word(anchor, rNext)
 			}
 		}
@@ -112,7 +113,7 @@ func (r *reader) linkMaps(link arch.Addr) (libraries []gdbstub.Library, err erro
 		if r.word(link, lPrev) != previous || len(libraries) == maxLinks {
 			return nil, fmt.Errorf("the list of libraries is corrupt at %v", link)
 		}
-		name, _ := arch.ReadString(r.engine.ReadMemory, r.word(link, lName), unix.PathMax) // a nameless entry is left out
+		name, _ := arch.ReadString(r.Engine.ReadMemory, r.word(link, lName), unix.PathMax) // a nameless entry is left out
 		libraries = append(libraries, gdbstub.Library{Name: name, LinkMap: link, Base: r.word(link, lAddr), Dynamic: r.word(link, lLd)})
 	}
 	return libraries, r.err

@@ -3,32 +3,47 @@ package target
 import (
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"os/user"
 	"path/filepath"
-	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/inferior"
-	"github.com/backstep-dev/backstep/inferior/native"
+	"github.com/backstep-dev/backstep/inferior/driver"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
+// callPatience is how long detaching waits for a function that the client called. It may hold a lock.
+const callPatience = 5 * time.Second
+
+// lifetime begins and ends the debugging of processes.
+type lifetime struct {
+	table     *processTable
+	config    *Config
+	events    *events
+	recording *recording
+	journal   *kernel.Journal
+	log       *log.Logger
+}
+
 // Launch starts a program, and leaves it stopped before its first instruction.
-func (t *Target) Launch(program gdbstub.Program) (gdbstub.ID, error) {
-	handover, err := native.Launch(t.tracer, ptrace.Command{
+func (l *lifetime) Launch(program gdbstub.Program) (gdbstub.ID, error) {
+	p, err := l.table.driver.Launch(ptrace.Command{
 		Path: program.Path, Args: program.Args, ShellArgs: program.ShellArgs,
 		Env: append([]string{}, program.Env...), Dir: expandHome(program.Dir), Shell: program.Shell, Randomize: program.Randomize,
-		Wrapper: t.config.Wrapper, Stdin: t.config.Stdin, Stdout: t.config.Stdout, Stderr: t.config.Stderr, Foreground: t.config.Foreground,
+		Wrapper: l.config.Wrapper, Stdin: l.config.Stdin, Stdout: l.config.Stdout, Stderr: l.config.Stderr, Foreground: l.config.Foreground,
 	})
 	if err != nil {
 		return 0, err
 	}
-	t.logf("Process %s created; pid = %d", program.Path, handover.PID)
-	return gdbstub.ID(handover.PID), t.start(handover)
+	l.log.Printf("Process %s created; pid = %d", program.Path, p.PID)
+	return gdbstub.ID(p.PID), l.start(p)
 }
 
 // expandHome replaces a leading ~ or ~USER, which gdb's `set cwd` leaves to the server.
@@ -48,124 +63,140 @@ func expandHome(dir string) string {
 }
 
 // Attach stops a running process.
-func (t *Target) Attach(pid gdbstub.ID) error {
-	if _, err := t.process(pid); err == nil {
+func (l *lifetime) Attach(pid gdbstub.ID) error {
+	if _, err := l.table.find(pid); err == nil {
 		return fmt.Errorf("process %d is already being debugged", pid)
 	}
-	handover, err := native.Attach(t.tracer, ptrace.TID(pid))
+	p, err := l.table.driver.Attach(ptrace.TID(pid))
 	if err != nil {
 		return err
 	}
-	t.logf("Attached; pid = %d", pid)
-	return t.start(handover)
+	l.log.Printf("Attached; pid = %d", pid)
+	return l.start(p)
 }
 
-func (t *Target) start(handover inferior.Handover) error {
-	p, err := t.adopt(handover)
+func (l *lifetime) start(driven *driver.Process) (err error) {
+	p := l.table.add(readProgram(driven))
+	if l.journal != nil {
+		err = l.journal.Follow(p.PID, p.Engine.Threads())
+	}
+	if err == nil {
+		err = l.recording.afterStart(p)
+	}
 	if err != nil {
-		return err
+		return errors.Join(err, l.EndAll())
 	}
-	p.launched = handover.Launched
-	if err := t.followInKernel(p); err != nil {
-		return errors.Join(err, t.Close())
-	}
-	return t.afterStart(p)
+	return nil
 }
 
 // Processes lists the processes, children before their parents.
-func (t *Target) Processes() (pids []gdbstub.ID) {
-	for _, p := range slices.Backward(t.processes) {
-		pids = append(pids, p.pid)
+func (l *lifetime) Processes() (pids []gdbstub.ID) {
+	for _, p := range l.table.driver.Processes() {
+		pids = append(pids, gdbstub.ID(p.PID))
 	}
 	return pids
 }
 
 // Attached reports whether the process, or an ancestor, came from Attach.
-func (t *Target) Attached(pid gdbstub.ID) bool {
-	p, err := t.process(pid)
-	return err == nil && p.attached
+func (l *lifetime) Attached(pid gdbstub.ID) bool {
+	p, err := l.table.find(pid)
+	return err == nil && p.Attached
 }
 
 // Detach lets a process run on, with nothing of ours left in it.
-func (t *Target) Detach(pid gdbstub.ID) error {
-	return t.with(pid, func(p *process) error {
-		t.logf("Detaching from process %d", pid)
-		if err := p.pause(); err != nil {
-			return err
+func (l *lifetime) Detach(pid gdbstub.ID) error {
+	return l.table.with(pid, func(p *process) error {
+		l.log.Printf("Detaching from process %d", pid)
+		err := p.Pause()
+		if err == nil && p.calls.anyRunning() {
+			err = l.finishCalls(p)
 		}
-		if len(p.engine.Threads()) == 0 { // it has just ended
-			t.remove(p)
-			return p.engine.Kill()
-		}
-		calling := p.anyCall()
-		handover, err := t.release(p)
-		if errors.Is(err, unix.ESRCH) { // likewise
-			t.remove(p)
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if t.passReported(handover); calling {
-			handover, err = t.finishCalls(p, handover)
-			t.passReported(handover)
-		}
-		t.remove(p)
-		if len(handover.Threads) == 0 { // it has ended meanwhile
-			return nil
-		}
-		if p.launched {
-			t.released[handover.PID] = true
-		}
-		return errors.Join(err, native.Detach(t.tracer, handover))
+		return errors.Join(err, l.table.driver.Detach(p.Process, l.events.policy.DropOnDetach))
 	})
 }
 
-// passReported gives the program the signals that the client has seen, and would have passed on.
-func (t *Target) passReported(handover inferior.Handover) {
-	for i := range handover.Threads {
-		held := &handover.Threads[i]
-		if held.Reported != nil && !slices.Contains(t.policy.DropOnDetach, held.Reported.Signal()) {
-			held.Pending = slices.Insert(held.Pending, 0, *held.Reported)
-		}
-		held.Reported = nil
+// finishCalls lets a process that is about to be detached run until the client's calls have returned.
+func (l *lifetime) finishCalls(p *process) error {
+	if err := l.table.driver.Strip(p.Process, l.events.policy.DropOnDetach); errors.Is(err, unix.ESRCH) {
+		return nil // Detach finds that it has ended
+	} else if err != nil {
+		return err
 	}
+	l.log.Print("Waiting for a function that the client called")
+	err := errors.Join(p.calls.orphanAll(), l.runCalls(p), p.Pause())
+	unfinished, unwindErr := p.calls.unwindAll()
+	for _, tid := range unfinished {
+		l.log.Printf("The function has not returned in %v, so thread %d goes back to what it was doing", callPatience, tid)
+	}
+	return errors.Join(err, unwindErr)
+}
+
+func (l *lifetime) runCalls(p *process) error {
+	deadline := time.Now().Add(callPatience)
+	err := p.ResumeAll()
+	for err == nil && p.calls.anyRunning() && time.Now().Before(deadline) {
+		var stop *driver.Stop
+		stop, err = l.table.driver.CollectFrom(p.Process)
+		if err == nil && stop == nil {
+			err = l.table.driver.Advance(deadline)
+		} else if err == nil {
+			err = l.passStop(p, stop)
+		}
+	}
+	return err
+}
+
+// passStop lets a thread go on as if it were not traced, unless it has ended the last of its calls.
+func (l *lifetime) passStop(p *process, stop *driver.Stop) error {
+	switch ended, err := p.calls.endOrphan(stop.Stop); {
+	case err != nil, ended && p.calls.innermost(stop.TID) == nil:
+		return err
+	case ended:
+		stop.Signal = 0
+	case stop.Reason == inferior.Execed:
+		p.setProgram(readProgram(p.Process))
+	case stop.Adopted != nil:
+		if err := l.table.driver.Detach(stop.Adopted, nil); err != nil {
+			return err
+		}
+	}
+	return p.Resume(map[ptrace.TID]inferior.Action{stop.TID: {Signal: stop.Signal}})
 }
 
 // ClientLeft undoes the steps and calls that a client has left half done. Threads that were running go on.
-func (t *Target) ClientLeft() {
-	for _, p := range t.processes {
-		if len(p.displaced.steps)+len(p.displaced.covered)+len(p.calls) == 0 {
+func (l *lifetime) ClientLeft() {
+	for _, p := range l.table.processes {
+		if p.steps.none() && len(p.calls.present) == 0 {
 			continue
 		}
-		err := p.suspend()
+		err := p.Suspend()
 		if err == nil && !p.atPresent() {
-			err = p.recorded().GoTo(p.recorded().Extent().Present)
+			err = p.history().GoTo(p.history().Extent().Present)
 		}
-		if err == nil && len(p.engine.Threads()) > 0 {
-			err = errors.Join(p.undoDisplacements(), p.orphanCalls())
+		if err == nil && len(p.Engine.Threads()) > 0 {
+			err = errors.Join(p.steps.undoAll(), p.calls.orphanAll())
 		}
 		if err != nil {
-			t.logf("Cannot undo what the client left half done in process %d: %v", p.pid, err)
+			l.log.Printf("Cannot undo what the client left half done in process %d: %v", p.PID, err)
 		}
 	}
 }
 
 // Kill ends a process.
-func (t *Target) Kill(pid gdbstub.ID) error {
-	return t.with(pid, func(p *process) error {
-		t.logf("Killing process(es): %d", pid)
-		t.remove(p)
-		return p.engine.Kill()
+func (l *lifetime) Kill(pid gdbstub.ID) error {
+	return l.table.with(pid, func(p *process) error {
+		l.log.Printf("Killing process(es): %d", pid)
+		return l.table.driver.Kill(p.Process)
 	})
 }
 
-// Close kills the processes that were launched, and detaches from the rest.
-func (t *Target) Close() (err error) {
-	for _, pid := range t.Processes() {
-		if t.Attached(pid) {
-			err = errors.Join(err, t.Detach(pid))
+// EndAll kills the processes that were launched, and detaches from the rest.
+func (l *lifetime) EndAll() (err error) {
+	for _, pid := range l.Processes() {
+		if l.Attached(pid) {
+			err = errors.Join(err, l.Detach(pid))
 		} else {
-			err = errors.Join(err, t.Kill(pid))
+			err = errors.Join(err, l.Kill(pid))
 		}
 	}
 	return err
@@ -173,9 +204,9 @@ func (t *Target) Close() (err error) {
 
 // Outlive waits for the launched processes that were detached, which are still the
 // tracer's children. It gives up when a Wake finds cancelled true.
-func (t *Target) Outlive(cancelled func() bool) (err error) {
-	for len(t.released) > 0 && err == nil && !cancelled() {
-		err = t.advance()
+func (l *lifetime) Outlive(cancelled func() bool) (err error) {
+	for l.table.driver.HasDetachedChildren() && err == nil && !cancelled() {
+		err = l.table.driver.Advance(time.Time{})
 	}
 	return err
 }

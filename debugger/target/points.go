@@ -1,71 +1,67 @@
 package target
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/decode/agent"
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-type breakpointKey struct {
-	addr     arch.Addr
-	hardware bool
+// points sets the client's breakpoints and watchpoints.
+type points struct {
+	table   *processTable
+	freezer *freezer
 }
 
 // SetBreakpoint inserts or replaces a breakpoint.
-func (t *Target) SetBreakpoint(pid gdbstub.ID, wanted gdbstub.Breakpoint) error {
-	return t.with(pid, func(p *process) error {
+func (ps *points) SetBreakpoint(pid gdbstub.ID, wanted gdbstub.Breakpoint) error {
+	return ps.table.with(pid, func(p *process) error {
 		breakpoint := inferior.Breakpoint{Addr: wanted.Addr, Hardware: wanted.Hardware}
-		if wanted.Hit != nil {
-			// Only the client knows whether to skip a trap of the program's own, so it hears of every hit.
-			permanent := p.holdsTrap(wanted.Addr)
-			breakpoint.Hit = func(tid ptrace.TID, replaying bool) bool {
-				return wanted.Hit(t.threadNear(p, tid), replaying) || permanent
-			}
-			if breakpoint.Probe = wanted.Probe; wanted.Sampled != nil {
-				breakpoint.Sampled = func(tid ptrace.TID, replaying bool, sample *agent.Sample) {
-					wanted.Sampled(p.thread(tid), replaying, sample)
-				}
+		if wanted.Hit == nil {
+			return ps.set(p, breakpoint)
+		}
+		// Only the client knows whether to skip a trap of the program's own, so it hears of every hit.
+		permanent := holdsTrap(p.program, wanted.Addr)
+		breakpoint.Probe = wanted.Probe
+		breakpoint.Hit = func(tid ptrace.TID, replaying bool) bool {
+			owner := cmp.Or(ps.table.driver.Owner(tid), p.Process) // which may be the child of a vfork
+			return wanted.Hit(thread(owner, tid), replaying) || permanent
+		}
+		if wanted.Sampled != nil {
+			breakpoint.Sampled = func(tid ptrace.TID, replaying bool, sample *agent.Sample) {
+				wanted.Sampled(p.thread(tid), replaying, sample)
 			}
 		}
-		return t.setBreakpoint(p, breakpoint)
+		return ps.set(p, breakpoint)
 	})
 }
 
-func (t *Target) setBreakpoint(p *process, b inferior.Breakpoint) error {
-	key := breakpointKey{b.Addr, b.Hardware}
-	t.keepFreezePoint(p, key)
-	b.Ignore = p.image.ignored[b.Addr]
-	err := p.engine.SetBreakpoint(b)
-	if err == nil {
-		p.breakpoints[key] = b
-	}
-	return err
+// holdsTrap reports whether the program has a breakpoint instruction of its own at addr.
+func holdsTrap(p *program, addr arch.Addr) bool {
+	trap := p.arch().Trap.Bytes
+	return p.reader().number(addr, arch.Addr(len(trap))) == arch.Addr(arch.Word(trap))
 }
 
-// threadNear names a thread that has hit a breakpoint of p's, and so is its own or its vfork child's.
-func (t *Target) threadNear(p *process, tid ptrace.TID) gdbstub.Thread {
-	if i := slices.IndexFunc(t.processes, func(other *process) bool { return other.engine.Owns(tid) }); i >= 0 {
-		p = t.processes[i]
-	}
-	return p.thread(tid)
+func (ps *points) set(p *process, b inferior.Breakpoint) error {
+	ps.freezer.beforeBreakpointChange(p, b.Addr, b.Hardware)
+	b.Ignore = p.ignored[b.Addr]
+	return p.Points.SetBreakpoint(b)
 }
 
 // ClearBreakpoint removes a breakpoint, if it is there.
-func (t *Target) ClearBreakpoint(pid gdbstub.ID, addr arch.Addr, hardware bool) error {
-	return t.with(pid, func(p *process) error {
-		key := breakpointKey{addr, hardware}
-		_, present := p.breakpoints[key]
-		delete(p.breakpoints, key)
-		t.keepFreezePoint(p, key)
-		if err := p.engine.ClearBreakpoint(addr, hardware); present {
-			return err
-		}
-		return nil
+func (ps *points) ClearBreakpoint(pid gdbstub.ID, addr arch.Addr, hardware bool) error {
+	return ps.table.with(pid, func(p *process) error {
+		ps.freezer.beforeBreakpointChange(p, addr, hardware)
+		return p.Points.ClearBreakpoint(addr, hardware)
 	})
 }
 
@@ -74,61 +70,52 @@ func engineWatchpoint(watchpoint gdbstub.Watchpoint) inferior.Watchpoint {
 }
 
 // SetWatchpoint inserts a watchpoint.
-func (t *Target) SetWatchpoint(pid gdbstub.ID, wanted gdbstub.Watchpoint) error {
-	watchpoint := engineWatchpoint(wanted)
-	return t.with(pid, func(p *process) error {
-		err := p.engine.SetWatchpoint(watchpoint)
-		if err == nil {
-			p.watchpoints[watchpoint] = true
-		}
-		return err
-	})
+func (ps *points) SetWatchpoint(pid gdbstub.ID, wanted gdbstub.Watchpoint) error {
+	return ps.table.with(pid, func(p *process) error { return p.Points.SetWatchpoint(engineWatchpoint(wanted)) })
 }
 
 // ClearWatchpoint removes a watchpoint, if it is there.
-func (t *Target) ClearWatchpoint(pid gdbstub.ID, unwanted gdbstub.Watchpoint) error {
-	watchpoint := engineWatchpoint(unwanted)
-	return t.with(pid, func(p *process) error {
-		if !p.watchpoints[watchpoint] {
-			return nil
+func (ps *points) ClearWatchpoint(pid gdbstub.ID, unwanted gdbstub.Watchpoint) error {
+	return ps.table.with(pid, func(p *process) error { return p.Points.ClearWatchpoint(engineWatchpoint(unwanted)) })
+}
+
+// commands has `ignore`, which stands in for gdb's ignore counts: the protocol has no packet for them.
+func (ps *points) commands() []gdbstub.MonitorCommand {
+	return []gdbstub.MonitorCommand{{
+		Name: "ignore", Usage: "[COUNT ADDRESS...]", Run: forProcess(ps.table, ps.ignore),
+		Help: "pass the next hits of the breakpoints there, or show how many are left",
+	}}
+}
+
+func (ps *points) ignore(p *process, args []string) (text string, err error) {
+	if len(args) == 0 {
+		return describeIgnored(p.ignored), nil
+	}
+	numbers := make([]uint64, len(args))
+	for i, arg := range args {
+		numbers[i], err = strconv.ParseUint(arg, 0, 64)
+		if err != nil || len(args) == 1 {
+			return "", errors.New("expected a count and addresses, as in `monitor ignore 1000 0x401136`")
 		}
-		delete(p.watchpoints, watchpoint)
-		return p.engine.ClearWatchpoint(watchpoint)
-	})
-}
-
-// SetEventPolicy chooses which happenings are stops, in every process.
-func (t *Target) SetEventPolicy(policy gdbstub.EventPolicy) error {
-	t.policy = policy
-	for _, p := range t.processes {
-		p.applyPolicy(policy)
 	}
-	return nil
-}
-
-func (p *process) applyPolicy(policy gdbstub.EventPolicy) {
-	p.settings.PassSignals = 0
-	for _, signal := range policy.Pass {
-		p.settings.PassSignals = p.settings.PassSignals.With(signal)
+	count := &inferior.Count{Left: numbers[0]}
+	for _, addr := range numbers[1:] {
+		p.ignored[arch.Addr(addr)] = count
 	}
-	p.settings.ThreadEvents, p.settings.ClaimTraps = policy.Threads, policy.ClaimTraps
-	if p.settings.StopsAtClone = nil; policy.Clones != nil {
-		p.settings.StopsAtClone = func(tid ptrace.TID) bool { return policy.Clones(p.thread(tid)) }
+	for b := range p.Points.Breakpoints() {
+		if p.ignored[b.Addr] == count {
+			err = errors.Join(err, ps.set(p, b))
+		}
 	}
-	p.engine.Configure(p.settings)
+	return fmt.Sprintf("Will ignore the next %d hits.", count.Left), err
 }
 
-// CatchSyscalls picks the system calls that stop a process.
-func (t *Target) CatchSyscalls(pid gdbstub.ID, catch func(number int) bool) error {
-	return t.with(pid, func(p *process) error {
-		p.settings.CatchSyscall = catch
-		p.engine.Configure(p.settings)
-		return nil
-	})
-}
-
-// holdsTrap reports whether the program has a breakpoint instruction of its own at addr.
-func (p *process) holdsTrap(addr arch.Addr) bool {
-	trap := hostarch.Arch(p.image.is32Bit).Trap.Bytes
-	return p.reader().number(addr, arch.Addr(len(trap))) == arch.Addr(arch.Word(trap))
+func describeIgnored(ignored map[arch.Addr]*inferior.Count) string {
+	var lines []string
+	for _, addr := range slices.Sorted(maps.Keys(ignored)) {
+		if left := ignored[addr].Left; left > 0 {
+			lines = append(lines, fmt.Sprintf("%v: %d more hits are ignored", addr, left))
+		}
+	}
+	return cmp.Or(strings.Join(lines, "\n"), "No hits are ignored.")
 }

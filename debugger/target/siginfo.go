@@ -8,10 +8,10 @@ import (
 )
 
 // Siginfo returns the signal that a thread is stopped with, as its process would see it.
-func (t *Target) Siginfo(thread gdbstub.Thread) ([]byte, error) {
-	return ask(t, thread.PID, func(p *process) ([]byte, error) {
-		wide, err := p.engine.Siginfo(ptrace.TID(thread.TID))
-		if !p.image.is32Bit {
+func (i inspector) Siginfo(thread gdbstub.Thread) ([]byte, error) {
+	return ask(i.table, thread.PID, func(p *process) ([]byte, error) {
+		wide, err := p.Engine.Siginfo(ptrace.TID(thread.TID))
+		if !p.is32Bit {
 			return wide[:], err
 		}
 		narrow := make([]byte, len(wide))
@@ -23,19 +23,19 @@ func (t *Target) Siginfo(thread gdbstub.Thread) ([]byte, error) {
 }
 
 // SetSiginfo is the inverse of Siginfo.
-func (t *Target) SetSiginfo(thread gdbstub.Thread, data []byte) error {
-	return t.with(thread.PID, func(p *process) error {
+func (i inspector) SetSiginfo(thread gdbstub.Thread, data []byte) error {
+	return i.table.with(thread.PID, func(p *process) error {
 		var given ptrace.Siginfo
 		copy(given[:], data)
 		wide := given
-		if p.image.is32Bit {
+		if p.is32Bit {
 			clear(wide[:])
 			for _, f := range siginfoFields(&given) {
 				copy(wide[f.wide:], given[f.narrow:][:f.size])
 			}
 		}
-		defer p.noteSiginfo(ptrace.TID(thread.TID), wide)
-		return p.engine.SetSiginfo(ptrace.TID(thread.TID), wide)
+		defer p.calls.afterSiginfoWrite(ptrace.TID(thread.TID), wide)
+		return p.Engine.SetSiginfo(ptrace.TID(thread.TID), wide)
 	})
 }
 

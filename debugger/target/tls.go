@@ -24,26 +24,29 @@ var tlsSymbols = []string{moduleIDField, tlsOffsetField, slotListField, slotsFie
 
 var errNoBlock = errors.New("the thread has not yet allocated this module's thread-local storage")
 
+// locals finds thread-local variables.
+type locals struct{ table *processTable }
+
 // WantedSymbols lists the symbols that LocalStorage would use, and does not have.
-func (t *Target) WantedSymbols(pid gdbstub.ID) []string {
-	p, err := t.process(pid)
+func (l locals) WantedSymbols(pid gdbstub.ID) []string {
+	p, err := l.table.find(pid)
 	if err != nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(tlsSymbols), func(name string) bool { return p.image.symbols[name] != 0 })
+	return slices.DeleteFunc(slices.Clone(tlsSymbols), func(name string) bool { return p.symbols[name] != 0 })
 }
 
 // DefineSymbol takes the address of a wanted symbol.
-func (t *Target) DefineSymbol(pid gdbstub.ID, name string, addr arch.Addr) {
-	if p, err := t.process(pid); err == nil && slices.Contains(tlsSymbols, name) {
-		p.image.symbols[name] = addr
+func (l locals) DefineSymbol(pid gdbstub.ID, name string, addr arch.Addr) {
+	if p, err := l.table.find(pid); err == nil && slices.Contains(tlsSymbols, name) {
+		p.symbols[name] = addr
 	}
 }
 
 // LocalStorage returns a thread's block of a module's thread-local variables.
-func (t *Target) LocalStorage(thread gdbstub.Thread, linkMap arch.Addr) (arch.Addr, error) {
-	return ask(t, thread.PID, func(p *process) (arch.Addr, error) {
-		regs, err := p.engine.Registers(ptrace.TID(thread.TID))
+func (l locals) LocalStorage(thread gdbstub.Thread, linkMap arch.Addr) (arch.Addr, error) {
+	return ask(l.table, thread.PID, func(p *process) (arch.Addr, error) {
+		regs, err := p.Engine.Registers(ptrace.TID(thread.TID))
 		if err != nil {
 			return 0, err
 		}
@@ -61,7 +64,7 @@ func (t *Target) LocalStorage(thread gdbstub.Thread, linkMap arch.Addr) (arch.Ad
 
 // field returns the address of a described field of the structure at base.
 func (r *reader) field(base arch.Addr, name string) arch.Addr {
-	description := r.image.symbols[name]
+	description := r.symbols[name]
 	if description == 0 && r.err == nil {
 		r.err = fmt.Errorf("thread-local variables need glibc's symbol %s, which the client does not have", name)
 	}
@@ -95,10 +98,10 @@ func (r *reader) localStorage(threadPointer, linkMap arch.Addr) (arch.Addr, erro
 // the block of an unloaded module of the same number. It is 0 before glibc 2.34.
 func (r *reader) generation(module arch.Addr) arch.Addr {
 	const length, next = 0, 1 // words of dtv_slotinfo_list
-	if r.image.symbols[loaderPointer] == 0 || r.image.symbols[slotListField] == 0 {
+	if r.symbols[loaderPointer] == 0 || r.symbols[slotListField] == 0 {
 		return 0
 	}
-	list := r.word(r.field(r.word(r.image.symbols[loaderPointer], 0), slotListField), 0)
+	list := r.word(r.field(r.word(r.symbols[loaderPointer], 0), slotListField), 0)
 	for i := 0; list != 0 && i < maxLinks; i, list = i+1, r.word(list, next) {
 		count := r.word(list, length)
 		if module < count {

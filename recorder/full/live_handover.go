@@ -14,6 +14,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
@@ -22,13 +23,10 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
-// ErrInVfork is the Cause of a Refusal that lasts only until a vfork child has execed.
-var ErrInVfork = errors.New("the program is in the midst of a vfork")
-
 // check says why a stopped process cannot be recorded, or returns nil. It changes nothing.
 func check(process inferior.Handover) error {
 	if process.SharesMemory {
-		return ErrInVfork
+		return recorder.ErrInVfork
 	}
 	for _, held := range process.Threads {
 		regs, err := held.TID.Registers()
@@ -44,7 +42,7 @@ func check(process inferior.Handover) error {
 		case held.TID.HasShadowStack():
 			return unrecordable("has a shadow stack")
 		case kind == ptrace.Vforked:
-			return ErrInVfork
+			return recorder.ErrInVfork
 		case kind == ptrace.Exiting:
 			return unrecordable("is exiting")
 		}

@@ -15,6 +15,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/decode/printable"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/recorder/recfile"
 )
@@ -57,7 +61,8 @@ func Open(source Source, messages io.Writer) (*Recording, error) {
 		r.Close()
 		return nil, fmt.Errorf("%s: %w", source.Path, err)
 	}
-	if r.Part = parts[n]; len(parts) > 1 {
+	r.Part = parts[n]
+	if len(parts) > 1 {
 		r.say("replaying part %d of %d (`backstep replay --list` shows them, and --part picks one): %s", n+1, len(parts), Describe(r.Part))
 	} else {
 		r.say("replaying %s", Describe(r.Part))
@@ -112,6 +117,33 @@ func open(source Source, messages io.Writer) (*Recording, error) {
 	}
 	return r, nil
 }
+
+// Replay is an engine that runs a part, and has no present.
+type Replay interface {
+	recorder.History
+	Mappings() []procfs.Mapping
+}
+
+// ReplayOptions are as in full.Config.
+type ReplayOptions struct {
+	StopAtExit, HitsWhereResumed bool
+	Notify                       func(string)
+}
+
+// Replay starts the part, paused at its beginning.
+func (r *Recording) Replay(tracer *ptrace.Tracer, options ReplayOptions) (Replay, error) {
+	return r.Run.Replay(tracer, full.Config{StopAtExit: options.StopAtExit, HitsWhereResumed: options.HitsWhereResumed, Notify: options.Notify})
+}
+
+// Clock gives the times of a part's ticks, asked for in order.
+type Clock interface {
+	At(recorder.Tick) clock.Time
+	// Err says whether the file could be read.
+	Err() error
+}
+
+// NewClock returns a clock at the part's beginning.
+func (r *Recording) NewClock() Clock { return r.Run.NewClock() }
 
 // Close closes the file.
 func (r *Recording) Close() { _ = r.file.Close() } // it was only read

@@ -15,6 +15,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/perf"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 )
 
 // HardwareConfig says what the processor is to trace.
@@ -196,7 +197,7 @@ func (s *hardware) forgetEnded() {
 	}
 }
 
-func (s *hardware) FreezeOn(trigger Trigger) error {
+func (s *hardware) FreezeOn(trigger recorder.Trigger) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	cause := perf.Tracepoint(trigger.Tracepoint, trigger.Filter)

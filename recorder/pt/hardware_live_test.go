@@ -14,6 +14,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/perf"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/test/pttest"
 	"github.com/backstep-dev/backstep/test/testenv"
 )
@@ -101,7 +102,7 @@ func TestHardwareSidebandFromTheRealKernel(t *testing.T) {
 				return err
 			}
 			if start = clock.Now(); trigger != 0 {
-				if err := source.FreezeOn(Trigger{Addr: trigger}); err != nil {
+				if err := source.FreezeOn(recorder.Trigger{Addr: trigger}); err != nil {
 					return err
 				}
 			}

@@ -19,6 +19,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/perf"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/test/pttest"
 	"github.com/backstep-dev/backstep/test/testenv"
 )
@@ -154,7 +155,7 @@ func TestHardwareFreezesAtTrigger(t *testing.T) {
 	eachGeneration(t, func(t *testing.T, s *simulation) {
 		s.privileged = true
 		source := s.capture(HardwareConfig{}, leaderTID)
-		succeed(t, source.FreezeOn(Trigger{Tracepoint: 7, Filter: "fd == 1"}))
+		succeed(t, source.FreezeOn(recorder.Trigger{Tracepoint: 7, Filter: "fd == 1"}))
 		succeed(t, source.Follow(leaderTID+1))
 		other, thread := s.thread(leaderTID), s.thread(leaderTID+1)
 		thread.run([]byte("before"))

@@ -15,6 +15,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 )
 
 // Source traces the threads of one process.
@@ -31,15 +32,7 @@ type Source interface {
 // selfFreezing is a Source that need not wait to be told of a trigger.
 type selfFreezing interface {
 	// FreezeOn arranges for tracing to end when any thread reaches the trigger.
-	FreezeOn(Trigger) error
-}
-
-// Trigger is a trace event of the kernel, or else an instruction of the program.
-type Trigger struct {
-	// Tracepoint is the event's id in tracefs, or 0. Filter is in the kernel's syntax, and may be empty.
-	Tracepoint uint16
-	Filter     string
-	Addr       arch.Addr
+	FreezeOn(recorder.Trigger) error
 }
 
 // Snapshot is the packets of a process, and all else that it takes to decode them.

@@ -9,6 +9,7 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 )
 
 // tracing keeps a Source on every thread of the program that a process runs now.
@@ -76,19 +77,25 @@ func (t *tracing) Snapshot() (*Snapshot, error) {
 
 // FreezeOn lets a source that can do so end the trace by itself, the moment that a thread
 // reaches the trigger. Freeze is to be called all the same.
-func (t *tracing) FreezeOn(trigger Trigger) error {
+func (t *tracing) FreezeOn(trigger recorder.Trigger) error {
 	if source, ok := t.source.(selfFreezing); ok && t.broken == nil {
 		return source.FreezeOn(trigger)
 	}
 	return nil
 }
 
-// Freeze ends the trace for what happened at a time just past. A Snapshot then makes sure that it is kept.
+// Freeze ends the trace for what happened at a time just past. Keep then makes sure that it is kept.
 func (t *tracing) Freeze(at clock.Time) error {
 	if t.broken != nil {
 		return t.broken
 	}
 	return t.source.Freeze(at)
+}
+
+// Keep copies a frozen trace out of the kernel's buffers. The process must be paused.
+func (t *tracing) Keep() error {
+	_, err := t.Snapshot()
+	return err
 }
 
 // followBirth traces a new thread before the engine lets it run.

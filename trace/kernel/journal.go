@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"sort"
 	"sync"
@@ -46,28 +47,36 @@ type Journal struct {
 	unsaved []*report.Event
 }
 
-// OpenJournal checks a list of events, each as for `backstep trace -k`, and prepares to collect them.
-func OpenJournal(events []string) (*Journal, error) {
+// OpenJournal checks a list of events, each as for `backstep trace -k`, and prepares to collect them
+// from the tracer's processes. With no events it returns nil, which can be closed.
+func OpenJournal(tracer *ptrace.Tracer, events []string) (*Journal, error) {
+	if len(events) == 0 {
+		return nil, nil
+	}
 	var requests []*report.Request
 	for _, event := range events {
 		requests = append(requests, &report.Request{Kind: report.Kernel, What: event})
 	}
 	fs, err := ftrace.Open()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("--kernel-events: %w", err)
 	}
 	j := &Journal{fs: fs, stop: make(chan struct{})}
 	j.session, err = open(fs, requests, true)
 	if err != nil {
 		fs.Close()
-		return nil, err
+		return nil, fmt.Errorf("--kernel-events: %w", err)
 	}
+	tracer.OnBorrow = j.Borrow
 	j.done.Go(j.collect)
 	return j, nil
 }
 
 // Close puts the kernel back as it was.
 func (j *Journal) Close() error {
+	if j == nil {
+		return nil
+	}
 	close(j.stop)
 	j.done.Wait()
 	defer j.fs.Close()

@@ -9,29 +9,35 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/decode/perfdata"
-	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/recorder/pt"
+	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
-func (t *Target) monitorSavePT(p *process, args []string) (string, error) {
+// ptSaver is `monitor save-pt`.
+type ptSaver struct {
+	recorders recorders
+	journal   *kernel.Journal // or nil
+}
+
+func (s ptSaver) save(p *process, args []string) (string, error) {
 	path := strings.Join(args, " ")
 	if path == "" {
 		return "", errors.New("name the file to write, as in `monitor save-pt perf.data`")
 	}
-	if err := p.suspend(); err != nil {
+	if err := p.Suspend(); err != nil {
 		return "", err
 	}
-	snapshot, err := t.snapshot(p)
+	snapshot, err := s.snapshot(p)
 	if err != nil {
 		return "", err
 	}
-	events, err := t.kernelSamples(p)
+	events, err := s.kernelSamples(p)
 	if err != nil {
 		return "", err
 	}
 	var file bytes.Buffer
-	if err := snapshot.WritePerfData(&file, filepath.Base(p.image.executable), events); err != nil {
+	if err := snapshot.WritePerfData(&file, filepath.Base(p.executable), events); err != nil {
 		return "", err
 	}
 	if err := os.WriteFile(path, file.Bytes(), 0o600); err != nil {
@@ -41,11 +47,11 @@ func (t *Target) monitorSavePT(p *process, args []string) (string, error) {
 }
 
 // kernelSamples returns the kernel events that have been collected, if any.
-func (t *Target) kernelSamples(p *process) (samples []perfdata.Sample, err error) {
-	if t.journal == nil {
+func (s ptSaver) kernelSamples(p *process) (samples []perfdata.Sample, err error) {
+	if s.journal == nil {
 		return nil, nil
 	}
-	entries, _, err := t.journal.Entries(ptrace.TID(p.pid), 0)
+	entries, _, err := s.journal.Entries(p.PID, 0)
 	for _, e := range entries {
 		if e.PID != 0 {
 			stamp := perfdata.Stamp{Time: uint64(e.Time), PID: perfdata.ID(e.PID), TID: perfdata.ID(e.TID), CPU: e.CPU}
@@ -56,12 +62,12 @@ func (t *Target) kernelSamples(p *process) (samples []perfdata.Sample, err error
 }
 
 // snapshot returns the packets of a process's history, whichever kind that is.
-func (t *Target) snapshot(p *process) (*pt.Snapshot, error) {
-	if traced := p.traced(); traced != nil {
-		return traced.Snapshot()
+func (s ptSaver) snapshot(p *process) (*pt.Snapshot, error) {
+	switch engine := p.Engine.(type) {
+	case *pt.Process:
+		return engine.Snapshot()
+	case *full.Process:
+		return s.recorders.openSoftware(engine).Snapshot()
 	}
-	if recorded, ok := p.engine.(*full.Process); ok {
-		return pt.NewSoftware(recorded, recorded.Extent().Begin, t.softwareReach()).Snapshot()
-	}
-	return nil, p.whyNoHistory()
+	return nil, p.recording.whyNoHistory()
 }

@@ -1,0 +1,291 @@
+package record
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/inferior/driver"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full"
+	"github.com/backstep-dev/backstep/recorder/recfile"
+	"github.com/backstep-dev/backstep/trace/kernel"
+)
+
+// flushInterval is the most of a run that a killed recorder loses.
+const flushInterval = 200 * time.Millisecond
+
+// run is one recording: a client of the driver that resumes whatever stops. But for watch, its
+// methods belong to the tracer's thread.
+type run struct {
+	*Options
+	driver  *driver.Driver
+	writer  *recfile.Writer
+	saver   *full.Saver
+	journal *kernel.Journal // or nil
+	// signals are those that watch has heard, and serve has not.
+	signals chan unix.Signal
+
+	first       *driver.Process
+	interrupted bool
+	kept        bool
+	// failure is why the file is cut short.
+	failure error
+	// skipped are the names of the programs that children ran unrecorded.
+	skipped []string
+}
+
+func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
+	out, err := createOutput(r.Output)
+	if err != nil {
+		return err
+	}
+	defer func() { r.failure = cmp.Or(r.failure, out.close()) }()
+	r.journal, err = kernel.OpenJournal(tracer, r.KernelEvents)
+	if err != nil {
+		return err
+	}
+	r.writer = recfile.NewWriter(out)
+	r.saver = full.NewSaver(r.writer)
+	if r.journal != nil {
+		r.journal.SaveTo(r.writer)
+	}
+	r.driver = driver.New(tracer, driver.Config{
+		Settings: inferior.Settings{PassSignals: ^ptrace.SignalSet(0)},
+		Warn:     func(_ *driver.Process, text string) { r.say("%s", text) },
+	})
+	r.signals = make(chan unix.Signal, 8)
+	watching, stopWatching := context.WithCancel(context.Background())
+	defer stopWatching()
+	go r.watch(watching)
+
+	err = r.start()
+	if err == nil && !r.UntilFailure {
+		err = out.keep()
+	}
+	if err == nil {
+		err = r.serve(ctx)
+	} else if r.first != nil && !r.first.Attached {
+		err = errors.Join(err, r.driver.Kill(r.first)) // it has not run
+	}
+	err = errors.Join(err, r.finish())
+	r.kept = err == nil && (r.status() != 0 || !r.UntilFailure)
+	if r.kept {
+		err = out.keep()
+	}
+	return err
+}
+
+func (r *run) start() (err error) {
+	if r.PID != 0 {
+		r.first, err = r.driver.Attach(ptrace.TID(r.PID))
+	} else {
+		program := r.Program
+		r.first, err = r.driver.Launch(ptrace.Command{
+			Path: program.Path, Args: program.Args, Env: program.Env, Randomize: program.Randomize, Foreground: true,
+		})
+	}
+	if err == nil && r.journal != nil {
+		err = r.journal.Follow(r.first.PID, r.first.Engine.Threads())
+	}
+	if err != nil {
+		return err
+	}
+	if err := r.startRecorder(r.first); err != nil {
+		return fmt.Errorf("cannot record: %w", err)
+	}
+	return nil
+}
+
+func (r *run) startRecorder(p *driver.Process) error {
+	if err := p.Pause(); err != nil {
+		return err
+	}
+	return r.driver.ChangeEngine(p, func(tracer *ptrace.Tracer, handover inferior.Handover) (inferior.Process, error) {
+		return full.Start(tracer, handover, full.Config{
+			History: r.History, Chaos: r.Chaos, ChaosSeed: r.Seed, Saver: r.saver,
+			Notify: func(text string) { r.say("%s", text) },
+		})
+	})
+}
+
+// tryRecorder leaves a process that cannot be recorded to run natively. The child of a vfork gets its chance at its exec.
+func (r *run) tryRecorder(p *driver.Process) {
+	if err := r.startRecorder(p); err != nil && !errors.Is(err, recorder.ErrInVfork) {
+		r.say("not recording: %v", err)
+	}
+}
+
+// watch wakes the tracer's thread for each signal, and whenever it is time to flush.
+func (r *run) watch(ctx context.Context) {
+	flushes := time.Tick(flushInterval)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case signal := <-r.Signals:
+			select {
+			case r.signals <- signal.(unix.Signal):
+			default: // enough are waiting
+			}
+		case <-flushes:
+		}
+		r.driver.Wake()
+	}
+}
+
+// heedSignals passes signals on to a launched program.
+func (r *run) heedSignals() {
+	for len(r.signals) > 0 {
+		if signal := <-r.signals; !r.first.Attached && r.first.End == nil {
+			_ = unix.Kill(int(r.first.PID), signal) // it is our child, and not yet reaped
+		}
+		r.interrupted = true
+	}
+}
+
+// serve runs the processes until the first ends, or recording has to.
+func (r *run) serve(ctx context.Context) error {
+	err := r.first.ResumeAll()
+	for err == nil && r.first.End == nil {
+		if r.driver.Woken() && !r.attend(ctx) {
+			break
+		}
+		var stop *driver.Stop
+		stop, err = r.driver.Next(time.Time{})
+		if stop != nil && err == nil {
+			err = r.follow(stop)
+		}
+	}
+	return err
+}
+
+// attend brings the file up to date, without stopping any process, and acts on signals. It reports whether recording goes on.
+func (r *run) attend(ctx context.Context) bool {
+	for _, p := range r.driver.Processes() {
+		if recorded, ok := p.Engine.(*full.Process); ok {
+			recorded.Flush()
+		}
+	}
+	r.heedSignals()
+	if ctx.Err() != nil {
+		r.interrupted = true
+		r.say("recording has stopped: %v", context.Cause(ctx))
+		return false
+	}
+	return r.writer.Err() == nil && (!r.interrupted || !r.first.Attached)
+}
+
+func (r *run) follow(stop *driver.Stop) (err error) {
+	if stop.Message != "" {
+		r.say("%s", strings.TrimPrefix(stop.Message, "backstep: "))
+	}
+	switch {
+	case stop.Gone():
+		return nil
+	case stop.Adopted != nil:
+		err = r.followChild(stop.Adopted)
+	case stop.Reason == inferior.Execed:
+		r.followExec(stop)
+	}
+	err = errors.Join(err, stop.Continue())
+	if errors.Is(err, unix.ESRCH) { // its death is still to come
+		return nil
+	}
+	return err
+}
+
+func (r *run) followChild(child *driver.Process) error {
+	if r.journal != nil {
+		r.journal.AddChild(child.PID)
+	}
+	switch r.Children {
+	case NoChildren:
+		return r.driver.Detach(child, nil)
+	case AllChildren:
+		r.tryRecorder(child)
+	}
+	return child.ResumeAll()
+}
+
+func (r *run) followExec(stop *driver.Stop) {
+	p := stop.Process
+	_, recorded := p.Engine.(*full.Process)
+	wanted := p == r.first || r.Children == AllChildren || !full.IsSystemProgram(stop.Path)
+	switch name := path.Base(stop.Path); {
+	case recorded:
+	case wanted && stop.Message == "":
+		r.tryRecorder(p)
+	case !wanted && !slices.Contains(r.skipped, name):
+		r.skipped = append(r.skipped, name)
+	}
+}
+
+// finish detaches from every process that is left, closes the file, and lets a launched program end unrecorded.
+func (r *run) finish() (err error) {
+	for _, p := range r.driver.Processes() {
+		err = errors.Join(err, r.driver.Detach(p, nil))
+	}
+	err = errors.Join(err, r.journal.Close())
+	r.failure = r.writer.Close()
+	if r.failure != nil && err == nil {
+		r.say("recording has stopped: cannot write %s: %v", r.Output, r.failure)
+	}
+	for r.driver.HasDetachedChildren() {
+		r.heedSignals()
+		if waitErr := r.driver.Advance(time.Time{}); waitErr != nil {
+			return errors.Join(err, waitErr)
+		}
+	}
+	return err
+}
+
+// status is the first process's exit status as a shell would give it, or 0 if it runs on.
+func (r *run) status() int {
+	if r.first.End == nil {
+		return 0
+	}
+	return r.first.End.Status()
+}
+
+// outcome completes "the program ...".
+func (r *run) outcome() string {
+	switch end := r.first.End; {
+	case end == nil:
+		return "runs on"
+	case end.Reason == inferior.Killed:
+		return "was ended by " + cmp.Or(unix.SignalName(end.Signal), end.Signal.String())
+	}
+	return fmt.Sprintf("exited with status %d", r.status())
+}
+
+// report says what has been kept.
+func (r *run) report() {
+	const mostNamed = 5
+	if n := len(r.skipped); n > 0 {
+		names := strings.Join(r.skipped[:min(n, mostNamed)], ", ")
+		if n > mostNamed {
+			names += fmt.Sprintf(" and %d more", n-mostNamed)
+		}
+		r.say("children ran programs of the system, which only --children=all records: %s", names)
+	}
+	size := ""
+	if info, err := os.Stat(r.Output); err == nil && info.Mode().IsRegular() {
+		size = fmt.Sprintf(" (%.1f MiB)", float64(info.Size())/(1<<20))
+	}
+	if r.failure != nil {
+		r.say("the program %s; %s%s is cut short: %v", r.outcome(), r.Output, size, r.failure)
+	} else {
+		r.say("the program %s; `backstep debug --from %s` replays it%s", r.outcome(), r.Output, size)
+	}
+}

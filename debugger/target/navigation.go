@@ -1,0 +1,136 @@
+package target
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/recorder"
+)
+
+type bookmark struct {
+	name string
+	at   recorder.Position
+}
+
+func named(name string) func(bookmark) bool {
+	return func(b bookmark) bool { return b.name == name }
+}
+
+// navigation is the monitor commands that show a history, and move through it.
+type navigation struct {
+	table     *processTable
+	recording *recording
+}
+
+func (n *navigation) commands() []gdbstub.MonitorCommand {
+	return []gdbstub.MonitorCommand{
+		{Name: "record start", Help: "record from here on", Run: forProcess(n.table, n.recording.startOnRequest)},
+		{Name: "record stop", Help: "drop the history, and run natively from the present on", Run: forHistory(n.table, n.stopRecording)},
+		{Name: "history", Help: "show what the history covers, and the bookmarks", Run: forHistory(n.table, showHistory)},
+		{Name: "when", Help: "show the current position and its time", Run: forProcess(n.table, showWhen)},
+		{Name: "bookmark", Usage: "[NAME]", Help: "name the current position", Run: forHistory(n.table, addBookmark)},
+		{Name: "delete bookmark", Usage: "[NAME]", Help: "forget that bookmark, or all", Run: forHistory(n.table, deleteBookmark)},
+		{Name: "goto", Usage: "begin|end|NAME|POSITION", Help: "move through the history", Run: forHistory(n.table, n.goToNamed)},
+	}
+}
+
+// staleCaches follows a move that the client did not ask for in its own terms.
+const staleCaches = "\ngdb has not noticed the move: type `maintenance flush register-cache` and `maintenance flush dcache`,\nand disable and enable each watchpoint. `backstep debug`, or the file that `backstep gdb-script` prints, does that for you."
+
+func (n *navigation) cacheAdvice() string {
+	if n.recording.config.ClientFlushes {
+		return ""
+	}
+	return staleCaches
+}
+
+func (n *navigation) stopRecording(p *process, _ []string) (string, error) {
+	text := "Recording has stopped, and the history is gone."
+	if !p.atPresent() {
+		text += " The program is at the present." + n.cacheAdvice()
+	}
+	return text, n.recording.stop(p)
+}
+
+func showHistory(p *process, _ []string) (string, error) {
+	const mebibyte = 1 << 20
+	extent := p.history().Extent()
+	text := fmt.Sprintf("begin    %v\ncurrent  %v\nend      %v\nmemory   %.1f of %.0f MiB: %.1f in the log, and %d checkpoints",
+		extent.Begin, p.history().Position(), extent.Present,
+		float64(extent.Bytes)/mebibyte, float64(extent.Bound)/mebibyte, float64(extent.LogBytes)/mebibyte, extent.Checkpoints)
+	for _, b := range p.recording.bookmarks {
+		text += fmt.Sprintf("\nbookmark %s at %v", b.name, b.at)
+		if b.at.Before(extent.Begin) {
+			text += " (no longer in the history)"
+		}
+	}
+	return text, nil
+}
+
+// showWhen works with a history or without.
+func showWhen(p *process, _ []string) (string, error) {
+	history := p.history()
+	if history == nil {
+		return fmt.Sprintf("time %v (the last stop; %v)", p.stoppedAt, p.recording.whyNoHistory()), nil
+	}
+	if err := p.Suspend(); err != nil {
+		return "", err
+	}
+	last, next := history.Time()
+	if p.atPresent() {
+		return fmt.Sprintf("position %v, thread %d, time %v (the present)", history.Position(), history.Current(), next), nil
+	}
+	return fmt.Sprintf("position %v, thread %d, time %v to %v", history.Position(), history.Current(), last, next), nil
+}
+
+func addBookmark(p *process, args []string) (string, error) {
+	name := strings.Join(args, " ")
+	for n := len(p.recording.bookmarks) + 1; name == ""; n++ {
+		if candidate := "b" + strconv.Itoa(n); !slices.ContainsFunc(p.recording.bookmarks, named(candidate)) {
+			name = candidate
+		}
+	}
+	if _, err := recorder.ParsePosition(name); err == nil || name == "begin" || name == "end" {
+		return "", fmt.Errorf("%q already names a position: choose another name", name)
+	}
+	p.recording.bookmarks = slices.DeleteFunc(p.recording.bookmarks, named(name))
+	p.recording.bookmarks = append(p.recording.bookmarks, bookmark{name, p.history().Position()})
+	return fmt.Sprintf("bookmark %s at %v", name, p.history().Position()), nil
+}
+
+func deleteBookmark(p *process, args []string) (string, error) {
+	name := strings.Join(args, " ")
+	switch {
+	case name == "":
+		p.recording.bookmarks = nil
+		return "Deleted all bookmarks.", nil
+	case !slices.ContainsFunc(p.recording.bookmarks, named(name)):
+		return "", fmt.Errorf("no bookmark is named %q: `monitor history` lists them", name)
+	}
+	p.recording.bookmarks = slices.DeleteFunc(p.recording.bookmarks, named(name))
+	return fmt.Sprintf("Deleted bookmark %s.", name), nil
+}
+
+func (n *navigation) goToNamed(p *process, args []string) (string, error) {
+	name, extent := strings.Join(args, " "), p.history().Extent()
+	places := append([]bookmark{{"begin", extent.Begin}, {"end", extent.Present}}, p.recording.bookmarks...)
+	goal, err := recorder.ParsePosition(name)
+	if i := slices.IndexFunc(places, named(name)); i >= 0 {
+		goal = places[i].at
+	} else if err != nil {
+		return "", fmt.Errorf("expected begin, end, a bookmark, or a position as `monitor when` shows it, not %q", name)
+	}
+	return n.goTo(p, goal)
+}
+
+// goTo moves a recorded process, and returns what to tell the user.
+func (n *navigation) goTo(p *process, goal recorder.Position) (string, error) {
+	if err := p.history().GoTo(goal); err != nil {
+		return "", err
+	}
+	text, err := showWhen(p, nil)
+	return text + n.cacheAdvice(), err
+}

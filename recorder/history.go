@@ -1,0 +1,49 @@
+package recorder
+
+import (
+	"errors"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// ErrInVfork is why a recorder refuses a process, until a vfork child has execed.
+var ErrInVfork = errors.New("the program is in the midst of a vfork")
+
+// History is the ability of an engine to show its past, whichever recorder keeps that.
+// These methods need a process that is stopped.
+type History interface {
+	inferior.Recorded
+	// Position is where the user is.
+	Position() Position
+	Extent() Extent
+	GoTo(Position) error
+	// Time returns when the last event before the user's position happened, and the first after it.
+	Time() (last, next clock.Time)
+	PositionAt(clock.Time) Position
+}
+
+// ControlFlow is a History of branches alone, laid over the engine that runs the present.
+type ControlFlow interface {
+	History
+	Engine() inferior.Process
+	// InPast is cheap, whereas Position may have to decode the trace.
+	InPast() bool
+	// PastRegisters returns a thread's registers. Each is all ones in known if the trace proves it.
+	PastRegisters(ptrace.TID) (values, known arch.Registers, err error)
+	// FreezeOn lets the trace end by itself, if it can, the moment that a thread reaches the trigger.
+	FreezeOn(Trigger) error
+	// Freeze ends the trace, for what happened at a time just past. Keep then saves it from being overwritten.
+	Freeze(at clock.Time) error
+	Keep() error
+}
+
+// Trigger is a trace event of the kernel, or else an instruction of the program.
+type Trigger struct {
+	// Tracepoint is the event's id in tracefs, or 0. Filter is in the kernel's syntax, and may be empty.
+	Tracepoint uint16
+	Filter     string
+	Addr       arch.Addr
+}
