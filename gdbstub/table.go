@@ -72,8 +72,10 @@ func packetName(packet string) string {
 	case strings.HasPrefix(packet, "qThreadStopInfo"): // has no separator
 		return "qThreadStopInfo"
 	case strings.HasPrefix(packet, "qXfer:"):
-		words := strings.SplitN(packet, ":", 4)
-		return strings.Join(words[:min(len(words), 3)], ":")
+		args := wire.NewArgs(packet, len("qXfer:"))
+		args.Until(":")
+		args.Expect(":").Until(":")
+		return strings.TrimSuffix(packet, args.Rest())
 	}
 	return wire.NewArgs(packet, 0).Until(":;,")
 }

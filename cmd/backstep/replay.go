@@ -28,7 +28,7 @@ COMM is :PORT (this machine only), HOST:PORT, unix:PATH, a serial device, or - f
 	flags.BoolVar(&config.Once, "once", false, "end when the first client has left")
 	addSomeRecordingFlags(flags, &config.Target.Recording, "history", "stop-at-exit")
 	addDebugFlags(flags, &config.Server)
-	command.RunE = func(_ *cobra.Command, args []string) (err error) {
+	command.RunE = func(_ *cobra.Command, args []string) error {
 		switch {
 		case *list && len(args) == 1:
 			return parts.List(parts.Source{Path: args[0], Part: config.ReplayPart}, os.Stdout, os.Stderr)

@@ -41,7 +41,7 @@ instructions: FUNC/COUNT or FUNC+OFFSET..FUNC+OFFSET. LIBRARY: before it says wh
 	addSomeRecordingFlags(flags, &recording, "history")
 	manual.Offer(flags, "engine", "auto", "hwbp", "uprobe", "ptrace")
 	manual.Offer(flags, "format", "text", "json", "perfetto")
-	command.RunE = func(_ *cobra.Command, args []string) (err error) {
+	command.RunE = func(_ *cobra.Command, args []string) error {
 		options.Command, options.From.History = args, recording.History
 		sources := slices.DeleteFunc([]bool{len(args) > 0, flags.Changed("pid"), options.From.Path != ""}, func(given bool) bool { return !given })
 		switch {

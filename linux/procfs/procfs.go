@@ -1,4 +1,7 @@
 // Package procfs reads what /proc says of a process. Any goroutine may call it.
+//
+// It does not use prometheus/procfs, which joins runs of spaces in a mapping's path, leaves the
+// tracer and the signal sets out of a status, and takes 0.3 ms to initialise.
 package procfs
 
 import (

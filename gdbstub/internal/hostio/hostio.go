@@ -93,6 +93,6 @@ func encodeStat(s *unix.Stat_t) (result, error) {
 		Atime, Mtime, Ctime                   uint32
 	}{
 		uint32(s.Dev), uint32(s.Ino), s.Mode, uint32(s.Nlink), s.Uid, s.Gid, uint32(s.Rdev),
-		s.Size, s.Blksize, s.Blocks, uint32(s.Atim.Sec), uint32(s.Mtim.Sec), uint32(s.Ctim.Sec),
+		s.Size, int64(s.Blksize), s.Blocks, uint32(s.Atim.Sec), uint32(s.Mtim.Sec), uint32(s.Ctim.Sec),
 	}))
 }
