@@ -59,6 +59,17 @@ func (r *Registers) ByDWARF() [FrameRegisters]*uint64 {
 	}
 }
 
+// PerfMask selects the registers of a perf sample, by their PERF_REG_X86_ numbers: ax to ss, and r8 to r15.
+const PerfMask = 0xff_0fff
+
+// ByPerf returns those of PerfMask, in the order that a sample has them.
+func (r *Registers) ByPerf() [20]*uint64 {
+	return [...]*uint64{
+		&r.Rax, &r.Rbx, &r.Rcx, &r.Rdx, &r.Rsi, &r.Rdi, &r.Rbp, &r.Rsp, &r.Rip, &r.Eflags, &r.Cs, &r.Ss,
+		&r.R8, &r.R9, &r.R10, &r.R11, &r.R12, &r.R13, &r.R14, &r.R15,
+	}
+}
+
 // Is32Bit reports whether the thread runs 32-bit code.
 func (r *Registers) Is32Bit() bool { return r.Cs == CompatCodeSegment }
 

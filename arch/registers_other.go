@@ -8,6 +8,7 @@ type Registers struct{ pc, sp, thread, argument uint64 }
 
 const (
 	FrameRegisters = 33
+	PerfMask       = 0
 	SyscallLen     = 4
 )
 
@@ -18,6 +19,7 @@ func (r *Registers) Flags() uint64                          { return 0 }
 func (r *Registers) ThreadPointer() Addr                    { return Addr(r.thread) }
 func (r *Registers) ThreadRegister() *uint64                { return &r.thread }
 func (r *Registers) ByDWARF() (all [FrameRegisters]*uint64) { return all }
+func (r *Registers) ByPerf() []*uint64                      { return nil }
 func (r *Registers) Is32Bit() bool                          { return false }
 func (r *Registers) SyscallArg(int) *uint64                 { return &r.argument }
 func (r *Registers) SyscallNumber() int                     { return -1 }

@@ -49,7 +49,7 @@ func TestLaunchStopsAtTheProgramAndPassesArguments(t *testing.T) {
 				if err := errors.Join(pid.Step(0), tracer.runUntil(pid, Signalled, unix.SIGTRAP)); err != nil {
 					return err
 				}
-				if after, _ := pid.Registers(); after.Rip == before.Rip {
+				if after, _ := pid.Registers(); after.PC() == before.PC() {
 					t.Error("the first step ran no instruction")
 				}
 				if err := pid.Continue(0); err != nil {

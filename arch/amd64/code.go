@@ -18,14 +18,13 @@ var flows = [...]arch.Flow{
 }
 
 func (s instructionSet) Decode(code []byte, pc arch.Addr) (arch.Instruction, error) {
-	const intN, sysenter = 0xcd, 0x134
 	inst, err := x86.Decode(code, s.mode)
 	if err != nil {
 		return arch.Instruction{}, err
 	}
 	decoded := arch.Instruction{Len: inst.Len, Flow: flows[inst.Flow], Repeats: inst.Repeats()}
 	switch {
-	case inst.Opcode == sysenter, inst.Opcode == intN && byte(inst.Imm) == 0x80:
+	case inst.IsSyscall():
 		decoded.Flow = arch.Syscall
 	case inst.Flow == x86.Call && inst.OperandSize: // Intel and AMD differ on what it pushes
 		decoded.Flow = arch.Irregular

@@ -68,7 +68,7 @@ func (s stepper) Displace(code []byte, from, to arch.Addr) (arch.Displaced, bool
 	case x86.Jump:
 		successors = successors[1:]
 	case x86.Branch:
-		d.Code = []byte{shortBranch | byte(inst.Opcode&0xf), jumpLen}
+		d.Code = []byte{shortBranch | inst.Condition(), jumpLen}
 	case x86.Loop:
 		d.Code = append(slices.Clone(code[:inst.Len-1]), jumpLen)
 	default:

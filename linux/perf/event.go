@@ -110,7 +110,7 @@ func (s *Sampler) Open(trigger Trigger, contents Contents, tids []ptrace.TID, ha
 	}
 	if contents.Registers {
 		attr.Sample_type |= unix.PERF_SAMPLE_REGS_USER
-		attr.Sample_regs_user = registerMask
+		attr.Sample_regs_user = arch.PerfMask
 	}
 	if contents.StackBytes > 0 {
 		attr.Sample_type |= unix.PERF_SAMPLE_STACK_USER
@@ -169,15 +169,5 @@ func (s *Sampler) Stop(event *Event) {
 func (s *Sampler) Forget(event *Event) {
 	for _, id := range event.ids {
 		delete(s.events, id)
-	}
-}
-
-// The kernel's PERF_REG_X86_ numbers: ax to ss, and r8 to r15.
-const registerMask = 0xff_0fff
-
-func sampledRegisters(r *arch.Registers) [20]*uint64 {
-	return [...]*uint64{
-		&r.Rax, &r.Rbx, &r.Rcx, &r.Rdx, &r.Rsi, &r.Rdi, &r.Rbp, &r.Rsp, &r.Rip, &r.Eflags, &r.Cs, &r.Ss,
-		&r.R8, &r.R9, &r.R10, &r.R11, &r.R12, &r.R13, &r.R14, &r.R15,
 	}
 }

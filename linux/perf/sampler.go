@@ -174,7 +174,7 @@ func (s *Sample) parse(body []byte, events map[uint64]*Event) bool {
 	}
 	s.regs = (arch.Registers{})
 	if s.Event.contents.Registers && word() != unix.PERF_SAMPLE_REGS_ABI_NONE {
-		for _, register := range sampledRegisters(&s.regs) {
+		for _, register := range s.regs.ByPerf() {
 			*register = word()
 		}
 	}

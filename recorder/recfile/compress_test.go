@@ -9,7 +9,7 @@ import (
 func TestEffortFallsWithTheBacklog(t *testing.T) {
 	var hard []byte
 	for i := range 50_000 {
-		hard = fmt.Appendf(hard, "%x and ", i*2654435761%1000003)
+		hard = fmt.Appendf(hard, "%x and ", int64(i)*2654435761%1000003)
 	}
 	easy := make([]byte, len(hard))
 	for _, c := range []struct {
