@@ -45,10 +45,11 @@ func (p Position) String() string {
 func ParsePosition(text string) (Position, error) {
 	var fields [3]uint64
 	for i, word := range strings.SplitN(text, ":", len(fields)) {
-		var err error
-		if fields[i], err = strconv.ParseUint(word, 0, 64); err != nil {
+		number, err := strconv.ParseUint(word, 0, 64)
+		if err != nil {
 			return Position{}, fmt.Errorf("%q is not a position: write TICK or TICK:PC, such as 1200:0x401136", text)
 		}
+		fields[i] = number
 	}
 	return Position{Tick(fields[0]), arch.Addr(fields[1]), fields[2]}, nil
 }

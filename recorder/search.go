@@ -37,8 +37,8 @@ func LastHit[H any](r Replayer[H], floor, end Position) (*Found[H], error) {
 	return nil, nil
 }
 
-// lastHitIn scans one stretch. Where candidates are dense, visiting all would take a trap
-// each, so it turns to the end of the stretch and looks at ever longer pieces from there.
+// lastHitIn scans one segment. Where candidates are dense, visiting all would take a trap
+// each, so it turns to the end of the segment and looks at ever longer pieces from there.
 func lastHitIn[H any](r Replayer[H], start, end Position, effort int) (last *Found[H], err error) {
 	if err := r.Seek(start); err != nil {
 		return nil, err

@@ -112,8 +112,8 @@ func (s *session) serve(clients func() string) ([]snapshot, string) {
 	result := make(chan string, 1)
 	go func() { result <- clients() }()
 	var shots []snapshot
-	for stretch := 20 * time.Millisecond; len(result) == 0; stretch = min(2*stretch, time.Second) {
-		s.runFor(stretch)
+	for interval := 20 * time.Millisecond; len(result) == 0; interval = min(2*interval, time.Second) {
+		s.runFor(interval)
 		shots = append(shots, s.snapshot())
 	}
 	s.Require(len(s.notices) == 0, "the history is not whole: %q", s.notices)

@@ -134,7 +134,7 @@ func BenchmarkLongRecording(b *testing.B) {
 	}
 }
 
-// The search is long enough for every core to get a stretch. Both hits lie far back, a few checkpoints apart.
+// The search is long enough for every core to get a segment. Both hits lie far back, a few checkpoints apart.
 func TestLongSearchFindsTheLastHit(t *testing.T) {
 	scenario(t, "needles", func(s *session) {
 		s.runTo("done")

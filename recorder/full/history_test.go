@@ -84,7 +84,7 @@ func (s *session) stepAlone(tid ptrace.TID) {
 func TestMarksComeBack(t *testing.T) {
 	for _, name := range []string{
 		"inputs", "execs", "shared", "unknown", "contexts", "jit", "faults", "restarts", "traps", "children", "mappings", "spins",
-		"timeouts", "storm", "written_elsewhere",
+		"timeouts", "fast_timer", "written_elsewhere",
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, name, func(s *session) {
@@ -153,7 +153,7 @@ func TestBreakpointOnEveryInstruction(t *testing.T) {
 }
 
 func TestWatchInsideRepeat(t *testing.T) {
-	for name, others := range map[string]int{"debug registers": 0, "guards": 6} {
+	for name, others := range map[string]int{"debug registers": 0, "address checks": 6} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, "repeats", func(s *session) {
 				s.runTo("done")
@@ -212,14 +212,24 @@ func TestHotBreakpointAndConditions(t *testing.T) {
 	})
 }
 
+// The condition is slow, and has three million hits to refuse, so the search outlasts the test however fast replay is.
 func TestInterruptedSearch(t *testing.T) {
 	scenario(t, "counts", func(s *session) {
 		s.runTo("done")
-		present := s.snapshot()
-		s.Must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.symbol("mark").Start, Hit: func(ptrace.TID, bool) bool { return false }}))
+		present, asked := s.snapshot(), 0
+		s.Must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.symbol("mark").Start, Hit: func(ptrace.TID, bool) bool {
+			asked++
+			time.Sleep(time.Millisecond)
+			return false
+		}}))
 		s.Must(s.Reverse(s.Current(), false, false))
-		_, stopped := s.Await(s.Process, time.Now().Add(100*time.Millisecond))
-		s.Require(!stopped && !present.at.Before(s.Position()), "the search ended by itself, or at %v", s.Position())
+		for asked < 100 && !s.Deadline().IsZero() {
+			s.Turn(time.Time{}, s.Process)
+		}
+		s.Must(s.Pause())
+		stop, stopped := s.NextStop()
+		s.Require(!stopped && s.Deadline().IsZero(), "the search ended by itself with %+v, or goes on", stop)
+		s.Require(!present.at.Before(s.Position()), "the search ended at %v, after the present", s.Position())
 		s.Must(s.ClearBreakpoint(s.symbol("mark").Start, false))
 		s.Must(s.GoTo(recorder.Position{Tick: s.Position().Tick - 1}))
 		s.runTo("done")

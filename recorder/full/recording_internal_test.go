@@ -2,18 +2,22 @@ package full
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
+	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
@@ -83,6 +87,45 @@ func TestReplayCannotReachOutside(t *testing.T) {
 	if _, err := os.Stat(path); err == nil {
 		t.Error("the replay made a file")
 	}
+}
+
+// flakyReader fails while it is told to.
+type flakyReader struct {
+	io.ReaderAt
+	failing bool
+}
+
+func (r *flakyReader) ReadAt(buffer []byte, offset int64) (int, error) {
+	if r.failing {
+		return 0, unix.EIO
+	}
+	return r.ReaderAt.ReadAt(buffer, offset)
+}
+
+func TestUnreadableLogLeavesTheUserInPlace(t *testing.T) {
+	in := &flakyReader{ReaderAt: bytes.NewReader(recfiletest.Join(recfiletest.Split(t, keptRecording)...))}
+	file, err := recfile.Open(in, nil)
+	testenv.Must(t, err)
+	recording, err := OpenRecording(file, MinHistory)
+	testenv.Must(t, err)
+	run, err := recording.Load(0, func(int64) {})
+	testenv.Must(t, err)
+	inferiortest.Drive(t, func(d *inferiortest.Driver) {
+		p, err := run.Replay(d.Tracer, Config{})
+		d.Must(err)
+		defer func() { d.Must(p.Kill()) }()
+		extent := p.Extent()
+		in.failing = true
+		err = p.GoTo(extent.Present)
+		d.Require(errors.Is(err, unix.EIO) && p.Position() == extent.Begin, "going to the end gave %v, at %v", err, p.Position())
+		d.Continue(p, nil)
+		stop, _ := d.Await(p, time.Time{})
+		d.Require(stop.Reason == inferior.HistoryEnd && strings.Contains(stop.Message, unix.EIO.Error()) && p.Position() == extent.Begin,
+			"continuing gave %+v, at %v", stop, p.Position())
+		in.failing = false
+		d.Must(p.GoTo(extent.Present))
+		d.Require(p.Position() == extent.Present, "the end is %v, not %v", extent.Present, p.Position())
+	})
 }
 
 func TestMissingProcessorFeaturesAreRefused(t *testing.T) {

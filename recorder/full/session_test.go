@@ -318,12 +318,12 @@ func (s *session) revisit(shots []snapshot) {
 	}
 }
 
-// sample runs to the program's end, with a snapshot after ever longer stretches.
+// sample runs to the program's end, with a snapshot after ever longer intervals.
 func (s *session) sample() []snapshot {
 	s.T.Helper()
 	var shots []snapshot
-	for stretch := time.Millisecond; ; stretch += stretch / 2 {
-		stop, stopped := s.runUntil(time.Now().Add(stretch), nil)
+	for interval := time.Millisecond; ; interval += interval / 2 {
+		stop, stopped := s.runUntil(time.Now().Add(interval), nil)
 		if stopped && stop.Reason == inferior.Execed {
 			shots = nil
 			continue

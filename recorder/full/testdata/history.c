@@ -496,7 +496,7 @@ static void timeouts(void) {
 	every(0), mark();
 }
 
-static void storm(void) {
+static void fast_timer(void) {
 	handle(SIGALRM, count_signal, 0), every(20);
 	for (int i = 0; i < 3000000; i++) counter++;
 	every(0), mark();
@@ -543,7 +543,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
 	SCENARIO(library), SCENARIO(inputs), SCENARIO(repeats), SCENARIO(stores), SCENARIO(counts), SCENARIO(churn),
 	SCENARIO(loads), SCENARIO(file), SCENARIO(own_file), SCENARIO(shared), SCENARIO(unknown), SCENARIO(contexts),
 	SCENARIO(jit), SCENARIO(faults), SCENARIO(restarts), SCENARIO(traps), SCENARIO(children), SCENARIO(mappings),
-	SCENARIO(spins), SCENARIO(races), SCENARIO(invisible), SCENARIO(sandboxed), SCENARIO(timeouts), SCENARIO(storm),
+	SCENARIO(spins), SCENARIO(races), SCENARIO(invisible), SCENARIO(sandboxed), SCENARIO(timeouts), SCENARIO(fast_timer),
 	SCENARIO(queued), SCENARIO(written_elsewhere), SCENARIO(limited), SCENARIO(hits), SCENARIO(smashed), SCENARIO(remaps),
 	SCENARIO(needles), SCENARIO(populates), SCENARIO(vforks), SCENARIO(pestered), SCENARIO(waits),
 };
