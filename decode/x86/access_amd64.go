@@ -116,10 +116,11 @@ func (i *Inst) ElementSize() uint64 {
 	if i.Opcode&1 == 0 {
 		return 1
 	}
-	return i.integerSize()
+	return i.OperandWidth()
 }
 
-func (i *Inst) integerSize() uint64 {
+// OperandWidth returns the bytes of an integer operand that is not a single byte.
+func (i *Inst) OperandWidth() uint64 {
 	switch {
 	case i.Rex&RexW != 0:
 		return 8
@@ -195,7 +196,7 @@ func operandOfSize(size uint64) accessRule {
 
 // atBit follows a signed bit offset, which can reach far from the operand.
 func atBit(i *Inst, regs *arch.Registers) arch.Range {
-	size := i.integerSize()
+	size := i.OperandWidth()
 	unused := 64 - 8*size
 	bit := int64(*regs.General(int(i.Reg()))<<unused) >> unused
 	return arch.Span(i.Address(regs)+arch.Addr(bit>>3&-int64(size)), size)

@@ -162,7 +162,7 @@ func (i *Inst) MayName(r Reg) bool {
 	if i.HasModRM {
 		return i.Reg() == r || !i.HasMemory() && i.RM() == r
 	}
-	return i.traits()&regInOpcode != 0 && Reg(uint8(i.Opcode&7)|i.Rex&RexB<<3) == r
+	return i.traits()&regInOpcode != 0 && i.OpcodeReg() == r
 }
 
 // IsString reports whether this is movs, cmps, stos, lods or scas.

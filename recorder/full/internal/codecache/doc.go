@@ -6,8 +6,8 @@
 // the guest's stack as a native run would. It exits to the stub by int3.
 //
 // One thread of one process runs host code at a time, and the cache changes only while none does,
-// or while that one waits for a translation. The program can write to the arena, so nothing that
-// is read from there is trusted.
+// or while that one waits for a translation. The program is able to write to the arena, so
+// the tables that say what has been translated are in the stub's own memory.
 //
 // A Cache is made of these parts, each of which uses only those before it:
 //
@@ -20,5 +20,5 @@
 //	translator        emits one block
 //
 // Calls, Slots, Scratch, Checks, Branches, Samples and mailboxServer are the stub's side of what
-// host code does in the arena, and need nothing else.
+// host code does in the arena.
 package codecache

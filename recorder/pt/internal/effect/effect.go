@@ -172,23 +172,10 @@ type place struct {
 }
 
 // wordSize is the operand size of most instructions.
-func (b *builder) wordSize() uint8 {
-	switch {
-	case b.Rex&x86.RexW != 0:
-		return 8
-	case b.OperandSize:
-		return 2
-	}
-	return 4
-}
+func (b *builder) wordSize() uint8 { return uint8(b.OperandWidth()) }
 
 // size is the operand size of an opcode whose low bit chooses between bytes and words.
-func (b *builder) size() uint8 {
-	if b.Opcode&1 == 0 {
-		return 1
-	}
-	return b.wordSize()
-}
+func (b *builder) size() uint8 { return uint8(b.ElementSize()) }
 
 func (b *builder) register(reg x86.Reg, size uint8) place {
 	if size == 1 && reg >= x86.RSP && !b.HasRex() {
@@ -199,9 +186,7 @@ func (b *builder) register(reg x86.Reg, size uint8) place {
 
 func (b *builder) reg(size uint8) place { return b.register(b.Reg(), size) }
 
-func (b *builder) inOpcode(size uint8) place {
-	return b.register(x86.Reg(uint8(b.Opcode&7)|b.Rex&x86.RexB<<3), size)
-}
+func (b *builder) inOpcode(size uint8) place { return b.register(b.OpcodeReg(), size) }
 
 func (b *builder) rm(size uint8) place {
 	if b.HasMemory() {

@@ -39,8 +39,8 @@ type Move struct {
 
 // Moves returns what the instruction at pc, which has these operations, does to the frames.
 func Moves(inst *x86.Inst, pc arch.Addr, ops []effect.Op) []Move {
-	const push, pop, leave = 0x50, 0x58, 0xc9
-	reg := effect.Var(uint8(inst.Opcode&7) | inst.Rex&x86.RexB<<3)
+	const push, pop = 0x50, 0x58
+	reg := effect.Var(inst.OpcodeReg())
 	switch savable := isFollowed(reg) && reg != effect.RSP; {
 	case inst.Mode != x86.Mode64 || inst.OperandSize && inst.Rex&x86.RexW == 0:
 	case inst.Flow == x86.Return:
@@ -51,7 +51,7 @@ func Moves(inst *x86.Inst, pc arch.Addr, ops []effect.Op) []Move {
 		return []Move{{kind: save, reg: reg}}
 	case inst.Opcode&^7 == pop && savable:
 		return []Move{{kind: restore, reg: reg}}
-	case inst.Opcode == leave:
+	case inst.Opcode == x86.OpLeave:
 		return []Move{{kind: unframe, reg: effect.RSP, operand: uint64(pc)}, {kind: restore, reg: effect.RBP}}
 	}
 	return arithmetic(ops)
