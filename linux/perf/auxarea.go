@@ -26,7 +26,7 @@ type AuxConfig struct {
 	Filter string
 }
 
-// Aux is such an event on one thread, with a ring for the records of its mappings and switches.
+// Aux is such an event on one thread, with a ring for the records of its switches, its triggers and its area.
 // Only Watch and Unwatch may be called concurrently with its other methods.
 type Aux struct {
 	Handle
@@ -41,9 +41,12 @@ type Aux struct {
 var ErrLocked = errors.New("not enough locked memory; raise ulimit -l or kernel.perf_event_mlock_kb")
 
 const (
-	auxRecordBytes = 8 * arch.PageSize
+	auxRecordBytes = 4 * arch.PageSize
 	auxPause       = 1 << 1 // of aux_action
 )
+
+// RingBytes is the locked memory that a thread's Aux and Mappings take besides the AUX area.
+const RingBytes = 2*arch.PageSize + auxRecordBytes + mappingRecordBytes
 
 // stamped gives an event's records the thread, the one clock's time, the CPU and the event's id.
 func stamped(attr unix.PerfEventAttr) *unix.PerfEventAttr {
@@ -60,8 +63,7 @@ func SampleTime(record []byte) clock.Time { return clock.Time(order.Uint64(recor
 func OpenAux(open Opener, tid ptrace.TID, config AuxConfig) (*Aux, error) {
 	attr := stamped(unix.PerfEventAttr{
 		Type: config.PMU, Config: config.Config, Wakeup: auxRecordBytes / 4, Aux_watermark: uint32(config.Bytes / 4),
-		Bits: unix.PerfBitDisabled | unix.PerfBitExcludeHv | unix.PerfBitWatermark | unix.PerfBitContextSwitch |
-			unix.PerfBitMmap | unix.PerfBitMmap2 | unix.PerfBitComm | unix.PerfBitCommExec,
+		Bits: unix.PerfBitDisabled | unix.PerfBitExcludeHv | unix.PerfBitWatermark | unix.PerfBitContextSwitch,
 	})
 	if !config.Kernel {
 		attr.Bits |= unix.PerfBitExcludeKernel
@@ -93,9 +95,13 @@ func (a *Aux) mapAreas(config AuxConfig) (err error) {
 		}
 		a.area, err = a.Map(auxOffset, config.Bytes, protection)
 	}
+	return explainMap(err, config.Bytes)
+}
+
+func explainMap(err error, size int) error {
 	switch {
 	case errors.Is(err, unix.EPERM), errors.Is(err, unix.ENOMEM):
-		return fmt.Errorf("map a trace buffer of %d KiB: %w", config.Bytes>>10, ErrLocked)
+		return fmt.Errorf("map a trace buffer of %d KiB: %w", size>>10, ErrLocked)
 	case err != nil:
 		return fmt.Errorf("map a trace buffer: %w", err)
 	}
@@ -140,10 +146,10 @@ func (a *Aux) DropTriggers() (err error) {
 	return err
 }
 
-// Records passes on the records that are there now, each with its header.
-func (a *Aux) Records(visit func(kind uint32, record []byte)) {
-	for !a.records.read(visit) {
-	}
+// Records passes on the records that are there now, each with its header, and reports whether later ones may have been dropped.
+func (a *Aux) Records(visit func(kind uint32, record []byte)) (overflowed bool) {
+	const longestRecord = 256
+	return a.records.readAll(visit, longestRecord)
 }
 
 // Head returns how many bytes the hardware has published, when streaming.
@@ -169,6 +175,15 @@ func (a *Aux) Copy() (data []byte, wrapped bool) {
 		return slices.Clone(a.area[:head]), false
 	}
 	return slices.Concat(a.area[head:], a.area[:head]), true
+}
+
+// CopySince is Copy for the bytes from an offset that a record has given up to the head. It is less than a lap.
+func (a *Aux) CopySince(offset uint64) []byte {
+	start, head := offset%uint64(len(a.area)), a.Head()%uint64(len(a.area))
+	if start <= head {
+		return slices.Clone(a.area[start:head])
+	}
+	return slices.Concat(a.area[start:], a.area[:head])
 }
 
 // Close ends the event. Watch must have returned.

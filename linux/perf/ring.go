@@ -40,3 +40,12 @@ func (r *ring) read(visit func(kind uint32, record []byte)) bool {
 	}
 	return true
 }
+
+// readAll is read for a ring too small to stop early. It reports whether the ring has been too
+// full for a record: the kernel itself tells of a loss only with its next one, which may never come.
+func (r *ring) readAll(visit func(kind uint32, record []byte), longestRecord uint64) (overflowed bool) {
+	control := controlPage(r.mapping)
+	tail := control.Data_tail
+	r.read(visit)
+	return atomic.LoadUint64(&control.Data_head)-tail+longestRecord > uint64(len(r.mapping))-arch.PageSize
+}

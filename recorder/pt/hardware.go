@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math/bits"
+	"io/fs"
 	"slices"
 	"sync"
 
@@ -33,22 +33,29 @@ const (
 	smallestRing  = 16 << 10
 	largestRing   = 1 << 30
 	streamingRing = 4 << 20
+	// A smaller ring than this gets few timing packets.
+	roomyRing = 1 << 20
 	// Threads that have ended keep this many times BufferBytes between them.
 	endedShare = 4
 )
 
-// hardware is the Source that the processor feeds, through one perf event for each thread.
+// hardware is the Source that the processor feeds, through two perf events for each thread.
 type hardware struct {
-	host     host
-	pmu      pmu
-	pid      ptrace.TID
-	config   HardwareConfig
-	ring     perf.AuxConfig // for the next thread
-	watchers sync.WaitGroup
+	host   host
+	pmu    pmu
+	pid    ptrace.TID
+	config HardwareConfig
+	// ring is the most that a thread gets. What it does get depends on the next two.
+	ring            perf.AuxConfig
+	allowance       uint64
+	expectedThreads int
+	watchers        sync.WaitGroup
 
 	mu       sync.Mutex // also covers the threads
 	threads  []*tracedThread
-	sideband sideband
+	code     codeLog
+	read     func(arch.Addr, []byte) (int, error)
+	switches []Switch
 	scale    clock.Scale
 	kernel   *kernelText
 	triggers []perf.Trigger
@@ -61,7 +68,7 @@ type hardware struct {
 func Probe() error { return thisHost.probe() }
 
 func (h host) probe() error {
-	p, err := h.readPMU()
+	p, err := h.readPMU(fineMTC)
 	if err != nil {
 		return err
 	}
@@ -89,7 +96,18 @@ func OpenHardware(pid ptrace.TID, config HardwareConfig) (Source, error) {
 }
 
 func (h host) openHardware(pid ptrace.TID, config HardwareConfig) (Source, error) {
-	p, err := h.readPMU()
+	config.BufferBytes = max(config.BufferBytes, smallestRing)
+	size := min(powerOfTwoBelow(config.BufferBytes), largestRing)
+	if config.Streaming {
+		size = min(size, streamingRing)
+	}
+	tasks, _ := fs.ReadDir(h.root, fmt.Sprintf("proc/%d/task", pid)) // they only help to plan
+	s := &hardware{host: h, pid: pid, config: config, allowance: h.allowance(), expectedThreads: len(tasks), scale: clock.Scale{h.readPair()}}
+	mtcPeriod := fineMTC
+	if len(config.Filters) > 0 || h.locked.share(s.allowance, size, len(tasks)) < roomyRing {
+		mtcPeriod = sparseMTC
+	}
+	p, err := h.readPMU(mtcPeriod)
 	if err != nil {
 		return nil, err
 	}
@@ -100,82 +118,174 @@ func (h host) openHardware(pid ptrace.TID, config HardwareConfig) (Source, error
 	if filter != "" { // calls and returns outside the filters would go unseen
 		p.timing.Config |= h.configField("noretcomp", 1)
 	}
-	config.BufferBytes = max(config.BufferBytes, smallestRing)
-	size := min(1<<(bits.Len64(config.BufferBytes)-1), uint64(largestRing))
-	if config.Streaming {
-		size = min(size, streamingRing)
-	}
-	s := &hardware{host: h, pmu: p, pid: pid, config: config, scale: clock.Scale{h.readPair()}, ring: perf.AuxConfig{
-		PMU: p.number, Config: p.timing.Config, Kernel: config.Kernel, Bytes: int(size), Streaming: config.Streaming, Filter: filter,
-	}}
+	s.pmu = p
+	s.ring = perf.AuxConfig{PMU: p.number, Config: p.timing.Config, Kernel: config.Kernel, Bytes: int(size), Streaming: config.Streaming, Filter: filter}
 	if config.Kernel {
-		if _, err = h.copyKernel(); err != nil { // only to refuse early: opening events patches the kernel
+		if _, err := h.copyKernel(); err != nil { // only to refuse early: opening events patches the kernel
 			return nil, err
 		}
 	}
-	if err := s.sideband.readMaps(h, pid, 0); err != nil {
+	s.code = codeLog{host: h, files: map[fileVersion]*codeFile{}}
+	s.read = func(addr arch.Addr, buffer []byte) (int, error) { return h.memory(s.anyThread(), addr, buffer) }
+	if err := s.code.addPresent(pid, userSpace, 0, true); err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *hardware) Follow(tid ptrace.TID) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.frozen != 0 || slices.ContainsFunc(s.threads, func(t *tracedThread) bool { return t.event != nil && t.tid == tid }) {
-		return nil
+// living yields the threads that have not ended.
+func (s *hardware) living(yield func(*tracedThread) bool) {
+	for _, t := range s.threads {
+		if t.event != nil && !yield(t) {
+			return
+		}
 	}
-	event, err := s.openRing(tid)
-	if err != nil {
-		return fmt.Errorf("trace thread %d: %w", tid, explainOpen(err, s.config.Kernel))
+}
+
+// find returns a living thread, or nil.
+func (s *hardware) find(tid ptrace.TID) *tracedThread {
+	for t := range s.living {
+		if t.tid == tid {
+			return t
+		}
 	}
-	for _, trigger := range s.triggers {
-		err = errors.Join(err, event.PauseOn(trigger))
-	}
-	if err = cmp.Or(err, event.Enable(true)); err != nil {
-		return errors.Join(fmt.Errorf("trace thread %d: %w", tid, err), event.Close())
-	}
-	t := &tracedThread{tid: tid, event: event, heard: s.host.readPair().Time}
-	s.threads = append(s.threads, t)
-	s.watchers.Go(func() { s.watch(t, event) })
 	return nil
 }
 
-// openRing takes less than was asked for if locked memory is short: well below the most that
-// fits, so as to leave room for later threads.
-func (s *hardware) openRing(tid ptrace.TID) (*perf.Aux, error) {
-	const headroom = 8
-	for shrunk := false; ; shrunk = true {
-		event, err := perf.OpenAux(s.host.open, tid, s.ring)
-		switch {
-		case s.ring.Bytes == smallestRing, err == nil && !shrunk, err != nil && !errors.Is(err, perf.ErrLocked):
-			return event, err
-		case err == nil:
-			if err := event.Close(); err != nil {
-				return nil, err
-			}
-			s.ring.Bytes = max(s.ring.Bytes/headroom, smallestRing)
-			return perf.OpenAux(s.host.open, tid, s.ring)
-		}
-		s.ring.Bytes /= 2
+// anyThread returns one through which /proc shows the process. The leader may have ended.
+func (s *hardware) anyThread() ptrace.TID {
+	for t := range s.living {
+		return t.tid
 	}
+	return s.pid
 }
 
-// watch owns a thread's event, until the thread ends or the source is closed.
-func (s *hardware) watch(t *tracedThread, event *perf.Aux) {
-	event.Watch(func() {
+func (s *hardware) Follow(tid ptrace.TID) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.frozen != 0 || s.find(tid) != nil {
+		return nil
+	}
+	t := &tracedThread{tid: tid, config: s.ring, limit: s.config.BufferBytes, heard: s.host.readPair().Time}
+	if err := s.start(t); err != nil {
+		s.code.incomplete = true
+		return fmt.Errorf("trace thread %d: %w", tid, err)
+	}
+	s.host.locked.take(uint64(t.config.Bytes))
+	s.threads = append(s.threads, t)
+	event, mappings := t.event, t.mappings
+	s.watchers.Go(func() { s.watch(t, event, mappings) })
+	return nil
+}
+
+// start gives a thread its share of locked memory, or less if other processes of the user hold some.
+func (s *hardware) start(t *tracedThread) error {
+	t.config.Bytes = int(s.host.locked.share(s.allowance, uint64(s.ring.Bytes), s.expectedThreads))
+	err := t.open(s.host.open)
+	for errors.Is(err, perf.ErrLocked) && t.config.Bytes > smallestRing {
+		t.config.Bytes = max(t.config.Bytes/8, smallestRing) // well below, so as to leave room for later threads
+		err = t.open(s.host.open)
+	}
+	if err != nil {
+		return explainOpen(err, s.config.Kernel)
+	}
+	for _, trigger := range s.triggers {
+		err = errors.Join(err, t.event.PauseOn(trigger))
+	}
+	if err := cmp.Or(err, t.event.Enable(true)); err != nil {
+		return errors.Join(err, t.close())
+	}
+	return nil
+}
+
+// watch owns a thread's events, until the thread ends or the source is closed.
+func (s *hardware) watch(t *tracedThread, event *perf.Aux, mappings *perf.Mappings) {
+	collect := func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.collect(t)
-	})
+	}
+	var other sync.WaitGroup
+	other.Go(func() { mappings.Watch(collect) })
+	event.Watch(collect)
+	mappings.Unwatch()
+	other.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if slices.Contains(s.threads, t) {
 		t.final = s.trace(t)
 	}
-	t.event, t.chunks = nil, nil
-	s.note(event.Close())
+	s.note(t.close())
+	s.host.locked.release(uint64(t.config.Bytes))
 	s.forgetEnded()
+}
+
+// enable lets a thread's trace go on, unless there is a reason for it not to.
+func (s *hardware) enable(t *tracedThread) {
+	if s.frozen == 0 && !t.held {
+		s.note(t.event.Enable(true))
+	}
+}
+
+// hold stops a thread's trace and takes its records. A wait can return before the
+// thread has left its CPU, which is when the head is published, but disabling cannot.
+func (s *hardware) hold(t *tracedThread) {
+	t.held = true
+	s.note(t.event.Enable(false))
+	s.collect(t)
+}
+
+func (s *hardware) release(t *tracedThread) {
+	t.held = false
+	s.enable(t)
+}
+
+// trace returns all that is kept of a thread that is not running.
+func (s *hardware) trace(t *tracedThread) ThreadTrace {
+	if t.event == nil {
+		return t.final
+	}
+	s.hold(t)
+	defer s.release(t)
+	return t.packets()
+}
+
+// Borrow implements Borrower.
+func (s *hardware) Borrow(tid ptrace.TID) (giveBack func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.find(tid)
+	if t == nil || t.held {
+		return func() {}
+	}
+	s.hold(t)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if t.event != nil {
+			s.release(t)
+		}
+	}
+}
+
+func (s *hardware) readThrough(read func(arch.Addr, []byte) (int, error)) { s.read = read }
+
+func (s *hardware) keepCode() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for t := range s.living {
+		s.collectMappings(t)
+	}
+	s.code.settle(s.anyThread(), s.read, false)
+}
+
+func (s *hardware) noteWrite(r arch.Range) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.code.mayHold(r) {
+		pages := arch.Range{Start: r.Start.PageDown(), End: r.End.PageUp()}
+		s.note(s.code.addPresent(s.anyThread(), pages, s.host.readPair().Time, true))
+	}
 }
 
 func (s *hardware) note(err error) { s.err = cmp.Or(s.err, err) }
@@ -204,8 +314,8 @@ func (s *hardware) FreezeOn(trigger recorder.Trigger) error {
 	if trigger.Tracepoint == 0 {
 		cause = perf.Breakpoint(hwbp.Slot{Range: arch.Span(trigger.Addr, 1), Kind: hwbp.Execute})
 	}
-	for _, t := range s.threads {
-		if t.event != nil && s.frozen == 0 {
+	for t := range s.living {
+		if s.frozen == 0 {
 			if err := t.event.PauseOn(cause); err != nil && !errors.Is(err, unix.ESRCH) {
 				return fmt.Errorf("set the trigger in thread %d: %w", t.tid, err)
 			}
@@ -231,16 +341,12 @@ func (s *hardware) freezeAt(time clock.Time) {
 		return
 	}
 	s.frozen = time
-	for _, t := range s.threads {
-		if t.event != nil {
-			s.note(t.event.Enable(false))
-		}
+	for t := range s.living {
+		s.note(t.event.Enable(false))
 	}
 	s.copyKernel() // while the triggers' patches are still in it
-	for _, t := range s.threads {
-		if t.event != nil {
-			s.note(t.event.DropTriggers())
-		}
+	for t := range s.living {
+		s.note(t.event.DropTriggers())
 	}
 }
 
@@ -261,8 +367,10 @@ func (s *hardware) Snapshot() (*Snapshot, error) {
 	}
 	snapshot.Timing.Scale = slices.Clone(s.scale)
 	snapshot.Timing.Scale.Add(s.host.readPair())
-	snapshot.Mappings, snapshot.Switches = s.sideband.sorted(s.host)
-	snapshot.Filters, snapshot.Frozen = filteredRanges(s.config.Filters, snapshot.Mappings), s.frozen
+	s.code.settle(s.anyThread(), s.read, true)
+	slices.SortStableFunc(s.switches, func(x, y Switch) int { return cmp.Compare(x.Time, y.Time) })
+	snapshot.Mappings, snapshot.Switches, snapshot.Frozen = s.code.mappings(&snapshot.Timing), slices.Clone(s.switches), s.frozen
+	snapshot.Filters, snapshot.FilterFiles = applyFilters(s.config.Filters, s.code.entries)
 	s.copyKernel()
 	if s.kernel != nil {
 		snapshot.Mappings, snapshot.Kallsyms = slices.Concat(s.kernel.mappings, snapshot.Mappings), s.kernel.kallsyms
@@ -272,13 +380,12 @@ func (s *hardware) Snapshot() (*Snapshot, error) {
 
 func (s *hardware) Close() error {
 	s.mu.Lock()
-	for _, t := range s.threads {
-		if t.event != nil {
-			t.event.Unwatch()
-		}
+	for t := range s.living {
+		t.event.Unwatch()
 	}
 	s.threads = nil
 	s.mu.Unlock()
 	s.watchers.Wait()
+	s.code.close()
 	return s.err
 }

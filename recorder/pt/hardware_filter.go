@@ -1,10 +1,13 @@
 package pt
 
 import (
+	"debug/elf"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -17,42 +20,72 @@ type Filter struct {
 	Offset, Size uint64
 }
 
-// ParseFilter reads FILE, for all of an executable or a library, or FUNCTION@FILE.
+// ParseFilter reads FILE, for the code of an executable or a library, or FUNCTION@FILE.
 func ParseFilter(text string) (Filter, error) {
 	function, path, hasFunction := strings.Cut(text, "@")
-	hasFunction = hasFunction && !strings.Contains(function, "/")
-	if !hasFunction {
-		path = text
+	if !hasFunction || strings.Contains(function, "/") {
+		path, hasFunction = text, false
 	}
-	path, err := filepath.Abs(path)
-	if err == nil {
-		path, err = filepath.EvalSymlinks(path) // as the kernel names mappings
-	}
+	path, err := filepath.Abs(path) // links stay, since /proc/PID/root is one
 	if err != nil {
 		return Filter{}, err
 	}
-	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() {
+	if info, err := os.Stat(path); err != nil {
+		return Filter{}, err
+	} else if !info.Mode().IsRegular() {
 		return Filter{}, fmt.Errorf("%q is not a regular file", path)
-	}
-	if !hasFunction {
-		return Filter{path, 0, uint64(info.Size())}, nil
 	}
 	opened, err := os.Open(path)
 	if err != nil {
 		return Filter{}, err
 	}
 	defer func() { _ = opened.Close() }()
-	file, err := symbols.NewFile(path, opened)
+	wanted := arch.Range{End: math.MaxInt64}
+	if hasFunction {
+		wanted, err = functionOffsets(path, opened, function)
+	}
 	if err != nil {
 		return Filter{}, err
 	}
+	file, err := elf.NewFile(opened)
+	if err != nil {
+		return Filter{}, fmt.Errorf("%q is not an executable or a library: %w", path, err)
+	}
+	found := filterable(file, wanted)
+	if found.Len() == 0 {
+		return Filter{}, fmt.Errorf("the kernel cannot filter by %q: its code shares a page of the file with other contents; link with -z separate-code", text)
+	}
+	return Filter{path, uint64(found.Start), found.Len()}, nil
+}
+
+func functionOffsets(path string, opened *os.File, function string) (arch.Range, error) {
+	file, err := symbols.NewFile(path, opened)
+	if err != nil {
+		return arch.Range{}, err
+	}
 	found := file.Functions(symbols.NewQuery(function, false))
 	if len(found) != 1 || found[0].Len() == 0 {
-		return Filter{}, fmt.Errorf("%q needs exactly one function %q of known size, and has %d of that name", path, function, len(found))
+		return arch.Range{}, fmt.Errorf("%q needs exactly one function %q of known size, and has %d of that name", path, function, len(found))
 	}
 	offset, _ := file.Offset(found[0].Start)
-	return Filter{path, offset, found[0].Len()}, nil
+	return arch.Span(arch.Addr(offset), found[0].Len()), nil
+}
+
+// filterable returns the part of some offsets that the kernel will find in an executable segment.
+// It clips a filter to the first mapping of the file that overlaps or only touches it, executable
+// or not. So the filter must begin past the end of every mapping that comes before.
+func filterable(file *elf.File, wanted arch.Range) arch.Range {
+	for _, p := range file.Progs {
+		segment := arch.Span(arch.Addr(p.Off), p.Filesz)
+		if p.Type != elf.PT_LOAD || p.Filesz == 0 {
+			continue
+		}
+		if p.Flags&elf.PF_X != 0 && wanted.Start < wanted.End && segment.Overlaps(wanted) {
+			return segment.Intersect(wanted)
+		}
+		wanted.Start = max(wanted.Start, segment.End.PageUp()+1)
+	}
+	return arch.Range{}
 }
 
 // filterText puts filters in the kernel's syntax.
@@ -73,16 +106,22 @@ func (p *pmu) filterText(config HardwareConfig) (string, error) {
 	return strings.Join(clauses, ","), nil
 }
 
-// filteredRanges returns the addresses that filters came to cover.
-func filteredRanges(filters []Filter, mappings []Mapping) (ranges []arch.Range) {
-	for _, f := range filters {
-		for _, m := range mappings {
-			wanted, mapped := arch.Span(arch.Addr(f.Offset), f.Size), arch.Span(arch.Addr(m.Offset), m.Len())
-			if m.Path == f.Path && wanted.Overlaps(mapped) {
+// selects reports whether the filter is for an entry's file. Like the kernel, it goes by the inode.
+func (f *Filter) selects(e *codeEntry) bool {
+	return e.file != nil && isAt(e.file.File, f.Path) || e.Path == f.Path
+}
+
+// applyFilters returns the addresses that filters came to cover, and the filters under the names that the process knows.
+func applyFilters(filters []Filter, entries []*codeEntry) (ranges []arch.Range, named []Filter) {
+	named = slices.Clone(filters)
+	for i, f := range filters {
+		for _, e := range entries {
+			wanted, mapped := arch.Span(arch.Addr(f.Offset), f.Size), arch.Span(arch.Addr(e.Offset), e.Len())
+			if wanted.Overlaps(mapped) && f.selects(e) {
 				both := wanted.Intersect(mapped)
-				ranges = append(ranges, arch.Span(m.Start+both.Start-mapped.Start, both.Len()))
+				ranges, named[i].Path = append(ranges, arch.Span(e.Start+both.Start-mapped.Start, both.Len())), e.Path
 			}
 		}
 	}
-	return ranges
+	return ranges, named
 }

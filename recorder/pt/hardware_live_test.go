@@ -2,14 +2,20 @@ package pt
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
 	"io/fs"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/perfdata"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/perf"
@@ -19,13 +25,41 @@ import (
 	"github.com/backstep-dev/backstep/test/testenv"
 )
 
+// execute has the simulated processor run a path, as its filters and triggers have it.
+func (e *simulatedEvent) execute(run *pttest.Run, tsc uint64) {
+	var encoder ptcodec.Encoder
+	encoder.SetTime(tsc)
+	if len(e.filters) > 0 { // they let through only code that has no branch but its last
+		for i := 1; i < len(run.Addrs); i++ {
+			if from, to := e.traces(run.Addrs[i-1]), e.traces(run.Addrs[i]); to && !from {
+				encoder.Enable(run.Addrs[i])
+			} else if from && !to {
+				encoder.Leave(run.Addrs[i])
+			}
+		}
+		e.run(encoder.Take())
+		return
+	}
+	e.run(run.Encode(&encoder, func(i int) {
+		if pc := run.Addrs[i]; slices.ContainsFunc(e.events, func(other *simulatedEvent) bool { return other.attr.Ext1 == uint64(pc) }) {
+			encoder.Interrupt(pc)
+			e.run(encoder.Take())
+			e.trigger()
+			encoder.Enable(pc)
+		}
+	}))
+}
+
 // The simulated processor learns what the real thread will do by stepping it beforehand.
 func TestSelfTestOnSimulatedProcessors(t *testing.T) {
 	var path []arch.Addr
-	selfTest := func(s *simulation, tamper func(*pttest.Run), lag uint64) (string, error) {
+	selfTest := func(s *simulation, tamper func(*simulatedEvent, *pttest.Run), lag uint64) (string, error) {
 		s.enabled = func(e *simulatedEvent) {
+			if e.tid == 0 {
+				return
+			}
 			regs := pttest.Must(e.tid.Registers())
-			for path == nil || path[len(path)-1] != regs.PC()+arch.Addr(len(knownProgram))-5 { // the last jump
+			for path == nil || path[len(path)-1] != regs.PC()+lastJumpAt {
 				now := pttest.Must(e.tid.Registers())
 				path = append(path, now.PC())
 				succeed(t, e.tid.Step(0))
@@ -33,24 +67,49 @@ func TestSelfTestOnSimulatedProcessors(t *testing.T) {
 			}
 			succeed(t, e.tid.SetRegisters(&regs))
 			run := &pttest.Run{Addrs: slices.Clone(path), Image: *pttest.Bytes(regs.PC(), knownProgram)}
-			tamper(run)
-			var encoder ptcodec.Encoder
-			encoder.SetTime(uint64(clock.ReadTSC()) - lag)
-			e.run(run.Encode(&encoder, nil))
+			tamper(e, run)
+			e.execute(run, uint64(clock.ReadTSC())-lag)
 		}
 		var report bytes.Buffer
-		err := s.host().selfTest(&report)
+		err := s.hostOfRealProcesses().selfTest(&report)
 		return report.String(), err
 	}
+	honest := func(*simulatedEvent, *pttest.Run) {}
 	eachGeneration(t, func(t *testing.T, s *simulation) {
-		if report, err := selfTest(s, func(*pttest.Run) {}, 0); err != nil || strings.Count(report, "all 20579 instructions match") != 2 {
+		filter := map[bool]string{true: "just the 8192 instructions", false: "skipped"}[s.has("ip_filtering") != 0]
+		freeze := map[bool]string{true: "at", false: "shortly after"}[s.canPause]
+		want := fmt.Sprintf(`(?s)model %d.* mtc=.*snapshot: all 20579 .*streaming: all 20579 .*filter: %s.*ends %s the trigger.*thread: all 41158 `, s.model, filter, freeze)
+		if report, err := selfTest(s, honest, 0); err != nil || !regexp.MustCompile(want).MatchString(report) {
 			t.Errorf("%v\n%s", err, report)
 		}
 	})
-	_, err := selfTest(simulate(t, skylake), func(r *pttest.Run) { r.Addrs = r.Addrs[:1000] }, 0)
-	wantError(t, err, "the trace has 1000 instructions")
-	_, err = selfTest(simulate(t, skylake), func(*pttest.Run) {}, 1<<33)
+	for message, tamper := range map[string]func(*simulatedEvent, *pttest.Run){
+		"snapshot: the trace has 1000 instructions": func(_ *simulatedEvent, r *pttest.Run) { r.Addrs = r.Addrs[:1000] },
+		"address filter: instruction 0":             func(e *simulatedEvent, _ *pttest.Run) { e.filters = nil },
+		"freeze: the trigger did not fire": func(e *simulatedEvent, _ *pttest.Run) {
+			e.events[len(e.events)-1].attr.Ext1 = 0
+		},
+		"second thread: nothing was traced": func(e *simulatedEvent, _ *pttest.Run) { e.paused = e.events[0].tid != e.tid },
+	} {
+		report, err := selfTest(simulate(t, skylake), tamper, 0)
+		wantError(t, err, message)
+		if !strings.Contains(report, strings.Replace(message, ": ", ": FAILED: ", 1)) {
+			t.Errorf("the report lacks %q:\n%s", message, report)
+		}
+	}
+	_, err := selfTest(simulate(t, skylake), honest, 1<<33)
 	wantError(t, err, "gives the time")
+
+	// A caller of Trusted is tracing already.
+	succeed(t, ptrace.Run(func(tracer *ptrace.Tracer) error {
+		tid := pttest.Must(tracer.Launch(ptrace.Command{Path: pttest.Branches(t)}))
+		succeed(t, tid.Step(0))
+		_, err := selfTest(simulate(t, skylake), honest, 0)
+		if event := pttest.Must(tracer.Wait(time.Now().Add(testenv.Patience))); event.TID != tid {
+			t.Errorf("the caller's own tracee gave %v", event)
+		}
+		return errors.Join(err, tracer.Kill(tid))
+	}))
 }
 
 // withoutArea is a real event of the kernel, with plain memory as its AUX area.
@@ -73,8 +132,8 @@ func (w withPMU) Open(name string) (fs.File, error) {
 	return thisHost.root.Open(name)
 }
 
-// A software event stands in for the PMU, so all but the packets comes from the running kernel.
-func TestHardwareSidebandFromTheRealKernel(t *testing.T) {
+// realKernel has a software event in place of the PMU, so all but the packets comes from the running kernel.
+func realKernel(t *testing.T) host {
 	h := thisHost
 	h.root = withPMU{simulate(t, skylake).root}
 	h.open = func(attr *unix.PerfEventAttr, tid ptrace.TID, leader perf.Handle) (perf.Handle, error) {
@@ -90,6 +149,11 @@ func TestHardwareSidebandFromTheRealKernel(t *testing.T) {
 		return withoutArea{handle}, err
 	}
 	testenv.Need(t, h.probe())
+	return h
+}
+
+func TestHardwareSidebandFromTheRealKernel(t *testing.T) {
+	h := realKernel(t)
 	program := pttest.Branches(t)
 	run := pttest.Step(t, 1, program)
 
@@ -101,7 +165,9 @@ func TestHardwareSidebandFromTheRealKernel(t *testing.T) {
 			if err := source.Follow(tid); err != nil {
 				return err
 			}
-			if start = clock.Now(); trigger != 0 {
+			source.keepCode()
+			start = clock.Now()
+			if trigger != 0 {
 				if err := source.FreezeOn(recorder.Trigger{Addr: trigger}); err != nil {
 					return err
 				}
@@ -143,4 +209,75 @@ type sharingRing struct{ perf.Handle }
 
 func (s sharingRing) SetOutput(to perf.Handle) error {
 	return s.Handle.SetOutput(to.(withoutArea).Handle)
+}
+
+// The program changes a byte of its code in some way, and stops now and then.
+func TestHardwareKeepsTheCodeThatRan(t *testing.T) {
+	const fixed, cannot = 0x10000000, 77
+	h := realKernel(t)
+	program := testenv.Compile(t, "testdata/code.c", "-no-pie", "-fno-pie")
+	text := pttest.Must(testenv.Symbols(program))["text"].Start
+	for mode, test := range map[string]struct {
+		addr arch.Addr
+		want []int
+	}{
+		"patches":       {text, []int{1, -1, 2}},
+		"patches_twice": {text, []int{1, -1, 3}},
+		"writes_unseen": {text, []int{-1}},
+		"debugged":      {text, []int{1, 8}},
+		"generates":     {fixed, []int{4}},
+		"aliases":       {fixed, []int{-1}},
+		"replaces_file": {fixed, []int{6}},
+		"contained":     {fixed, []int{7}},
+	} {
+		t.Run(mode, func(t *testing.T) {
+			path := pttest.WriteFile(t, []byte{6})
+			var last ptrace.Event
+			succeed(t, ptrace.Run(func(tracer *ptrace.Tracer) error {
+				tid := pttest.Must(tracer.Launch(ptrace.Command{Path: program, Args: []string{mode, filepath.Dir(path), path}}))
+				source := pttest.Must(h.openHardware(tid, HardwareConfig{})).(*hardware)
+				err := source.Follow(tid)
+				for err == nil && !last.Gone() && last.Signal != unix.SIGUSR2 {
+					source.keepCode()
+					if mode == "debugged" && last.Signal == unix.SIGUSR1 {
+						memory := pttest.Must(ptrace.OpenMemory(tid))
+						err = memory.Write(text, []byte{8})
+						memory.Close()
+						source.noteWrite(arch.Span(text, 1))
+					}
+					err = errors.Join(err, tid.Continue(0))
+					last = pttest.Must(tracer.WaitFor(tid))
+				}
+				if !last.Gone() {
+					wantVersions(t, source, test.addr, test.want...)
+					wantSavedCode(t, pttest.Must(source.Snapshot()), test.addr, test.want[len(test.want)-1])
+					err = errors.Join(err, tracer.Kill(tid))
+				}
+				return errors.Join(err, source.Close())
+			}))
+			if last.Gone() && last.Code == cannot {
+				t.Skip("no mount namespace is to be had")
+			} else if last.Gone() {
+				t.Errorf("the program ended in %v", last)
+			}
+		})
+	}
+}
+
+// wantSavedCode checks the last value of a byte in the saved file, where -1 is for one that is not to be read.
+func wantSavedCode(t *testing.T, snapshot *Snapshot, addr arch.Addr, want int) {
+	var saved bytes.Buffer
+	snapshot.Threads[0].Pieces = [][]byte{make([]byte, 8)} // a file needs some packets
+	succeed(t, snapshot.WritePerfData(&saved, "code", nil))
+	got := 0
+	for _, m := range pttest.Must(perfdata.Read(saved.Bytes())).Mappings {
+		if m.Contains(addr) && len(m.Code) > 0 {
+			got = int(m.Code[addr-m.Start])
+		} else if m.Contains(addr) && m.Writable {
+			got = -1
+		}
+	}
+	if got != want {
+		t.Errorf("the saved code has %d, want %d", got, want)
+	}
 }

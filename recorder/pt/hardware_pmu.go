@@ -21,23 +21,15 @@ type host struct {
 	root     fs.FS
 	open     perf.Opener
 	readPair func() clock.Pair
-	maps     func(ptrace.TID) ([]procfs.Mapping, error)
-	memory   func(ptrace.TID, arch.Range) []byte
+	locked   *lockedMemory
+
+	maps       func(ptrace.TID) ([]procfs.Mapping, error)
+	memory     func(ptrace.TID, arch.Addr, []byte) (int, error)
+	written    func(ptrace.TID, arch.Range) []bool
+	openMapped func(ptrace.TID, *procfs.Mapping) *os.File
 }
 
-var thisHost = host{os.DirFS("/"), perf.OpenHandle, clock.ReadPair, procfs.Maps, copyMemory}
-
-// copyMemory returns what it can read.
-func copyMemory(tid ptrace.TID, r arch.Range) []byte {
-	memory, err := ptrace.OpenMemory(tid)
-	if err != nil {
-		return nil
-	}
-	defer memory.Close()
-	contents := make([]byte, r.Len())
-	n, _ := memory.Read(r.Start, contents)
-	return contents[:n]
-}
+var thisHost = host{os.DirFS("/"), perf.OpenHandle, clock.ReadPair, &lockedMemory{}, procfs.Maps, readMemory, writtenPages, openMapped}
 
 const pmuDirectory = "sys/bus/event_source/devices/intel_pt/"
 
@@ -47,6 +39,8 @@ type pmu struct {
 	cpu           CPU
 	timing        Timing // with the config to use, and no Scale
 	addressRanges int
+	// stoppedByVMX says that it traces nothing while a virtual machine exists. That is Broadwell, which has no MTC either.
+	stoppedByVMX bool
 }
 
 // unsupported is an error that matches errors.ErrUnsupported without saying so.
@@ -103,17 +97,21 @@ func nearestPeriod(allowed uint64, wanted int) int {
 	return bits.TrailingZeros64(allowed)
 }
 
-func (h host) readPMU() (pmu, error) {
-	const (
-		psbPeriod = 1 // 4 KiB: a short way to the nearest PSB, and several in the smallest buffer
-		mtcPeriod = 3 // about a third of a microsecond
-	)
+// MTC packets come all the while that a thread is on a CPU, even when nothing is traced. At the
+// fine period they make 6 MB a second, which would soon flush a small buffer or a filtered trace.
+const (
+	fineMTC   = 3 // about a third of a microsecond
+	sparseMTC = 9 // about 20 microseconds
+)
+
+func (h host) readPMU(mtcPeriod int) (pmu, error) {
+	const psbPeriod = 1 // 4 KiB: a short way to the nearest PSB, and several in the smallest buffer
 	cpuinfo := h.cpuinfo()
 	number, err := strconv.ParseUint(h.text(pmuDirectory+"type"), 10, 32)
 	if err != nil {
 		return pmu{}, whyNoPMU(cpuinfo)
 	}
-	p := pmu{number: uint32(number)}
+	p := pmu{number: uint32(number), stoppedByVMX: h.capability("mtc") == 0}
 	p.cpu.Family, _ = strconv.Atoi(cpuinfo["cpu family"])
 	p.cpu.Model, _ = strconv.Atoi(cpuinfo["model"])
 	p.cpu.Stepping, _ = strconv.Atoi(cpuinfo["stepping"])

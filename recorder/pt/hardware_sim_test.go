@@ -1,9 +1,12 @@
 package pt
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math/bits"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -51,9 +54,11 @@ const (
 // A simulation is a kernel with an intel_pt PMU. It refuses what Linux refuses.
 type simulation struct {
 	generation
-	t    *testing.T
-	root fstest.MapFS
-	maps []procfs.Mapping
+	t      *testing.T
+	root   fstest.MapFS
+	maps   []procfs.Mapping
+	mapsOf func(ptrace.TID) ([]procfs.Mapping, error)
+	locked lockedMemory
 	// pair reads the clocks, and enabled, unless nil, is told when a trace is first enabled.
 	pair    func() clock.Pair
 	enabled func(*simulatedEvent)
@@ -62,6 +67,8 @@ type simulation struct {
 	events     []*simulatedEvent
 	lockable   int
 	privileged bool
+	// vmx says that a virtual machine exists, which stops Broadwell's tracing.
+	vmx bool
 }
 
 func simulate(t *testing.T, g generation) *simulation {
@@ -85,12 +92,36 @@ func simulate(t *testing.T, g generation) *simulation {
 	return s
 }
 
-func (s *simulation) host() host {
-	return host{
-		root: s.root, open: s.open, readPair: func() clock.Pair { return s.pair() },
-		maps:   func(ptrace.TID) ([]procfs.Mapping, error) { return s.maps, nil },
-		memory: func(_ ptrace.TID, r arch.Range) []byte { return make([]byte, r.Len()) },
+// limitLockedMemory makes the user an ordinary one, with a limit on locked memory, on a machine with some CPUs.
+func (s *simulation) limitLockedMemory(limit, cpus int) {
+	const kibEach = 516
+	s.lockable = limit + cpus*kibEach<<10
+	for name, text := range map[string]string{
+		"self/limits":                    fmt.Sprintf("Max stack size 1 1 bytes\nMax locked memory %d %[1]d bytes\n", limit),
+		"self/status":                    "CapEff:\t0000000000000000\n",
+		"sys/kernel/perf_event_mlock_kb": fmt.Sprintln(kibEach),
+		"cpuinfo":                        string(s.root["proc/cpuinfo"].Data) + strings.Repeat("processor\t: 0\n\n", cpus),
+	} {
+		s.root["proc/"+name] = &fstest.MapFile{Data: []byte(text)}
 	}
+}
+
+// host has the simulated kernel, and processes that have the simulation's mappings and never write to them.
+func (s *simulation) host() host {
+	h := s.hostOfRealProcesses()
+	h.maps = func(ptrace.TID) ([]procfs.Mapping, error) { return s.maps, nil }
+	h.memory = func(ptrace.TID, arch.Addr, []byte) (int, error) { return 0, unix.EIO }
+	h.written = func(_ ptrace.TID, r arch.Range) []bool { return make([]bool, r.Len()/arch.PageSize) }
+	h.openMapped = func(_ ptrace.TID, m *procfs.Mapping) *os.File { return pttest.Must(os.Open(m.Path)) }
+	s.mapsOf = h.maps
+	return h
+}
+
+func (s *simulation) hostOfRealProcesses() host {
+	h := thisHost
+	h.root, h.open, h.readPair, h.locked = s.root, s.open, func() clock.Pair { return s.pair() }, &s.locked
+	s.mapsOf = h.maps
+	return h
 }
 
 func (s *simulation) has(capability string) uint64 {
@@ -147,7 +178,8 @@ type simulatedEvent struct {
 	attr              unix.PerfEventAttr
 	tid               ptrace.TID
 	leader, output    *simulatedEvent
-	filter            string
+	filters           []addressFilter
+	partial           bool
 	on, paused, began bool
 
 	ring, area []byte
@@ -194,7 +226,9 @@ func (e *simulatedEvent) Unmap(mapping []byte) error {
 func (e *simulatedEvent) Enable(on bool) error {
 	e.mu.Lock()
 	first := on && !e.began && e.area != nil
-	if e.on, e.began = on, e.began || on; !on && e.area != nil {
+	wasOn := e.on
+	e.on, e.began = on, e.began || on
+	if wasOn && !on && e.area != nil {
 		e.publish(0)
 	}
 	e.mu.Unlock()
@@ -204,16 +238,81 @@ func (e *simulatedEvent) Enable(on bool) error {
 	return nil
 }
 
-func (e *simulatedEvent) SetFilter(filter string) error {
-	if e.attr.Type == simulatedPMU && uint64(strings.Count(filter, "filter ")) > e.has("num_address_ranges") {
-		return unix.EOPNOTSUPP
+// addressFilter is offsets in a file, and the addresses that the kernel has found for them.
+type addressFilter struct {
+	path           string
+	offsets, addrs arch.Range
+}
+
+// adjust clips the filter to a mapping of its file, even one that it only touches, and reports whether it did.
+func (f *addressFilter) adjust(m *procfs.Mapping) bool {
+	wanted, mapped := pttest.Must(os.Stat(f.path)), arch.Span(arch.Addr(m.Offset), m.Len())
+	if file, err := os.Stat(m.Path); err != nil || !os.SameFile(file, wanted) || f.offsets.Start > mapped.End || f.offsets.End < mapped.Start {
+		return false
 	}
-	e.filter = filter
+	bias := m.Start - mapped.Start
+	f.addrs = arch.Range{Start: max(f.offsets.Start, mapped.Start) + bias, End: min(f.offsets.End, mapped.End) + bias}
+	return true
+}
+
+// SetFilter gives each filter the first mapping that matches, whether or not that is executable.
+func (e *simulatedEvent) SetFilter(text string) error {
+	if e.attr.Type != simulatedPMU {
+		return nil
+	}
+	var filters []addressFilter
+	for clause := range strings.SplitSeq(text, ",") {
+		var f addressFilter
+		var start, size uint64
+		if _, err := fmt.Sscanf(clause, "filter %v/%v@%s", &start, &size, &f.path); err != nil {
+			return unix.EINVAL
+		}
+		if size == 0 || uint64(len(filters)) == e.has("num_address_ranges") {
+			return unix.EOPNOTSUPP
+		}
+		f.offsets = arch.Span(arch.Addr(start), size)
+		for _, m := range pttest.Must(e.mapsOf(e.tid)) {
+			if f.adjust(&m) {
+				break
+			}
+		}
+		filters = append(filters, f)
+	}
+	e.filters = filters
 	return nil
 }
 
+// traces reports whether the thread's filters let an address through.
+func (e *simulatedEvent) traces(addr arch.Addr) bool {
+	return len(e.filters) == 0 || slices.ContainsFunc(e.filters, func(f addressFilter) bool { return f.addrs.Contains(addr) })
+}
+
+// mmap has a thread map something. Only executable mappings have records and move filters, and only those of that thread.
+func (s *simulation) mmap(tid ptrace.TID, m procfs.Mapping) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.maps = append(slices.DeleteFunc(s.maps, func(old procfs.Mapping) bool { return old.Overlaps(m.Range) }), m)
+	slices.SortFunc(s.maps, func(a, b procfs.Mapping) int { return cmp.Compare(a.Start, b.Start) })
+	for _, e := range s.events {
+		if e.tid != tid || m.Prot&unix.PROT_EXEC == 0 {
+			continue
+		}
+		for i := range e.filters {
+			e.filters[i].adjust(&m)
+		}
+		if e.on && e.attr.Bits&unix.PerfBitMmap2 != 0 {
+			words := []uint64{pttest.PID | uint64(tid)<<32, uint64(m.Start), m.Len(), m.Offset, 0, m.Inode, 0, uint64(m.Prot) | unix.MAP_PRIVATE<<32}
+			for name := range slices.Chunk([]byte(m.Path+"\x00"), 8) {
+				words = append(words, arch.Word(append(name, make([]byte, 8)...)))
+			}
+			e.record(unix.PERF_RECORD_MMAP2, 0, words...)
+		}
+	}
+}
+
 func (e *simulatedEvent) SetOutput(to perf.Handle) error {
-	if e.output = to.(*simulatedEvent); e.output.tid != e.tid || e.output.attr.Clockid != e.attr.Clockid {
+	e.output = to.(*simulatedEvent)
+	if e.output.tid != e.tid || e.output.attr.Clockid != e.attr.Clockid {
 		return unix.EINVAL
 	}
 	return nil
@@ -253,23 +352,38 @@ func (e *simulatedEvent) run(packets []byte) {
 	defer e.mu.Unlock()
 	size := uint64(len(e.area))
 	for _, b := range packets {
-		if !e.on || e.paused {
+		e.partial = e.partial || e.vmx && e.name == broadwell.name
+		if !e.on || e.paused || e.vmx && e.name == broadwell.name {
 			return
 		}
 		e.area[e.head%size] = b
-		if e.head++; e.streaming && e.head-atomic.LoadUint64(&e.page().Aux_tail) == size {
+		e.head++
+		if e.streaming && e.head-atomic.LoadUint64(&e.page().Aux_tail) == size {
 			e.on = false
 			e.publish(unix.PERF_AUX_FLAG_TRUNCATED)
 		}
 	}
 }
 
+// publish ends a stretch of tracing. Every one has a record, even when the area is overwritten.
 func (e *simulatedEvent) publish(flags uint64) {
-	if old := e.page().Aux_head; !e.streaming {
-		atomic.StoreUint64(&e.page().Aux_head, e.head%uint64(len(e.area)))
-	} else if e.head > old {
+	if e.partial {
+		flags, e.partial = flags|unix.PERF_AUX_FLAG_PARTIAL, false
+	}
+	if old, size := e.page().Aux_head, uint64(len(e.area)); !e.streaming {
+		atomic.StoreUint64(&e.page().Aux_head, e.head%size)
+		e.record(unix.PERF_RECORD_AUX, 0, e.head%size, size, flags|unix.PERF_AUX_FLAG_OVERWRITE)
+	} else if e.head > old || flags != 0 {
 		atomic.StoreUint64(&e.page().Aux_head, e.head)
 		e.record(unix.PERF_RECORD_AUX, 0, old, e.head-old, flags)
+	}
+}
+
+// idle has the thread spend time on a CPU in code that is not traced. MTC packets come all the same.
+func (e *simulatedEvent) idle(crystalTicks int) {
+	const mtcBit, mtc = 1 << 9, "\x59\x01"
+	if e.attr.Config&mtcBit != 0 {
+		e.run(bytes.Repeat([]byte(mtc), crystalTicks>>(e.attr.Config>>14&15)))
 	}
 }
 
@@ -310,7 +424,8 @@ func (e *simulatedEvent) record(kind uint32, misc uint16, words ...uint64) {
 func (e *simulatedEvent) switchOut() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.publish(0); e.attr.Bits&unix.PerfBitContextSwitch != 0 {
+	e.publish(0)
+	if e.attr.Bits&unix.PerfBitContextSwitch != 0 {
 		e.record(unix.PERF_RECORD_SWITCH, unix.PERF_RECORD_MISC_SWITCH_OUT)
 	}
 }

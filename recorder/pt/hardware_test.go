@@ -2,6 +2,7 @@ package pt
 
 import (
 	"bytes"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/perfdata"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/perf"
@@ -77,9 +79,6 @@ func TestHardwareSnapshotWraps(t *testing.T) {
 	eachGeneration(t, func(t *testing.T, s *simulation) {
 		source := s.capture(HardwareConfig{BufferBytes: size + 100}, leaderTID, leaderTID, leaderTID+1)
 		thread, written := s.thread(leaderTID), 0
-		if thread.attr.Config != s.config {
-			t.Errorf("the config is %#x, want %#x", thread.attr.Config, s.config)
-		}
 		s.thread(leaderTID + 1).run([]byte("other"))
 		for _, total := range []int{1000, size, size + 1000, 3*size + 1000} { // the last leaves the head where it was
 			thread.run(numbered(written, total))
@@ -96,7 +95,7 @@ func TestHardwareSnapshotWraps(t *testing.T) {
 
 func TestHardwareStreamsAndMarksLoss(t *testing.T) {
 	eachGeneration(t, func(t *testing.T, s *simulation) {
-		s.lockable = 100 << 10
+		s.lockable = 64<<10 + perf.RingBytes
 		source := s.capture(HardwareConfig{BufferBytes: 100_000, Streaming: true}, leaderTID)
 		thread := s.thread(leaderTID)
 		size := len(thread.area)
@@ -121,17 +120,79 @@ func TestHardwareStreamsAndMarksLoss(t *testing.T) {
 }
 
 func TestHardwareSharesLockedMemory(t *testing.T) {
+	for _, cpus := range []int{2, 8, 32} {
+		s := simulate(t, skylake)
+		s.limitLockedMemory(8<<20, cpus)
+		source := s.capture(HardwareConfig{BufferBytes: 4 << 20})
+		tid := leaderTID
+		var err error
+		for ; err == nil; tid++ {
+			err = source.Follow(tid)
+		}
+		if first := len(s.thread(leaderTID).area); !errors.Is(err, perf.ErrLocked) || first < 1<<20 || tid-leaderTID-1 < plannedThreads {
+			t.Errorf("with %d CPUs: %d threads, the first with %d bytes, then: %v", cpus, tid-leaderTID-1, first, err)
+		}
+	}
+}
+
+func TestHardwareMakesDoWithWhatOthersHaveLeft(t *testing.T) {
 	s := simulate(t, skylake)
-	s.lockable = 2 << 20
-	source := s.capture(HardwareConfig{BufferBytes: 64 << 20})
-	tid := leaderTID
-	var err error
-	for ; err == nil; tid++ {
-		err = source.Follow(tid)
+	s.limitLockedMemory(8<<20, 2)
+	s.lockable = 1 << 20
+	s.capture(HardwareConfig{BufferBytes: 4 << 20}, leaderTID, leaderTID+1, leaderTID+2, leaderTID+3)
+}
+
+func TestHardwareTimingPacketsDoNotFlushTheTrace(t *testing.T) {
+	const crystalHertz = 24_000_000
+	filter := pttest.Must(ParseFilter(pttest.Branches(t)))
+	eachGeneration(t, func(t *testing.T, s *simulation) {
+		s.capture(HardwareConfig{BufferBytes: 4 << 20}, leaderTID)
+		if s.thread(leaderTID).attr.Config != s.config {
+			t.Errorf("the config is %#x, want %#x", s.thread(leaderTID).attr.Config, s.config)
+		}
+	})
+	for seconds, config := range map[int]HardwareConfig{30: {BufferBytes: 4 << 20, Filters: []Filter{filter}}, 1: {BufferBytes: 128 << 10}} {
+		s := simulate(t, skylake)
+		source := s.capture(config, leaderTID)
+		s.thread(leaderTID).idle(seconds * crystalHertz)
+		if pttest.Must(source.Snapshot()).Threads[0].Wrapped {
+			t.Errorf("%d bytes hold less than %d s", config.BufferBytes, seconds)
+		}
 	}
-	if first := len(s.thread(leaderTID).area); !errors.Is(err, perf.ErrLocked) || first != 128<<10 || tid-leaderTID < 12 {
-		t.Errorf("%d threads, the first with %d bytes, then: %v", tid-leaderTID-1, first, err)
+}
+
+func TestHardwareDropsWhatHasHoles(t *testing.T) {
+	for _, streaming := range []bool{false, true} {
+		s := simulate(t, broadwell)
+		source := s.capture(HardwareConfig{Streaming: streaming}, leaderTID)
+		thread := s.thread(leaderTID)
+		thread.run([]byte("whole"))
+		thread.switchOut()
+		for _, s.vmx = range []bool{false, true, false} {
+			thread.run([]byte("holed"))
+		}
+		thread.switchOut()
+		var before [][]byte
+		if streaming {
+			before = [][]byte{[]byte("whole")}
+		}
+		wantPieces(t, pttest.Must(source.Snapshot()).Threads[0], !streaming, true, before...)
+		thread.run([]byte("later"))
+		wantPieces(t, pttest.Must(source.Snapshot()).Threads[0], !streaming, false, append(before, []byte("later"))...)
 	}
+}
+
+func TestHardwareLeavesOutBorrowedThreads(t *testing.T) {
+	s := simulate(t, skylake)
+	source := s.capture(HardwareConfig{}, leaderTID)
+	thread := s.thread(leaderTID)
+	thread.run([]byte("its "))
+	giveBack := source.Borrow(leaderTID)
+	source.Borrow(leaderTID)()
+	thread.run([]byte("mprotect "))
+	giveBack()
+	thread.run([]byte("own"))
+	wantPieces(t, pttest.Must(source.Snapshot()).Threads[0], false, false, []byte("its own"))
 }
 
 func TestHardwareKeepsEndedThreads(t *testing.T) {
@@ -187,7 +248,7 @@ func TestHardwareTimeIsOnTheOneClock(t *testing.T) {
 		s.pair = func() clock.Pair {
 			return clock.Pair{TSC: clock.TSC(tsc.Load()), Time: 1e9 + clock.Time(tsc.Load()-start)/tscPerNanosecond}
 		}
-		source := s.capture(HardwareConfig{}, leaderTID)
+		source := s.capture(HardwareConfig{BufferBytes: roomyRing}, leaderTID)
 		var e ptcodec.Encoder
 		e.SetTime(tsc.Add(3000))
 		e.Enable(0x1000)
@@ -215,28 +276,97 @@ func TestHardwareTimeIsOnTheOneClock(t *testing.T) {
 	})
 }
 
+// versions returns each value that a byte of code has had, with -1 for any time when it is not known.
+func versions(snapshot *Snapshot, addr arch.Addr) (values []int) {
+	code := newCode(snapshot)
+	defer code.close()
+	for tsc := uint64(0); tsc != atTheEnd; {
+		then, until := code.imageAt(tsc)
+		if found := then.bytes(arch.Span(addr, 1)); len(found) > 0 {
+			values = append(values, int(found[0]))
+		} else {
+			values = append(values, -1)
+		}
+		tsc = until
+	}
+	return slices.Compact(values)
+}
+
+func wantVersions(t *testing.T, source *hardware, addr arch.Addr, want ...int) {
+	t.Helper()
+	if got := versions(pttest.Must(source.Snapshot()), addr); !slices.Equal(got, want) {
+		t.Errorf("the code at %v has been %v, want %v", addr, got, want)
+	}
+}
+
+// codeAt is a mapping of a new file that begins with a byte.
+func codeAt(t *testing.T, addr arch.Addr, first byte) procfs.Mapping {
+	return procfs.Mapping{Range: arch.Span(addr, arch.PageSize), Prot: unix.PROT_EXEC, Inode: uint64(first), Path: pttest.WriteFile(t, []byte{first})}
+}
+
 func TestHardwareDistrustsCodeItCannotVouchFor(t *testing.T) {
 	s := simulate(t, skylake)
-	s.root["lib"] = &fstest.MapFile{Data: []byte("old")}
-	s.maps = []procfs.Mapping{
-		{Range: arch.Span(0x1000, 0x1000), Prot: unix.PROT_EXEC, Path: "/lib"},
-		{Range: arch.Span(0x2000, 0x1000), Prot: unix.PROT_READ, Path: "/lib"},
-		{Range: arch.Span(0x3000, 0x1000), Prot: unix.PROT_EXEC | unix.PROT_WRITE},
-	}
+	s.maps = []procfs.Mapping{codeAt(t, 0x1000, 1), codeAt(t, 0x2000, 2), codeAt(t, 0x3000, 3), codeAt(t, 0x4000, 4)}
+	s.maps[1].Prot, s.maps[2].Prot = unix.PROT_READ, unix.PROT_EXEC|unix.PROT_WRITE
 	source := s.capture(HardwareConfig{}, leaderTID)
-	thread := s.thread(leaderTID)
-	for thread.lost == 0 {
+	source.keepCode()
+	succeed(t, os.WriteFile(s.maps[3].Path, []byte("rebuilt"), 0o600))
+	wantVersions(t, source, 0x1000, 1)
+	for _, addr := range []arch.Addr{0x2000, 0x3000, 0x4000} {
+		wantVersions(t, source, addr, -1)
+	}
+	other := codeAt(t, 0x5000, 5)
+	for range 1000 { // no record follows those that are lost
+		s.mmap(leaderTID, other)
+	}
+	wantVersions(t, source, 0x1000, 1, -1, 1)
+}
+
+func TestHardwareSwitchesDoNotCrowdOutMappings(t *testing.T) {
+	s := simulate(t, skylake)
+	s.maps = []procfs.Mapping{codeAt(t, 0x1000, 1)}
+	source := s.capture(HardwareConfig{}, leaderTID)
+	for thread := s.thread(leaderTID); thread.lost == 0; {
 		thread.switchOut()
 	}
-	thread.wakeUp()
-	thread.switchOut()
-	s.root["lib"].Data = []byte("rebuilt")
-	var got []string
-	for _, m := range pttest.Must(source.Snapshot()).Mappings {
-		got = append(got, fmt.Sprint(m.Path, " ", m.Unstable))
+	s.mmap(leaderTID, codeAt(t, 0x2000, 2))
+	wantVersions(t, source, 0x1000, 1)
+	wantVersions(t, source, 0x2000, 2)
+}
+
+// segments returns the mappings that loading a file makes.
+func segments(path string, bias arch.Addr) (maps []procfs.Mapping) {
+	file := pttest.Must(elf.Open(path))
+	defer func() { _ = file.Close() }()
+	for _, p := range file.Progs {
+		if start := arch.Addr(p.Vaddr) + bias; p.Type == elf.PT_LOAD && p.Filesz > 0 {
+			m := procfs.Mapping{Range: arch.Range{Start: start.PageDown(), End: (start + arch.Addr(p.Filesz)).PageUp()}, Offset: p.Off &^ (arch.PageSize - 1), Path: path}
+			if p.Flags&elf.PF_X != 0 {
+				m.Prot = unix.PROT_EXEC
+			}
+			maps = append(maps, m)
+		}
 	}
-	if want := []string{"/lib (since changed) false", " true", unknownCode + " false", "/lib false", " true"}; !slices.Equal(got, want) {
-		t.Errorf("the mappings are %q, want %q", got, want)
+	return maps
+}
+
+func TestHardwareFiltersByFileInEveryThread(t *testing.T) {
+	const bias = 0x7000_0000
+	for _, layout := range []string{"-Wl,-z,separate-code", "-Wl,-z,noseparate-code"} {
+		program := pttest.Branches(t, layout)
+		function := pttest.Must(testenv.Symbols(program))["descend"].Start + bias
+		s := simulate(t, skylake)
+		source := s.capture(HardwareConfig{Filters: []Filter{pttest.Must(ParseFilter(program))}}, leaderTID, leaderTID+1)
+		for _, m := range segments(program, bias) {
+			s.mmap(leaderTID+1, m)
+		}
+		s.thread(leaderTID + 1).wakeUp()
+		succeed(t, source.Follow(leaderTID+2))
+		for tid := leaderTID; tid <= leaderTID+2; tid++ {
+			if !s.thread(tid).traces(function) {
+				t.Errorf("with %s, thread %d traces %v, but not %v", layout, tid, s.thread(tid).filters, function)
+			}
+		}
 	}
 }
 
@@ -246,13 +376,20 @@ func TestHardwareFilters(t *testing.T) {
 	s := simulate(t, skylake)
 	s.maps = []procfs.Mapping{{Range: arch.Span(0x71000, 0x1000), Offset: 0x1000, Prot: unix.PROT_EXEC, Path: program}}
 	snapshot := pttest.Must(s.capture(HardwareConfig{Filters: []Filter{filter}}, leaderTID).Snapshot())
-	if got, want := s.thread(leaderTID).filter, fmt.Sprintf("filter %#x/%#x@%s", filter.Offset, filter.Size, program); got != want {
-		t.Errorf("the filter is %q, want %q", got, want)
+	if got := s.thread(leaderTID).filters; !slices.Equal(snapshot.Filters, []arch.Range{got[0].addrs}) {
+		t.Errorf("the kernel has the filters %v, and the snapshot %v", got, snapshot.Filters)
+	}
+	var saved bytes.Buffer
+	snapshot.Threads[0].Pieces = [][]byte{make([]byte, 8)} // a file needs some packets
+	succeed(t, snapshot.WritePerfData(&saved, "branches", nil))
+	file := pttest.Must(perfdata.Read(saved.Bytes()))
+	if want := []perfdata.Filter{{Path: program, Start: filter.Offset, Size: filter.Size}}; !slices.Equal(file.Filters, want) {
+		t.Errorf("the saved filters are %v, want %v", file.Filters, want)
 	}
 	if want := arch.Span(0x70000+arch.Addr(filter.Offset), filter.Size); filter.Size == 0 || !slices.Equal(snapshot.Filters, []arch.Range{want}) {
 		t.Errorf("the ranges are %v, want %v", snapshot.Filters, want)
 	}
-	if got := s.thread(leaderTID).attr.Config; got != s.config|1<<11 {
+	if got := s.thread(leaderTID).attr.Config; got&(1<<11) == 0 {
 		t.Errorf("the config %#x compresses returns", got)
 	}
 	_, err := ParseFilter("absent@" + program)

@@ -1,8 +1,8 @@
 package pt
 
 import (
+	"errors"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -12,79 +12,109 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-// A tracedThread has an event while it lives, and then its final trace.
+// A tracedThread has its events while it lives, and then its final trace.
 type tracedThread struct {
-	tid   ptrace.TID
-	event *perf.Aux
-	final ThreadTrace
-	heard clock.Time // of its last record
+	tid      ptrace.TID
+	event    *perf.Aux
+	mappings *perf.Mappings
+	config   perf.AuxConfig
+	final    ThreadTrace
+	// heard is a time up to which no record of a mapping has been lost.
+	heard clock.Time
+	// held keeps the event disabled for now.
+	held bool
 
-	// When streaming: what has been drained, with a nil wherever packets were lost.
-	chunks  [][]byte
-	size    uint64
-	dropped bool
+	// When streaming: the last bytes that have been drained, up to limit, with a nil wherever packets were lost.
+	chunks      [][]byte
+	size, limit uint64
+	dropped     bool
+
+	// Otherwise: holed says that packets are missing somewhere before this offset of the area.
+	holed   bool
+	holeEnd uint64
 }
 
-// collect empties a thread's rings.
-func (s *hardware) collect(t *tracedThread) {
-	if t.event == nil {
-		return
+func (t *tracedThread) open(open perf.Opener) (err error) {
+	t.mappings, err = perf.OpenMappings(open, t.tid)
+	if err != nil {
+		return err
 	}
-	// The kernel publishes the head before the record that tells of a loss there, and writes no
-	// more until it is enabled again. So no loss lies inside what precedes this head.
-	head, full := t.event.Head(), false
-	t.event.Records(func(kind uint32, record []byte) {
-		switch kind {
-		case unix.PERF_RECORD_SAMPLE:
-			s.freezeAt(perf.SampleTime(record))
-		case unix.PERF_RECORD_AUX:
-			body := record[perf.HeaderSize:]
-			if s.config.Streaming && arch.Word(body[16:])&unix.PERF_AUX_FLAG_TRUNCATED != 0 {
-				t.keep(t.event.Drain(arch.Word(body)+arch.Word(body[8:])), s.config.BufferBytes)
-				t.chunks, full = append(t.chunks, nil), true
-			}
-		default:
-			s.sideband.add(s.host, t, record)
+	t.event, err = perf.OpenAux(open, t.tid, t.config)
+	if err != nil {
+		return errors.Join(err, t.mappings.Close())
+	}
+	return nil
+}
+
+func (t *tracedThread) close() error {
+	err := errors.Join(t.event.Close(), t.mappings.Close())
+	t.event, t.mappings, t.chunks = nil, nil, nil
+	return err
+}
+
+// takeAux takes an AUX record, and reports whether the kernel has disabled the event for want of room.
+// PARTIAL comes from a processor that cannot trace while VMX is on, and says that there are holes.
+func (t *tracedThread) takeAux(record []byte) (full bool) {
+	body := record[perf.HeaderSize:]
+	offset, size, flags := arch.Word(body), arch.Word(body[8:]), arch.Word(body[16:])
+	partial := flags&unix.PERF_AUX_FLAG_PARTIAL != 0
+	if !t.config.Streaming {
+		if partial {
+			t.holed, t.holeEnd = true, offset // here that is the new head
 		}
-	})
-	now := s.host.readPair()
-	if now.Time.Sub(s.scale[len(s.scale)-1].Time) > time.Minute {
-		s.scale.Add(now)
+		return false
 	}
-	if s.sideband.takeLoss(s.host, t, now.Time) && s.config.Streaming && !full {
-		// The lost record may have been the one that told of a full buffer.
-		s.note(t.event.Enable(false))
-		t.keep(t.event.Drain(t.event.Head()), s.config.BufferBytes)
-		t.chunks, full = append(t.chunks, nil), true
+	if partial {
+		t.keep(t.event.Drain(offset))
+		t.event.Drain(offset + size)
+	} else {
+		t.keep(t.event.Drain(offset + size))
 	}
-	if s.config.Streaming {
-		t.keep(t.event.Drain(head), s.config.BufferBytes)
+	full = flags&unix.PERF_AUX_FLAG_TRUNCATED != 0
+	if full || partial {
+		t.markLoss()
 	}
-	if full && s.frozen == 0 {
-		s.note(t.event.Enable(true))
+	return full
+}
+
+// takeLoss follows a loss of records, which may have told of a full buffer or, if mayHaveHoles,
+// of holes. It leaves the event disabled, if it reports true.
+func (t *tracedThread) takeLoss(mayHaveHoles bool) (bool, error) {
+	if !t.config.Streaming && !mayHaveHoles {
+		return false, nil
+	}
+	err := t.event.Enable(false)
+	if !t.config.Streaming {
+		t.holed, t.holeEnd = true, t.event.Head()
+		return true, err
+	}
+	if data := t.event.Drain(t.event.Head()); !mayHaveHoles {
+		t.keep(data)
+	}
+	t.markLoss()
+	return true, err
+}
+
+func (t *tracedThread) markLoss() {
+	if n := len(t.chunks); n == 0 || t.chunks[n-1] != nil {
+		t.chunks = append(t.chunks, nil)
 	}
 }
 
-func (t *tracedThread) keep(data []byte, limit uint64) {
+func (t *tracedThread) keep(data []byte) {
 	if len(data) > 0 {
 		t.chunks, t.size = append(t.chunks, data), t.size+uint64(len(data))
 	}
-	for t.size > limit {
+	for t.size > t.limit {
 		t.size -= uint64(len(t.chunks[0]))
 		t.chunks[0], t.chunks, t.dropped = nil, t.chunks[1:], true
 	}
 }
 
-// trace returns all that is kept of a thread that is not running.
-func (s *hardware) trace(t *tracedThread) ThreadTrace {
-	if t.event == nil {
-		return t.final
-	}
-	// A wait can return before the thread has left its CPU, which is when the head is published.
-	s.note(t.event.Enable(false))
-	s.collect(t)
-	trace := ThreadTrace{TID: t.tid, Wrapped: t.dropped}
-	if s.config.Streaming {
+// packets returns all that is kept. The event must be disabled, and its records taken.
+func (t *tracedThread) packets() ThreadTrace {
+	trace := ThreadTrace{TID: t.tid}
+	if t.config.Streaming {
 		start := 0
 		for i, chunk := range append(slices.Clip(t.chunks), nil) {
 			if chunk == nil && i > start {
@@ -94,12 +124,18 @@ func (s *hardware) trace(t *tracedThread) ThreadTrace {
 				start = i + 1
 			}
 		}
+		trace.Wrapped = t.dropped || len(t.chunks) > 0 && t.chunks[0] == nil
 		trace.Truncated = len(t.chunks) > 0 && t.chunks[len(t.chunks)-1] == nil
-	} else if data, wrapped := t.event.Copy(); len(data) > 0 {
-		trace.Pieces, trace.Wrapped = [][]byte{data}, wrapped
+		return trace
 	}
-	if s.frozen == 0 {
-		s.note(t.event.Enable(true))
+	data, wrapped := t.event.Copy()
+	if t.holed {
+		data, wrapped = t.event.CopySince(t.holeEnd), true
+		trace.Truncated = len(data) == 0
 	}
+	if len(data) > 0 {
+		trace.Pieces = [][]byte{data}
+	}
+	trace.Wrapped = wrapped
 	return trace
 }

@@ -54,6 +54,8 @@ type segment struct {
 	data      []byte
 	span      ptcodec.Segment
 	afterLoss bool
+	// resumesAt is not 0 in a last segment with no packets, for an `int N` that the thread stands just after.
+	resumesAt arch.Addr
 	start     walkState
 	first     int64 // the thread's count of instructions before it
 	steps     []step
@@ -111,32 +113,44 @@ func (h *history) decode(s *segment) iter.Seq[ptcodec.Step] {
 
 // index runs through a thread's whole trace.
 func (h *history) index(t *thread, trace *ThreadTrace) *walker {
-	// Threads that ran in parallel are interleaved no more finely than this many instructions.
-	const shortestRun = 256
 	machine := frames.NewMachine(h.blocks, h.parallel())
 	t.frames = machine.Thread
 	w := h.walkerAt(t, walkState{State: machine.State, boundary: boundary{pause: totalPause}})
-	if first, ok := h.notes.first[t.tid]; ok && !trace.Wrapped {
+	if first, ok := h.notes.first[t.tid]; ok && !trace.Wrapped && len(h.snapshot.FilterFiles) == 0 {
 		t.first = &first
 	} else if trace.Wrapped && !h.snapshot.Software {
 		w.gap = "the oldest part of a thread's trace has been overwritten"
 	}
 	for n, piece := range trace.Pieces {
 		for i, span := range ptcodec.Index(piece, h.snapshot.decoderConfig()) {
-			s := &segment{data: piece, span: span, afterLoss: n > 0 && i == 0, start: w.save(), first: t.count}
-			t.segments = append(t.segments, s)
-			var r *run
-			w.walk(s, func(b *block, before boundary, tsc uint64) {
-				if r == nil || before.gap != "" || tsc != r.tsc && (before.pause != noPause || r.count >= shortestRun) {
-					h.runs = append(h.runs, run{thread: t, segment: s, first: t.count, tsc: tsc, gap: before.gap})
-					r = &h.runs[len(h.runs)-1]
-				}
-				w.machine.Run(b.moves)
-				r.count, t.count = r.count+int64(len(b.instructions)), t.count+int64(len(b.instructions))
-			})
+			w.index(&segment{data: piece, span: span, afterLoss: n > 0 && i == 0})
+		}
+	}
+	if regs, err := h.present.Registers(t.tid); err == nil && h.snapshot.Frozen == 0 && !w.running {
+		if h.blocks.interrupt(w.machine.Suspended(), regs.PC()) != nil {
+			w.index(&segment{resumesAt: regs.PC()})
 		}
 	}
 	return w
+}
+
+// index adds a segment to the walker's thread, and its runs to the history.
+func (w *walker) index(s *segment) {
+	// Threads that ran in parallel are interleaved no more finely than this many instructions.
+	const shortestRun = 256
+	t := w.thread
+	s.start, s.first = w.save(), t.count
+	t.segments = append(t.segments, s)
+	var r *run
+	w.walk(s, func(b *block, before boundary, tsc uint64) {
+		if r == nil || before.gap != "" || tsc != r.tsc && (before.pause != noPause || r.count >= shortestRun) {
+			w.runs = append(w.runs, run{thread: t, segment: s, first: t.count, tsc: tsc, gap: before.gap})
+			r = &w.runs[len(w.runs)-1]
+		}
+		w.machine.Run(b.moves)
+		r.count += int64(len(b.instructions))
+		t.count += int64(len(b.instructions))
+	})
 }
 
 // finish joins a thread's trace to what is known of its end.

@@ -69,6 +69,21 @@ func (i *image) analyse(decoded *ptcodec.Block) *block {
 	return b
 }
 
+// interrupt returns the block of the `int N` from start to end, or nil if that is not one.
+func (c *blockCache) interrupt(start, end arch.Addr) *block {
+	if start == 0 || end-start != 1 && end-start != 2 {
+		return nil
+	}
+	inst, err := x86.Decode(c.image.bytes(arch.Range{Start: start, End: end}), x86.Mode64)
+	if err != nil || inst.Flow != x86.Interrupt || inst.Len != int(end-start) {
+		return nil
+	}
+	// The kernel keeps rsp, and the registers that a function would.
+	ops := effect.Forget(effect.RAX, effect.RCX, effect.RDX, effect.RSI, effect.RDI, 8, 9, 10, effect.R11, effect.FSBase)
+	moves := frames.Moves(&inst, start, ops)
+	return &block{instructions: []instruction{{pc: start, ops: ops, moves: moves}}, moves: moves}
+}
+
 // FollowsCall implements frames.Code.
 func (c *blockCache) FollowsCall(pc arch.Addr) bool { return c.image.followsCall(pc) }
 

@@ -17,7 +17,9 @@ import (
 type code struct {
 	// images has one more mapping in each than in the one before, and starts with none.
 	images []image
+	// files has those that are known by path, and opened those of them that are ours to close.
 	files  map[string]*os.File
+	opened []*os.File
 }
 
 // image is the code from one time on.
@@ -31,6 +33,9 @@ func newCode(s *Snapshot) *code {
 	c := &code{files: map[string]*os.File{}}
 	c.images = []image{{code: c}}
 	for i, m := range s.Mappings {
+		if m.File != nil {
+			c.files[m.Path] = m.File
+		}
 		next := image{code: c, mappings: s.Mappings[:i+1]}
 		if m.Time != 0 {
 			next.from = s.Timing.tscOf(m.Time)
@@ -41,7 +46,7 @@ func newCode(s *Snapshot) *code {
 }
 
 func (c *code) close() {
-	for _, file := range c.files {
+	for _, file := range c.opened {
 		_ = file.Close() // it was only read
 	}
 }
@@ -62,9 +67,13 @@ func (c *code) readFile(path string, offset uint64, buffer []byte) (int, error) 
 		if err != nil {
 			return 0, err
 		}
-		c.files[path] = file
+		c.files[path], c.opened = file, append(c.opened, file)
 	}
-	n, err := c.files[path].ReadAt(buffer, int64(offset))
+	return readAt(c.files[path], path, offset, buffer)
+}
+
+func readAt(file *os.File, path string, offset uint64, buffer []byte) (int, error) {
+	n, err := file.ReadAt(buffer, int64(offset))
 	if n == 0 {
 		return 0, fmt.Errorf("read %s: %w", path, err)
 	}
@@ -87,9 +96,11 @@ func (i *image) ReadCode(addr arch.Addr, buffer []byte) (int, error) {
 		buffer, at := buffer[:min(uint64(len(buffer)), uint64(m.End-addr))], uint64(addr-m.Start)
 		switch {
 		case m.Unstable:
-			return 0, fmt.Errorf("the code at %v is in writable memory, so what ran there is not known", addr)
+			return 0, fmt.Errorf("the code at %v is in writable memory or has been replaced, so what ran there is not known", addr)
 		case at < uint64(len(m.Code)):
 			return copy(buffer, m.Code[at:]), nil
+		case m.Code == nil && m.File != nil:
+			return readAt(m.File, m.Path, m.Offset+at, buffer)
 		case m.Code == nil && isFile(m.Path):
 			return i.readFile(m.Path, m.Offset+at, buffer)
 		}

@@ -269,3 +269,12 @@ func TestBadOptionsNameTheFix(t *testing.T) {
 		stub.ExpectExit(1)
 	}
 }
+
+func TestGDBGoesBackFromTheProgramsOwnTrap(t *testing.T) {
+	t.Parallel()
+	debugPast(t, testenv.GDB(t), compilePast(t), "traps", "--record=pt-soft").Script(`
+		continue => SIGTRAP
+		break middle
+		reverse-continue => Breakpoint 1, middle
+		backtrace => (?s)#1 .* traps .*#2 .* main`)
+}

@@ -1,6 +1,8 @@
 package pt_test
 
 import (
+	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/inferior/native"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/perf"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/pt"
@@ -61,8 +64,14 @@ func (h *twoHistories) stepNatively(source *steppedSource, before *arch.Register
 		return false
 	}
 	source.Time(uint64(clock.ReadTSC()))
-	if source.Enable(before.PC()); inst.Flow == x86.Syscall {
+	source.Enable(before.PC())
+	switch inst.Flow {
+	case x86.Syscall:
 		source.Disable()
+		return true
+	case x86.Interrupt:
+		source.Interrupt(before.PC())
+		*signal = 0 // as gdb has it
 		return true
 	}
 	source.Executed(&inst, before.PC(), after.PC())
@@ -72,7 +81,13 @@ func (h *twoHistories) stepNatively(source *steppedSource, before *arch.Register
 
 func TestValuesBesideNativeExecution(t *testing.T) {
 	t.Parallel()
-	argv := []string{compilePast(t, "-O1"), "signals"}
+	program := compilePast(t, "-O1")
+	t.Run("signals", func(t *testing.T) { compareWithSteps(t, []string{program, "signals"}, 50) })
+	t.Run("its own int3", func(t *testing.T) { compareWithSteps(t, []string{program, "traps"}, 100) })
+}
+
+// compareWithSteps needs rsp to be known at some percentage of the steps.
+func compareWithSteps(t *testing.T, argv []string, least int) {
 	inferiortest.Drive(t, func(driver *inferiortest.Driver) {
 		h := &twoHistories{Driver: driver, argv: argv}
 		handover, err := native.Launch(h.Tracer, ptrace.Command{Path: h.argv[0], Args: h.argv[1:]})
@@ -108,7 +123,33 @@ func TestValuesBesideNativeExecution(t *testing.T) {
 			}
 			withSP += int(known.Rsp & 1)
 		}
-		h.Require(2*withSP > len(truth), "rsp is known at %d of %d steps", withSP, len(truth))
+		h.Require(100*withSP >= least*len(truth), "rsp is known at %d of %d steps", withSP, len(truth))
 		h.Require(h.reverse(h.traced, source.pid, true).Reason == inferior.HistoryBegin, "there is more history than steps")
+	})
+}
+
+// choosySource cannot trace any thread but the leader.
+type choosySource struct{ steppedSource }
+
+func (s *choosySource) Follow(tid ptrace.TID) error {
+	if tid != s.pid {
+		return perf.ErrLocked
+	}
+	return nil
+}
+
+func TestThreadsThatCannotBeTracedLeaveTheOthersAHistory(t *testing.T) {
+	t.Parallel()
+	h := &twoHistories{argv: []string{compilePast(t), "threads"}}
+	h.run(t, func() {
+		h.runTo("worker")
+		var notice string
+		source := &choosySource{steppedSource{pid: h.truth.PID()}}
+		config := pt.Config{Notify: func(text string) { notice = text }, Open: func() (pt.Source, error) { return source, nil }}
+		_, err := pt.Start(h.truth, config)
+		h.Require(err == nil && strings.Contains(notice, "threads will have no history: not enough locked memory"), "%v, with the notice %q", err, notice)
+		source.pid = 0
+		_, err = pt.Start(h.truth, config)
+		h.Require(errors.Is(err, perf.ErrLocked), "with no thread traced, the error is %v", err)
 	})
 }

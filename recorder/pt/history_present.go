@@ -3,12 +3,8 @@ package pt
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
-	"os"
 	"slices"
-	"sort"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -38,35 +34,6 @@ func newPresent(live inferior.Process, library *symbols.Library) (*present, erro
 	p := &present{Process: live, maps: maps, pages: map[arch.Addr][]byte{}}
 	p.space, _ = library.Read(threads[0], memory(p.byteAt)) // without it, only frames older than the trace are missing
 	return p, err
-}
-
-// completeCode takes from the process's memory the code of files that have been replaced, as by a new build.
-func completeCode(mappings []Mapping, live inferior.Process) {
-	threads := live.Threads()
-	if len(threads) == 0 {
-		return
-	}
-	maps, _ := procfs.Maps(threads[0]) // without them, such code is a gap
-	for _, now := range maps {
-		for i := range mappings {
-			m := &mappings[i]
-			replaced := m.Overlaps(now.Range) && now.Path == strings.TrimSuffix(m.Path, deleted)+deleted
-			if replaced && m.Code == nil && m.Offset-uint64(m.Start) == now.Offset-uint64(now.Start) {
-				code := make([]byte, m.Len())
-				n, _ := live.ReadMemory(m.Start, code) // the rest is a gap
-				m.Code = code[:n]
-			}
-		}
-	}
-}
-
-const deleted = " (deleted)"
-
-func (p *present) mappingAt(addr arch.Addr) *procfs.Mapping {
-	if i := sort.Search(len(p.maps), func(i int) bool { return p.maps[i].End > addr }); i < len(p.maps) && p.maps[i].Contains(addr) {
-		return &p.maps[i]
-	}
-	return nil
 }
 
 // rowAt returns the unwind table's row for pc, or nil, and the code that its entry covers.
@@ -106,7 +73,7 @@ func (p *present) byteAt(addr arch.Addr) (byte, bool) {
 
 // constantPage returns a page that is read-only and just as in its file, if it was loaded with code that an image has.
 func (p *present) constantPage(addr arch.Addr, then *image) []byte {
-	m := p.mappingAt(addr)
+	m := mappingAt(p.maps, addr)
 	if m == nil || m.Prot != unix.PROT_READ || m.Shared || !isFile(m.Path) || !p.loadedIn(then, m) {
 		return nil
 	}
@@ -114,7 +81,7 @@ func (p *present) constantPage(addr arch.Addr, then *image) []byte {
 	if _, err := then.readFile(m.Path, m.Offset+uint64(addr.PageDown()-m.Start), original); err != nil || !bytes.Equal(original, p.page(addr)) {
 		return nil
 	}
-	if !p.neverWritten(addr) { // it may have been changed, and changed back
+	if writtenPages(p.Threads()[0], arch.Span(addr.PageDown(), arch.PageSize))[0] { // it may have been changed, and changed back
 		return nil
 	}
 	return original
@@ -125,9 +92,9 @@ func (p *present) constantPage(addr arch.Addr, then *image) []byte {
 func (p *present) loadedIn(then *image, m *procfs.Mapping) bool {
 	for _, upwards := range []bool{false, true} {
 		for inner := m; ; {
-			outer := p.mappingAt(inner.Start - 1)
+			outer := mappingAt(p.maps, inner.Start-1)
 			if upwards {
-				outer = p.mappingAt(inner.End)
+				outer = mappingAt(p.maps, inner.End)
 			}
 			if outer == nil || outer.Path != m.Path || outer.Offset > inner.Offset != upwards && outer.Offset != inner.Offset {
 				break
@@ -142,20 +109,6 @@ func (p *present) loadedIn(then *image, m *procfs.Mapping) bool {
 		}
 	}
 	return false
-}
-
-// neverWritten reports whether a page of a private mapping is still the file's own: the first write makes a copy.
-func (p *present) neverWritten(addr arch.Addr) bool {
-	const inMemory, swapped, ofFile = 1 << 63, 1 << 62, 1 << 61
-	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", p.Threads()[0]))
-	if err != nil {
-		return false
-	}
-	defer func() { _ = pagemap.Close() }()
-	var entry [8]byte
-	_, err = pagemap.ReadAt(entry[:], int64(addr/arch.PageSize)*int64(len(entry)))
-	bits := arch.Word(entry[:])
-	return err == nil && (bits&ofFile != 0 || bits&(inMemory|swapped) == 0)
 }
 
 // memory gives the bytes that are known.

@@ -326,10 +326,17 @@ func TestGapsAreReported(t *testing.T) {
 // The processor's snapshots have code in files, which may be gone, and start wherever the ring was overwritten.
 func TestValuesFromARingThatWrapped(t *testing.T) {
 	t.Parallel()
-	h := &twoHistories{argv: []string{compilePast(t), "long_run"}, alter: func(s *pt.Snapshot) {
+	program := compilePast(t)
+	file, err := os.Open(program)
+	testenv.Must(t, err)
+	defer func() { _ = file.Close() }()
+	h := &twoHistories{argv: []string{program, "long_run"}, alter: func(s *pt.Snapshot) {
 		all := s.Threads[0].Pieces[0]
 		s.Software, s.Threads[0].Wrapped, s.Threads[0].Pieces = false, true, [][]byte{all[len(all)-5001:]}
 		for i := range s.Mappings {
+			if s.Mappings[i].Path == program {
+				s.Mappings[i].File = file
+			}
 			s.Mappings[i].Code = nil
 			s.Mappings[i].Time = clock.Now() // as if the time of packets lagged
 		}

@@ -89,7 +89,7 @@ func (h *history) windowAt(t *thread, n int64) *window {
 
 // Private implements infer.Memory. Before the last system call, only the stack is sure to have been mapped as it is now.
 func (w *window) Private(addr, sp arch.Addr, last bool) bool {
-	m := w.present.mappingAt(addr)
+	m := mappingAt(w.present.maps, addr)
 	return !w.parallel() && m != nil && !m.Shared && m.Path != "[vvar]" && m.Path != "[vvar_vclock]" &&
 		(m.Contains(sp) || last && w.reachesEnd && w.snapshot.Frozen == 0)
 }
@@ -178,7 +178,7 @@ func (m *moment) constantPage(addr arch.Addr) []byte {
 }
 
 func (m *moment) stays(span arch.Range, then *image, code []byte) bool {
-	now := m.present.mappingAt(span.Start)
+	now := mappingAt(m.present.maps, span.Start)
 	return now != nil && now.Prot&unix.PROT_WRITE == 0 && bytes.HasPrefix(m.present.page(span.Start), code) &&
 		!slices.ContainsFunc(m.snapshot.Mappings[len(then.mappings):], func(later Mapping) bool { return later.Overlaps(span) })
 }

@@ -37,6 +37,8 @@ type walkState struct {
 	next    arch.Addr // after the last block
 	syscall bool      // the last block ended with one
 	running bool
+	// interruptedAt is when the thread last left its code other than by a system call.
+	interruptedAt uint64
 	// entered is when the thread last came back to its code.
 	entered uint64
 }
@@ -64,7 +66,13 @@ func (w *walker) walk(s *segment, visit func(b *block, before boundary, tsc uint
 		w.gap = "" // a cut packet before it is only a sign of the loss
 		w.lose("the trace's buffer was full")
 	}
+	if s.resumesAt != 0 {
+		w.passInterrupt(s.resumesAt, visit)
+	}
 	for step := range w.decode(s) {
+		if pc, ok := resumption(step); ok && !w.running {
+			w.passInterrupt(pc, visit)
+		}
 		switch b := step.Block; {
 		case b == nil:
 			w.event(step.Event)
@@ -81,6 +89,28 @@ func (w *walker) walk(s *segment, visit func(b *block, before boundary, tsc uint
 			w.boundary, w.next, w.syscall = boundary{}, b.End, b.Flow == x86.Syscall || b.Flow == x86.Interrupt
 		}
 	}
+}
+
+// resumption returns where in the program a step has the thread run.
+func resumption(step ptcodec.Step) (arch.Addr, bool) {
+	if step.Block != nil {
+		return step.Block.Start, !step.Block.Start.InKernel()
+	}
+	return step.Event.To, step.Event.Kind == ptcodec.Enabled
+}
+
+// passInterrupt is for a thread that comes back to its code at pc. The packets show `int N` as an
+// interrupt before that instruction, so that it ran shows only in the thread's going on after it.
+func (w *walker) passInterrupt(pc arch.Addr, visit func(b *block, before boundary, tsc uint64)) {
+	b := w.blocks.interrupt(w.machine.Suspended(), pc)
+	if b == nil {
+		return
+	}
+	if w.pause < totalPause { // or else a signal handler has run since, and there is no place left for it
+		visit(b, w.boundary, w.interruptedAt)
+		w.boundary = boundary{pause: stopped, left: pc}
+	}
+	w.machine.Suspend(pc, false)
 }
 
 func (w *walker) event(e *ptcodec.Event) {
@@ -101,6 +131,7 @@ func (w *walker) event(e *ptcodec.Event) {
 		w.lose(fmt.Sprintf("the code that ran after %v was not traced", w.next))
 	case e.Kind == ptcodec.Interrupted, e.Kind == ptcodec.Diverted && e.To.InKernel():
 		w.suspend(e.At, false)
+		w.interruptedAt = e.TSC
 	case e.Kind == ptcodec.Diverted && w.snapshot.Software: // over a function of the vDSO
 		w.machine.Clobber()
 		w.pause = totalPause
@@ -130,7 +161,7 @@ func (w *walker) suspend(pc arch.Addr, bySyscall bool) {
 }
 
 func (w *walker) resume(pc arch.Addr, tsc uint64) {
-	if w.entered == 0 && w.gap == "" { // it has stood still since the history began
+	if w.entered == 0 && w.gap == "" && len(w.snapshot.FilterFiles) == 0 { // it has stood still since the history began
 		if first := w.thread.first; first != nil {
 			w.machine.Observe(first)
 			w.left = first.PC()

@@ -116,15 +116,26 @@ func (n *navigation) search(r *run, first, last, direction position) *inferior.S
 	return nil
 }
 
+// mayHit reports whether a run's segment may have an instruction with a breakpoint.
 func (n *navigation) mayHit(r *run) bool {
+	const longestInterrupt = 2
 	reaches, known := n.reaches[r.segment]
 	if known || len(n.addrs) == 0 {
 		return reaches
 	}
+	within := func(start, end arch.Addr) bool {
+		i, _ := slices.BinarySearch(n.addrs, start)
+		return i < len(n.addrs) && n.addrs[i] < end
+	}
+	reaches = r.segment.resumesAt != 0
 	for step := range n.history.decode(r.segment) {
-		if b := step.Block; b != nil && !reaches {
-			i, _ := slices.BinarySearch(n.addrs, b.Start)
-			reaches = i < len(n.addrs) && n.addrs[i] < b.End
+		if b := step.Block; b != nil {
+			reaches = within(b.Start-longestInterrupt, b.End)
+		} else {
+			reaches = within(step.Event.To-longestInterrupt, step.Event.To)
+		}
+		if reaches {
+			break
 		}
 	}
 	n.reaches[r.segment] = reaches

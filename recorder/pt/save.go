@@ -3,7 +3,9 @@ package pt
 import (
 	"io"
 	"math"
+	"os"
 	"sort"
+	"time"
 
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
@@ -12,13 +14,23 @@ import (
 
 // decoderConfig returns what a decoder needs to know of the packets.
 func (s *Snapshot) decoderConfig() ptcodec.Config {
-	const mtcPeriodAt = 14 // in the event's config
 	t := &s.Timing
 	return ptcodec.Config{
 		CPU:       ptcodec.CPU{Family: uint16(s.CPU.Family), Model: uint8(s.CPU.Model), Stepping: uint8(s.CPU.Stepping)},
-		MTCPeriod: uint8(t.Config >> mtcPeriodAt & 15), TSCTicks: t.TSCRatio, CrystalTicks: t.CrystalRatio,
+		MTCPeriod: t.mtcPeriod(), TSCTicks: t.TSCRatio, CrystalTicks: t.CrystalRatio,
 		Filters: s.Filters, NominalRatio: t.NominalRatio, NearTSC: uint64(t.Scale[len(t.Scale)-1].TSC),
 	}
+}
+
+func (t *Timing) mtcPeriod() uint8 {
+	const mtcPeriodAt = 14 // in the event's config
+	return uint8(t.Config >> mtcPeriodAt & 15)
+}
+
+// lag returns how much earlier than the truth a packet's time can be. Without MTC there is no bound.
+func (t *Timing) lag() (time.Duration, bool) {
+	const slowestCrystalTick = 53 * time.Nanosecond // 19.2 MHz
+	return 2 * slowestCrystalTick << t.mtcPeriod(), t.CrystalRatio != 0
 }
 
 func (t *Timing) timeOf(tsc uint64) clock.Time {
@@ -57,12 +69,32 @@ func (s *Snapshot) WritePerfData(out io.Writer, name string, events []perfdata.S
 		if m.Start.InKernel() {
 			stamp.PID = perfdata.Any
 		}
-		file.Mappings = append(file.Mappings, perfdata.Mapping{Stamp: stamp, Range: m.Range, Offset: m.Offset, Path: m.Path, BuildID: m.BuildID, Code: m.Code})
+		file.Mappings = append(file.Mappings, perfdata.Mapping{Stamp: stamp, Range: m.Range, Offset: m.Offset, Path: m.Path, BuildID: m.BuildID, Code: m.portableCode(), Writable: m.Unstable})
 	}
 	for _, change := range s.Switches {
 		stamp := perfdata.Stamp{Time: uint64(change.Time), PID: pid, TID: perfdata.ID(change.TID), CPU: change.CPU}
 		file.Switches = append(file.Switches, perfdata.Switch{Stamp: stamp, Out: change.Out})
 	}
+	for _, f := range s.FilterFiles {
+		file.Filters = append(file.Filters, perfdata.Filter{Path: f.Path, Start: f.Offset, Size: f.Size})
+	}
+	file.NoReturnCompression = len(s.FilterFiles) > 0
 	file.Samples, file.Kallsyms = events, s.Kallsyms
 	return perfdata.Write(out, file)
+}
+
+// portableCode returns the code, unless whoever opens Path will find it there.
+func (m *Mapping) portableCode() []byte {
+	if m.File == nil || m.Code != nil || m.Unstable || isAt(m.File, m.Path) {
+		return m.Code
+	}
+	code := make([]byte, m.Len())
+	n, _ := m.File.ReadAt(code, int64(m.Offset)) // the last page may be short
+	return code[:n]
+}
+
+func isAt(file *os.File, path string) bool {
+	opened, err := file.Stat()
+	named, pathErr := os.Stat(path)
+	return err == nil && pathErr == nil && os.SameFile(opened, named)
 }

@@ -12,6 +12,8 @@
 package pt
 
 import (
+	"os"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -35,6 +37,21 @@ type selfFreezing interface {
 	FreezeOn(recorder.Trigger) error
 }
 
+// Borrower is a Source that would otherwise trace what the debugger has a thread run.
+type Borrower interface {
+	// Borrow is for ptrace.Tracer.OnBorrow. It stops tracing a stopped thread until giveBack is called.
+	Borrow(ptrace.TID) (giveBack func())
+}
+
+// codeKeeper is a Source that has to copy code that differs from its file. The process is paused during each call.
+type codeKeeper interface {
+	// readThrough gives it a view of memory that has no breakpoints in it.
+	readThrough(read func(arch.Addr, []byte) (int, error))
+	// keepCode is called before the process runs, and before the debugger writes to it.
+	keepCode()
+	noteWrite(arch.Range)
+}
+
 // Snapshot is the packets of a process, and all else that it takes to decode them.
 type Snapshot struct {
 	PID     ptrace.TID
@@ -47,6 +64,8 @@ type Snapshot struct {
 	// Filters, if there are any, are the only code that was traced: anything may have run between a
 	// TIP.PGD and the next TIP.PGE.
 	Filters []arch.Range
+	// FilterFiles are the same filters as the kernel was given them.
+	FilterFiles []Filter
 	// Kallsyms names the kernel's functions, if the kernel was traced. Its code is among Mappings.
 	Kallsyms []byte
 	// Frozen is when tracing ended, or 0 if the packets reach the present.
@@ -82,9 +101,11 @@ type Mapping struct {
 	Path string
 	// Code, unless nil, is the bytes that ran, which may differ from the file's.
 	Code []byte
+	// File, unless nil, is the file that was mapped, whatever Path names now. It is open until the Source is closed.
+	File *os.File
 	// BuildID is the file's, if it has one and Code is nil.
 	BuildID []byte
-	// Unstable says that the program could change the code unseen.
+	// Unstable says that the program could change the code unseen, or did so before it could be copied.
 	Unstable bool
 }
 

@@ -1,9 +1,9 @@
 package pt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
@@ -38,20 +38,35 @@ type edit struct {
 	before, after arch.Registers
 }
 
+// begin traces every thread, the oldest first since that gets the most room. One that
+// cannot be traced has no history, but it is an error only if none can be.
 func (t *tracing) begin() error {
 	t.notes = notes{first: map[ptrace.TID]arch.Registers{}, born: map[ptrace.TID]uint64{}}
 	t.source, t.broken = t.config.Open()
 	if t.broken != nil {
 		return t.broken
 	}
-	for _, tid := range slices.Backward(t.engine.Threads()) {
-		regs, err := t.engine.Registers(tid)
-		if err := errors.Join(err, t.source.Follow(tid)); err != nil {
-			t.broken = errors.Join(err, t.source.Close())
-			return t.broken
-		}
-		t.notes.first[tid], t.current = regs, tid
+	if source, ok := t.source.(codeKeeper); ok {
+		source.readThrough(t.engine.ReadMemory)
 	}
+	threads := t.engine.Threads()
+	var failures []error
+	for _, tid := range threads {
+		regs, err := t.engine.Registers(tid)
+		if err := cmp.Or(err, t.source.Follow(tid)); err != nil {
+			failures = append(failures, err)
+			continue
+		}
+		t.notes.first[tid], t.current = regs, cmp.Or(t.current, tid)
+	}
+	if len(failures) == 0 {
+		return nil
+	}
+	if len(failures) == len(threads) {
+		t.broken = errors.Join(failures[0], t.source.Close())
+		return t.broken
+	}
+	t.config.Notify(fmt.Sprintf("%d of %d threads will have no history: %v", len(failures), len(threads), failures[0]))
 	return nil
 }
 
@@ -68,11 +83,32 @@ func (t *tracing) Snapshot() (*Snapshot, error) {
 	if t.broken != nil {
 		return nil, t.broken
 	}
-	snapshot, err := t.source.Snapshot()
-	if err == nil && !snapshot.Software {
-		completeCode(snapshot.Mappings, t.engine)
+	return t.source.Snapshot()
+}
+
+// Borrow implements Borrower.
+func (t *tracing) Borrow(tid ptrace.TID) (giveBack func()) {
+	if source, ok := t.source.(Borrower); ok && t.broken == nil {
+		return source.Borrow(tid)
 	}
-	return snapshot, err
+	return func() {}
+}
+
+// keepCode is for when the process is about to run.
+func (t *tracing) keepCode() {
+	if source, ok := t.source.(codeKeeper); ok && t.broken == nil {
+		source.keepCode()
+	}
+}
+
+// write changes memory, and has the source keep any code there as it was and as it becomes.
+func (t *tracing) write(addr arch.Addr, data []byte) error {
+	t.keepCode()
+	err := t.engine.WriteMemory(addr, data)
+	if source, ok := t.source.(codeKeeper); ok && t.broken == nil {
+		source.noteWrite(arch.Span(addr, uint64(len(data))))
+	}
+	return err
 }
 
 // FreezeOn lets a source that can do so end the trace by itself, the moment that a thread

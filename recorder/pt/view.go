@@ -127,7 +127,7 @@ func (v *view) WriteMemory(addr arch.Addr, data []byte) error {
 		return errReadOnly
 	}
 	v.noteEdit(edit{})
-	return v.Process.WriteMemory(addr, data)
+	return v.at.trace.write(addr, data)
 }
 
 // Threads implements inferior.Process.

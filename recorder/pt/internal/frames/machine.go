@@ -357,10 +357,10 @@ func (m *Machine) sigreturn() {
 func (m *Machine) Suspended() arch.Addr { return m.pc }
 
 // Resume says where the thread goes on. Anywhere but where it left, or the other side of a
-// system call that is made again, is taken for a signal handler.
+// system call or a trap, is taken for a signal handler.
 func (m *Machine) Resume(pc arch.Addr) {
 	const syscallLen = 2
-	if m.pc != 0 && pc != m.pc && pc != m.pc-syscallLen && pc != m.pc+syscallLen {
+	if m.pc != 0 && (pc < m.pc-syscallLen || pc > m.pc+syscallLen) {
 		interrupted := m.context
 		m.forget(followed)
 		m.top = &slot{addr: m.sp(), serial: m.serial, parent: m.top, reg: effect.RSP, interrupted: &interrupted}
