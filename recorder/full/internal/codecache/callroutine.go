@@ -13,7 +13,7 @@ const ruleCount = 512
 // These are declared here for their offsets in go_asm.h.
 type (
 	rule      syscalls.Rule
-	condition syscalls.Condition
+	condition syscalls.Condition //nolint:unused // by the assembler
 )
 
 // For routines_amd64.s.

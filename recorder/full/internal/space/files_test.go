@@ -117,7 +117,7 @@ func TestAWriterCountsAsAChange(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer reader.Close()
+	defer reader.Close() //nolint:errcheck // nothing is written
 	if _, known := space.OpenForWriting(reader); !known {
 		t.Skip("this file system grants no leases")
 	}
@@ -125,7 +125,7 @@ func TestAWriterCountsAsAChange(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer writer.Close()
+	defer writer.Close() //nolint:errcheck // nothing is written
 	if !file.Differs() {
 		t.Error("a file that is open for writing is taken to be the same")
 	}
