@@ -1,6 +1,9 @@
 package arch
 
-import "debug/elf"
+import (
+	"debug/elf"
+	"iter"
+)
 
 // ABI is an instruction set, with the DWARF numbers and the calling convention of its psABI.
 // Every register here is a DWARF number.
@@ -31,10 +34,16 @@ type ABI struct {
 	// Extended says that it holds any number as a long double.
 	Vector func(state XState, n int) (value []byte, extended bool)
 
-	// IRelative is the type of the relocation that an IFUNC resolver fills, or 0 if the ABI's relocations have no addend.
-	IRelative uint64
+	// SymbolSlots are the types of the relocations that put a function's address in a slot of the GOT.
+	// IRelative is that of one which puts there what an IFUNC resolver returns.
+	SymbolSlots []uint32
+	IRelative   uint32
+
 	// ThreadLocals returns how far from the thread pointer an executable's PT_TLS segment lies.
 	ThreadLocals func(segment *elf.Prog) (offset int64)
+	// TLSDirection is -1 if the static blocks of thread-local storage lie below the thread pointer, and 1 if above.
+	// DTVWord is the word at the thread pointer in which glibc keeps the dynamic thread vector.
+	TLSDirection, DTVWord int
 }
 
 // Alias is the low bytes of a register.
@@ -51,6 +60,8 @@ type InstructionSet interface {
 	// FrameSize returns the least that the frame pointer is above the stack pointer at an offset into a function,
 	// whose instructions are code. It reports false if the function has no frame pointer or resizes its frame.
 	FrameSize(code []byte, offset int) (size uint64, known bool)
+	// Stubs yields, for each entry of a procedure linkage table, where it starts and the slot that it jumps through.
+	Stubs(code []byte, pc, got Addr) iter.Seq2[Addr, Addr]
 }
 
 // Instruction is what a debugger needs to know of one.
@@ -61,6 +72,8 @@ type Instruction struct {
 	Target Addr
 	// Repeats says that a step may leave the pc where it is, with part of the work done.
 	Repeats bool
+	// PCRelative says that it addresses memory by the pc.
+	PCRelative bool
 	// Movable says that Stepper.Displace can copy it.
 	Movable bool
 }
@@ -80,3 +93,6 @@ const (
 	Syscall
 	Irregular // traps, far transfers and the like
 )
+
+// Direct reports whether the instruction has a Target.
+func (f Flow) Direct() bool { return Jump <= f && f <= Call }

@@ -186,7 +186,7 @@ type Settings struct {
 	ThreadEvents bool
 	// StopsAtClone, unless nil, picks the threads that stop with Cloned when they make a thread.
 	StopsAtClone func(ptrace.TID) bool
-	// ClaimTraps makes an int3 that the engine did not insert a HitBreakpoint, with the pc
+	// ClaimTraps makes a trap that the engine did not insert a HitBreakpoint, with the pc
 	// rewound, and not a SIGTRAP. A client that announces swbreak expects that.
 	ClaimTraps bool
 	// InPlace forbids emulating an instruction or running a copy of it, which would falsify the processor's trace.

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/debuginfo/expr"
 	"github.com/backstep-dev/backstep/decode/agent"
-	"github.com/backstep-dev/backstep/decode/cexpr"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
@@ -135,11 +135,11 @@ func (p *process) hit(t *trap, addr arch.Addr, tid ptrace.TID) (stop bool) {
 
 // awaitReturn notes a call at its entry, and reports whether its caller still needs a trap.
 func (p *process) awaitReturn(s *site, thread *stoppedThread) bool {
-	word := make([]byte, s.image.ABI.WordSize)
-	if thread.Read(thread.regs.SP(), word) != nil {
+	addr, sp, err := hostarch.Of(&thread.regs).ReturnAddress(&thread.regs, thread)
+	if err != nil {
 		return false
 	}
-	addr, id := arch.Addr(cexpr.LoadInt(word, false).Bits), callID{thread.tid, thread.regs.SP() + arch.Addr(len(word))}
+	id := callID{thread.tid, sp}
 	if _, isCode := p.space.ImageAt(addr); !isCode {
 		return false
 	}

@@ -20,12 +20,14 @@ var (
 		InstructionSet: instructionSet{x86.Mode64}, Machine: elf.EM_X86_64, WordSize: 8,
 		Names: strings.Fields("rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip"), SP: 7, FP: 6, PC: 16,
 		Arguments: []int{5, 4, 1, 2, 8, 9}, FloatArguments: []int{17, 18, 19, 20, 21, 22, 23, 24},
-		Results: [2]int{0, 1}, MaxStructResult: 16, IRelative: uint64(elf.R_X86_64_IRELATIVE),
+		Results: [2]int{0, 1}, MaxStructResult: 16,
+		SymbolSlots: []uint32{uint32(elf.R_X86_64_JMP_SLOT), uint32(elf.R_X86_64_GLOB_DAT)}, IRelative: uint32(elf.R_X86_64_IRELATIVE),
 	})
 	ABI32 = complete(floatNumbers{xmm0: 21, st0: 11, vectors: 8}, &arch.ABI{
 		InstructionSet: instructionSet{x86.Mode32}, Machine: elf.EM_386, WordSize: 4,
 		Names: strings.Fields("eax ecx edx ebx esp ebp esi edi eip"), SP: 4, FP: 5, PC: 8,
 		Results: [2]int{0, 2}, MaxStructResult: -1,
+		SymbolSlots: []uint32{uint32(elf.R_386_JMP_SLOT), uint32(elf.R_386_GLOB_DAT)}, IRelative: uint32(elf.R_386_IRELATIVE),
 	})
 )
 
@@ -55,6 +57,7 @@ func complete(floats floatNumbers, abi *arch.ABI) *arch.ABI {
 		}
 		return floats.xmm0
 	}
+	abi.TLSDirection, abi.DTVWord = -1, 1
 	abi.ThreadLocals = func(p *elf.Prog) int64 { return -int64(p.Memsz + -(p.Vaddr+p.Memsz)%max(p.Align, 1)) }
 	return abi
 }

@@ -2,6 +2,8 @@ package amd64
 
 import (
 	"fmt"
+	"iter"
+	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
 
@@ -22,11 +24,11 @@ func (s instructionSet) Decode(code []byte, pc arch.Addr) (arch.Instruction, err
 	if err != nil {
 		return arch.Instruction{}, err
 	}
-	decoded := arch.Instruction{Len: inst.Len, Flow: flows[inst.Flow], Repeats: inst.Repeats()}
+	decoded := arch.Instruction{Len: inst.Len, Flow: flows[inst.Flow], Repeats: inst.Repeats(), PCRelative: inst.RIPRelative()}
 	switch {
 	case inst.IsSyscall():
 		decoded.Flow = arch.Syscall
-	case inst.Flow == x86.Call && inst.OperandSize: // Intel and AMD differ on what it pushes
+	case inst.Flow == x86.Call && inst.OperandSize && inst.Rex&x86.RexW == 0: // Intel and AMD differ on what it pushes
 		decoded.Flow = arch.Irregular
 	case inst.Flow.Direct():
 		decoded.Target = inst.Target(pc)
@@ -91,4 +93,35 @@ func (s instructionSet) FrameSize(code []byte, offset int) (size uint64, known b
 		at += inst.Len
 	}
 	return size, known
+}
+
+// Stubs knows each entry by its indirect jump, since linkers lay entries out in many ways.
+func (s instructionSet) Stubs(code []byte, pc, got arch.Addr) iter.Seq2[arch.Addr, arch.Addr] {
+	padding := []x86.Opcode{0x00, 0x90, 0x11f, x86.OpInt3} // zeros, nop, the long nop
+	return func(yield func(start, slot arch.Addr) bool) {
+		start := pc // of the first instruction since the last jump and its padding
+		for {
+			inst, err := x86.Decode(code, s.mode)
+			next := pc + arch.Addr(inst.Len)
+			if err != nil || inst.Flow == x86.IndirectJump && !yield(start, slotOf(&inst, next, got)) {
+				return
+			}
+			isPadding := pc == start && slices.Contains(padding, inst.Opcode)
+			if isPadding || inst.Flow == x86.Jump || inst.Flow == x86.IndirectJump {
+				start = next
+			}
+			pc, code = next, code[inst.Len:]
+		}
+	}
+}
+
+// slotOf returns the address of a stub's memory operand. next is the address after the instruction.
+func slotOf(inst *x86.Inst, next, got arch.Addr) arch.Addr {
+	switch inst.Base {
+	case x86.RIP:
+		return next + arch.Addr(inst.Disp)
+	case x86.RBX: // position-independent i386 code keeps the GOT there
+		return got + arch.Addr(inst.Disp)
+	}
+	return arch.Addr(uint32(inst.Disp))
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/backstep-dev/backstep/arch/amd64"
 )
 
+// Triplet is GNU's name for this machine.
+var Triplet = map[string]string{"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu", "arm": "arm-linux-gnueabihf"}[runtime.GOARCH]
+
 var abis = []*arch.ABI{amd64.ABI64, amd64.ABI32}
 
 // ABI returns that of an ELF file, or nil if it is not known.

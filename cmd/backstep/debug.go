@@ -17,7 +17,7 @@ func addGDBFlags(flags *pflag.FlagSet, gdb *frontend.GDB) {
 
 func debugCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "debug", Short: "start gdb, already connected to a program that is being recorded",
+		Use: "debug", Short: "start gdb, already connected to a program that is being recorded", PreRunE: checkHost,
 		Example: `backstep debug [OPTIONS] -- PROG [ARGS...]
 backstep debug [OPTIONS] -p PID
 backstep debug [OPTIONS] --from FILE`,

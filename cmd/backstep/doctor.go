@@ -8,12 +8,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/backstep-dev/backstep/cmd/backstep/doctor"
-	"github.com/backstep-dev/backstep/recorder/pt"
 )
 
 func doctorCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "doctor", Short: "say what this machine allows, and how to fix each lack",
+		Use: "doctor", Short: "say what this machine allows, and how to fix each lack", PreRunE: checkHost,
 		Example: "backstep doctor [--selftest]",
 		Long:    "Tries what backstep needs of this machine, and gives the fix for each lack.",
 	}
@@ -26,7 +25,7 @@ func doctorCommand() *cobra.Command {
 		if err := doctor.Report(os.Stdout); err != nil || !*selfTest {
 			return err
 		}
-		if err := pt.SelfTest(os.Stdout); !errors.Is(err, errors.ErrUnsupported) {
+		if err := doctor.SelfTest(os.Stdout); !errors.Is(err, errors.ErrUnsupported) {
 			return err
 		}
 		_, err := fmt.Println("The self-test was not run: it needs Intel PT.")

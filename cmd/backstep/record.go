@@ -18,7 +18,7 @@ import (
 
 func recordCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "record", Short: "write a run to a file",
+		Use: "record", Short: "write a run to a file", PreRunE: checkHost,
 		Example: `backstep record [OPTIONS] [--until-failure] -o FILE -- PROG [ARGS...]
 backstep record [OPTIONS] -o FILE -p PID`,
 		Long: `Writes a run to FILE, for backstep replay, debug --from and trace --from.

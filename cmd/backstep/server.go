@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 	"github.com/backstep-dev/backstep/debugger/gdbserver"
 	"github.com/backstep-dev/backstep/gdbstub"
@@ -87,7 +88,7 @@ backstep [OPTIONS] --multi COMM`,
 		case err != nil:
 			return seeHelp(command, err)
 		case *showVersion:
-			fmt.Printf("backstep %s, a gdbserver for x86_64-linux-gnu\n", version())
+			fmt.Printf("backstep %s, a gdbserver for %s\n", version(), hostarch.Triplet)
 			return nil
 		case flags.Changed("generate"):
 			return manual.Write(os.Stdout, *generated, version(), command)

@@ -22,8 +22,9 @@ type call struct {
 	state  arch.XState
 	signal ptrace.Siginfo
 
-	// Once the function runs, slot is where its return address lies, and back is that address.
-	slot, back arch.Addr
+	// Once the function runs, entry has the registers that it began with, and back is its return address.
+	entry *arch.Registers
+	back  arch.Addr
 	// restoring means that the client has begun to put the thread back, and orphaned that it never will.
 	restoring, orphaned bool
 	// end tells the engine that the general registers are back.
@@ -32,7 +33,7 @@ type call struct {
 
 // inferiorCalls is the one recogniser of the functions that a client calls in a program.
 //
-// The protocol has no word for a call, so it is known by its shape. gdb puts an int3 just below the
+// The protocol has no word for a call, so it is known by its shape. gdb puts a trap just below the
 // stack pointer, to return to, and lldb has the stub save the registers. Either then sets up the
 // arguments and resumes the thread, and at last restores its registers. Calls nest.
 type inferiorCalls struct {
@@ -112,7 +113,7 @@ func (cs *inferiorCalls) afterSiginfoWrite(tid ptrace.TID, info ptrace.Siginfo) 
 // afterRegisterWrite follows a write to a thread's registers. The call is over once they are all as they were.
 func (cs *inferiorCalls) afterRegisterWrite(tid ptrace.TID) {
 	c := cs.innermost(tid)
-	if c == nil || c.slot == 0 && !c.restoring {
+	if c == nil || c.entry == nil && !c.restoring {
 		return
 	}
 	all := cs.program.description().All
@@ -136,8 +137,9 @@ func (cs *inferiorCalls) afterRegisterWrite(tid ptrace.TID) {
 func (cs *inferiorCalls) beforeResume(tid ptrace.TID) {
 	for c := cs.innermost(tid); c != nil; c = cs.innermost(tid) {
 		regs, err := cs.program.Engine.Registers(tid)
-		if err == nil && c.slot == 0 && regs.SP() < c.regs.SP() {
-			c.slot, c.back = regs.SP(), cs.program.reader().word(regs.SP(), 0)
+		if err == nil && c.entry == nil && regs.SP() < c.regs.SP() {
+			c.entry = new(regs)
+			c.back, _ = cs.returnOf(c)
 		}
 		c.restoring = false
 		if !cs.program.atPresent() || err == nil && cs.inside(c, &regs) {
@@ -149,8 +151,17 @@ func (cs *inferiorCalls) beforeResume(tid ptrace.TID) {
 
 // inside reports whether a thread is in the function, or has just returned. A longjmp may have taken it out.
 func (cs *inferiorCalls) inside(c *call, regs *arch.Registers) bool {
-	r := cs.program.reader()
-	return c.slot != 0 && regs.SP() <= c.slot+2*r.size && r.word(c.slot, 0) == c.back
+	if c.entry == nil {
+		return false
+	}
+	back, sp := cs.returnOf(c)
+	return back == c.back && regs.SP() <= sp+arch.Addr(cs.program.arch().WordSize) // it may pop a struct's address
+}
+
+// returnOf says where a call that has begun would return to, if its stack is still as it was.
+func (cs *inferiorCalls) returnOf(c *call) (pc, sp arch.Addr) {
+	pc, sp, _ = cs.program.arch().ReturnAddress(c.entry, cs.program.reader()) // what cannot be read counts as zero
+	return pc, sp
 }
 
 // unwind puts a thread back as it was before its innermost call.
@@ -172,7 +183,7 @@ func (cs *inferiorCalls) orphanAll() (err error) {
 
 func (cs *inferiorCalls) orphan(tid ptrace.TID) (err error) {
 	c := cs.innermost(tid)
-	for ; c != nil && (c.slot == 0 || c.restoring); c = cs.innermost(tid) {
+	for ; c != nil && (c.entry == nil || c.restoring); c = cs.innermost(tid) {
 		err = errors.Join(err, cs.unwind(tid))
 	}
 	if c == nil {
@@ -217,6 +228,6 @@ func (cs *inferiorCalls) unwindAll() (unwound []ptrace.TID, err error) {
 // anyRunning reports whether the function of some call is running.
 func (cs *inferiorCalls) anyRunning() bool {
 	return len(cs.present) > 0 && slices.ContainsFunc(cs.program.Engine.Threads(), func(tid ptrace.TID) bool {
-		return slices.ContainsFunc(cs.present[tid], func(c *call) bool { return c.slot != 0 && !c.restoring })
+		return slices.ContainsFunc(cs.present[tid], func(c *call) bool { return c.entry != nil && !c.restoring })
 	})
 }

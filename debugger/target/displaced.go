@@ -6,17 +6,19 @@ import (
 	"errors"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
 // In non-stop mode gdb steps a thread past a breakpoint from a copy of the instruction. It may
-// point a spare register at the next instruction, to stand in for rip; it writes the copy just
+// point a spare register at the next instruction, to stand in for the pc; it writes the copy just
 // past the program's entry point, moves the pc there and steps; then it puts each of these right.
 // The protocol has no word for this, so it is recognised by its shape, in case gdb never finishes.
 const (
-	copySize  = 16
-	copyReach = 4 * copySize // from the entry point
+	copySize       = 16
+	copyReach      = 4 * copySize // from the entry point
+	spareRegisters = 8            // gdb takes one of the first few
+	noSpare        = -1
 )
 
 // displacedSteps are those that the client has under way in a live program.
@@ -35,8 +37,8 @@ func (d *displacedSteps) none() bool { return len(d.steps)+len(d.covered) == 0 }
 
 type displacedStep struct {
 	before arch.Registers
-	inst   x86.Inst
-	spare  x86.Reg   // or NoReg
+	inst   arch.Instruction
+	spare  int       // a DWARF number, or noSpare
 	copy   arch.Addr // 0 until the pc is there
 	// Once the thread has run, moved says that the client has set its pc again.
 	ran, moved bool
@@ -75,33 +77,31 @@ func (d *displacedSteps) afterRegisterWrite(tid ptrace.TID, old, regs *arch.Regi
 	}
 	step := d.steps[tid]
 	if step != nil && step.ran {
-		step.moved = step.moved || regs.Rip != old.Rip
+		step.moved = step.moved || regs.PC() != old.PC()
 		return
 	}
 	if step == nil {
-		step = &displacedStep{before: *old, inst: d.instruction(old), spare: x86.NoReg}
+		step = &displacedStep{before: *old, inst: d.instruction(old), spare: noSpare}
 	}
-	for reg := x86.RAX; reg <= x86.RDI && step.inst.RIPRelative(); reg++ {
-		if value := *regs.General(int(reg)); value != *old.General(int(reg)) && arch.Addr(value) == step.next() {
-			step.spare = reg
+	before, after := old.ByDWARF(), regs.ByDWARF()
+	for n := range spareRegisters {
+		if step.inst.PCRelative && *after[n] != *before[n] && arch.Addr(*after[n]) == step.next() {
+			step.spare = n
 		}
 	}
 	if d.covered[regs.PC()] != nil {
 		step.copy = regs.PC()
 	}
-	if step.spare != x86.NoReg || step.copy != 0 {
+	if step.spare != noSpare || step.copy != 0 {
 		d.steps[tid] = step
 	}
 }
 
 // instruction returns the one at the pc, or an empty one if that cannot be read.
-func (d *displacedSteps) instruction(regs *arch.Registers) x86.Inst {
-	code, mode := make([]byte, x86.MaxLen), x86.Mode64
-	if regs.Is32Bit() {
-		mode = x86.Mode32
-	}
+func (d *displacedSteps) instruction(regs *arch.Registers) arch.Instruction {
+	code := make([]byte, hostarch.Of(regs).MaxLen)
 	n, _ := d.program.Engine.ReadMemory(regs.PC(), code)
-	inst, _ := x86.Decode(code[:n], mode)
+	inst, _ := hostarch.Of(regs).Decode(code[:n], regs.PC())
 	return inst
 }
 
@@ -140,7 +140,7 @@ func (d *displacedSteps) undo(tid ptrace.TID) error {
 	regs := old
 	for _, other := range d.steps { // a thread can be born in another's copy
 		if other.inCopy(regs.PC()) {
-			regs.Rip = uint64(min(other.before.PC()+regs.PC()-other.copy, other.next()))
+			regs.SetPC(min(other.before.PC()+regs.PC()-other.copy, other.next()))
 		}
 	}
 	if step != nil {
@@ -154,14 +154,15 @@ func (d *displacedSteps) undo(tid ptrace.TID) error {
 
 // finishStep corrects what an instruction has done because it ran from the copy.
 func (d *displacedSteps) finishStep(step *displacedStep, regs *arch.Registers) error {
-	if !step.moved && step.inst.Flow.Direct() && regs.PC() == step.inst.Target(step.copy) {
-		regs.Rip = uint64(step.inst.Target(step.before.PC()))
+	r := d.program.reader()
+	if !step.moved && step.inst.Flow.Direct() && regs.PC() == r.truncate(step.inst.Target+step.copy-step.before.PC()) {
+		regs.SetPC(step.inst.Target)
 	}
-	if spare := int(step.spare); step.spare != x86.NoReg && arch.Addr(*regs.General(spare)) == step.next() {
-		*regs.General(spare) = *step.before.General(spare)
+	if all := regs.ByDWARF(); step.spare != noSpare && arch.Addr(*all[step.spare]) == step.next() {
+		*all[step.spare] = *step.before.ByDWARF()[step.spare]
 	}
-	r, calls := d.program.reader(), step.inst.Flow == x86.Call || step.inst.Flow == x86.IndirectCall
-	if calls && r.word(regs.SP(), 0) == step.copy+arch.Addr(step.inst.Len) {
+	calls := step.inst.Flow == arch.Call || step.inst.Flow == arch.IndirectCall
+	if calls && r.word(regs.SP(), 0) == step.copy+arch.Addr(step.inst.Len) { // the call has pushed the end of the copy
 		return d.program.Engine.WriteMemory(regs.SP(), binary.LittleEndian.AppendUint64(nil, uint64(step.next()))[:r.size])
 	}
 	return nil

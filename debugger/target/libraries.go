@@ -26,12 +26,20 @@ func (p *program) reader() *reader {
 	return &reader{program: p, size: arch.Addr(p.description().PointerSize)}
 }
 
-func (r *reader) number(addr, size arch.Addr) arch.Addr {
-	buffer := make([]byte, size)
+// Read implements arch.Memory.
+func (r *reader) Read(addr arch.Addr, buffer []byte) error {
 	if r.err == nil {
 		_, r.err = r.underlying().ReadMemory(addr, buffer)
 	}
-	if r.err != nil {
+	return r.err
+}
+
+// truncate drops what does not fit in a word.
+func (r *reader) truncate(value arch.Addr) arch.Addr { return value & (1<<(8*r.size) - 1) }
+
+func (r *reader) number(addr, size arch.Addr) arch.Addr {
+	buffer := make([]byte, size)
+	if r.Read(addr, buffer) != nil {
 		return 0
 	}
 	return arch.Addr(arch.Word(buffer))

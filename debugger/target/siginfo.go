@@ -1,6 +1,8 @@
 package target
 
 import (
+	"math/bits"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/gdbstub"
@@ -11,7 +13,7 @@ import (
 func (i inspector) Siginfo(thread gdbstub.Thread) ([]byte, error) {
 	return ask(i.table, thread.PID, func(p *process) ([]byte, error) {
 		wide, err := p.Engine.Siginfo(ptrace.TID(thread.TID))
-		if !p.is32Bit {
+		if !p.isCompat() {
 			return wide[:], err
 		}
 		narrow := make([]byte, len(wide))
@@ -28,7 +30,7 @@ func (i inspector) SetSiginfo(thread gdbstub.Thread, data []byte) error {
 		var given ptrace.Siginfo
 		copy(given[:], data)
 		wide := given
-		if p.is32Bit {
+		if p.isCompat() {
 			clear(wide[:])
 			for _, f := range siginfoFields(&given) {
 				copy(wide[f.wide:], given[f.narrow:][:f.size])
@@ -38,6 +40,9 @@ func (i inspector) SetSiginfo(thread gdbstub.Thread, data []byte) error {
 		return p.Engine.SetSiginfo(ptrace.TID(thread.TID), wide)
 	})
 }
+
+// isCompat reports whether the program has narrower words than the stub, and so another siginfo_t.
+func (p *program) isCompat() bool { return p.is32Bit && bits.UintSize == 64 }
 
 // siginfoField is where some bytes lie in the 64-bit and the 32-bit siginfo_t.
 type siginfoField struct{ wide, narrow, size int }

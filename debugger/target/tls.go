@@ -72,9 +72,9 @@ func (r *reader) field(base arch.Addr, name string) arch.Addr {
 }
 
 func (r *reader) localStorage(threadPointer, linkMap arch.Addr) (arch.Addr, error) {
-	none := arch.Addr(1)<<(8*r.size) - 1
+	none := r.truncate(^arch.Addr(0))
 	// The dynamic thread vector has two words for each module, after two for its generation.
-	vector := r.word(threadPointer, 1)
+	vector := r.word(threadPointer, arch.Addr(r.arch().DTVWord))
 	if linkMap == 0 {
 		return r.word(vector, 2), nil
 	}
@@ -83,7 +83,7 @@ func (r *reader) localStorage(threadPointer, linkMap arch.Addr) (arch.Addr, erro
 		return 0, errors.New("the module has no thread-local storage")
 	}
 	if offset := r.word(r.field(linkMap, tlsOffsetField), 0); offset != 0 && offset < none-1 {
-		return threadPointer - offset, nil
+		return threadPointer + arch.Addr(r.arch().TLSDirection)*offset, nil
 	}
 	if length := r.word(vector-2*r.size, 0); module > length || r.word(vector, 0) < r.generation(module) {
 		return 0, errNoBlock

@@ -214,18 +214,6 @@ func (f *File) Imports(name string) bool {
 	return slices.ContainsFunc(dynamic, func(s elf.Symbol) bool { return s.Name == name && s.Section == elf.SHN_UNDEF })
 }
 
-// IndirectSlot returns where the loader stores the choice of an IFUNC resolver, if the file has such a slot.
-func (f *File) IndirectSlot(resolver arch.Addr) (arch.Addr, bool) {
-	const relaSize = 24
-	order := f.elf.ByteOrder
-	for entry := range slices.Chunk(append(section(f.elf, ".rela.plt"), section(f.elf, ".rela.dyn")...), relaSize) {
-		if f.ABI.IRelative != 0 && len(entry) == relaSize && order.Uint64(entry[8:]) == f.ABI.IRelative && order.Uint64(entry[16:]) == uint64(resolver) {
-			return arch.Addr(order.Uint64(entry)), true
-		}
-	}
-	return 0, false
-}
-
 // ThreadLocals returns how far from the thread pointer an executable's thread-local block starts.
 func (f *File) ThreadLocals() int64 {
 	for _, p := range f.elf.Progs {

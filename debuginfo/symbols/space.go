@@ -105,7 +105,7 @@ func (l *Library) read(maps []procfs.Mapping, executable string, memory arch.Mem
 		}
 	}
 	if len(space.Images) == 0 {
-		return nil, errors.New("the process has no readable x86 ELF file mapped")
+		return nil, errors.New("the process has no readable ELF file mapped")
 	}
 	return space, nil
 }

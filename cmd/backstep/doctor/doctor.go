@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/ftrace"
-	"github.com/backstep-dev/backstep/recorder/pt"
 )
 
 type check struct {
@@ -23,7 +22,7 @@ var checks = []check{
 	{"attach", "--attach and -p", attach},
 	{"debug registers", "fast watchpoints", debugRegisters},
 	{"perf", "trace's hwbp engine, which does not stop the program", PerfBreakpoints},
-	{"Intel PT", "--record=pt", pt.Probe},
+	{"Intel PT", "--record=pt", probePT},
 	{"tracefs", "kernel events: -k and --kernel-events", Tracefs},
 	{"uprobes", "trace's uprobe engine, for more than four locations", Uprobes},
 	{"function tracer", "-k function:NAME", func() error { return tracer(ftrace.Function) }},
