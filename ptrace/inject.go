@@ -21,6 +21,9 @@ type Injection struct {
 	// RoutineEnd, unless 0, says that Gate starts a routine that makes any number of calls with one
 	// stop. It takes Args as a call would, and its last instruction is a trap that ends at RoutineEnd.
 	RoutineEnd arch.Addr
+	// Clobber saves a quarter of the time, for a caller that keeps the thread's registers itself and
+	// needs neither them nor the siginfo put back. The thread must not stop on exiting.
+	Clobber bool
 	// Intruded, unless nil, takes over each SIGSTOP and SIGTRAP that arrives meanwhile, since
 	// no mask holds those back. Otherwise they are raised again afterwards.
 	Intruded func(Siginfo)
@@ -60,12 +63,9 @@ func (t *Tracer) Inject(tid TID, call Injection) (Injected, error) {
 	defer t.Borrow(tid)()
 	saved, regsErr := tid.Registers()
 	mask, maskErr := tid.SignalMask()
-	info, infoErr := tid.Siginfo()
+	info, infoErr := call.siginfoToRestore(tid)
 	if err := errors.Join(regsErr, maskErr, infoErr); err != nil {
 		return Injected{}, err
-	}
-	if info.StopKind() == Exiting {
-		return Injected{}, tid.failure("run a system call in", unix.ESRCH)
 	}
 	// Linux resets the handler of a trap or a fault that it finds blocked.
 	in := injector{Injection: call, tracer: t, tid: tid, mask: (mask | Asynchronous).Without(unix.SIGTRAP)}
@@ -74,11 +74,11 @@ func (t *Tracer) Inject(tid TID, call Injection) (Injected, error) {
 		return in.Injected, err
 	}
 	in.handOnIntruders()
-	err = errors.Join(err, tid.SetRegisters(&saved), tid.SetSignalMask(mask))
-	if info.StopKind() != Signalled {
-		info = NewSiginfo(unix.SIGTRAP)
+	err = errors.Join(err, tid.SetSignalMask(mask))
+	if !call.Clobber {
+		err = errors.Join(err, tid.SetRegisters(&saved))
 	}
-	if !call.NoTrap {
+	if !call.Clobber && !call.NoTrap {
 		err = errors.Join(err, tid.SetSiginfo(&info))
 	}
 	if err != nil || call.RoutineEnd != 0 {
@@ -92,6 +92,21 @@ func (t *Tracer) Inject(tid TID, call Injection) (Injected, error) {
 		in.Result = uint64(uint32(in.Result))
 	}
 	return in.Injected, nil
+}
+
+// siginfoToRestore returns what the signal-delivery-stop after the call is to show.
+func (call *Injection) siginfoToRestore(tid TID) (Siginfo, error) {
+	if call.Clobber {
+		return Siginfo{}, nil
+	}
+	info, err := tid.Siginfo()
+	switch info.StopKind() {
+	case Signalled:
+		return info, err
+	case Exiting:
+		return info, tid.failure("run a system call in", unix.ESRCH)
+	}
+	return NewSiginfo(unix.SIGTRAP), err
 }
 
 // Asynchronous are the signals that no instruction raises.
