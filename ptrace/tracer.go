@@ -17,8 +17,7 @@ import (
 
 // Tracer owns the OS thread that traces, and every wait for a tracee.
 type Tracer struct {
-	// OnBorrow, unless nil, does the work of Borrow.
-	OnBorrow func(TID) (giveBack func())
+	borrowHooks []*func(TID) (giveBack func())
 
 	bell     *doorbell
 	deferred []Event // seen while waiting for another thread

@@ -52,14 +52,7 @@ func openFreezer(tracer *ptrace.Tracer, table *processTable, journal *kernel.Jou
 	if err != nil {
 		return nil, fmt.Errorf("--freeze-on: %w", err)
 	}
-	journalBorrow := tracer.OnBorrow
-	tracer.OnBorrow = func(tid ptrace.TID) func() {
-		triggerBack, journalBack := f.trigger.Borrow(tid), func() {}
-		if journalBorrow != nil {
-			journalBack = journalBorrow(tid)
-		}
-		return func() { triggerBack(); journalBack() }
-	}
+	tracer.OnBorrow(f.trigger.Borrow)
 	return f, nil
 }
 

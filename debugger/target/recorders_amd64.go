@@ -29,7 +29,7 @@ func checkPT(options PTOptions) error {
 }
 
 // trustPT says why the processor's PT is not to be used unasked. That wraps errors.ErrUnsupported if there is none.
-func trustPT() error { return pt.Probe() }
+func trustPT() error { return pt.Trusted() }
 
 func hardwareConfig(options PTOptions) (pt.HardwareConfig, error) {
 	config := pt.HardwareConfig{Kernel: options.Kernel, Streaming: options.Streaming}
@@ -95,6 +95,6 @@ func (r recorders) openHardware(p *process, bytes uint64) (pt.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.BufferBytes = bytes
+	config.BufferBytes, config.Tracer = bytes, r.tracer
 	return pt.OpenHardware(p.PID, config)
 }

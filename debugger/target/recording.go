@@ -7,6 +7,7 @@ import (
 	"log"
 	"slices"
 
+	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 )
 
@@ -21,6 +22,7 @@ type recording struct {
 type recorders struct {
 	table  *processTable
 	config *Config
+	tracer *ptrace.Tracer
 }
 
 // recordingState is a process's side of that.

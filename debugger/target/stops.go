@@ -85,7 +85,8 @@ func (e *execution) accept(stop *driver.Stop) (gdbstub.Stop, error) {
 		report.Child = p.thread(stop.Born)
 	default:
 		delete(p.pastSignals, stop.TID)
-		if history := p.history(); stop.Reason == inferior.Signalled && history != nil && history.Position() != history.Extent().Present {
+		history := p.history() // one of control flow has no signals, and its positions take time
+		if stop.Reason == inferior.Signalled && history != nil && p.controlFlow() == nil && history.Position() != history.Extent().Present {
 			p.pastSignals[stop.TID] = stop.Signal
 		}
 		if ended, err := p.calls.endOrphan(stop.Stop); ended {

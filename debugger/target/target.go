@@ -67,7 +67,7 @@ func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 	}
 	events := &events{table: table}
 	points := &points{table: table, freezer: freezer}
-	recording := &recording{recorders: recorders{table, &config}, events: events, log: logger}
+	recording := &recording{recorders: recorders{table, &config, tracer}, events: events, log: logger}
 	navigation := &navigation{table: table, recording: recording}
 	t := &Target{
 		execution: &execution{table: table, recording: recording, freezer: freezer, journal: journal, terminal: config.Terminal, log: logger},

@@ -27,6 +27,8 @@ type HardwareConfig struct {
 	Streaming bool
 	Kernel    bool
 	Filters   []Filter
+	// Tracer, unless nil, tells of the system calls that it injects, which are then left out.
+	Tracer *ptrace.Tracer
 }
 
 const (
@@ -50,6 +52,7 @@ type hardware struct {
 	allowance       uint64
 	expectedThreads int
 	watchers        sync.WaitGroup
+	unhook          func() // or nil
 
 	mu       sync.Mutex // also covers the threads
 	threads  []*tracedThread
@@ -129,6 +132,9 @@ func (h host) openHardware(pid ptrace.TID, config HardwareConfig) (Source, error
 	s.read = func(addr arch.Addr, buffer []byte) (int, error) { return h.memory(s.anyThread(), addr, buffer) }
 	if err := s.code.addPresent(pid, userSpace, 0, true); err != nil {
 		return nil, err
+	}
+	if config.Tracer != nil {
+		s.unhook = config.Tracer.OnBorrow(s.borrow)
 	}
 	return s, nil
 }
@@ -250,8 +256,8 @@ func (s *hardware) trace(t *tracedThread) ThreadTrace {
 	return t.packets()
 }
 
-// Borrow implements Borrower.
-func (s *hardware) Borrow(tid ptrace.TID) (giveBack func()) {
+// borrow stops tracing a stopped thread until giveBack is called.
+func (s *hardware) borrow(tid ptrace.TID) (giveBack func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := s.find(tid)
@@ -379,6 +385,9 @@ func (s *hardware) Snapshot() (*Snapshot, error) {
 }
 
 func (s *hardware) Close() error {
+	if s.unhook != nil {
+		s.unhook()
+	}
 	s.mu.Lock()
 	for t := range s.living {
 		t.event.Unwatch()

@@ -184,11 +184,12 @@ func TestHardwareDropsWhatHasHoles(t *testing.T) {
 
 func TestHardwareLeavesOutBorrowedThreads(t *testing.T) {
 	s := simulate(t, skylake)
-	source := s.capture(HardwareConfig{}, leaderTID)
+	var tracer ptrace.Tracer
+	source := s.capture(HardwareConfig{Tracer: &tracer}, leaderTID)
 	thread := s.thread(leaderTID)
 	thread.run([]byte("its "))
-	giveBack := source.Borrow(leaderTID)
-	source.Borrow(leaderTID)()
+	giveBack := tracer.Borrow(leaderTID)
+	tracer.Borrow(leaderTID)()
 	thread.run([]byte("mprotect "))
 	giveBack()
 	thread.run([]byte("own"))

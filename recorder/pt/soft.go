@@ -188,3 +188,5 @@ func (p *softPackets) End(registers map[ptrace.TID]arch.Registers, read func(arc
 		}
 	}
 }
+
+func (p *softPackets) Proceed(at recorder.Position) error { return nil }

@@ -37,12 +37,6 @@ type selfFreezing interface {
 	FreezeOn(recorder.Trigger) error
 }
 
-// Borrower is a Source that would otherwise trace what the debugger has a thread run.
-type Borrower interface {
-	// Borrow is for ptrace.Tracer.OnBorrow. It stops tracing a stopped thread until giveBack is called.
-	Borrow(ptrace.TID) (giveBack func())
-}
-
 // codeKeeper is a Source that has to copy code that differs from its file. The process is paused during each call.
 type codeKeeper interface {
 	// readThrough gives it a view of memory that has no breakpoints in it.

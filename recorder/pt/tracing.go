@@ -86,14 +86,6 @@ func (t *tracing) Snapshot() (*Snapshot, error) {
 	return t.source.Snapshot()
 }
 
-// Borrow implements Borrower.
-func (t *tracing) Borrow(tid ptrace.TID) (giveBack func()) {
-	if source, ok := t.source.(Borrower); ok && t.broken == nil {
-		return source.Borrow(tid)
-	}
-	return func() {}
-}
-
 // keepCode is for when the process is about to run.
 func (t *tracing) keepCode() {
 	if source, ok := t.source.(codeKeeper); ok && t.broken == nil {

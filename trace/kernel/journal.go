@@ -67,7 +67,7 @@ func OpenJournal(tracer *ptrace.Tracer, events []string) (*Journal, error) {
 		fs.Close()
 		return nil, fmt.Errorf("--kernel-events: %w", err)
 	}
-	tracer.OnBorrow = j.Borrow
+	tracer.OnBorrow(j.Borrow)
 	j.done.Go(j.collect)
 	return j, nil
 }

@@ -27,6 +27,8 @@ type Flow interface {
 	Syscall()
 	// Interrupt says that the thread stopped before it finished the instruction at pc.
 	Interrupt(pc arch.Addr)
+	// Proceed is told often how far the replay has got. An error ends that.
+	Proceed(recorder.Position) error
 	// End shows the threads where the flow ends.
 	End(registers map[ptrace.TID]arch.Registers, read func(arch.Addr, []byte) (int, error))
 }
@@ -67,6 +69,9 @@ func (r *retracing) run(goal recorder.Position) error {
 			err = r.passEvent(event)
 		} else if err == nil {
 			err = r.passCode(goal)
+		}
+		if err == nil {
+			err = r.flow.Proceed(r.Position())
 		}
 		if err != nil {
 			return err
