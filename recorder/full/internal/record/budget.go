@@ -1,0 +1,61 @@
+package record
+
+import (
+	"time"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
+)
+
+const (
+	// eventCost is about what an event that the stub handles takes, live or in replay.
+	eventCost = 50 * time.Microsecond
+	// pollInterval is the work between looks at how much memory the program has written.
+	pollInterval = 10 * time.Millisecond
+	// This much memory is left to the program, whatever the bound.
+	memoryReserve = 128 << 20
+)
+
+// budget is the time and memory that the history may take. It decides when a checkpoint is due.
+type budget struct {
+	room      uint64
+	interval  time.Duration // of work, between checkpoints
+	resumedAt time.Time     // when the user began to wait
+
+	// These count from the last checkpoint.
+	worked   time.Duration
+	polledAt time.Duration // in worked
+	faults   uint64
+}
+
+// checkpointDue reports whether a replay from the last checkpoint would be long, or the history has grown much.
+func (b *budget) checkpointDue(a *addressSpace) bool {
+	h := a.history
+	if len(h.Checkpoints) == 0 || b.worked >= b.interval {
+		return true
+	}
+	growth := uint64(h.Log.End() - h.Checkpoints[len(h.Checkpoints)-1].Cursor)
+	if b.worked-b.polledAt >= pollInterval {
+		b.polledAt = b.worked
+		growth += (pages.Faults(a.pid) - b.faults) * arch.PageSize
+	}
+	return growth > b.room/history.GrowthDivisor
+}
+
+// intervalAfter returns the work to follow a checkpoint that cost so much. Nobody goes back in a
+// history that is saved to a file: its last checkpoint is kept only for takeBackBranch.
+func (b *budget) intervalAfter(cost time.Duration, saved bool) time.Duration {
+	if saved {
+		return max(2*time.Second, 100*cost)
+	}
+	return history.CheckpointInterval(cost, time.Since(b.resumedAt))
+}
+
+// renew follows a checkpoint.
+func (b *budget) renew(a *addressSpace, interval time.Duration) {
+	available := a.history.Size() + min(pages.Available(a.Current), pages.OwnRoom())
+	b.room = min(a.history.Bound, max(available, memoryReserve+history.MinBound)-memoryReserve)
+	b.interval, b.worked, b.polledAt = interval, 0, 0
+	b.faults = pages.Faults(a.pid)
+}

@@ -1,0 +1,219 @@
+package record
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
+
+const (
+	// A clone does without a mapping of a kept file up to this size, and replay fills it in.
+	cheapToRefill = 4 << 20
+	// A small process starts its history with an image, and a large one with a fork.
+	maxImageBytes = 16 << 20
+	maxImageSpan  = 8 << 30
+)
+
+// checkpointer takes checkpoints: the first, which begins a history, and those that follow.
+// The current task must be stopped.
+type checkpointer struct {
+	*addressSpace
+	log        *eventWriter
+	sink       *sink
+	files      *fileTracker
+	mappings   *mappingTracker
+	budget     *budget
+	clock      *Clock
+	notify     func(string)
+	dropReplay func()
+}
+
+// beginHistory drops whatever history there is, and starts one at the present position.
+func (k *checkpointer) beginHistory() error {
+	k.dropReplay()
+	k.Guest.Tick++
+	complete, err := k.mappings.load()
+	if err != nil {
+		return err
+	}
+	k.keepFiles(k.Space.All()...)
+	k.history.Clear(k.Guest.Tick)
+	k.clock.sample()
+	k.Cursor, k.TSC = k.history.Log.End(), clock.ReadTSC()
+	k.clock.stoppedAt = k.TSC
+	usage, span := pages.Measure(k.Current), uint64(0)
+	for _, m := range k.Space.All() {
+		span += m.Len()
+	}
+	small := usage.Anonymous <= min(maxImageBytes, k.history.Bound/history.GrowthDivisor) && span <= maxImageSpan
+	c, err := k.capture(usage, complete && small)
+	if err != nil {
+		return err
+	}
+	k.history.Checkpoints.Add(c)
+	err = k.sink.begin(c, k.clock.scale[0])
+	k.budget.renew(k.addressSpace, history.Instant) // much of a program's start is translation, which replay does not repeat
+	k.clock.sample()
+	return err
+}
+
+// restartOnBreak begins the history anew if err is a historyBreak. It returns any other error as it is.
+func (k *checkpointer) restartOnBreak(err error) error {
+	reason, ok := errors.AsType[historyBreak](err)
+	if !ok {
+		return err
+	}
+	k.notify(fmt.Sprintf("history starts afresh here: %v", reason))
+	k.sink.invalidate(reason)
+	return k.beginHistory()
+}
+
+// checkFiles begins the history anew if a mapped file has changed under it.
+func (k *checkpointer) checkFiles(scope fileScope) error {
+	return k.restartOnBreak(k.files.check(scope))
+}
+
+func (k *checkpointer) due() bool { return k.budget.checkpointDue(k.addressSpace) }
+
+// take adds a checkpoint at the present position, and trims the history.
+func (k *checkpointer) take() error {
+	if err := k.checkFiles(allFiles); err != nil {
+		return err
+	}
+	h, began := k.history, time.Now()
+	k.dropReplay()
+	h.Checkpoints.DropDead()
+	h.Checkpoints.DropIf(func(c *history.Checkpoint) bool { return c.Temporary })
+	usage, copied := pages.Measure(k.Current), uint64(0)
+	if n := len(h.Checkpoints); n > 0 && !h.Checkpoints[n-1].Image {
+		// The last checkpoint alone has the pages that the program no longer shares with it.
+		last, shared := h.Checkpoints[n-1], usage.Anonymous-min(usage.Anonymous, usage.Private)
+		copied = last.Anonymous - min(last.Anonymous, shared)
+		last.Cost += copied
+	}
+	// There may be no processes to be had just now. If the history can do without, replay has further to go.
+	switch c, err := k.capture(usage, false); {
+	case err == nil:
+		h.Checkpoints.Add(c)
+	case errors.Is(err, unix.ESRCH) || len(h.Checkpoints) == 0 || h.Size() > k.budget.room:
+		return err
+	}
+	cost := time.Since(began) + time.Duration(copied/arch.PageSize)*history.PageCopyTime
+	k.budget.renew(k.addressSpace, k.budget.intervalAfter(cost, k.sink.begun()))
+	k.clock.sample()
+	if k.sink.begun() {
+		h.Trim(0)
+	}
+	h.Trim(k.budget.room - 2*k.budget.room/history.GrowthDivisor)
+	return nil
+}
+
+// capture makes a checkpoint of the process: an image, or else a fork.
+func (k *checkpointer) capture(usage pages.Usage, image bool) (*history.Checkpoint, error) {
+	if err := k.log.logExternalWrites(); err != nil {
+		return nil, err
+	}
+	k.keepFiles(k.Space.All()...)
+	c := &history.Checkpoint{State: k.Snapshot(), Mappings: k.Space.Clone(), Image: image, Anonymous: usage.Anonymous}
+	c.TSC = clock.ReadTSC()
+	if err := k.saveVectors(c); err != nil {
+		return nil, err
+	}
+	if err := k.savePages(c, k.plan(c)); err != nil || image {
+		return c, err
+	}
+	clone, err := k.history.Clones.ForkLive(k.Task, k.Space, c.Absent)
+	if err != nil {
+		return nil, err
+	}
+	c.Clone = clone
+	c.Cost += pages.Tables(clone.TID)
+	return c, nil
+}
+
+// saveVectors gives c its own Threads, with vector registers. Those of a task that has not run are the last checkpoint's.
+func (k *checkpointer) saveVectors(c *history.Checkpoint) error {
+	k.current().vectors.forget()
+	c.Threads = slices.Clone(c.Threads)
+	for i, thread := range c.Threads {
+		t, saved := k.byID[thread.ID], *thread
+		if t.vectors.Vectors == nil {
+			t.vectors.Vectors = new(history.Vectors)
+		}
+		saved.Vectors = t.vectors.Vectors
+		c.Threads[i] = &saved
+		if !t.isStopped() {
+			continue
+		}
+		if err := t.vectors.fill(t.TID); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// plan decides which mappings the checkpoint's clone is to lack, and returns those whose
+// written pages have to be saved. Truncating a file takes even these from every process that maps it.
+func (k *checkpointer) plan(c *history.Checkpoint) (saved []arch.Range) {
+	for _, m := range k.Space.All() {
+		file := k.history.Files.Get(m.File)
+		switch {
+		case m.Has(space.ExternallyWritable):
+			c.Absent = append(c.Absent, m.Range)
+			continue
+		case c.Image:
+		case file == nil:
+			continue
+		case file.Kept() && !file.System && (k.files.locked || m.Len() <= cheapToRefill):
+			c.Absent = append(c.Absent, m.Range)
+		case !slices.Contains(c.OnDisk, file):
+			c.OnDisk = append(c.OnDisk, file)
+		}
+		if m.Has(space.Dirtyable) && (c.Image || file.Kept()) {
+			saved = append(saved, m.Range)
+		}
+	}
+	return saved
+}
+
+// savePages gives c the written pages in saved. It shares those that are unchanged with the last checkpoint.
+func (k *checkpointer) savePages(c *history.Checkpoint, saved []arch.Range) error {
+	written, err := pages.Find(k.Current, saved, pages.Anonymous)
+	if err != nil {
+		return err
+	}
+	var earlier pages.Set
+	if n := len(k.history.Checkpoints); n > 0 {
+		earlier = k.history.Checkpoints[n-1].Pages
+	}
+	for _, m := range k.Space.All() {
+		if c.Image && m.Has(space.VDSO) {
+			written = append(written, m.Range)
+		}
+	}
+	c.Pages = maps.Clone(k.shadow)
+	for _, r := range written {
+		pages.Read(k.Memory, r, func(addr arch.Addr, contents []byte) {
+			c.Pages[addr] = earlier[addr]
+			if !earlier.Holds(addr, contents) {
+				c.Pages[addr] = (*pages.Page)(slices.Clone(contents))
+			}
+		})
+	}
+	for addr, page := range c.Pages {
+		if earlier[addr] != page {
+			c.Cost += arch.PageSize
+		}
+	}
+	return nil
+}

@@ -1,0 +1,88 @@
+package record
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
+
+// reference is a copy of the program from before a call whose effects nobody has described.
+type reference struct {
+	clone  *history.Clone // nil if none could be made
+	layout []procfs.Mapping
+}
+
+// maxComparedSpan is the most address space whose page tables are worth scanning.
+const maxComparedSpan = 256 << 30
+
+func newReference(a *addressSpace) (*reference, error) {
+	layout, err := readLayout(a.Current)
+	if err != nil {
+		return nil, err
+	}
+	r := &reference{layout: layout}
+	if c, err := a.history.Clones.ForkLive(a.Task, a.Space, nil); err == nil && c.Open() == nil {
+		r.clone = c
+	}
+	return r, nil
+}
+
+// discard ends a reference, which may be nil.
+func (r *reference) discard() {
+	if r != nil {
+		r.clone.Kill()
+	}
+}
+
+// changes returns the memory that the call c has made differ from the reference. A page that has been
+// written is no longer shared with it, so only such pages are compared.
+func (r *reference) changes(a *addressSpace, c *call) ([]arch.Range, error) {
+	layout, err := readLayout(a.Current)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Equal(layout, r.layout) {
+		return nil, historyBreak(fmt.Sprintf("had its mappings changed during %v", c))
+	}
+	var ranges []arch.Range
+	span := uint64(0)
+	for _, m := range a.Space.All() {
+		if m.Writable() && !m.Has(space.ExternallyWritable) {
+			ranges = append(ranges, m.Range)
+			span += m.Len()
+		}
+	}
+	if r.clone == nil || r.clone.Dead || span > maxComparedSpan {
+		return nil, historyBreak(fmt.Sprintf("made %v, and its effects could not be found", c))
+	}
+	unshared, err := pages.Find(a.Current, ranges, pages.Unshared)
+	var changed []arch.Range
+	old := make([]byte, arch.PageSize)
+	for _, run := range unshared {
+		pages.Read(a.Memory, run, func(addr arch.Addr, now []byte) {
+			if _, err := r.clone.Memory.Read(addr, old); err != nil || !bytes.Equal(old, now) {
+				changed = append(changed, arch.Span(addr, arch.PageSize))
+			}
+		})
+	}
+	return changed, err
+}
+
+// readLayout returns a process's mappings without what changes by itself: the growth of the stack, and names.
+func readLayout(tid ptrace.TID) ([]procfs.Mapping, error) {
+	maps, err := procfs.Maps(tid)
+	for i := range maps {
+		if maps[i].Path == "[stack]" {
+			maps[i].Start = 0
+		}
+		maps[i].Path = ""
+	}
+	return maps, err
+}

@@ -1,0 +1,285 @@
+package record
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+)
+
+const (
+	// A range is stepped this far before it is worth finding its exits.
+	stepsBeforeRunning = 8
+	maxRangeSize       = 64 << 10
+)
+
+// executor runs the current task's instructions: as translated code, or one at a time in the stub's care.
+type executor struct {
+	*addressSpace
+	log       *eventWriter
+	client    *client
+	scheduler *scheduler
+	budget    *budget
+	files     *fileTracker
+	calls     *syscallRecorder
+	past      Past
+	slot      codecache.Slot // for the blocking calls of the task that runs translated code
+}
+
+// run moves on a stopped task that has no call, signal or breakpoint to see to first.
+func (e *executor) run(t *task) error {
+	if t.passed || t.needsStub || t.announced || e.Guest.Repeats > 0 {
+		return e.step(t)
+	}
+	if !t.action.Step {
+		return e.enter(t)
+	}
+	if exits, ok := e.rangeExits(t); ok {
+		return e.enter(t, exits...)
+	}
+	return e.step(t)
+}
+
+// rangeExits returns where to stop a task that can run through the range that it is stepping in.
+func (e *executor) rangeExits(t *task) ([]arch.Addr, bool) {
+	span, pc := t.action.Range, e.Guest.Regs.PC()
+	if t.stepped < stepsBeforeRunning || span.Len() > maxRangeSize || !e.HoldsFixedCode(span) {
+		return nil, false
+	}
+	outside, inside := x86.RangeExits(e.ReadSome(arch.Span(span.Start, span.Len()+x86.MaxLen)), span, pc, x86.Mode64)
+	return append(outside, inside...), !slices.Contains(inside, pc)
+}
+
+// enter sets the task running in translated code. Its next stop is for leave.
+func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
+	e.ClaimCache()
+	if e.CheckLevel != codecache.CheckNothing && !e.Cache.Translated(e.Guest.Regs.PC()) {
+		if err := e.log.logExternalCode(); err != nil {
+			return err
+		}
+	}
+	if e.slot == codecache.NoSlot { // the first time, or all were taken
+		e.slot = e.Cache.Slots.Take()
+	}
+	mode, slot, limit := codecache.CallsRecorded, e.slot, e.scheduler.sliceEnd
+	if e.Points.Watching() { // the stub has to see what calls write
+		mode = codecache.CallsExit
+	}
+	if t.throttle.maskedUntil != 0 { // a call that waits must be woken by the signal
+		limit, slot = min(limit, t.throttle.maskedUntil), codecache.NoSlot
+	}
+	if e.tasks.contend(t) { // nothing would tell the stub that it waits
+		slot = codecache.NoSlot
+	}
+	e.Cache.Slots.Use(slot, len(e.tasks) > 1)
+	e.Cache.Calls.Start(mode, nil)
+	e.files.noteRun()
+	if err := e.Enter(max(limit, e.Guest.Tick), stopsAt...); err != nil {
+		return err
+	}
+	t.phase = translated
+	e.scheduler.setRunning(t)
+	e.ServeMisses()
+	return nil
+}
+
+// closeSlot makes the running task trap when it next enters or leaves a blocking call. It reports whether it is in one.
+func (e *executor) closeSlot() bool { return e.Cache.Slots.Close(e.slot) }
+
+// preempt ends the turn of the task in translated code, if that is in a blocking call. It keeps its slot.
+func (e *executor) preempt(t *task) error {
+	if !e.closeSlot() {
+		return nil
+	}
+	t.phase, t.slot, t.open = inSlot, e.slot, e.LeaveInCall()
+	e.slot = e.Cache.Slots.Take()
+	return e.endTurn()
+}
+
+// endTurn logs the calls that translated code has made.
+func (e *executor) endTurn() error {
+	e.scheduler.running = nil
+	e.budget.worked += time.Since(e.scheduler.since)
+	e.PassSamples(e.Current, false)
+	return e.log.append(e.Cache.Calls.Take())
+}
+
+// leave takes a stop of the task in translated code.
+func (e *executor) leave(t *task, stop cpu.Stop) error {
+	before := e.Position()
+	e.closeSlot()
+	outcome, err := e.Leave(stop)
+	t.phase = stopped
+	if err := errors.Join(err, e.endTurn()); err != nil {
+		return err
+	}
+	pc, moved := e.Guest.Regs.PC(), e.Position() != before
+	if moved {
+		t.moved()
+		if !isCanonical(pc) {
+			return e.takeBackBranch(t)
+		}
+	}
+	switch outcome.Exit {
+	case codecache.NeedsStub:
+		t.needsStub = true
+	case codecache.OutOfTicks:
+		e.scheduler.outOfTicks(e.tasks)
+	case codecache.MissDirect, codecache.MissIndirect:
+		if e.Points.Breaks(pc) { // the stub steps it past this hit, and a probe is to see to the next
+			e.Cache.TranslateMiss(pc, outcome.Exit)
+		}
+	}
+	if outcome.Call != nil {
+		e.calls.adopt(t, *outcome.Call)
+	} else if moved || outcome.Access != nil {
+		e.client.finishStep(t, pc, outcome.Access)
+	}
+	return nil
+}
+
+// isCanonical reports whether an address is the sign extension of its low 48 bits.
+func isCanonical(addr arch.Addr) bool { return int64(addr)<<16>>16 == int64(addr) }
+
+// takeBackBranch undoes a branch to a non-canonical address, as a smashed stack leads to.
+// The processor faults at the branch, but translated code notices only at the target, and
+// no longer knows where it came from. The history does.
+func (e *executor) takeBackBranch(t *task) error {
+	branch, err := e.past.StateBefore(e.Position())
+	if err == nil {
+		e.Guest = branch
+		t.passed, t.needsStub = true, true
+	}
+	return err
+}
+
+// step runs one instruction in the stub's care.
+func (e *executor) step(t *task) error {
+	if err := e.log.logExternalCode(); err != nil {
+		return err
+	}
+	e.scheduler.chargeExit()
+	inst := e.Fetch()
+	switch {
+	case inst.Class == codecache.Unsupported:
+		return unrecordable(fmt.Sprintf("runs an instruction that cannot be recorded (% x at %v)", inst.Code[:inst.Len], inst.PC))
+	case inst.Opcode == x86.OpInt3 && inst.Class == codecache.Logged && e.client.settings.ClaimTraps:
+		return e.claimTrap(t, &inst)
+	case inst.Class == codecache.Call && inst.Kind <= eventlog.VDSOCall:
+		return e.calls.begin(t, inst.Kind, inst.Number)
+	}
+	e.files.noteRun()
+	repeats := uint64(math.MaxUint64)
+	if t.action.Step && !t.action.Range.Contains(inst.PC) {
+		repeats = 1
+	}
+	run := e.Repeat
+	if inst.Class == codecache.Logged || inst.Class == codecache.Call || mayAccess(&inst, &e.Guest.Regs, e.Checked) {
+		run = e.runLogged
+	}
+	stepped, err := run(&inst, repeats)
+	switch {
+	case err != nil || !stepped.Ran:
+		return err
+	case inst.Class == codecache.Invalid:
+		return unrecordable(fmt.Sprintf("runs code that the recorder cannot read, at %v", inst.PC))
+	}
+	t.moved()
+	e.client.finishStep(t, e.Guest.Regs.PC(), stepped.Access)
+	return nil
+}
+
+// claimTrap reports the program's own int3 as a breakpoint, which clients expect at its last byte.
+func (e *executor) claimTrap(t *task, inst *codecache.Instruction) error {
+	e.client.report(t, inferior.Stop{Reason: inferior.HitBreakpoint})
+	regs := e.Guest.Regs
+	regs.Rip = uint64(inst.End() - 1)
+	if regs == e.Guest.Regs {
+		return nil
+	}
+	return e.log.commit(e.log.withRegisters(e.log.edit(), t.TID, regs))
+}
+
+// runLogged runs an instruction and logs what it did, for replay to do in its place.
+func (e *executor) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.Stepped, error) {
+	var flags eventlog.Flags
+	if inst.Exits() && e.Guest.Repeats == 0 {
+		flags = eventlog.AtExit
+	}
+	record, before := e.log.event(eventlog.Instruction, flags), e.Guest.Regs
+	vectors, err := e.Current.XState()
+	if err != nil {
+		return cpu.Stepped{}, err
+	}
+	stepped, err := e.Repeat(inst, repeats)
+	if err != nil || !stepped.Ran {
+		return stepped, err
+	}
+	after := e.Guest.Regs
+	accessed, known := inst.Accesses(nil, &before)
+	switch {
+	case inst.Repeats():
+		accessed = cpu.StringAccesses(inst, &before, before.Rcx-after.Rcx)
+	case inst.SavesXState():
+		accessed = []arch.Range{arch.Span(inst.Address(&before), uint64(len(vectors)))}
+	case !known && !inst.OnlyLoadsWidely():
+		accessed = []arch.Range{wideOperand(inst, &before)}
+	case inst.Opcode == x86.OpCpuid:
+		hideFeatures(&before, &after)
+	}
+	record = e.log.withMemory(record, accessed...)
+	record = e.log.withRegisters(record, e.Current, after)
+	now, err := e.Current.XState()
+	if !bytes.Equal(now, vectors) {
+		record = record.With(eventlog.XState, arch.Addr(e.Current), now)
+	}
+	return stepped, errors.Join(err, e.log.commit(record))
+}
+
+// mayAccess reports whether an instruction that starts with regs may access any of ranges.
+func mayAccess(inst *codecache.Instruction, regs *arch.Registers, ranges []arch.Range) bool {
+	if len(ranges) == 0 || inst.Class == codecache.Invalid {
+		return false
+	}
+	accessed, known := inst.Accesses(nil, regs)
+	switch {
+	case !known && inst.Encoding != x86.Legacy && inst.OnlyLoadsWidely(): // a gather can read anywhere
+		return true
+	case !known:
+		accessed = []arch.Range{wideOperand(inst, regs)}
+	case inst.Repeats():
+		accessed = cpu.StringAccesses(inst, regs, regs.Rcx)
+	}
+	return slices.ContainsFunc(accessed, func(r arch.Range) bool { return slices.ContainsFunc(ranges, r.Overlaps) })
+}
+
+// wideOperand covers the operand of an instruction whose accesses the registers do not tell:
+// all of a saved processor state, and the base of a scatter.
+func wideOperand(inst *codecache.Instruction, regs *arch.Registers) arch.Range {
+	const largestState = 12 << 10
+	if !inst.HasMemory() {
+		return arch.Range{}
+	}
+	base := *inst
+	if inst.Encoding != x86.Legacy {
+		base.Index = x86.NoReg
+	}
+	return arch.Span(base.Address(regs), largestState)
+}
+
+// hideFeatures takes transactional memory, whose aborts cannot be replayed, out of a cpuid result.
+func hideFeatures(asked, answer *arch.Registers) {
+	const extendedFeatures, hle, rtm = 7, 1 << 4, 1 << 11
+	if uint32(asked.Rax) == extendedFeatures && uint32(asked.Rcx) == 0 {
+		answer.Rbx &^= hle | rtm
+	}
+}

@@ -1,0 +1,157 @@
+package record
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
+
+// fileTracker has the history keep the files that the program maps, and notices when they change.
+// The mappings of a file that can change are made externally writable.
+type fileTracker struct {
+	*addressSpace
+	log *eventWriter
+	// uncheckedData and uncheckedSystem say that instructions have run since those files were last checked.
+	uncheckedData, uncheckedSystem bool
+	// locked says that the program has taken a lock of the kind that a mapping of the file would keep held.
+	locked bool
+}
+
+// fileScope says which files to check. Those of the system are many, and hardly ever change.
+type fileScope bool
+
+const (
+	dataFiles fileScope = false
+	allFiles  fileScope = true
+)
+
+// maxKeptExternal is the size of the largest externally writable mapping whose contents are kept.
+const maxKeptExternal = 16 << 20
+
+// externalFlags returns the flags that make m externally writable.
+func externalFlags(m space.Mapping) space.Flags {
+	if m.Len() > maxKeptExternal && !m.Executable() {
+		return space.ExternallyWritable | space.Unknown
+	}
+	return space.ExternallyWritable
+}
+
+// describe completes the mapping of the file that path leads to. It calls written, for the files
+// that the program can write, only if the kernel will not say whether anyone can.
+func (f *fileTracker) describe(m *space.Mapping, path string, written func() []space.Inode) error {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return fmt.Errorf("examine a mapped file: %w", err)
+	}
+	name, err := os.Readlink(path)
+	if err != nil {
+		name = strings.TrimPrefix(path, fmt.Sprintf("/proc/%d/root", f.Current))
+	}
+	const devZero = 1<<8 | 5
+	regular, system := stat.Mode&unix.S_IFMT == unix.S_IFREG, space.IsSystemFile(name)
+	switch {
+	case !regular && stat.Rdev != devZero:
+		return unrecordable(fmt.Sprintf("maps %q, which is not an ordinary file", name))
+	case !regular && !m.Has(space.Shared):
+		return nil
+	case m.Has(space.Shared) && (!system || m.Writable()), !system && isWritten(path, &stat, written):
+		m.Flags |= externalFlags(*m)
+		return nil
+	}
+	file, err := f.history.Files.Add(path, name)
+	if err != nil {
+		return fmt.Errorf("keep the mapped file %q: %w", name, err)
+	}
+	m.File, file.LastUse = file.ID, f.Guest.Tick+1
+	file.System = file.System || system || m.Executable()
+	return nil
+}
+
+// isWritten asks the kernel whether anyone can write to a file, or else whether the program can.
+func isWritten(path string, stat *unix.Stat_t, written func() []space.Inode) bool {
+	if file, err := os.Open(path); err == nil {
+		defer file.Close()
+		if open, known := space.OpenForWriting(file); known {
+			return open
+		}
+	}
+	return slices.Contains(written(), space.InodeOf(stat))
+}
+
+// written lists the files that the program has open for writing.
+func (f *fileTracker) written() []space.Inode {
+	dir := fmt.Sprintf("/proc/%d/fd/", f.Current)
+	entries, _ := os.ReadDir(dir) // check notices what is missed here
+	var inodes []space.Inode
+	for _, entry := range entries {
+		var link, file unix.Stat_t // the link's own mode tells how the descriptor was opened
+		if unix.Lstat(dir+entry.Name(), &link) == nil && link.Mode&unix.S_IWUSR != 0 && unix.Stat(dir+entry.Name(), &file) == nil {
+			inodes = append(inodes, space.InodeOf(&file))
+		}
+	}
+	return inodes
+}
+
+// opened follows a call that gave the program a way to write to a file.
+func (f *fileTracker) opened(c *call) error {
+	path := fmt.Sprintf("/proc/%d/fd/%d", f.Current, c.result)
+	var stat unix.Stat_t
+	if c.number == unix.SYS_TRUNCATE || unix.Stat(path, &stat) != nil {
+		return nil
+	}
+	if name, _ := os.Readlink(path); strings.HasPrefix(name, fmt.Sprintf("/proc/%d/", f.pid)) && strings.HasSuffix(name, "/mem") {
+		return unrecordable("writes to its own memory through /proc")
+	}
+	for file := range f.history.Files.All() {
+		if file.Inode != space.InodeOf(&stat) {
+			continue
+		}
+		if _, err := f.makeExternal(file); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// noteRun precedes running instructions, which may read any mapped file.
+func (f *fileTracker) noteRun() { f.uncheckedData, f.uncheckedSystem = true, true }
+
+// check looks for mapped files that have changed. If instructions have run since the last look,
+// nobody knows what they read, and the error is a historyBreak.
+func (f *fileTracker) check(scope fileScope) error {
+	var broken error
+	for file := range f.history.Files.All() {
+		if file.System && scope == dataFiles || !file.Check() {
+			continue
+		}
+		mayHaveRead := file.System && f.uncheckedSystem || !file.System && f.uncheckedData
+		mapped, err := f.makeExternal(file)
+		switch {
+		case err != nil:
+			return err
+		case file.Lost():
+			broken = historyBreak(fmt.Sprintf("mapped %q, which has changed and was too large to keep", file.Name))
+		case mapped && mayHaveRead && !file.Intact():
+			broken = changedWhileMapped(file.Name)
+		}
+	}
+	f.uncheckedData = false
+	f.uncheckedSystem = f.uncheckedSystem && scope == dataFiles
+	return broken
+}
+
+// makeExternal has accesses to a file's mappings logged from here on, and reports whether it has any.
+func (f *fileTracker) makeExternal(file *space.File) (bool, error) {
+	record := f.log.edit()
+	for _, m := range slices.Clone(f.Space.All()) {
+		if m.File == file.ID && !m.Has(space.ExternallyWritable) {
+			record = f.log.withChange(record, space.FlagChange(space.Flag, m.Range, externalFlags(m)))
+		}
+	}
+	return record.HasEffects(), f.log.commitEdit(record)
+}

@@ -1,0 +1,113 @@
+package record
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/recorder"
+)
+
+const (
+	// A slice is a few milliseconds of most programs. Between slices the stub switches tasks
+	// and takes checkpoints.
+	sliceTicks = 1 << 20
+	// A lone task's slices double, up to this many times, until they take about pollInterval.
+	maxDoublings = 4
+	// An exit to the stub takes about as long as this many ticks.
+	exitTicks = 1 << 13
+	// A call that sleeps, though it was not expected to, keeps other tasks from running for this long.
+	patience = 250 * time.Millisecond
+)
+
+// scheduler decides which task runs, and for how long. It runs nothing itself.
+type scheduler struct {
+	// running is the task in translated code or in an exclusive call, if any. No other may run.
+	running *task
+	since   time.Time
+	due     time.Time // when to decide again, though nothing has happened
+
+	sliceEnd   recorder.Tick
+	sliceBegan time.Time
+	doublings  int
+	chaos      *rand.Rand // nil for round robin
+}
+
+func newScheduler(chaos bool, seed uint64) scheduler {
+	if chaos {
+		return scheduler{chaos: rand.New(rand.NewPCG(seed, 0))}
+	}
+	return scheduler{}
+}
+
+func (s *scheduler) setRunning(t *task) { s.running, s.since = t, time.Now() }
+
+// pick returns the task to run next, or nil: the current one until its slice is over, and the
+// log has whatever its last call has done.
+func (s *scheduler) pick(tasks taskList, current *task, now recorder.Tick) *task {
+	if len(tasks) > 1 && s.doublings > 0 {
+		s.doublings = 0
+		s.sliceEnd = min(s.sliceEnd, now+sliceTicks)
+	}
+	if current.isRunnable() && (now < s.sliceEnd || current.hasCallToSettle()) {
+		return current
+	}
+	s.beginSlice(tasks, now)
+	first := slices.Index(tasks, current) + 1
+	if s.chaos != nil {
+		first = s.chaos.IntN(len(tasks))
+	}
+	for i := range tasks {
+		if t := tasks[(first+i)%len(tasks)]; t.isRunnable() {
+			return t
+		}
+	}
+	return nil
+}
+
+// beginSlice sets the end of a new slice. Chaos draws its length evenly from the orders of magnitude.
+func (s *scheduler) beginSlice(tasks taskList, now recorder.Tick) {
+	s.sliceBegan = time.Now()
+	switch {
+	case len(tasks) == 1:
+		s.sliceEnd = now + sliceTicks<<s.doublings
+	case s.chaos == nil:
+		s.sliceEnd = now + sliceTicks
+	default:
+		s.sliceEnd = now + 1 + recorder.Tick(s.chaos.Uint64N(sliceTicks>>s.chaos.IntN(20)))
+	}
+}
+
+func (s *scheduler) endSlice() { s.sliceEnd = 0 }
+
+// outOfTicks ends a slice that has been used up, and fits a lone task's next one to the time that it took.
+func (s *scheduler) outOfTicks(tasks taskList) {
+	switch took := time.Since(s.sliceBegan); {
+	case took > 4*pollInterval:
+		s.doublings = 0
+	case took > pollInterval:
+		s.doublings = max(s.doublings-1, 0)
+	case took < pollInterval/2 && len(tasks) == 1:
+		s.doublings = min(s.doublings+1, maxDoublings)
+	}
+	s.endSlice()
+}
+
+// chargeExit shortens the slice of a task that spends its time in the stub.
+func (s *scheduler) chargeExit() { s.sliceEnd -= min(s.sliceEnd, exitTicks) }
+
+// preemptCall ends the turn of the running task, which is in an exclusive call while others wait,
+// if it has slept there for too long. Otherwise it sets when to ask again.
+func (s *scheduler) preemptCall() {
+	if time.Since(s.since) >= patience {
+		status, err := procfs.ReadStatus(s.running.TID)
+		if err != nil || status.State != 'R' && status.State != 't' {
+			s.running.call.overstayed = true
+			s.running = nil
+			return
+		}
+		s.since = time.Now() // its call is slow, but waits for nobody
+	}
+	s.due = s.since.Add(patience)
+}

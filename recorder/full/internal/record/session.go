@@ -1,0 +1,300 @@
+package record
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+)
+
+// Config says how to record.
+type Config struct {
+	// History bounds the memory that the log, the checkpoints and copies of mapped files take.
+	History uint64
+	// StopAtExit stops the program just before it ends.
+	StopAtExit bool
+	// Chaos varies the thread schedule, by ChaosSeed.
+	Chaos     bool
+	ChaosSeed uint64
+	// Notify tells the user something that is not a stop.
+	Notify func(string)
+	// Resuming, unless nil, is called whenever the process is about to run.
+	Resuming func()
+	// Saver, unless nil, takes the history, of which little then stays in memory.
+	Saver *Saver
+	// Points are the breakpoints and watchpoints. An exec clears them.
+	Points *cpu.Points
+	Past   Past
+	// DropReplay is called before checkpoints or the log's beginning are dropped.
+	DropReplay func()
+}
+
+// Past is all that recording needs of replay.
+type Past interface {
+	// StateBefore returns the current thread's state one instruction before a position.
+	StateBefore(recorder.Position) (codecache.Guest, error)
+}
+
+// Status is how far a process is from being ours to run.
+type Status uint8
+
+// The statuses. Each comes after those above it.
+const (
+	Recording Status = iota
+	GivenUp          // it is to be released
+	Dying            // it is being killed
+	Execed           // FollowExec is due
+	Gone             // Close is due
+)
+
+// Session records a process through all of its execs. Methods named as in inferior.Process do as they do there.
+type Session struct {
+	tracer    *ptrace.Tracer
+	config    Config
+	client    client
+	scheduler scheduler
+	budget    budget
+	clock     Clock
+	*process
+}
+
+// process is an address space, with those of its parts that a Session calls.
+type process struct {
+	space       *addressSpace
+	sink        *sink
+	checkpoints *checkpointer
+	threads     *threadRecorder
+	loop        *runLoop
+	handover    *handover
+	editor      *editor
+}
+
+// newProcess joins an address space's parts to each other and to the session's, from the bottom up.
+func (s *Session) newProcess(a *addressSpace) *process {
+	client, scheduler, budget := &s.client, &s.scheduler, &s.budget
+	sink := &sink{addressSpace: a, saver: s.config.Saver, notify: client.notify}
+	log := &eventWriter{addressSpace: a, sink: sink, budget: budget}
+	files := &fileTracker{addressSpace: a, log: log}
+	mappings := &mappingTracker{addressSpace: a, log: log, files: files}
+	checkpoints := &checkpointer{
+		addressSpace: a, log: log, sink: sink, files: files, mappings: mappings, budget: budget, clock: &s.clock,
+		notify: client.notify, dropReplay: s.config.DropReplay,
+	}
+	signals := &signalRecorder{addressSpace: a, log: log, sink: sink, client: client, scheduler: scheduler}
+	threads := &threadRecorder{addressSpace: a, log: log, sink: sink, client: client, scheduler: scheduler}
+	rseq := new(rseqEmulator)
+	calls := &syscallRecorder{
+		addressSpace: a, log: log, client: client, scheduler: scheduler,
+		files: files, mappings: mappings, checkpoints: checkpoints, signals: signals, threads: threads, rseq: rseq,
+	}
+	executor := &executor{
+		addressSpace: a, log: log, client: client, scheduler: scheduler, budget: budget,
+		files: files, calls: calls, past: s.config.Past, slot: codecache.NoSlot,
+	}
+	loop := &runLoop{
+		addressSpace: a, log: log, client: client, scheduler: scheduler, clock: &s.clock,
+		checkpoints: checkpoints, signals: signals, threads: threads, calls: calls, executor: executor,
+	}
+	handover := &handover{addressSpace: a, client: client, checkpoints: checkpoints, signals: signals, rseq: rseq}
+	return &process{a, sink, checkpoints, threads, loop, handover, &editor{a, log}}
+}
+
+// Start records a stopped process from here on. Its error is an *inferior.Refusal.
+func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Session, error) {
+	config.History = max(config.History, history.MinBound)
+	s := &Session{tracer: tracer, config: config, client: client{notify: config.Notify, stopAtExit: config.StopAtExit}}
+	err := checkRecordable(process)
+	if err == nil {
+		err = s.adopt(process)
+	}
+	if err != nil {
+		return nil, &inferior.Refusal{Cause: err, Process: process}
+	}
+	if err := s.handover.install(config.History); err != nil {
+		back, releaseErr := s.Release()
+		return nil, &inferior.Refusal{Cause: errors.Join(err, releaseErr), Process: back}
+	}
+	return s, nil
+}
+
+// adopt makes a stopped process the session's. It leaves the session as it was if it fails.
+func (s *Session) adopt(process inferior.Handover) error {
+	a, err := adoptProcess(s.tracer, process, s.config.Points)
+	if err != nil {
+		return err
+	}
+	s.process = s.newProcess(a)
+	s.scheduler = newScheduler(s.config.Chaos, s.config.ChaosSeed)
+	s.client.halted, s.client.endAnnounced = true, false
+	return nil
+}
+
+// FollowExec starts the history of the new program, at the tick where the old one ended. If that
+// cannot be recorded, the exec's stop has a Message that says why, and the process can only be released.
+func (s *Session) FollowExec() error {
+	old, exec := s.space, s.threads.exec
+	process := inferior.Handover{PID: old.pid, Launched: old.launched, Threads: []inferior.HeldThread{exec.thread}}
+	s.Close()
+	*s.config.Points = cpu.Points{}
+	if err := s.adopt(process); errors.Is(err, unix.ESRCH) {
+		old.status = Dying
+		return nil
+	} else if err != nil {
+		return err
+	}
+	s.space.Guest.Tick = old.Guest.Tick
+	s.client.report(s.space.current(), inferior.Stop{Reason: inferior.SyscallReturn, Syscall: exec.call}) // dropped unless it is caught
+	err := checkRecordable(process)
+	if err == nil {
+		err = s.handover.install(s.config.History)
+	}
+	if err != nil {
+		s.space.status = GivenUp
+		s.client.processStops[len(s.client.processStops)-1].Message = stoppedBecause(err)
+	}
+	return nil
+}
+
+// Release takes the recorder out of the process, and closes the session.
+func (s *Session) Release() (inferior.Handover, error) {
+	err := s.loop.stopAll()
+	if s.Status() == Execed {
+		err = errors.Join(err, s.FollowExec())
+	}
+	defer s.Close()
+	if s.Status() == Gone {
+		return inferior.Handover{}, errors.Join(err, fmt.Errorf("process %d has ended: %w", s.PID(), unix.ESRCH))
+	}
+	s.sink.finish(s.client.processStops)
+	s.space.status = Gone
+	return s.handover.release()
+}
+
+// Kill ends the process, and closes the session.
+func (s *Session) Kill() (err error) {
+	if s.Status() != Gone {
+		err = s.tracer.Kill(s.PID())
+	}
+	s.space.status = Gone
+	s.Close()
+	return err
+}
+
+// Close frees the history of a process that has ended. It may be called again.
+func (s *Session) Close() {
+	s.sink.finish(s.client.processStops)
+	if s.space.history != nil {
+		s.space.history.Close()
+		s.space.history = nil
+	}
+	s.space.Memory.Close()
+}
+
+// PID returns the id of the process.
+func (s *Session) PID() ptrace.TID { return s.space.pid }
+
+// Status says what has become of the process. Look at it after Handle and Pause.
+func (s *Session) Status() Status { return s.space.status }
+
+// State shows and changes the stopped process.
+func (s *Session) State() inferior.State { return s.editor }
+
+// Machine returns the process at the present. An exec replaces it.
+func (s *Session) Machine() *history.Machine { return &s.space.Machine }
+
+// History returns what has been recorded since the last exec, or nil if recording has ended.
+func (s *Session) History() *history.History { return s.space.history }
+
+// VDSOReturn returns the address of a ret instruction in the vDSO.
+func (s *Session) VDSOReturn() arch.Addr { return s.space.vdso.Return }
+
+// Clock returns what tells the times of events.
+func (s *Session) Clock() *Clock { return &s.clock }
+
+// Settings returns what Configure was last given.
+func (s *Session) Settings() inferior.Settings { return s.client.settings }
+
+// Configure applies the client's settings.
+func (s *Session) Configure(settings inferior.Settings) {
+	s.client.settings = settings
+	if s.Status() == Recording {
+		s.space.Cache.Calls.LoadRules(s.client.catches)
+	}
+}
+
+// Owns reports whether tid is a thread of the process. Clones are the History's.
+func (s *Session) Owns(tid ptrace.TID) bool { return s.space.owns(tid) }
+
+// Resume lets threads run as actions say.
+func (s *Session) Resume(actions map[ptrace.TID]inferior.Action) {
+	if s.Status() != Recording {
+		return
+	}
+	s.budget.resumedAt = time.Now()
+	if s.config.Resuming != nil {
+		s.config.Resuming()
+	}
+	s.loop.resume(actions)
+}
+
+// Handle takes an event of one of the process's threads, or a wake-up at the Deadline.
+func (s *Session) Handle(event ptrace.Event) { s.loop.handle(event) }
+
+// Deadline returns when to call Handle even if nothing happens, or zero.
+func (s *Session) Deadline() time.Time { return s.scheduler.due }
+
+// Pause stops every thread, and brings the history up to what the user is about to see.
+func (s *Session) Pause() error { return s.loop.pause() }
+
+// NextStop returns a stop that the client has yet to hear of.
+func (s *Session) NextStop() (inferior.Stop, bool) {
+	stop, ok := s.client.nextStop(s.space.tasks)
+	s.sink.noteStop(stop)
+	return stop, ok
+}
+
+// Flush hands all that is known of the history to Config.Saver. The process may be running.
+func (s *Session) Flush() { s.sink.sync() }
+
+// Replayable says why the history of the paused process cannot be entered now, if it cannot.
+func (s *Session) Replayable() error {
+	switch {
+	case s.Status() != Recording:
+		return errors.New("the program has no history any more")
+	case slices.ContainsFunc(s.space.tasks, func(t *task) bool { return !t.isStopped() }):
+		return errors.New("cannot go back while a vfork child has the program's memory: continue until it has execed")
+	}
+	return nil
+}
+
+// CheckFiles looks for mapped files that have changed. That can log events, or begin the history anew.
+func (s *Session) CheckFiles() error { return s.checkpoints.checkFiles(allFiles) }
+
+// LeavePresent lets the stops that the user has seen at the present be seen again on returning.
+func (s *Session) LeavePresent() {
+	for _, t := range s.space.tasks {
+		t.announced = false
+	}
+	s.loop.revisited, s.client.endAnnounced = true, false
+}
+
+// ReofferSignals is for a client that has run in the past, and so has forgotten the signals that
+// it was told of at the present. told, unless nil, is the stop with which it comes back.
+func (s *Session) ReofferSignals(told *inferior.Stop) {
+	for _, t := range s.space.tasks {
+		toldAgain := told != nil && told.Reason == inferior.Signalled && told.TID == t.TID
+		if t.reported != nil && !toldAgain && !t.hasSignalStop() {
+			s.client.offerSignal(t, *t.reported)
+		}
+	}
+}

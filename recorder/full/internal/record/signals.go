@@ -1,0 +1,185 @@
+package record
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+)
+
+// signalRecorder takes the current task's signals from arrival, by way of the client, to delivery.
+// The log has an event for each arrival, and one for each entry to a handler.
+type signalRecorder struct {
+	*addressSpace
+	log       *eventWriter
+	sink      *sink
+	client    *client
+	scheduler *scheduler
+	// trapIgnored says that the program ignores SIGTRAP, which each trap of ours makes the kernel forget.
+	trapIgnored bool
+}
+
+// harmless are the signals whose default action does not end the process.
+var harmless = ptrace.SignalSet(0).With(unix.SIGCHLD).With(unix.SIGURG).With(unix.SIGWINCH).With(unix.SIGCONT).
+	With(unix.SIGSTOP).With(unix.SIGTSTP).With(unix.SIGTTIN).With(unix.SIGTTOU)
+
+// receive logs the arrival of t's next signal, and asks the client about it.
+func (r *signalRecorder) receive(t *task) error {
+	info := t.Signals[0]
+	t.Signals = t.Signals[1:]
+	waiting := t.call != nil && t.call.interrupted != 0
+	if !waiting && t.throttle.defers(&info, r.Guest.Tick) {
+		return r.postpone(t, info)
+	}
+	var flags eventlog.Flags
+	if info.IsFault() {
+		flags = eventlog.Faulted
+	}
+	record := r.log.event(eventlog.SignalSeen, flags).With(eventlog.Signal, arch.Addr(t.TID), info[:])
+	r.NoteSignal(t.TID, info)
+	r.client.offerSignal(t, info)
+	return r.log.commit(record)
+}
+
+// postpone blocks a signal, and gives it back to the kernel.
+func (r *signalRecorder) postpone(t *task, info ptrace.Siginfo) error {
+	if err := errors.Join(r.makeInjectable(t), t.BlockSignals(ptrace.SignalSet(0).With(info.Signal())), t.TID.SetSiginfo(&info)); err != nil {
+		return err
+	}
+	return t.StopInKernel(info.Signal())
+}
+
+// deliver gives t the signal that has been decided on.
+func (r *signalRecorder) deliver(t *task) error {
+	info, signal := t.deliver, t.deliver.Signal()
+	if err := errors.Join(r.makeInjectable(t), t.RestoreMask()); err != nil {
+		return err
+	}
+	status, err := procfs.ReadStatus(t.TID)
+	if err != nil {
+		return err
+	}
+	caught, blocked := status.Caught.Has(signal), status.Blocked.Has(signal)
+	ignored := status.Ignored.Has(signal) || signal == unix.SIGTRAP && r.trapIgnored
+	fatal := !ignored && !caught && !blocked && !harmless.Has(signal)
+	if fatal && !t.clientChose {
+		r.sink.nameThreads(r.ThreadIDs()...)
+		if r.client.announceEnd(t, "be ended by "+history.SignalName(signal)) {
+			return nil
+		}
+	}
+	t.deliver, t.clientChose = nil, false
+	regs := kernelView(t.call, r.Guest.Regs)
+	if t.call != nil && (ignored || !caught) {
+		t.call.noteIgnoredSignal()
+	}
+	if err := errors.Join(t.TID.SetRegisters(&regs), t.TID.SetSiginfo(info)); err != nil || ignored {
+		return err
+	}
+	switch {
+	case fatal:
+		r.showTasksToCoreDump()
+		r.status = Dying
+		return t.TID.Continue(signal)
+	case blocked && signal == unix.SIGTRAP:
+		t.blockedTrap = info // the kernel would give it back as soon as we unblock it for ourselves
+		return nil
+	case blocked || !caught:
+		return t.StopInKernel(signal)
+	}
+	return r.enterHandler(t, signal)
+}
+
+// makeInjectable brings a task to the one kind of stop from which a signal can be delivered.
+func (r *signalRecorder) makeInjectable(t *task) error {
+	if t.Injectable {
+		return nil
+	}
+	_, err := t.Inject(r.Cache, []codecache.Request{cpu.Request(unix.SYS_GETPID)})
+	return err
+}
+
+// showTasksToCoreDump gives the kernel the program's own registers for the other tasks.
+func (r *signalRecorder) showTasksToCoreDump() {
+	for _, t := range r.tasks {
+		if regs, err := r.ThreadRegisters(t.TID); err == nil && t.isStopped() && t.TID != r.Current {
+			_ = t.TID.SetRegisters(&regs) // the process is ending anyway
+		}
+	}
+}
+
+// enterHandler has the kernel build a signal frame, and logs it.
+func (r *signalRecorder) enterHandler(t *task, signal unix.Signal) error {
+	record, watched := r.log.event(eventlog.Delivery, 0), r.Remember(cpu.Everything)
+	entered, err := t.EnterHandler(signal)
+	if err != nil || !entered {
+		return err
+	}
+	regs, err := t.TID.Registers()
+	if err != nil {
+		return err
+	}
+	r.dropCall(t)
+	r.NoteDelivery(t.passed && r.Points.Breaks(r.Guest.Regs.PC()))
+	t.moved()
+	record.Header().TSC = clock.ReadTSC() // the handler comes after the kernel's events for the delivery
+	record = r.log.withMemory(record, r.frame(&regs))
+	record, err = r.log.withXState(record, t)
+	record = r.log.withRegisters(record, t.TID, regs)
+	if err := errors.Join(err, r.log.commit(record)); err != nil {
+		return err
+	}
+	r.scheduler.chargeExit()
+	r.client.finishStep(t, regs.PC(), r.Changed(watched))
+	return nil
+}
+
+// frame returns what the kernel has pushed for a handler that is about to start. The
+// vector registers come last; the frame points to them, and they hold their own size.
+func (r *signalRecorder) frame(regs *arch.Registers) arch.Range {
+	const fpstateInContext, extendedSizeAt, legacySize = 224, 468, 512
+	vectors := arch.Addr(r.Word(arch.Addr(regs.Rdx) + fpstateInContext))
+	return arch.Range{Start: regs.SP(), End: vectors + arch.Addr(max(uint32(r.Word(vectors+extendedSizeAt)), legacySize))}
+}
+
+// unblockTrap hands a SIGTRAP that was sent while it was blocked to the task, once it is not.
+func unblockTrap(t *task) error {
+	if t.blockedTrap == nil {
+		return nil
+	}
+	if err := t.RestoreMask(); err != nil {
+		return err
+	}
+	mask, err := t.TID.SignalMask()
+	if err == nil && !mask.Has(unix.SIGTRAP) {
+		t.deliver, t.blockedTrap = t.blockedTrap, nil
+	}
+	return err
+}
+
+// readTrapAction sets trapIgnored. No trap of ours may have come since the program set the action.
+func (r *signalRecorder) readTrapAction() error {
+	status, err := procfs.ReadStatus(r.Current)
+	r.trapIgnored = status.Ignored.Has(unix.SIGTRAP)
+	return err
+}
+
+// restoreTrapAction reminds the kernel, by a stopped task, if the program ignores SIGTRAP.
+func (r *signalRecorder) restoreTrapAction(t *task) error {
+	if !r.trapIgnored {
+		return nil
+	}
+	const sigIgn, actionSize, maskSize = 1, 32, 8
+	action := r.history.Clones.Arena.Scratch(actionSize)
+	r.Cache.Bytes(action)[0] = sigIgn
+	_, err := t.Syscall(r.Cache.SyscallAddr(), unix.SYS_RT_SIGACTION, uint64(unix.SIGTRAP), uint64(action.Start), 0, maskSize)
+	return err
+}

@@ -1,0 +1,280 @@
+package record
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
+	"github.com/backstep-dev/backstep/recorder/recfile"
+)
+
+// sink copies an address space's history to a Saver as it grows. Each time that the history begins,
+// so does a part of the file. Without a Saver it does nothing.
+type sink struct {
+	*addressSpace
+	saver  *Saver
+	notify func(string)
+	part
+}
+
+// part is what a sink knows of the part that it writes, or wrote last.
+type part struct {
+	stream recfile.Stream
+	// pending are the records that no section has yet; nil unless the part is being written.
+	pending *[]byte
+	// ahead counts the bytes that were taken from translated code before the log got them.
+	ahead    int
+	reached  tracefile.Mark
+	lastFile space.FileID
+	names    map[ptrace.TID]string
+	// unread are the vector registers of tasks that were in the kernel when the part began.
+	unread map[ptrace.TID]*history.Vectors
+	ending tracefile.Ending
+}
+
+func (s *sink) begun() bool { return s.stream != 0 }
+
+// begin starts a part at the history's first checkpoint, which is the present.
+func (s *sink) begin(c *history.Checkpoint, first clock.Pair) error {
+	if s.saver == nil {
+		return nil
+	}
+	b, err := s.beginning(first)
+	if err != nil {
+		return err
+	}
+	s.saver.parts++
+	s.part = part{stream: s.saver.parts, pending: s.saver.newBuffer(), names: map[ptrace.TID]string{}, unread: map[ptrace.TID]*history.Vectors{}}
+	for _, t := range c.Threads {
+		s.unread[t.ID] = t.Vectors
+	}
+	s.writeFiles()
+	if err := s.writePages(); err != nil {
+		return err
+	}
+	s.writeVectors()
+	s.nameThreads(s.ThreadIDs()...)
+	s.saver.out.Add(recfile.Begin, s.stream, b.Encode)
+	return nil
+}
+
+func (s *sink) beginning(first clock.Pair) (_ *tracefile.Beginning, err error) {
+	b := &tracefile.Beginning{
+		Tick: s.Guest.Tick, Clock: first, Current: s.Current, Mappings: slices.Clone(s.Space.All()),
+		VDSOFunctions: s.vdso.Functions, VDSOReturn: s.vdso.Return,
+	}
+	b.PID = s.pid
+	if s.begun() {
+		b.Reason = s.ending.Text
+	} else if s.Guest.Regs.ThreadPointer() != 0 { // an exec leaves none
+		b.Reason = "was running already"
+	}
+	for _, t := range s.Threads {
+		thread := tracefile.Thread{ID: t.ID, Regs: t.Regs, Repeats: t.Repeats}
+		if t.ID == s.Current {
+			thread.Regs, thread.Repeats = s.Guest.Regs, s.Guest.Repeats
+		}
+		b.Threads = append(b.Threads, thread)
+	}
+	b.Executable, err = procfs.Executable(s.Current)
+	if err == nil {
+		b.Auxv, err = os.ReadFile(fmt.Sprintf("/proc/%d/auxv", s.Current))
+	}
+	return b, err
+}
+
+// writePages writes the memory that neither files nor zeros tell.
+func (s *sink) writePages() error {
+	maps, err := procfs.Maps(s.Current)
+	if err != nil {
+		return err
+	}
+	var whole, dirtyable []arch.Range
+	for _, found := range maps {
+		for m := range s.Space.Within(found.Range) {
+			switch {
+			case m.Has(space.ExternallyWritable): // the shadow has it
+			case m.Has(space.VDSO), m.File == space.NoFile && found.Inode != 0:
+				whole = append(whole, m.Range)
+			case m.Has(space.Dirtyable):
+				dirtyable = append(dirtyable, m.Range)
+			}
+		}
+	}
+	written, err := pages.Find(s.Current, dirtyable, pages.Anonymous)
+	run, buffer := arch.Range{}, s.saver.newBuffer()
+	flush := func() {
+		if start := run.Start; run.Len() > 0 {
+			s.saver.write(recfile.Pages, s.stream, buffer, func(e *recfile.Encoder, data []byte) { tracefile.EncodePages(e, start, data) })
+			buffer = s.saver.newBuffer()
+		}
+	}
+	add := func(addr arch.Addr, contents []byte) {
+		if addr != run.End || run.Len() == tracefile.ChunkSize {
+			flush()
+			run.Start = addr
+		}
+		run.End = addr + arch.PageSize
+		*buffer = append(*buffer, contents...)
+	}
+	for _, r := range append(whole, written...) {
+		pages.Read(s.Memory, r, add)
+	}
+	for addr, page := range s.shadow {
+		add(addr, page[:])
+	}
+	flush()
+	return err
+}
+
+// writeFiles writes the files that have been mapped since it last did.
+func (s *sink) writeFiles() {
+	for s.lastFile < s.history.Files.Last() {
+		s.lastFile++
+		if file := s.history.Files.Get(s.lastFile); file != nil {
+			s.flush(tracefile.Mark{}) // so that a file that is cut short has as many events as it can
+			s.saver.writeFile(s.stream, file, s.notify)
+		}
+	}
+}
+
+// writeVectors writes those of unread that have been filled in.
+func (s *sink) writeVectors() {
+	for tid, vectors := range s.unread {
+		if state := vectors.XState; state != nil {
+			s.saver.out.Add(recfile.Thread, s.stream, func(e *recfile.Encoder) { tracefile.EncodeThread(e, tid, "", state) })
+			delete(s.unread, tid)
+		}
+	}
+}
+
+// nameThreads writes the names that have changed.
+func (s *sink) nameThreads(tids ...ptrace.TID) {
+	if !s.begun() {
+		return
+	}
+	for _, tid := range tids {
+		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/comm", s.pid, tid)) // one that has gone keeps its name
+		if name := strings.TrimSuffix(string(text), "\n"); name != "" && name != s.names[tid] {
+			s.names[tid] = name
+			s.saver.out.Add(recfile.Thread, s.stream, func(e *recfile.Encoder) { tracefile.EncodeThread(e, tid, name, nil) })
+		}
+	}
+}
+
+// add takes the records that the log is about to.
+func (s *sink) add(records []byte) {
+	if s.pending == nil {
+		return
+	}
+	s.writeFiles()
+	s.writeVectors()
+	known := min(s.ahead, len(records))
+	s.ahead -= known
+	records = records[known:]
+	if len(*s.pending)+len(records) > cap(*s.pending) {
+		s.flush(tracefile.Mark{})
+	}
+	*s.pending = append(*s.pending, records...)
+}
+
+// flush writes the pending records, and a position unless that is zero.
+func (s *sink) flush(reached tracefile.Mark) {
+	if len(*s.pending) == 0 && !s.reached.Before(reached.Position) {
+		return
+	}
+	batch := tracefile.Batch{Clock: clock.ReadPair(), Reached: reached}
+	s.saver.write(recfile.Events, s.stream, s.pending, func(e *recfile.Encoder, records []byte) {
+		batch.Records = records
+		batch.Encode(e)
+	})
+	s.pending, s.reached = s.saver.newBuffer(), reached
+}
+
+// catchUp writes all that is known of the run, without disturbing a task that runs or waits.
+func (s *sink) catchUp() {
+	if logged := s.Cache.Calls.Peek(); len(logged) > s.ahead {
+		s.add(logged)
+		s.ahead = len(logged)
+	}
+	var reached tracefile.Mark
+	if s.ending.Fate != tracefile.Stopped && s.status != GivenUp { // else it may be in the midst of an event
+		reached = tracefile.Mark{Position: s.Position(), Check: eventlog.Checksum(&s.Guest.Regs)}
+	}
+	s.flush(reached)
+}
+
+// sync is catchUp, with the threads' names if the program has moved.
+func (s *sink) sync() {
+	if s.pending == nil {
+		return
+	}
+	before := s.reached
+	s.catchUp()
+	if s.reached != before {
+		s.nameThreads(s.ThreadIDs()...)
+	}
+}
+
+// noteStop keeps the reason why recording stops, which the client is being told.
+func (s *sink) noteStop(stop inferior.Stop) {
+	if stop.Reason == inferior.Unrecordable {
+		s.ending = tracefile.Ending{Fate: tracefile.Stopped, Text: stop.Message}
+	}
+}
+
+// invalidate ends a part that cannot be replayed truly.
+func (s *sink) invalidate(reason historyBreak) {
+	if s.begun() {
+		s.end(tracefile.Ending{Fate: tracefile.Invalidated, Text: string(reason)})
+	}
+}
+
+func (s *sink) end(ending tracefile.Ending) {
+	s.ending, s.pending = ending, nil
+	s.saver.out.Add(recfile.Ending, s.stream, ending.Encode)
+}
+
+// finish ends the part of a process that has ended or execed, as one of stops says, or is about to be released.
+func (s *sink) finish(stops []inferior.Stop) {
+	if s.pending == nil {
+		return
+	}
+	s.catchUp()
+	ending := tracefile.Ending{Fate: tracefile.Stopped, Text: s.ending.Text}
+	if s.status == Gone {
+		ending = tracefile.Ending{Fate: tracefile.Killed, Status: int(unix.SIGKILL)}
+	}
+	for _, stop := range stops {
+		switch stop.Reason {
+		case inferior.Exited:
+			ending = tracefile.Ending{Fate: tracefile.Exited, Status: stop.Code}
+		case inferior.Killed:
+			ending = tracefile.Ending{Fate: tracefile.Killed, Status: int(stop.Signal)}
+		case inferior.Execed:
+			ending = tracefile.Ending{Fate: tracefile.Execed, Text: stop.Path}
+		}
+	}
+	for _, m := range s.Space.All() {
+		file := s.history.Files.Get(m.File)
+		if file != nil && !m.Has(space.ExternallyWritable) && file.Check() && !file.Intact() {
+			reason := changedWhileMapped(file.Name)
+			ending = tracefile.Ending{Fate: tracefile.Invalidated, Text: string(reason)}
+			s.notify(fmt.Sprintf("the history cannot be replayed: %v", reason))
+		}
+	}
+	s.end(ending)
+}

@@ -1,0 +1,287 @@
+package record
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/syscalls"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+)
+
+// syscallRecorder runs the calls that translated code does not log by itself. A call is begun,
+// issued to the kernel (again after each interruption), and settled, which logs it.
+type syscallRecorder struct {
+	*addressSpace
+	log         *eventWriter
+	client      *client
+	scheduler   *scheduler
+	files       *fileTracker
+	mappings    *mappingTracker
+	checkpoints *checkpointer
+	signals     *signalRecorder
+	threads     *threadRecorder
+	rseq        *rseqEmulator
+}
+
+// begin starts the system call or vDSO function at the pc of the current task.
+func (r *syscallRecorder) begin(t *task, kind eventlog.Kind, number int) error {
+	c := newCall(r.Memory, r.Guest.Regs, kind, number)
+	if kind == eventlog.Syscall && !t.announced && r.client.catches(c.number) {
+		t.announced = true
+		r.client.report(t, inferior.Stop{Reason: inferior.SyscallEntry, Syscall: int(int32(c.number))})
+		return nil
+	}
+	scope := dataFiles
+	if r.mappings.unmapsFile(c) { // afterwards a change to the file would seem harmless
+		scope = allFiles
+	}
+	if err := r.checkpoints.checkFiles(scope); err != nil {
+		return err
+	}
+	if hidesProgram(c) {
+		return unrecordable("changes its user or stops being dumpable, which needs backstep to have CAP_SYS_PTRACE")
+	}
+	switch c.Kind {
+	case syscalls.Unsupported:
+		return unrecordable(c.Why)
+	case syscalls.Refused:
+		c.done, c.result = true, syscalls.Failure(unix.ENOSYS)
+		if c.number == unix.SYS_RSEQ && r.rseq.emulate(t, c.args) {
+			c.result = 0
+		}
+		t.call = c
+		return nil
+	case syscalls.ExitsThread, syscalls.ExitsProcess:
+		return r.threads.exit(t, c)
+	}
+	if err := r.prepare(t, c); err != nil {
+		return err
+	}
+	t.call = c
+	return r.issue(t)
+}
+
+// prepare readies a call for the kernel, or gives a reason why it cannot be recorded.
+func (r *syscallRecorder) prepare(t *task, c *call) (err error) {
+	c.exclusive, c.watched = !c.Blocks, r.Remember(cpu.Everything)
+	if c.Blocks && len(r.tasks) > 1 {
+		redirectToScratch(r.addressSpace, c)
+	}
+	switch c.Kind {
+	case syscalls.Compared:
+		c.reference, err = newReference(r.addressSpace)
+	case syscalls.Clones:
+		err = r.threads.prepareClone(c)
+	case syscalls.Maps:
+		err = r.mappings.prepare(c)
+	}
+	seesActions := c.Kind == syscalls.Clones || c.Kind == syscalls.Execs || c.number == unix.SYS_RT_SIGACTION
+	if err == nil && seesActions {
+		err = r.signals.restoreTrapAction(t)
+	}
+	r.files.locked = r.files.locked || c.locksFile()
+	return err
+}
+
+// issue hands a task's call to the kernel. The task stays stopped if a signal comes first.
+func (r *syscallRecorder) issue(t *task) error {
+	if started, err := t.StartSyscall(t.call.kernelRegisters(r.addressSpace)); err != nil || !started {
+		return err
+	}
+	t.phase = inKernel
+	if t.call.exclusive {
+		r.scheduler.setRunning(t)
+	}
+	return nil
+}
+
+// reissue is issue for a call since whose preparation other tasks, or the user, may have acted.
+func (r *syscallRecorder) reissue(t *task) (err error) {
+	c := t.call
+	c.watched = r.Remember(cpu.Everything)
+	if c.reference != nil {
+		c.reference.discard()
+		c.reference, err = newReference(r.addressSpace)
+	}
+	if err != nil {
+		return err
+	}
+	return r.issue(t)
+}
+
+// kernelStop takes a stop of a task that is in a call that the stub has issued.
+func (r *syscallRecorder) kernelStop(t *task, stop cpu.Stop) error {
+	switch stop.Event.Kind {
+	case ptrace.Cloned, ptrace.Forked, ptrace.Vforked:
+		return r.threads.born(t, stop.Event.Kind)
+	case ptrace.SyscallStop:
+	default:
+		return t.TID.ContinueToSyscall(0)
+	}
+	t.phase = stopped
+	if r.scheduler.running == t {
+		r.scheduler.running = nil
+	}
+	regs, err := t.TID.Registers()
+	if err != nil {
+		return err
+	}
+	t.call.after = regs
+	t.call.returned(regs.Rax)
+	return t.vectors.fill(t.TID)
+}
+
+// slotStop takes the stop of a task whose call, in a syscall slot, outlasted its turn.
+func (r *syscallRecorder) slotStop(t *task, stop cpu.Stop) error {
+	t.phase = stopped
+	host, err := t.HostRegisters(stop)
+	_, t.open.Performed = r.Cache.Slots.InGate(host.PC())
+	t.open.Result = host.Rax
+	err = errors.Join(err, t.FixFPU(r.Cache), t.vectors.fill(t.TID))
+	r.adopt(t, t.open)
+	r.Cache.Slots.Release(t.slot)
+	return err
+}
+
+// adopt takes over a call that translated code began. One that has not reached the kernel will begin again.
+func (r *syscallRecorder) adopt(t *task, open codecache.OpenCall) {
+	t.passed, t.needsStub = true, true
+	if !open.Performed {
+		return
+	}
+	c := newCall(r.Memory, open.Guest.Regs, open.Kind, open.Number)
+	t.call = c
+	c.redirected = open.Buffer != 0 || len(c.buffers) == 0
+	c.returned(open.Result)
+	switch {
+	case open.Buffer == 0:
+	case c.done:
+		size := syscalls.Written(c.buffers, c.result)[0].Len()
+		c.slotOutput = slices.Clone(r.Cache.Bytes(arch.Span(open.Buffer, size)))
+	default: // it goes on without the slot's buffer
+		c.unsettled = false
+		c.dropRestartBlock()
+		redirectToScratch(r.addressSpace, c)
+	}
+}
+
+// settle logs the end of the current task's call, or what it wrote before it was interrupted.
+func (r *syscallRecorder) settle(t *task) error {
+	c := t.call
+	if c.done {
+		return r.complete(t)
+	}
+	c.unsettled = false
+	record, _, err := r.withOutputs(r.log.edit(), c, syscalls.Failure(c.interrupted))
+	if errors.As(err, new(historyBreak)) {
+		return nil // the break is found again when the call ends
+	}
+	return errors.Join(err, r.log.commitEdit(record))
+}
+
+// withOutputs makes what a call wrote visible, and adds it to a record. It returns the
+// call's result, which is EFAULT if the program's buffer has gone.
+func (r *syscallRecorder) withOutputs(record eventlog.Record, c *call, result uint64) (eventlog.Record, uint64, error) {
+	written := syscalls.Written(c.buffers, result)
+	if !copyOutputs(r.addressSpace, c, written) && c.done {
+		result = syscalls.Failure(unix.EFAULT)
+	}
+	record = r.log.withMemory(record, written...)
+	if c.reference == nil {
+		return record, result, nil
+	}
+	changed, err := c.reference.changes(r.addressSpace, c)
+	return r.log.withMemory(record, changed...), result, err
+}
+
+// complete logs the current task's call, which has ended, and moves the task past it.
+func (r *syscallRecorder) complete(t *task) error {
+	c := t.call
+	if lack := crowdedOut(r.addressSpace, c); lack != "" {
+		r.dropCall(t) // it is made again, natively
+		return unrecordable(fmt.Sprintf("has reached its limit on %s, of which recording takes a part", lack))
+	}
+	if err := r.checkpoints.checkFiles(dataFiles); err != nil {
+		return err
+	}
+	if c.redirected { // what other tasks wrote meanwhile has been reported
+		c.watched = r.Remember(cpu.Everything)
+	}
+	record, result, err := r.withOutputs(r.log.event(c.kind, eventlog.Simple|eventlog.AtExit), c, c.result)
+	derived, actual := c.finish(record.Header(), result, r.vdso.Return)
+	if err == nil {
+		record, err = r.withConsequences(record, t, c)
+	}
+	r.Guest.Regs = derived
+	if actual != derived {
+		record = r.log.withRegisters(record, t.TID, actual)
+	}
+	r.dropCall(t)
+	t.moved()
+	switch {
+	case err != nil:
+	case c.breaksHistory():
+		err = errOverstayed
+	default:
+		err = r.log.commit(record)
+	}
+	if err := r.checkpoints.restartOnBreak(err); err != nil {
+		return err
+	}
+	r.reportReturn(t, c)
+	return r.followUp(t, c)
+}
+
+// withConsequences adds what a call did beyond writing to its buffers.
+func (r *syscallRecorder) withConsequences(record eventlog.Record, t *task, c *call) (eventlog.Record, error) {
+	switch {
+	case c.Kind == syscalls.SetsState:
+		return r.log.withXState(record, t)
+	case c.Kind == syscalls.Maps:
+		return r.mappings.withChanges(record, c)
+	case c.birth.madeThread():
+		return r.threads.withThread(record, c.birth.child)
+	case c.Kind == syscalls.Opaque && syscalls.Errno(c.result) == 0:
+		return record, historyBreak(c.Why)
+	}
+	return record, nil
+}
+
+func (r *syscallRecorder) reportReturn(t *task, c *call) {
+	access := r.Changed(c.watched)
+	caught := c.kind == eventlog.Syscall && r.client.catches(c.number)
+	if c.birth.stop != nil {
+		r.client.report(t, *c.birth.stop)
+	}
+	if caught || c.birth.stop != nil { // the client may ask for it at the stop before
+		r.client.report(t, inferior.Stop{Reason: inferior.SyscallReturn, Syscall: int(int32(c.number))})
+	}
+	r.client.finishStep(t, r.Guest.Regs.PC(), access)
+}
+
+// followUp tells the other parts of a call that has been logged.
+func (r *syscallRecorder) followUp(t *task, c *call) error {
+	switch {
+	case c.Kind == syscalls.Opens && syscalls.Errno(c.result) == 0:
+		if err := r.files.opened(c); err != nil {
+			return err
+		}
+		return r.checkpoints.checkFiles(dataFiles)
+	case c.number == unix.SYS_RT_SIGACTION && unix.Signal(c.args[0]) == unix.SIGTRAP:
+		return r.signals.readTrapAction()
+	case c.number == unix.SYS_RT_SIGRETURN:
+		resumed, _ := r.ResumedInterruption()
+		t.throttle.lastSigreturn, t.passed = r.Guest.Tick, resumed.Passed
+	case c.number == unix.SYS_SCHED_YIELD:
+		r.scheduler.endSlice()
+	}
+	return unblockTrap(t)
+}
