@@ -16,6 +16,8 @@ const module = "github.com/backstep-dev/backstep/"
 // forbidden are imports, direct or not, that the layers allow and the design does not.
 var forbidden = []struct{ from, to string }{
 	{"gdbstub", "ptrace"},
+	{"recorder/full/internal/record", "recorder/full/internal/replay"},
+	{"recorder/full/internal/replay", "recorder/full/internal/record"},
 }
 
 // documentedLayers numbers the rows of the architecture's first table, by top-level folder.

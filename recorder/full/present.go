@@ -6,35 +6,36 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/record"
 	"github.com/backstep-dev/backstep/recorder/full/internal/replay"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 )
 
 // liveSource is a live process's history as a replay.Source.
-type liveSource struct{ *live }
+type liveSource struct{ *record.Session }
 
 func (s liveSource) Records(cursor eventlog.Cursor) ([]byte, error) {
 	return s.History().Log.From(cursor), nil
 }
 
 func (s liveSource) End() tracefile.Mark {
-	m := s.Machine0()
+	m := s.Machine()
 	return tracefile.Mark{Position: m.Position(), Check: eventlog.Checksum(&m.Guest.Regs)}
 }
 
-func (s liveSource) Clock() replay.Clock { return s.live.Clock() }
+func (s liveSource) Clock() replay.Clock { return s.Session.Clock() }
 
 func (s liveSource) File() *replay.File { return nil }
 
 // present is the end of a live history. It implements historyEnd.
 type present struct {
-	session *live
+	session *record.Session
 	view    *view
 	// resumed says that the client has run in the past, and so has forgotten the present's signals.
 	resumed bool
 }
 
-func (p *present) show() { p.view.showPresent(p.session.State(), p.session.Machine0()) }
+func (p *present) show() { p.view.showPresent(p.session.State(), p.session.Machine()) }
 
 func (p *present) leave(resumed bool) {
 	if !p.view.inPast() {

@@ -7,11 +7,20 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/record"
+	"github.com/backstep-dev/backstep/recorder/recfile"
 )
+
+// Saver writes the histories of any number of processes to one file, each as a part of it.
+// A failure to write is the Writer's to tell, and never stops a process.
+type Saver record.Saver
+
+// NewSaver starts a recording.
+func NewSaver(out *recfile.Writer) *Saver { return (*Saver)(record.NewSaver(out)) }
 
 // liveControl runs a process that is being recorded, at the present or in its past.
 type liveControl struct {
-	session   *live
+	session   *record.Session
 	present   *present
 	navigator *navigator
 }
@@ -20,12 +29,15 @@ type liveControl struct {
 func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Process, error) {
 	source, end := new(liveSource), new(present)
 	n := newNavigator(source, end, config)
-	config.History = max(config.History, MinHistory)
-	session, err := startLive(tracer, process, config, &n.client.Points, n.timeline.Drop, n.timeline.StateBefore)
+	session, err := record.Start(tracer, process, record.Config{
+		History: config.History, StopAtExit: config.StopAtExit, Chaos: config.Chaos, ChaosSeed: config.ChaosSeed,
+		Notify: config.Notify, Resuming: config.Resuming, Saver: (*record.Saver)(config.Saver),
+		Points: &n.client.Points, Past: n.timeline, DropReplay: n.timeline.Drop,
+	})
 	if err != nil {
 		return nil, err
 	}
-	source.live, end.session, end.view = session, session, n.view
+	source.Session, end.session, end.view = session, session, n.view
 	end.show()
 	return newProcess(&liveControl{session, end, n}, n), nil
 }
@@ -35,7 +47,7 @@ func (c *liveControl) PID() ptrace.TID { return c.session.PID() }
 func (c *liveControl) Flush() { c.session.Flush() }
 
 func (c *liveControl) Threads() []ptrace.TID {
-	if c.session.Status() == gone {
+	if c.session.Status() == record.Gone {
 		return nil
 	}
 	return c.navigator.view.machine().ThreadIDs()
@@ -71,10 +83,10 @@ func (c *liveControl) Handle(event ptrace.Event) error {
 // followEnd deals with an exit or an exec.
 func (c *liveControl) followEnd() (err error) {
 	switch c.session.Status() {
-	case gone:
+	case record.Gone:
 		c.dropPast()
 		c.session.Close()
-	case replaced:
+	case record.Execed:
 		c.dropPast()
 		err = c.session.FollowExec()
 		c.present.show()
@@ -104,7 +116,7 @@ func (c *liveControl) NextStop() (inferior.Stop, bool) {
 
 func (c *liveControl) Pause() error {
 	c.navigator.interrupt()
-	if c.navigator.view.inPast() || c.session.Status() == gone {
+	if c.navigator.view.inPast() || c.session.Status() == record.Gone {
 		return nil
 	}
 	err := c.session.Pause()
@@ -129,8 +141,8 @@ func (c *liveControl) BeginCall(tid ptrace.TID) (end func()) {
 	}
 	h, from := c.session.History(), c.navigator.Position()
 	return func() {
-		if c.session.Status() == recording && c.session.History() == h { // else another engine or program has the process by now
-			h.Calls.Add(history.InferiorCall{TID: tid, From: from, To: c.session.Machine0().Position()}, h.Begin())
+		if c.session.Status() == record.Recording && c.session.History() == h { // else another engine or program has the process by now
+			h.Calls.Add(history.InferiorCall{TID: tid, From: from, To: c.session.Machine().Position()}, h.Begin())
 		}
 	}
 }

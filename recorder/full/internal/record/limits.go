@@ -1,7 +1,6 @@
 package record
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -12,16 +11,14 @@ import (
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 )
-
-// ErrInVfork is the Cause of an inferior.Refusal that lasts only until a vfork child has execed.
-var ErrInVfork = errors.New("the program is in the midst of a vfork")
 
 // checkRecordable says why a stopped process cannot be recorded, or returns nil. It changes nothing.
 func checkRecordable(process inferior.Handover) error {
 	if process.SharesMemory {
-		return ErrInVfork
+		return recorder.ErrInVfork
 	}
 	for _, held := range process.Threads {
 		regs, err := held.TID.Registers()
@@ -37,7 +34,7 @@ func checkRecordable(process inferior.Handover) error {
 		case held.TID.HasShadowStack():
 			return unrecordable("has a shadow stack")
 		case kind == ptrace.Vforked:
-			return ErrInVfork
+			return recorder.ErrInVfork
 		case kind == ptrace.Exiting:
 			return unrecordable("is exiting")
 		}

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
@@ -215,14 +214,8 @@ func (s *Session) Machine() *history.Machine { return &s.space.Machine }
 // History returns what has been recorded since the last exec, or nil if recording has ended.
 func (s *Session) History() *history.History { return s.space.history }
 
-// VDSOReturn returns the address of a ret instruction in the vDSO.
-func (s *Session) VDSOReturn() arch.Addr { return s.space.vdso.Return }
-
 // Clock returns what tells the times of events.
 func (s *Session) Clock() *Clock { return &s.clock }
-
-// Settings returns what Configure was last given.
-func (s *Session) Settings() inferior.Settings { return s.client.settings }
 
 // Configure applies the client's settings.
 func (s *Session) Configure(settings inferior.Settings) {
