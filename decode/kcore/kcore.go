@@ -66,7 +66,8 @@ func ParseSymbols(kallsyms []byte) Symbols {
 		}
 		if addr, err := strconv.ParseUint(fields[0], 16, 64); err == nil && addr != 0 {
 			s := Symbol{Range: arch.Span(arch.Addr(addr), 0), Module: strings.Trim(fields[3], "[]")}
-			if strings.ContainsAny(fields[1], "tTwW") { // others only end the function before them
+			// Others only end the function before them. An array of thunks would hide the name of its first.
+			if strings.ContainsAny(fields[1], "tTwW") && !strings.HasSuffix(fields[2], "_thunk_array") {
 				s.Name = fields[2]
 			}
 			all = append(all, s)

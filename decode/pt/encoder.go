@@ -15,7 +15,7 @@ type Encoder struct {
 	DeferTIPs           bool // a TIP waits until the TNT under way is full
 	LongTNTs            bool
 	// KeepCalls compresses returns to calls that are older than a return which went astray, as a
-	// retpoline's does. The manual allows that, and perf follows it, but libipt does not.
+	// retpoline's does. The manual allows that, but libipt cannot follow it.
 	KeepCalls bool
 
 	out      []byte

@@ -3,6 +3,7 @@ package pttest
 
 import (
 	"errors"
+	"iter"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -100,4 +101,15 @@ func SameAddrs(t testing.TB, who string, got, want []arch.Addr) {
 	if len(got) != len(want) || len(want) == 0 {
 		t.Fatalf("%s: %d instructions, want %d", who, len(got), len(want))
 	}
+}
+
+// AtMost collects addresses up to a limit, since a decoder that has gone astray may never end.
+func AtMost(limit int, addrs iter.Seq[arch.Addr]) (first []arch.Addr) {
+	for addr := range addrs {
+		first = append(first, addr)
+		if len(first) == limit {
+			break
+		}
+	}
+	return first
 }

@@ -40,11 +40,10 @@ func (c *callTree) show(t *trace) error {
 	for _, s := range t.Samples {
 		c.writer.Write(eventAt(s.Stamp, report.Kernel, s.Name))
 	}
+	var stack *callStack
 	return eachStep(t, c.out.progress, func(who perfdata.Stamp, step pt.Step) error {
-		stack := c.threads[who.TID]
-		if stack == nil {
-			stack = &callStack{writer: c.writer}
-			c.threads[who.TID] = stack
+		if stack == nil || stack.now.TID != who.TID {
+			stack = c.stackOf(who.TID)
 		}
 		who.Time = max(stack.now.Time, uint64(t.time(step.TSC)))
 		stack.now = who
@@ -57,6 +56,13 @@ func (c *callTree) show(t *trace) error {
 		}
 		return c.out.err()
 	})
+}
+
+func (c *callTree) stackOf(tid perfdata.ID) *callStack {
+	if c.threads[tid] == nil {
+		c.threads[tid] = &callStack{writer: c.writer}
+	}
+	return c.threads[tid]
 }
 
 func (c *callTree) finish() error {

@@ -27,6 +27,7 @@ type files struct {
 	given         epoch // by --code
 	kernel        *kcore.Core
 	kernelSymbols kcore.Symbols
+	switchTo      arch.Addr // the kernel's __switch_to, or 0
 	// stored, unless nil, gives the files that a recording holds, in place of this machine's.
 	stored func(path string) *io.SectionReader
 
@@ -65,6 +66,9 @@ func (f *files) openGiven(options *Options, kallsyms []byte) (err error) {
 		kallsyms, err = contents(options.Kallsyms)
 	}
 	f.kernelSymbols = kcore.ParseSymbols(kallsyms)
+	if i := slices.IndexFunc(f.kernelSymbols, func(s kcore.Symbol) bool { return s.Name == "__switch_to" }); i >= 0 {
+		f.switchTo = f.kernelSymbols[i].Start
+	}
 	if err == nil && options.Kallsyms != "" && len(f.kernelSymbols) == 0 {
 		return fmt.Errorf("%s has no function's address; /proc/kallsyms shows them only to root", options.Kallsyms)
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/perfdata"
 )
 
@@ -77,47 +76,4 @@ func (im *image) ReadCode(addr arch.Addr, code []byte) (int, error) {
 		return 0, fmt.Errorf("read %s: %w", m.Path, err)
 	}
 	return n, nil
-}
-
-// A place names an address: by its function, or else by its file.
-type place struct {
-	name       string
-	offset     uint64
-	isFunction bool
-}
-
-func (p place) String() string {
-	if p.offset == 0 && p.isFunction {
-		return p.name
-	}
-	return fmt.Sprintf("%s+%#x", p.name, p.offset)
-}
-
-// knownPlace is place with a cache, and so for one goroutine only.
-func (im *image) knownPlace(addr arch.Addr) place {
-	at, known := im.places[addr]
-	if !known {
-		at = im.place(addr)
-		im.places[addr] = at
-	}
-	return at
-}
-
-func (im *image) place(addr arch.Addr) place {
-	if s := im.files.kernelSymbols.At(addr); s != nil {
-		return place{s.Name, uint64(addr - s.Start), true}
-	}
-	m, _, _ := im.find(addr)
-	if m == nil {
-		return place{"?", uint64(addr), false}
-	}
-	file := im.files.open(m)
-	im.files.mu.Lock() // symbols are read on first use
-	defer im.files.mu.Unlock()
-	if loaded, ok := file.elf.MappedAt(m.Range, m.Offset); ok {
-		if s := file.functionAt(addr - loaded.Bias); s != nil {
-			return place{symbols.Demangle(s.Name), uint64(addr - loaded.Bias - s.Start), true}
-		}
-	}
-	return place{path.Base(m.Path), m.Offset + uint64(addr-m.Start), false}
 }

@@ -42,14 +42,13 @@ func (v instructionList) show(t *trace) error {
 }
 
 func listSegment(t *trace, stream *perfdata.Stream, decoder *pt.Decoder, texts *blockTexts) (l listing) {
-	thread, until := perfdata.Stamp{TID: perfdata.Any}, uint64(0)
+	threads, tid := newThreadTracker(t, stream), perfdata.ID(perfdata.Any)
 	seen := map[*pt.Block]string{} // in front of texts, which is slower
 	for step := range decoder.Steps() {
-		if stream.CPU != perfdata.Any && step.TSC >= until {
-			before := thread.TID
-			thread, until = t.schedule.running(stream, step.TSC)
-			if thread.TID != before {
-				l.parts = append(l.parts, fmt.Sprintf("# thread %d\n", thread.TID))
+		if stream.CPU != perfdata.Any {
+			if thread := threads.threadOf(step); thread.TID != tid {
+				tid = thread.TID
+				l.parts = append(l.parts, fmt.Sprintf("# thread %d\n", tid))
 			}
 		}
 		switch e := step.Event; {

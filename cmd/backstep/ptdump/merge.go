@@ -11,14 +11,12 @@ import (
 
 // A cursor reads the steps of one stream.
 type cursor struct {
-	stream  *perfdata.Stream
 	pieces  [][]byte // not yet begun
 	decoder *pt.Decoder
 	read    int // of the current piece
 	buffer  [256]pt.Step
 	steps   []pt.Step
-	thread  perfdata.Stamp
-	until   uint64 // when thread may change
+	threads threadTracker
 }
 
 var errPacketsLost = errors.New("packets were lost")
@@ -43,18 +41,18 @@ func (c *cursor) fill(progress *progress) bool {
 func eachStep(t *trace, progress *progress, visit func(perfdata.Stamp, pt.Step) error) error {
 	var cpus []*cursor
 	for _, stream := range t.Streams {
-		c := &cursor{stream: &stream, pieces: stream.Pieces[1:], decoder: pt.NewDecoder(stream.Pieces[0], streamCode{t, &stream}, t.Config)}
+		c := &cursor{threads: newThreadTracker(t, &stream), pieces: stream.Pieces[1:], decoder: pt.NewDecoder(stream.Pieces[0], streamCode{t, &stream}, t.Config)}
 		if stream.CPU != perfdata.Any {
 			cpus = append(cpus, c)
-		} else if err := merge([]*cursor{c}, t.schedule, progress, visit); err != nil {
+		} else if err := merge([]*cursor{c}, progress, visit); err != nil {
 			return err
 		}
 	}
-	return merge(cpus, t.schedule, progress, visit)
+	return merge(cpus, progress, visit)
 }
 
 // merge keeps taking the earliest cursor's steps, up to the time of the next earliest.
-func merge(cursors []*cursor, schedule *schedule, progress *progress, visit func(perfdata.Stamp, pt.Step) error) error {
+func merge(cursors []*cursor, progress *progress, visit func(perfdata.Stamp, pt.Step) error) error {
 	for {
 		cursors = slices.DeleteFunc(cursors, func(c *cursor) bool { return !c.fill(progress) })
 		if len(cursors) == 0 {
@@ -62,11 +60,7 @@ func merge(cursors []*cursor, schedule *schedule, progress *progress, visit func
 		}
 		slices.SortStableFunc(cursors, func(a, b *cursor) int { return cmp.Compare(a.steps[0].TSC, b.steps[0].TSC) })
 		for c := cursors[0]; c.fill(progress) && (len(cursors) == 1 || c.steps[0].TSC <= cursors[1].steps[0].TSC); c.steps = c.steps[1:] {
-			step := c.steps[0]
-			if step.TSC >= c.until {
-				c.thread, c.until = schedule.running(c.stream, step.TSC)
-			}
-			if err := visit(c.thread, step); err != nil {
+			if err := visit(c.threads.threadOf(c.steps[0]), c.steps[0]); err != nil {
 				return err
 			}
 		}

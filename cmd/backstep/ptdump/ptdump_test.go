@@ -52,6 +52,17 @@ func wantText(t *testing.T, text string, parts ...string) {
 	}
 }
 
+// saveWithKcore saves a file as perf record --kcore does.
+func saveWithKcore(t *testing.T, file *perfdata.File, kcore, kallsyms []byte) string {
+	directory := t.TempDir()
+	file.Mappings, file.Kallsyms = slices.DeleteFunc(file.Mappings, func(m perfdata.Mapping) bool { return m.Start.InKernel() }), nil
+	testenv.Must(t, os.Mkdir(filepath.Join(directory, "kcore_dir"), 0o700))
+	testenv.Must(t, os.Rename(pttest.Save(t, file), filepath.Join(directory, "data")))
+	testenv.Must(t, os.WriteFile(filepath.Join(directory, "kcore_dir/kcore"), kcore, 0o600))
+	testenv.Must(t, os.WriteFile(filepath.Join(directory, "kcore_dir/kallsyms"), kallsyms, 0o600))
+	return directory
+}
+
 func TestEveryFormOfInput(t *testing.T) {
 	program := pttest.Branches(t)
 	run := pttest.Step(t, 0, program)
@@ -69,7 +80,7 @@ func TestEveryFormOfInput(t *testing.T) {
 }
 
 func TestCallTree(t *testing.T) {
-	for _, flags := range [][]string{nil, {"-m32", "-fno-pie"}} {
+	for _, flags := range [][]string{nil, {"-m32", "-fno-pie"}, {"-mindirect-branch=thunk", "-mfunction-return=thunk"}} {
 		run := pttest.Step(t, 0, pttest.Branches(t, flags...))
 		var e pt.Encoder
 		trace := run.Encode(&e, func(i int) {
@@ -90,17 +101,10 @@ func TestCallTree(t *testing.T) {
 func TestKernelAsLibiptHasIt(t *testing.T) {
 	run := pttest.Step(t, 0, pttest.Branches(t)).ThroughKernel()
 	trace := run.Encode(&pt.Encoder{}, nil)
-	file, directory := run.File(trace), t.TempDir()
+	file := run.File(trace)
 	file.Mappings[1].Code = nil
 	saved := pttest.Save(t, file)
-	if err := os.Mkdir(filepath.Join(directory, "kcore_dir"), 0o700); err != nil {
-		t.Fatal(err)
-	}
-	for name, data := range map[string][]byte{"data": pttest.Must(os.ReadFile(saved)), "kcore_dir/kcore": pttest.Kcore(), "kcore_dir/kallsyms": []byte(pttest.Kallsyms)} {
-		if err := os.WriteFile(filepath.Join(directory, name), data, 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
+	directory := saveWithKcore(t, file, pttest.Kcore(), []byte(pttest.Kallsyms))
 	listing := pttest.Must(show(Options{Path: directory, View: Instructions}))
 	pttest.SameAddrs(t, "libipt", slices.Collect(pttest.NewLibipt(t).Addrs(trace, run.Image)), addresses(listing))
 	pttest.SameAddrs(t, "ours", addresses(listing), run.Addrs)
@@ -230,6 +234,19 @@ func TestAddressFilters(t *testing.T) {
 	listing, err = show(Options{Path: pttest.WriteFile(t, e.Take()), View: Instructions, Code: []string{program + "@0x1000"}})
 	pttest.SameAddrs(t, "with filters that only a later packet shows", addresses(listing), []arch.Addr{0x1006})
 	wantText(t, fmt.Sprint(err), "give them with --filter")
+}
+
+func TestCallsOfAFilteredFunctionDoNotNest(t *testing.T) {
+	var e pt.Encoder
+	for range 3 {
+		e.Enable(0x1000)
+		e.Leave(0x2000)
+	}
+	code := pttest.WriteFile(t, []byte("\x90\xc3"))
+	calls := pttest.Must(show(Options{Path: pttest.WriteFile(t, e.Take()), View: Calls, Code: []string{code + "@0x1000"}}))
+	if got := tree(calls); got != strings.Repeat("file+0x0\n", 3) {
+		t.Errorf("the tree is:\n%s", got)
+	}
 }
 
 func TestWritableCodeIsNotTakenFromItsFile(t *testing.T) {

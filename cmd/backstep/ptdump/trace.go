@@ -57,36 +57,6 @@ func (h history[T]) at(tsc uint64) (_ T, until uint64) {
 	return h[next-1].value, h[next].tsc
 }
 
-// A schedule knows which thread ran where. It is empty for a trace without a clock.
-type schedule struct {
-	byCPU    map[int]history[perfdata.Stamp]
-	byThread map[perfdata.ID]history[perfdata.Stamp]
-}
-
-func newSchedule(file *perfdata.File) *schedule {
-	s := &schedule{map[int]history[perfdata.Stamp]{}, map[perfdata.ID]history[perfdata.Stamp]{}}
-	for _, change := range file.Switches {
-		if !change.Out && file.Clock.Mult != 0 {
-			entry := since[perfdata.Stamp]{recordTSC(file.Clock, change.Time), change.Stamp}
-			s.byCPU[change.CPU] = append(s.byCPU[change.CPU], entry)
-			s.byThread[change.TID] = append(s.byThread[change.TID], entry)
-		}
-	}
-	return s
-}
-
-// running returns the thread and the CPU of a stream at a TSC.
-func (s *schedule) running(stream *perfdata.Stream, tsc uint64) (_ perfdata.Stamp, until uint64) {
-	switches := s.byCPU[stream.CPU]
-	if stream.CPU == perfdata.Any {
-		switches = s.byThread[stream.TID]
-	}
-	if len(switches) == 0 {
-		return perfdata.Stamp{PID: stream.PID, TID: stream.TID, CPU: stream.CPU}, math.MaxUint64
-	}
-	return switches.at(tsc)
-}
-
 // streamCode is the pt.Code of one stream.
 type streamCode struct {
 	*trace
