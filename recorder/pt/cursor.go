@@ -18,25 +18,52 @@ type cursor struct {
 	trace   *tracing
 	library symbols.Library
 	history *history // nil until needed, and again once the process has run
+	reach   uint64   // of the history's excerpt
 	past    *moment  // nil at the present
 	// visited says that the user has been in the past, which makes the client forget the present's signals.
 	visited bool
 }
 
-// indexed returns the history up to the present. The process must be paused.
+// indexed returns the history of the whole trace, in which alone positions have their numbers.
 func (c *cursor) indexed() (*history, error) {
-	if c.history != nil {
-		return c.history, nil
+	if c.history == nil || c.history.snapshot.partial {
+		if err := c.index(wholeReach, ignoreProgress); err != nil {
+			return nil, err
+		}
 	}
-	snapshot, err := c.trace.Snapshot()
+	return c.history, nil
+}
+
+// extend replaces the history by one that goes further back.
+func (c *cursor) extend(proceed progress) error {
+	if c.history == nil {
+		return c.index(firstReach, proceed)
+	}
+	return c.index(min(reachGrowth*c.reach, wholeReach), proceed)
+}
+
+// index makes the history of an excerpt. The user stays as far from the present as before.
+func (c *cursor) index(reach uint64, proceed progress) error {
+	snapshot, err := c.trace.excerpt(reach, proceed)
 	if err != nil {
-		return nil, fmt.Errorf("there is no trace: %w", err)
+		return err
 	}
 	now, err := newPresent(c.trace.engine, &c.library)
-	if err == nil {
-		c.history = newHistory(snapshot, &c.trace.notes, now)
+	if err != nil {
+		return err
 	}
-	return c.history, err
+	h, err := newHistory(snapshot, &c.trace.notes, now, proceed)
+	if err != nil {
+		return err
+	}
+	var back position
+	if c.past != nil {
+		back = c.history.end - c.past.at
+	}
+	c.forgetHistory()
+	c.history, c.reach = h, reach
+	c.moveTo(max(h.end-back, 0))
+	return nil
 }
 
 func (c *cursor) forgetHistory() {
@@ -89,7 +116,11 @@ func (c *cursor) Position() recorder.Position {
 	if c.past == nil {
 		return c.Extent().Present
 	}
-	return c.history.describe(c.past.at)
+	h, err := c.indexed()
+	if err != nil {
+		return recorder.Position{}
+	}
+	return h.describe(c.position())
 }
 
 // Extent describes the history. Its log is the packets.
@@ -105,11 +136,7 @@ func (c *cursor) Extent() (extent recorder.Extent) {
 	if h.end == 0 {
 		extent.Begin = extent.Present
 	}
-	for _, t := range h.snapshot.Threads {
-		for _, piece := range t.Pieces {
-			extent.LogBytes += uint64(len(piece))
-		}
-	}
+	extent.LogBytes = h.snapshot.packetBytes()
 	extent.Bytes = extent.LogBytes
 	for _, m := range h.snapshot.Mappings {
 		extent.Bytes += uint64(len(m.Code))

@@ -17,10 +17,13 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
+	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/inferior/native"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/perf"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/test/inferiortest"
 	"github.com/backstep-dev/backstep/test/pttest"
 	"github.com/backstep-dev/backstep/test/testenv"
 )
@@ -224,7 +227,6 @@ func TestHardwareKeepsTheCodeThatRan(t *testing.T) {
 		"patches":       {text, []int{1, -1, 2}},
 		"patches_twice": {text, []int{1, -1, 3}},
 		"writes_unseen": {text, []int{-1}},
-		"debugged":      {text, []int{1, 8}},
 		"generates":     {fixed, []int{4}},
 		"aliases":       {fixed, []int{-1}},
 		"replaces_file": {fixed, []int{6}},
@@ -239,13 +241,7 @@ func TestHardwareKeepsTheCodeThatRan(t *testing.T) {
 				err := source.Follow(tid)
 				for err == nil && !last.Gone() && last.Signal != unix.SIGUSR2 {
 					source.keepCode()
-					if mode == "debugged" && last.Signal == unix.SIGUSR1 {
-						memory := pttest.Must(ptrace.OpenMemory(tid))
-						err = memory.Write(text, []byte{8})
-						memory.Close()
-						source.noteWrite(arch.Span(text, 1))
-					}
-					err = errors.Join(err, tid.Continue(0))
+					err = tid.Continue(0)
 					last = pttest.Must(tracer.WaitFor(tid))
 				}
 				if !last.Gone() {
@@ -280,4 +276,24 @@ func wantSavedCode(t *testing.T, snapshot *Snapshot, addr arch.Addr, want int) {
 	if got != want {
 		t.Errorf("the saved code has %d, want %d", got, want)
 	}
+}
+
+func TestHardwareKeepsTheDebuggersWritesButNotItsBreakpoints(t *testing.T) {
+	h := realKernel(t)
+	program := testenv.Compile(t, "testdata/code.c", "-no-pie", "-fno-pie")
+	text := pttest.Must(testenv.Symbols(program))["text"].Start
+	inferiortest.Drive(t, func(d *inferiortest.Driver) {
+		handover := pttest.Must(native.Launch(d.Tracer, ptrace.Command{Path: program, Args: []string{"nothing"}}))
+		engine := pttest.Must(native.Adopt(d.Tracer, handover))
+		traced := pttest.Must(Start(engine, Config{Resuming: func() {}, Open: func() (Source, error) { return h.openHardware(handover.PID, HardwareConfig{}) }}))
+		defer func() { d.Must(traced.Kill()) }()
+		d.Must(traced.SetBreakpoint(inferior.Breakpoint{Addr: text + 1}))
+		d.Continue(traced, nil)
+		d.Await(traced, time.Time{})
+		d.Must(traced.WriteMemory(text, []byte{8}))
+		d.Continue(traced, nil)
+		d.Await(traced, time.Time{})
+		wantVersions(t, traced.source.(*hardware), text, 1, 8)
+		wantVersions(t, traced.source.(*hardware), text+1, 0)
+	})
 }

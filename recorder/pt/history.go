@@ -27,6 +27,8 @@ type history struct {
 	// end is the position of the present, and lastGap why instructions are missing before it, if they are.
 	end     position
 	lastGap string
+	// floor is the earliest position that the user may be at. It is 0 unless the snapshot is an excerpt.
+	floor position
 
 	code     *code
 	blocks   *blockCache
@@ -58,6 +60,7 @@ type segment struct {
 	resumesAt arch.Addr
 	start     walkState
 	first     int64 // the thread's count of instructions before it
+	count     int64
 	steps     []step
 }
 
@@ -76,7 +79,7 @@ func (r *run) end() position { return r.start + position(r.count) }
 // atTheEnd is a time after every packet.
 const atTheEnd = math.MaxUint64
 
-func newHistory(snapshot *Snapshot, notes *notes, present *present) *history {
+func newHistory(snapshot *Snapshot, notes *notes, present *present, proceed progress) (*history, error) {
 	h := &history{snapshot: snapshot, notes: notes, present: present, code: newCode(snapshot)}
 	h.blocks = &blockCache{code: h.code, present: present, all: map[blockKey]*block{}, frameSizes: map[blockKey]frameSize{}}
 	h.decoder = ptcodec.NewDecoder(nil, h.code, snapshot.decoderConfig())
@@ -91,15 +94,26 @@ func newHistory(snapshot *Snapshot, notes *notes, present *present) *history {
 		h.threads = append(h.threads, &thread{tid: trace.TID})
 	}
 	walkers := make([]*walker, len(traces))
+	done, total := uint64(0), snapshot.packetBytes()
 	for i, t := range h.threads {
-		walkers[i] = h.index(t, &traces[i])
+		walkers[i] = h.newWalker(t, &traces[i])
+		for s := range h.segmentsOf(&traces[i]) {
+			if err := proceed("indexing", done, total); err != nil {
+				h.code.close()
+				return nil, err
+			}
+			walkers[i].index(s)
+			done += uint64(s.span.End - s.span.Start)
+		}
+		walkers[i].indexLastInterrupt()
 	}
 	slices.SortStableFunc(h.runs, func(a, b run) int { return cmp.Compare(a.tsc, b.tsc) })
 	for i, w := range walkers {
 		w.finish(&traces[i])
 	}
 	h.number()
-	return h
+	h.floor = h.findFloor()
+	return h, nil
 }
 
 // parallel reports whether threads may have run at the same time.
@@ -111,8 +125,8 @@ func (h *history) decode(s *segment) iter.Seq[ptcodec.Step] {
 	return h.decoder.Steps()
 }
 
-// index runs through a thread's whole trace.
-func (h *history) index(t *thread, trace *ThreadTrace) *walker {
+// newWalker returns one for the first run through a thread's trace.
+func (h *history) newWalker(t *thread, trace *ThreadTrace) *walker {
 	machine := frames.NewMachine(h.blocks, h.parallel())
 	t.frames = machine.Thread
 	w := h.walkerAt(t, walkState{State: machine.State, boundary: boundary{pause: totalPause}})
@@ -121,17 +135,29 @@ func (h *history) index(t *thread, trace *ThreadTrace) *walker {
 	} else if trace.Wrapped && !h.snapshot.Software {
 		w.gap = "the oldest part of a thread's trace has been overwritten"
 	}
-	for n, piece := range trace.Pieces {
-		for i, span := range ptcodec.Index(piece, h.snapshot.decoderConfig()) {
-			w.index(&segment{data: piece, span: span, afterLoss: n > 0 && i == 0})
-		}
-	}
-	if regs, err := h.present.Registers(t.tid); err == nil && h.snapshot.Frozen == 0 && !w.running {
-		if h.blocks.interrupt(w.machine.Suspended(), regs.PC()) != nil {
-			w.index(&segment{resumesAt: regs.PC()})
-		}
-	}
 	return w
+}
+
+func (h *history) segmentsOf(trace *ThreadTrace) iter.Seq[*segment] {
+	return func(yield func(*segment) bool) {
+		for n, piece := range trace.Pieces {
+			for i, span := range ptcodec.Index(piece, h.snapshot.decoderConfig()) {
+				if !yield(&segment{data: piece, span: span, afterLoss: n > 0 && i == 0}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// indexLastInterrupt adds an `int N` that the thread stands just after.
+func (w *walker) indexLastInterrupt() {
+	if w.snapshot.Frozen != 0 || w.running {
+		return
+	}
+	if regs, err := w.present.Registers(w.thread.tid); err == nil && w.blocks.interrupt(w.machine.Suspended(), regs.PC()) != nil {
+		w.index(&segment{resumesAt: regs.PC()})
+	}
 }
 
 // index adds a segment to the walker's thread, and its runs to the history.
@@ -151,6 +177,7 @@ func (w *walker) index(s *segment) {
 		r.count += int64(len(b.instructions))
 		t.count += int64(len(b.instructions))
 	})
+	s.count = t.count - s.first
 }
 
 // finish joins a thread's trace to what is known of its end.
@@ -271,6 +298,7 @@ func (h *history) expand(t *thread, s *segment) {
 		s.steps, h.expanded[0].steps = h.expanded[0].steps[:0], nil
 		h.expanded = h.expanded[1:]
 	}
+	s.steps = slices.Grow(s.steps, int(s.count))
 	w := h.walkerAt(t, s.start)
 	w.walk(s, func(b *block, before boundary, _ uint64) {
 		for i := range b.instructions {

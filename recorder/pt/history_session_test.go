@@ -2,6 +2,7 @@ package pt_test
 
 import (
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,6 +28,15 @@ type twoHistories struct {
 	reach  recorder.Tick
 	// alter, unless nil, changes each snapshot.
 	alter func(*pt.Snapshot)
+	// beforeLaunch, unless nil, is called on the tracer's thread.
+	beforeLaunch func()
+	// progress has what moves have told of theirs.
+	progress []string
+}
+
+func (h *twoHistories) hear(text string) {
+	h.Require(strings.HasSuffix(text, "%"), "the user is told: %s", text)
+	h.progress = append(h.progress, text)
 }
 
 type alteredSource struct {
@@ -36,7 +46,7 @@ type alteredSource struct {
 
 func (s alteredSource) Snapshot() (*pt.Snapshot, error) {
 	snapshot, err := s.Source.Snapshot()
-	if err == nil && s.h.alter != nil {
+	if err == nil {
 		s.h.alter(snapshot)
 	}
 	return snapshot, err
@@ -50,6 +60,9 @@ func compilePast(t testing.TB, flags ...string) string {
 func (h *twoHistories) run(t testing.TB, body func()) {
 	inferiortest.Drive(t, func(driver *inferiortest.Driver) {
 		h.Driver = driver
+		if h.beforeLaunch != nil {
+			h.beforeLaunch()
+		}
 		null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 		h.Must(err)
 		defer func() { _ = null.Close() }()
@@ -59,11 +72,15 @@ func (h *twoHistories) run(t testing.TB, body func()) {
 		h.Must(err)
 		h.KillAfter(testenv.Patience, handover.PID)
 		defer func() { h.Must(h.traced.Kill()) }()
-		h.traced, err = pt.Start(h.truth, pt.Config{Resuming: func() {}, Notify: func(text string) { t.Error(text) }, Open: func() (pt.Source, error) {
+		h.traced, err = pt.Start(h.truth, pt.Config{Resuming: func() {}, Notify: h.hear, Open: func() (pt.Source, error) {
 			if h.reach == 0 {
 				h.reach = 1 << 25
 			}
-			return alteredSource{pt.NewSoftware(h.truth, h.truth.Extent().Begin, h.reach), h}, nil
+			source := pt.NewSoftware(h.truth, h.truth.Extent().Begin, h.reach)
+			if h.alter == nil {
+				return source, nil
+			}
+			return alteredSource{source, h}, nil
 		}})
 		h.Must(err)
 		h.traced.Configure(inferior.Settings{PassSignals: ^ptrace.SignalSet(0).With(unix.SIGSEGV)})

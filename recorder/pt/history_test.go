@@ -43,7 +43,7 @@ func (s share) report(b *testing.B) {
 const stackLooked = 256
 
 func (h *twoHistories) claim(withMemory bool, tally *share) claim {
-	c := claim{h.traced.Position(), h.traced.Current(), map[ptrace.TID][2]arch.Registers{}, map[arch.Addr]byte{}}
+	c := claim{recorder.Position{}, h.traced.Current(), map[ptrace.TID][2]arch.Registers{}, map[arch.Addr]byte{}}
 	look := func(from, size uint64) (shown int) {
 		for addr := arch.Addr(from); withMemory && addr < arch.Addr(from+size); addr++ {
 			var b [1]byte
@@ -61,6 +61,7 @@ func (h *twoHistories) claim(withMemory bool, tally *share) claim {
 		look(values.Rsp-128, 2048)
 	}
 	values, known := c.registers[c.tid][0], c.registers[c.tid][1]
+	c.at.PC = arch.Addr(values.Rip) // asking for the position would index the whole trace
 	for n := range 16 {
 		look(*values.General(n), 16)
 		tally.others += int(*known.General(n) & 1)
@@ -121,6 +122,7 @@ func (h *twoHistories) compareBack(count int, tally *share, arrive func(history)
 	for at := h.traced.Position().Tick; at > 0 && len(claims) < count; at-- {
 		h.Must(h.traced.GoTo(recorder.Position{Tick: at - 1}))
 		claims = append(claims, h.claim(len(claims)%memoryEvery == 0 || len(claims) < memoryAtFirst, tally))
+		claims[len(claims)-1].at = h.traced.Position()
 	}
 	h.Must(h.traced.GoTo(h.traced.Extent().Present))
 	arrive(h.truth)
@@ -208,11 +210,11 @@ func TestValuesAcrossTheUsersChanges(t *testing.T) {
 	})
 }
 
-// stockPrograms are those of the table in docs/pt-history.md, which go test -v prints.
-func stockPrograms(t testing.TB) map[string][]string {
+// stockPrograms are those of the tables in docs/figures.md. Their work grows with scale.
+func stockPrograms(t testing.TB, scale int) map[string][]string {
 	input := filepath.Join(t.TempDir(), "input")
 	var text strings.Builder
-	for n := range 20000 {
+	for n := range scale * 20000 {
 		fmt.Fprintln(&text, n*n%9973)
 	}
 	if err := os.WriteFile(input, []byte(text.String()), 0o600); err != nil {
@@ -225,7 +227,7 @@ func stockPrograms(t testing.TB) map[string][]string {
 	return map[string][]string{
 		"gzip":    {testenv.Tool(t, "gzip", "gzip"), "-c", input},
 		"sort":    {testenv.Tool(t, "sort", "coreutils"), "--parallel=1", input},
-		"python3": {strings.TrimSpace(string(python)), "-S", "-c", "print(sorted(str(n * 1.5) for n in range(9999)))"},
+		"python3": {strings.TrimSpace(string(python)), "-S", "-c", fmt.Sprintf("print(sorted(str(n * 1.5) for n in range(%d)))", scale*9999)},
 	}
 }
 
@@ -263,7 +265,7 @@ func valuesShown(t testing.TB, argv []string) (near, far share) {
 }
 
 func TestValuesOfStockPrograms(t *testing.T) {
-	for name, argv := range stockPrograms(t) {
+	for name, argv := range stockPrograms(t, 1) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			valuesShown(t, argv)
@@ -272,7 +274,7 @@ func TestValuesOfStockPrograms(t *testing.T) {
 }
 
 func BenchmarkValuesShown(b *testing.B) {
-	programs := stockPrograms(b)
+	programs := stockPrograms(b, 1)
 	for _, name := range slices.Sorted(maps.Keys(programs)) {
 		near, far := valuesShown(b, programs[name])
 		b.Run(name+"/just before a stop", near.report)
@@ -376,31 +378,4 @@ func TestDamagedPacketsNeverPanic(t *testing.T) {
 		}
 		h.Require(gaps >= 40, "only %d gaps were reported", gaps)
 	})
-}
-
-// BenchmarkFirstStepBack makes and indexes the packets of a run, beside running it under the recorder.
-func BenchmarkFirstStepBack(b *testing.B) {
-	programs := stockPrograms(b)
-	for _, name := range slices.Sorted(maps.Keys(programs)) {
-		b.Run(name, func(b *testing.B) {
-			var running, making, indexing time.Duration
-			var instructions recorder.Tick
-			for b.Loop() {
-				h := &twoHistories{argv: programs[name]}
-				h.run(b, func() {
-					start := time.Now()
-					h.resume(h.traced, time.Time{})
-					ran := time.Now()
-					_, err := h.traced.Snapshot()
-					h.Must(err)
-					made := time.Now()
-					instructions += h.traced.Extent().Present.Tick
-					running, making, indexing = running+ran.Sub(start), making+made.Sub(ran), indexing+time.Since(made)
-				})
-			}
-			b.ReportMetric(float64(instructions)/1e6/making.Seconds(), "M-made/s")
-			b.ReportMetric(float64(instructions)/1e6/indexing.Seconds(), "M-indexed/s")
-			b.ReportMetric((making+indexing).Seconds()/running.Seconds(), "x-recording")
-		})
-	}
 }

@@ -21,21 +21,62 @@ type navigation struct {
 	// addrs has those of the breakpoints in order, and reaches says which segments run any of them.
 	addrs   []arch.Addr
 	reaches map[*segment]bool
+
+	// stepper is the thread of a step back that has not begun, or 0.
+	stepper ptrace.TID
+	// arrived is the stop, while more of the trace is indexed for the sake of its frames.
+	arrived *inferior.Stop
+	indexer indexer
 }
 
-// advance moves for a short while. It returns nil if there is further to go, or if a move forwards has reached the present.
-func (n *navigation) advance() (stop *inferior.Stop) {
+// advance moves for a short while. It returns no stop if there is further to go, or if a move forwards has reached the present.
+func (n *navigation) advance() (*inferior.Stop, error) {
 	const slice = 20 * time.Millisecond
-	for start := time.Now(); stop == nil && time.Since(start) < slice; {
-		if n.backwards {
-			stop = n.advanceBack()
-		} else if n.InPast() {
-			stop = n.advanceForward()
-		} else {
-			break
+	for until := time.Now().Add(slice); time.Now().Before(until); {
+		switch {
+		case n.needsMore():
+			if err := n.indexer.run(until, n.extend); err != nil {
+				return n.arrived, err
+			}
+		case n.arrived != nil:
+			return n.arrived, nil
+		case n.stepper != 0:
+			n.arrived, n.stepper = n.refuseStep(), 0
+		case n.backwards:
+			n.arrived = n.advanceBack()
+		case n.InPast():
+			n.arrived = n.advanceForward()
+		default:
+			return nil, nil
 		}
 	}
-	return stop
+	return nil, nil
+}
+
+// needsMore reports whether the move has to wait for more of the trace to be indexed.
+func (n *navigation) needsMore() bool {
+	h := n.history
+	switch {
+	case h == nil:
+		return true
+	case !h.snapshot.partial:
+		return false
+	case n.arrived != nil:
+		return n.InPast() && n.past.lacksFrames(!n.actions[n.arrived.TID].Step)
+	case n.stepper != 0:
+		t := h.thread(n.stepper)
+		return t == nil || t.done(n.position()) <= t.done(h.floor)
+	}
+	return n.backwards && n.position() <= h.floor
+}
+
+// refuseStep returns the stop for a thread that has no instruction to step back over, or else nil.
+func (n *navigation) refuseStep() *inferior.Stop {
+	t := n.history.thread(n.stepper)
+	if t == nil || t.done(n.position()) == 0 && (n.history.lastGap == "" || n.InPast() || t.count == 0) {
+		return &inferior.Stop{Reason: inferior.HistoryBegin, TID: n.stepper}
+	}
+	return nil
 }
 
 // carryOver turns actions for the past into those for the present. Signals named there were the past's.
@@ -78,7 +119,7 @@ func (n *navigation) advanceBack() *inferior.Stop {
 		n.moveTo(from - 1)
 		return &inferior.Stop{Reason: inferior.Stepped, TID: r.thread.tid}
 	}
-	return n.search(r, from-1, r.start, -1)
+	return n.search(r, from-1, max(r.start, n.history.floor), -1)
 }
 
 // advanceForward goes forwards within one run, or onto the start of the next.

@@ -1,6 +1,7 @@
 package pt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -53,9 +54,10 @@ func (p *Process) beginProgram() error {
 }
 
 func (p *Process) endProgram() error {
+	p.endMove()
 	p.forgetHistory()
 	p.library.Close()
-	p.library, p.move = symbols.Library{}, nil
+	p.library = symbols.Library{}
 	return p.end()
 }
 
@@ -111,6 +113,9 @@ func (p *Process) Handle(event ptrace.Event) error {
 	if event.Kind == ptrace.Woken && p.move != nil {
 		return p.continueMove()
 	}
+	if p.move != nil && slices.Contains(p.Process.Threads(), event.TID) { // it is being killed, so no replay may be left half done
+		p.move.indexer.cancel()
+	}
 	if event.Kind == ptrace.Cloned && p.broken == nil {
 		p.followBirth(event.TID)
 	}
@@ -151,7 +156,7 @@ func (p *Process) NextStop() (inferior.Stop, bool) {
 
 // Pause implements inferior.Process. A move ends where it has got to.
 func (p *Process) Pause() error {
-	p.move = nil
+	p.endMove()
 	return p.Process.Pause()
 }
 
@@ -171,15 +176,11 @@ func (p *Process) Reverse(tid ptrace.TID, step, alone bool) error {
 	if len(p.watchpoints) > 0 {
 		return errWatching
 	}
-	h, err := p.indexed()
-	if err != nil {
-		return err
+	n := &navigation{backwards: true, actions: map[ptrace.TID]inferior.Action{tid: {Step: step}}, everyone: !alone}
+	if step {
+		n.stepper = tid
 	}
-	if t := h.thread(tid); step && (t == nil || t.done(p.position()) == 0 && (h.lastGap == "" || p.past != nil || t.count == 0)) {
-		p.stops = append(p.stops, inferior.Stop{Reason: inferior.HistoryBegin, TID: tid})
-		return nil
-	}
-	return p.navigate(&navigation{backwards: true, actions: map[ptrace.TID]inferior.Action{tid: {Step: step}}, everyone: !alone})
+	return p.navigate(n)
 }
 
 func (p *Process) goForward(actions map[ptrace.TID]inferior.Action) error {
@@ -197,14 +198,25 @@ func (p *Process) navigate(n *navigation) error {
 		n.addrs = append(n.addrs, key.addr)
 	}
 	slices.Sort(n.addrs)
+	n.indexer.notify = p.config.Notify
 	p.move = n
 	return p.continueMove()
+}
+
+func (p *Process) endMove() {
+	if p.move != nil {
+		p.move.indexer.cancel()
+	}
+	p.move = nil
 }
 
 // continueMove goes on with the move for a short while, so that it can be interrupted.
 func (p *Process) continueMove() error {
 	n := p.move
-	stop := n.advance()
+	stop, err := n.advance()
+	if err != nil {
+		stop = cmp.Or(stop, &inferior.Stop{Reason: inferior.HistoryBegin, TID: p.Current(), Message: err.Error()})
+	}
 	if stop == nil && (n.backwards || p.InPast()) {
 		return nil
 	}

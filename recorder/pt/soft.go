@@ -57,11 +57,28 @@ func (s *Software) Close() error {
 }
 
 // Snapshot implements Source.
-func (s *Software) Snapshot() (*Snapshot, error) {
+func (s *Software) Snapshot() (*Snapshot, error) { return s.snapshot(ignoreProgress) }
+
+// excerpt makes only the newest packets, and does not keep them, unless there are few more to make.
+func (s *Software) excerpt(reach uint64, proceed progress) (*Snapshot, error) {
+	from, goal := max(s.done.Tick, s.recorded.Extent().Begin.Tick), s.goal().Tick
+	if uint64(min(goal-min(from, goal), s.reach)) <= goodPart*reach {
+		return s.snapshot(proceed)
+	}
+	start := recorder.Position{Tick: goal - recorder.Tick(reach)}
+	newest := &Software{recorded: s.recorded, reach: recorder.Tick(reach), begin: start, done: start, end: s.end, frozen: s.frozen, wrapped: true}
+	snapshot, err := newest.snapshot(proceed)
+	if err == nil {
+		snapshot.partial = true
+	}
+	return snapshot, err
+}
+
+func (s *Software) snapshot(proceed progress) (*Snapshot, error) {
 	if err := s.recorded.CanRetrace(); err != nil {
 		return nil, err
 	}
-	if err := s.catchUp(); err != nil {
+	if err := s.catchUp(proceed); err != nil {
 		s.packets, s.done = nil, s.begin
 		return nil, err
 	}
@@ -84,12 +101,16 @@ func (s *Software) Snapshot() (*Snapshot, error) {
 	return snapshot, nil
 }
 
-func (s *Software) catchUp() error {
-	extent := s.recorded.Extent()
-	goal := extent.Present
+// goal returns where the packets are to end.
+func (s *Software) goal() recorder.Position {
 	if s.frozen != 0 || s.end != (recorder.Position{}) {
-		goal = s.end
+		return s.end
 	}
+	return s.recorded.Extent().Present
+}
+
+func (s *Software) catchUp(proceed progress) error {
+	extent, goal := s.recorded.Extent(), s.goal()
 	if s.packets != nil && !s.done.Before(goal) {
 		return nil
 	}
@@ -105,6 +126,9 @@ func (s *Software) catchUp() error {
 	}
 	from := s.done
 	s.packets.current, s.done = nil, goal
+	s.packets.proceed = func(at recorder.Position) error {
+		return proceed("making packets", uint64(at.Tick-from.Tick), uint64(goal.Tick-from.Tick))
+	}
 	return s.recorded.Retrace(from, goal, s.packets)
 }
 
@@ -113,6 +137,7 @@ type softPackets struct {
 	threads  map[ptrace.TID]*softThread
 	current  *softThread
 	mappings []softMapping
+	proceed  func(recorder.Position) error
 }
 
 type softThread struct {
@@ -189,4 +214,4 @@ func (p *softPackets) End(registers map[ptrace.TID]arch.Registers, read func(arc
 	}
 }
 
-func (p *softPackets) Proceed(at recorder.Position) error { return nil }
+func (p *softPackets) Proceed(at recorder.Position) error { return p.proceed(at) }

@@ -66,6 +66,10 @@ type Snapshot struct {
 	Frozen clock.Time
 	// Software says that the full recorder made the packets, and so that one thread ran at a time.
 	Software bool
+
+	// partial marks an excerpt. It has all that any thread ran after the TSC completeAfter.
+	partial       bool
+	completeAfter uint64
 }
 
 // ThreadTrace is one thread's packets, oldest first.
@@ -77,6 +81,8 @@ type ThreadTrace struct {
 	Wrapped, Truncated bool
 	// Last, unless nil, is the thread as it was where frozen packets end.
 	Last *ThreadState
+
+	cut bool // for an excerpt
 }
 
 // ThreadState is a thread's registers, and the memory from its stack pointer up.

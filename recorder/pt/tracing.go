@@ -86,6 +86,19 @@ func (t *tracing) Snapshot() (*Snapshot, error) {
 	return t.source.Snapshot()
 }
 
+// excerpt is Snapshot for about the newest reach of the trace, or more.
+func (t *tracing) excerpt(reach uint64, proceed progress) (snapshot *Snapshot, err error) {
+	if source, ok := t.source.(excerpter); ok && t.broken == nil {
+		snapshot, err = source.excerpt(reach, proceed)
+	} else {
+		snapshot, err = t.Snapshot()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("there is no trace: %w", err)
+	}
+	return snapshot.excerpt(reach), nil
+}
+
 // keepCode is for when the process is about to run.
 func (t *tracing) keepCode() {
 	if source, ok := t.source.(codeKeeper); ok && t.broken == nil {

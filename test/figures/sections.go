@@ -84,7 +84,10 @@ var sections = []section{
 	},
 	{
 		name: "pt-first-step", benchmarks: []benchmark{{"./recorder/pt", "FirstStepBack", 2, ""}},
-		subject: "Program", columns: []column{{"M-made/s", "Made, million instructions a second"}, {"M-indexed/s", "Indexed, likewise"}, {"x-recording", "Both, times the recording"}},
+		subject: "Program", columns: []column{
+			{"recording-ms", "The recording, ms"}, {"step-ms", "The step, ms"}, {"x-recording", "Times the recording"},
+			{"x-recording-cpu", "Likewise, in CPU time"}, {"whole-x-recording", "Indexing it all, times the recording"},
+		},
 	},
 	{
 		name: "pt-values", benchmarks: []benchmark{{"./recorder/pt", "ValuesShown", 1, ""}},

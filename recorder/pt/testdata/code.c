@@ -12,7 +12,7 @@
 enum { PAGE = 4096, RW = PROT_READ | PROT_WRITE, RX = PROT_READ | PROT_EXEC, CANNOT = 77 };
 
 extern char text[];
-__asm__(".pushsection .text; .balign 4096; text: .byte 1; .balign 4096; .popsection");
+__asm__(".pushsection .text; .balign 4096; text: .byte 1, 0; .balign 4096; .popsection");
 
 static void patch(char *code, char value) {
 	mprotect(code, PAGE, RW);

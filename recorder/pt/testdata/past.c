@@ -264,6 +264,36 @@ static void long_run(void) {
 	finished();
 }
 
+static void very_long_run(void) {
+	for (int round = 0; round < 8000000; round++)
+		middle(round);
+	finished();
+}
+
+static void *long_worker(void *unused) {
+	for (int round = 0; round < 30000; round++) {
+		middle(round);
+		if (round % 1000 == 0)
+			pthread_barrier_wait(&barrier);
+	}
+	return NULL;
+}
+
+static void long_threads(void) {
+	pthread_t other;
+	pthread_barrier_init(&barrier, NULL, 2);
+	pthread_create(&other, NULL, long_worker, NULL);
+	long_worker(NULL);
+	pthread_join(other, NULL);
+	finished();
+}
+
+static void late_smash(void) {
+	for (int round = 0; round < 50000; round++)
+		middle(round);
+	victim(64);
+}
+
 static void waits(void) {
 	char line[8];
 	write(1, "ready\n", 6);
@@ -281,6 +311,7 @@ int main(int argc, char **argv) {
 		{"runs_on", runs_on}, {"long_run", long_run}, {"waits", waits}, {"restores", restores},
 		{"maps_itself", maps_itself}, {"survives", survives}, {"skips_a_frame", skips_a_frame},
 		{"changes_back", changes_back}, {"edits_context", edits_context}, {"traps", traps},
+		{"very_long_run", very_long_run}, {"long_threads", long_threads}, {"late_smash", late_smash},
 	};
 	for (unsigned i = 0; argc > 1 && i < sizeof modes / sizeof *modes; i++)
 		if (!strcmp(argv[1], modes[i].name))
