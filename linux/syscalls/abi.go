@@ -99,6 +99,3 @@ func (a *ABI) Lookup(number uint64, args Args) Call {
 func (a *ABI) Number(name string) int {
 	return slices.IndexFunc(a.rows(), func(c Call) bool { return c.Name == name })
 }
-
-// Lookup is that of AMD64.
-func Lookup(number uint64, args Args) Call { return AMD64.Lookup(number, args) }

@@ -54,6 +54,3 @@ func Failure(requests ...codecache.Request) error {
 	}
 	return nil
 }
-
-// Birth returns the thread that the task's fork, vfork or clone event is about, once that has stopped.
-func (t *Task) Birth() (ptrace.TID, error) { return t.Tracer.WaitForChild(t.TID) }

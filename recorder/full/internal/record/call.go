@@ -66,7 +66,7 @@ func newCall(memory *ptrace.Memory, regs arch.Registers, kind eventlog.Kind, num
 			return c
 		}
 	}
-	c.Call = syscalls.Lookup(c.number, c.args)
+	c.Call = syscalls.AMD64.Lookup(c.number, c.args)
 	c.buffers = c.Buffers(c.args, memory)
 	return c
 }

@@ -75,7 +75,7 @@ func (r *threadRecorder) prepareClone(c *call) (err error) {
 // born takes a task's fork, vfork or clone event.
 func (r *threadRecorder) born(t *task, kind ptrace.EventKind) (err error) {
 	b := &t.call.birth
-	b.child, err = t.Birth()
+	b.child, err = t.Tracer.WaitForChild(t.TID)
 	if err != nil {
 		return err
 	}
