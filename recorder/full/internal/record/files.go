@@ -75,8 +75,9 @@ func (f *fileTracker) describe(m *space.Mapping, path string, written func() []s
 // isWritten asks the kernel whether anyone can write to a file, or else whether the program can.
 func isWritten(path string, stat *unix.Stat_t, written func() []space.Inode) bool {
 	if file, err := os.Open(path); err == nil {
-		defer file.Close()
-		if open, known := space.OpenForWriting(file); known {
+		open, known := space.OpenForWriting(file)
+		_ = file.Close() // it was not written
+		if known {
 			return open
 		}
 	}
