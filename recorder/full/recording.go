@@ -25,20 +25,6 @@ type Recording struct {
 	history uint64
 }
 
-// Part is the history of one program in one process.
-type Part struct {
-	PID        ptrace.TID
-	Executable string
-	// Beginning and Ending complete "the program ...". Beginning is empty for a part that begins at an exec.
-	Beginning, Ending string
-	// Failed says that the program was killed, or exited with a status other than 0.
-	Failed bool
-	// System says that the program is one of the operating system's.
-	System bool
-	// Replayable is false if the history turned out to be untrue. Ending then says why.
-	Replayable bool
-}
-
 // OpenRecording lists a file's parts. Replay of one will take at most history bytes, beside the program's own memory.
 func OpenRecording(file *recfile.Reader, history uint64) (*Recording, error) {
 	history = max(history, MinHistory)
@@ -47,9 +33,9 @@ func OpenRecording(file *recfile.Reader, history uint64) (*Recording, error) {
 }
 
 // Parts returns them in the order in which they began.
-func (r *Recording) Parts() (parts []Part) {
+func (r *Recording) Parts() (parts []recorder.Part) {
 	for _, p := range r.file.Parts {
-		parts = append(parts, Part{
+		parts = append(parts, recorder.Part{
 			PID: p.PID, Executable: p.Executable, Beginning: p.Reason, Ending: describeEnding(p.Ending),
 			Failed: p.Fate == tracefile.Killed || p.Status != 0, System: IsSystemProgram(p.Executable), Replayable: p.Fate != tracefile.Invalidated,
 		})

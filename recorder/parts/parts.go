@@ -19,7 +19,6 @@ import (
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/recorder/recfile"
 )
 
@@ -36,15 +35,29 @@ type Source struct {
 type Recording struct {
 	File *recfile.Reader
 	// Run and Part are the part that was picked.
-	Run  *full.Run
-	Part full.Part
+	Run  Run
+	Part recorder.Part
 
 	file     *os.File
 	size     int64
-	contents *full.Recording
+	parts    []recorder.Part
+	load     loader
 	messages io.Writer
 	told     time.Time
 }
+
+// Run is a part that has been checked, and is ready to be replayed.
+type Run interface {
+	Executable() string
+	Auxv() []byte
+	ThreadName(ptrace.TID) string
+	// File and FileNamed return the contents of a file that the program mapped, or nil.
+	File(inode uint64) *io.SectionReader
+	FileNamed(name string) *io.SectionReader
+}
+
+// loader checks a part, and tells progress how far into the file it is.
+type loader func(part int, progress func(offset int64)) (Run, error)
 
 // Open checks a recording, and says which part it has picked.
 func Open(source Source, messages io.Writer) (*Recording, error) {
@@ -52,18 +65,17 @@ func Open(source Source, messages io.Writer) (*Recording, error) {
 	if err != nil {
 		return nil, err
 	}
-	parts := r.contents.Parts()
-	n, err := pick(parts, source.Part)
+	n, err := pick(r.parts, source.Part)
 	if err == nil {
-		r.Run, err = r.contents.Load(n, r.progress("reading"))
+		r.Run, err = r.load(n, r.progress("reading"))
 	}
 	if err != nil {
 		r.Close()
 		return nil, fmt.Errorf("%s: %w", source.Path, err)
 	}
-	r.Part = parts[n]
-	if len(parts) > 1 {
-		r.say("replaying part %d of %d (`backstep replay --list` shows them, and --part picks one): %s", n+1, len(parts), Describe(r.Part))
+	r.Part = r.parts[n]
+	if len(r.parts) > 1 {
+		r.say("replaying part %d of %d (`backstep replay --list` shows them, and --part picks one): %s", n+1, len(r.parts), Describe(r.Part))
 	} else {
 		r.say("replaying %s", Describe(r.Part))
 	}
@@ -77,9 +89,8 @@ func List(source Source, out, messages io.Writer) error {
 		return err
 	}
 	defer r.Close()
-	parts := r.contents.Parts()
-	picked, _ := pick(parts, source.Part)
-	for n, part := range parts {
+	picked, _ := pick(r.parts, source.Part)
+	for n, part := range r.parts {
 		mark := " "
 		if n == picked {
 			mark = "*"
@@ -106,7 +117,7 @@ func open(source Source, messages io.Writer) (*Recording, error) {
 		r.File, err = recfile.Open(io.NewSectionReader(file, 0, r.size), r.progress("checking"))
 	}
 	if err == nil {
-		r.contents, err = full.OpenRecording(r.File, source.History)
+		r.parts, r.load, err = readParts(r.File, source.History)
 	}
 	if err != nil {
 		r.Close()
@@ -130,20 +141,12 @@ type ReplayOptions struct {
 	Notify                       func(string)
 }
 
-// Replay starts the part, paused at its beginning.
-func (r *Recording) Replay(tracer *ptrace.Tracer, options ReplayOptions) (Replay, error) {
-	return r.Run.Replay(tracer, full.Config{StopAtExit: options.StopAtExit, HitsWhereResumed: options.HitsWhereResumed, Notify: options.Notify})
-}
-
 // Clock gives the times of a part's ticks, asked for in order.
 type Clock interface {
 	At(recorder.Tick) clock.Time
 	// Err says whether the file could be read.
 	Err() error
 }
-
-// NewClock returns a clock at the part's beginning.
-func (r *Recording) NewClock() Clock { return r.Run.NewClock() }
 
 // Close closes the file.
 func (r *Recording) Close() { _ = r.file.Close() } // it was only read
@@ -163,7 +166,7 @@ func (r *Recording) progress(doing string) func(done int64) {
 }
 
 // Describe says in a line whose history a part is, and how it ends.
-func Describe(p full.Part) string {
+func Describe(p recorder.Part) string {
 	text := fmt.Sprintf("%s (process %d), which %s", p.Executable, p.PID, p.Ending)
 	if !p.Replayable {
 		text += "; this part cannot be replayed"
@@ -176,11 +179,11 @@ func Describe(p full.Part) string {
 // pick returns the index of the part that the user names. Otherwise it is the last of the first
 // process's; but if that is a tool of the system, such as a shell, that ran the user's own
 // programs, it is one of those. Among several, the last that failed comes first.
-func pick(parts []full.Part, name string) (int, error) {
+func pick(parts []recorder.Part, name string) (int, error) {
 	if n, err := strconv.Atoi(name); err == nil && 1 <= n && n <= len(parts) {
 		return n - 1, nil
 	}
-	last := func(wanted func(full.Part) bool) int {
+	last := func(wanted func(recorder.Part) bool) int {
 		for n, part := range slices.Backward(parts) {
 			if wanted(part) {
 				return n
@@ -188,20 +191,20 @@ func pick(parts []full.Part, name string) (int, error) {
 		}
 		return -1
 	}
-	likeliest := func(wanted func(full.Part) bool) int {
-		if n := last(func(p full.Part) bool { return wanted(p) && p.Failed && p.Replayable }); n >= 0 {
+	likeliest := func(wanted func(recorder.Part) bool) int {
+		if n := last(func(p recorder.Part) bool { return wanted(p) && p.Failed && p.Replayable }); n >= 0 {
 			return n
 		}
 		return last(wanted)
 	}
 	if name != "" {
-		if n := likeliest(func(p full.Part) bool { return p.Executable == name || path.Base(p.Executable) == name }); n >= 0 {
+		if n := likeliest(func(p recorder.Part) bool { return p.Executable == name || path.Base(p.Executable) == name }); n >= 0 {
 			return n, nil
 		}
 		return -1, fmt.Errorf("it has no part %q: give a number from 1 to %d or a program's name, as `backstep replay --list` shows them", name, len(parts))
 	}
-	first := last(func(p full.Part) bool { return p.PID == parts[0].PID })
-	if own := likeliest(func(p full.Part) bool { return !p.System && p.Replayable }); parts[first].System && own >= 0 {
+	first := last(func(p recorder.Part) bool { return p.PID == parts[0].PID })
+	if own := likeliest(func(p recorder.Part) bool { return !p.System && p.Replayable }); parts[first].System && own >= 0 {
 		return own, nil
 	}
 	return first, nil

@@ -31,7 +31,7 @@ func showRecording(options *Options, files *files, show showFunc) error {
 		return fmt.Errorf("%s: %w", options.Path, err)
 	}
 	return ptrace.Run(func(tracer *ptrace.Tracer) (err error) {
-		process, err := recording.Run.Replay(tracer, full.Config{StopAtExit: true, Notify: func(string) {}})
+		process, err := recording.Run.(*full.Run).Replay(tracer, full.Config{StopAtExit: true, Notify: func(string) {}})
 		if err != nil {
 			return fmt.Errorf("%s: %w", options.Path, err)
 		}
