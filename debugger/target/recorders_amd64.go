@@ -1,7 +1,9 @@
 package target
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/inferior"
@@ -48,10 +50,29 @@ func offerPT(abilities *gdbstub.Abilities, r *recording, journal *kernel.Journal
 	abilities.Monitor = append(abilities.Monitor, gdbstub.MonitorCommand{
 		Name: "save-pt", Usage: "FILE", Help: "write the history's control flow as a perf.data with Intel PT",
 		Run: forProcess(r.table, ptSaver{r.recorders, journal}.save),
+	}, gdbstub.MonitorCommand{
+		Name: "pt-frames", Usage: "proved|assumed", Help: "in a PT history, show only proved frames, or assume that saved registers were left alone",
+		Run: forProcess(r.table, monitorPTFrames),
 	})
 	if r.config.Mode != RecordOff || pt.Probe() == nil {
 		abilities.BranchTracer = branchTracer{r}
 	}
+}
+
+func monitorPTFrames(p *process, args []string) (string, error) {
+	traced, ok := p.Engine.(*pt.Process)
+	if !ok {
+		return "", errors.New("this is for a PT history: see --record=pt and --record=pt-soft")
+	}
+	switch strings.Join(args, " ") {
+	case "proved":
+		traced.AssumeFrames(false)
+		return "Only what the trace proves is shown.", nil
+	case "assumed":
+		traced.AssumeFrames(true)
+		return "Saved registers are assumed to come back unchanged. After a stray write, frames and values in the past may be wrong.", nil
+	}
+	return "", errors.New("say `monitor pt-frames proved` or `monitor pt-frames assumed`")
 }
 
 func (r recorders) startFull(p *process) error {

@@ -22,6 +22,7 @@ type cursor struct {
 	past    *moment  // nil at the present
 	// visited says that the user has been in the past, which makes the client forget the present's signals.
 	visited bool
+	assume  bool
 }
 
 // indexed returns the history of the whole trace, in which alone positions have their numbers.
@@ -62,8 +63,22 @@ func (c *cursor) index(reach uint64, proceed progress) error {
 	}
 	c.forgetHistory()
 	c.history, c.reach = h, reach
+	c.AssumeFrames(c.assume)
 	c.moveTo(max(h.end-back, 0))
 	return nil
+}
+
+// AssumeFrames chooses whether to show what holds only if the program left its saved registers alone.
+func (c *cursor) AssumeFrames(assume bool) {
+	c.assume = assume
+	if c.history == nil {
+		return
+	}
+	for _, t := range c.history.threads {
+		t.frames.Assume = assume
+	}
+	c.history.window = nil
+	c.moveTo(c.position())
 }
 
 func (c *cursor) forgetHistory() {

@@ -278,3 +278,21 @@ func TestGDBGoesBackFromTheProgramsOwnTrap(t *testing.T) {
 		reverse-continue => Breakpoint 1, middle
 		backtrace => (?s)#1 .* traps .*#2 .* main`)
 }
+
+func TestGDBShowsAssumedFramesOnlyOnRequest(t *testing.T) {
+	t.Parallel()
+	debugPast(t, testenv.GDB(t), compilePast(t), "unchecked", "--record=pt-soft").Script(`
+		break finished
+		continue => Breakpoint 1
+		break poke
+		reverse-continue => Breakpoint 2, poke
+		backtrace => Cannot access memory
+		monitor pt-frames maybe => pt-frames proved
+		monitor pt-frames assumed => may be wrong
+		maintenance flush register-cache
+		maintenance flush dcache
+		backtrace => (?s)#1 .* twice .*#2 .* unchecked .*#3 .* main
+		delete
+		reverse-finish => poke\(\);
+		reverse-next => first poke`)
+}

@@ -294,6 +294,19 @@ static void late_smash(void) {
 	victim(64);
 }
 
+// Without optimisation twice ends with pop and not leave, so nothing checks its rbp.
+volatile long *pointer = &total;
+KEEP void poke(void) { *pointer += 1; }
+KEEP void twice(void) {
+	poke(); // first poke
+	poke();
+}
+
+static void unchecked(void) {
+	twice();
+	finished();
+}
+
 static void waits(void) {
 	char line[8];
 	write(1, "ready\n", 6);
@@ -312,6 +325,7 @@ int main(int argc, char **argv) {
 		{"maps_itself", maps_itself}, {"survives", survives}, {"skips_a_frame", skips_a_frame},
 		{"changes_back", changes_back}, {"edits_context", edits_context}, {"traps", traps},
 		{"very_long_run", very_long_run}, {"long_threads", long_threads}, {"late_smash", late_smash},
+		{"unchecked", unchecked},
 	};
 	for (unsigned i = 0; argc > 1 && i < sizeof modes / sizeof *modes; i++)
 		if (!strcmp(argv[1], modes[i].name))

@@ -11,6 +11,9 @@ import (
 
 // Thread is what the first run through a trace has learnt.
 type Thread struct {
+	// Assume has what rests on a guess shown all the same. It may be changed at any time after Finish.
+	Assume bool
+
 	code     Code
 	finished bool
 	// shared says that other threads ran at the same time, so that no slot is ever clean.
@@ -277,7 +280,7 @@ func (t *Thread) SP(v *View) (uint64, bool) { return t.proved(v.sp, v.spGuess) }
 func (t *Thread) FP(v *View) (uint64, bool) { return t.proved(v.fp, v.fpGuess) }
 
 func (t *Thread) proved(v value, restsOn *guess) (uint64, bool) {
-	if !t.holds(restsOn) {
+	if !t.Assume && !t.holds(restsOn) {
 		return 0, false
 	}
 	return t.resolve(v)
@@ -285,7 +288,10 @@ func (t *Thread) proved(v value, restsOn *guess) (uint64, bool) {
 
 // intact reports whether a slot holds, in a view, what was pushed.
 func (t *Thread) intact(s *slot, v *View) bool {
-	return t.clean(s, v.clobbered) || t.confirmed.has(s.serial) || s.isReturn() && !t.doubted[s.serial]
+	if s.isReturn() {
+		return !t.doubted[s.serial] || t.clean(s, v.clobbered)
+	}
+	return t.Assume || t.confirmed.has(s.serial) || t.clean(s, v.clobbered)
 }
 
 // Slots yields the address and the content of each return address and saved rbp that is known in a view.
