@@ -1,0 +1,22 @@
+// Package transparencytest checks that a program behaves under backstep as it does alone. Each
+// testdata/NAME.c is run natively and in every mode, in an empty directory. Its output, its exit
+// status and the files that it leaves must be the same, and a recording must replay to its end.
+//
+// A program prints only what is the same in every native run, and includes harness/harness.h.
+// A new file needs no entry anywhere. These lines in it change how it is run:
+//
+//	// flags: -fsanitize=address   for the compiler
+//	// variants: plain thread      only these variants; the default is plain, thread and ignored
+//	// modes: record trace         only these modes
+//	// i386: yes                   also as a 32-bit program
+//	// status: 139                 its exit status, or 128 plus its signal; the default is 0
+//
+// The variants are made by harness/harness.c, before main:
+//
+//	plain    nothing is added
+//	thread   a second thread wakes every millisecond
+//	ignored  SIGWINCH, which the program ignores, keeps coming
+//	handled  SIGURG keeps coming too, and is handled, so the program must expect EINTR
+//
+// A program that calls attach_now is also run in the modes that attach to it there.
+package transparencytest
