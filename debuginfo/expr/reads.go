@@ -167,7 +167,7 @@ func (f *forecast) absorb(other forecast) {
 // compile passes over a null pointer, which is common, and for which a fault would be slow.
 func (f *forecast) compile(a *arch.Arch, all []forecast) (agent.Expression, bool) {
 	code, addrOK := f.addr.compile(nil, a, all)
-	code, null := code.Then(agent.Dup).Const(arch.PageSize).Then(agent.LessUnsigned).JumpIf()
+	code, null := code.Then(agent.Dup).Const(uint64(arch.PageSize)).Then(agent.LessUnsigned).JumpIf()
 	size, trace := f.size, agent.Trace
 	if f.kind == text {
 		size, trace = sum{constant: maxText + textChunk}, agent.TraceToZero

@@ -160,7 +160,7 @@ func openMapped(tid ptrace.TID, m procfs.Mapping, isExecutable bool) *File {
 func (f *File) mappedAs(m procfs.Mapping) (Image, bool) {
 	if f != nil {
 		for _, p := range f.elf.Progs {
-			if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && p.Off&^(arch.PageSize-1) <= m.Offset && m.Offset < p.Off+p.Filesz {
+			if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && uint64(arch.Addr(p.Off).PageDown()) <= m.Offset && m.Offset < p.Off+p.Filesz {
 				return Image{f, m.Start - arch.Addr(p.Vaddr-p.Off+m.Offset)}, true
 			}
 		}

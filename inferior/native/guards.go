@@ -89,7 +89,7 @@ func (g *guardSet) release(t *thread) {
 
 func (g *guardSet) claimed(addr arch.Addr) bool {
 	for _, ranges := range g.claims {
-		if slices.ContainsFunc(ranges, arch.Span(addr, arch.PageSize).Overlaps) {
+		if slices.ContainsFunc(ranges, arch.Span(addr, uint64(arch.PageSize)).Overlaps) {
 			return true
 		}
 	}
@@ -108,7 +108,7 @@ func (s *space) readPage(addr arch.Addr) []byte {
 func (g *guardSet) refresh(s *space, written arch.Range) {
 	for _, page := range g.within(written) {
 		if page.copy != nil {
-			part := written.Intersect(arch.Span(page.addr, arch.PageSize))
+			part := written.Intersect(arch.Span(page.addr, uint64(arch.PageSize)))
 			_, _ = s.read(part.Start, page.copy[part.Start-page.addr:part.End-page.addr])
 		}
 	}

@@ -173,7 +173,7 @@ func (r *protector) settleRun(t *thread, pages []page) (n int, err error) {
 		if closing {
 			prot &^= unix.PROT_WRITE
 		}
-		err = r.protect(t, arch.Span(first.addr, uint64(n)*arch.PageSize), prot)
+		err = r.protect(t, arch.Span(first.addr, uint64(n)*uint64(arch.PageSize)), prot)
 		refused = err != nil
 		if refused && !closing {
 			return n, err

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -40,13 +39,12 @@ type Aux struct {
 // ErrLocked means that an area would pass the limit on locked memory.
 var ErrLocked = errors.New("not enough locked memory; raise ulimit -l or kernel.perf_event_mlock_kb")
 
-const (
-	auxRecordBytes = 4 * arch.PageSize
-	auxPause       = 1 << 1 // of aux_action
-)
+const auxPause = 1 << 1 // of aux_action
+
+var auxRecordBytes = 4 * pageSize
 
 // RingBytes is the locked memory that a thread's Aux and Mappings take besides the AUX area.
-const RingBytes = 2*arch.PageSize + auxRecordBytes + mappingRecordBytes
+var RingBytes = uint64(2*pageSize + auxRecordBytes + mappingRecordBytes)
 
 // stamped gives an event's records the thread, the one clock's time, the CPU and the event's id.
 func stamped(attr unix.PerfEventAttr) *unix.PerfEventAttr {
@@ -62,7 +60,7 @@ func SampleTime(record []byte) clock.Time { return clock.Time(order.Uint64(recor
 // OpenAux opens and maps an event, and leaves it disabled.
 func OpenAux(open Opener, tid ptrace.TID, config AuxConfig) (*Aux, error) {
 	attr := stamped(unix.PerfEventAttr{
-		Type: config.PMU, Config: config.Config, Wakeup: auxRecordBytes / 4, Aux_watermark: uint32(config.Bytes / 4),
+		Type: config.PMU, Config: config.Config, Wakeup: uint32(auxRecordBytes / 4), Aux_watermark: uint32(config.Bytes / 4),
 		Bits: unix.PerfBitDisabled | unix.PerfBitExcludeHv | unix.PerfBitWatermark | unix.PerfBitContextSwitch,
 	})
 	if !config.Kernel {
@@ -85,11 +83,11 @@ func OpenAux(open Opener, tid ptrace.TID, config AuxConfig) (*Aux, error) {
 }
 
 func (a *Aux) mapAreas(config AuxConfig) (err error) {
-	const auxOffset = arch.PageSize + auxRecordBytes
+	auxOffset := pageSize + auxRecordBytes
 	a.records.mapping, err = a.Map(0, auxOffset, unix.PROT_READ|unix.PROT_WRITE)
 	if err == nil {
 		control, protection := controlPage(a.records.mapping), unix.PROT_READ
-		control.Aux_offset, control.Aux_size = auxOffset, uint64(config.Bytes)
+		control.Aux_offset, control.Aux_size = uint64(auxOffset), uint64(config.Bytes)
 		if config.Streaming {
 			protection |= unix.PROT_WRITE // which is what selects that mode
 		}

@@ -5,7 +5,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -16,7 +15,7 @@ type Mappings struct {
 	records ring
 }
 
-const mappingRecordBytes = 4 * arch.PageSize
+var mappingRecordBytes = 4 * pageSize
 
 // OpenMappings opens, maps and enables the event.
 func OpenMappings(open Opener, tid ptrace.TID) (*Mappings, error) {
@@ -28,7 +27,7 @@ func OpenMappings(open Opener, tid ptrace.TID) (*Mappings, error) {
 	if err != nil {
 		return nil, err
 	}
-	mapping, err := h.Map(0, arch.PageSize+mappingRecordBytes, unix.PROT_READ|unix.PROT_WRITE)
+	mapping, err := h.Map(0, pageSize+mappingRecordBytes, unix.PROT_READ|unix.PROT_WRITE)
 	if err != nil {
 		return nil, errors.Join(explainMap(err, mappingRecordBytes), h.Close())
 	}

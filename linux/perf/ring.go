@@ -7,6 +7,8 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 )
 
+var pageSize = int(arch.PageSize)
+
 // HeaderSize is the length of the type, flags and size that begin a record.
 const HeaderSize = 8
 
@@ -23,7 +25,7 @@ type ring struct {
 func (r *ring) read(visit func(kind uint32, record []byte)) bool {
 	const most = 16 << 10
 	count := 0
-	control, data := controlPage(r.mapping), r.mapping[arch.PageSize:]
+	control, data := controlPage(r.mapping), r.mapping[pageSize:]
 	for tail, head := control.Data_tail, atomic.LoadUint64(&control.Data_head); tail < head; count++ {
 		if count == most {
 			return false
@@ -47,5 +49,5 @@ func (r *ring) readAll(visit func(kind uint32, record []byte), longestRecord uin
 	control := controlPage(r.mapping)
 	tail := control.Data_tail
 	r.read(visit)
-	return atomic.LoadUint64(&control.Data_head)-tail+longestRecord > uint64(len(r.mapping))-arch.PageSize
+	return atomic.LoadUint64(&control.Data_head)-tail+longestRecord > uint64(len(r.mapping)-pageSize)
 }

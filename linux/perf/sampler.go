@@ -88,7 +88,7 @@ func (s *Sampler) mapRings(cpus []int, size int) error {
 		}
 		r := &ring{cpu: cpu, fd: fd}
 		s.rings = append(s.rings, r)
-		r.mapping, err = unix.Mmap(fd, 0, arch.PageSize+size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		r.mapping, err = unix.Mmap(fd, 0, pageSize+size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 		if err != nil {
 			return fmt.Errorf("map a perf ring: %w; %w", err, errTooLarge)
 		}

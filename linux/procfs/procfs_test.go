@@ -34,7 +34,7 @@ func TestReadsThisProcess(t *testing.T) {
 		t.Errorf("status %+v, %v", status, err)
 	}
 	const atPageSize = 6
-	if auxv, err := Auxv(pid, false); err != nil || auxv[atPageSize] != arch.PageSize {
+	if auxv, err := Auxv(pid, false); err != nil || auxv[atPageSize] != uint64(arch.PageSize) {
 		t.Errorf("auxv %v, %v", auxv, err)
 	}
 }

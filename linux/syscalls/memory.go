@@ -81,7 +81,7 @@ var memoryCalls = func() map[string]Call {
 	calls := map[string]Call{
 		"mremap":           chosen(remapping),
 		"madvise":          chosen(byArg(2, ^uint32(0), advice)),
-		"mincore":          plain(sized(2, func(c *collector) uint64 { return uint64(arch.Addr(c.args[1]).PageUp()) / arch.PageSize })),
+		"mincore":          plain(sized(2, func(c *collector) uint64 { return uint64(arch.Addr(c.args[1]).PageUp() / arch.PageSize) })),
 		"futex":            plain().frequent(oneOf(1, futexOperationMask, futexWake, futexWakeBitset)).orChosen(futex),
 		"get_robust_list":  plain(fixed(1, longSize), fixed(2, longSize)),
 		"get_mempolicy":    plain(fixed(0, intSize), sized(1, func(c *collector) uint64 { return (c.args[2] + 63) / 64 * 8 })),

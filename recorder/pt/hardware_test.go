@@ -95,7 +95,7 @@ func TestHardwareSnapshotWraps(t *testing.T) {
 
 func TestHardwareStreamsAndMarksLoss(t *testing.T) {
 	eachGeneration(t, func(t *testing.T, s *simulation) {
-		s.lockable = 64<<10 + perf.RingBytes
+		s.lockable = 64<<10 + int(perf.RingBytes)
 		source := s.capture(HardwareConfig{BufferBytes: 100_000, Streaming: true}, leaderTID)
 		thread := s.thread(leaderTID)
 		size := len(thread.area)

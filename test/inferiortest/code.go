@@ -83,7 +83,7 @@ func passEveryInstruction(s *session) {
 	addrs := append(s.instructions("medley"), s.at("raw_call"))
 	want := slices.DeleteFunc(s.steppedPath(), func(pc arch.Addr) bool { return !slices.Contains(addrs, pc) })
 	codePage := s.at("medley").PageDown()
-	before := s.read(codePage, 2*arch.PageSize)
+	before := s.read(codePage, 2*uint64(arch.PageSize))
 	var got []arch.Addr
 	for _, addr := range addrs {
 		s.Must(s.SetBreakpoint(inferior.Breakpoint{Addr: addr, Hit: func(tid ptrace.TID, _ bool) bool {
@@ -93,9 +93,9 @@ func passEveryInstruction(s *session) {
 	}
 	s.runTo("done")
 	s.Require(slices.Equal(got, want), "hit %v, want %v", got, want)
-	s.Require(bytes.Equal(s.read(codePage, 2*arch.PageSize), before), "the code reads differently")
+	s.Require(bytes.Equal(s.read(codePage, 2*uint64(arch.PageSize)), before), "the code reads differently")
 	s.adopt(s.release())
-	s.Require(bytes.Equal(s.read(codePage, 2*arch.PageSize), before), "something was left in the code")
+	s.Require(bytes.Equal(s.read(codePage, 2*uint64(arch.PageSize)), before), "something was left in the code")
 	s.runToExit()
 }
 
