@@ -32,7 +32,7 @@ type ABI struct {
 	MaxStructResult int
 	// Vector returns the bytes of a register that is not a general one, or nil if there is no such register.
 	// Extended says that it holds any number as a long double.
-	Vector func(state XState, n int) (value []byte, extended bool)
+	Vector func(state ExtraRegisters, n int) (value []byte, extended bool)
 
 	// SymbolSlots are the types of the relocations that put a function's address in a slot of the GOT.
 	// IRelative is that of one which puts there what an IFUNC resolver returns.

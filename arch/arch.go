@@ -77,5 +77,5 @@ type Displaced struct {
 // MaxDisplacedLen bounds Displaced.Code. It is a power of two.
 const MaxDisplacedLen = 32
 
-// XState is a thread's floating-point and vector registers, as the kernel lays them out.
-type XState []byte
+// ExtraRegisters is a thread's floating-point and vector registers, as the kernel lays them out.
+type ExtraRegisters []byte

@@ -29,7 +29,7 @@ type Feature struct {
 	Registers   []Register
 }
 
-// Register is a field of Registers if General is set, and else a part of an XState.
+// Register is a field of Registers if General is set, and else a part of a set of ExtraRegisters.
 type Register struct {
 	Name, Type, Group string
 	Size              int
@@ -40,12 +40,12 @@ type Register struct {
 	Vector VectorField
 }
 
-// VectorField is a register's place in an XState.
+// VectorField is a register's place in a set of ExtraRegisters.
 type VectorField interface {
 	// Read reports false if state is too short. It may change state, but not the values of its registers.
-	Read(value []byte, state XState) bool
+	Read(value []byte, state ExtraRegisters) bool
 	// Write needs a state that Read accepts.
-	Write(value []byte, state XState)
+	Write(value []byte, state ExtraRegisters)
 }
 
 // NewDescription numbers the registers of the features in order. The architecture is GDB's name for it.
@@ -90,14 +90,14 @@ func (d *Description) Size(numbers ...int) (size int) {
 	return size
 }
 
-// NeedsXState reports whether any of the registers lies outside Registers.
-func (d *Description) NeedsXState(numbers []int) bool {
+// NeedsExtraRegisters reports whether any of the registers lies outside Registers.
+func (d *Description) NeedsExtraRegisters(numbers []int) bool {
 	return slices.ContainsFunc(numbers, func(n int) bool { return d.registers[n].General == nil })
 }
 
 // Read returns the values of the numbered registers, one after another, in target byte order.
-// The state may be nil unless NeedsXState.
-func (d *Description) Read(numbers []int, regs *Registers, state XState) ([]byte, error) {
+// The state may be nil unless NeedsExtraRegisters.
+func (d *Description) Read(numbers []int, regs *Registers, state ExtraRegisters) ([]byte, error) {
 	state = slices.Clone(state)
 	values := make([]byte, d.Size(numbers...))
 	rest := values
@@ -116,7 +116,7 @@ func (d *Description) Read(numbers []int, regs *Registers, state XState) ([]byte
 }
 
 // Write is the inverse of Read. It touches only the registers whose values change.
-func (d *Description) Write(numbers []int, values []byte, regs *Registers, state XState) error {
+func (d *Description) Write(numbers []int, values []byte, regs *Registers, state ExtraRegisters) error {
 	old, err := d.Read(numbers, regs, state)
 	if err != nil {
 		return err
@@ -134,7 +134,7 @@ func (d *Description) Write(numbers []int, values []byte, regs *Registers, state
 	return nil
 }
 
-func (r *Register) write(value []byte, regs *Registers, state XState) {
+func (r *Register) write(value []byte, regs *Registers, state ExtraRegisters) {
 	switch {
 	case r.General == nil:
 		r.Vector.Write(value, state)

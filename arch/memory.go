@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"os"
 )
 
 // Addr is an address in a target's memory.
@@ -11,8 +12,8 @@ type Addr uint64
 
 func (a Addr) String() string { return fmt.Sprintf("%#x", uint64(a)) }
 
-// PageSize is the unit in which memory is mapped and protected.
-const PageSize = 4096
+// PageSize is the unit in which memory is mapped and protected on this machine.
+var PageSize = Addr(os.Getpagesize())
 
 // PageDown rounds a down to the start of its page.
 func (a Addr) PageDown() Addr { return a &^ (PageSize - 1) }

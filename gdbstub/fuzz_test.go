@@ -48,7 +48,7 @@ func (p *puppet) ReadMemory(pid gdbstub.ID, addr arch.Addr, buffer []byte) (int,
 }
 
 func (p *puppet) WriteRegisters(thread gdbstub.Thread, numbers []int, values []byte) error {
-	return p.Description(thread.PID).Write(numbers, values, new(arch.Registers), make(arch.XState, 16<<10))
+	return p.Description(thread.PID).Write(numbers, values, new(arch.Registers), make(arch.ExtraRegisters, 16<<10))
 }
 
 func (p *puppet) Resume(actions map[gdbstub.Thread]gdbstub.Action) error {

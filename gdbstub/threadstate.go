@@ -47,5 +47,5 @@ func (s sampledState) Register(number int) (uint64, error) {
 }
 
 func (s sampledState) Registers(numbers []int) ([]byte, error) {
-	return s.description.Read(numbers, &s.Regs, s.XState)
+	return s.description.Read(numbers, &s.Regs, s.ExtraRegisters)
 }

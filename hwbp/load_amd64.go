@@ -1,6 +1,9 @@
 package hwbp
 
-import "github.com/backstep-dev/backstep/arch"
+import (
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
+)
 
 // x86 has four address registers, DR0 to DR3, with the status in DR6 and the control in DR7
 // (Intel SDM volume 3, "Debug Registers").
@@ -8,7 +11,7 @@ const (
 	// Count is the number of slots, and MaxLen the most that one covers.
 	Count, MaxLen = 4, 8
 	// userLimit is where the addresses end that Linux lets a debug register hold.
-	userLimit = 1<<47 - 4096
+	userLimit = 1<<47 - amd64.PageSize
 
 	statusRegister  = 6
 	controlRegister = 7

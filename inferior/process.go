@@ -23,8 +23,8 @@ import (
 type State interface {
 	Registers(ptrace.TID) (arch.Registers, error)
 	SetRegisters(ptrace.TID, arch.Registers) error
-	XState(ptrace.TID) (arch.XState, error)
-	SetXState(ptrace.TID, arch.XState) error
+	ExtraRegisters(ptrace.TID) (arch.ExtraRegisters, error)
+	SetExtraRegisters(ptrace.TID, arch.ExtraRegisters) error
 	Siginfo(ptrace.TID) (ptrace.Siginfo, error)
 	SetSiginfo(ptrace.TID, ptrace.Siginfo) error
 	// ReadMemory returns the count of bytes read; a short count comes with an error.

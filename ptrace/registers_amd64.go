@@ -23,8 +23,8 @@ const (
 	maxXStateSize = 16 << 10 // AMX needs 11 KiB
 )
 
-// XState reads the floating-point and vector registers.
-func (t TID) XState() (arch.XState, error) {
+// ExtraRegisters reads the floating-point and vector registers.
+func (t TID) ExtraRegisters() (arch.ExtraRegisters, error) {
 	const action = "read vector registers of"
 	var buffer [maxXStateSize]byte
 	vector := unix.Iovec{Base: &buffer[0], Len: maxXStateSize}
@@ -36,11 +36,11 @@ func (t TID) XState() (arch.XState, error) {
 	if err != nil {
 		return nil, err
 	}
-	return append(arch.XState(nil), buffer[:vector.Len]...), nil
+	return append(arch.ExtraRegisters(nil), buffer[:vector.Len]...), nil
 }
 
-// SetXState writes the floating-point and vector registers. The state has the size that XState gives.
-func (t TID) SetXState(state arch.XState) error {
+// SetExtraRegisters writes the floating-point and vector registers. The state has the size that ExtraRegisters gives.
+func (t TID) SetExtraRegisters(state arch.ExtraRegisters) error {
 	const action = "write vector registers of"
 	switch {
 	case len(state) < fxsaveSize:

@@ -9,8 +9,8 @@ import (
 
 // This host cannot debug yet. registers_amd64.go says what each of these is to do.
 
-func (t TID) Registers() (arch.Registers, error) { return arch.Registers{}, hostarch.Check() }
-func (t TID) SetRegisters(*arch.Registers) error { return hostarch.Check() }
-func (t TID) XState() (arch.XState, error)       { return nil, hostarch.Check() }
-func (t TID) SetXState(arch.XState) error        { return hostarch.Check() }
-func (t TID) HasShadowStack() bool               { return false }
+func (t TID) Registers() (arch.Registers, error)           { return arch.Registers{}, hostarch.Check() }
+func (t TID) SetRegisters(*arch.Registers) error           { return hostarch.Check() }
+func (t TID) ExtraRegisters() (arch.ExtraRegisters, error) { return nil, hostarch.Check() }
+func (t TID) SetExtraRegisters(arch.ExtraRegisters) error  { return hostarch.Check() }
+func (t TID) HasShadowStack() bool                         { return false }

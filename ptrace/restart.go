@@ -7,11 +7,8 @@ import (
 	"github.com/backstep-dev/backstep/linux/syscalls"
 )
 
-// SyscallLen is the length of both `syscall` and `int $0x80`.
-const SyscallLen = arch.SyscallLen
-
 // WillRestart reports whether the thread is in an interrupted system call, which the
-// kernel runs again, from SyscallLen before the pc, unless a signal handler intervenes.
+// kernel runs again, from arch.SyscallLen before the pc, unless a signal handler intervenes.
 func WillRestart(regs *arch.Registers) bool { return syscalls.Restarts(callError(regs)) }
 
 // RetryInterrupted edits the registers of a thread whose call, such as epoll_wait, gave EINTR

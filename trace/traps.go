@@ -211,8 +211,10 @@ func (p *process) stopped(tid ptrace.TID) (*stoppedThread, error) {
 	return &stoppedThread{state: p.Engine, tid: tid, regs: regs}, err
 }
 
-func (t *stoppedThread) Registers() *arch.Registers   { return &t.regs }
-func (t *stoppedThread) XState() (arch.XState, error) { return t.state.XState(t.tid) }
+func (t *stoppedThread) Registers() *arch.Registers { return &t.regs }
+func (t *stoppedThread) ExtraRegisters() (arch.ExtraRegisters, error) {
+	return t.state.ExtraRegisters(t.tid)
+}
 
 func (t *stoppedThread) Read(addr arch.Addr, buffer []byte) error {
 	span := arch.Span(addr-addr%arch.Addr(len(t.block)), uint64(len(t.block)))

@@ -14,6 +14,9 @@ import (
 	"github.com/backstep-dev/backstep/decode/x86"
 )
 
+// PageSize is arch.PageSize as a constant, for code that runs only on x86.
+const PageSize = 4096
+
 // The System V psABIs.
 var (
 	ABI64 = complete(floatNumbers{xmm0: 17, st0: 33, vectors: 16}, &arch.ABI{
@@ -34,7 +37,7 @@ var (
 // floatNumbers says where DWARF's runs of SSE and x87 registers start.
 type floatNumbers struct{ xmm0, st0, vectors int }
 
-// Where those registers lie in an XState.
+// Where those registers lie in a set of ExtraRegisters.
 const stOffset, xmmOffset = 32, 160
 
 // complete adds what the two ABIs share.
@@ -71,7 +74,7 @@ func partNames(full string) [4]string {
 	return [4]string{"r" + base, "e" + base, base, strings.TrimSuffix(base, "x") + "l"}
 }
 
-func (f floatNumbers) vector(state arch.XState, n int) (value []byte, extended bool) {
+func (f floatNumbers) vector(state arch.ExtraRegisters, n int) (value []byte, extended bool) {
 	const slot = 16
 	switch st, xmm := n-f.st0, n-f.xmm0; {
 	case 0 <= st && st < 8:

@@ -119,7 +119,7 @@ func (m *mode) x87Registers(layout *xsaveLayout) []arch.Register {
 		control("fop", fopOffset, 2))
 }
 
-// bank is a row of like registers in an XState.
+// bank is a row of like registers in a set of ExtraRegisters.
 type bank struct {
 	name, kind string
 	first      field

@@ -14,11 +14,11 @@ import (
 // The offsets that CPUID gives on two CPUs with AVX-512.
 var layouts = map[string][4]int{"Intel": {1088, 1152, 1664, 2688}, "AMD": {832, 896, 1408, 2432}}
 
-func withAVX512(offsets [4]int) (xsaveLayout, arch.XState) {
+func withAVX512(offsets [4]int) (xsaveLayout, arch.ExtraRegisters) {
 	layout := legacyLayout()
 	layout[avxState], layout[opmaskState], layout[zmmHi256State] = extent{576, 256}, extent{offsets[0], 64}, extent{offsets[1], 512}
 	layout[hi16ZMMState], layout[pkruState] = extent{offsets[2], 1024}, extent{offsets[3], 8}
-	return layout, make(arch.XState, offsets[3]+8)
+	return layout, make(arch.ExtraRegisters, offsets[3]+8)
 }
 
 func TestRegistersLandWhereTheCPUKeepsThem(t *testing.T) {
@@ -75,7 +75,7 @@ func TestUnusedComponentsReadAsInitial(t *testing.T) {
 }
 
 func TestTagWordFollowsTheStack(t *testing.T) {
-	state := make(arch.XState, xstateBVOffset)
+	state := make(arch.ExtraRegisters, xstateBVOffset)
 	binary.LittleEndian.PutUint16(state[fswOffset:], 6<<11)            // after fldz and fld1
 	copy(state[stOffset:], "\x00\x00\x00\x00\x00\x00\x00\x80\xff\x3f") // 1.0
 	state[ftwOffset] = 0xc0

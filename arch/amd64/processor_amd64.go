@@ -13,11 +13,11 @@ type Processor struct {
 	Vendor, Model string
 	// Features are named as in /proc/cpuinfo.
 	Features []string
-	// Components are those of an XState beyond x87 and SSE.
+	// Components are those of a set of ExtraRegisters beyond x87 and SSE.
 	Components []Component
 }
 
-// Component is where a state component lies in an XState.
+// Component is where a state component lies in a set of ExtraRegisters.
 type Component struct{ Number, Offset, Size int }
 
 // MaxComponent is the highest Number.
@@ -98,9 +98,9 @@ func (p *Processor) Lacks(other *Processor) []string {
 	return slices.DeleteFunc(slices.Clone(other.Features), func(name string) bool { return slices.Contains(p.Features, name) })
 }
 
-// Adopt returns the XState of another processor in p's layout, less the components that p
+// Adopt returns the ExtraRegisters of another processor in p's layout, less the components that p
 // does not have. What state is too short to hold has its initial value.
-func (p *Processor) Adopt(state arch.XState, from *Processor) arch.XState {
+func (p *Processor) Adopt(state arch.ExtraRegisters, from *Processor) arch.ExtraRegisters {
 	const legacySize, headerSize, softwareOffset, initialControlWord, initialMXCSR = 512, 64, 464, 0x37f, 0x1f80
 	size := legacySize
 	if slices.Contains(p.Features, "xsave") {
@@ -109,7 +109,7 @@ func (p *Processor) Adopt(state arch.XState, from *Processor) arch.XState {
 	for _, c := range p.Components {
 		size = max(size, c.Offset+c.Size)
 	}
-	own := make(arch.XState, size)
+	own := make(arch.ExtraRegisters, size)
 	binary.LittleEndian.PutUint16(own[fcwOffset:], initialControlWord)
 	binary.LittleEndian.PutUint32(own[mxcsrOffset:], initialMXCSR)
 	copy(own[:softwareOffset], state)

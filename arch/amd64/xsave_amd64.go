@@ -6,7 +6,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 )
 
-// The kernel gives an XState in the standard (not compacted) XSAVE format, or on a CPU without XSAVE as the 512 bytes of FXSAVE.
+// The kernel gives a set of ExtraRegisters in the standard (not compacted) XSAVE format, or on a CPU without XSAVE as the 512 bytes of FXSAVE.
 
 // component is the number of an XSAVE state component (Intel SDM volume 1, section 13.1).
 type component uint8
@@ -35,7 +35,7 @@ const (
 
 type extent struct{ offset, size int }
 
-// xsaveLayout says where each component lies in an XState. Intel and AMD differ.
+// xsaveLayout says where each component lies in a set of ExtraRegisters. Intel and AMD differ.
 // A component that is not enabled has no size.
 type xsaveLayout [pkruState + 1]extent
 
@@ -65,7 +65,7 @@ func (l *xsaveLayout) has(c component) bool { return l[c].size != 0 }
 
 // materialize gives a component that XSTATE_BV marks as unused its initial value, which its
 // bytes need not hold, and marks it as used.
-func (l *xsaveLayout) materialize(state arch.XState, c component) {
+func (l *xsaveLayout) materialize(state arch.ExtraRegisters, c component) {
 	if len(state) <= xstateBVOffset {
 		return
 	}
@@ -89,7 +89,7 @@ type field struct {
 	extent
 }
 
-func (f field) Read(value []byte, state arch.XState) bool {
+func (f field) Read(value []byte, state arch.ExtraRegisters) bool {
 	if area := f.layout[f.component]; len(state) < area.offset+area.size {
 		return false
 	}
@@ -102,7 +102,7 @@ func (f field) Read(value []byte, state arch.XState) bool {
 	return true
 }
 
-func (f field) Write(value []byte, state arch.XState) {
+func (f field) Write(value []byte, state arch.ExtraRegisters) {
 	f.layout.materialize(state, f.component)
 	if f.offset == ftwOffset {
 		state[ftwOffset] = abridgeTagWord(binary.LittleEndian.Uint16(value))
@@ -120,7 +120,7 @@ const (
 )
 
 // fullTagWord rebuilds the x87 tag word, of which FXSAVE keeps only "empty or not".
-func fullTagWord(state arch.XState) (word uint16) {
+func fullTagWord(state arch.ExtraRegisters) (word uint16) {
 	top := int(binary.LittleEndian.Uint16(state[fswOffset:]) >> 11 & 7)
 	for physical := range 8 {
 		tag := uint16(tagEmpty)

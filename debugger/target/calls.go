@@ -19,7 +19,7 @@ const orphanEnded = "backstep: a function that an earlier client called has ende
 // doing before, so the stub keeps that too, in case the client goes away.
 type call struct {
 	regs   arch.Registers
-	state  arch.XState
+	state  arch.ExtraRegisters
 	signal ptrace.Siginfo
 
 	// Once the function runs, entry has the registers that it began with, and back is its return address.
@@ -169,7 +169,7 @@ func (cs *inferiorCalls) unwind(tid ptrace.TID) error {
 	c := cs.innermost(tid)
 	cs.forget(tid)
 	defer c.end()
-	return errors.Join(cs.program.Engine.SetRegisters(tid, c.regs), cs.program.Engine.SetXState(tid, c.state), cs.program.Engine.SetSiginfo(tid, c.signal))
+	return errors.Join(cs.program.Engine.SetRegisters(tid, c.regs), cs.program.Engine.SetExtraRegisters(tid, c.state), cs.program.Engine.SetSiginfo(tid, c.signal))
 }
 
 // orphanAll undoes the calls that are not running, and arranges to end the others in the client's place.

@@ -72,10 +72,10 @@ func (p *program) arch() *arch.Arch { return hostarch.Arch(p.is32Bit) }
 func (p *program) description() *arch.Description { return p.arch().Describe() }
 
 // registers fetches the vector registers only if they are among the numbers.
-func (p *program) registers(tid ptrace.TID, numbers []int) (regs arch.Registers, state arch.XState, err error) {
+func (p *program) registers(tid ptrace.TID, numbers []int) (regs arch.Registers, state arch.ExtraRegisters, err error) {
 	regs, err = p.Engine.Registers(tid)
-	if err == nil && p.description().NeedsXState(numbers) {
-		state, err = p.Engine.XState(tid)
+	if err == nil && p.description().NeedsExtraRegisters(numbers) {
+		state, err = p.Engine.ExtraRegisters(tid)
 	}
 	return regs, state, err
 }

@@ -91,7 +91,7 @@ func (s state) WriteRegisters(thread gdbstub.Thread, numbers []int, values []byt
 		if bytes.Equal(vectors, oldVectors) {
 			return nil
 		}
-		return p.Engine.SetXState(tid, vectors)
+		return p.Engine.SetExtraRegisters(tid, vectors)
 	})
 }
 

@@ -91,9 +91,9 @@ func (r *dryRun) value(in input) uint64 {
 
 func (r *dryRun) Registers() *arch.Registers { return &r.regs }
 
-func (r *dryRun) XState() (arch.XState, error) {
+func (r *dryRun) ExtraRegisters() (arch.ExtraRegisters, error) {
 	r.vectors = true
-	return make(arch.XState, dryRunStateSize), nil
+	return make(arch.ExtraRegisters, dryRunStateSize), nil
 }
 
 func (r *dryRun) Read(addr arch.Addr, buffer []byte) error {

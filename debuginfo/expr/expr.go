@@ -17,7 +17,7 @@ import (
 type Thread interface {
 	arch.Memory
 	Registers() *arch.Registers
-	XState() (arch.XState, error)
+	ExtraRegisters() (arch.ExtraRegisters, error)
 }
 
 // Env is where an expression is evaluated.

@@ -24,7 +24,9 @@ func (t thread) Registers() *arch.Registers {
 	return &arch.Registers{Rip: uint64(t.pc), Rsp: 0x7000_0000, Rbp: 0x7000_0100, Rdi: 7, Rsi: 0x5000}
 }
 
-func (thread) XState() (arch.XState, error) { return make(arch.XState, 512), nil }
+func (thread) ExtraRegisters() (arch.ExtraRegisters, error) {
+	return make(arch.ExtraRegisters, 512), nil
+}
 
 func (thread) Read(addr arch.Addr, buffer []byte) error {
 	if addr < arch.PageSize {

@@ -141,7 +141,7 @@ func (m *machine) register(n int, t *symbols.Type) (value, error) {
 		bits, err := m.Register(n)
 		return value{bits: bits}, err
 	}
-	state, err := m.thread.XState()
+	state, err := m.thread.ExtraRegisters()
 	if err != nil {
 		return value{}, err
 	}

@@ -24,13 +24,13 @@ func Unreadable(addr arch.Addr) error { return fmt.Errorf("cannot read %v", addr
 // Registers implements Thread.
 func (s *Sampled) Registers() *arch.Registers { return &s.Sample.Regs }
 
-// XState implements Thread.
-func (s *Sampled) XState() (arch.XState, error) {
-	if s.Sample.XState == nil {
+// ExtraRegisters implements Thread.
+func (s *Sampled) ExtraRegisters() (arch.ExtraRegisters, error) {
+	if s.Sample.ExtraRegisters == nil {
 		s.Missed = true
 		return nil, errMissed
 	}
-	return s.Sample.XState, nil
+	return s.Sample.ExtraRegisters, nil
 }
 
 func (s *Sampled) Read(addr arch.Addr, buffer []byte) error {

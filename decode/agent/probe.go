@@ -21,10 +21,10 @@ type Probe struct {
 
 // Sample is a thread's state at a Probe. It is valid only during the call that it is passed to.
 type Sample struct {
-	Regs   arch.Registers
-	XState arch.XState
-	Tick   uint64
-	Memory []Block
+	Regs           arch.Registers
+	ExtraRegisters arch.ExtraRegisters
+	Tick           uint64
+	Memory         []Block
 }
 
 // Block is the contents of a stretch of memory.

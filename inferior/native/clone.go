@@ -54,7 +54,7 @@ func (h *cloneHandler) cloned(t *thread, kind ptrace.EventKind) error {
 		return nil
 	}
 	h.stops.add(t, inferior.Stop{Reason: inferior.Vforked, Child: child})
-	t.vforkXState, err = t.tid.XState()
+	t.vforkExtraRegisters, err = t.tid.ExtraRegisters()
 	return err
 }
 

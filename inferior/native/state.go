@@ -34,24 +34,24 @@ func (in *inspector) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 	return tid.SetRegisters(&regs)
 }
 
-// XState reads a stopped thread's floating-point and vector registers.
-func (in *inspector) XState(tid ptrace.TID) (arch.XState, error) {
+// ExtraRegisters reads a stopped thread's floating-point and vector registers.
+func (in *inspector) ExtraRegisters(tid ptrace.TID) (arch.ExtraRegisters, error) {
 	t, err := in.group.stoppedThread(tid)
 	if err != nil {
 		return nil, err
 	}
 	if t.state == running {
-		return t.vforkXState, nil
+		return t.vforkExtraRegisters, nil
 	}
-	return tid.XState()
+	return tid.ExtraRegisters()
 }
 
-// SetXState writes a stopped thread's floating-point and vector registers.
-func (in *inspector) SetXState(tid ptrace.TID, state arch.XState) error {
+// SetExtraRegisters writes a stopped thread's floating-point and vector registers.
+func (in *inspector) SetExtraRegisters(tid ptrace.TID, state arch.ExtraRegisters) error {
 	if _, err := in.group.stoppedThread(tid); err != nil {
 		return err
 	}
-	return tid.SetXState(state)
+	return tid.SetExtraRegisters(state)
 }
 
 // Siginfo describes the signal that a thread stopped with.

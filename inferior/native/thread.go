@@ -44,14 +44,14 @@ type thread struct {
 	// A sibling shares the memory but not the thread group: clone with CLONE_VM alone.
 	sibling bool
 
-	state       threadState
-	mode        resumeMode
-	phase       callPhase // at its last stop
-	atSignal    bool      // that stop can deliver a signal
-	interrupted bool
-	vforking    bool        // it cannot stop until its child execs
-	lastChild   ptrace.TID  // the latest thread or process that it was seen to make
-	vforkXState arch.XState // kept for the client meanwhile, as are regs
+	state               threadState
+	mode                resumeMode
+	phase               callPhase // at its last stop
+	atSignal            bool      // that stop can deliver a signal
+	interrupted         bool
+	vforking            bool                // it cannot stop until its child execs
+	lastChild           ptrace.TID          // the latest thread or process that it was seen to make
+	vforkExtraRegisters arch.ExtraRegisters // kept for the client meanwhile, as are regs
 
 	resumed      bool // by the client
 	action       inferior.Action

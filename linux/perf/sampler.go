@@ -191,8 +191,8 @@ var errNotSampled = errors.New("not in the sample")
 // Registers returns the thread's registers in user mode.
 func (s *Sample) Registers() *arch.Registers { return &s.regs }
 
-// XState fails, since samples lack vector registers.
-func (s *Sample) XState() (arch.XState, error) { return nil, errNotSampled }
+// ExtraRegisters fails, since samples lack vector registers.
+func (s *Sample) ExtraRegisters() (arch.ExtraRegisters, error) { return nil, errNotSampled }
 
 // Read reads the sample's copy of the top of the stack.
 func (s *Sample) Read(addr arch.Addr, buffer []byte) error {

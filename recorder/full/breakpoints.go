@@ -1,9 +1,12 @@
+//go:build amd64
+
 package full
 
 import (
 	"fmt"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 )
@@ -33,7 +36,7 @@ func (bs breakpoints) ClearBreakpoint(addr arch.Addr, hardware bool) error {
 
 // SetWatchpoint implements inferior.Process.
 func (bs breakpoints) SetWatchpoint(w inferior.Watchpoint) error {
-	const userSpaceEnd, maxWatched = 1<<47 - arch.PageSize, 1 << 30
+	const userSpaceEnd, maxWatched = 1<<47 - amd64.PageSize, 1 << 30
 	if r := w.Range; r.End <= r.Start || r.End > userSpaceEnd || r.Len() > maxWatched {
 		return fmt.Errorf("cannot watch %v to %v: a watchpoint covers from 1 byte to 1 GiB of the program's addresses", r.Start, r.End)
 	}

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package full
 
 // FlipFlags changes the flags in the past, as another processor might have left them.

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package full_test
 
 import (
@@ -12,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/inferior/native"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -108,7 +111,7 @@ func TestMarksComeBack(t *testing.T) {
 func TestStepsComeBack(t *testing.T) {
 	scenario(t, "library", func(s *session) {
 		s.runTo("mark")
-		memory := []arch.Range{arch.Span(s.regs(s.Current()).SP().PageDown()-arch.PageSize, 2*arch.PageSize), arch.Span(s.symbol("target").Start.PageUp(), arch.PageSize)}
+		memory := []arch.Range{arch.Span(s.regs(s.Current()).SP().PageDown()-amd64.PageSize, 2*amd64.PageSize), arch.Span(s.symbol("target").Start.PageUp(), amd64.PageSize)}
 		var shots []snapshot
 		for s.pc() != s.symbol("done").Start {
 			shots = append(shots, s.snapshotOf(memory))

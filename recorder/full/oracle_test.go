@@ -1,3 +1,5 @@
+//go:build amd64
+
 package full_test
 
 import (
@@ -8,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/procfs"
@@ -100,7 +103,7 @@ func (o *oracle) follow(end arch.Addr, stride func() int) (compared int) {
 		}
 		got := o.regs(o.Current())
 		o.Require(*got == o.now, "after %v, translated code has\n%+x\nand native steps have\n%+x", seen, *got, o.now)
-		state, err := o.tid.XState()
+		state, err := o.tid.ExtraRegisters()
 		o.Must(err)
 		clear(state[512:576])
 		vectors := o.vectors(o.Process, o.Current())
@@ -123,7 +126,7 @@ func (o *oracle) sameMemory() {
 		for i, b := range o.read(r) {
 			addr := r.Start + arch.Addr(i)
 			// The kernel keeps writing the CPU number to the oracle's thread control block.
-			if inControlBlock := uint64(addr)-o.now.FsBase < arch.PageSize; b != theirs[i] && !inControlBlock {
+			if inControlBlock := uint64(addr)-o.now.FsBase < amd64.PageSize; b != theirs[i] && !inControlBlock {
 				o.Require(false, "at %v the byte at %v differs, in %+v", o.now.PC(), addr, maps)
 			}
 		}

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package full_test
 
 import (
@@ -237,7 +239,7 @@ func TestInterruptedSearchKeepsItsCount(t *testing.T) {
 func TestSamplesEqualStops(t *testing.T) {
 	const rounds = 3000
 	random := rand.New(rand.NewPCG(5, 6))
-	describe := func(regs *arch.Registers, vectors arch.XState, memory interface {
+	describe := func(regs *arch.Registers, vectors arch.ExtraRegisters, memory interface {
 		ReadMemory(arch.Addr, []byte) (int, error)
 	}) string {
 		const xmm3At, statusFlags = 160 + 3*16, 0xcd5
@@ -260,7 +262,7 @@ func TestSamplesEqualStops(t *testing.T) {
 					return false
 				},
 				Sampled: func(_ ptrace.TID, _ bool, sample *agent.Sample) {
-					seen, sampled = append(seen, describe(&sample.Regs, sample.XState, sample)), sampled+1
+					seen, sampled = append(seen, describe(&sample.Regs, sample.ExtraRegisters, sample)), sampled+1
 				},
 			}))
 			defer s.breakAt(s.symbol("done").Start)()

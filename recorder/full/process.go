@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package full records a process in software, and replays it to show any moment of its past.
 //
 // The program runs as translated code that counts ticks (internal/codecache), one thread at a

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package full
 
 import (
@@ -177,7 +179,7 @@ func readAll(t *testing.T, run *replay.Part) {
 		testenv.Must(t, err) // Load has checked them
 		for record := range eventlog.All(records) {
 			for effect := range record.Effects() {
-				if effect.Tag == eventlog.XState {
+				if effect.Tag == eventlog.ExtraRegisters {
 					run.AdoptXState(effect.Data)
 				}
 			}

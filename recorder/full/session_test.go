@@ -1,3 +1,5 @@
+//go:build amd64
+
 package full_test
 
 import (
@@ -15,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/inferior/native"
 	"github.com/backstep-dev/backstep/linux/procfs"
@@ -258,7 +261,7 @@ func (s *session) writtenPages(tid ptrace.TID) []arch.Range {
 
 func (s *session) vectors(state inferior.State, tid ptrace.TID) []byte {
 	s.T.Helper()
-	vectors, err := state.XState(tid)
+	vectors, err := state.ExtraRegisters(tid)
 	s.Must(err)
 	clear(vectors[512:576]) // says only which parts are in use
 	return vectors
@@ -272,8 +275,8 @@ func (s *session) snapshotOf(memory []arch.Range) snapshot {
 	}
 	for _, r := range memory {
 		addr := r.Start
-		for page := range slices.Chunk(s.read(r), arch.PageSize) {
-			shot.pages[addr], addr = maphash.Bytes(hashSeed, page), addr+arch.PageSize
+		for page := range slices.Chunk(s.read(r), amd64.PageSize) {
+			shot.pages[addr], addr = maphash.Bytes(hashSeed, page), addr+amd64.PageSize
 		}
 	}
 	return shot
@@ -287,7 +290,7 @@ func (s *session) same(want snapshot) {
 	s.T.Helper()
 	var memory []arch.Range
 	for addr := range want.pages {
-		memory = append(memory, arch.Span(addr, arch.PageSize))
+		memory = append(memory, arch.Span(addr, amd64.PageSize))
 	}
 	got := s.snapshotOf(memory)
 	s.Require(slices.Equal(got.threads, want.threads), "at %v the threads are %v, and were %v", got.at, got.threads, want.threads)

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package full_test
 
 import (
@@ -7,6 +9,7 @@ import (
 	"time"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
@@ -28,7 +31,7 @@ func (w *walker) check() {
 		w.revisited++
 		return
 	}
-	memory := []arch.Range{arch.Span(w.symbol("counter").Start.PageDown(), arch.PageSize), arch.Span(w.regs(w.Current()).SP().PageDown(), arch.PageSize)}
+	memory := []arch.Range{arch.Span(w.symbol("counter").Start.PageDown(), amd64.PageSize), arch.Span(w.regs(w.Current()).SP().PageDown(), amd64.PageSize)}
 	w.known[w.Position()], w.visited = w.snapshotOf(memory), append(w.visited, w.Position())
 }
 

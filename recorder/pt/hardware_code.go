@@ -1,3 +1,5 @@
+//go:build amd64
+
 package pt
 
 import (
@@ -12,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
@@ -162,8 +165,8 @@ func (l *codeLog) settle(tid ptrace.TID, read func(arch.Addr, []byte) (int, erro
 
 func (l *codeLog) settleEntry(e *codeEntry, written []bool, maps []procfs.Mapping, later rangeSet, read func(arch.Addr, []byte) (int, error)) {
 	for i, isWritten := range written {
-		page := e.Start + arch.Addr(i)*arch.PageSize
-		replaced, remains := later.covers(arch.Span(page, arch.PageSize)), e.isAt(mappingAt(maps, page))
+		page := e.Start + arch.Addr(i)*amd64.PageSize
+		replaced, remains := later.covers(arch.Span(page, amd64.PageSize)), e.isAt(mappingAt(maps, page))
 		_, differs := e.pages[page]
 		switch {
 		case e.settled && (replaced || !remains && !l.incomplete):
@@ -185,17 +188,17 @@ func (e *codeEntry) isAt(now *procfs.Mapping) bool {
 func (l *codeLog) copyPage(e *codeEntry, page arch.Addr, read func(arch.Addr, []byte) (int, error)) {
 	expected, differs := e.pages[page]
 	if !differs && e.file != nil {
-		expected = make([]byte, arch.PageSize)
+		expected = make([]byte, amd64.PageSize)
 		_, _ = e.file.ReadAt(expected, int64(e.Offset)+int64(page-e.Start)) // zeros follow the end of a file
 	}
-	now := make([]byte, arch.PageSize)
+	now := make([]byte, amd64.PageSize)
 	switch _, err := read(page, now); {
 	case err == nil && bytes.Equal(now, expected):
 	case err != nil || e.settled || l.copied >= maxCopiedCode:
 		e.pages[page] = nil
 	default:
 		e.pages[page] = now
-		l.copied += arch.PageSize
+		l.copied += amd64.PageSize
 	}
 }
 
@@ -247,9 +250,9 @@ func (e *codeEntry) pieces() (pieces []Mapping) {
 	if e.unstable || len(e.pages) == 0 {
 		return []Mapping{whole}
 	}
-	for page := e.Start; page < e.End; page += arch.PageSize {
+	for page := e.Start; page < e.End; page += amd64.PageSize {
 		piece := whole
-		piece.Range, piece.Offset = arch.Span(page, arch.PageSize), e.Offset+uint64(page-e.Start)
+		piece.Range, piece.Offset = arch.Span(page, amd64.PageSize), e.Offset+uint64(page-e.Start)
 		if code, differs := e.pages[page]; differs {
 			piece.Code, piece.Unstable = slices.Clip(code), code == nil
 		}

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package pt
 
 import (
@@ -19,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/perf"
 	"github.com/backstep-dev/backstep/linux/procfs"
@@ -111,7 +114,7 @@ func (s *simulation) host() host {
 	h := s.hostOfRealProcesses()
 	h.maps = func(ptrace.TID) ([]procfs.Mapping, error) { return s.maps, nil }
 	h.memory = func(ptrace.TID, arch.Addr, []byte) (int, error) { return 0, unix.EIO }
-	h.written = func(_ ptrace.TID, r arch.Range) []bool { return make([]bool, r.Len()/arch.PageSize) }
+	h.written = func(_ ptrace.TID, r arch.Range) []bool { return make([]bool, r.Len()/amd64.PageSize) }
 	h.openMapped = func(_ ptrace.TID, m *procfs.Mapping) *os.File { return pttest.Must(os.Open(m.Path)) }
 	s.mapsOf = h.maps
 	return h
@@ -198,8 +201,8 @@ func (e *simulatedEvent) Map(offset, size, protection int) ([]byte, error) {
 	defer e.mu.Unlock()
 	isRing := offset == 0
 	switch {
-	case e.attr.Bits&unix.PerfBitInherit != 0, isRing && bits.OnesCount(uint(size-arch.PageSize)) > 1,
-		!isRing && (e.ring == nil || offset < len(e.ring) || bits.OnesCount(uint(size)) != 1 || size < arch.PageSize ||
+	case e.attr.Bits&unix.PerfBitInherit != 0, isRing && bits.OnesCount(uint(size-amd64.PageSize)) > 1,
+		!isRing && (e.ring == nil || offset < len(e.ring) || bits.OnesCount(uint(size)) != 1 || size < amd64.PageSize ||
 			e.page().Aux_offset != uint64(offset) || e.page().Aux_size != uint64(size)):
 		return nil, unix.EINVAL
 	case size > e.lockable:
@@ -406,7 +409,7 @@ func (e *simulatedEvent) record(kind uint32, misc uint16, words ...uint64) {
 		header := uint64(kind) | uint64(misc)<<32 | uint64(8+8*len(words))<<48
 		return pttest.Must(binary.Append(nil, binary.LittleEndian, append([]uint64{header}, words...)))
 	}
-	record, data, head := encode(kind, misc, words...), e.ring[arch.PageSize:], e.page().Data_head
+	record, data, head := encode(kind, misc, words...), e.ring[amd64.PageSize:], e.page().Data_head
 	if e.lost > 0 {
 		record = append(encode(unix.PERF_RECORD_LOST, 0, eventID, e.lost), record...)
 	}

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package pt
 
 import (
@@ -15,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
 	"github.com/backstep-dev/backstep/linux/clock"
@@ -302,7 +305,7 @@ func wantVersions(t *testing.T, source *hardware, addr arch.Addr, want ...int) {
 
 // codeAt is a mapping of a new file that begins with a byte.
 func codeAt(t *testing.T, addr arch.Addr, first byte) procfs.Mapping {
-	return procfs.Mapping{Range: arch.Span(addr, arch.PageSize), Prot: unix.PROT_EXEC, Inode: uint64(first), Path: pttest.WriteFile(t, []byte{first})}
+	return procfs.Mapping{Range: arch.Span(addr, amd64.PageSize), Prot: unix.PROT_EXEC, Inode: uint64(first), Path: pttest.WriteFile(t, []byte{first})}
 }
 
 func TestHardwareDistrustsCodeItCannotVouchFor(t *testing.T) {
@@ -341,7 +344,7 @@ func segments(path string, bias arch.Addr) (maps []procfs.Mapping) {
 	defer func() { _ = file.Close() }()
 	for _, p := range file.Progs {
 		if start := arch.Addr(p.Vaddr) + bias; p.Type == elf.PT_LOAD && p.Filesz > 0 {
-			m := procfs.Mapping{Range: arch.Range{Start: start.PageDown(), End: (start + arch.Addr(p.Filesz)).PageUp()}, Offset: p.Off &^ (arch.PageSize - 1), Path: path}
+			m := procfs.Mapping{Range: arch.Range{Start: start.PageDown(), End: (start + arch.Addr(p.Filesz)).PageUp()}, Offset: p.Off &^ (amd64.PageSize - 1), Path: path}
 			if p.Flags&elf.PF_X != 0 {
 				m.Prot = unix.PROT_EXEC
 			}

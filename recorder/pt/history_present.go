@@ -1,3 +1,5 @@
+//go:build amd64
+
 package pt
 
 import (
@@ -9,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/unwind"
 	"github.com/backstep-dev/backstep/inferior"
@@ -55,7 +58,7 @@ func (p *present) rowAt(pc arch.Addr) (*unwind.Row, arch.Range) {
 func (p *present) page(addr arch.Addr) []byte {
 	page, known := p.pages[addr.PageDown()]
 	if !known {
-		page = make([]byte, arch.PageSize)
+		page = make([]byte, amd64.PageSize)
 		if _, err := p.ReadMemory(addr.PageDown(), page); err != nil {
 			page = nil
 		}
@@ -66,7 +69,7 @@ func (p *present) page(addr arch.Addr) []byte {
 
 func (p *present) byteAt(addr arch.Addr) (byte, bool) {
 	if page := p.page(addr); page != nil {
-		return page[addr%arch.PageSize], true
+		return page[addr%amd64.PageSize], true
 	}
 	return 0, false
 }
@@ -77,11 +80,11 @@ func (p *present) constantPage(addr arch.Addr, then *image) []byte {
 	if m == nil || m.Prot != unix.PROT_READ || m.Shared || !isFile(m.Path) || !p.loadedIn(then, m) {
 		return nil
 	}
-	original := make([]byte, arch.PageSize)
+	original := make([]byte, amd64.PageSize)
 	if _, err := then.readFile(m.Path, m.Offset+uint64(addr.PageDown()-m.Start), original); err != nil || !bytes.Equal(original, p.page(addr)) {
 		return nil
 	}
-	if writtenPages(p.Threads()[0], arch.Span(addr.PageDown(), arch.PageSize))[0] { // it may have been changed, and changed back
+	if writtenPages(p.Threads()[0], arch.Span(addr.PageDown(), amd64.PageSize))[0] { // it may have been changed, and changed back
 		return nil
 	}
 	return original

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package pt
 
 import (
@@ -7,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/recorder/pt/internal/effect"
 	"github.com/backstep-dev/backstep/recorder/pt/internal/infer"
 )
@@ -144,8 +147,8 @@ func (m *moment) registers(t *thread) (arch.Addr, infer.Registers) {
 
 // byteAt returns a byte of memory, if it is known.
 func (m *moment) byteAt(addr arch.Addr) (byte, bool) {
-	if page := m.constantPage(addr); uint64(len(page)) > uint64(addr%arch.PageSize) {
-		return page[addr%arch.PageSize], true
+	if page := m.constantPage(addr); uint64(len(page)) > uint64(addr%amd64.PageSize) {
+		return page[addr%amd64.PageSize], true
 	}
 	if b, ok := m.frameSlots()[addr]; ok {
 		return b, true
@@ -165,7 +168,7 @@ func (m *moment) constantPage(addr arch.Addr) []byte {
 	page, known := m.pages[addr.PageDown()]
 	if !known {
 		then, _ := m.code.imageAt(m.run.tsc)
-		span := arch.Span(addr.PageDown(), arch.PageSize)
+		span := arch.Span(addr.PageDown(), amd64.PageSize)
 		page = then.bytes(span)
 		if len(page) == 0 {
 			page = m.present.constantPage(addr, then)

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package pt
 
 import (
@@ -8,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -25,14 +28,14 @@ func readMemory(tid ptrace.TID, addr arch.Addr, buffer []byte) (int, error) {
 // the first write makes a copy that is not the file's. If it cannot tell, they all have.
 func writtenPages(tid ptrace.TID, r arch.Range) []bool {
 	const entrySize, inMemory, swapped, ofFile = 8, 1 << 63, 1 << 62, 1 << 61
-	written := slices.Repeat([]bool{true}, int(r.Len()/arch.PageSize))
+	written := slices.Repeat([]bool{true}, int(r.Len()/amd64.PageSize))
 	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", tid))
 	if err != nil {
 		return written
 	}
 	defer func() { _ = pagemap.Close() }()
 	entries := make([]byte, entrySize*len(written))
-	n, _ := pagemap.ReadAt(entries, int64(r.Start/arch.PageSize)*entrySize)
+	n, _ := pagemap.ReadAt(entries, int64(r.Start/amd64.PageSize)*entrySize)
 	for i := range n / entrySize {
 		bits := arch.Word(entries[i*entrySize:])
 		written[i] = bits&ofFile == 0 && bits&(inMemory|swapped) != 0

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package pt
 
 import (
@@ -15,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	ptcodec "github.com/backstep-dev/backstep/decode/pt"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -171,7 +174,7 @@ func (t *trial) rewind(tids ...ptrace.TID) error {
 		if err := tid.SetRegisters(&regs); err != nil {
 			return err
 		}
-		regs.Rsp -= arch.PageSize
+		regs.Rsp -= amd64.PageSize
 	}
 	return nil
 }

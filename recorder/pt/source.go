@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package pt keeps a history as Intel Processor Trace packets, and goes back through it.
 //
 // A Source makes the packets: the processor, or the full recorder in its place. All that

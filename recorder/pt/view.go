@@ -1,3 +1,5 @@
+//go:build amd64
+
 package pt
 
 import (
@@ -78,20 +80,20 @@ func (v *view) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 	return err
 }
 
-// XState implements inferior.State.
-func (v *view) XState(tid ptrace.TID) (arch.XState, error) {
+// ExtraRegisters implements inferior.State.
+func (v *view) ExtraRegisters(tid ptrace.TID) (arch.ExtraRegisters, error) {
 	if v.at.past != nil {
 		return nil, errUnavailable
 	}
-	return v.Process.XState(tid)
+	return v.Process.ExtraRegisters(tid)
 }
 
-// SetXState implements inferior.State.
-func (v *view) SetXState(tid ptrace.TID, state arch.XState) error {
+// SetExtraRegisters implements inferior.State.
+func (v *view) SetExtraRegisters(tid ptrace.TID, state arch.ExtraRegisters) error {
 	if v.at.past != nil {
 		return errReadOnly
 	}
-	return v.Process.SetXState(tid, state)
+	return v.Process.SetExtraRegisters(tid, state)
 }
 
 // Siginfo implements inferior.State. Every stop in the past is a trap.

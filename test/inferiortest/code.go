@@ -160,12 +160,12 @@ func vectorRegister(s *session) {
 	d := a.Describe()
 	numbers := []int{d.Number(a.FloatName) + 3}
 	want := []byte("sixteen bytes ok")[:d.Size(numbers...)]
-	state, err := s.XState(tid)
+	state, err := s.ExtraRegisters(tid)
 	s.Must(err)
 	s.Must(d.Write(numbers, want, nil, state))
-	s.Must(s.SetXState(tid, state))
+	s.Must(s.SetExtraRegisters(tid, state))
 	s.expect(s.alone(tid, inferior.Action{Step: true}), inferior.Stepped)
-	state, err = s.XState(tid)
+	state, err = s.ExtraRegisters(tid)
 	s.Must(err)
 	got, err := d.Read(numbers, nil, state)
 	s.Require(bytes.Equal(got, want), "the fourth vector register holds %q (%v)", got, err)

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package codecache
 
 import (
@@ -6,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/decode/x86"
 )
 
@@ -145,7 +148,7 @@ func (t *blockTable) relink(e *entry, body offset) {
 func (t *blockTable) install(b block, body offset) {
 	id, e := blockID(len(t.blocks)), &t.entries[b.entry]
 	t.blocks, e.block = append(t.blocks, b), id
-	for addr := b.guest.Start.PageDown(); addr < b.guest.End; addr += arch.PageSize {
+	for addr := b.guest.Start.PageDown(); addr < b.guest.End; addr += amd64.PageSize {
 		p := t.guest.pageAt(addr)
 		if len(p.blocks) == cap(p.blocks) {
 			p.blocks = slices.DeleteFunc(p.blocks, func(old blockID) bool { return t.blocks[old].entry == 0 })

@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package codecache translates a program's code so that it counts ticks, and keeps the
 // translations in an arena: memory that the stub shares with the program. It makes no ptrace request.
 //

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package codecache_test
 
 import (
@@ -9,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
@@ -87,7 +90,7 @@ func (g *guest) addr(symbol string) arch.Addr { return g.symbols[symbol].Start +
 
 // protectCode tells the cache how the code is mapped.
 func (g *guest) protectCode(prot uint16) {
-	code := space.Mapping{Range: arch.Span(g.addr("_start").PageDown(), arch.PageSize), Prot: prot}
+	code := space.Mapping{Range: arch.Span(g.addr("_start").PageDown(), amd64.PageSize), Prot: prot}
 	g.mappings.Apply(space.Change{Op: space.Map, Mapping: code}, g.mappings.Code+1)
 	g.cache.Use(g.memory, &g.mappings)
 }

@@ -1,9 +1,12 @@
+//go:build amd64
+
 package codecache
 
 import (
 	"bytes"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
@@ -52,7 +55,7 @@ type guestCode struct {
 func (g *guestCode) use(memory *ptrace.Memory, mappings *space.Space, drop func(arch.Addr)) {
 	sameCode := g.mappings != nil && g.version == mappings.Code
 	g.memory, g.mappings, g.version = memory, mappings, mappings.Code
-	now := make([]byte, arch.PageSize)
+	now := make([]byte, amd64.PageSize)
 	for addr, p := range g.pages {
 		valid := p.kind != sharedCode && (sameCode || g.kindOf(addr) == p.kind)
 		if valid && !sameCode && p.kind == fixedCode {
@@ -68,14 +71,14 @@ func (g *guestCode) use(memory *ptrace.Memory, mappings *space.Space, drop func(
 // changed takes the mappings' new version, and passes to drop at least the known pages in r.
 func (g *guestCode) changed(r arch.Range, drop func(arch.Addr)) {
 	g.version = g.mappings.Code
-	if r.Len()/arch.PageSize < uint64(len(g.pages)) {
-		for addr := r.Start.PageDown(); addr < r.End; addr += arch.PageSize {
+	if r.Len()/amd64.PageSize < uint64(len(g.pages)) {
+		for addr := r.Start.PageDown(); addr < r.End; addr += amd64.PageSize {
 			drop(addr)
 		}
 		return
 	}
 	for addr := range g.pages {
-		if r.Overlaps(arch.Span(addr, arch.PageSize)) {
+		if r.Overlaps(arch.Span(addr, amd64.PageSize)) {
 			drop(addr)
 		}
 	}
@@ -128,7 +131,7 @@ func (g *guestCode) readPage(addr arch.Addr) *page {
 	}
 	p := &page{addr: addr, kind: g.kindOf(addr)}
 	if p.kind == fixedCode {
-		p.bytes = make([]byte, arch.PageSize)
+		p.bytes = make([]byte, amd64.PageSize)
 		if _, err := g.memory.Read(addr, p.bytes); err != nil {
 			p.kind = notCode
 		}
@@ -144,9 +147,9 @@ func (g *guestCode) codeAt(pc arch.Addr, size int) ([]byte, pageKind) {
 	if first.kind == notCode {
 		return nil, notCode
 	}
-	kind, rest := first.kind, int(pc.PageDown()+arch.PageSize-pc)
+	kind, rest := first.kind, int(pc.PageDown()+amd64.PageSize-pc)
 	if size <= rest && kind == fixedCode {
-		return first.bytes[pc%arch.PageSize:][:size], kind
+		return first.bytes[pc%amd64.PageSize:][:size], kind
 	}
 	if size > rest {
 		if second := g.pageAt(pc + arch.Addr(rest)); second.kind == notCode {
@@ -157,7 +160,7 @@ func (g *guestCode) codeAt(pc arch.Addr, size int) ([]byte, pageKind) {
 	}
 	code := g.fetched[:size]
 	if kind == fixedCode {
-		if n := copy(code, first.bytes[pc%arch.PageSize:]); n < size {
+		if n := copy(code, first.bytes[pc%amd64.PageSize:]); n < size {
 			copy(code[n:], g.pageAt(pc+arch.Addr(n)).bytes)
 		}
 		return code, kind

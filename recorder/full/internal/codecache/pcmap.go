@@ -1,3 +1,5 @@
+//go:build amd64
+
 package codecache
 
 import (
@@ -129,12 +131,12 @@ func (p *pcMap) Accessor(host *arch.Registers) recorder.Position {
 	return recorder.Position{Tick: guest.Tick, PC: m.pc}
 }
 
-// RanX87 reports whether an XState can need FixXState.
+// RanX87 reports whether a set of ExtraRegisters can need FixXState.
 func (p *pcMap) RanX87() bool { return p.ranX87 }
 
 // FixXState replaces what the x87 unit remembers of a host instruction with the guest's,
 // and reports whether there was any.
-func (p *pcMap) FixXState(state arch.XState) bool {
+func (p *pcMap) FixXState(state arch.ExtraRegisters) bool {
 	const lastOpcodeAt, lastAddressAt = 6, 8
 	m, ok := p.at(arch.Addr(binary.LittleEndian.Uint64(state[lastAddressAt:])))
 	if !ok {

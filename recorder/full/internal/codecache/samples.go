@@ -1,3 +1,5 @@
+//go:build amd64
+
 package codecache
 
 import (
@@ -91,11 +93,11 @@ func (ss *Samples) Take(regs *arch.Registers, take func(*agent.Sample)) {
 	for s := ss.stateIn(block); s != nil; s = ss.stateIn(block) {
 		s.restore(&sample.Regs)
 		sample.Regs.Rip, sample.Regs.Eflags, sample.Regs.FsBase = uint64(s.PC), s.Flags, s.FsBase
-		sample.Tick, sample.XState, sample.Memory = uint64(s.tick()), nil, sample.Memory[:0]
+		sample.Tick, sample.ExtraRegisters, sample.Memory = uint64(s.tick()), nil, sample.Memory[:0]
 		for block, rest = nextBlock(rest); block.Data != nil && ss.stateIn(block) == nil; block, rest = nextBlock(rest) {
 			if block.Addr == ss.addr(vectorsAt) && len(block.Data) == vectorsSize {
-				sample.XState = slices.Clone(block.Data)
-				ss.pcs.FixXState(sample.XState)
+				sample.ExtraRegisters = slices.Clone(block.Data)
+				ss.pcs.FixXState(sample.ExtraRegisters)
 			} else {
 				sample.Memory = append(sample.Memory, block)
 			}

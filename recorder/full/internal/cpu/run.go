@@ -1,3 +1,5 @@
+//go:build amd64
+
 package cpu
 
 import (
@@ -232,9 +234,9 @@ func (t *Task) FixFPU(translations *codecache.Cache) error {
 	if !translations.RanX87() {
 		return nil
 	}
-	state, err := t.TID.XState()
+	state, err := t.TID.ExtraRegisters()
 	if err != nil || !translations.FixXState(state) {
 		return err
 	}
-	return t.TID.SetXState(state)
+	return t.TID.SetExtraRegisters(state)
 }

@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package cpu runs a program's instructions on a traced thread, translated or one at a
 // time, and always comes to rest in a state that a native run could be in.
 //

@@ -1,9 +1,12 @@
+//go:build amd64
+
 package cpu
 
 import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/hwbp"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -50,7 +53,7 @@ func (c *CPU) triggered(before recorder.Position) (*Access, error) {
 func (c *CPU) rememberRead() {
 	c.read = c.read[:0]
 	for _, w := range c.Points.watchpoints {
-		if w.Access == inferior.Read && w.Range.Len() <= arch.PageSize {
+		if w.Access == inferior.Read && w.Range.Len() <= amd64.PageSize {
 			c.read = append(c.read, watchedBytes{Access{Watchpoint: w, Addr: w.Range.Start}, c.ReadSome(w.Range)})
 		}
 	}

@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package eventlog stores what a program's own instructions do not determine.
 //
 // The log is a sequence of records, each a Header followed by effects:
@@ -87,14 +89,14 @@ type Tag uint32
 
 // The tags, with what an effect's address and bytes hold. Effects apply in order.
 const (
-	Memory     Tag = iota // where; the new contents
-	Registers             // thread; arch.Registers
-	XState                // thread; arch.XState
-	Signal                // thread; ptrace.Siginfo
-	Mapping               // nothing; space.Change
-	NewThread             // thread; nothing
-	RunThread             // thread; nothing
-	ThreadExit            // thread; nothing
+	Memory         Tag = iota // where; the new contents
+	Registers                 // thread; arch.Registers
+	ExtraRegisters            // thread; arch.ExtraRegisters
+	Signal                    // thread; ptrace.Siginfo
+	Mapping                   // nothing; space.Change
+	NewThread                 // thread; nothing
+	RunThread                 // thread; nothing
+	ThreadExit                // thread; nothing
 )
 
 // Effect is one change that an event made.

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package history
 
 import (
@@ -9,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
@@ -77,7 +80,7 @@ func openArena(fd int, base arch.Addr, vdso codecache.VDSO) (*Arena, error) {
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
-	scratch, _ := translations.Scratch.Alloc(arch.PageSize) // the first cannot fail
+	scratch, _ := translations.Scratch.Alloc(amd64.PageSize) // the first cannot fail
 	return &Arena{Cache: translations, FD: fd, VDSO: vdso, scratch: scratch}, nil
 }
 

@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package history holds what recording writes and replay reads.
 //
 // A History is a log of events, the files that the program mapped, and checkpoints. A
@@ -13,7 +15,7 @@ package history
 import (
 	"math"
 
-	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
@@ -88,7 +90,7 @@ func (h *History) thin() {
 	// What it shares with the one before stays in use.
 	c, before := all[victim], all[victim-1]
 	freed := min(c.Cost, pages.Measure(c.Clone.TID).Private+pages.Tables(c.Clone.TID))
-	before.Cost = min(before.Cost+c.Cost-freed, 2*before.Anonymous+uint64(len(before.Pages))*arch.PageSize)
+	before.Cost = min(before.Cost+c.Cost-freed, 2*before.Anonymous+uint64(len(before.Pages))*amd64.PageSize)
 	h.Checkpoints.Drop(c)
 }
 

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package history
 
 import (
@@ -31,7 +33,7 @@ type Thread struct {
 
 // Vectors holds a thread's vector registers. Those of a thread that waits in a system
 // call cannot be read, nor can they change, so they are filled in when it next stops.
-type Vectors struct{ arch.XState }
+type Vectors struct{ arch.ExtraRegisters }
 
 // Context is what a process's registers and memory leave out of the program's state: its
 // threads, and its place in the log. A copy is not affected by later changes.

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package pages
 
 import (
@@ -6,6 +8,7 @@ import (
 	"os"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -38,17 +41,17 @@ func Find(tid ptrace.TID, ranges []arch.Range, filter Filter) ([]arch.Range, err
 	buffer := make([]byte, 32<<10)
 	for _, r := range ranges {
 		for addr := r.Start; addr < r.End; {
-			entries := buffer[:min(uint64(len(buffer)), uint64(r.End-addr)/arch.PageSize*entrySize)]
-			if _, err := file.ReadAt(entries, int64(addr/arch.PageSize*entrySize)); err != nil {
+			entries := buffer[:min(uint64(len(buffer)), uint64(r.End-addr)/amd64.PageSize*entrySize)]
+			if _, err := file.ReadAt(entries, int64(addr/amd64.PageSize*entrySize)); err != nil {
 				return nil, err
 			}
-			for ; len(entries) > 0; entries, addr = entries[entrySize:], addr+arch.PageSize {
+			for ; len(entries) > 0; entries, addr = entries[entrySize:], addr+amd64.PageSize {
 				switch last := len(found) - 1; {
 				case !filter(binary.LittleEndian.Uint64(entries)):
 				case last >= 0 && found[last].End == addr:
-					found[last].End += arch.PageSize
+					found[last].End += amd64.PageSize
 				default:
-					found = append(found, arch.Span(addr, arch.PageSize))
+					found = append(found, arch.Span(addr, amd64.PageSize))
 				}
 			}
 		}

@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package pages finds which pages a process has written, and keeps copies of pages.
 //
 // It reads /proc alone. There are no soft-dirty bits to rely on, so "written" means no longer
@@ -8,26 +10,27 @@ import (
 	"bytes"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
 // Page is the contents of a page. Once in a Set it never changes, so sets can share it.
-type Page [arch.PageSize]byte
+type Page [amd64.PageSize]byte
 
 // Set holds pages by address.
 type Set map[arch.Addr]*Page
 
 // Read yields the pages of r that can be read. The slice is reused.
 func Read(memory *ptrace.Memory, r arch.Range, use func(arch.Addr, []byte)) {
-	const batch = 64 * arch.PageSize
+	const batch = 64 * amd64.PageSize
 	buffer := make([]byte, min(r.Len(), batch))
 	for addr := r.Start; addr < r.End; {
 		n, err := memory.Read(addr, buffer[:min(uint64(r.End-addr), batch)])
-		for done := 0; done+arch.PageSize <= n; done, addr = done+arch.PageSize, addr+arch.PageSize {
-			use(addr, buffer[done:][:arch.PageSize])
+		for done := 0; done+amd64.PageSize <= n; done, addr = done+amd64.PageSize, addr+amd64.PageSize {
+			use(addr, buffer[done:][:amd64.PageSize])
 		}
 		if err != nil {
-			addr += arch.PageSize
+			addr += amd64.PageSize
 		}
 	}
 }
@@ -45,7 +48,7 @@ func (s Set) Store(addr arch.Addr, data []byte) {
 			*page = *old
 		}
 		n := copy(page[addr-start:], data)
-		if s[start] != nil || n == arch.PageSize {
+		if s[start] != nil || n == amd64.PageSize {
 			s[start] = page
 		}
 		addr, data = addr+arch.Addr(n), data[n:]

@@ -1,9 +1,11 @@
+//go:build amd64
+
 package record
 
 import (
 	"time"
 
-	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 )
@@ -38,7 +40,7 @@ func (b *budget) checkpointDue(a *addressSpace) bool {
 	growth := uint64(h.Log.End() - h.Checkpoints[len(h.Checkpoints)-1].Cursor)
 	if b.worked-b.polledAt >= pollInterval {
 		b.polledAt = b.worked
-		growth += (pages.Faults(a.pid) - b.faults) * arch.PageSize
+		growth += (pages.Faults(a.pid) - b.faults) * amd64.PageSize
 	}
 	return growth > b.room/history.GrowthDivisor
 }

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package record
 
 import (
@@ -9,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
@@ -130,7 +133,7 @@ func (c *call) shortenTimeout(a *addressSpace, arg *uint64) {
 	}
 	left := unix.NsecToTimespec(max(0, int64(seconds*1e9+nanoseconds)-waited.Nanoseconds()))
 	if c.timeLeft.Len() == 0 {
-		c.timeLeft, _ = a.Cache.Scratch.Alloc(arch.PageSize) // else it waits for the whole time again
+		c.timeLeft, _ = a.Cache.Scratch.Alloc(amd64.PageSize) // else it waits for the whole time again
 	}
 	if c.timeLeft.Len() != 0 {
 		copy(a.Cache.Bytes(c.timeLeft), eventlog.Bytes(&left))

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package record
 
 import (
@@ -10,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
@@ -108,7 +111,7 @@ func (k *checkpointer) take() error {
 	case errors.Is(err, unix.ESRCH) || len(h.Checkpoints) == 0 || h.Size() > k.budget.room:
 		return err
 	}
-	cost := time.Since(began) + time.Duration(copied/arch.PageSize)*history.PageCopyTime
+	cost := time.Since(began) + time.Duration(copied/amd64.PageSize)*history.PageCopyTime
 	k.budget.renew(k.addressSpace, k.budget.intervalAfter(cost, k.sink.begun()))
 	k.clock.sample()
 	if k.sink.begun() {
@@ -212,7 +215,7 @@ func (k *checkpointer) savePages(c *history.Checkpoint, saved []arch.Range) erro
 	}
 	for addr, page := range c.Pages {
 		if earlier[addr] != page {
-			c.Cost += arch.PageSize
+			c.Cost += amd64.PageSize
 		}
 	}
 	return nil

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package record
 
 import (
@@ -6,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
@@ -64,11 +67,11 @@ func (r *reference) changes(a *addressSpace, c *call) ([]arch.Range, error) {
 	}
 	unshared, err := pages.Find(a.Current, ranges, pages.Unshared)
 	var changed []arch.Range
-	old := make([]byte, arch.PageSize)
+	old := make([]byte, amd64.PageSize)
 	for _, run := range unshared {
 		pages.Read(a.Memory, run, func(addr arch.Addr, now []byte) {
 			if _, err := r.clone.Memory.Read(addr, old); err != nil || !bytes.Equal(old, now) {
-				changed = append(changed, arch.Span(addr, arch.PageSize))
+				changed = append(changed, arch.Span(addr, amd64.PageSize))
 			}
 		})
 	}

@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package record runs a real process and writes its history.
 //
 // One task (a thread) at a time runs the program's instructions, as translated code where it

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package record
 
 import (
@@ -42,7 +44,7 @@ func (e *editor) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 	}
 	t.announced = e.atCallEntry(&regs)
 	if t.announced { // to the history it stands before the call
-		regs.Rip, regs.Rax = regs.Rip-ptrace.SyscallLen, regs.OrigRax
+		regs.Rip, regs.Rax = regs.Rip-arch.SyscallLen, regs.OrigRax
 	}
 	e.dropCall(t)
 	if regs.Rip != shown.Rip {
@@ -54,7 +56,7 @@ func (e *editor) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 // atCallEntry reports whether regs are such as Registers shows on entry to a call.
 func (e *editor) atCallEntry(regs *arch.Registers) bool {
 	return regs.OrigRax != arch.NoSyscall && regs.Rax == syscalls.Failure(unix.ENOSYS) &&
-		string(e.ReadSome(arch.Span(regs.PC()-ptrace.SyscallLen, ptrace.SyscallLen))) == "\x0f\x05"
+		string(e.ReadSome(arch.Span(regs.PC()-arch.SyscallLen, arch.SyscallLen))) == "\x0f\x05"
 }
 
 func (e *editor) editable(tid ptrace.TID) (*task, error) {
@@ -67,14 +69,16 @@ func (e *editor) editable(tid ptrace.TID) (*task, error) {
 	return nil, fmt.Errorf("thread %d is inside a system call, and cannot be changed until that returns", tid)
 }
 
-func (e *editor) XState(tid ptrace.TID) (arch.XState, error) { return tid.XState() }
+func (e *editor) ExtraRegisters(tid ptrace.TID) (arch.ExtraRegisters, error) {
+	return tid.ExtraRegisters()
+}
 
-func (e *editor) SetXState(tid ptrace.TID, state arch.XState) error {
+func (e *editor) SetExtraRegisters(tid ptrace.TID, state arch.ExtraRegisters) error {
 	t, err := e.editable(tid)
 	if err != nil {
 		return err
 	}
-	if err := tid.SetXState(state); err != nil {
+	if err := tid.SetExtraRegisters(state); err != nil {
 		return err
 	}
 	record, err := e.log.withXState(e.log.edit(), t)

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package record
 
 import (
@@ -5,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
@@ -61,7 +64,7 @@ func (w *eventWriter) append(records []byte, last clock.TSC) error {
 // withMemory adds the present contents of ranges, as far as each can be read.
 func (w *eventWriter) withMemory(record eventlog.Record, ranges ...arch.Range) eventlog.Record {
 	for _, r := range ranges {
-		if r.Len() > arch.PageSize {
+		if r.Len() > amd64.PageSize {
 			r = w.Space.MappedPrefix(r)
 		}
 		data := w.ReadSome(r)
@@ -99,9 +102,9 @@ func (w *eventWriter) withRegisters(record eventlog.Record, tid ptrace.TID, regs
 
 // withXState adds the vector registers of a stopped task.
 func (w *eventWriter) withXState(record eventlog.Record, t *task) (eventlog.Record, error) {
-	state, err := t.TID.XState()
+	state, err := t.TID.ExtraRegisters()
 	t.vectors.forget()
-	return record.With(eventlog.XState, arch.Addr(t.TID), state), err
+	return record.With(eventlog.ExtraRegisters, arch.Addr(t.TID), state), err
 }
 
 // commitSwitch ends a record by making t the current task, and commits it.
@@ -161,7 +164,7 @@ func (w *eventWriter) logExternalWrites() error {
 
 // logExternalCode logs the code at the pc if it is externally writable, where nothing else would.
 func (w *eventWriter) logExternalCode() error {
-	code := arch.Span(w.Guest.Regs.PC().PageDown(), 2*arch.PageSize)
+	code := arch.Span(w.Guest.Regs.PC().PageDown(), 2*amd64.PageSize)
 	isExternalCode := func(m space.Mapping) bool { return m.Executable() && m.Has(space.ExternallyWritable) }
 	if len(w.Checked) == 0 || !w.Space.Any(code, isExternalCode) {
 		return nil

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package record
 
 import (
@@ -216,7 +218,7 @@ func (e *executor) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.S
 		flags = eventlog.AtExit
 	}
 	record, before := e.log.event(eventlog.Instruction, flags), e.Guest.Regs
-	vectors, err := e.Current.XState()
+	vectors, err := e.Current.ExtraRegisters()
 	if err != nil {
 		return cpu.Stepped{}, err
 	}
@@ -238,9 +240,9 @@ func (e *executor) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.S
 	}
 	record = e.log.withMemory(record, accessed...)
 	record = e.log.withRegisters(record, e.Current, after)
-	now, err := e.Current.XState()
+	now, err := e.Current.ExtraRegisters()
 	if !bytes.Equal(now, vectors) {
-		record = record.With(eventlog.XState, arch.Addr(e.Current), now)
+		record = record.With(eventlog.ExtraRegisters, arch.Addr(e.Current), now)
 	}
 	return stepped, errors.Join(err, e.log.commit(record))
 }

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package record
 
 import (
@@ -58,7 +60,7 @@ func adoptThread(a *addressSpace, held inferior.HeldThread) error {
 	ptrace.RetryInterrupted(&regs)
 	interrupted, result := ptrace.WillRestart(&regs), regs.Rax
 	if interrupted {
-		regs.Rip, regs.Rax = regs.Rip-ptrace.SyscallLen, regs.OrigRax
+		regs.Rip, regs.Rax = regs.Rip-arch.SyscallLen, regs.OrigRax
 	}
 	t := a.addTask(held.TID, regs)
 	t.Signals, t.reported = slices.Clone(held.Pending), held.Reported

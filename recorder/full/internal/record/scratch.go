@@ -1,3 +1,5 @@
+//go:build amd64
+
 package record
 
 import (
@@ -5,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 )
 
@@ -23,7 +26,7 @@ func movable(b syscalls.Buffer) bool { return b.Fill != syscalls.Shared && b.Fil
 func placeBuffer(from arch.Addr, b syscalls.Buffer) arch.Range {
 	align := arch.Addr(64)
 	if b.Len() >= 512 {
-		align = arch.PageSize
+		align = amd64.PageSize
 	}
 	return arch.Span(from+(b.Start-from)%align, b.Len())
 }

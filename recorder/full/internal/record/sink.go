@@ -1,3 +1,5 @@
+//go:build amd64
+
 package record
 
 import (
@@ -9,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
@@ -127,7 +130,7 @@ func (s *sink) writePages() error {
 			flush()
 			run.Start = addr
 		}
-		run.End = addr + arch.PageSize
+		run.End = addr + amd64.PageSize
 		*buffer = append(*buffer, contents...)
 	}
 	for _, r := range append(whole, written...) {
@@ -154,7 +157,7 @@ func (s *sink) writeFiles() {
 // writeVectors writes those of unread that have been filled in.
 func (s *sink) writeVectors() {
 	for tid, vectors := range s.unread {
-		if state := vectors.XState; state != nil {
+		if state := vectors.ExtraRegisters; state != nil {
 			s.saver.out.Add(recfile.Thread, s.stream, func(e *recfile.Encoder) { tracefile.EncodeThread(e, tid, "", state) })
 			delete(s.unread, tid)
 		}

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package record
 
 import (
@@ -90,15 +92,15 @@ type savedVectors struct{ *history.Vectors }
 
 // forget is for a task that may have changed them since they were filled in.
 func (v *savedVectors) forget() {
-	if v.Vectors != nil && v.XState != nil {
+	if v.Vectors != nil && v.ExtraRegisters != nil {
 		v.Vectors = nil
 	}
 }
 
 // fill reads them from a stopped task, if a checkpoint awaits them.
 func (v *savedVectors) fill(tid ptrace.TID) (err error) {
-	if v.Vectors != nil && v.XState == nil {
-		v.XState, err = tid.XState()
+	if v.Vectors != nil && v.ExtraRegisters == nil {
+		v.ExtraRegisters, err = tid.ExtraRegisters()
 	}
 	return err
 }

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package record
 
 import (
@@ -111,7 +113,7 @@ func (r *threadRecorder) cleanChild(child *cpu.Task, rseq ptrace.Rseq) error {
 	if err != nil {
 		return err
 	}
-	gate := regs.PC() - ptrace.SyscallLen
+	gate := regs.PC() - arch.SyscallLen
 	return errors.Join(history.UnmapArena(child, gate, r.Cache.Range().Start), registerRseq(child, rseq, gate), child.TID.SetRegisters(&regs))
 }
 

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package replay
 
 import (
@@ -6,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 )
@@ -53,7 +55,7 @@ func (p *pacer) pace(source Source, s *Session, leaveCheckpoint func() *history.
 	p.worked = 0
 	began := time.Now()
 	if c := leaveCheckpoint(); c != nil {
-		p.interval = history.CheckpointInterval(time.Since(began)+time.Duration(c.Cost/arch.PageSize)*history.PageCopyTime, 0)
+		p.interval = history.CheckpointInterval(time.Since(began)+time.Duration(c.Cost/amd64.PageSize)*history.PageCopyTime, 0)
 		trimAround(source, s.Position())
 	}
 }

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package replay
 
 import (
@@ -67,7 +69,7 @@ func (s *Session) applyEffect(e eventlog.Effect) error {
 		return s.Memory.Write(e.Addr, e.Data)
 	case eventlog.Registers:
 		s.SetThreadRegisters(tid, eventlog.Value[arch.Registers](e.Data))
-	case eventlog.XState:
+	case eventlog.ExtraRegisters:
 		if file := s.source.File(); file != nil {
 			return s.setXState(tid, file.part.AdoptXState(e.Data))
 		}

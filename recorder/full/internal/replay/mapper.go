@@ -1,3 +1,5 @@
+//go:build amd64
+
 package replay
 
 import (
@@ -8,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -133,7 +136,7 @@ func (m *mapper) protect(change space.Change, before *space.Space) error {
 	prot := uint64(change.Prot)
 	// The model has all of a stack's room, of which a fork has only what is in use.
 	if stack, _ := before.At(change.Start); stack.Has(space.GrowsDown) && change.Start == stack.Start {
-		change.Start, prot = change.End-arch.PageSize, prot|unix.PROT_GROWSDOWN
+		change.Start, prot = change.End-amd64.PageSize, prot|unix.PROT_GROWSDOWN
 	}
 	return m.inject(cpu.Request(unix.SYS_MPROTECT, uint64(change.Start), change.Len(), prot))
 }

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package replay
 
 import (
@@ -43,7 +45,7 @@ func LoadPart(recording *tracefile.Recording, n int, room int64, processor amd64
 var chosenByLibraries = strings.Fields("ssse3 sse4_1 sse4_2 popcnt movbe abm bmi1 bmi2 xsave xsavec fma avx avx2 avx512f avx512vl avx512bw avx512dq")
 
 // AdoptXState returns recorded vector registers in this processor's layout.
-func (p *Part) AdoptXState(state arch.XState) arch.XState {
+func (p *Part) AdoptXState(state arch.ExtraRegisters) arch.ExtraRegisters {
 	return p.processor.Adopt(state, &p.recording.Processor)
 }
 
@@ -65,7 +67,7 @@ func (p *Part) firstCheckpoint() *history.Checkpoint {
 	first := &history.Checkpoint{Image: true, Mappings: new(space.Space)}
 	first.Current, first.TSC = b.Current, b.Clock.TSC
 	for _, t := range b.Threads {
-		vectors := &history.Vectors{XState: p.AdoptXState(p.Vectors[t.ID])}
+		vectors := &history.Vectors{ExtraRegisters: p.AdoptXState(p.Vectors[t.ID])}
 		first.Threads = append(first.Threads, &history.Thread{ID: t.ID, Regs: t.Regs, Repeats: t.Repeats, Vectors: vectors})
 		if t.ID == b.Current {
 			first.Guest = codecache.Guest{Regs: t.Regs, Tick: b.Tick, Repeats: t.Repeats}

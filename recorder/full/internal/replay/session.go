@@ -1,3 +1,5 @@
+//go:build amd64
+
 package replay
 
 import (
@@ -56,14 +58,14 @@ func (s *Session) load(at history.State) error {
 	if err != nil {
 		return err
 	}
-	return s.Task.TID.SetXState(current.Vectors.XState)
+	return s.Task.TID.SetExtraRegisters(current.Vectors.ExtraRegisters)
 }
 
 // wholeSnapshot is the present state, with the current thread's vector registers in it.
 func (s *Session) wholeSnapshot() (history.State, error) {
 	at := s.Snapshot()
 	state, err := s.xstate(s.Current)
-	at.EditThread(s.Current, func(t *history.Thread) { t.Vectors = &history.Vectors{XState: state} })
+	at.EditThread(s.Current, func(t *history.Thread) { t.Vectors = &history.Vectors{ExtraRegisters: state} })
 	return at, err
 }
 
@@ -87,36 +89,36 @@ func (s *Session) mapsChangedFile(r arch.Range) bool {
 }
 
 func (s *Session) switchTo(tid ptrace.TID) error {
-	state, err := s.Task.TID.XState()
+	state, err := s.Task.TID.ExtraRegisters()
 	if err != nil {
 		return err
 	}
-	next, err := s.MakeCurrent(tid, &history.Vectors{XState: state})
+	next, err := s.MakeCurrent(tid, &history.Vectors{ExtraRegisters: state})
 	if err != nil {
 		return err
 	}
-	return s.Task.TID.SetXState(next.Vectors.XState)
+	return s.Task.TID.SetExtraRegisters(next.Vectors.ExtraRegisters)
 }
 
-func (s *Session) setXState(tid ptrace.TID, state arch.XState) error {
+func (s *Session) setXState(tid ptrace.TID, state arch.ExtraRegisters) error {
 	if tid == s.Current {
-		return s.Task.TID.SetXState(state)
+		return s.Task.TID.SetExtraRegisters(state)
 	}
-	s.EditThread(tid, func(t *history.Thread) { t.Vectors = &history.Vectors{XState: state} })
+	s.EditThread(tid, func(t *history.Thread) { t.Vectors = &history.Vectors{ExtraRegisters: state} })
 	return nil
 }
 
-func (s *Session) xstate(tid ptrace.TID) (arch.XState, error) {
+func (s *Session) xstate(tid ptrace.TID) (arch.ExtraRegisters, error) {
 	t, err := s.Thread(tid)
 	switch {
 	case err != nil:
 		return nil, err
 	case tid == s.Current:
-		return s.Task.TID.XState()
+		return s.Task.TID.ExtraRegisters()
 	case t.Vectors == nil:
 		return nil, fmt.Errorf("the history lacks the vector registers of thread %d", tid)
 	}
-	return slices.Clone(t.Vectors.XState), nil
+	return slices.Clone(t.Vectors.ExtraRegisters), nil
 }
 
 var errNotKept = errors.New("the past contents of this memory, which is shared, are not kept")

@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package replay shows the past of a program, from a live history or from a recording.
 //
 // A Source provides the history. A Session is a clone that runs the program again from a

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package replay
 
 import (
@@ -18,7 +20,7 @@ type undoEntry struct {
 	isStep bool
 	// permanent ones cannot be undone in place, and only say where to seek.
 	permanent bool
-	xstate    arch.XState
+	xstate    arch.ExtraRegisters
 	memory    []eventlog.Effect
 }
 
@@ -68,7 +70,7 @@ func stepWithUndo(s *Session) (stepped bool, access *cpu.Access, err error) {
 	for _, r := range touched {
 		e.memory = append(e.memory, eventlog.Effect{Addr: r.Start, Data: s.ReadSome(r)})
 	}
-	e.xstate, err = s.Task.TID.XState()
+	e.xstate, err = s.Task.TID.ExtraRegisters()
 	if err != nil {
 		return false, nil, err
 	}
@@ -168,7 +170,7 @@ func (e *undoEntry) undo(s *Session) error {
 		}
 	}
 	s.Context, s.Guest, s.needsStub = e.before.Context, e.before.Guest, false
-	return s.Task.TID.SetXState(e.xstate)
+	return s.Task.TID.SetExtraRegisters(e.xstate)
 }
 
 // mayTrigger reports whether the step may have triggered one of the watchpoints.

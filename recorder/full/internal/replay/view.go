@@ -1,3 +1,5 @@
+//go:build amd64
+
 package replay
 
 import (
@@ -50,8 +52,10 @@ func (v *View) Registers(tid ptrace.TID) (arch.Registers, error) {
 	return v.shown().ThreadRegisters(tid)
 }
 
-// XState implements inferior.State.
-func (v *View) XState(tid ptrace.TID) (arch.XState, error) { return v.shown().xstate(tid) }
+// ExtraRegisters implements inferior.State.
+func (v *View) ExtraRegisters(tid ptrace.TID) (arch.ExtraRegisters, error) {
+	return v.shown().xstate(tid)
+}
 
 // Siginfo implements inferior.State.
 func (v *View) Siginfo(tid ptrace.TID) (ptrace.Siginfo, error) { return v.shown().ThreadSiginfo(tid) }
@@ -84,8 +88,8 @@ func (v *View) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 	})
 }
 
-// SetXState implements inferior.State.
-func (v *View) SetXState(tid ptrace.TID, state arch.XState) error {
+// SetExtraRegisters implements inferior.State.
+func (v *View) SetExtraRegisters(tid ptrace.TID, state arch.ExtraRegisters) error {
 	if !v.Diverted() {
 		if original, err := v.seeker.session.xstate(tid); err != nil || sameVectors(state, original) {
 			return err
@@ -95,7 +99,7 @@ func (v *View) SetXState(tid ptrace.TID, state arch.XState) error {
 }
 
 // sameVectors leaves out the XSAVE header, which says only which parts are in use.
-func sameVectors(a, b arch.XState) bool {
+func sameVectors(a, b arch.ExtraRegisters) bool {
 	const headerStart, headerEnd = 512, 576
 	return len(a) == len(b) && bytes.Equal(a[:headerStart], b[:headerStart]) && (len(a) <= headerEnd || bytes.Equal(a[headerEnd:], b[headerEnd:]))
 }

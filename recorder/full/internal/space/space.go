@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package space models a process's mappings, and keeps the contents of the files behind them.
 //
 // A Space is the recorder's own account of the mappings, kept by applying each logged Change, so

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package space_test
 
 import (
@@ -8,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
@@ -19,11 +22,11 @@ const (
 
 // pages returns the addresses of the pages from first up to end.
 func pages(first, end int) arch.Range {
-	return arch.Range{Start: arch.Addr(first) * arch.PageSize, End: arch.Addr(end) * arch.PageSize}
+	return arch.Range{Start: arch.Addr(first) * amd64.PageSize, End: arch.Addr(end) * amd64.PageSize}
 }
 
 func ofFile(r arch.Range, prot uint16, file space.FileID, page uint64) space.Mapping {
-	return space.Mapping{Range: r, Prot: prot, File: file, Offset: page * arch.PageSize}
+	return space.Mapping{Range: r, Prot: prot, File: file, Offset: page * amd64.PageSize}
 }
 
 func mapped(m space.Mapping) space.Change { return space.Change{Op: space.Map, Mapping: m} }
@@ -82,7 +85,7 @@ const modelPages = 48
 type model [modelPages]space.Mapping
 
 func pageNumbers(r arch.Range) (first, end int) {
-	return int(r.Start / arch.PageSize), int(r.End / arch.PageSize)
+	return int(r.Start / amd64.PageSize), int(r.End / amd64.PageSize)
 }
 
 func (m *model) within(r arch.Range) []space.Mapping {
@@ -93,7 +96,7 @@ func (m *model) within(r arch.Range) []space.Mapping {
 // pageOf returns the nth page of a mapping, as it is once it stands at page number at.
 func pageOf(m space.Mapping, n, at int) space.Mapping {
 	m.Range = pages(at, at+1)
-	m.Offset += uint64(n) * arch.PageSize
+	m.Offset += uint64(n) * amd64.PageSize
 	if m.File == space.NoFile {
 		m.Offset = 0 // it means nothing
 	}
@@ -160,7 +163,7 @@ func randomChange(random *rand.Rand, m *model) space.Change {
 	case space.Map:
 		c.Prot = prots[random.IntN(len(prots))]
 		c.File = space.FileID(random.IntN(3))
-		c.Offset = uint64(c.Start) + random.Uint64N(2)*arch.PageSize // so that neighbours often continue each other
+		c.Offset = uint64(c.Start) + random.Uint64N(2)*amd64.PageSize // so that neighbours often continue each other
 	case space.Protect:
 		c.Prot = prots[random.IntN(len(prots))]
 	case space.Flag, space.Unflag:
@@ -237,7 +240,7 @@ func checkQueries(t *testing.T, s *space.Space, m *model, r arch.Range) {
 	}
 	prefix := r
 	if hole := slices.IndexFunc(want, isHole); hole >= 0 {
-		prefix = arch.Span(r.Start, uint64(hole)*arch.PageSize)
+		prefix = arch.Span(r.Start, uint64(hole)*amd64.PageSize)
 	}
 	if got := s.MappedPrefix(r); got != prefix {
 		t.Errorf("MappedPrefix(%v) = %v, want %v", r, got, prefix)
@@ -246,7 +249,7 @@ func checkQueries(t *testing.T, s *space.Space, m *model, r arch.Range) {
 	if got := s.HasAny(r, space.DontFork); got != flagged {
 		t.Errorf("HasAny(%v) = %v", r, got)
 	}
-	lastByte := r.Start + arch.PageSize - 1
+	lastByte := r.Start + amd64.PageSize - 1
 	if got, ok := s.At(lastByte); ok == isHole(want[0]) || ok != got.Contains(lastByte) {
 		t.Errorf("At(%v) = %+v, %v", lastByte, got, ok)
 	}

@@ -1,3 +1,5 @@
+//go:build amd64
+
 package tracefile
 
 import (
@@ -73,12 +75,12 @@ var effectForms = [...]effectForm{
 		func(e *recfile.Encoder, data []byte) { encodeRegisters(e, new(eventlog.Value[arch.Registers](data))) },
 		func(d *recfile.Decoder) []byte { return eventlog.Bytes(new(decodeRegisters(d))) },
 	},
-	eventlog.XState:     bytesForm(true, 0, maxXState),
-	eventlog.Signal:     bytesForm(true, len(ptrace.Siginfo{}), len(ptrace.Siginfo{})),
-	eventlog.Mapping:    {false, encodeChange, decodeChange},
-	eventlog.NewThread:  bytesForm(true, 0, 0),
-	eventlog.RunThread:  bytesForm(true, 0, 0),
-	eventlog.ThreadExit: bytesForm(true, 0, 0),
+	eventlog.ExtraRegisters: bytesForm(true, 0, maxXState),
+	eventlog.Signal:         bytesForm(true, len(ptrace.Siginfo{}), len(ptrace.Siginfo{})),
+	eventlog.Mapping:        {false, encodeChange, decodeChange},
+	eventlog.NewThread:      bytesForm(true, 0, 0),
+	eventlog.RunThread:      bytesForm(true, 0, 0),
+	eventlog.ThreadExit:     bytesForm(true, 0, 0),
 }
 
 func encodeChange(e *recfile.Encoder, data []byte) {

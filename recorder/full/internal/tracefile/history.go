@@ -1,3 +1,5 @@
+//go:build amd64
+
 package tracefile
 
 import (
@@ -25,7 +27,7 @@ type History struct {
 	Scale   clock.Scale
 	Files   map[space.FileID]*File
 	Names   map[ptrace.TID]string
-	Vectors map[ptrace.TID]arch.XState // at the beginning
+	Vectors map[ptrace.TID]arch.ExtraRegisters // at the beginning
 	// Occupied has every address that is ever mapped.
 	Occupied space.Space
 	// AskedProcessor says that the program may have chosen its instructions by cpuid.
@@ -46,7 +48,7 @@ type placedBatch struct {
 // Load reads all of a part's events, of which no section may take more than room bytes. It
 // tells progress how far into the file it is.
 func (p *Part) Load(room int64, progress func(offset int64)) (*History, error) {
-	h := &History{Part: p, Files: map[space.FileID]*File{}, Names: map[ptrace.TID]string{}, Vectors: map[ptrace.TID]arch.XState{}}
+	h := &History{Part: p, Files: map[space.FileID]*File{}, Names: map[ptrace.TID]string{}, Vectors: map[ptrace.TID]arch.ExtraRegisters{}}
 	file, room := p.recording.file, min(room, eventlog.MaxRecord)
 	var buffer []byte
 	for _, s := range p.sections {
@@ -107,7 +109,7 @@ func (h *History) takeThread(d *recfile.Decoder) {
 		h.Names[tid] = name
 	}
 	if vectors != "" {
-		h.Vectors[tid] = arch.XState(vectors)
+		h.Vectors[tid] = arch.ExtraRegisters(vectors)
 	}
 	if len(h.Vectors) > maxThreads {
 		d.Fail("it begins with more than %d threads, which is the limit", maxThreads)

@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package tracefile is what the sections of a recording hold, field by field, so that the file
 // depends on no layout in memory. It makes no system call, and trusts nothing that it reads.
 // docs/format.md describes the format.
@@ -208,7 +210,7 @@ func decodeFileID(d *recfile.Decoder) space.FileID {
 
 func decodePages(d *recfile.Decoder) arch.Range {
 	r := arch.Span(arch.Addr(d.AtMost(userSpaceEnd, "an address")), d.AtMost(userSpaceEnd, "a length"))
-	if (r.Start|r.End)%arch.PageSize != 0 || r.End > userSpaceEnd {
+	if (r.Start|r.End)%amd64.PageSize != 0 || r.End > userSpaceEnd {
 		d.Fail("%v to %v are not whole pages of a program's", r.Start, r.End)
 	}
 	return r
@@ -227,7 +229,7 @@ func EncodeFileName(e *recfile.Encoder, id space.FileID, content recfile.Stream,
 }
 
 // EncodeThread writes a Thread section: a thread's name, or its vector registers at the beginning. Either may be empty.
-func EncodeThread(e *recfile.Encoder, tid ptrace.TID, name string, vectors arch.XState) {
+func EncodeThread(e *recfile.Encoder, tid ptrace.TID, name string, vectors arch.ExtraRegisters) {
 	e.Number(uint64(tid))
 	e.Text(name)
 	e.Bytes(vectors)

@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package effect says what a 64-bit instruction does to the general registers and to memory,
 // as a few simple operations. It may say that something becomes unknown when it does not,
 // but it never leaves out a change. Flags and vector registers are not followed.

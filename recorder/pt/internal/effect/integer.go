@@ -1,3 +1,5 @@
+//go:build amd64
+
 package effect
 
 import "github.com/backstep-dev/backstep/decode/x86"

@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package frames rebuilds a thread's stack pointer, frame pointer and return addresses from
 // the instructions that it ran.
 //

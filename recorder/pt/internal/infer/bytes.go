@@ -1,3 +1,5 @@
+//go:build amd64
+
 package infer
 
 import "github.com/backstep-dev/backstep/arch"

@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Package infer proves values along a known path of instructions.
 //
 // Each value that the path computes is a node. Sweeps forwards and backwards spread known
