@@ -82,3 +82,14 @@ func TestImportsPointDownTheDocumentedLayers(t *testing.T) {
 		}
 	}
 }
+
+func TestArchitectureNamesFilesThatExist(t *testing.T) {
+	page, err := os.ReadFile("../../docs/architecture.md")
+	testenv.Must(t, err)
+	for _, name := range regexp.MustCompile("`([a-z]+/[a-z0-9_/.]+)`").FindAllStringSubmatch(string(page), -1) {
+		_, err := os.Stat("../../" + name[1])
+		if _, innerErr := os.Stat("../../recorder/full/internal/" + name[1]); err != nil && innerErr != nil {
+			t.Errorf("docs/architecture.md names %s, which is gone", name[1])
+		}
+	}
+}
