@@ -304,6 +304,7 @@ KEEP void twice(void) {
 
 static void unchecked(void) {
 	twice();
+	getppid(); // so that the present says nothing of where the stores went
 	finished();
 }
 
