@@ -2,6 +2,7 @@ package symbols
 
 import (
 	"debug/dwarf"
+	"debug/elf"
 	"slices"
 	"sort"
 	"strings"
@@ -10,9 +11,20 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 )
 
+// sourceInfo answers in the terms of a file's source: by its DWARF, or else by its symbols.
+type sourceInfo struct {
+	elf      *elf.File
+	separate func() *elf.File
+	abi      *arch.ABI
+	code     *segments
+	table    *symbolTable
+	debug    func() *debugInfo // nil without DWARF
+	places   sync.Map          // of arch.Addr to []Place
+}
+
 // debugInfo is a file's DWARF. Each unit becomes a tree when it is first needed.
 type debugInfo struct {
-	file                      *File
+	source                    *sourceInfo
 	data                      *dwarf.Data
 	line, loc, loclists, addr func() []byte
 	units                     []*unit // by offset
@@ -40,11 +52,11 @@ type node struct {
 	children []*node
 }
 
-func (f *File) readDebugInfo() *debugInfo {
+func (src *sourceInfo) readDebugInfo() *debugInfo {
 	defer survive()
-	source := f.elf
-	if !f.HasOwnDebugInfo() {
-		source = f.separate()
+	source := src.elf
+	if !src.HasOwnDebugInfo() {
+		source = src.separate()
 		if source == nil {
 			return nil
 		}
@@ -61,7 +73,7 @@ func (f *File) readDebugInfo() *debugInfo {
 			return section(source, ".z"+name[1:])
 		})
 	}
-	d := &debugInfo{file: f, data: data, types: map[dwarf.Offset]*Type{}}
+	d := &debugInfo{source: src, data: data, types: map[dwarf.Offset]*Type{}}
 	d.line, d.loc, d.loclists, d.addr = lazy(".debug_line"), lazy(".debug_loc"), lazy(".debug_loclists"), lazy(".debug_addr")
 	d.index = sync.OnceValue(d.buildIndex)
 	for r := data.Reader(); ; r.SkipChildren() {
@@ -80,12 +92,12 @@ func (f *File) readDebugInfo() *debugInfo {
 }
 
 // HasOwnDebugInfo reports whether the file itself has DWARF, which a system library seldom has.
-func (f *File) HasOwnDebugInfo() bool {
-	return f.elf.Section(".debug_info") != nil || f.elf.Section(".zdebug_info") != nil
+func (src *sourceInfo) HasOwnDebugInfo() bool {
+	return src.elf.Section(".debug_info") != nil || src.elf.Section(".zdebug_info") != nil
 }
 
 // HasDebugInfo reports whether the file, or a separate debug file, has DWARF.
-func (f *File) HasDebugInfo() bool { return f.debug() != nil }
+func (src *sourceInfo) HasDebugInfo() bool { return src.debug() != nil }
 
 func (u *unit) readNodes() (nodes map[dwarf.Offset]*node) {
 	defer survive()

@@ -106,13 +106,13 @@ func isSource(file *dwarf.LineFile, name string) bool {
 
 // Line returns a scope where each function, or inlined copy, first reaches a source line, or
 // else the next line that has code. known says whether the file was built from that source at all.
-func (f *File) Line(source string, line int) (scopes []*Scope, known bool) {
-	if f.debug() == nil {
+func (src *sourceInfo) Line(source string, line int) (scopes []*Scope, known bool) {
+	if src.debug() == nil {
 		return nil, false
 	}
 	source = path.Clean(source)
 	var best []lineRow
-	for _, u := range f.debug().units {
+	for _, u := range src.debug().units {
 		if r := u.lineReader(); r == nil || !slices.ContainsFunc(r.Files(), func(file *dwarf.LineFile) bool { return isSource(file, source) }) {
 			continue
 		}
@@ -129,7 +129,7 @@ func (f *File) Line(source string, line int) (scopes []*Scope, known bool) {
 	}
 	seen := map[*node]bool{}
 	for _, row := range best {
-		scope := f.ScopeAt(row.addr)
+		scope := src.ScopeAt(row.addr)
 		scope.leaveCallsAt(int64(row.line))
 		if function := scope.innermost.enclosing(isFunction); !seen[function] {
 			seen[function] = true
@@ -149,8 +149,8 @@ func (s *Scope) leaveCallsAt(line int64) {
 }
 
 // Sources lists the names of the file's main source files.
-func (f *File) Sources() (names []string) {
-	if d := f.debug(); d != nil {
+func (src *sourceInfo) Sources() (names []string) {
+	if d := src.debug(); d != nil {
 		for _, u := range d.units {
 			name, _ := u.header.Val(dwarf.AttrName).(string)
 			names = append(names, path.Base(name))

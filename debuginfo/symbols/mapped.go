@@ -12,15 +12,6 @@ func (f *File) MappedAt(r arch.Range, offset uint64) (Image, bool) {
 	return f.mappedAs(procfs.Mapping{Range: r, Offset: offset})
 }
 
-// CodeSegments yields where each executable segment was linked, and its offset in the file.
-func (f *File) CodeSegments(yield func(arch.Range, uint64) bool) {
-	for _, p := range f.elf.Progs {
-		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && !yield(arch.Span(arch.Addr(p.Vaddr), p.Filesz), p.Off) {
-			return
-		}
-	}
-}
-
 // BuildID returns the file's GNU build id, or nil.
 func (f *File) BuildID() []byte { return buildIDOf(f.elf) }
 

@@ -69,8 +69,8 @@ func (q Query) matches(name string) bool {
 }
 
 // Functions returns the functions that a query names, one for each address.
-func (f *File) Functions(q Query) (found []Symbol) {
-	for _, s := range f.symbols() {
+func (st *symbolTable) Functions(q Query) (found []Symbol) {
+	for _, s := range st.symbols() {
 		if s.isCode() && q.matchesSymbol(s.Name) && (found == nil || found[len(found)-1].Start != s.Start) {
 			found = append(found, s)
 		}
@@ -79,8 +79,8 @@ func (f *File) Functions(q Query) (found []Symbol) {
 }
 
 // Inlined returns a scope at the start of each inlined copy of the functions that a query names.
-func (f *File) Inlined(q Query) (scopes []*Scope) {
-	d := f.debug()
+func (src *sourceInfo) Inlined(q Query) (scopes []*Scope) {
+	d := src.debug()
 	if d == nil {
 		return nil
 	}
@@ -91,8 +91,8 @@ func (f *File) Inlined(q Query) (scopes []*Scope) {
 		}
 		for _, offset := range d.index().inlined[function.Offset] {
 			if instance := d.at(offset); instance != nil && !instance.isRejoinedPart() {
-				if start := instance.entry(); f.segment(start) != nil {
-					scopes = append(scopes, &Scope{file: f, PC: start, innermost: instance})
+				if start := instance.entry(); src.code.segment(start) != nil {
+					scopes = append(scopes, &Scope{source: src, PC: start, innermost: instance})
 				}
 			}
 		}
@@ -108,8 +108,8 @@ func (n *node) isRejoinedPart() bool {
 }
 
 // Names lists the file's functions or its variables, demangled.
-func (f *File) Names(code bool) (names []string) {
-	for _, s := range f.symbols() {
+func (st *symbolTable) Names(code bool) (names []string) {
+	for _, s := range st.symbols() {
 		if s.isCode() == code && !pieceSuffix.MatchString(s.Name) {
 			names = append(names, Demangle(cloneSuffix.ReplaceAllString(s.Name, "")))
 		}
@@ -125,23 +125,23 @@ type Place struct {
 }
 
 // Places describes an instruction: the functions inlined there, innermost first, then the one that holds them.
-func (f *File) Places(addr arch.Addr) []Place {
-	if cached, known := f.places.Load(addr); known {
+func (src *sourceInfo) Places(addr arch.Addr) []Place {
+	if cached, known := src.places.Load(addr); known {
 		return cached.([]Place)
 	}
-	places := f.debugPlaces(addr)
+	places := src.debugPlaces(addr)
 	if places == nil {
 		places = []Place{{}}
 	}
-	if last, s := &places[len(places)-1], f.FunctionAt(addr); last.Function == "" && s != nil {
+	if last, s := &places[len(places)-1], src.table.FunctionAt(addr); last.Function == "" && s != nil {
 		last.Function = Demangle(s.Name)
 	}
-	f.places.Store(addr, places)
+	src.places.Store(addr, places)
 	return places
 }
 
-func (f *File) debugPlaces(addr arch.Addr) (places []Place) {
-	scope := f.ScopeAt(addr)
+func (src *sourceInfo) debugPlaces(addr arch.Addr) (places []Place) {
+	scope := src.ScopeAt(addr)
 	if scope.innermost == nil {
 		return nil
 	}

@@ -2,7 +2,6 @@ package symbols
 
 import (
 	"debug/dwarf"
-	"iter"
 	"slices"
 	"strings"
 
@@ -12,15 +11,15 @@ import (
 // Scope is what the source can name at one instruction.
 type Scope struct {
 	PC        arch.Addr
-	file      *File
+	source    *sourceInfo
 	innermost *node // a block, a function or a unit; nil without DWARF
 }
 
 // ScopeAt returns the innermost scope at an address. The first instruction of an inlined
 // function belongs to it, but that of a whole function belongs to no function inlined there.
-func (f *File) ScopeAt(addr arch.Addr) *Scope {
-	s := &Scope{PC: addr, file: f}
-	if d := f.debug(); d != nil {
+func (src *sourceInfo) ScopeAt(addr arch.Addr) *Scope {
+	s := &Scope{PC: addr, source: src}
+	if d := src.debug(); d != nil {
 		if i := slices.IndexFunc(d.units, func(u *unit) bool { return covers(u.ranges, addr) }); i >= 0 {
 			s.innermost = d.at(d.units[i].header.Offset)
 			if s.innermost != nil {
@@ -57,7 +56,7 @@ func (s *Scope) Outermost() *Scope {
 
 // Place returns the scope's function and source line.
 func (s *Scope) Place() Place {
-	places := s.file.Places(s.PC)
+	places := s.source.Places(s.PC)
 	if function := s.innermost.enclosing(isFunction); function != nil {
 		name := function.functionName()
 		if i := slices.IndexFunc(places, func(p Place) bool { return p.Function == name }); i >= 0 {
@@ -144,9 +143,9 @@ func (s *Scope) Static(name string) *Variable {
 }
 
 // Global finds a variable or an enumerator outside any function. It returns nil if there is none.
-func (f *File) Global(name string) *Variable {
+func (src *sourceInfo) Global(name string) *Variable {
 	var declared *Type
-	if d := f.debug(); d != nil {
+	if d := src.debug(); d != nil {
 		candidates := d.named(name, dwarf.TagVariable, dwarf.TagEnumerator)
 		for _, query := range []Query{NewQuery(name, false), NewQuery(name, true)} {
 			for _, n := range candidates {
@@ -155,14 +154,14 @@ func (f *File) Global(name string) *Variable {
 					continue
 				}
 				if n.Val(dwarf.AttrDeclaration) == nil {
-					return (&Scope{file: f}).variable(n)
+					return (&Scope{source: src}).variable(n)
 				}
 				declared = n.valueType()
 			}
 		}
 	}
-	if symbol := f.Symbol(name); symbol != nil {
-		return symbolVariable(symbol, declared, f.ABI.WordSize)
+	if symbol := src.table.Symbol(name); symbol != nil {
+		return symbolVariable(symbol, declared, src.abi.WordSize)
 	}
 	return nil
 }
@@ -170,23 +169,9 @@ func (f *File) Global(name string) *Variable {
 // FrameSize returns the least that the frame pointer is above the stack pointer in the body of
 // the function. It reports false if the function has no frame pointer or resizes its frame.
 func (s *Scope) FrameSize() (size uint64, known bool) {
-	symbol := s.file.FunctionAt(s.PC)
+	symbol := s.source.table.FunctionAt(s.PC)
 	if symbol == nil {
 		return 0, false
 	}
-	return s.file.ABI.FrameSize(s.file.Code(symbol.Range), int(s.PC-symbol.Start))
-}
-
-// Instructions decodes the code in r, up to any that is invalid.
-func (f *File) Instructions(r arch.Range) iter.Seq2[arch.Addr, arch.Instruction] {
-	return func(yield func(arch.Addr, arch.Instruction) bool) {
-		code := f.Code(arch.Span(r.Start, r.Len()+uint64(f.ABI.MaxLen)))
-		for addr := r.Start; addr < r.End; {
-			inst, err := f.ABI.Decode(code, addr)
-			if err != nil || !yield(addr, inst) {
-				return
-			}
-			addr, code = addr+arch.Addr(inst.Len), code[inst.Len:]
-		}
-	}
+	return s.source.abi.FrameSize(s.source.code.Code(symbol.Range), int(s.PC-symbol.Start))
 }

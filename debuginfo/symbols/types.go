@@ -90,9 +90,9 @@ func (n *node) readType() Type {
 	case dwarf.TagTypedef, dwarf.TagConstType, dwarf.TagVolatileType, dwarf.TagRestrictType, dwarf.TagAtomicType:
 		return *n.valueType()
 	case dwarf.TagPointerType:
-		t.Kind, t.Size, t.Elem = Pointer, n.unit.file.ABI.WordSize, n.valueType
+		t.Kind, t.Size, t.Elem = Pointer, n.unit.source.abi.WordSize, n.valueType
 	case dwarf.TagReferenceType, dwarf.TagRvalueReferenceType:
-		t.Kind, t.Size, t.Elem = Reference, n.unit.file.ABI.WordSize, n.valueType
+		t.Kind, t.Size, t.Elem = Reference, n.unit.source.abi.WordSize, n.valueType
 	case dwarf.TagEnumerationType:
 		t.Kind, t.Signed, t.Enumerators = Integer, n.valueType().Signed, map[uint64]string{}
 		for _, child := range n.children {
@@ -161,12 +161,12 @@ func (n *node) members() (members []Member) {
 }
 
 // Type finds a type by a name such as "size_t" or "struct stat". It returns nil if there is none.
-func (f *File) Type(name string) *Type {
-	if f.debug() == nil {
+func (src *sourceInfo) Type(name string) *Type {
+	if src.debug() == nil {
 		return nil
 	}
 	name = name[strings.LastIndexByte(name, ' ')+1:]
-	for _, n := range f.debug().named(name, dwarf.TagTypedef, dwarf.TagStructType, dwarf.TagClassType, dwarf.TagUnionType, dwarf.TagEnumerationType, dwarf.TagBaseType) {
+	for _, n := range src.debug().named(name, dwarf.TagTypedef, dwarf.TagStructType, dwarf.TagClassType, dwarf.TagUnionType, dwarf.TagEnumerationType, dwarf.TagBaseType) {
 		if n.qualifiedName() == name {
 			return n.asType()
 		}

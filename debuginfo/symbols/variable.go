@@ -106,8 +106,8 @@ func (v *Variable) inOwnFrame() bool {
 // argument finds a parameter by the calling convention, at the first instruction of a function
 // whose parameters up to that one are all scalars.
 func (s *Scope) argument(parameter *node) *Variable {
-	function, abi := s.function(), s.file.ABI
-	symbol := s.file.FunctionAt(s.PC)
+	function, abi := s.function(), s.source.abi
+	symbol := s.source.table.FunctionAt(s.PC)
 	if !s.AtEntry() || s.IsGo() || function.valueType().Kind == Struct || symbol == nil || cloneSuffix.MatchString(symbol.Name) || pieceSuffix.MatchString(symbol.Name) {
 		return nil
 	}
@@ -156,7 +156,7 @@ func (n *node) expression(attr dwarf.Attr, pc arch.Addr) []byte {
 	default:
 		return nil
 	}
-	var lists loclist.Reader = loclist.NewDwarf2Reader(u.loc(), u.file.ABI.WordSize)
+	var lists loclist.Reader = loclist.NewDwarf2Reader(u.loc(), u.source.abi.WordSize)
 	if u.isVersion5() {
 		lists = loclist.NewDwarf5Reader(u.loclists())
 	}

@@ -1,0 +1,86 @@
+package symbols
+
+import (
+	"debug/elf"
+	"iter"
+
+	"github.com/backstep-dev/backstep/arch"
+)
+
+// segments is what a file loads into memory.
+type segments struct {
+	elf *elf.File
+	abi *arch.ABI
+}
+
+func (g *segments) segment(addr arch.Addr) *elf.Prog {
+	for _, p := range g.elf.Progs {
+		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && arch.Span(arch.Addr(p.Vaddr), p.Filesz).Contains(addr) {
+			return p
+		}
+	}
+	return nil
+}
+
+// Code returns the instructions in r, as far as their segment goes, or nil if r starts outside code.
+func (g *segments) Code(r arch.Range) []byte {
+	const limit = 16 << 20
+	p := g.segment(r.Start)
+	if p == nil {
+		return nil
+	}
+	code := make([]byte, min(r.Len(), limit))
+	n, _ := p.ReadAt(code, int64(uint64(r.Start)-p.Vaddr))
+	return code[:n]
+}
+
+// Offset returns where in the file an instruction is.
+func (g *segments) Offset(addr arch.Addr) (uint64, bool) {
+	if p := g.segment(addr); p != nil {
+		return uint64(addr) - p.Vaddr + p.Off, true
+	}
+	return 0, false
+}
+
+// ThreadLocals returns how far from the thread pointer an executable's thread-local block starts.
+func (g *segments) ThreadLocals() int64 {
+	for _, p := range g.elf.Progs {
+		if p.Type == elf.PT_TLS {
+			return g.abi.ThreadLocals(p)
+		}
+	}
+	return 0
+}
+
+// Instructions decodes the code in r, up to any that is invalid.
+func (g *segments) Instructions(r arch.Range) iter.Seq2[arch.Addr, arch.Instruction] {
+	return func(yield func(arch.Addr, arch.Instruction) bool) {
+		code := g.Code(arch.Span(r.Start, r.Len()+uint64(g.abi.MaxLen)))
+		for addr := r.Start; addr < r.End; {
+			inst, err := g.abi.Decode(code, addr)
+			if err != nil || !yield(addr, inst) {
+				return
+			}
+			addr, code = addr+arch.Addr(inst.Len), code[inst.Len:]
+		}
+	}
+}
+
+// CodeSegments yields where each executable segment was linked, and its offset in the file.
+func (g *segments) CodeSegments(yield func(arch.Range, uint64) bool) {
+	for _, p := range g.elf.Progs {
+		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && !yield(arch.Span(arch.Addr(p.Vaddr), p.Filesz), p.Off) {
+			return
+		}
+	}
+}
+
+func (g *segments) initialWord(addr arch.Addr) arch.Addr {
+	word := make([]byte, g.abi.WordSize)
+	for _, p := range g.elf.Progs {
+		if offset := uint64(addr) - p.Vaddr; p.Type == elf.PT_LOAD && offset < p.Filesz {
+			_, _ = p.ReadAt(word, int64(offset)) // zero names no function
+		}
+	}
+	return arch.Addr(arch.Word(word))
+}
