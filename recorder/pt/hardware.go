@@ -47,7 +47,6 @@ const (
 type hardware struct {
 	host   host
 	pmu    pmu
-	pid    ptrace.TID
 	config HardwareConfig
 	// ring is the most that a thread gets. What it does get depends on the next two.
 	ring            perf.AuxConfig
@@ -56,8 +55,8 @@ type hardware struct {
 	watchers        sync.WaitGroup
 	unhook          func() // or nil
 
-	mu       sync.Mutex // also covers the threads
-	threads  []*tracedThread
+	mu sync.Mutex // also covers the threads
+	threadSet
 	code     codeLog
 	read     func(arch.Addr, []byte) (int, error)
 	switches []Switch
@@ -107,7 +106,7 @@ func (h host) openHardware(pid ptrace.TID, config HardwareConfig) (Source, error
 		size = min(size, streamingRing)
 	}
 	tasks, _ := fs.ReadDir(h.root, fmt.Sprintf("proc/%d/task", pid)) // they only help to plan
-	s := &hardware{host: h, pid: pid, config: config, allowance: h.allowance(), expectedThreads: len(tasks), scale: clock.Scale{h.readPair()}}
+	s := &hardware{host: h, threadSet: threadSet{pid: pid}, config: config, allowance: h.allowance(), expectedThreads: len(tasks), scale: clock.Scale{h.readPair()}}
 	mtcPeriod := fineMTC
 	if len(config.Filters) > 0 || h.locked.share(s.allowance, size, len(tasks)) < roomyRing {
 		mtcPeriod = sparseMTC
@@ -139,33 +138,6 @@ func (h host) openHardware(pid ptrace.TID, config HardwareConfig) (Source, error
 		s.unhook = config.Tracer.OnBorrow(s.borrow)
 	}
 	return s, nil
-}
-
-// living yields the threads that have not ended.
-func (s *hardware) living(yield func(*tracedThread) bool) {
-	for _, t := range s.threads {
-		if t.event != nil && !yield(t) {
-			return
-		}
-	}
-}
-
-// find returns a living thread, or nil.
-func (s *hardware) find(tid ptrace.TID) *tracedThread {
-	for t := range s.living {
-		if t.tid == tid {
-			return t
-		}
-	}
-	return nil
-}
-
-// anyThread returns one through which /proc shows the process. The leader may have ended.
-func (s *hardware) anyThread() ptrace.TID {
-	for t := range s.living {
-		return t.tid
-	}
-	return s.pid
 }
 
 func (s *hardware) Follow(tid ptrace.TID) error {
@@ -225,7 +197,7 @@ func (s *hardware) watch(t *tracedThread, event *perf.Aux, mappings *perf.Mappin
 	}
 	s.note(t.close())
 	s.host.locked.release(uint64(t.config.Bytes))
-	s.forgetEnded()
+	s.forgetEnded(endedShare * s.config.BufferBytes)
 }
 
 // enable lets a thread's trace go on, unless there is a reason for it not to.
@@ -297,23 +269,6 @@ func (s *hardware) noteWrite(r arch.Range) {
 }
 
 func (s *hardware) note(err error) { s.err = cmp.Or(s.err, err) }
-
-func (s *hardware) forgetEnded() {
-	room := endedShare * s.config.BufferBytes
-	for i, t := range slices.Backward(s.threads) {
-		if t.event != nil {
-			continue
-		}
-		size := uint64(0)
-		for _, piece := range t.final.Pieces {
-			size += uint64(len(piece))
-		}
-		if size > room {
-			s.threads = slices.Delete(s.threads, i, i+1)
-		}
-		room -= min(size, room)
-	}
-}
 
 func (s *hardware) FreezeOn(trigger recorder.Trigger) error {
 	s.mu.Lock()

@@ -154,7 +154,7 @@ func (l *codeLog) settle(tid ptrace.TID, read func(arch.Addr, []byte) (int, erro
 			return m.Shared && m.Prot&unix.PROT_WRITE != 0 && m.Inode == e.Inode && m.Device == e.Device
 		})
 		e.unstable = e.unstable || aliased
-		if !e.unstable && (all || !e.settled) && !(e.settled && later.covers(e.Range)) {
+		if !e.unstable && (!e.settled || all && !later.covers(e.Range)) {
 			l.settleEntry(e, l.host.written(tid, e.Range), maps, later, read)
 		}
 		e.settled = true

@@ -141,3 +141,53 @@ func (t *tracedThread) packets() ThreadTrace {
 	trace.Wrapped = wrapped
 	return trace
 }
+
+// threadSet is the traced threads of a process, living and ended, oldest first.
+type threadSet struct {
+	pid     ptrace.TID
+	threads []*tracedThread
+}
+
+// living yields the threads that have not ended.
+func (s *threadSet) living(yield func(*tracedThread) bool) {
+	for _, t := range s.threads {
+		if t.event != nil && !yield(t) {
+			return
+		}
+	}
+}
+
+// find returns a living thread, or nil.
+func (s *threadSet) find(tid ptrace.TID) *tracedThread {
+	for t := range s.living {
+		if t.tid == tid {
+			return t
+		}
+	}
+	return nil
+}
+
+// anyThread returns one through which /proc shows the process. The leader may have ended.
+func (s *threadSet) anyThread() ptrace.TID {
+	for t := range s.living {
+		return t.tid
+	}
+	return s.pid
+}
+
+// forgetEnded drops the oldest of the threads that have ended, until their packets fit in room.
+func (s *threadSet) forgetEnded(room uint64) {
+	for i, t := range slices.Backward(s.threads) {
+		if t.event != nil {
+			continue
+		}
+		size := uint64(0)
+		for _, piece := range t.final.Pieces {
+			size += uint64(len(piece))
+		}
+		if size > room {
+			s.threads = slices.Delete(s.threads, i, i+1)
+		}
+		room -= min(size, room)
+	}
+}
