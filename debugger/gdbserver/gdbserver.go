@@ -3,6 +3,7 @@
 package gdbserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ import (
 	"github.com/backstep-dev/backstep/gdbstub/transport"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/parts"
+	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
 // Config is a command line.
@@ -223,4 +226,24 @@ func startTime(pid gdbstub.ID) string {
 		return ""
 	}
 	return fmt.Sprint(stat.Started)
+}
+
+// openRecording comes before listening, so that no client waits on a file that is refused.
+func (c *Config) openRecording() error {
+	t := &c.Target
+	if t.Mode != "" && t.Mode != target.RecordAuto && t.Mode != target.RecordFull || t.Chaos || len(t.KernelEvents) > 0 || t.FreezeOn != "" {
+		return errors.New("a recording is replayed as it was made: give --record, --chaos, --kernel-events and --freeze-on only with a live program")
+	}
+	opened, err := parts.Open(parts.Source{Path: c.Replay, Part: c.ReplayPart, History: t.History}, cmp.Or(t.Warnings, c.Log))
+	if err != nil {
+		return err
+	}
+	entries, err := kernel.StoredEntries(opened.File, opened.Part.PID)
+	if err != nil {
+		opened.Close()
+		return err
+	}
+	c.Server.Program.Path = opened.Part.Executable // which `run` needs
+	t.Replay = &target.Replay{Recording: opened, KernelEntries: entries}
+	return nil
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
@@ -78,7 +77,7 @@ func (f *freezer) arm(p *process) (err error) {
 	}
 	if flow := p.controlFlow(); flow != nil {
 		for _, point := range f.trigger.Points {
-			err = errors.Join(err, flow.FreezeOn(recorder.Trigger{Tracepoint: point.ID, Filter: point.Filter}))
+			err = errors.Join(err, flow.FreezeOn(point))
 		}
 	}
 	return err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 
@@ -15,7 +16,8 @@ import (
 // kernelEvents is the monitor commands that place the kernel's events in a history.
 type kernelEvents struct {
 	navigation *navigation
-	journal    *kernel.Journal // nil unless they are being collected, or were recorded
+	journal    *kernel.Journal // nil unless they are being collected
+	replay     *Replay         // or nil
 }
 
 func (k kernelEvents) commands() []gdbstub.MonitorCommand {
@@ -26,19 +28,20 @@ func (k kernelEvents) commands() []gdbstub.MonitorCommand {
 	}
 }
 
-// entries returns a process's events, and how many of them come before its current position.
-func (k kernelEvents) entries(p *process) (entries []kernel.Entry, before int, err error) {
-	if k.journal == nil && p.replayed {
-		return nil, 0, errors.New("the recording has no kernel events: make it with, say, --kernel-events=syscalls,sched_switch")
+// noEventsError says that no kernel events were asked for.
+type noEventsError struct{ error }
+
+// entries returns a process's events.
+func (k kernelEvents) entries(p *process) ([]kernel.Entry, error) {
+	switch {
+	case k.journal != nil:
+		return k.journal.Entries(p.PID)
+	case k.replay == nil:
+		return nil, noEventsError{errors.New("no kernel events are being collected: start backstep with, say, --kernel-events=syscalls,sched_switch")}
+	case k.replay.KernelEntries == nil:
+		return nil, noEventsError{errors.New("the recording has no kernel events: make it with, say, --kernel-events=syscalls,sched_switch")}
 	}
-	if k.journal == nil {
-		return nil, 0, errors.New("no kernel events are being collected: start backstep with, say, --kernel-events=syscalls,sched_switch")
-	}
-	until := clock.Now()
-	if history := p.history(); history != nil {
-		until, _ = history.Time()
-	}
-	return k.journal.Entries(p.PID, until)
+	return k.replay.KernelEntries, nil
 }
 
 func (k kernelEvents) list(p *process, args []string) (string, error) {
@@ -53,7 +56,12 @@ func (k kernelEvents) list(p *process, args []string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	entries, before, err := k.entries(p)
+	until := clock.Now()
+	if history := p.history(); history != nil {
+		until, _ = history.Time()
+	}
+	entries, err := k.entries(p)
+	before := sort.Search(len(entries), func(i int) bool { return entries[i].Time > until })
 	var text strings.Builder
 	list := func(entries []kernel.Entry) {
 		for _, entry := range entries {
@@ -67,7 +75,7 @@ func (k kernelEvents) list(p *process, args []string) (string, error) {
 }
 
 func (k kernelEvents) goTo(p *process, args []string) (string, error) {
-	entries, _, err := k.entries(p)
+	entries, err := k.entries(p)
 	if err != nil {
 		return "", err
 	}

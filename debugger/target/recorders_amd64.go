@@ -11,7 +11,6 @@ import (
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/recorder/pt"
-	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
 var (
@@ -46,10 +45,10 @@ func hardwareConfig(options PTOptions) (pt.HardwareConfig, error) {
 }
 
 // offerPT adds the abilities that give a history to the client as packets.
-func offerPT(abilities *gdbstub.Abilities, r *recording, journal *kernel.Journal) {
+func offerPT(abilities *gdbstub.Abilities, r *recording, events kernelEvents) {
 	abilities.Monitor = append(abilities.Monitor, gdbstub.MonitorCommand{
 		Name: "save-pt", Usage: "FILE", Help: "write the history's control flow as a perf.data with Intel PT",
-		Run: forProcess(r.table, ptSaver{r.recorders, journal}.save),
+		Run: forProcess(r.table, ptSaver{r.recorders, events}.save),
 	}, gdbstub.MonitorCommand{
 		Name: "pt-frames", Usage: "proved|assumed", Help: "in a PT history, show only proved frames, or assume that saved registers were left alone",
 		Run: forProcess(r.table, monitorPTFrames),

@@ -7,13 +7,12 @@ import (
 	"fmt"
 
 	"github.com/backstep-dev/backstep/gdbstub"
-	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
 var errNoRecorder = fmt.Errorf("recording needs an x86-64 machine (%w)", errors.ErrUnsupported)
 
-func checkPT(PTOptions) error                                 { return errNoRecorder }
-func trustPT() error                                          { return errNoRecorder }
-func offerPT(*gdbstub.Abilities, *recording, *kernel.Journal) {}
-func (recorders) startFull(*process) error                    { return errNoRecorder }
-func (recorders) startPT(*process) error                      { return errNoRecorder }
+func checkPT(PTOptions) error                              { return errNoRecorder }
+func trustPT() error                                       { return errNoRecorder }
+func offerPT(*gdbstub.Abilities, *recording, kernelEvents) {}
+func (recorders) startFull(*process) error                 { return errNoRecorder }
+func (recorders) startPT(*process) error                   { return errNoRecorder }

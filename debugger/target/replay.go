@@ -21,10 +21,10 @@ import (
 	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
-// Replay is a part of a recording, and the kernel's events of that process, which may be nil.
+// Replay is a part of a recording, and what kernel.StoredEntries gives for that process.
 type Replay struct {
-	Recording *parts.Recording
-	Journal   *kernel.Journal
+	Recording     *parts.Recording
+	KernelEntries []kernel.Entry
 }
 
 // replayed stands in for those abilities that would take a recorded id or name to this machine's kernel.

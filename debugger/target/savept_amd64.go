@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/backstep-dev/backstep/decode/perfdata"
 	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/recorder/pt"
 	"github.com/backstep-dev/backstep/trace/kernel"
@@ -17,7 +16,7 @@ import (
 // ptSaver is `monitor save-pt`.
 type ptSaver struct {
 	recorders recorders
-	journal   *kernel.Journal // or nil
+	events    kernelEvents
 }
 
 func (s ptSaver) save(p *process, args []string) (string, error) {
@@ -32,33 +31,18 @@ func (s ptSaver) save(p *process, args []string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	events, err := s.kernelSamples(p)
-	if err != nil {
+	entries, err := s.events.entries(p)
+	if err != nil && !errors.As(err, new(noEventsError)) {
 		return "", err
 	}
 	var file bytes.Buffer
-	if err := snapshot.WritePerfData(&file, filepath.Base(p.executable), events); err != nil {
+	if err := snapshot.WritePerfData(&file, filepath.Base(p.executable), kernel.Samples(entries)); err != nil {
 		return "", err
 	}
 	if err := os.WriteFile(path, file.Bytes(), 0o600); err != nil {
 		return "", err
 	}
 	return fmt.Sprintf("Wrote %d bytes to %s on the stub's machine, for `backstep decode` or `perf script`.", file.Len(), path), nil
-}
-
-// kernelSamples returns the kernel events that have been collected, if any.
-func (s ptSaver) kernelSamples(p *process) (samples []perfdata.Sample, err error) {
-	if s.journal == nil {
-		return nil, nil
-	}
-	entries, _, err := s.journal.Entries(p.PID, 0)
-	for _, e := range entries {
-		if e.PID != 0 {
-			stamp := perfdata.Stamp{Time: uint64(e.Time), PID: perfdata.ID(e.PID), TID: perfdata.ID(e.TID), CPU: e.CPU}
-			samples = append(samples, perfdata.Sample{Stamp: stamp, Name: e.Name})
-		}
-	}
-	return samples, err
 }
 
 // snapshot returns the packets of a process's history, whichever kind that is.

@@ -46,44 +46,41 @@ type Target struct {
 	state
 	*lifetime
 	abilities gdbstub.Abilities
-	collected *kernel.Journal // nil unless KernelEvents are being collected
+	journal   *kernel.Journal // nil unless KernelEvents are being collected
 }
 
 // Open returns a target with no process.
 func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 	logger := log.New(cmp.Or(config.Log, io.Discard), "", 0)
 	table := newProcessTable(tracer, logger)
-	collected, err := kernel.OpenJournal(tracer, config.KernelEvents)
+	journal, err := kernel.OpenJournal(tracer, config.KernelEvents)
 	if err != nil {
 		return nil, err
 	}
-	journal := collected
-	if config.Replay != nil {
-		journal = config.Replay.Journal
-	}
 	freezer, err := openFreezer(tracer, table, journal, &config.Recording)
 	if err != nil {
-		return nil, errors.Join(err, collected.Close())
+		return nil, errors.Join(err, journal.Close())
 	}
 	events := &events{table: table}
 	points := &points{table: table, freezer: freezer}
 	recording := &recording{recorders: recorders{table, &config, tracer}, events: events, log: logger}
 	navigation := &navigation{table: table, recording: recording}
+	kernelEvents := kernelEvents{navigation, journal, config.Replay}
 	t := &Target{
 		execution: &execution{table: table, recording: recording, freezer: freezer, journal: journal, terminal: config.Terminal, log: logger},
 		state:     state{table},
 		lifetime:  &lifetime{table: table, config: &config, events: events, recording: recording, journal: journal, log: logger},
-		collected: collected,
+		journal:   journal,
 	}
 	t.abilities = gdbstub.Abilities{
 		Breakpoints: points, Events: events, NonStop: t.execution, Processes: t.lifetime,
 		Inspector: inspector{table}, Locals: locals{table}, Host: host{table}, BeforeCall: t.beforeCall,
-		Monitor: slices.Concat(points.commands(), navigation.commands(), kernelEvents{navigation, journal}.commands()),
+		Monitor: slices.Concat(points.commands(), navigation.commands(), kernelEvents.commands()),
 	}
 	if config.Mode != RecordOff {
 		t.abilities.Reverser = t.execution
 	}
-	offerPT(&t.abilities, recording, journal)
+	offerPT(&t.abilities, recording, kernelEvents)
 	if config.Replay != nil {
 		replayed := &replayed{inspector: inspector{table}, lifetime: t.lifetime, tracer: tracer, recording: config.Replay.Recording}
 		t.abilities.Processes, t.abilities.Inspector, t.abilities.Archive = replayed, replayed, replayed
@@ -97,5 +94,5 @@ func (t *Target) Abilities() *gdbstub.Abilities { return &t.abilities }
 
 // Close ends the debugging of every process, and puts the kernel's tracing back as it was.
 func (t *Target) Close() error {
-	return errors.Join(t.EndAll(), t.freezer.close(), t.collected.Close())
+	return errors.Join(t.EndAll(), t.freezer.close(), t.journal.Close())
 }

@@ -160,7 +160,7 @@ func FuzzRecordingSections(f *testing.F) {
 			return
 		}
 		for n, part := range recording.Parts() {
-			_, _ = kernel.StoredJournal(file, part.PID)
+			_, _ = kernel.StoredEntries(file, part.PID)
 			if loaded, err := replay.LoadPart(recording.file, n, MinHistory/2, thisProcessor, func(int64) {}); err == nil {
 				readAll(t, loaded)
 			}

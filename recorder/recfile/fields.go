@@ -112,6 +112,14 @@ const MaxText = 64 << 10
 // Text is Bytes for a string.
 func (d *Decoder) Text() string { return string(d.take(d.AtMost(MaxText, "the length of a text"))) }
 
+// List reads a count, and then the items. Memory is taken only for those that are there.
+func List[T any](d *Decoder, limit uint64, what string, item func() T) (items []T) {
+	for n := d.AtMost(limit, "the number of "+what); n > 0 && d.err == nil; n-- {
+		items = append(items, item())
+	}
+	return items
+}
+
 func (d *Decoder) take(size uint64) (data []byte) {
 	if size > uint64(len(d.rest)) {
 		d.Fail("%w", errShort)

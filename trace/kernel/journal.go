@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sort"
 	"sync"
 	"time"
 
+	"github.com/backstep-dev/backstep/decode/perfdata"
 	"github.com/backstep-dev/backstep/ftrace"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -15,10 +15,10 @@ import (
 	"github.com/backstep-dev/backstep/trace/report"
 )
 
-// MaxEntries is how many events a Journal keeps. Past it, the oldest quarter goes.
+// MaxEntries is how many events a listing keeps. Past it, the oldest quarter goes.
 const MaxEntries = 400_000
 
-// Entry is an event of a Journal, as a line of text. That of a loss has no PID.
+// Entry is an event of a Journal or a recording, as a line of text. That of a loss has no PID.
 type Entry struct {
 	// Number names the entry for good.
 	Number int
@@ -30,6 +30,35 @@ type Entry struct {
 	Name   string
 }
 
+// Samples returns the entries that are not losses, as a perf.data holds them.
+func Samples(entries []Entry) (samples []perfdata.Sample) {
+	for _, e := range entries {
+		if e.PID != 0 {
+			stamp := perfdata.Stamp{Time: uint64(e.Time), PID: perfdata.ID(e.PID), TID: perfdata.ID(e.TID), CPU: e.CPU}
+			samples = append(samples, perfdata.Sample{Stamp: stamp, Name: e.Name})
+		}
+	}
+	return samples
+}
+
+// listing numbers events, and keeps the latest in order of time.
+type listing struct {
+	entries []Entry
+	count   int
+}
+
+func (l *listing) add(e *report.Event) {
+	if len(l.entries) == MaxEntries {
+		l.entries = slices.Delete(l.entries, 0, MaxEntries/4)
+	}
+	at := len(l.entries)
+	for at > 0 && l.entries[at-1].Time > e.Time {
+		at--
+	}
+	l.count++
+	l.entries = slices.Insert(l.entries, at, Entry{l.count, e.Time, e.PID, string(report.AppendText(nil, e)), e.TID, e.CPU, e.Name})
+}
+
 // Journal keeps the latest kernel events of debugged processes. Its methods belong to the tracer thread.
 type Journal struct {
 	fs   *ftrace.FS
@@ -38,11 +67,10 @@ type Journal struct {
 
 	mu      sync.Mutex
 	session *Session
-	entries []Entry // by time
-	count   int
+	listing listing
 	frozen  clock.Time // or 0
 	err     error
-	// out, unless nil, takes the events in place of entries.
+	// out, unless nil, takes the events in place of the listing.
 	out     *recfile.Writer
 	unsaved []*report.Event
 }
@@ -105,7 +133,7 @@ func (j *Journal) collect() {
 }
 
 func (j *Journal) catchUp(window time.Duration) {
-	for now, complete := clock.Now(), clock.Time(0); complete < now && j.err == nil && j.session != nil; {
+	for now, complete := clock.Now(), clock.Time(0); complete < now && j.err == nil; {
 		complete, j.err = j.session.Read()
 		if j.err == nil {
 			j.session.Flush(complete.Add(-window), j.add)
@@ -124,15 +152,7 @@ func (j *Journal) add(e *report.Event) {
 		}
 		return
 	}
-	if len(j.entries) == MaxEntries {
-		j.entries = slices.Delete(j.entries, 0, MaxEntries/4)
-	}
-	at := len(j.entries)
-	for at > 0 && j.entries[at-1].Time > e.Time {
-		at--
-	}
-	j.count++
-	j.entries = slices.Insert(j.entries, at, Entry{j.count, e.Time, e.PID, string(report.AppendText(nil, e)), e.TID, e.CPU, e.Name})
+	j.listing.add(e)
 }
 
 // Follow adds a stopped process.
@@ -150,7 +170,7 @@ func (j *Journal) Freeze(at clock.Time) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.frozen = at
-	j.entries = slices.DeleteFunc(j.entries, func(e Entry) bool { return e.Time > at })
+	j.listing.entries = slices.DeleteFunc(j.listing.entries, func(e Entry) bool { return e.Time > at })
 	for _, instance := range j.session.instances {
 		j.err = errors.Join(j.err, instance.Stop())
 	}
@@ -178,11 +198,10 @@ func (j *Journal) Borrow(tid ptrace.TID) (giveBack func()) {
 	return func() { change(-1) }
 }
 
-// Entries returns the events of a stopped process, and the count of them that are no later than a time.
-func (j *Journal) Entries(pid ptrace.TID, until clock.Time) (entries []Entry, before int, err error) {
+// Entries returns the events of a stopped process, and the losses.
+func (j *Journal) Entries(pid ptrace.TID) ([]Entry, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.catchUp(0)
-	entries = slices.DeleteFunc(slices.Clone(j.entries), func(e Entry) bool { return e.PID != pid && e.PID != 0 })
-	return entries, sort.Search(len(entries), func(i int) bool { return entries[i].Time > until }), j.err
+	return slices.DeleteFunc(slices.Clone(j.listing.entries), func(e Entry) bool { return e.PID != pid && e.PID != 0 }), j.err
 }

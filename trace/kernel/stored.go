@@ -3,6 +3,7 @@ package kernel
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -68,9 +69,7 @@ func decodeEvent(d *recfile.Decoder) *report.Event {
 	event.Count, event.Phase = d.Number(), storedPhases[d.AtMost(uint64(len(storedPhases)-1), "a phase")]
 	event.Depth, event.Duration = int(d.AtMost(maxDepth, "a depth of calls")), time.Duration(d.AtMost(math.MaxInt64, "a duration"))
 	event.Name, event.Text = d.Text(), d.Text()
-	for n := d.AtMost(maxFields, "the number of fields"); n > 0 && d.Err() == nil; n-- {
-		event.Fields = append(event.Fields, expr.Field{Name: d.Text(), Value: decodeValue(d, listValue)})
-	}
+	event.Fields = recfile.List(d, maxFields, "fields", func() expr.Field { return expr.Field{Name: d.Text(), Value: decodeValue(d, listValue)} })
 	return event
 }
 
@@ -115,11 +114,7 @@ func decodeValue(d *recfile.Decoder, lastType uint64) any {
 	case textValue:
 		return d.Text()
 	}
-	elements := []any{}
-	for n := d.AtMost(maxFields, "the length of a list"); n > 0 && d.Err() == nil; n-- {
-		elements = append(elements, decodeValue(d, textValue))
-	}
-	return elements
+	return recfile.List(d, maxFields, "a list's elements", func() any { return decodeValue(d, textValue) })
 }
 
 // StoredEvents yields a recording's events in the order in which they were collected, which
@@ -148,29 +143,30 @@ func StoredEvents(file *recfile.Reader) func(yield func(*report.Event, error) bo
 	}
 }
 
-// StoredJournal returns the latest events of one of a recording's processes, or nil if it has none of any.
-// The Journal is only for Entries.
-func StoredJournal(file *recfile.Reader, pid ptrace.TID) (j *Journal, err error) {
+// StoredEntries returns the latest events of one of a recording's processes, and the losses.
+// The list is nil only if the recording has no event of any process.
+func StoredEntries(file *recfile.Reader, pid ptrace.TID) ([]Entry, error) {
 	const maxText = 256 << 20
+	var l listing
 	text := 0
 	for event, err := range StoredEvents(file) {
 		if err != nil {
 			return nil, err
 		}
-		if j == nil {
-			j = new(Journal)
+		if l.entries == nil {
+			l.entries = []Entry{}
 		}
 		if event.PID != pid && event.PID != 0 {
 			continue
 		}
-		if n := len(j.entries); n > 0 { // an event that is far out of order would be slow to insert
-			event.Time = max(event.Time, j.entries[max(0, n-eventsPerSection)].Time)
+		if n := len(l.entries); n > 0 { // an event that is far out of order would be slow to insert
+			event.Time = max(event.Time, l.entries[max(0, n-eventsPerSection)].Time)
 		}
-		j.add(event)
-		text += len(j.entries[len(j.entries)-1].Text)
+		l.add(event)
+		text += len(l.entries[len(l.entries)-1].Text)
 		if text > maxText {
-			j.entries, text = append([]Entry(nil), j.entries[len(j.entries)/2:]...), text/2
+			l.entries, text = slices.Clone(l.entries[len(l.entries)/2:]), text/2
 		}
 	}
-	return j, nil
+	return l.entries, nil
 }

@@ -8,12 +8,13 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/perf"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/trace/report"
 )
 
 // Trigger finds the first time that a program's thread reaches a trace event or a kernel function.
 type Trigger struct {
-	Points []TriggerPoint
+	Points []recorder.Trigger
 
 	fs       *ftrace.FS
 	probe    *ftrace.Probe
@@ -21,12 +22,6 @@ type Trigger struct {
 	events   []*perf.Event
 	borrowed map[ptrace.TID]int
 	fired    clock.Time
-}
-
-// TriggerPoint is a trace event's id, with a filter that may be empty.
-type TriggerPoint struct {
-	ID     uint16
-	Filter string
 }
 
 // OpenTrigger takes "[SYSTEM:]NAME [if FILTER]" or "function:NAME".
@@ -51,7 +46,7 @@ func (t *Trigger) resolve(event string) (err error) {
 	if function, ok := strings.CutPrefix(event, functionPrefix); ok {
 		t.probe, err = t.fs.NewKprobe(function)
 		if err == nil {
-			t.Points = []TriggerPoint{{ID: t.probe.ID}}
+			t.Points = []recorder.Trigger{{Tracepoint: t.probe.ID}}
 		}
 		return err
 	}
@@ -60,7 +55,7 @@ func (t *Trigger) resolve(event string) (err error) {
 		return err
 	}
 	for _, point := range p.tracepoints {
-		t.Points = append(t.Points, TriggerPoint{point.Format.ID, point.Filter})
+		t.Points = append(t.Points, recorder.Trigger{Tracepoint: point.Format.ID, Filter: point.Filter})
 	}
 	return nil
 }
@@ -68,7 +63,7 @@ func (t *Trigger) resolve(event string) (err error) {
 // Follow adds the threads of a stopped process, and those that they create, until it execs.
 func (t *Trigger) Follow(tids []ptrace.TID) error {
 	for _, point := range t.Points {
-		event, err := t.sampler.Open(perf.Tracepoint(point.ID, point.Filter), perf.Contents{}, tids, nil)
+		event, err := t.sampler.Open(perf.Tracepoint(point.Tracepoint, point.Filter), perf.Contents{}, tids, nil)
 		if err != nil {
 			return err
 		}

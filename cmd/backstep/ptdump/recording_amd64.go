@@ -26,7 +26,7 @@ func showRecording(options *Options, files *files, show showFunc) error {
 	}
 	defer recording.Close()
 	files.stored = recording.Run.FileNamed
-	events, err := kernelEvents(recording)
+	events, err := kernel.StoredEntries(recording.File, recording.Part.PID)
 	if err != nil {
 		return fmt.Errorf("%s: %w", options.Path, err)
 	}
@@ -42,7 +42,7 @@ func showRecording(options *Options, files *files, show showFunc) error {
 			if extent.Present.Before(to) {
 				to = extent.Present
 			}
-			file, err := packetsBetween(process, from, to, events)
+			file, err := packetsBetween(process, from, to, kernel.Samples(events))
 			if err != nil {
 				return fmt.Errorf("%s: %w; what precedes it is shown", options.Path, err)
 			}
@@ -76,19 +76,4 @@ func packetsBetween(process *full.Process, from, to recorder.Position, events []
 		file.Mappings[i].Writable = m.Code == nil // the replay gives all code that cannot change unseen
 	}
 	return file, file.Damage
-}
-
-func kernelEvents(recording *parts.Recording) (samples []perfdata.Sample, err error) {
-	journal, err := kernel.StoredJournal(recording.File, recording.Part.PID)
-	if journal == nil || err != nil {
-		return nil, err
-	}
-	entries, _, err := journal.Entries(recording.Part.PID, 0)
-	for _, e := range entries {
-		if e.PID != 0 { // not a loss
-			stamp := perfdata.Stamp{Time: uint64(e.Time), PID: perfdata.ID(e.PID), TID: perfdata.ID(e.TID), CPU: e.CPU}
-			samples = append(samples, perfdata.Sample{Stamp: stamp, Name: e.Name})
-		}
-	}
-	return samples, err
 }

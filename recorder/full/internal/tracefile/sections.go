@@ -55,22 +55,14 @@ func EncodeMachine(e *recfile.Encoder, p amd64.Processor) {
 func decodeMachine(d *recfile.Decoder) amd64.Processor {
 	const maxFeatures = 1024
 	p := amd64.Processor{Vendor: d.Text(), Model: d.Text()}
-	p.Features = list(d, maxFeatures, "features", d.Text)
-	p.Components = list(d, amd64.MaxComponent, "state components", func() amd64.Component {
+	p.Features = recfile.List(d, maxFeatures, "features", d.Text)
+	p.Components = recfile.List(d, amd64.MaxComponent, "state components", func() amd64.Component {
 		return amd64.Component{
 			Number: int(d.AtMost(amd64.MaxComponent, "a component's number")),
 			Offset: int(d.AtMost(maxXState, "a component's offset")), Size: int(d.AtMost(maxXState, "a component's size")),
 		}
 	})
 	return p
-}
-
-// list reads a count, and then the items. Memory is taken only for those that are there.
-func list[T any](d *recfile.Decoder, limit uint64, what string, item func() T) (items []T) {
-	for n := d.AtMost(limit, "the number of "+what); n > 0 && d.Err() == nil; n-- {
-		items = append(items, item())
-	}
-	return items
 }
 
 // Beginning is a part's first moment, but for its pages.
@@ -132,14 +124,14 @@ func decodeIdentity(d *recfile.Decoder) Identity {
 func decodeBeginning(d *recfile.Decoder) Beginning {
 	const maxFunctions = 64
 	b := Beginning{Identity: decodeIdentity(d), Auxv: []byte(d.Text()), Tick: decodeTick(d), Clock: decodePair(d), Current: decodeTID(d)}
-	b.Threads = list(d, maxThreads, "threads", func() Thread { return Thread{ID: decodeTID(d), Repeats: d.Number(), Regs: decodeRegisters(d)} })
+	b.Threads = recfile.List(d, maxThreads, "threads", func() Thread { return Thread{ID: decodeTID(d), Repeats: d.Number(), Regs: decodeRegisters(d)} })
 	b.VDSOReturn, b.VDSOFunctions = arch.Addr(d.Number()), map[arch.Addr]int{}
 	for range d.AtMost(maxFunctions, "the number of vDSO functions") {
 		addr := arch.Addr(d.Number())
 		b.VDSOFunctions[addr] = int(d.AtMost(maxSyscall, "a vDSO function's number"))
 	}
 	below := arch.Addr(0)
-	b.Mappings = list(d, maxMappings, "mappings", func() space.Mapping {
+	b.Mappings = recfile.List(d, maxMappings, "mappings", func() space.Mapping {
 		m := decodeMapping(d)
 		if m.Start < below || m.Len() == 0 {
 			d.Fail("the mapping at %v is out of order", m.Start)
