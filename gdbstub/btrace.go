@@ -50,7 +50,7 @@ type branchBuffer struct {
 
 func (b *branchTracing) configureBranchTrace(args *wire.Args) error {
 	if !args.Accept(":pt:size=") {
-		return errUnsupported
+		return wire.ErrUnsupported
 	}
 	args.Accept("0x")
 	size := args.Number()

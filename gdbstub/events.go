@@ -44,7 +44,7 @@ func (e *eventFilter) next(wait source) (Stop, bool, error) {
 		}
 		e.tell(stop.Message)
 		understood := e.understands(stop)
-		e.retireThreadOptions(stop)
+		e.dropThreadOptions(stop)
 		switch {
 		case stop.Reason == Remark:
 		case understood && (e.control.lingering == 0 || stop.Thread.PID != e.control.lingering):
@@ -143,8 +143,8 @@ func (e *eventFilter) setThreadOptions(args *wire.Args) error {
 	return e.apply()
 }
 
-// retireThreadOptions sees to it that a new thread has none, even with the id of one that an exit or an exec has ended.
-func (e *eventFilter) retireThreadOptions(stop Stop) {
+// dropThreadOptions sees to it that a new thread has none, even with the id of one that an exit or an exec has ended.
+func (e *eventFilter) dropThreadOptions(stop Stop) {
 	maps.DeleteFunc(e.threadOptions, func(thread Thread, _ uint64) bool {
 		return stop.Reason == ThreadExited && thread == stop.Thread || stop.Reason == Execed && thread.PID == stop.Thread.PID
 	})

@@ -137,7 +137,7 @@ func (*puppet) DefineSymbol(gdbstub.ID, string, arch.Addr)                {}
 func (*puppet) LocalStorage(gdbstub.Thread, arch.Addr) (arch.Addr, error) { return 8, nil }
 
 func (*puppet) Mappings(gdbstub.ID) ([]gdbstub.Mapping, error) {
-	return []gdbstub.Mapping{{Range: arch.Span(0x100, 0x100), Readable: true, Name: "$#"}}, nil
+	return []gdbstub.Mapping{{Range: arch.Span(0x100, 0x100), Permissions: "r", Name: "$#"}}, nil
 }
 
 func (*puppet) BranchTrace(gdbstub.Thread) (gdbstub.BranchTrace, error) {

@@ -14,16 +14,10 @@ type hostFiles struct {
 
 func (f *hostFiles) register(t *table) { t.add("vFile", hasFiles, f.hostIO) }
 
-func (f *hostFiles) hostIO(args *wire.Args) (err error) {
-	root := func(pid int) (string, error) { return f.target.Abilities().Host.Root(ID(pid)) }
-	var known bool
-	if archive := f.target.Abilities().Archive; archive != nil {
-		known, err = f.archived.Serve(args.Expect(":"), &f.out, archive.Open)
-	} else {
-		known, err = f.host.Serve(args.Expect(":"), &f.out, root)
+func (f *hostFiles) hostIO(args *wire.Args) error {
+	abilities := f.target.Abilities()
+	if abilities.Archive != nil {
+		return f.archived.Serve(args.Expect(":"), &f.out, abilities.Archive.Open)
 	}
-	if !known {
-		return errUnsupported
-	}
-	return err
+	return f.host.Serve(args.Expect(":"), &f.out, func(pid int) (string, error) { return abilities.Host.Root(ID(pid)) })
 }

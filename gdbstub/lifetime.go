@@ -57,7 +57,7 @@ func (l *lifetime) run(args *wire.Args) error {
 
 func (l *lifetime) restart(*wire.Args) error {
 	if !l.launcher.extended {
-		return errUnsupported
+		return wire.ErrUnsupported
 	}
 	l.killEverything()
 	// A failure is logged: the protocol has no reply for it.

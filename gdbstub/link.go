@@ -46,11 +46,11 @@ func (b *backend) debugf(format string, args ...any) {
 // link is how the parts of a session speak to its client.
 type link struct {
 	*backend
-	conn     *wire.Conn
-	out      wire.Reply // the reply to the packet in hand
-	aside    wire.Reply // console output and notifications
-	client   dialect
-	transfer transfer
+	conn       *wire.Conn
+	out        wire.Reply // the reply to the packet in hand
+	unprompted wire.Reply // console output and notifications
+	client     dialect
+	transfer   transfer
 	// done ends the connection after the reply in hand, and exit the server too.
 	done, exit bool
 }
@@ -116,7 +116,7 @@ type console struct{ *link }
 func (c console) Write(text []byte) (int, error) {
 	const chunk = 200 // gdb's buffer may still have its initial size
 	for part := range slices.Chunk(text, chunk) {
-		c.conn.Send(c.aside.Reset().Text("O").Hex(part))
+		c.conn.Send(c.unprompted.Reset().Text("O").Hex(part))
 	}
 	return len(text), nil
 }

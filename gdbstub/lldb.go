@@ -75,14 +75,8 @@ func (l *lldbPackets) memoryRegion(args *wire.Args) error {
 		}
 	}
 	l.out.Printf("start:%x;size:%x;", uint64(region.Range.Start), region.Range.Len())
-	permissions := ""
-	for i, granted := range []bool{region.Readable, region.Writable, region.Executable} {
-		if granted {
-			permissions += "rwx"[i : i+1]
-		}
-	}
-	if permissions != "" {
-		l.out.Printf("permissions:%s;", permissions)
+	if region.Permissions != "" {
+		l.out.Printf("permissions:%s;", region.Permissions)
 	}
 	if region.Name != "" {
 		l.out.Text("name:").Hex([]byte(region.Name)).Text(";")

@@ -125,7 +125,7 @@ func (m *memory) checksum(args *wire.Args) error {
 
 func (m *memory) search(args *wire.Args) error {
 	if !args.Accept(":memory:") {
-		return errUnsupported
+		return wire.ErrUnsupported
 	}
 	addr, size := args.Addr(), args.Expect(";").Number()
 	pattern := args.Expect(";").Binary()

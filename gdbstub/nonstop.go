@@ -65,8 +65,8 @@ func (n *notifier) clientHolds(thread Thread) bool {
 func (n *notifier) enqueue(stop Stop) {
 	n.queue = append(n.queue, stop)
 	if len(n.queue) == 1 {
-		n.reporter.report(n.aside.Reset().Text("Stop:"), stop)
-		n.conn.Notify(&n.aside)
+		n.reporter.report(n.unprompted.Reset().Text("Stop:"), stop)
+		n.conn.Notify(&n.unprompted)
 	}
 }
 

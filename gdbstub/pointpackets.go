@@ -35,7 +35,7 @@ func (p *pointPackets) changePoint(args *wire.Args, insert bool) error {
 		args.Fail("a range of at least one byte, inside the address space,")
 	case watch:
 	case kind != softwareType && kind != hardwareType:
-		return errUnsupported
+		return wire.ErrUnsupported
 	case insert:
 		breakpoint = parseBreakpoint(args)
 	}

@@ -112,7 +112,9 @@ func (r *reporter) writeThreadStop(out *wire.Reply, stop Stop) {
 	}
 }
 
-var plainCauses = map[Reason]string{
+// causeFields begin the fields of a stop reply that name its cause. Those with no value are whole.
+var causeFields = map[Reason]string{
+	SyscallEntry: "syscall_entry:", SyscallReturn: "syscall_return:", Forked: "fork:", Vforked: "vfork:", Cloned: "clone:",
 	VforkDone: "vforkdone:;", ThreadCreated: "create:;", HistoryBegin: "replaylog:begin;", HistoryEnd: "replaylog:end;",
 }
 
@@ -126,22 +128,16 @@ func (r *reporter) writeCause(out *wire.Reply, stop Stop) {
 		}
 	case HitWatchpoint:
 		out.Printf("%s:%x;", watchNames[stop.Access], uint64(stop.Addr))
-	case SyscallEntry:
-		out.Printf("syscall_entry:%x;", uint32(stop.Syscall))
-	case SyscallReturn:
-		out.Printf("syscall_return:%x;", uint32(stop.Syscall))
-	case Forked:
-		r.writeThread(out.Text("fork:"), stop.Child).Text(";")
-	case Vforked:
-		r.writeThread(out.Text("vfork:"), stop.Child).Text(";")
-	case Cloned:
-		r.writeThread(out.Text("clone:"), stop.Child).Text(";")
+	case SyscallEntry, SyscallReturn:
+		out.Text(causeFields[stop.Reason]).Number(uint64(uint32(stop.Syscall))).Text(";")
+	case Forked, Vforked, Cloned:
+		r.writeThread(out.Text(causeFields[stop.Reason]), stop.Child).Text(";")
 	case Execed:
 		if r.client.execEvents {
 			out.Text("exec:").Hex([]byte(stop.Path)).Text(";")
 		}
 	default:
-		out.Text(plainCauses[stop.Reason])
+		out.Text(causeFields[stop.Reason])
 	}
 }
 

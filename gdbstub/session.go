@@ -128,7 +128,7 @@ func (s *session) handle(message wire.Message) {
 	switch {
 	case errors.Is(err, errNoReply):
 		return
-	case errors.Is(err, errUnsupported):
+	case errors.Is(err, wire.ErrUnsupported):
 		s.out.Reset()
 	case err != nil:
 		if errors.Is(err, wire.ErrMalformed) && s.complaints < maxComplaints {
@@ -150,7 +150,7 @@ func (s *session) dispatch(text string) error {
 	packet, known := s.table.packets[name]
 	switch {
 	case !known || !s.available(name, packet.needs):
-		return errUnsupported
+		return wire.ErrUnsupported
 	case s.waiter.awaited && !allowedWhileRunning[name]:
 		return errRunning
 	}

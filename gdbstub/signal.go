@@ -1,6 +1,7 @@
 package gdbstub
 
 import (
+	"slices"
 	"syscall"
 
 	"github.com/backstep-dev/backstep/gdbstub/internal/wire"
@@ -37,13 +38,8 @@ func gdbSignal(signal syscall.Signal) byte {
 
 // parseSignal returns 0 for a signal that Linux lacks.
 func parseSignal(args *wire.Args) syscall.Signal {
-	number := byte(args.AtMost(255))
-	for signal, candidate := range gdbSignals {
-		if candidate == number {
-			return syscall.Signal(signal)
-		}
-	}
-	return 0
+	signal := slices.Index(gdbSignals[:], byte(args.AtMost(255)))
+	return syscall.Signal(max(signal, 0))
 }
 
 func parseSignals(args *wire.Args) (signals []syscall.Signal, err error) {

@@ -11,11 +11,8 @@ import (
 // An error discards what it has written. It leaves the target alone until args.End has passed the packet.
 type handler func(args *wire.Args) error
 
-// What a handler returns in place of a reply.
-var (
-	errUnsupported = errors.New("unsupported packet") // the empty reply
-	errNoReply     = errors.New("no reply is due")
-)
+// errNoReply is what a handler returns for a packet that is answered later, or never.
+var errNoReply = errors.New("no reply is due")
 
 // need picks out the ability that a packet or a feature depends on. It is asked anew each time.
 type need func(*Abilities) bool

@@ -198,9 +198,10 @@ type Library struct {
 
 // Mapping is a stretch of mapped memory.
 type Mapping struct {
-	Range                          arch.Range
-	Readable, Writable, Executable bool
-	Name                           string
+	Range arch.Range
+	// Permissions has those of the letters r, w and x that apply.
+	Permissions string
+	Name        string
 }
 
 // ThreadInfo describes a thread to people. Whatever is unknown is empty, or a Core of -1.

@@ -152,7 +152,7 @@ func (s *selection) threadName(args *wire.Args) error {
 	}
 	name := s.target.Abilities().Inspector.ThreadInfo(thread).Name
 	if s.client.xml || name == "" {
-		return errUnsupported
+		return wire.ErrUnsupported
 	}
 	s.out.Hex([]byte(name))
 	return nil

@@ -136,7 +136,7 @@ func (p *tracePackets) tracepointStatus(args *wire.Args) error {
 	hits, bytes := p.tracer.experiment.Find(args.Expect(":")).Usage()
 	p.out.Printf("V%x:%x", hits, bytes)
 	if args.End() != nil {
-		return errUnsupported // gdb asks about tracepoints that it has not sent yet
+		return wire.ErrUnsupported // gdb asks about tracepoints that it has not sent yet
 	}
 	return nil
 }

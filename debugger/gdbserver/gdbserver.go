@@ -103,8 +103,8 @@ type stub struct {
 	listener transport.Listener
 	target   *target.Target
 	server   *gdbstub.Server
-	// parked is when the Attach process started, while it runs free between clients.
-	parked string
+	// releasedStart is when the Attach process started, while it runs free between clients.
+	releasedStart string
 }
 
 func (s *stub) run(ctx context.Context) error {
@@ -147,7 +147,7 @@ func (s *stub) start() (err error) {
 }
 
 func (s *stub) finished() bool {
-	return !s.Multi && !s.server.Extended() && s.parked == "" && len(s.target.Processes()) == 0
+	return !s.Multi && !s.server.Extended() && s.releasedStart == "" && len(s.target.Processes()) == 0
 }
 
 // finish waits for a launched program that the client has detached from, so as not to orphan it.
@@ -189,8 +189,8 @@ func (s *stub) serve(ctx context.Context, stream *transport.Stream) error {
 	if s.Connected != nil {
 		s.Connected()
 	}
-	if started := s.parked; started != "" {
-		s.parked = ""
+	if started := s.releasedStart; started != "" {
+		s.releasedStart = ""
 		if startTime(s.Attach) != started {
 			return fmt.Errorf("process %d has ended: %w", s.Attach, unix.ESRCH)
 		}
@@ -210,7 +210,7 @@ func (s *stub) releaseAttached() error {
 			continue
 		}
 		if pid == s.Attach {
-			s.parked = startTime(pid)
+			s.releasedStart = startTime(pid)
 		}
 		if err := s.server.Detach(pid); err != nil {
 			return err

@@ -4,8 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
-
-	"golang.org/x/sys/unix"
+	"strings"
 
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/linux/osdata"
@@ -32,13 +31,10 @@ func (i inspector) Mappings(pid gdbstub.ID) ([]gdbstub.Mapping, error) {
 	return showMappings(maps), err
 }
 
-func showMappings(maps []procfs.Mapping) []gdbstub.Mapping {
-	mappings := make([]gdbstub.Mapping, len(maps))
-	for i, m := range maps {
-		mappings[i] = gdbstub.Mapping{
-			Range: m.Range, Name: m.Path,
-			Readable: m.Prot&unix.PROT_READ != 0, Writable: m.Prot&unix.PROT_WRITE != 0, Executable: m.Prot&unix.PROT_EXEC != 0,
-		}
+func showMappings(maps []procfs.Mapping) (mappings []gdbstub.Mapping) {
+	for _, m := range maps {
+		granted := strings.ReplaceAll(m.Modes()[:len("rwx")], "-", "")
+		mappings = append(mappings, gdbstub.Mapping{Range: m.Range, Permissions: granted, Name: m.Path})
 	}
 	return mappings
 }

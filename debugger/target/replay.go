@@ -144,13 +144,7 @@ func (r *replayed) loadedAs(p *process, name string) (arch.Addr, bool) {
 // formatMaps writes what /proc/PID/maps had, from which gdb learns where the vDSO is.
 func formatMaps(mappings []procfs.Mapping) (text []byte) {
 	for _, m := range mappings {
-		modes := []byte("rwxs")
-		for i, set := range []bool{m.Prot&unix.PROT_READ != 0, m.Prot&unix.PROT_WRITE != 0, m.Prot&unix.PROT_EXEC != 0, m.Shared} {
-			if !set {
-				modes[i] = "---p"[i]
-			}
-		}
-		text = fmt.Appendf(text, "%08x-%08x %s %08x 00:00 %d %s\n", uint64(m.Start), uint64(m.End), modes, m.Offset, m.Inode, strings.ReplaceAll(m.Path, "\n", `\012`))
+		text = fmt.Appendf(text, "%08x-%08x %s %08x 00:00 %d %s\n", uint64(m.Start), uint64(m.End), m.Modes(), m.Offset, m.Inode, strings.ReplaceAll(m.Path, "\n", `\012`))
 	}
 	return text
 }

@@ -56,18 +56,12 @@ func Listen(comm string, log io.Writer) (Listener, error) {
 	case Stdio:
 		return &device{"stdio", logf, openStdio}, nil
 	}
-	serial, err := openSerial(comm)
+	trial, err := openSerial(comm)
 	if err != nil {
 		return nil, err
 	}
-	closeAll([]int{serial})
-	return &device{comm, logf, func() (*Stream, error) {
-		fd, err := openSerial(comm)
-		if err != nil {
-			return nil, err
-		}
-		return newStream(false, fd)
-	}}, nil
+	trial.Close()
+	return &device{comm, logf, func() (*Stream, error) { return openSerial(comm) }}, nil
 }
 
 type logger func(format string, args ...any)
@@ -104,7 +98,7 @@ func openStdio() (*Stream, error) {
 }
 
 // openSerial puts the line in raw mode, and leaves its speed as stty set it.
-func openSerial(path string) (int, error) {
+func openSerial(path string) (*Stream, error) {
 	fd, err := unix.Open(path, unix.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err == nil {
 		err = makeRaw(fd)
@@ -113,9 +107,9 @@ func openSerial(path string) (int, error) {
 		}
 	}
 	if err != nil {
-		return -1, fmt.Errorf("%s is not HOST:PORT, :PORT, unix:PATH or -, nor a serial device: %w", path, err)
+		return nil, fmt.Errorf("%s is not HOST:PORT, :PORT, unix:PATH or -, nor a serial device: %w", path, err)
 	}
-	return fd, nil
+	return newStream(false, fd)
 }
 
 func makeRaw(fd int) error {

@@ -27,6 +27,15 @@ type Mapping struct {
 	Path string
 }
 
+// Modes returns the line's second field, such as "r-xp".
+func (m Mapping) Modes() string {
+	protection := [...]string{"---", "r--", "-w-", "rw-", "--x", "r-x", "-wx", "rwx"}[m.Prot&7]
+	if m.Shared {
+		return protection + "s"
+	}
+	return protection + "p"
+}
+
 // Maps returns the mappings of a thread's address space, in order of address.
 func Maps(tid ptrace.TID) ([]Mapping, error) {
 	text, err := readWithSpare(path(tid, "maps"))

@@ -18,8 +18,8 @@ type Archive struct {
 
 const maxOpen = 1 << 16
 
-// Serve answers one packet, if it knows the operation. find returns a file, or nil.
-func (a *Archive) Serve(args *wire.Args, out *wire.Reply, find func(path string) *io.SectionReader) (known bool, err error) {
+// Serve answers one packet. find returns a file, or nil.
+func (a *Archive) Serve(args *wire.Args, out *wire.Reply, find func(path string) *io.SectionReader) error {
 	return serve(args, out, func(c call) (result, error) {
 		switch c.operation {
 		case "setfs":
@@ -36,7 +36,7 @@ func (a *Archive) Serve(args *wire.Args, out *wire.Reply, find func(path string)
 		case "stat", "lstat":
 			return describeArchived(find(c.path), unix.ENOENT)
 		}
-		return result{}, errUnknown
+		return result{}, wire.ErrUnsupported
 	})
 }
 

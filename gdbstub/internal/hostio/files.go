@@ -24,8 +24,8 @@ func (f *Files) Close() {
 	f.open = nil
 }
 
-// Serve answers one packet, if it knows the operation. It asks root for a process's root directory.
-func (f *Files) Serve(args *wire.Args, out *wire.Reply, root func(pid int) (string, error)) (known bool, err error) {
+// Serve answers one packet. It asks root for a process's root directory.
+func (f *Files) Serve(args *wire.Args, out *wire.Reply, root func(pid int) (string, error)) error {
 	return serve(args, out, func(c call) (result, error) { return f.perform(c, root) })
 }
 
@@ -70,7 +70,7 @@ func (f *Files) perform(c call, root func(pid int) (string, error)) (_ result, e
 			return withData(target[:max(n, 0)], err)
 		})
 	}
-	return result{}, errUnknown
+	return result{}, wire.ErrUnsupported
 }
 
 // openPath opens a file in the chosen file system, whose symbolic links do not lead out of it.

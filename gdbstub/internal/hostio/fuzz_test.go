@@ -25,8 +25,8 @@ func FuzzFilePackets(f *testing.F) {
 			}
 			files.root = root // whatever the last setfs chose
 			var reply wire.Reply
-			known, err := files.Serve(wire.NewArgs(packet, 0), reply.Reset(), func(int) (string, error) { return root, nil })
-			if answered := reply.Len() > 0; answered != (known && err == nil) || err != nil && !errors.Is(err, wire.ErrMalformed) {
+			err := files.Serve(wire.NewArgs(packet, 0), reply.Reset(), func(int) (string, error) { return root, nil })
+			if answered := reply.Len() > 0; answered != (err == nil) || err != nil && !errors.Is(err, wire.ErrMalformed) && !errors.Is(err, wire.ErrUnsupported) {
 				t.Errorf("%q: a reply of %d bytes, and %v", packet, reply.Len(), err)
 			}
 		}

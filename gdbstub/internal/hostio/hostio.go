@@ -1,7 +1,7 @@
 // Package hostio serves the vFile packets, by which a client uses the server's files or those of an archive.
 //
 // A packet is parsed whole into a call before anything is done. A call that fails is answered
-// with an errno, in the protocol's numbers; only a malformed packet is an error.
+// with an errno, in the protocol's numbers; only a malformed or unknown packet is an error.
 package hostio
 
 import (
@@ -22,10 +22,7 @@ type call struct {
 	data                 []byte
 }
 
-// errUnknown is for an operation that is to be answered as an unknown packet is.
-var errUnknown = errors.New("unknown operation")
-
-func serve(args *wire.Args, out *wire.Reply, perform func(call) (result, error)) (known bool, err error) {
+func serve(args *wire.Args, out *wire.Reply, perform func(call) (result, error)) error {
 	c := call{operation: args.Until(":")}
 	args.Expect(":")
 	switch c.operation {
@@ -42,14 +39,14 @@ func serve(args *wire.Args, out *wire.Reply, perform func(call) (result, error))
 	case "stat", "lstat", "unlink", "readlink":
 		c.path = string(args.Hex())
 	default:
-		return false, nil
+		return wire.ErrUnsupported
 	}
 	if err := args.End(); err != nil {
-		return true, err
+		return err
 	}
 	switch result, err := perform(c); {
-	case errors.Is(err, errUnknown):
-		return false, nil
+	case errors.Is(err, wire.ErrUnsupported):
+		return wire.ErrUnsupported
 	case err != nil:
 		out.Printf("F-1,%x", protocolErrno(err))
 	case result.data != nil:
@@ -57,7 +54,7 @@ func serve(args *wire.Args, out *wire.Reply, perform func(call) (result, error))
 	default:
 		out.Printf("F%x", result.value)
 	}
-	return true, nil
+	return nil
 }
 
 // result is a call's value, and the data that goes with it, if any.

@@ -97,10 +97,16 @@ type collector struct {
 	blocks     []byte
 }
 
-func (c *collector) perform(actions []action) error {
+func (c *collector) perform(actions []action) (err error) {
+	machine := agent.Machine{Target: c.thread, Variables: c.experiment, Collector: c}
 	for _, a := range actions {
+		if a.code == nil {
+			err = c.collectRegisters()
+		} else {
+			err = machine.Run(a.code)
+		}
 		// What lies behind a bad pointer is merely unavailable.
-		if err := a.perform(c); err != nil && !errors.Is(err, agent.ErrUnreadable) {
+		if err != nil && !errors.Is(err, agent.ErrUnreadable) {
 			return err
 		}
 	}
@@ -111,18 +117,6 @@ func (c *collector) collectRegisters() error {
 	values, err := c.thread.Registers(c.experiment.Buffer.registers)
 	c.blocks = append(append(c.blocks, 'R'), values...)
 	return err
-}
-
-// collectRelative collects at an offset from a register, or from zero if that is negative.
-func (c *collector) collectRelative(register int, offset arch.Addr, size uint64) error {
-	if register >= 0 {
-		base, err := c.thread.Register(register)
-		if err != nil {
-			return err
-		}
-		offset += arch.Addr(base)
-	}
-	return c.CollectMemory(offset, size, false)
 }
 
 // CollectMemory records as much as can be read.

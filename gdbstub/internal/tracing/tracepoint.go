@@ -26,10 +26,9 @@ type Tracepoint struct {
 }
 
 type action struct {
-	text    string
-	perform func(*collector) error
-	// reads is an expression that reads what perform does. It is nil for the action that collects the registers.
-	reads agent.Expression
+	text string
+	// code collects memory and variables. It is nil for the action that collects the registers.
+	code agent.Expression
 }
 
 // maxNumber is the most that a frame's header can hold.
@@ -80,9 +79,9 @@ func (t *Tracepoint) addActions(args *wire.Args) (complete bool, err error) {
 	var actions []action
 	for complete = true; args.More() && complete; complete = !args.Accept("-") {
 		before := *args
-		perform, reads := parseAction(args)
+		code := parseAction(args)
 		after := *args
-		actions = append(actions, action{strings.TrimSuffix(before.Rest(), after.Rest()), perform, reads})
+		actions = append(actions, action{strings.TrimSuffix(before.Rest(), after.Rest()), code})
 	}
 	if err := args.End(); err != nil {
 		return false, err
@@ -96,24 +95,19 @@ func (t *Tracepoint) addActions(args *wire.Args) (complete bool, err error) {
 	return complete, nil
 }
 
-func parseAction(args *wire.Args) (perform func(*collector) error, reads agent.Expression) {
+func parseAction(args *wire.Args) agent.Expression {
 	switch args.Letter("RMX") {
 	case 'R':
 		args.Until("MX-") // a mask; a frame has all the registers or none
-		return (*collector).collectRegisters, nil
+		return nil
 	case 'M':
 		base := -1
 		if !args.Accept("-1") {
 			base = int(int32(args.Number()))
 		}
-		offset, size := args.Expect(",").Addr(), args.Expect(",").Number()
-		return func(c *collector) error { return c.collectRelative(base, offset, size) }, agent.TraceAt(base, offset, size)
+		return agent.TraceAt(base, args.Expect(",").Addr(), args.Expect(",").Number())
 	}
-	code := args.Bytecode()
-	return func(c *collector) error {
-		machine := agent.Machine{Target: c.thread, Variables: c.experiment, Collector: c}
-		return machine.Run(code)
-	}, append(agent.Expression{}, code...)
+	return append(agent.Expression{}, args.Bytecode()...) // not nil, even if it is empty
 }
 
 // Probe returns what a target can do by itself for the tracepoints at an address.
@@ -130,10 +124,10 @@ func (e *Experiment) Probe(addr arch.Addr) *agent.Probe {
 		conditional = conditional && t.condition != nil
 		probe.Samples = probe.Samples && t.steps == 0
 		for _, a := range t.actions {
-			if a.reads == nil {
+			if a.code == nil {
 				probe.Vectors = true
 			} else {
-				probe.Reads = append(probe.Reads, a.reads)
+				probe.Reads = append(probe.Reads, a.code)
 			}
 		}
 	}

@@ -15,6 +15,9 @@ const MaxPacket = 128 << 10
 // ErrMalformed marks a packet that could not be understood.
 var ErrMalformed = errors.New("malformed packet")
 
+// ErrUnsupported asks for the empty reply, which says that a packet is not known.
+var ErrUnsupported = errors.New("unsupported packet")
+
 // Message is what a client sends: an interrupt, a packet, or a packet that was unusable.
 type Message struct {
 	Interrupt bool
