@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
 )
@@ -44,9 +45,9 @@ func (s *Slots) Add(r arch.Range, kind Kind) error {
 	}
 	next := *s
 	for slot := range Pieces(r, kind) {
-		i := next.find(slot)
+		i := slices.Index(next.slots[:], slot)
 		if i < 0 {
-			i = next.find(Slot{})
+			i = slices.Index(next.slots[:], Slot{})
 		}
 		if i < 0 {
 			return ErrFull
@@ -74,15 +75,6 @@ func Pieces(r arch.Range, kind Kind) iter.Seq[Slot] {
 			rest.Start += arch.Addr(size)
 		}
 	}
-}
-
-func (s *Slots) find(slot Slot) int {
-	for i := range s.slots {
-		if s.slots[i] == slot {
-			return i
-		}
-	}
-	return -1
 }
 
 // Empty reports whether no slot is in use.

@@ -56,7 +56,7 @@ func (o *output) write(batch []*report.Event) error {
 	for i, e := range batch {
 		batch[i] = nil // a long batch need not be kept whole
 		o.lost += e.Count
-		if e.Trail != nil {
+		if e.Backtrace != nil {
 			nameStack(e)
 			if e.StackCut && e.Site != nil && !usesTraps(e.Site.Engine) {
 				o.cutSamples++
@@ -72,7 +72,7 @@ func (o *output) write(batch []*report.Event) error {
 }
 
 func nameStack(e *report.Event) {
-	frames, complete := e.Trail.Frames()
+	frames, complete := e.Backtrace.Frames()
 	// At its first instruction, an inlined call has not yet begun for a hit in its caller.
 	if e.Kind == report.Breakpoint && frames[0].PC == e.Site.PC {
 		isOwn := func(f symbols.Frame) bool { return !f.Inlined || f.Function == e.Site.Function }

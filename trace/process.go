@@ -155,7 +155,7 @@ func (p *process) sampleKernelEvents() error {
 	for _, t := range c.kernel.ToSample() {
 		contents := perf.Contents{Raw: true, Registers: true, StackBytes: expr.MaxStackBytes}
 		event, err := c.openEvent(perf.Tracepoint(t.Format.ID, t.Filter), contents, p.Engine.Threads(), func(s *perf.Sample) {
-			c.kernel.Sampled(ftrace.Record{Time: s.Time, CPU: s.CPU, Format: t.Format, Data: slices.Clone(s.Raw)}, trailOf(s, p.space))
+			c.kernel.Sampled(ftrace.Record{Time: s.Time, CPU: s.CPU, Format: t.Format, Data: slices.Clone(s.Raw)}, backtraceOf(s, p.space))
 		})
 		if err != nil {
 			return fmt.Errorf("stacks at %s: %w", t.Format.Name, err)

@@ -142,11 +142,11 @@ func (s *site) describe(e *report.Event, thread expr.Thread, space *symbols.Spac
 		}
 	}
 	if s.probe.Stack {
-		e.Trail = trailOf(thread, space)
+		e.Backtrace = backtraceOf(thread, space)
 	}
 	return true
 }
 
-func trailOf(thread expr.Thread, space *symbols.Space) *symbols.Backtrace {
+func backtraceOf(thread expr.Thread, space *symbols.Space) *symbols.Backtrace {
 	return space.Unwind(unwind.Innermost(thread.Registers(), thread))
 }

@@ -1,8 +1,6 @@
 package amd64
 
-import (
-	"fmt"
-)
+import "fmt"
 
 var (
 	eflagsBits = []string{0: "CF", 2: "PF", 4: "AF", 6: "ZF", "SF", "TF", "IF", "DF", "OF", 14: "NT", 16: "RF", "VM", "AC", "VIF", "VIP", "ID"}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"syscall"
 	"unicode/utf8"
 
 	"github.com/creack/pty"
@@ -15,6 +16,7 @@ type stream struct {
 	category    string
 	client      *client
 	ours, their *os.File
+	raw         syscall.RawConn // of ours
 
 	mu      sync.Mutex
 	partial []byte // the start of a UTF-8 character
@@ -30,12 +32,12 @@ func openStream(client *client, category string) (*stream, error) {
 		return nil, err
 	}
 	s := &stream{category: category, client: client, ours: ours, their: their}
-	raw, err := s.ours.SyscallConn()
+	s.raw, err = ours.SyscallConn()
 	if err != nil {
 		return nil, errors.Join(err, s.ours.Close(), s.their.Close())
 	}
 	go func() {
-		_ = raw.Read(func(fd uintptr) bool { // it ends when the stream is closed
+		_ = s.raw.Read(func(fd uintptr) bool { // it ends when the stream is closed
 			for s.forward(fd) {
 			}
 			return false
@@ -88,12 +90,10 @@ func (s *stream) forward(fd uintptr) bool {
 // flush sends all that has been written so far. The bound is for a child that never stops writing.
 func (s *stream) flush() {
 	const mostReads = 64
-	if raw, err := s.ours.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { // it may have been closed
-			for i := 0; i < mostReads && s.forward(fd); i++ {
-			}
-		})
-	}
+	_ = s.raw.Control(func(fd uintptr) { // it may have been closed
+		for i := 0; i < mostReads && s.forward(fd); i++ {
+		}
+	})
 }
 
 // Close does not wait for a writer that outlives the session.

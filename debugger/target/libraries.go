@@ -4,12 +4,12 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/linux/procfs"
 )
 
 // maxLinks bounds a walk along a list that the program may have corrupted.
@@ -51,12 +51,7 @@ func (r *reader) word(array arch.Addr, i arch.Addr) arch.Addr {
 }
 
 func (r *reader) auxiliary(kind uint64) arch.Addr {
-	for entry := range slices.Chunk(r.auxv, int(2*r.size)) {
-		if half := len(entry) / 2; arch.Word(entry[:half]) == kind {
-			return arch.Addr(arch.Word(entry[half:]))
-		}
-	}
-	return 0
+	return arch.Addr(procfs.ParseAuxv(r.auxv, r.is32Bit)[kind])
 }
 
 // segment finds one of the program's own, through the program headers that the kernel mapped.

@@ -1,6 +1,7 @@
 package expr
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -43,11 +44,9 @@ func (m *machine) load(v value, size int) ([]byte, error) {
 }
 
 func littleEndian(bits uint64, size int) []byte {
-	data := make([]byte, size)
-	for i := range min(size, 8) {
-		data[i] = byte(bits >> (8 * i))
-	}
-	return data
+	data := make([]byte, max(size, 8))
+	binary.LittleEndian.PutUint64(data, bits)
+	return data[:size]
 }
 
 // part returns what is offset bytes into a value.

@@ -6,6 +6,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/decode/agent"
+	"github.com/backstep-dev/backstep/decode/cexpr"
 )
 
 // What an expression reads is found by experiment. Its inputs are the registers and the results
@@ -44,12 +45,7 @@ type width struct {
 
 var widths = []width{{64, false}, {32, true}, {32, false}, {16, true}, {16, false}, {8, true}, {8, false}}
 
-func (w width) of(value uint64) uint64 {
-	if unused := 64 - w.bits; w.signed {
-		return uint64(int64(value<<unused) >> unused)
-	}
-	return value & (1<<w.bits - 1)
-}
+func (w width) of(value uint64) uint64 { return cexpr.MakeInt(value, w.bits/8, w.signed).Bits }
 
 // The changes that an input is tried with: the least, one that masks and remainders would alter,
 // and one that has a sign at every width.

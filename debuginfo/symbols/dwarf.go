@@ -1,6 +1,7 @@
 package symbols
 
 import (
+	"cmp"
 	"debug/dwarf"
 	"debug/elf"
 	"slices"
@@ -198,11 +199,7 @@ func (n *node) lineage() (line []*node) {
 	const longest = 8
 	for n != nil && len(line) < longest {
 		line = append(line, n)
-		if origin := n.follow(n.Val(dwarf.AttrAbstractOrigin)); origin != nil {
-			n = origin
-		} else {
-			n = n.follow(n.Val(dwarf.AttrSpecification))
-		}
+		n = cmp.Or(n.follow(n.Val(dwarf.AttrAbstractOrigin)), n.follow(n.Val(dwarf.AttrSpecification)))
 	}
 	return line
 }

@@ -68,10 +68,10 @@ func (f *File) findSeparate() *elf.File {
 		paths = append(paths, filepath.Join(debugRoot, ".build-id", id[:2], id[2:]+".debug"))
 	}
 	link := section(f.elf, ".gnu_debuglink")
-	if name, _, _ := bytes.Cut(link, []byte{0}); len(link) > 4 {
+	if len(link) > 4 {
 		dir := filepath.Dir(f.Path)
 		for _, place := range []string{dir, dir + "/.debug", debugRoot + dir} {
-			paths = append(paths, filepath.Join(place, string(name)))
+			paths = append(paths, filepath.Join(place, arch.CString(link)))
 		}
 	}
 	for _, path := range paths {
@@ -112,3 +112,14 @@ func (f *File) readFrames() *unwind.Table {
 
 // Row returns the call frame information at addr, or nil.
 func (f *File) Row(addr arch.Addr) *unwind.Row { return f.frames().Row(addr) }
+
+// BuildID returns the file's GNU build id, or nil.
+func (f *File) BuildID() []byte { return buildIDOf(f.elf) }
+
+func buildIDOf(file *elf.File) []byte {
+	const noteHeader = 16
+	if note := section(file, ".note.gnu.build-id"); len(note) > noteHeader {
+		return note[noteHeader:]
+	}
+	return nil
+}

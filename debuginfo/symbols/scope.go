@@ -1,6 +1,7 @@
 package symbols
 
 import (
+	"cmp"
 	"debug/dwarf"
 	"slices"
 	"strings"
@@ -21,11 +22,8 @@ func (src *sourceInfo) ScopeAt(addr arch.Addr) *Scope {
 	s := &Scope{PC: addr, source: src}
 	if d := src.debug(); d != nil {
 		if i := slices.IndexFunc(d.units, func(u *unit) bool { return covers(u.ranges, addr) }); i >= 0 {
-			s.innermost = d.at(d.units[i].header.Offset)
-			if s.innermost != nil {
-				if inner := s.innermost.narrowest(addr); inner != nil {
-					s.innermost = inner
-				}
+			if root := d.at(d.units[i].header.Offset); root != nil {
+				s.innermost = cmp.Or(root.narrowest(addr), root)
 			}
 		}
 	}

@@ -2,7 +2,6 @@ package symbols
 
 import (
 	"bytes"
-	"debug/elf"
 	"errors"
 	"fmt"
 	"io"
@@ -91,7 +90,7 @@ func (l *Library) read(maps []procfs.Mapping, executable string, memory arch.Mem
 			continue
 		}
 		isExecutable := strings.TrimSuffix(m.Path, deleted) == strings.TrimSuffix(executable, deleted)
-		image, ok := l.fileOf(m, isExecutable, memory, open).mappedAs(m)
+		image, ok := l.fileOf(m, isExecutable, memory, open).MappedAt(m.Range, m.Offset)
 		if !ok {
 			continue
 		}
@@ -157,11 +156,12 @@ func openMapped(tid ptrace.TID, m procfs.Mapping, isExecutable bool) *File {
 	return nil
 }
 
-func (f *File) mappedAs(m procfs.Mapping) (Image, bool) {
+// MappedAt returns the image that a file's code makes when it is mapped from an offset. The file may be nil.
+func (f *File) MappedAt(r arch.Range, offset uint64) (Image, bool) {
 	if f != nil {
-		for _, p := range f.elf.Progs {
-			if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && uint64(arch.Addr(p.Off).PageDown()) <= m.Offset && m.Offset < p.Off+p.Filesz {
-				return Image{f, m.Start - arch.Addr(p.Vaddr-p.Off+m.Offset)}, true
+		for linked, start := range f.CodeSegments {
+			if uint64(arch.Addr(start).PageDown()) <= offset && offset < start+linked.Len() {
+				return Image{f, r.Start - linked.Start - arch.Addr(offset-start)}, true
 			}
 		}
 	}

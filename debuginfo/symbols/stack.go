@@ -1,6 +1,7 @@
 package symbols
 
 import (
+	"cmp"
 	"debug/dwarf"
 	"errors"
 
@@ -151,17 +152,12 @@ func (s *Space) chainsFrom(image Image, site, goal *node, outer []Frame) (chains
 
 // callTarget returns the function that a call site calls, or nil.
 func (s *Space) callTarget(image Image, site *node) (Image, *node) {
-	origin := site.follow(site.Val(dwarf.AttrCallOrigin))
-	if origin == nil {
-		origin = site.follow(site.Val(dwarf.AttrAbstractOrigin))
-	}
+	origin := cmp.Or(site.follow(site.Val(dwarf.AttrCallOrigin)), site.follow(site.Val(dwarf.AttrAbstractOrigin)))
 	if origin == nil || origin.entry() != 0 {
 		return image, origin
 	}
-	name, ok := origin.inherited(dwarf.AttrLinkageName).(string)
-	if !ok {
-		name = origin.name()
-	}
+	linkage, _ := origin.inherited(dwarf.AttrLinkageName).(string)
+	name := cmp.Or(linkage, origin.name())
 	for _, other := range append([]Image{image}, s.Images...) {
 		if symbol := other.Symbol(name); symbol != nil {
 			return other, other.ScopeAt(symbol.Start).function()

@@ -172,8 +172,6 @@ func (e *evaluator) pop() uint64 {
 	return top
 }
 
-func (e *evaluator) signed(value uint64) cexpr.Int { return cexpr.MakeInt(value, e.WordSize, true) }
-
 func (e *evaluator) load(size uint64) {
 	buffer := make([]byte, min(size, 8))
 	e.fail(e.Read(arch.Addr(e.pop()), buffer))
@@ -249,7 +247,7 @@ func (e *evaluator) stackOperation(op byte) bool {
 	case 0x17: // rot
 		e.stack = append(e.stack[:max(0, len(e.stack)-3)], e.pick(0), e.pick(2), e.pick(1))
 	case 0x19: // abs
-		value := int64(e.signed(e.pop()).Bits)
+		value := int64(cexpr.MakeInt(e.pop(), e.WordSize, true).Bits)
 		e.push(uint64(max(value, -value)))
 	case 0x1f: // neg
 		e.push(-e.pop())

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -100,4 +102,25 @@ func FindSyscall(maps []Mapping, memory *ptrace.Memory, is32Bit bool) (arch.Addr
 		}
 	}
 	return 0, errors.New("the program's code holds no system call instruction")
+}
+
+// spare is a descriptor held back for reading a memory map. Undoing our changes to a process
+// needs its map, and must work when descriptors have run out.
+var spare struct {
+	sync.Mutex
+	file *os.File
+}
+
+func readWithSpare(name string) ([]byte, error) {
+	spare.Lock()
+	defer spare.Unlock()
+	text, err := os.ReadFile(name)
+	if errors.Is(err, unix.EMFILE) && spare.file != nil {
+		_, spare.file = spare.file.Close(), nil // nothing was written
+		text, err = os.ReadFile(name)
+	}
+	if spare.file == nil {
+		spare.file, _ = os.Open("/") // or at the next call
+	}
+	return text, err
 }

@@ -5,12 +5,16 @@
 package procfs
 
 import (
-	"encoding/binary"
 	"fmt"
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -44,9 +48,8 @@ type Status struct {
 	State   byte       // R, S, D, T, t, Z or X
 	Process ptrace.TID // the thread's leader
 	Tracer  ptrace.TID // the tracing thread, or 0
-	Seccomp bool
 
-	Pending, SharedPending, Blocked, Ignored, Caught ptrace.SignalSet
+	Blocked, Ignored, Caught ptrace.SignalSet
 }
 
 // Dead reports whether the thread has exited.
@@ -71,8 +74,6 @@ func ReadStatus(tid ptrace.TID) (Status, error) {
 		State:   (fields["State"] + "?")[0],
 		Process: parseTID(fields["Tgid"]),
 		Tracer:  parseTID(fields["TracerPid"]),
-		Seccomp: fields["Seccomp"] != "" && fields["Seccomp"] != "0",
-		Pending: signals("SigPnd"), SharedPending: signals("ShdPnd"),
 		Blocked: signals("SigBlk"), Ignored: signals("SigIgn"), Caught: signals("SigCgt"),
 	}, nil
 }
@@ -92,13 +93,18 @@ func Auxv(tid ptrace.TID, is32Bit bool) (map[uint64]uint64, error) {
 
 // ParseAuxv is Auxv for the contents of the file.
 func ParseAuxv(data []byte, is32Bit bool) map[uint64]uint64 {
-	size, word := 8, binary.LittleEndian.Uint64
-	if is32Bit {
-		size, word = 4, func(b []byte) uint64 { return uint64(binary.LittleEndian.Uint32(b)) }
-	}
+	size := hostarch.Arch(is32Bit).WordSize
 	auxv := map[uint64]uint64{}
-	for ; len(data) >= 2*size && word(data) != 0; data = data[2*size:] {
-		auxv[word(data)] = word(data[size:])
+	for ; len(data) >= 2*size && arch.Word(data[:size]) != 0; data = data[2*size:] {
+		auxv[arch.Word(data[:size])] = arch.Word(data[size : 2*size])
 	}
 	return auxv
 }
+
+// MayInspectAny reports whether we have CAP_SYS_PTRACE. Without it, /proc closes the memory and the
+// mappings of a process that changes its user or stops being dumpable, even to its tracer.
+var MayInspectAny = sync.OnceValue(func() bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_PTRACE) != 0
+})

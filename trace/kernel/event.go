@@ -52,7 +52,7 @@ func (in *interpreter) interpret(it *item) *report.Event {
 		return e
 	}
 	if int(tid) == r.TID() {
-		e.Trail = it.trail
+		e.Backtrace = it.backtrace
 	}
 	e.Name, e.Fields, e.Request = r.Format.Name, fields(r), in.requestOf(r.Format)
 	if !strings.HasPrefix(e.Name, "syscalls:") { // the kernel does not print these by their format either

@@ -39,9 +39,9 @@ type Session struct {
 // item is a record, or else something to do at its time.
 type item struct {
 	ftrace.Record
-	marker bool
-	trail  *symbols.Backtrace
-	action func()
+	marker    bool
+	backtrace *symbols.Backtrace
+	action    func()
 }
 
 // The sources of items on each CPU. On a tie, what was asked for goes before its marker.
@@ -206,8 +206,8 @@ func (s *Session) ToSample() []Tracepoint {
 }
 
 // Sampled takes a record of an event that ToSample lists, with the stack of its thread.
-func (s *Session) Sampled(record ftrace.Record, trail *symbols.Backtrace) {
-	s.pending.Push(record.CPU*sourceKinds+sampleSource, record.Time, item{Record: record, trail: trail})
+func (s *Session) Sampled(record ftrace.Record, backtrace *symbols.Backtrace) {
+	s.pending.Push(record.CPU*sourceKinds+sampleSource, record.Time, item{Record: record, backtrace: backtrace})
 }
 
 // Read takes records from the kernel. It returns the time before which it has left none.

@@ -46,10 +46,10 @@ type Event struct {
 	// Text is a kernel event's fields as the kernel would print them, if that is known.
 	Text string
 
-	// Trail becomes Stack before the event is written.
-	Trail    *symbols.Backtrace
-	Stack    []symbols.Frame
-	StackCut bool
+	// Backtrace becomes Stack before the event is written.
+	Backtrace *symbols.Backtrace
+	Stack     []symbols.Frame
+	StackCut  bool
 
 	Phase Phase
 	// Depth counts the kernel calls that are open around the event.

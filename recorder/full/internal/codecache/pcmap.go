@@ -57,8 +57,6 @@ type pcMap struct {
 	ranX87  bool
 }
 
-func (p *pcMap) clearPCs() { p.entries = p.entries[:0] }
-
 // at returns the last entry at or before a host address.
 func (p *pcMap) at(addr arch.Addr) (pcMapEntry, bool) {
 	if len(p.entries) == 0 || addr < p.addr(p.entries[0].host) || addr >= p.addr(p.here()) {

@@ -31,9 +31,9 @@ func (k *seeker) dropSession() {
 	k.session = emptySession()
 }
 
-// rungs are the distances from its goal at which a seek leaves checkpoints, since the next
+// checkpointDistances are how far from its goal a seek leaves checkpoints, since the next
 // goal is likely to be a little earlier.
-var rungs = []recorder.Tick{1 << 26, 1 << 22, 1 << 18, 1 << 13}
+var checkpointDistances = []recorder.Tick{1 << 26, 1 << 22, 1 << 18, 1 << 13}
 
 // forkTicks is about as many ticks as take as long to run as a checkpoint takes to restore.
 const forkTicks = 1 << 16
@@ -43,7 +43,7 @@ func (k *seeker) Seek(goal recorder.Position) error {
 	if err := k.startBefore(goal); err != nil {
 		return err
 	}
-	for _, distance := range rungs {
+	for _, distance := range checkpointDistances {
 		if goal.Tick < k.session.Guest.Tick+3*distance {
 			continue
 		}

@@ -10,6 +10,8 @@ import (
 	"iter"
 	"maps"
 	"os"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -234,4 +236,12 @@ func (fs *Files) DropUnusedSince(tick recorder.Tick) {
 		_ = file.original.Close() // it was only read
 		delete(fs.byID, id)
 	}
+}
+
+var systemDirectories = []string{"/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/etc/", "/nix/store/", "/gnu/store/", "/var/cache/"}
+
+// IsSystemFile reports whether a file lies where files are replaced, not rewritten, so that even
+// a shared mapping of it need not be externally writable. It is still checked for changes.
+func IsSystemFile(name string) bool {
+	return slices.ContainsFunc(systemDirectories, func(dir string) bool { return strings.HasPrefix(name, dir) })
 }
