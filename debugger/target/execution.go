@@ -65,14 +65,14 @@ func (e *execution) resume(p *process, actions map[ptrace.TID]inferior.Action) e
 	return p.Resume(actions)
 }
 
-// Reverse starts going backwards. A process with no history is already at the beginning.
+// Reverse starts going backwards. A process with no history is already at the beginning, and its threads go on as they were.
 func (e *execution) Reverse(thread gdbstub.Thread, step, alone bool) error {
 	return e.table.with(thread.PID, func(p *process) error {
-		if err := p.Pause(); err != nil {
-			return err
-		}
 		refusal := p.recording.whyNoHistory()
 		if p.history() != nil {
+			if err := p.Pause(); err != nil {
+				return err
+			}
 			refusal = p.Reverse(ptrace.TID(thread.TID), step, alone)
 		}
 		if refusal != nil {

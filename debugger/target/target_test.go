@@ -255,3 +255,14 @@ func TestLibrariesAndThreadLocals(t *testing.T) {
 		c.Require(c.word(block) == 7, "the thread-local variable holds %d", c.word(block))
 	})
 }
+
+// In non-stop mode, a pause that nothing reports would leave the other threads stopped for good.
+func TestGoingBackWithNoHistoryStopsNothing(t *testing.T) {
+	debug(t, target.RecordOff, func(c *client) {
+		c.Must(c.target.Resume(map[gdbstub.Thread]gdbstub.Action{c.thread: {}}))
+		c.Must(c.target.Reverse(c.thread, true, true))
+		stop, _, err := c.target.Poll()
+		c.Require(err == nil && stop.Reason == gdbstub.HistoryBegin, "got %+v, %v", stop, err)
+		c.Require(c.target.Running(c.thread), "the process was paused")
+	})
+}
