@@ -26,7 +26,7 @@ type Command struct {
 	// Each of these that is nil is the tracer's own.
 	Stdin, Stdout, Stderr *os.File
 
-	// Shell starts the program through $SHELL, or else /bin/sh.
+	// Shell starts the program through $SHELL, or else /bin/sh. If that fails, and is not needed, it is left out.
 	Shell bool
 	// ShellArgs is text for the shell to expand after Args. Without Shell it is split at blanks.
 	ShellArgs string
@@ -35,16 +35,20 @@ type Command struct {
 
 	// Randomize leaves address space randomization on.
 	Randomize bool
-	// Foreground lends the tracer's terminal, if it holds one, to the program until Run returns.
-	// With or without it, the program leads a process group of its own.
+	// Inherit gives the program the signal state, descriptors and timers that this process was started with.
+	Inherit bool
+	// SameGroup leaves the program in the tracer's process group. Otherwise it leads its own.
+	SameGroup bool
+	// Foreground lends the tracer's terminal, if it holds one, to the program's own group until Run returns.
 	Foreground bool
 }
 
-// invocation is the first program to exec, and the count of further execs that lead to the real one.
+// invocation is the first program to exec: the shell, or else the wrapper, or else the real one.
 type invocation struct {
-	path       string
-	argv       []string
-	laterExecs int
+	path string
+	argv []string
+	// script is what the shell is to run, if it is one.
+	script string
 }
 
 func (c *Command) invocation() (invocation, error) {
@@ -59,26 +63,24 @@ func (c *Command) invocation() (invocation, error) {
 		return invocation{}, err
 	}
 	words := append([]string{cmp.Or(path, c.Path)}, c.Args...)
-	wrappers := min(len(c.Wrapper), 1)
 	if c.Shell {
-		for i, word := range words {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-		script := strings.Join(slices.Concat([]string{"exec"}, c.Wrapper, words, []string{c.ShellArgs}), " ")
-		shell, err := findProgram(cmp.Or(os.Getenv("SHELL"), "/bin/sh"), "")
-		if err != nil {
-			return invocation{}, fmt.Errorf("the shell %w", err)
-		}
-		return invocation{shell, []string{shell, "-c", script}, 1 + wrappers}, nil
+		return shellInvocation(c.Wrapper, words, c.ShellArgs)
 	}
-	words = slices.Concat(c.Wrapper, words, strings.Fields(c.ShellArgs))
-	if wrappers > 0 {
+	if len(c.Wrapper) > 0 {
 		path, err = findProgram(c.Wrapper[0], c.Dir)
 		if err != nil {
 			return invocation{}, fmt.Errorf("the wrapper %w", err)
 		}
+	} else if found, _ := exec.LookPath(c.Path); found == path {
+		words[0] = c.Path // as a shell would have it
 	}
-	return invocation{path, words, wrappers}, nil
+	return invocation{path: path, argv: slices.Concat(c.Wrapper, words, strings.Fields(c.ShellArgs))}, nil
+}
+
+// NeedsShell reports whether there is text for a shell to expand, or a program that only a shell might find.
+func (c *Command) NeedsShell() bool {
+	_, err := findProgram(c.Path, c.Dir)
+	return c.ShellArgs != "" || len(c.Wrapper) > 0 || err != nil
 }
 
 // findProgram returns the path by which a process in dir can exec name.

@@ -38,6 +38,7 @@ func newDoorbell() (*doorbell, error) {
 	if err := prepareSignals(); err != nil {
 		return nil, fmt.Errorf("prepare the tracer's signals: %w", err)
 	}
+	changeMask(unix.SIG_UNBLOCK, SignalSet(0).With(bellSignal)) // we may have inherited it blocked
 	b := &doorbell{thread: unix.Gettid()}
 	b.repeat = time.AfterFunc(time.Hour, b.signal)
 	b.alarm = time.AfterFunc(time.Hour, b.ring)

@@ -1,7 +1,6 @@
 package ptrace
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -9,6 +8,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/linux/inherited"
 )
 
 // StartupError says that the shell or the wrapper ended without reaching the program.
@@ -31,6 +32,20 @@ func (e *StartupError) Ending() string {
 // It returns with the program stopped before its first instruction, outside any system call.
 // The error for a missing program matches fs.ErrNotExist.
 func (t *Tracer) Launch(command Command) (TID, error) {
+	pid, err := t.launch(command)
+	if err == nil || !command.Shell || command.NeedsShell() {
+		return pid, err
+	}
+	command.Shell = false
+	pid, directErr := t.launch(command)
+	if directErr != nil {
+		return 0, err
+	}
+	fmt.Fprintf(os.Stderr, "warning: starting the program without $SHELL, which failed: %v\n", err)
+	return pid, nil
+}
+
+func (t *Tracer) launch(command Command) (TID, error) {
 	start, err := command.invocation()
 	if err != nil {
 		return 0, fmt.Errorf("cannot run %w", err)
@@ -42,7 +57,7 @@ func (t *Tracer) Launch(command Command) (TID, error) {
 	if command.Foreground {
 		t.terminal.lend(pid)
 	}
-	if err := t.reachProgram(pid, start.laterExecs); err != nil {
+	if err := t.reachProgram(pid, &command, start.script); err != nil {
 		if !errors.As(err, new(*StartupError)) {
 			err = errors.Join(err, t.Kill(pid))
 		} else if _, missing := findProgram(command.Path, command.Dir); missing != nil {
@@ -75,17 +90,17 @@ func spawn(command *Command, start invocation) (TID, error) {
 	if env == nil {
 		env = os.Environ()
 	}
+	// A signal between PTRACE_TRACEME and exec would stop the child while ForkExec still waits for it.
+	defer changeMask(unix.SIG_SETMASK, Asynchronous)()
 	defer runtime.KeepAlive(command)
-	pid, err := syscall.ForkExec(start.path, start.argv, &syscall.ProcAttr{
-		Dir: command.Dir,
-		Env: env,
-		Files: []uintptr{
-			cmp.Or(command.Stdin, os.Stdin).Fd(),
-			cmp.Or(command.Stdout, os.Stdout).Fd(),
-			cmp.Or(command.Stderr, os.Stderr).Fd(),
-		},
-		Sys: &syscall.SysProcAttr{Ptrace: true, Setpgid: true},
-	})
+	attributes := &syscall.ProcAttr{
+		Dir: command.Dir, Env: env, Files: command.descriptors(),
+		Sys: &syscall.SysProcAttr{Ptrace: true, Setpgid: !command.SameGroup},
+	}
+	pid, err := syscall.ForkExec(start.path, start.argv, attributes)
+	if errors.Is(err, unix.ENOEXEC) && isText(start.path, command.Dir) { // a script without #!, which execvp would run
+		pid, err = syscall.ForkExec(defaultShell, append([]string{defaultShell, start.path}, start.argv[1:]...), attributes)
+	}
 	if errors.Is(err, unix.ENOENT) {
 		err = fmt.Errorf("its interpreter or dynamic loader is missing: %w", err)
 	}
@@ -107,52 +122,73 @@ func disableRandomization() (restore func()) {
 	return func() { _, _, _ = unix.RawSyscall(unix.SYS_PERSONALITY, old, 0, 0) }
 }
 
-func (t *Tracer) reachProgram(pid TID, laterExecs int) error {
+func (t *Tracer) reachProgram(pid TID, command *Command, script string) error {
 	if err := t.reseize(pid); err != nil {
 		return err
 	}
-	for range laterExecs {
-		if err := pid.Continue(0); err != nil {
-			return err
-		}
-		if err := t.runUntil(pid, Execed, 0); err != nil {
+	if command.Shell {
+		if err := t.runShell(pid, script); err != nil {
 			return err
 		}
 	}
-	// The exec stop is inside execve, where a step would end without running anything.
-	if err := errors.Join(pid.SetOptions(Options|unix.PTRACE_O_EXITKILL), pid.Interrupt(), pid.Continue(0)); err != nil {
+	// What a shell does to signals is an accident, and what a wrapper does is meant.
+	var mask SignalSet
+	if command.Inherit {
+		mask = SignalSet(inherited.Blocked)
+		if err := t.passOnState(pid); err != nil {
+			fmt.Fprintf(os.Stderr, "warning: the program does not inherit ignored signals and timers: %v\n", err)
+		}
+	}
+	if err := pid.SetSignalMask(mask); err != nil {
+		return err
+	}
+	if len(command.Wrapper) > 0 {
+		if err := t.runToExec(pid); err != nil {
+			return err
+		}
+	}
+	if err := pid.SetOptions(Options | unix.PTRACE_O_EXITKILL); err != nil {
+		return err
+	}
+	return t.leaveCall(pid)
+}
+
+func (t *Tracer) runToExec(pid TID) error {
+	if err := pid.Continue(0); err != nil {
+		return err
+	}
+	return t.runUntil(pid, Execed, 0)
+}
+
+// leaveCall moves on from a stop inside a call such as execve, where a step would end without running anything.
+func (t *Tracer) leaveCall(pid TID) error {
+	if err := errors.Join(pid.Interrupt(), pid.Continue(0)); err != nil {
 		return err
 	}
 	return t.runUntil(pid, Interrupted, unix.SIGTRAP)
 }
 
 // reseize trades PTRACE_TRACEME, the only way that Go can start a tracee, for PTRACE_SEIZE.
-// The child waits in a job-control stop between the two, and runs no instruction.
+// The child waits in a job-control stop between the two, and runs no instruction. Its signals are left blocked.
 func (t *Tracer) reseize(pid TID) error {
 	if err := t.runUntil(pid, Signalled, unix.SIGTRAP); err != nil {
-		return err
-	}
-	mask, err := pid.SignalMask()
-	if err != nil {
 		return err
 	}
 	onlyContinue := (^SignalSet(0)).Without(unix.SIGCONT)
 	if err := errors.Join(pid.SetSignalMask(onlyContinue), pid.Detach(unix.SIGSTOP)); err != nil {
 		return err
 	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+	var err error = unix.EINTR
+	for errors.Is(err, unix.EINTR) {
 		err = unix.Waitid(unix.P_PID, int(pid), new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
 	}
-	if err := errors.Join(err, pid.Seize(unix.PTRACE_O_TRACEEXEC|unix.PTRACE_O_EXITKILL)); err != nil {
+	if err := errors.Join(err, pid.Seize(unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_TRACEEXEC|unix.PTRACE_O_EXITKILL)); err != nil {
 		return err
 	}
 	if err := unix.Kill(int(pid), unix.SIGCONT); err != nil {
 		return err
 	}
-	if err := t.runUntil(pid, Signalled, unix.SIGCONT); err != nil {
-		return err
-	}
-	return pid.SetSignalMask(mask)
+	return t.runUntil(pid, Signalled, unix.SIGCONT)
 }
 
 // runUntil lets a starting program take its signals until it makes the wanted stop.

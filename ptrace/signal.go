@@ -2,6 +2,7 @@ package ptrace
 
 import (
 	"encoding/binary"
+	"iter"
 	"math/bits"
 	"os"
 
@@ -100,3 +101,14 @@ func (s SignalSet) With(signal unix.Signal) SignalSet { return s | 1<<uint(signa
 
 // Without returns the set with signal removed.
 func (s SignalSet) Without(signal unix.Signal) SignalSet { return s &^ (1 << uint(signal-1)) }
+
+// All yields the signals in the set, in order.
+func (s SignalSet) All() iter.Seq[unix.Signal] {
+	return func(yield func(unix.Signal) bool) {
+		for rest := uint64(s); rest != 0; rest &= rest - 1 {
+			if !yield(unix.Signal(bits.TrailingZeros64(rest) + 1)) {
+				return
+			}
+		}
+	}
+}

@@ -139,6 +139,13 @@ func changeSignalFlags(signal unix.Signal, add, remove uintptr) error {
 	return nil
 }
 
+// changeMask is sigprocmask, for a locked thread.
+func changeMask(how int, set SignalSet) (restore func()) {
+	var old SignalSet
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGPROCMASK, uintptr(how), uintptr(unsafe.Pointer(&set)), uintptr(unsafe.Pointer(&old)), unsafe.Sizeof(set), 0, 0) // it cannot fail
+	return func() { changeMask(unix.SIG_SETMASK, old) }
+}
+
 // Requeue sends a thread of process pid a signal that was taken from it. The kernel lets
 // a tracer keep the siginfo of queued signals and timers, but not forge any other.
 func (t TID) Requeue(pid TID, info *Siginfo) error {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/inferior/driver"
+	"github.com/backstep-dev/backstep/linux/inherited"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -97,7 +98,7 @@ func (s *session) start() (err error) {
 	if s.PID != 0 {
 		first, err = s.driver.Attach(s.PID)
 	} else {
-		first, err = s.driver.Launch(ptrace.Command{Path: s.Command[0], Args: s.Command[1:], Foreground: true})
+		first, err = s.driver.Launch(ptrace.Command{Path: s.Command[0], Args: s.Command[1:], Env: inherited.Environ(), Inherit: true, Foreground: true})
 		s.launched = first
 	}
 	if err != nil {

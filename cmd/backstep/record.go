@@ -13,6 +13,7 @@ import (
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 	"github.com/backstep-dev/backstep/cmd/backstep/record"
 	"github.com/backstep-dev/backstep/debugger/target"
+	"github.com/backstep-dev/backstep/linux/inherited"
 	"github.com/backstep-dev/backstep/linux/shutdown"
 )
 
@@ -55,7 +56,7 @@ The exit status is the program's.`,
 		if err != nil {
 			return err
 		}
-		options.Program.Env, options.Program.Randomize = os.Environ(), !fixedAddresses
+		options.Program.Env, options.Program.Randomize = inherited.Environ(), !fixedAddresses
 		return runRecord(options)
 	}
 	return command

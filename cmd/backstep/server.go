@@ -18,6 +18,7 @@ import (
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 	"github.com/backstep-dev/backstep/debugger/gdbserver"
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/linux/inherited"
 	"github.com/backstep-dev/backstep/linux/shutdown"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -46,7 +47,7 @@ func untilSignalled(signals ...os.Signal) (context.Context, context.CancelFunc) 
 func defaultServer() gdbserver.Config {
 	config := gdbserver.Config{Log: os.Stderr}
 	config.Server.Output = os.Stdout
-	config.Server.Program = gdbstub.Program{Env: os.Environ(), Shell: true}
+	config.Server.Program = gdbstub.Program{Env: inherited.Environ(), Shell: true}
 	_, notTerminal := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
 	config.Target.Foreground = notTerminal == nil
 	return config

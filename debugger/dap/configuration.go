@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -16,6 +15,7 @@ import (
 	"github.com/backstep-dev/backstep/debugger/gdbserver"
 	"github.com/backstep-dev/backstep/debugger/target"
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/linux/inherited"
 )
 
 // configuration is the arguments of launch and attach. Where gdb's own server has a name, it is the same.
@@ -105,7 +105,7 @@ func (c *configuration) apply(stub *gdbserver.Config) error {
 
 // environment is ours, with the configuration's variables set, or removed if they are null.
 func (c *configuration) environment() []string {
-	env := slices.DeleteFunc(os.Environ(), func(assignment string) bool {
+	env := slices.DeleteFunc(inherited.Environ(), func(assignment string) bool {
 		name, _, _ := strings.Cut(assignment, "=")
 		_, named := c.Env[name]
 		return named

@@ -37,6 +37,7 @@ func Serve(ctx context.Context, config gdbserver.Config, scripts string) (*Stub,
 	config.Ready = func() { close(ready) }
 	config.Comm, config.Once, config.Log = "unix:"+s.Socket, true, io.Discard
 	config.Target.Foreground, config.Target.ClientFlushes, config.Target.Attached = false, true, true
+	config.Target.AvoidShell = true
 	ctx, s.cancel = context.WithCancel(ctx)
 	go func() { s.served <- errors.Join(gdbserver.Run(ctx, config), os.RemoveAll(dir)) }()
 	select {

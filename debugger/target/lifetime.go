@@ -34,11 +34,16 @@ type lifetime struct {
 
 // Launch starts a program, and leaves it stopped before its first instruction.
 func (l *lifetime) Launch(program gdbstub.Program) (gdbstub.ID, error) {
-	p, err := l.table.driver.Launch(ptrace.Command{
+	command := ptrace.Command{
 		Path: program.Path, Args: program.Args, ShellArgs: program.ShellArgs,
 		Env: append([]string{}, program.Env...), Dir: expandHome(program.Dir), Shell: program.Shell, Randomize: program.Randomize,
 		Wrapper: l.config.Wrapper, Stdin: l.config.Stdin, Stdout: l.config.Stdout, Stderr: l.config.Stderr, Foreground: l.config.Foreground,
-	})
+		Inherit: true,
+	}
+	if l.config.AvoidShell && !command.NeedsShell() {
+		command.Shell = false
+	}
+	p, err := l.table.driver.Launch(command)
 	if err != nil {
 		return 0, err
 	}

@@ -34,6 +34,8 @@ type Config struct {
 	Wrapper               []string
 	Stdin, Stdout, Stderr *os.File
 	Foreground            bool
+	// AvoidShell starts a program without the shell, which changes the environment, unless it is needed.
+	AvoidShell bool
 	// Terminal, unless nil, is the program's while it runs.
 	Terminal *tty.Shared
 	// Log takes a line whenever a process comes or goes.

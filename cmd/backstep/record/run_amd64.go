@@ -92,7 +92,7 @@ func (r *run) start() (err error) {
 	} else {
 		program := r.Program
 		r.first, err = r.driver.Launch(ptrace.Command{
-			Path: program.Path, Args: program.Args, Env: program.Env, Randomize: program.Randomize, Foreground: true,
+			Path: program.Path, Args: program.Args, Env: program.Env, Randomize: program.Randomize, Inherit: true, Foreground: true,
 		})
 	}
 	if err == nil && r.journal != nil {
