@@ -99,7 +99,7 @@ func TestProgramInherits(t *testing.T) {
 
 func TestAnyShellLeavesStateAndArgumentsWhole(t *testing.T) {
 	program := showProgram(t)
-	want, _, _ := strings.Cut(nativeState(t, program), "name ")
+	native := nativeState(t, program)
 	relay := filepath.Join(t.TempDir(), "relay")
 	testenv.Must(t, os.WriteFile(relay, []byte("#!/bin/sh\nuname\nexec sh \"$@\"\n"), 0o755))
 	for name, shell := range map[string]string{
@@ -107,7 +107,15 @@ func TestAnyShellLeavesStateAndArgumentsWhole(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			state := stateAfter(t, program, testenv.Tool(t, shell, name), testenv.Backstep(t), "--record=off", "--once", "unix:socket")
+			if wentThrough := strings.Contains(state, "<PWD="); wentThrough == (shell == "false") {
+				t.Errorf("went through the shell: %v", wentThrough)
+			}
 			got, _, _ := strings.Cut(state, "name ")
+			want, _, _ := strings.Cut(native, "name ")
+			if shell == "tcsh" { // which closes and opens descriptors itself
+				_, got, _ = strings.Cut(got, "\n")
+				_, want, _ = strings.Cut(want, "\n")
+			}
 			compare(t, got, want)
 		})
 	}
