@@ -135,7 +135,9 @@ func (g *guest) stepRequest(symbols kcore.Symbols) (steps []GuestStep) {
 		now = g.port.state()
 		nextName, nextOffset := nameOf(symbols, now.pc)
 		step.Interrupted = nextName != name && handlerName.MatchString(nextName) && (nextOffset == 0 || !strings.HasPrefix(nextName, "asm_"))
-		wantInterrupt = wantInterrupt && !(allow && step.Interrupted)
+		if allow && step.Interrupted {
+			wantInterrupt = false
+		}
 		if now.pc != step.Addr { // else it has yet to complete
 			steps = append(steps, step)
 		}

@@ -24,8 +24,9 @@ func scopesOf(run *pttest.GuestRun) map[string]scope {
 	// The kernel stops and starts a thread's PT event where it does this software one.
 	ours, on := make([]bool, len(run.Steps)), true
 	for i := range run.Steps {
-		name, entry := run.Name(i)
-		on = on && !(entry && name == "perf_swevent_del") || entry && name == "perf_swevent_add"
+		if name, entry := run.Name(i); entry && (name == "perf_swevent_del" || name == "perf_swevent_add") {
+			on = name == "perf_swevent_add"
+		}
 		ours[i] = on
 	}
 	inKernel := func(i int) bool { return run.Steps[i].Addr.InKernel() }

@@ -88,7 +88,8 @@ func (t *threadTracker) threadOf(step pt.Step) perfdata.Stamp {
 	} else if e.Lost() || e.Kind == pt.Enabled {
 		t.inKernel = false
 	}
-	if step.TSC >= t.until && !(wasInKernel && t.inKernel) {
+	staysInKernel := wasInKernel && t.inKernel
+	if step.TSC >= t.until && !staysInKernel {
 		t.thread, t.until = t.schedule.running(t.stream, step.TSC)
 	}
 	if t.inKernel && b != nil && b.Start == t.switchTo {
