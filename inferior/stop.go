@@ -27,7 +27,7 @@ const (
 	ThreadExited  // Code
 	NoneResumed   // every resumed thread has exited, and others remain
 	Exited        // Code; the process is gone
-	Killed        // Signal; the process is gone
+	Killed        // Signal, perhaps Fault; the process is gone
 	HistoryBegin  // going backwards reached the oldest recorded position
 	HistoryEnd    // the program is about to end, and its history with it
 	// Unrecordable is not for the client: the process is paused, and must be released to
@@ -49,6 +49,8 @@ type Stop struct {
 	Born       ptrace.TID
 	Path       string
 	Message    string
+	// Fault, unless nil, is one of thread TID that can end the process only once the driver has detached from that.
+	Fault *ptrace.Siginfo
 }
 
 // Gone reports whether the stop is the end of its process.

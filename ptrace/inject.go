@@ -27,6 +27,8 @@ type Injection struct {
 	// Intruded, unless nil, takes over each SIGSTOP and SIGTRAP that arrives meanwhile, since
 	// no mask holds those back. Otherwise they are raised again afterwards.
 	Intruded func(Siginfo)
+	// DeliversStop lets such a SIGSTOP begin a group stop at once, in spite of Intruded. The call still runs.
+	DeliversStop bool
 }
 
 // Injected is what an Injection came to. Child can be set even after an error.
@@ -201,6 +203,8 @@ func (in *injector) takeSignal(end arch.Addr) (regs arch.Registers, ended bool, 
 	case info.IsFault() && ended:
 	case info.IsFault():
 		err = fmt.Errorf("system call at %v in thread %d raised %s", in.Gate, in.tid, unix.SignalName(signal))
+	case signal == unix.SIGSTOP && in.DeliversStop:
+		in.requeue = signal
 	case signal == unix.SIGTRAP, signal == unix.SIGSTOP: // our trap may have merged with one that was sent
 		in.intruders = append(in.intruders, info)
 	default: // The kernel queues a signal again, with its siginfo, if it has been blocked meanwhile.

@@ -17,6 +17,10 @@ import (
 
 // Tracer owns the OS thread that traces, and every wait for a tracee.
 type Tracer struct {
+	// JobControl asks whoever runs the tracees to leave them in their group stops.
+	JobControl bool
+	groupStops groupStops
+
 	borrowHooks []*func(TID) (giveBack func())
 
 	bell     *doorbell
@@ -54,7 +58,7 @@ func RunHere(body func(*Tracer) error) error {
 		return err
 	}
 	defer bell.close()
-	tracer := &Tracer{bell: bell}
+	tracer := &Tracer{groupStops: groupStops{}, bell: bell}
 	defer tracer.terminal.reclaim()
 	return body(tracer)
 }
@@ -79,7 +83,7 @@ func (t *Tracer) Wait(deadline time.Time) (Event, error) {
 		if !t.bell.sleep() {
 			return Event{Kind: Woken}, nil
 		}
-		event, err := wait(-1, 0)
+		event, err := t.wait(-1, 0)
 		if errors.Is(err, unix.ECHILD) {
 			err = unix.Pause()
 		}
@@ -95,7 +99,7 @@ func (t *Tracer) Poll() (Event, error) {
 	if len(t.deferred) > 0 {
 		return t.takeDeferred(0), nil
 	}
-	event, err := wait(-1, unix.WNOHANG)
+	event, err := t.wait(-1, unix.WNOHANG)
 	if errors.Is(err, unix.ECHILD) {
 		return Event{Kind: Woken}, nil
 	}
@@ -106,7 +110,7 @@ func (t *Tracer) Poll() (Event, error) {
 func (t *Tracer) Pending() bool {
 	var status unix.WaitStatus
 	if got := pollRaw(&status); got > 0 {
-		t.Defer(decodeStatus(got, status))
+		t.Defer(t.decode(got, status))
 	}
 	return len(t.deferred) > 0 || t.bell.rung.Load()
 }
@@ -123,7 +127,7 @@ func (t *Tracer) WaitAmong(wanted func(TID) bool) (Event, error) {
 		return t.takeDeferred(i), nil
 	}
 	for {
-		event, err := wait(-1, 0)
+		event, err := t.wait(-1, 0)
 		switch {
 		case errors.Is(err, unix.EINTR):
 		case err != nil || wanted(event.TID):
@@ -140,7 +144,7 @@ func (t *Tracer) PollFor(tid TID) (Event, error) {
 	if i := slices.IndexFunc(t.deferred, func(e Event) bool { return e.TID == tid }); i >= 0 {
 		return t.takeDeferred(i), nil
 	}
-	return wait(tid, unix.WNOHANG)
+	return t.wait(tid, unix.WNOHANG)
 }
 
 // WaitForBirth returns the first event of the thread that a fork, vfork or clone has made:
@@ -164,7 +168,7 @@ func (t *Tracer) WaitForBirth(tid TID) (Event, error) {
 // otherwise keep the events of the others waiting for ever.
 func (t *Tracer) collect() {
 	for {
-		event, err := wait(-1, unix.WNOHANG)
+		event, err := t.wait(-1, unix.WNOHANG)
 		if err != nil || event.Kind == Woken {
 			return
 		}
@@ -181,7 +185,7 @@ func (t *Tracer) takeDeferred(i int) Event {
 	return event
 }
 
-func wait(tid TID, options int) (Event, error) {
+func (t *Tracer) wait(tid TID, options int) (Event, error) {
 	var status unix.WaitStatus
 	// __WNOTHREAD leaves alone the children that other goroutines started.
 	got, err := unix.Wait4(int(tid), &status, options|unix.WALL|unix.WNOTHREAD, nil)
@@ -191,5 +195,11 @@ func wait(tid TID, options int) (Event, error) {
 	if got == 0 {
 		return Event{Kind: Woken}, nil
 	}
-	return decodeStatus(TID(got), status), nil
+	return t.decode(TID(got), status), nil
+}
+
+func (t *Tracer) decode(tid TID, status unix.WaitStatus) Event {
+	event := decodeStatus(tid, status)
+	t.groupStops.note(event)
+	return event
 }

@@ -31,6 +31,9 @@ type Config struct {
 	Settings inferior.Settings
 	// JobControl lets a stopping signal suspend the program. Without it, as with gdbserver, a resumed thread runs on.
 	JobControl bool
+	// JobChanged, unless nil, is called under JobControl, by Collect, once every thread of a process has been stopped
+	// by a signal and its recording is flushed. It is called with 0 when the process has been continued.
+	JobChanged func(p *Process, stoppedBy unix.Signal)
 	// Warn tells the user of a failure that the process has survived.
 	Warn func(p *Process, text string)
 	// Removed, unless nil, is called when a process leaves the tree, before it can run on untraced.
@@ -52,6 +55,7 @@ type Driver struct {
 
 // New returns a driver with no process.
 func New(tracer *ptrace.Tracer, config Config) *Driver {
+	tracer.JobControl = config.JobControl
 	return &Driver{Config: config, tracer: tracer, owners: map[ptrace.TID]*Process{}, detached: map[ptrace.TID]*Process{}}
 }
 

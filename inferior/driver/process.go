@@ -23,6 +23,7 @@ type Process struct {
 
 	ownChild          bool // the tracer is its parent
 	paused, suspended bool
+	stoppedBy         unix.Signal
 	// Unless the process is paused, the threads that are not held run: as steps says, or else freely.
 	held  map[ptrace.TID]bool
 	steps map[ptrace.TID]inferior.Action

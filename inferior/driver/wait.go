@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -55,7 +53,7 @@ func (d *Driver) Advance(deadline time.Time) error {
 		delete(d.owners, event.TID)
 		d.reapDetached(event)
 	}
-	if owner == nil || d.staysStopped(owner, event) {
+	if owner == nil {
 		return nil
 	}
 	return owner.Engine.Handle(event)
@@ -90,15 +88,6 @@ func (d *Driver) reapDetached(event ptrace.Event) {
 	}
 }
 
-// staysStopped leaves a thread in its group stop, unknown to the engine, until SIGCONT. Ctrl-Z is not
-// let suspend a launched program, since the shell would not notice, and the terminal would be stuck with it.
-func (d *Driver) staysStopped(p *Process, event ptrace.Event) bool {
-	if !d.JobControl || event.Kind != ptrace.GroupStop || event.Signal == unix.SIGTSTP && !p.Attached {
-		return false
-	}
-	return event.TID.Listen() == nil
-}
-
 // Collect returns a stop that an engine has already, or nil. It asks the processes in turn, so
 // that a busy one does not starve the others.
 func (d *Driver) Collect() (*Stop, error) {
@@ -108,6 +97,7 @@ func (d *Driver) Collect() (*Stop, error) {
 			return stop, err
 		}
 	}
+	d.noteJobChanges()
 	return nil, nil
 }
 
@@ -155,6 +145,9 @@ func (d *Driver) accept(stop *Stop) error {
 	switch stop.Reason {
 	case inferior.Exited, inferior.Killed:
 		p.End = &stop.Stop
+		if stop.Fault != nil {
+			return d.letDie(stop)
+		}
 		d.remove(p)
 	case inferior.Unrecordable:
 		return d.RunNatively(p)

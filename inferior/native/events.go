@@ -70,7 +70,7 @@ func (d *dispatcher) stopped(t *thread, event ptrace.Event) error {
 		d.stops.add(t, inferior.Stop{Reason: inferior.VforkDone})
 		d.clones.reclaimMemory(t)
 	default:
-		// As with gdbserver, a job-control stop does not hold a thread that the client resumed.
+		// Without job control, as with gdbserver, a group stop does not hold a thread that the client resumed.
 		t.retryCall(d.image.space)
 	}
 	return nil

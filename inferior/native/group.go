@@ -14,6 +14,7 @@ import (
 type threadGroup struct {
 	pid      ptrace.TID
 	launched bool
+	mortal   bool // it is known not to be the first process of a PID namespace
 
 	threads      map[ptrace.TID]*thread // until they are reaped
 	living       []*thread              // oldest first

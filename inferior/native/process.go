@@ -50,7 +50,7 @@ func newProcess(tracer *ptrace.Tracer, pid ptrace.TID, launched bool) *Process {
 	p.group = &threadGroup{pid: pid, launched: launched, threads: map[ptrace.TID]*thread{}}
 	p.stops = &stopQueue{tracer: tracer, group: p.group}
 
-	traps := &trapHandler{p.image, p.stops, p.settings}
+	traps := &trapHandler{tracer, p.image, p.stops, p.settings}
 	writes := &guardChecker{p.group, p.image, p.stops}
 	clones := &cloneHandler{tracer, p.group, p.image, p.stops, p.settings, p}
 	exits := &exitHandler{tracer, p.group, p.image, p.stops, p.settings, clones}
@@ -59,7 +59,7 @@ func newProcess(tracer *ptrace.Tracer, pid ptrace.TID, launched bool) *Process {
 	p.halter = &halter{tracer, p.group, events}
 	p.protector = &protector{tracer: tracer, group: p.group, image: p.image, halter: p.halter}
 	passer := &stepOver{p.group, p.image, p.settings, p.halter}
-	p.scheduler = &scheduler{p.group, p.image, p.stops, p.settings, events, p.halter, p.protector, passer}
+	p.scheduler = &scheduler{tracer, p.group, p.image, p.stops, p.settings, events, p.halter, p.protector, passer}
 	p.points = &points{p.group, p.image, p.halter, p.scheduler}
 	p.inspector = &inspector{p.group, p.image, p.protector}
 	return p

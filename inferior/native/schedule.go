@@ -10,6 +10,7 @@ import (
 
 // scheduler starts and pauses threads as the client asks, and tells it of their stops.
 type scheduler struct {
+	tracer    *ptrace.Tracer
 	group     *threadGroup
 	image     *image
 	stops     *stopQueue
@@ -142,8 +143,19 @@ func (s *scheduler) schedule() error {
 // run starts a thread on its action, or on the next part of it. Making way for it can
 // halt other threads, and meanwhile it may die.
 func (s *scheduler) run(t *thread) error {
+	if s.tracer.StoppedBy(t.tid) != 0 {
+		return t.stayStopped()
+	}
+	if s.group.survivesFault(t) {
+		fault := t.deliver[0]
+		s.stops.addForProcess(inferior.Stop{Reason: inferior.Killed, TID: t.tid, Signal: fault.Signal(), Fault: &fault})
+		return nil
+	}
 	if err := s.protector.adjustGuards(t); err != nil || !s.group.startable(t, s.image.space) {
 		return err
+	}
+	if s.tracer.StoppedBy(t.tid) != 0 { // it has joined a group stop in a call of ours
+		return t.stayStopped()
 	}
 	how, err := s.chooseMode(t)
 	if err != nil || !s.group.startable(t, s.image.space) {

@@ -14,6 +14,7 @@ import (
 
 // trapHandler follows signal-delivery-stops.
 type trapHandler struct {
+	tracer   *ptrace.Tracer
 	image    *image
 	stops    *stopQueue
 	settings *inferior.Settings
@@ -47,9 +48,24 @@ func (h *trapHandler) signalled(t *thread, exits []arch.Addr) error {
 	switch {
 	case t.recognizeRaised(&info):
 	case h.settings.PassSignals.Has(info.Signal()) && !t.action.Step:
-		t.deliver = append(t.deliver, info)
+		return h.pass(t, info)
 	default:
 		h.stops.addSignal(t, info)
+	}
+	return nil
+}
+
+// pass gives the program a signal of which the client is not to hear.
+func (h *trapHandler) pass(t *thread, info ptrace.Siginfo) error {
+	if h.tracer.JobControl {
+		if passed, err := t.passJobSignal(&info); passed {
+			return err
+		}
+	}
+	if info.Signal() == unix.SIGCONT { // to raise it again would cancel a later stop
+		t.deliver = slices.Insert(t.deliver, 0, info)
+	} else {
+		t.deliver = append(t.deliver, info)
 	}
 	return nil
 }

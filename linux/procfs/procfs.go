@@ -48,6 +48,8 @@ type Status struct {
 	State   byte       // R, S, D, T, t, Z or X
 	Process ptrace.TID // the thread's leader
 	Tracer  ptrace.TID // the tracing thread, or 0
+	// NamespaceInit marks the first process of a PID namespace.
+	NamespaceInit bool
 
 	Blocked, Ignored, Caught ptrace.SignalSet
 }
@@ -71,10 +73,11 @@ func ReadStatus(tid ptrace.TID) (Status, error) {
 		return ptrace.SignalSet(set)
 	}
 	return Status{
-		State:   (fields["State"] + "?")[0],
-		Process: parseTID(fields["Tgid"]),
-		Tracer:  parseTID(fields["TracerPid"]),
-		Blocked: signals("SigBlk"), Ignored: signals("SigIgn"), Caught: signals("SigCgt"),
+		State:         (fields["State"] + "?")[0],
+		Process:       parseTID(fields["Tgid"]),
+		Tracer:        parseTID(fields["TracerPid"]),
+		NamespaceInit: strings.HasSuffix("\t"+fields["NStgid"], "\t1"),
+		Blocked:       signals("SigBlk"), Ignored: signals("SigIgn"), Caught: signals("SigCgt"),
 	}, nil
 }
 

@@ -61,8 +61,9 @@ func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
 		r.journal.SaveTo(r.writer)
 	}
 	r.driver = driver.New(tracer, driver.Config{
-		Settings: inferior.Settings{PassSignals: ^ptrace.SignalSet(0)},
-		Warn:     func(_ *driver.Process, text string) { r.say("%s", text) },
+		Settings:   inferior.Settings{PassSignals: ^ptrace.SignalSet(0)},
+		JobControl: true,
+		Warn:       func(_ *driver.Process, text string) { r.say("%s", text) },
 	})
 	r.signals = make(chan unix.Signal, 8)
 	watching, stopWatching := context.WithCancel(context.Background())

@@ -13,7 +13,7 @@ import (
 
 // inject is ptrace's Inject, and keeps the task's own state in step with that.
 func (t *Task) inject(call ptrace.Injection) (ptrace.Injected, error) {
-	call.Clobber = true
+	call.Clobber, call.DeliversStop = true, t.JobControl
 	call.Intruded = func(info ptrace.Siginfo) { t.Signals = append(t.Signals, info) }
 	maskErr := t.RestoreMask()
 	done, err := t.Tracer.Inject(t.TID, call)

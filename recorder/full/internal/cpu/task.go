@@ -18,6 +18,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/hwbp"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -29,6 +30,8 @@ type Task struct {
 	Signals []ptrace.Siginfo
 	// Injectable says that the thread is in a signal-delivery-stop.
 	Injectable bool
+	// JobControl has signals that stop or continue the process delivered on arrival, and not added to Signals.
+	JobControl bool
 
 	// The kernel resets the handler of a trap that it finds blocked, so SIGTRAP is
 	// unblocked while our traps can happen.
@@ -46,7 +49,7 @@ const (
 	Int3                   // which leaves the pc after it
 	Debug                  // a step or a watchpoint
 	Fault                  // of the instruction at the pc
-	Signalled              // by a signal that has been added to Signals
+	Signalled              // by a signal that has been added to Signals, or delivered for JobControl
 	InSyscall              // a syscall stop or a ptrace event
 )
 
@@ -87,9 +90,20 @@ func (t *Task) Classify(event ptrace.Event) (Stop, error) {
 		stop.Cause, t.ownMask = Fault, t.ownMask.Without(event.Signal) // as the kernel has just done
 	default:
 		stop.Cause = Signalled
-		t.Signals = append(t.Signals, stop.Info)
+		err = t.takeSignal(stop.Info)
 	}
 	return stop, err
+}
+
+// takeSignal follows the signal-delivery-stop of a signal that was sent.
+func (t *Task) takeSignal(info ptrace.Siginfo) error {
+	if t.JobControl {
+		if signal, ok := procfs.JobSignal(t.TID, &info); ok {
+			return t.StopInKernel(signal)
+		}
+	}
+	t.Signals = append(t.Signals, info)
+	return nil
 }
 
 // await waits for the stop that follows a resuming request.
@@ -171,7 +185,7 @@ func (t *Task) StartSyscall(regs arch.Registers) (bool, error) {
 // StopInKernel moves the thread, without running any code, to a stop inside the kernel's signal
 // handling. It delivers signal on the way, unless that is 0.
 func (t *Task) StopInKernel(signal unix.Signal) error {
-	_, err := t.await(errors.Join(t.TID.Interrupt(), t.TID.Continue(signal)))
+	_, err := t.await(t.TID.Restop(signal))
 	return err
 }
 

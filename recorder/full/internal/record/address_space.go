@@ -38,7 +38,7 @@ func (a *addressSpace) owns(tid ptrace.TID) bool {
 }
 
 func (a *addressSpace) addTask(tid ptrace.TID, regs arch.Registers) *task {
-	t := &task{Task: cpu.Task{Tracer: a.tracer, TID: tid}}
+	t := &task{Task: cpu.Task{Tracer: a.tracer, TID: tid, JobControl: a.tracer.JobControl}}
 	a.byID[tid] = t
 	a.tasks = append(a.tasks, t)
 	a.AddThread(tid)

@@ -105,6 +105,9 @@ func (l *runLoop) schedule() error {
 			l.scheduler.due = time.Now()
 			return nil
 		}
+		if stopped, err := l.keepStopped(); stopped || err != nil {
+			return err
+		}
 		if err := l.resumeCalls(); err != nil {
 			return err
 		}
@@ -225,8 +228,14 @@ func (l *runLoop) dispatch(event ptrace.Event) error {
 	if err != nil {
 		return err
 	}
+	t.listening = false
 	switch t.phase {
+	case groupStopped:
+		t.phase = stopped
 	case translated:
+		if l.inGroupStop(t) && !l.client.halted && t.TID.AtGroupStop() { // to leave could finish a call
+			return t.listen()
+		}
 		return l.executor.leave(t, stop)
 	case inSlot:
 		return l.calls.slotStop(t, stop)

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -70,7 +71,7 @@ func (r *signalRecorder) deliver(t *task) error {
 		return err
 	}
 	caught, blocked := status.Caught.Has(signal), status.Blocked.Has(signal)
-	ignored := status.Ignored.Has(signal) || signal == unix.SIGTRAP && r.trapIgnored
+	ignored := status.Ignored.Has(signal) || signal == unix.SIGTRAP && r.trapIgnored || !blocked && status.Shielded(info)
 	fatal := !ignored && !caught && !blocked && !harmless.Has(signal)
 	if fatal && !t.clientChose {
 		r.sink.nameThreads(r.ThreadIDs()...)
@@ -79,6 +80,10 @@ func (r *signalRecorder) deliver(t *task) error {
 		}
 	}
 	t.deliver, t.clientChose = nil, false
+	if fatal && status.Survives(info) {
+		r.client.halt(inferior.Stop{Reason: inferior.Killed, TID: t.TID, Signal: signal, Fault: info})
+		return nil
+	}
 	regs := kernelView(t.call, r.Guest.Regs)
 	if t.call != nil && (ignored || !caught) {
 		t.call.noteIgnoredSignal()

@@ -237,6 +237,9 @@ func (s *sink) noteStop(stop inferior.Stop) {
 	if stop.Reason == inferior.Unrecordable {
 		s.ending = tracefile.Ending{Fate: tracefile.Stopped, Text: stop.Message}
 	}
+	if stop.Fault != nil {
+		s.finish([]inferior.Stop{stop})
+	}
 }
 
 // invalidate ends a part that cannot be replayed truly.

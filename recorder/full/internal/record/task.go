@@ -16,18 +16,20 @@ import (
 type phase uint8
 
 const (
-	stopped    phase = iota // in a ptrace stop, at one of the program's instructions
-	translated              // running the program
-	inKernel                // in a call that the stub started
-	inSlot                  // in a call that translated code started, while other tasks run
-	atVfork                 // stopped at the event, inside the call
-	inVfork                 // waiting for its child, and deaf to interrupts
+	stopped      phase = iota // in a ptrace stop, at one of the program's instructions
+	translated                // running the program
+	inKernel                  // in a call that the stub started
+	inSlot                    // in a call that translated code started, while other tasks run
+	atVfork                   // stopped at the event, inside the call
+	inVfork                   // waiting for its child, and deaf to interrupts
+	groupStopped              // at one of the program's instructions, and waiting for SIGCONT
 )
 
 // task is a thread of the real process. Its registers are in the history.Machine.
 type task struct {
 	cpu.Task
-	phase phase
+	phase     phase
+	listening bool // it waits for SIGCONT: groupStopped, or in the midst of translated code
 
 	// What the client has asked for, and has yet to hear.
 	resumed bool
@@ -59,7 +61,7 @@ func (t *task) isStopped() bool { return t.phase == stopped }
 
 // isRunning reports whether an interrupt would stop the task.
 func (t *task) isRunning() bool {
-	return t.phase == translated || t.phase == inKernel || t.phase == inSlot
+	return t.phase == translated || t.phase == inKernel || t.phase == inSlot || t.phase == groupStopped
 }
 
 func (t *task) isRunnable() bool { return t.resumed && t.isStopped() }

@@ -1,0 +1,41 @@
+//go:build amd64
+
+package record
+
+import "slices"
+
+// A group stop is no event: to the history it is only time that passes. cpu.Task delivers its
+// signal on arrival, and then no task runs until every one has heard of SIGCONT.
+
+// keepStopped reports whether the process is in a group stop, and if so has each task that could run join it.
+func (a *addressSpace) keepStopped() (bool, error) {
+	if a.tracer.AnyStopped() && slices.ContainsFunc(a.tasks, a.inGroupStop) {
+		for _, t := range a.tasks {
+			if err := a.joinGroupStop(t); err != nil {
+				return true, err
+			}
+		}
+	}
+	return slices.ContainsFunc(a.tasks, func(t *task) bool { return t.listening }), nil
+}
+
+func (a *addressSpace) inGroupStop(t *task) bool { return a.tracer.StoppedBy(t.TID) != 0 }
+
+func (a *addressSpace) joinGroupStop(t *task) error {
+	if !t.isRunnable() {
+		return nil
+	}
+	if !t.TID.AtGroupStop() {
+		if err := t.StopInKernel(0); err != nil || !t.TID.AtGroupStop() {
+			return err
+		}
+	}
+	t.phase = groupStopped
+	return t.listen()
+}
+
+// listen leaves a task that is at a group stop there. Its next event follows SIGCONT, or an interrupt.
+func (t *task) listen() error {
+	t.listening = true
+	return t.TID.Listen()
+}

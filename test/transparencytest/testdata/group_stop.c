@@ -1,0 +1,82 @@
+// A parent sees its child stop and continue, the child does not run in between, and no SIGCONT is lost.
+// modes: record trace
+// variants: plain
+// i386: yes
+#include "harness/harness.h"
+
+static int progress[2];
+
+static void *work(void *unused) {
+  for (;;) {
+    for (volatile int i = 0; i < 20000; i++) {}
+    (void)!write(progress[1], "x", 1);
+  }
+}
+
+static void *rest(void *unused) {
+  for (;;) pause();
+}
+
+static int drain(void) {
+  char bytes[4096];
+  int total = 0;
+  for (int n; (n = read(progress[0], bytes, sizeof bytes)) > 0;) total += n;
+  return total;
+}
+
+static void await_progress(void) {
+  while (!drain()) nap(1);
+}
+
+static void control(int workers) {
+  int status;
+  pid_t child = MUST(fork());
+  if (!child) {
+    pthread_t thread;
+    setpgid(0, 0); // an orphaned group would ignore all but SIGSTOP
+    raise(SIGSTOP);
+    for (int i = 1; i < workers; i++) pthread_create(&thread, 0, i % 2 ? rest : work, 0);
+    work(0);
+  }
+  MUST(waitpid(child, &status, WUNTRACED));
+  SHOW(WSTOPSIG(status));
+  kill(child, SIGCONT);
+  int signals[] = {SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU};
+  for (int i = 0; i < 4; i++) {
+    await_progress();
+    kill(child, signals[i]);
+    MUST(waitpid(child, &status, WUNTRACED));
+    SHOW(WSTOPSIG(status));
+    drain();
+    nap(10);
+    SHOW(drain());
+    kill(child, SIGCONT);
+    MUST(waitpid(child, &status, WCONTINUED));
+    SHOW(WIFCONTINUED(status));
+  }
+  for (int i = 0; i < 40; i++) {
+    kill(child, SIGSTOP);
+    for (volatile int j = 0; j < i * 1000; j++) {}
+    kill(child, SIGCONT);
+    if (i % 2) {
+      kill(child, SIGSTOP);
+      MUST(waitpid(child, &status, WUNTRACED));
+      kill(child, SIGCONT);
+    }
+    drain();
+    await_progress();
+  }
+  kill(child, SIGSTOP);
+  MUST(waitpid(child, &status, WUNTRACED));
+  kill(child, SIGTERM);
+  kill(child, SIGCONT);
+  reap(child);
+  drain();
+}
+
+int main(void) {
+  signal(SIGTSTP, SIG_DFL), signal(SIGTTIN, SIG_DFL), signal(SIGTTOU, SIG_DFL);
+  MUST(pipe2(progress, O_NONBLOCK));
+  control(1);
+  control(3);
+}
