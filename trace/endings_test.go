@@ -149,10 +149,10 @@ func TestAttachAndDetach(t *testing.T) {
 	})
 }
 
-func TestClosedPipeEndsAProgramThatIgnoresIt(t *testing.T) {
-	const script = `"$0" trace -b read -- sh -c 'trap "" PIPE; while :; do read line </dev/null; done' | head -1`
-	r := run(t, command(t, "sh", "-c", script, testenv.Backstep(t)))
-	if !strings.Contains(r.stderr, "broken pipe") || strings.Contains(r.stderr, "runs on") {
+func TestProgramOutlivesAClosedPipe(t *testing.T) {
+	const program = `until grep -q "TracerPid:.0" /proc/$$/status; do read line </dev/null; done; echo finished >&2`
+	r := run(t, command(t, "sh", "-c", `"$0" trace -b read -- sh -c "$1" | head -1`, testenv.Backstep(t), program))
+	if !strings.Contains(r.stderr, "broken pipe") || !strings.Contains(r.stderr, "finished") {
 		t.Errorf("got %+v", r)
 	}
 }

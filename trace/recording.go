@@ -92,7 +92,6 @@ func (r *recording) readSpace(library *symbols.Library, thread expr.Thread) (*sy
 // replay is session.run for a recording.
 func (s *session) replay(tracer *ptrace.Tracer) error {
 	s.newDriver(tracer)
-	s.catchSignals(true)
 	var err error
 	if len(s.probes) > 0 {
 		err = s.replayHits(tracer)
@@ -162,7 +161,7 @@ func (s *session) showProgress() {
 
 // isCalledOff reports whether a signal or the output has ended the trace of a recording. Any goroutine may ask.
 func (s *session) isCalledOff() bool {
-	return len(s.signals) > 0 || s.interrupt.Load() != 0 || s.failed.Load()
+	return len(s.signals) > 0 || s.failed.Load()
 }
 
 // handOver passes the hits on. It waits for a slow output, which must not happen in the midst of a move.

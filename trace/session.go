@@ -11,12 +11,10 @@ import (
 
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/inferior/driver"
+	"github.com/backstep-dev/backstep/inferior/job"
 	"github.com/backstep-dev/backstep/linux/inherited"
 	"github.com/backstep-dev/backstep/ptrace"
 )
-
-// grace is how long a launched program has to end, once we have passed it a signal to do so.
-const grace = 2 * time.Second
 
 // session is the tracer thread's side of a trace: a client of the driver.
 type session struct {
@@ -38,10 +36,10 @@ type session struct {
 	running  bool
 	said     []string
 	launched *driver.Process // or nil
-	killAt   time.Time
+	job      *job.Job        // or nil
 
-	interrupt atomic.Int32 // a signal still to be acted on
-	failed    atomic.Bool  // the output has given up
+	interrupted atomic.Bool // a signal has ended the trace
+	failed      atomic.Bool // the output has given up
 }
 
 func (s *session) newDriver(tracer *ptrace.Tracer) {
@@ -58,7 +56,7 @@ func (s *session) run(tracer *ptrace.Tracer) error {
 	s.newDriver(tracer)
 	finished := make(chan struct{})
 	defer close(finished)
-	go s.relaySignals(finished)
+	go s.watchSignals(finished)
 
 	err := s.start()
 	for err == nil && len(s.processes) > 0 {
@@ -74,18 +72,20 @@ func (s *session) run(tracer *ptrace.Tracer) error {
 	if !s.driver.HasDetachedChildren() {
 		return cmp.Or(err, s.checkAllFound())
 	}
-	s.warn("%v\nThe program runs on untraced.", err)
-	return cmp.Or(s.awaitLaunched(), errReported)
+	s.warn("%v\nThe program runs on untraced.", cmp.Or(err, errOutOfTime))
+	return cmp.Or(s.job.Wait(), errReported)
 }
+
+var errOutOfTime = errors.New("backstep has reached its limit on processor time")
 
 // errReported stands for an error that was shown when it happened.
 var errReported = errors.New("the trace has failed")
 
-func (s *session) relaySignals(finished <-chan struct{}) {
+func (s *session) watchSignals(finished <-chan struct{}) {
 	for {
 		select {
-		case sig := <-s.signals:
-			s.interrupt.Store(int32(sig.(unix.Signal)))
+		case <-s.signals:
+			s.interrupted.Store(true)
 			s.driver.Wake()
 		case <-finished:
 			return
@@ -98,13 +98,12 @@ func (s *session) start() (err error) {
 	if s.PID != 0 {
 		first, err = s.driver.Attach(s.PID)
 	} else {
-		first, err = s.driver.Launch(ptrace.Command{Path: s.Command[0], Args: s.Command[1:], Env: inherited.Environ(), Inherit: true, Foreground: true})
+		first, err = s.job.Launch(s.driver, ptrace.Command{Path: s.Command[0], Args: s.Command[1:], Env: inherited.Environ()})
 		s.launched = first
 	}
 	if err != nil {
 		return err
 	}
-	s.catchSignals(true)
 	p := s.add(first)
 	err = s.locked(func() error {
 		if err := p.begin(s.PID == 0); err != nil || s.collector.kernel == nil {
@@ -129,18 +128,19 @@ func (s *session) locked(body func() error) error {
 
 // release starts the output. Until then, bad input costs neither an old output file nor a run of the program.
 func (s *session) release() error {
-	batches, err := s.output.start(s.Output, func(err error) {
-		if errors.Is(err, unix.EPIPE) { // the signal itself may come later than the error
-			s.interrupt.Store(int32(unix.SIGPIPE))
-		} else {
-			s.failed.Store(true)
-		}
+	batches, err := s.output.start(s.Output, func(error) {
+		s.failed.Store(true)
 		s.driver.Wake()
 	})
 	if err != nil {
 		return err
 	}
 	s.running = true
+	if s.job != nil && (s.Output == "" || s.Output == "-") {
+		inherited.Relinquish(unix.Stdin)
+	} else if s.job != nil {
+		inherited.Relinquish(unix.Stdin, unix.Stdout)
+	}
 	if s.recording != nil {
 		s.recording.start(batches, s.isCalledOff)
 	} else {
@@ -151,7 +151,7 @@ func (s *session) release() error {
 
 // step serves one stop, or waits for one event.
 func (s *session) step() error {
-	stop, err := s.driver.Next(s.killAt)
+	stop, err := s.driver.Next(time.Time{})
 	if err == nil && stop != nil && !stop.Gone() {
 		err = s.serve(stop)
 	}
@@ -161,22 +161,14 @@ func (s *session) step() error {
 	return s.checkEnding()
 }
 
-// checkEnding acts on a signal to us, or on the failure of the output.
+// checkEnding acts on a signal to us, or on the failure of the output. A launched program gets the
+// signal, and is traced for as long as it takes to end. Children that outlive it are then let go.
 func (s *session) checkEnding() error {
-	sig := unix.Signal(s.interrupt.Swap(0))
-	switch {
-	case sig != 0 && s.PID == 0:
-		if s.killAt.IsZero() {
-			s.killAt = time.Now().Add(grace)
-		}
-		for p := range s.processes {
-			_ = unix.Kill(int(p.PID), sig) // fails only if it has ended
-		}
-	case !s.killAt.IsZero():
-		if !time.Now().Before(s.killAt) {
-			return s.killAll()
-		}
-	case sig != 0 || s.failed.Load():
+	ended := s.launched != nil && s.launched.End != nil
+	if s.driver.Woken() || ended {
+		s.job.Attend()
+	}
+	if s.interrupted.Load() || s.failed.Load() || ended && s.job.Interrupted() {
 		return s.detachAll()
 	}
 	return nil
@@ -233,17 +225,6 @@ func (s *session) killAll() (err error) {
 func (s *session) detachAll() (err error) {
 	for _, p := range s.driver.Processes() {
 		err = errors.Join(err, s.driver.Detach(p, nil))
-	}
-	return err
-}
-
-// awaitLaunched lets the program finish untraced, after the trace has failed.
-func (s *session) awaitLaunched() (err error) {
-	for err == nil && s.driver.HasDetachedChildren() {
-		if sig := s.interrupt.Swap(0); sig != 0 {
-			_ = unix.Kill(int(s.launched.PID), unix.Signal(sig)) // fails only if it has ended
-		}
-		err = s.driver.Advance(time.Time{})
 	}
 	return err
 }

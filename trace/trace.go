@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/inferior/job"
 	"github.com/backstep-dev/backstep/linux/shutdown"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/parts"
@@ -76,7 +77,10 @@ func Run(options Options) (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	s.catchSignals(false)
+	if err := s.catchSignals(); err != nil {
+		return 0, err
+	}
+	defer s.job.Close()
 	defer signal.Stop(s.signals)
 	s.close = sync.OnceValue(s.closeAll)
 	if recorded {
@@ -110,16 +114,21 @@ func (s *session) closeAll() error {
 	return err
 }
 
-// endingSignals end the trace in good order.
-var endingSignals = append([]os.Signal{unix.SIGPIPE}, shutdown.Signals...)
-
-// catchSignals leaves ignored signals alone until the program has inherited them so.
-func (s *session) catchSignals(started bool) {
-	for _, sig := range endingSignals {
-		if !signal.Ignored(sig) || started && sig != unix.SIGHUP {
+// catchSignals lets the signals that would end us end the trace in good order. With a launched
+// program only our own SIGXCPU does, since the rest are passed on.
+func (s *session) catchSignals() (err error) {
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // the output sees the error
+	if len(s.Command) > 0 {
+		signal.Notify(s.signals, unix.SIGXCPU)
+		s.job, err = job.Start()
+		return err
+	}
+	for _, sig := range shutdown.Signals {
+		if sig != unix.SIGHUP || !signal.Ignored(sig) {
 			signal.Notify(s.signals, sig)
 		}
 	}
+	return nil
 }
 
 // requests joins the command line's requests to the script's. --print, --if and --stack apply to both.

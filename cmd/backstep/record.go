@@ -62,15 +62,15 @@ The exit status is the program's.`,
 	return command
 }
 
-// runRecord passes on to the recorder the signals that would end us.
+// runRecord lets the signals that would end us end the recording of an attached process.
 func runRecord(options record.Options) error {
 	// Our own limit on processor time is no reason to end the program.
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGXCPU)
 	defer stop()
-	signals := make(chan os.Signal, 8)
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+	signals := make(chan os.Signal, 1)
 	for _, s := range shutdown.Signals {
-		if s != unix.SIGXCPU && (!signal.Ignored(s) || options.PID != 0 && s != unix.SIGHUP) { // a launched program is to inherit that
+		if options.PID != 0 && s != unix.SIGXCPU && (s != unix.SIGHUP || !signal.Ignored(s)) {
 			signal.Notify(signals, s)
 		}
 	}

@@ -51,7 +51,7 @@ type Status struct {
 	// NamespaceInit marks the first process of a PID namespace.
 	NamespaceInit bool
 
-	Blocked, Ignored, Caught ptrace.SignalSet
+	SharedPending, Blocked, Ignored, Caught ptrace.SignalSet
 }
 
 // Dead reports whether the thread has exited.
@@ -77,6 +77,7 @@ func ReadStatus(tid ptrace.TID) (Status, error) {
 		Process:       parseTID(fields["Tgid"]),
 		Tracer:        parseTID(fields["TracerPid"]),
 		NamespaceInit: strings.HasSuffix("\t"+fields["NStgid"], "\t1"),
+		SharedPending: signals("ShdPnd"),
 		Blocked:       signals("SigBlk"), Ignored: signals("SigIgn"), Caught: signals("SigCgt"),
 	}, nil
 }

@@ -26,6 +26,22 @@ func SetForeground(fd, group int) {
 	fromBackground(func() { _ = unix.IoctlSetPointerInt(fd, unix.TIOCSPGRP, group) })
 }
 
+// Pass gives the controlling terminal to a process group, if another has it. It reports whether that did.
+func Pass(from, to int) bool {
+	fd, err := unix.Open("/dev/tty", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd) //nolint:errcheck // nothing was written
+	if owner, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP); err != nil || owner != from {
+		return false
+	}
+	if to != from {
+		SetForeground(fd, to)
+	}
+	return true
+}
+
 // Shared is a terminal that a debugger, in our own process group, takes turns at with a
 // program. Each finds its modes as it left them. A nil Shared does nothing; any goroutine may use one.
 type Shared struct {

@@ -32,7 +32,7 @@ type Options struct {
 	PID          gdbstub.ID
 	Children     Children
 	UntilFailure bool
-	// Signals are passed on to a launched program. Any of them ends the recording of an attached one.
+	// Any of Signals ends the recording of an attached process.
 	Signals <-chan os.Signal
 	// Messages takes what backstep has to say.
 	Messages io.Writer

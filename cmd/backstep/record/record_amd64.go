@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/backstep-dev/backstep/decode/printable"
+	"github.com/backstep-dev/backstep/inferior/job"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/parts"
 )
@@ -21,10 +22,18 @@ func Run(ctx context.Context, options Options) (status int, err error) {
 	if program, err := exec.LookPath(options.Program.Path); err == nil && parts.SameFile(program, options.Output) {
 		return 0, fmt.Errorf("-o %s would overwrite the program: name another file", options.Output)
 	}
+	var launcher *job.Job
+	if options.PID == 0 {
+		launcher, err = job.Start()
+		if err != nil {
+			return 0, err
+		}
+		defer launcher.Close()
+	}
 	input, _ := os.Stdin.Seek(0, io.SeekCurrent)
 	const progressInterval = 5 * time.Second
 	for runs, told := 1, time.Now(); ; runs++ {
-		r := &run{Options: &options}
+		r := &run{Options: &options, job: launcher}
 		if err := ptrace.Run(func(tracer *ptrace.Tracer) error { return r.record(ctx, tracer) }); err != nil {
 			return 0, err
 		}
@@ -35,7 +44,7 @@ func Run(ctx context.Context, options Options) (status int, err error) {
 		case r.kept:
 			r.report()
 			return r.status(), nil
-		case r.interrupted || r.failure != nil:
+		case r.interrupted.Load() || launcher.Interrupted() || r.failure != nil:
 			return 0, errors.Join(fmt.Errorf("stopped after %d runs, none of which failed", runs), r.failure)
 		case time.Since(told) > progressInterval:
 			told = time.Now()

@@ -9,12 +9,15 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/inferior/driver"
+	"github.com/backstep-dev/backstep/inferior/job"
+	"github.com/backstep-dev/backstep/linux/inherited"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full"
@@ -33,11 +36,10 @@ type run struct {
 	writer  *recfile.Writer
 	saver   *full.Saver
 	journal *kernel.Journal // or nil
-	// signals are those that watch has heard, and serve has not.
-	signals chan unix.Signal
+	job     *job.Job        // or nil, for an attached process
 
 	first       *driver.Process
-	interrupted bool
+	interrupted atomic.Bool
 	kept        bool
 	// failure is why the file is cut short.
 	failure error
@@ -65,7 +67,6 @@ func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
 		JobControl: true,
 		Warn:       func(_ *driver.Process, text string) { r.say("%s", text) },
 	})
-	r.signals = make(chan unix.Signal, 8)
 	watching, stopWatching := context.WithCancel(context.Background())
 	defer stopWatching()
 	go r.watch(watching)
@@ -92,8 +93,8 @@ func (r *run) start() (err error) {
 		r.first, err = r.driver.Attach(ptrace.TID(r.PID))
 	} else {
 		program := r.Program
-		r.first, err = r.driver.Launch(ptrace.Command{
-			Path: program.Path, Args: program.Args, Env: program.Env, Randomize: program.Randomize, Inherit: true, Foreground: true,
+		r.first, err = r.job.Launch(r.driver, ptrace.Command{
+			Path: program.Path, Args: program.Args, Env: program.Env, Randomize: program.Randomize,
 		})
 	}
 	if err == nil && r.journal != nil {
@@ -134,29 +135,19 @@ func (r *run) watch(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case signal := <-r.Signals:
-			select {
-			case r.signals <- signal.(unix.Signal):
-			default: // enough are waiting
-			}
+		case <-r.Signals:
+			r.interrupted.Store(true)
 		case <-flushes:
 		}
 		r.driver.Wake()
 	}
 }
 
-// heedSignals passes signals on to a launched program.
-func (r *run) heedSignals() {
-	for len(r.signals) > 0 {
-		if signal := <-r.signals; !r.first.Attached && r.first.End == nil {
-			_ = unix.Kill(int(r.first.PID), signal) // it is our child, and not yet reaped
-		}
-		r.interrupted = true
-	}
-}
-
 // serve runs the processes until the first ends, or recording has to.
 func (r *run) serve(ctx context.Context) error {
+	if r.job != nil && !r.UntilFailure {
+		inherited.Relinquish(unix.Stdin, unix.Stdout)
+	}
 	err := r.first.ResumeAll()
 	for err == nil && r.first.End == nil {
 		if r.driver.Woken() && !r.attend(ctx) {
@@ -178,13 +169,13 @@ func (r *run) attend(ctx context.Context) bool {
 			recorded.Flush()
 		}
 	}
-	r.heedSignals()
+	r.job.Attend()
 	if ctx.Err() != nil {
-		r.interrupted = true
+		r.interrupted.Store(true)
 		r.say("recording has stopped: %v", context.Cause(ctx))
 		return false
 	}
-	return r.writer.Err() == nil && (!r.interrupted || !r.first.Attached)
+	return r.writer.Err() == nil && !r.interrupted.Load()
 }
 
 func (r *run) follow(stop *driver.Stop) (err error) {
@@ -242,13 +233,7 @@ func (r *run) finish() (err error) {
 	if r.failure != nil && err == nil {
 		r.say("recording has stopped: cannot write %s: %v", r.Output, r.failure)
 	}
-	for r.driver.HasDetachedChildren() {
-		r.heedSignals()
-		if waitErr := r.driver.Advance(time.Time{}); waitErr != nil {
-			return errors.Join(err, waitErr)
-		}
-	}
-	return err
+	return errors.Join(err, r.job.Wait())
 }
 
 // status is the first process's exit status as a shell would give it, or 0 if it runs on.
