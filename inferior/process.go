@@ -191,6 +191,8 @@ type Settings struct {
 	ClaimTraps bool
 	// InPlace forbids emulating an instruction or running a copy of it, which would falsify the processor's trace.
 	InPlace bool
+	// TraceRequests asks for TraceRequested, unless the client steps over or catches that call.
+	TraceRequests bool
 }
 
 // CallHost is an engine that keeps the functions that a debugger calls apart from the program's own course.

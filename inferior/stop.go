@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -33,6 +34,8 @@ const (
 	// Unrecordable is not for the client: the process is paused, and must be released to
 	// the native engine and resumed as before. Message says why.
 	Unrecordable
+	// TraceRequested is for the driver: the thread is about to make Request.
+	TraceRequested
 )
 
 // Stop is something that the client is to be told of.
@@ -46,6 +49,7 @@ type Stop struct {
 	Watchpoint Watchpoint
 	Addr       arch.Addr // a watched address that was accessed
 	Child      *Handover
+	Request    syscalls.TraceRequest
 	Born       ptrace.TID
 	Path       string
 	Message    string

@@ -47,8 +47,8 @@ func (s *session) add(driven *driver.Process) *process {
 // begin sets up a paused process. One that has just execed still has its libraries to load.
 func (p *process) begin(execed bool) error {
 	threads := p.Engine.Threads()
-	if len(threads) == 0 {
-		return nil // killed meanwhile
+	if len(threads) == 0 || p.Leaving() {
+		return nil // killed meanwhile, or not to be traced
 	}
 	tid := threads[0]
 	thread, err := p.readSpace(tid)

@@ -45,10 +45,11 @@ type session struct {
 func (s *session) newDriver(tracer *ptrace.Tracer) {
 	s.processes = map[*driver.Process]*process{}
 	s.driver = driver.New(tracer, driver.Config{
-		Settings:   inferior.Settings{PassSignals: ^ptrace.SignalSet(0), ThreadEvents: s.collector.kernel != nil},
-		JobControl: true,
-		Warn:       func(_ *driver.Process, text string) { s.warn("%s", text) },
-		Removed:    s.remove,
+		Settings:     inferior.Settings{PassSignals: ^ptrace.SignalSet(0), ThreadEvents: s.collector.kernel != nil},
+		JobControl:   true,
+		Warn:         func(_ *driver.Process, text string) { s.warn("%s", text) },
+		Removed:      s.remove,
+		SteppedAside: s.disarm,
 	})
 }
 
@@ -111,7 +112,7 @@ func (s *session) start() (err error) {
 		}
 		return s.collector.kernel.Start(p.PID, p.Engine.Threads())
 	})
-	if err == nil && !s.running && len(s.probes) == 0 {
+	if err == nil && !s.running && (len(s.probes) == 0 || p.Leaving()) {
 		err = s.release()
 	}
 	if err != nil {
@@ -213,6 +214,14 @@ func (s *session) remove(gone *driver.Process) {
 	p.close()
 	p.noteThread(p.PID, false)
 	delete(s.processes, gone)
+}
+
+// disarm leaves a launched program with nothing of the trace's in it.
+func (s *session) disarm(untraced *driver.Process) {
+	s.collector.mu.Lock()
+	defer s.collector.mu.Unlock()
+	s.processes[untraced].close()
+	s.add(untraced)
 }
 
 func (s *session) killAll() (err error) {

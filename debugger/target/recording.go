@@ -50,7 +50,7 @@ var errNonStop = errors.New("the recorder runs one thread at a time, which non-s
 // afterStart starts recording a process that has been launched or attached to, as the options say.
 func (r *recording) afterStart(p *process) error {
 	mode := r.config.Mode
-	if mode == RecordOff {
+	if mode == RecordOff || p.Leaving() {
 		return nil
 	}
 	if p.Attached && mode == RecordAuto && !r.config.Attached {

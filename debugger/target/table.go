@@ -24,7 +24,8 @@ type processTable struct {
 func newProcessTable(tracer *ptrace.Tracer, logger *log.Logger) *processTable {
 	t := &processTable{log: logger}
 	t.driver = driver.New(tracer, driver.Config{
-		Removed: t.remove,
+		Removed:     t.remove,
+		KeepsOthers: true,
 		Warn: func(p *driver.Process, text string) {
 			logger.Print(text) // the process may be gone before the next stop
 			t.remark(p, text)

@@ -8,6 +8,9 @@
 // client holds all its threads, and *suspended* while they are stopped without the client's
 // having asked, which lasts until the next Collect.
 //
+// The driver *steps aside* from a process that tracing would change: one that is to get another
+// tracer, or whose exec should have given it privileges. It runs on untraced, and Warn says why.
+//
 // Everything but Wake runs on the tracer's thread.
 package driver
 
@@ -38,6 +41,10 @@ type Config struct {
 	Warn func(p *Process, text string)
 	// Removed, unless nil, is called when a process leaves the tree, before it can run on untraced.
 	Removed func(*Process)
+	// SteppedAside, unless nil, is called when a launched program becomes Untraced. It has lost its Points.
+	SteppedAside func(*Process)
+	// KeepsOthers lets the driver step aside only from a launched program, for a client that must hear of each process's end.
+	KeepsOthers bool
 }
 
 // Driver is the processes that one tracer controls.
@@ -56,6 +63,7 @@ type Driver struct {
 // New returns a driver with no process.
 func New(tracer *ptrace.Tracer, config Config) *Driver {
 	tracer.JobControl = config.JobControl
+	config.Settings.TraceRequests = true
 	return &Driver{Config: config, tracer: tracer, owners: map[ptrace.TID]*Process{}, detached: map[ptrace.TID]*Process{}}
 }
 
@@ -66,6 +74,9 @@ func (d *Driver) Processes() []*Process {
 	slices.Reverse(list)
 	return list
 }
+
+// Len returns the number of processes.
+func (d *Driver) Len() int { return len(d.processes) }
 
 // Owner returns the process that a thread's events belong to, or nil.
 func (d *Driver) Owner(tid ptrace.TID) *Process {
@@ -92,6 +103,7 @@ func (d *Driver) Launch(command ptrace.Command) (*Process, error) {
 		return nil, errors.Join(err, d.tracer.Kill(handover.PID))
 	}
 	p.ownChild = true
+	d.checkRights(p)
 	return p, nil
 }
 
@@ -111,6 +123,9 @@ func (d *Driver) adopt(handover inferior.Handover) (*Process, error) {
 	}
 	p := d.Add(engine)
 	p.Attached = !handover.Launched
+	if p.Attached && d.KeepsOthers {
+		p.Points.Configure(func(s *inferior.Settings) { s.TraceRequests = false })
+	}
 	return p, nil
 }
 
@@ -157,6 +172,12 @@ func (d *Driver) Detach(p *Process, drop []unix.Signal) error {
 	if len(p.Engine.Threads()) == 0 {
 		d.collectEnd(p)
 		return p.Engine.Kill() // which only reaps
+	}
+	if p.Leaving() {
+		d.stepAside(p)
+	}
+	if p.Untraced() {
+		return d.letGo(p, inferior.Handover{})
 	}
 	handover, err := d.release(p)
 	if errors.Is(err, unix.ESRCH) {

@@ -24,6 +24,7 @@ type Process struct {
 	ownChild          bool // the tracer is its parent
 	paused, suspended bool
 	stoppedBy         unix.Signal
+	departure         *departure // or nil
 	// Unless the process is paused, the threads that are not held run: as steps says, or else freely.
 	held  map[ptrace.TID]bool
 	steps map[ptrace.TID]inferior.Action
@@ -74,6 +75,10 @@ func (p *Process) Resume(actions map[ptrace.TID]inferior.Action) error {
 		if action.Step {
 			p.steps[tid] = inferior.Action{Step: true, Range: action.Range}
 		}
+	}
+	if p.Leaving() { // Collect sees to it
+		p.suspended = true
+		return nil
 	}
 	return p.Engine.Resume(actions)
 }

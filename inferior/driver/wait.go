@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/inferior/native"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -82,16 +83,20 @@ func (d *Driver) reapDetached(event ptrace.Event) {
 		return
 	}
 	delete(d.detached, event.TID)
-	p.End = &inferior.Stop{Reason: inferior.Exited, Code: event.Code}
+	p.End = new(endOf(event))
+}
+
+func endOf(event ptrace.Event) inferior.Stop {
 	if event.Kind == ptrace.Killed {
-		p.End = &inferior.Stop{Reason: inferior.Killed, Signal: event.Signal}
+		return inferior.Stop{Reason: inferior.Killed, TID: event.TID, Signal: event.Signal}
 	}
+	return inferior.Stop{Reason: inferior.Exited, TID: event.TID, Code: event.Code}
 }
 
 // Collect returns a stop that an engine has already, or nil. It asks the processes in turn, so
 // that a busy one does not starve the others.
 func (d *Driver) Collect() (*Stop, error) {
-	for range d.processes {
+	for asked := 0; asked < len(d.processes); asked++ {
 		d.turn = (d.turn + 1) % len(d.processes)
 		if stop, err := d.CollectFrom(d.processes[d.turn]); stop != nil || err != nil {
 			return stop, err
@@ -103,6 +108,9 @@ func (d *Driver) Collect() (*Stop, error) {
 
 // CollectFrom is Collect for one process.
 func (d *Driver) CollectFrom(p *Process) (*Stop, error) {
+	if p.Leaving() && !p.paused {
+		d.stepAside(p)
+	}
 	if err := p.unsuspend(); err != nil {
 		return nil, err
 	}
@@ -114,6 +122,10 @@ func (d *Driver) CollectFrom(p *Process) (*Stop, error) {
 		// It is untrue if another process runs, or if the client has resumed other threads since.
 		if next.Reason == inferior.NoneResumed && slices.ContainsFunc(d.processes, (*Process).anyRuns) {
 			continue
+		}
+		if intercepted, err := d.intercept(p, &next); intercepted {
+			d.tracer.Wake() // so that any further stop is collected
+			return nil, err
 		}
 		stop := &Stop{Stop: next, Process: p}
 		if stop.Child == nil || d.adoptChild(stop) {
@@ -135,6 +147,7 @@ func (d *Driver) adoptChild(stop *Stop) bool {
 	if stop.Child.SharesMemory {
 		child.Points.breakpoints = stop.Process.Points.breakpoints
 	}
+	child.Engine.(*native.Process).ExpectTraceRequests()
 	stop.Adopted = child
 	return true
 }

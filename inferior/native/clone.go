@@ -2,6 +2,7 @@ package native
 
 import (
 	"encoding/binary"
+	"errors"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -42,6 +43,7 @@ func (h *cloneHandler) cloned(t *thread, kind ptrace.EventKind) error {
 		h.threadBorn(t, tid)
 		return nil
 	}
+	t.callsToWatch = likelyCalls
 	child := &inferior.Handover{PID: tid, Threads: []inferior.HeldThread{{TID: tid}}, Launched: h.group.launched}
 	_ = tid.SetOptions(h.group.options()) // fails only if it has been killed
 	if sharesMemory {
@@ -68,9 +70,12 @@ func (h *cloneHandler) awaitBirth(tid ptrace.TID) (alive bool, err error) {
 }
 
 func (h *cloneHandler) stripChild(tid ptrace.TID) {
-	if memory, err := ptrace.OpenMemory(tid); err == nil { // or it has been killed, or is closed to us
+	switch memory, err := ptrace.OpenMemory(tid); {
+	case err == nil:
 		h.image.space.stripCopy(memory)
 		memory.Close()
+	case errors.Is(err, unix.EACCES):
+		_ = h.image.space.stripClosedCopy(h.tracer, tid) // there is no other way
 	}
 }
 

@@ -91,6 +91,7 @@ func (d *dispatcher) syscallStop(t *thread, interrupted bool) error {
 			d.stops.add(t, inferior.Stop{Reason: inferior.SyscallEntry, Syscall: t.call})
 		}
 		t.reentering = false
+		d.noteRequest(t)
 		return nil
 	}
 	d.image.guards.release(t)

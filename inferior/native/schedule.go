@@ -188,7 +188,7 @@ func (s *scheduler) chooseMode(t *thread) (resumeMode, error) {
 		return toSyscall, nil
 	case t.action.Step || s.image.guards.mustStep(t):
 		how = oneStep
-	case guarded || s.settings.CatchSyscall != nil || t.retry.active:
+	case guarded || s.settings.CatchSyscall != nil || t.retry.active || s.image.requests.wanted(t, s.settings):
 		how = toSyscall
 	}
 	if t.phase != outsideCall {

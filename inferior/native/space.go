@@ -16,10 +16,11 @@ import (
 
 // image is what an exec replaces: the address space, and all that the engine has set in it.
 type image struct {
-	space  *space
-	watch  watchSet
-	guards guardSet
-	parent *Process // whose memory this child of a vfork runs in
+	space    *space
+	watch    watchSet
+	guards   guardSet
+	requests requestWatch
+	parent   *Process // whose memory this child of a vfork runs in
 	// vforked marks such a child, even if another engine has the parent.
 	vforked bool
 }

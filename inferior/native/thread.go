@@ -65,9 +65,10 @@ type thread struct {
 	deliver  []ptrace.Siginfo // for the program, once the thread runs
 	raised   []ptrace.Siginfo // sent again, to bring the thread to a stop that can deliver them
 
-	call       int // the system call that it last entered
-	retry      retry
-	reentering bool // its next entry repeats one that was seen
+	call         int // the system call that it last entered
+	retry        retry
+	callsToWatch int  // for a trace request
+	reentering   bool // its next entry repeats one that was seen
 
 	stepOverAt    arch.Addr      // a breakpoint that it has hit to no effect, and is to pass
 	displaced     *displacedCopy // where it was sent to do so

@@ -18,6 +18,7 @@ import (
 	"github.com/backstep-dev/backstep/inferior/driver"
 	"github.com/backstep-dev/backstep/inferior/job"
 	"github.com/backstep-dev/backstep/linux/inherited"
+	"github.com/backstep-dev/backstep/linux/program"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full"
@@ -92,9 +93,9 @@ func (r *run) start() (err error) {
 	if r.PID != 0 {
 		r.first, err = r.driver.Attach(ptrace.TID(r.PID))
 	} else {
-		program := r.Program
+		launched := r.Program
 		r.first, err = r.job.Launch(r.driver, ptrace.Command{
-			Path: program.Path, Args: program.Args, Env: program.Env, Randomize: program.Randomize,
+			Path: launched.Path, Args: launched.Args, Env: launched.Env, Randomize: launched.Randomize,
 		})
 	}
 	if err == nil && r.journal != nil {
@@ -103,7 +104,7 @@ func (r *run) start() (err error) {
 	if err != nil {
 		return err
 	}
-	if err := r.startRecorder(r.first); err != nil {
+	if err := r.startRecorder(r.first); err != nil && !r.first.Leaving() {
 		return fmt.Errorf("cannot record: %w", err)
 	}
 	return nil
@@ -149,7 +150,7 @@ func (r *run) serve(ctx context.Context) error {
 		inherited.Relinquish(unix.Stdin, unix.Stdout)
 	}
 	err := r.first.ResumeAll()
-	for err == nil && r.first.End == nil {
+	for err == nil && r.first.End == nil && r.driver.Len() > 0 {
 		if r.driver.Woken() && !r.attend(ctx) {
 			break
 		}
@@ -188,7 +189,9 @@ func (r *run) follow(stop *driver.Stop) (err error) {
 	case stop.Adopted != nil:
 		err = r.followChild(stop.Adopted)
 	case stop.Reason == inferior.Execed:
-		r.followExec(stop)
+		if !r.followExec(stop) {
+			return r.driver.Detach(stop.Process, nil)
+		}
 	}
 	err = errors.Join(err, stop.Continue())
 	if errors.Is(err, unix.ESRCH) { // its death is still to come
@@ -203,15 +206,21 @@ func (r *run) followChild(child *driver.Process) error {
 	}
 	switch r.Children {
 	case NoChildren:
-		return r.driver.Detach(child, nil)
+		if !program.TraitsOf(child.PID).Traces { // else it is watched until its exec, in case it attaches to its parent
+			return r.driver.Detach(child, nil)
+		}
 	case AllChildren:
 		r.tryRecorder(child)
 	}
 	return child.ResumeAll()
 }
 
-func (r *run) followExec(stop *driver.Stop) {
+// followExec records the new program if that is wanted. It reports whether the process is to stay traced.
+func (r *run) followExec(stop *driver.Stop) bool {
 	p := stop.Process
+	if p != r.first && r.Children == NoChildren {
+		return false
+	}
 	_, recorded := p.Engine.(*full.Process)
 	wanted := p == r.first || r.Children == AllChildren || !full.IsSystemProgram(stop.Path)
 	switch name := path.Base(stop.Path); {
@@ -221,6 +230,7 @@ func (r *run) followExec(stop *driver.Stop) {
 	case !wanted && !slices.Contains(r.skipped, name):
 		r.skipped = append(r.skipped, name)
 	}
+	return recorded || wanted || !program.TraitsOf(p.PID).Leaf
 }
 
 // finish detaches from every process that is left, closes the file, and lets a launched program end unrecorded.

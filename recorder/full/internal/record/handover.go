@@ -28,6 +28,9 @@ const recordedOptions = ptrace.Options | unix.PTRACE_O_EXITKILL
 // adoptProcess takes control of a stopped process, without changing it yet.
 func adoptProcess(tracer *ptrace.Tracer, process inferior.Handover, points *cpu.Points) (*addressSpace, error) {
 	memory, err := ptrace.OpenMemory(process.Threads[0].TID)
+	if errors.Is(err, unix.EACCES) { // install refuses it, and it can be released
+		memory, err = ptrace.NoMemory(err), nil
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -41,6 +41,11 @@ func (r *syscallRecorder) begin(t *task, kind eventlog.Kind, number int) error {
 		r.client.report(t, inferior.Stop{Reason: inferior.SyscallEntry, Syscall: int(int32(c.number))})
 		return nil
 	}
+	if request, ok := c.TraceRequest(c.args); ok && r.client.settings.TraceRequests && !t.announced && !t.action.Step {
+		t.announced = true
+		r.client.report(t, inferior.Stop{Reason: inferior.TraceRequested, Request: request})
+		return nil
+	}
 	scope := dataFiles
 	if r.mappings.unmapsFile(c) { // afterwards a change to the file would seem harmless
 		scope = allFiles

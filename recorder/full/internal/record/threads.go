@@ -264,9 +264,9 @@ func (r *threadRecorder) execed() error {
 	if _, err := leader.Wait(); err != nil {
 		return err
 	}
-	path, err := procfs.Executable(r.pid)
+	path, _ := procfs.Executable(r.pid) // fails if it has been killed, or is closed to us
 	r.status, r.tasks, r.scheduler.running = Execed, nil, nil
 	r.exec.thread = inferior.HeldThread{TID: r.pid, Pending: leader.Signals}
 	r.client.halt(inferior.Stop{Reason: inferior.Execed, TID: r.pid, Path: path})
-	return err
+	return nil
 }
