@@ -33,6 +33,13 @@ func (e *StartupError) Ending() string {
 // The error for a missing program matches fs.ErrNotExist.
 func (t *Tracer) Launch(command Command) (TID, error) {
 	pid, err := t.launch(command)
+	if errors.Is(err, unix.EPERM) && len(command.Wrapper) == 0 { // a program that cannot be read can only be seized before its exec
+		wrapped := command
+		wrapped.Wrapper = []string{"env"}
+		if pid, err := t.launch(wrapped); err == nil {
+			return pid, nil
+		}
+	}
 	if err == nil || !command.Shell || command.NeedsShell() {
 		return pid, err
 	}
