@@ -66,6 +66,18 @@ func (s *Siginfo) IsFault() bool {
 	return false
 }
 
+// IsTimer reports whether a POSIX timer or an interval timer raised the signal, and it can safely be masked.
+func (s *Siginfo) IsTimer() bool {
+	const posixTimer = -2 // SI_TIMER
+	switch s.Signal() {
+	case unix.SIGSEGV, unix.SIGBUS, unix.SIGILL, unix.SIGFPE, unix.SIGTRAP, unix.SIGSYS:
+		return false // a fault that came while it was masked would reset its handler
+	case unix.SIGALRM, unix.SIGVTALRM, unix.SIGPROF:
+		return s.Code() == posixTimer || s.Code() == CodeKernel
+	}
+	return s.Code() == posixTimer
+}
+
 // StopKind reads the siginfo that the kernel makes up for stops that are not a signal's. A
 // thread that is killed in any stop moves on, unbidden, to an Exiting one if it has that option.
 func (s *Siginfo) StopKind() EventKind {

@@ -38,6 +38,7 @@ func (h *cloneHandler) cloned(t *thread, kind ptrace.EventKind) error {
 	if alive, err := h.awaitBirth(tid); !alive {
 		return err
 	}
+	_ = t.giveOwnMask(tid) // fails only if it has been killed
 	sharesMemory := h.sharesMemory(&t.regs, kind)
 	if sharesMemory && kind != ptrace.Vforked {
 		h.threadBorn(t, tid)

@@ -53,7 +53,7 @@ func (d *dispatcher) stopped(t *thread, event ptrace.Event) error {
 	if _, err := t.registers(); err != nil {
 		return err
 	}
-	if err := t.restoreMask(); err != nil {
+	if err := errors.Join(t.restoreMask(), t.unmaskTimers()); err != nil {
 		return err
 	}
 	t.leaveCopy()

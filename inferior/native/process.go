@@ -19,6 +19,7 @@ package native
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -59,7 +60,7 @@ func newProcess(tracer *ptrace.Tracer, pid ptrace.TID, launched bool) *Process {
 	p.halter = &halter{tracer, p.group, events}
 	p.protector = &protector{tracer: tracer, group: p.group, image: p.image, halter: p.halter}
 	passer := &stepOver{p.group, p.image, p.settings, p.halter}
-	p.scheduler = &scheduler{tracer, p.group, p.image, p.stops, p.settings, events, p.halter, p.protector, passer}
+	p.scheduler = &scheduler{tracer, p.group, p.image, p.stops, p.settings, events, p.halter, p.protector, passer, time.Time{}}
 	p.points = &points{p.group, p.image, p.halter, p.scheduler}
 	p.inspector = &inspector{p.group, p.image, p.protector}
 	return p

@@ -19,6 +19,7 @@ type scheduler struct {
 	halter    *halter
 	protector *protector
 	stepOver  *stepOver
+	unmaskAt  time.Time // when throttling ends, or zero
 }
 
 // Resume starts the stopped threads that actions name.
@@ -39,16 +40,17 @@ func (s *scheduler) Resume(actions map[ptrace.TID]inferior.Action) error {
 	return s.schedule()
 }
 
-// Deadline is now if threads wait to be started, and otherwise never.
+// Deadline is now if threads wait to be started, and otherwise when throttling ends.
 func (s *scheduler) Deadline() time.Time {
 	if len(s.group.ready) > 0 && s.group.exclusive == nil {
 		return time.Unix(1, 0)
 	}
-	return time.Time{}
+	return s.unmaskAt
 }
 
 // Handle takes an event of one of the process's threads, or a Woken event.
 func (s *scheduler) Handle(event ptrace.Event) error {
+	s.endThrottling()
 	if event.Kind != ptrace.Woken {
 		if err := s.events.dispatch(event); err != nil {
 			return err
@@ -173,6 +175,10 @@ func (s *scheduler) run(t *thread) error {
 		if err := t.unblockTraps(); err != nil {
 			return err
 		}
+	}
+	how, err = s.throttle(t, how)
+	if err != nil {
+		return err
 	}
 	signal, err := t.nextSignal()
 	if err != nil {

@@ -64,6 +64,7 @@ type thread struct {
 	reported *ptrace.Siginfo  // the signal of the last stop that the client collected
 	deliver  []ptrace.Siginfo // for the program, once the thread runs
 	raised   []ptrace.Siginfo // sent again, to bring the thread to a stop that can deliver them
+	throttle timerThrottle
 
 	call         int // the system call that it last entered
 	retry        retry

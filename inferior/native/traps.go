@@ -62,6 +62,9 @@ func (h *trapHandler) pass(t *thread, info ptrace.Siginfo) error {
 			return err
 		}
 	}
+	if info.IsTimer() {
+		t.noteTimer(info.Signal())
+	}
 	if info.Signal() == unix.SIGCONT { // to raise it again would cancel a later stop
 		t.deliver = slices.Insert(t.deliver, 0, info)
 	} else {

@@ -162,12 +162,27 @@ func (t *Task) RestoreMask() error {
 	return t.TID.SetSignalMask(t.ownMask)
 }
 
+// GiveOwnMask does for a child that has just inherited the thread's mask what RestoreMask does for the thread.
+func (t *Task) GiveOwnMask(child ptrace.TID) {
+	if t.maskChanged {
+		_ = child.SetSignalMask(t.ownMask) // fails only if it has been killed
+	}
+}
+
 // ClearDebugRegisters undoes what watching has left in the thread.
 func (t *Task) ClearDebugRegisters() error { return new(hwbp.Slots).Load(t.TID, &t.debugRegisters) }
 
 // StartSyscall runs the syscall instruction at regs.PC() into the kernel, and leaves the
 // thread running. It returns false, with the thread stopped, if a signal came first.
 func (t *Task) StartSyscall(regs arch.Registers) (bool, error) {
+	if entered, err := t.EnterSyscall(regs); !entered {
+		return false, err
+	}
+	return true, errors.Join(t.RestoreMask(), t.TID.ContinueToSyscall(0))
+}
+
+// EnterSyscall is StartSyscall as far as the syscall-entry stop. What BlockSignals has blocked stays so.
+func (t *Task) EnterSyscall(regs arch.Registers) (bool, error) {
 	regs.OrigRax = arch.NoSyscall
 	if err := t.TID.SetRegisters(&regs); err != nil {
 		return false, err
@@ -176,10 +191,7 @@ func (t *Task) StartSyscall(regs arch.Registers) (bool, error) {
 	if stop.Cause == Fault {
 		t.Signals = append(t.Signals, stop.Info)
 	}
-	if err != nil || stop.Cause != InSyscall {
-		return false, err
-	}
-	return true, errors.Join(t.RestoreMask(), t.TID.ContinueToSyscall(0))
+	return err == nil && stop.Cause == InSyscall, err
 }
 
 // StopInKernel moves the thread, without running any code, to a stop inside the kernel's signal

@@ -38,7 +38,8 @@ var harmless = ptrace.SignalSet(0).With(unix.SIGCHLD).With(unix.SIGURG).With(uni
 func (r *signalRecorder) receive(t *task) error {
 	info := t.Signals[0]
 	t.Signals = t.Signals[1:]
-	waiting := t.call != nil && t.call.interrupted != 0
+	// A call that waits is to be ended by a handler, and made again after an ignored signal.
+	waiting := t.call != nil && t.call.interrupted != 0 && info.Signal() != t.throttle.lastIgnored
 	if !waiting && t.throttle.defers(&info, r.Guest.Tick) {
 		return r.postpone(t, info)
 	}
@@ -52,9 +53,9 @@ func (r *signalRecorder) receive(t *task) error {
 	return r.log.commit(record)
 }
 
-// postpone blocks a signal, and gives it back to the kernel.
+// postpone blocks the timers' signals, and gives this one back to the kernel.
 func (r *signalRecorder) postpone(t *task, info ptrace.Siginfo) error {
-	if err := errors.Join(r.makeInjectable(t), t.BlockSignals(ptrace.SignalSet(0).With(info.Signal())), t.TID.SetSiginfo(&info)); err != nil {
+	if err := errors.Join(r.makeInjectable(t), t.BlockSignals(t.throttle.timers), t.TID.SetSiginfo(&info)); err != nil {
 		return err
 	}
 	return t.StopInKernel(info.Signal())
@@ -83,6 +84,9 @@ func (r *signalRecorder) deliver(t *task) error {
 	if fatal && status.Survives(info) {
 		r.client.halt(inferior.Stop{Reason: inferior.Killed, TID: t.TID, Signal: signal, Fault: info})
 		return nil
+	}
+	if ignored || !caught {
+		t.throttle.noteIgnored(info, r.Guest.Tick)
 	}
 	regs := kernelView(t.call, r.Guest.Regs)
 	if t.call != nil && (ignored || !caught) {

@@ -100,7 +100,7 @@ func (r *syscallRecorder) prepare(t *task, c *call) (err error) {
 
 // issue hands a task's call to the kernel. The task stays stopped if a signal comes first.
 func (r *syscallRecorder) issue(t *task) error {
-	if started, err := t.StartSyscall(t.call.kernelRegisters(r.addressSpace)); err != nil || !started {
+	if started, err := t.startCall(t.call.kernelRegisters(r.addressSpace)); err != nil || !started {
 		return err
 	}
 	t.phase = inKernel
@@ -286,7 +286,10 @@ func (r *syscallRecorder) followUp(t *task, c *call) error {
 		return r.signals.readTrapAction()
 	case c.number == unix.SYS_RT_SIGRETURN:
 		resumed, _ := r.ResumedInterruption()
-		t.throttle.lastSigreturn, t.passed = r.Guest.Tick, resumed.Passed
+		t.passed = resumed.Passed
+		t.throttle.noteSigreturn(r.Guest.Tick)
+	case c.number == unix.SYS_RT_SIGPROCMASK:
+		t.throttle.lastSigprocmask = r.Guest.Tick
 	case c.number == unix.SYS_SCHED_YIELD:
 		r.scheduler.endSlice()
 	}

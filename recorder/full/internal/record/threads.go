@@ -81,6 +81,7 @@ func (r *threadRecorder) born(t *task, kind ptrace.EventKind) (err error) {
 	if err != nil {
 		return err
 	}
+	t.GiveOwnMask(b.child)
 	if b.has(unix.CLONE_THREAD) {
 		return t.TID.ContinueToSyscall(0)
 	}

@@ -3,6 +3,10 @@
 package record
 
 import (
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 )
@@ -18,26 +22,55 @@ const (
 // timerThrottle notices a timer that fires faster than its signals can be recorded. The task
 // would then run nothing but its handler, so now and then a signal is made to wait.
 type timerThrottle struct {
-	lastSigreturn recorder.Tick
-	consecutive   int
-	maskedUntil   recorder.Tick // or 0
+	// lastSigprocmask is when the task may have unblocked a signal, which it can count on getting there.
+	lastSigprocmask recorder.Tick
+	lastSigreturn   recorder.Tick
+	consecutive     int
+	deferredLast    bool             // the latest signal
+	maskedUntil     recorder.Tick    // or 0
+	timers          ptrace.SignalSet // which are masked together, or they would take turns
+	lastIgnored     unix.Signal
 }
 
 // defers reports whether a signal is to wait, until maskedUntil or the task's next slow system call.
 func (s *timerThrottle) defers(info *ptrace.Siginfo, now recorder.Tick) bool {
-	if isTimer(info) && now-s.lastSigreturn <= minProgress {
+	if info.IsTimer() {
+		s.timers = s.timers.With(info.Signal())
+	}
+	if info.IsTimer() && now-s.lastSigreturn <= minProgress {
 		s.consecutive++
 	} else {
 		s.consecutive = 0
 	}
-	if s.consecutive < maxConsecutive {
+	s.deferredLast = s.consecutive >= maxConsecutive && now != s.lastSigprocmask
+	if !s.deferredLast {
 		return false
 	}
 	s.consecutive, s.maskedUntil = 0, now+maskedTicks
 	return true
 }
 
-func isTimer(info *ptrace.Siginfo) bool {
-	const posixTimer = -2 // SI_TIMER; interval timers give SI_KERNEL
-	return !info.IsFault() && (info.Code() == posixTimer || info.Code() == ptrace.CodeKernel)
+// noteSigreturn follows a return from a handler, which unmasks. If a signal was deferred in that
+// handler, the code that it interrupted has gained nothing, so the next one is deferred too.
+func (s *timerThrottle) noteSigreturn(now recorder.Tick) {
+	if s.deferredLast {
+		s.consecutive = maxConsecutive - 1
+	}
+	s.lastSigreturn = now
+}
+
+// noteIgnored follows a signal for which no handler runs.
+func (s *timerThrottle) noteIgnored(info *ptrace.Siginfo, now recorder.Tick) {
+	s.lastSigreturn, s.lastIgnored = now, info.Signal()
+}
+
+// startCall is StartSyscall, but that a fork keeps the timers masked: it starts afresh whenever a signal is pending.
+func (t *task) startCall(regs arch.Registers) (bool, error) {
+	if t.throttle.maskedUntil == 0 || t.call.Kind != syscalls.Clones {
+		return t.StartSyscall(regs)
+	}
+	if entered, err := t.EnterSyscall(regs); !entered {
+		return false, err
+	}
+	return true, t.TID.ContinueToSyscall(0)
 }

@@ -28,7 +28,7 @@ func TestOnlyATimerThatLeavesNoProgressIsThrottled(t *testing.T) {
 	} {
 		info := ptrace.NewSiginfo(c.signal)
 		binary.LittleEndian.PutUint32(info[8:], uint32(c.code)) // si_code
-		var throttle timerThrottle
+		throttle := timerThrottle{lastSigreturn: 1}
 		deferred := 0
 		for range signals {
 			now := throttle.lastSigreturn + c.progress
