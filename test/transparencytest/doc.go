@@ -8,7 +8,8 @@
 //	// flags: -fsanitize=address   for the compiler
 //	// variants: plain thread      only these variants; the default is plain, thread and ignored
 //	// modes: record trace         only these modes
-//	// i386: yes                   also as a 32-bit program
+//	// i386: yes                   also as a 32-bit program, which is not recorded
+//	// namespaces: yes             as an unprivileged user who is root in private namespaces; not with attach_now
 //	// status: 139                 its exit status, or 128 plus its signal; the default is 0
 //
 // The variants are made by harness/harness.c, before main:
@@ -19,4 +20,6 @@
 //	handled  SIGURG keeps coming too, and is handled, so the program must expect EINTR
 //
 // A program that calls attach_now is also run in the modes that attach to it there.
+//
+// CPython's suites are compared too, test by test, if BACKSTEP_TEST_CPYTHON is set.
 package transparencytest

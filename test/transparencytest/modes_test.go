@@ -40,7 +40,7 @@ var modes = []mode{
 
 func launchBy(args ...string) func(*run) int {
 	return func(r *run) int {
-		return r.wait(r.start(slices.Concat([]string{testenv.Backstep(r)}, args, []string{"--", r.executable})...))
+		return r.wait(r.start(slices.Concat([]string{r.backstep}, args, []string{"--", r.executable})...))
 	}
 }
 
@@ -69,7 +69,7 @@ func attachTracer(r *run, pid int) func() {
 }
 
 func (r *run) attachBy(args ...string) *testenv.Process {
-	return testenv.Start(r, testenv.Backstep(r), args...)
+	return testenv.Start(r, r.backstep, args...)
 }
 
 func (r *run) interrupt(backstep *testenv.Process) {
@@ -79,7 +79,7 @@ func (r *run) interrupt(backstep *testenv.Process) {
 
 // replay runs each part of the recording to its end.
 func (r *run) replay() {
-	list, err := exec.Command(testenv.Backstep(r), "replay", "--list", r.path("recording")).CombinedOutput()
+	list, err := exec.Command(r.backstep, "replay", "--list", r.path("recording")).CombinedOutput()
 	if err != nil {
 		r.Fatalf("replay --list: %v\n%s", err, list)
 	}

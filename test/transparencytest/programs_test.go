@@ -17,11 +17,11 @@ type program struct {
 	name, source           string
 	flags, variants, modes []string
 	status                 int
-	attaches               bool
+	attaches, isolated     bool
 }
 
 var (
-	directive   = regexp.MustCompile(`(?m)^// (flags|variants|modes|i386|status): (.*)$`)
+	directive   = regexp.MustCompile(`(?m)^// (flags|variants|modes|i386|status|namespaces): (.*)$`)
 	allVariants = []string{"plain", "thread", "ignored", "handled"}
 )
 
@@ -40,6 +40,7 @@ func readProgram(t *testing.T, source string) []program {
 		variants: strings.Fields(said["variants"]),
 		modes:    strings.Fields(said["modes"]),
 		attaches: strings.Contains(string(text), "attach_now("),
+		isolated: said["namespaces"] != "",
 	}
 	p.status, err = strconv.Atoi(said["status"])
 	testenv.Must(t, err)
@@ -63,7 +64,7 @@ func readProgram(t *testing.T, source string) []program {
 }
 
 func (p program) runsIn(m mode) bool {
-	if m.attach != nil && !p.attaches || m.writesRecording && slices.Contains(p.flags, "-m32") {
+	if m.attach != nil && !p.attaches || strings.Contains(m.name, "record") && slices.Contains(p.flags, "-m32") {
 		return false
 	}
 	return len(p.modes) == 0 || slices.Contains(p.modes, m.name)
@@ -85,9 +86,17 @@ func TestPrograms(t *testing.T) {
 	}
 }
 
+func (p program) prepare(t *testing.T, executable, variant string) *run {
+	r := newRun(t, executable, variant)
+	if p.isolated {
+		r.isolate()
+	}
+	return r
+}
+
 // compare runs one variant natively, and then in each mode.
 func (p program) compare(t *testing.T, executable, variant string) {
-	want := newRun(t, executable, variant).in(native)
+	want := p.prepare(t, executable, variant).in(native)
 	if want.status != p.status {
 		t.Fatalf("natively the status is %d, want %d. The output:\n%s", want.status, p.status, want.output)
 	}
@@ -96,7 +105,7 @@ func (p program) compare(t *testing.T, executable, variant string) {
 			continue
 		}
 		t.Run(m.name, func(t *testing.T) {
-			got := newRun(t, executable, variant).in(m)
+			got := p.prepare(t, executable, variant).in(m)
 			if got.status != want.status {
 				t.Errorf("the status is %d, and natively %d", got.status, want.status)
 			}

@@ -8,9 +8,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -28,8 +30,11 @@ type outcome struct {
 // run is one run of a program.
 type run struct {
 	*testing.T
-	executable string
-	env        []string
+	backstep, executable string
+	env                  []string
+	// wrapper goes before the command that starts the program.
+	wrapper  []string
+	patience time.Duration
 	// dir has backstep's files, and the program's directory "cwd".
 	dir string
 	// stdin is nil, or the socket on which the program asks to be attached to.
@@ -40,7 +45,8 @@ func newRun(t *testing.T, executable, variant string) *run {
 	dir, err := os.MkdirTemp("", "run") // t.TempDir's names are too long for a socket
 	testenv.Must(t, err)
 	t.Cleanup(func() { testenv.Must(t, os.RemoveAll(dir)) })
-	r := &run{T: t, executable: executable, dir: dir, env: []string{"PATH=" + os.Getenv("PATH"), "VARIANT=" + variant}}
+	r := &run{T: t, backstep: testenv.Backstep(t), executable: executable, dir: dir, patience: testenv.Patience}
+	r.env = []string{"PATH=" + os.Getenv("PATH"), "VARIANT=" + variant}
 	testenv.Must(t, os.Mkdir(r.path("cwd"), 0o755))
 	return r
 }
@@ -66,6 +72,11 @@ func (r *run) read(name string) string {
 	return string(text)
 }
 
+func (r *run) lastOutput() string {
+	output := r.read("output")
+	return output[max(0, len(output)-4000):]
+}
+
 // process is the program, or a backstep that has launched it.
 type process struct {
 	pid   int
@@ -78,6 +89,7 @@ func (r *run) start(argv ...string) process {
 	testenv.Must(r, err)
 	messages, err := os.Create(r.path("messages"))
 	testenv.Must(r, err)
+	argv = slices.Concat(r.wrapper, argv)
 	command := exec.Command(argv[0], argv[1:]...)
 	command.Dir, command.Env = r.path("cwd"), r.env
 	command.Stdout, command.Stderr = output, messages
@@ -95,7 +107,7 @@ func (r *run) start(argv ...string) process {
 	r.Cleanup(func() {
 		if len(p.ended) == 0 {
 			_ = unix.Kill(-p.pid, unix.SIGKILL) // it may just have ended
-			r.Logf("the output so far:\n%s", r.read("output"))
+			r.Logf("the output so far:\n%s", r.lastOutput())
 		}
 		if said := r.read("messages"); said != "" {
 			r.Logf("backstep said:\n%s", said)
@@ -106,9 +118,13 @@ func (r *run) start(argv ...string) process {
 
 // wait returns the status, as a shell gives it.
 func (r *run) wait(p process) int {
-	testenv.Eventually(r, "the program ends", func() bool { return len(p.ended) > 0 })
-	state := <-p.ended
-	p.ended <- state
+	var state *os.ProcessState
+	select {
+	case state = <-p.ended:
+		p.ended <- state
+	case <-time.After(r.patience):
+		r.Fatal("gave up waiting until the program ends")
+	}
 	if status := state.Sys().(syscall.WaitStatus); status.Signaled() {
 		return 128 + int(status.Signal())
 	}

@@ -50,9 +50,9 @@ func resume(client *testenv.Client) string {
 
 func launchByStub(option string) func(*run) int {
 	return func(r *run) int {
-		stub := r.start(testenv.Backstep(r), option, "--once", "unix:"+r.path("socket"), r.executable)
+		stub := r.start(r.backstep, option, "--once", "unix:"+r.path("socket"), r.executable)
 		testenv.Eventually(r, "the stub listens", func() bool { return strings.Contains(r.read("messages"), "Listening on") })
-		client := testenv.Dial(r, "unix", r.path("socket"), "exec-events+")
+		client := r.dialAsOwner(r.path("socket"), "exec-events+")
 		client.Ask("?")
 		reply := resume(client)
 		testenv.Must(r, client.Close())
