@@ -95,6 +95,9 @@ const SyscallLen = 2
 // SyscallNumber returns the call that the thread is in. It is negative outside any.
 func (r *Registers) SyscallNumber() int { return int(int32(r.OrigRax)) }
 
+// NextSyscallNumber returns the call that a system call instruction would make.
+func (r *Registers) NextSyscallNumber() int { return int(int32(r.Rax)) }
+
 // SyscallResult returns what a call has given: a negated errno if it failed.
 func (r *Registers) SyscallResult() int64 {
 	if r.Is32Bit() {

@@ -23,6 +23,7 @@ func (r *Registers) ByPerf() []*uint64                      { return nil }
 func (r *Registers) Is32Bit() bool                          { return false }
 func (r *Registers) SyscallArg(int) *uint64                 { return &r.argument }
 func (r *Registers) SyscallNumber() int                     { return -1 }
+func (r *Registers) NextSyscallNumber() int                 { return -1 }
 func (r *Registers) SyscallResult() int64                   { return 0 }
 func (r *Registers) SetSyscallResult(int64)                 {}
 func (r *Registers) PrepareSyscall(Addr, int)               {}

@@ -16,7 +16,7 @@ type Injection struct {
 	Number int
 	Args   []uint64
 	// NoTrap follows the call by its syscall stops, and not by a single step, whose trap makes the
-	// kernel forget that SIGTRAP is ignored. The thread is left at the syscall-exit-stop.
+	// kernel forget that SIGTRAP is ignored, and takes one that is blocked. With Clobber the thread is left at the syscall-exit-stop.
 	NoTrap bool
 	// RoutineEnd, unless 0, says that Gate starts a routine that makes any number of calls with one
 	// stop. It takes Args as a call would, and its last instruction is a trap that ends at RoutineEnd.
@@ -24,8 +24,8 @@ type Injection struct {
 	// Clobber saves a quarter of the time, for a caller that keeps the thread's registers itself and
 	// needs neither them nor the siginfo put back. The thread must not stop on exiting.
 	Clobber bool
-	// Intruded, unless nil, takes over each SIGSTOP and SIGTRAP that arrives meanwhile, since
-	// no mask holds those back. Otherwise they are raised again afterwards.
+	// Intruded, unless nil, takes over each SIGSTOP and SIGTRAP that arrives meanwhile, if
+	// no mask can hold it back. Otherwise SIGSTOP is delivered, and SIGTRAP is pending again afterwards.
 	Intruded func(Siginfo)
 	// DeliversStop lets such a SIGSTOP begin a group stop at once, in spite of Intruded. The call still runs.
 	DeliversStop bool
@@ -59,7 +59,7 @@ func (t *Tracer) Syscall(tid TID, gate arch.Addr, number int, args ...uint64) (u
 //
 // The thread must not be inside a call of its own: not at a syscall-enter-stop, nor at a fork,
 // clone or exec event. It gets back its registers and signal mask, and signals stay pending. Unless
-// NoTrap is set it is left at a signal-delivery-stop with its former siginfo, so an interrupted
+// Clobber is set it is left at a signal-delivery-stop with its former siginfo, so an interrupted
 // call restarts as it would have.
 func (t *Tracer) Inject(tid TID, call Injection) (Injected, error) {
 	defer t.Borrow(tid)()
@@ -71,17 +71,19 @@ func (t *Tracer) Inject(tid TID, call Injection) (Injected, error) {
 	}
 	// Linux resets the handler of a trap or a fault that it finds blocked.
 	in := injector{Injection: call, tracer: t, tid: tid, mask: (mask | Asynchronous).Without(unix.SIGTRAP)}
+	if call.NoTrap {
+		in.mask = in.mask.With(unix.SIGTRAP)
+	}
 	after, err := in.run(call.registers(saved))
 	if errors.Is(err, unix.ESRCH) {
 		return in.Injected, err
 	}
-	in.handOnIntruders()
-	err = errors.Join(err, tid.SetSignalMask(mask))
-	if !call.Clobber {
-		err = errors.Join(err, tid.SetRegisters(&saved))
+	if call.NoTrap && !call.Clobber {
+		err = errors.Join(err, t.StopAtSignal(tid))
 	}
-	if !call.Clobber && !call.NoTrap {
-		err = errors.Join(err, tid.SetSiginfo(&info))
+	err = errors.Join(err, in.handOnIntruders(), tid.SetSignalMask(mask))
+	if !call.Clobber {
+		err = errors.Join(err, tid.SetRegisters(&saved), tid.SetSiginfo(&info))
 	}
 	if err != nil || call.RoutineEnd != 0 {
 		return in.Injected, err
@@ -156,9 +158,9 @@ func (in *injector) runToEnd() (regs arch.Registers, err error) {
 		resume, end = in.tid.Continue, in.RoutineEnd
 	}
 	for entered, ended := false, false; !ended && err == nil; {
-		var kind EventKind
-		kind, err = in.nextStop(resume)
-		switch kind {
+		var event Event
+		event, err = in.nextStop(resume)
+		switch event.Kind {
 		case SyscallStop:
 			if entered {
 				return in.tid.Registers()
@@ -177,17 +179,17 @@ func (in *injector) runToEnd() (regs arch.Registers, err error) {
 }
 
 // nextStop resumes the thread and waits for it. After an error the kind is Woken.
-func (in *injector) nextStop(resume func(unix.Signal) error) (EventKind, error) {
+func (in *injector) nextStop(resume func(unix.Signal) error) (Event, error) {
 	if err := resume(in.requeue); err != nil {
-		return Woken, err
+		return Event{}, err
 	}
 	in.requeue = 0
 	event, err := in.tracer.WaitAmong(func(other TID) bool { return other == in.tid || other.diesWith(in.tid) })
 	if err == nil && (event.TID != in.tid || event.Gone() || event.Kind == Exiting || event.Kind == Execed) {
 		in.tracer.Defer(event)
-		return Woken, in.tid.failure("run a system call in", unix.ESRCH)
+		return Event{}, in.tid.failure("run a system call in", unix.ESRCH)
 	}
-	return event.Kind, err
+	return event, err
 }
 
 // takeSignal deals with a signal-delivery-stop, and reports whether that is our own trap, at end.
@@ -203,7 +205,7 @@ func (in *injector) takeSignal(end arch.Addr) (regs arch.Registers, ended bool, 
 	case info.IsFault() && ended:
 	case info.IsFault():
 		err = fmt.Errorf("system call at %v in thread %d raised %s", in.Gate, in.tid, unix.SignalName(signal))
-	case signal == unix.SIGSTOP && in.DeliversStop:
+	case signal == unix.SIGSTOP && (in.DeliversStop || in.Intruded == nil):
 		in.requeue = signal
 	case signal == unix.SIGTRAP, signal == unix.SIGSTOP: // our trap may have merged with one that was sent
 		in.intruders = append(in.intruders, info)
@@ -214,14 +216,15 @@ func (in *injector) takeSignal(end arch.Addr) (regs arch.Registers, ended bool, 
 	return regs, ended, err
 }
 
-func (in *injector) handOnIntruders() {
+func (in *injector) handOnIntruders() (err error) {
 	for _, info := range in.intruders {
 		if in.Intruded != nil {
 			in.Intruded(info)
 		} else {
-			_ = in.tid.Raise(info.Signal()) // fails only if the thread is gone
+			err = errors.Join(err, in.tracer.PutBack(in.tid, &info))
 		}
 	}
+	return err
 }
 
 // WaitForChild returns the thread that a parent's fork, vfork or clone event is about, once that has stopped.

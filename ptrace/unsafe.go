@@ -1,6 +1,7 @@
 package ptrace
 
 import (
+	"errors"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -77,22 +78,37 @@ func (t TID) eventMessage() (uintptr, error) {
 // FaultQueued reports whether the thread's last instruction raised a signal that an
 // Interrupted stop has overtaken. If so, resuming the thread gives that signal's stop at once.
 func (t TID) FaultQueued() (bool, error) {
+	faults, err := t.queued(0, (*Siginfo).IsFault)
+	if err != nil || faults == 0 {
+		return false, err
+	}
+	mask, err := t.SignalMask()
+	return err == nil && faults&^mask != 0, err
+}
+
+// Pending returns the signals that are queued for the thread or its process.
+func (t TID) Pending() (SignalSet, error) {
+	all := func(*Siginfo) bool { return true }
+	own, err := t.queued(0, all)
+	shared, sharedErr := t.queued(unix.PTRACE_PEEKSIGINFO_SHARED, all)
+	return own | shared, errors.Join(err, sharedErr)
+}
+
+func (t TID) queued(flags uint32, wanted func(*Siginfo) bool) (signals SignalSet, _ error) {
 	var queued [4]Siginfo
 	args := struct {
 		offset       uint64
 		flags, count uint32
-	}{count: uint32(len(queued))}
+	}{flags: flags, count: uint32(len(queued))}
 	for ; ; args.offset += uint64(len(queued)) {
 		n, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t),
 			uintptr(unsafe.Pointer(&args)), uintptr(unsafe.Pointer(&queued)), 0, 0)
 		if errno != 0 || n == 0 {
-			return false, t.failure("read the queued signals of", errno)
+			return signals, t.failure("read the queued signals of", errno)
 		}
 		for i := range n {
-			if queued[i].IsFault() {
-				if mask, err := t.SignalMask(); err != nil || !mask.Has(queued[i].Signal()) {
-					return err == nil, err
-				}
+			if wanted(&queued[i]) {
+				signals = signals.With(queued[i].Signal())
 			}
 		}
 	}

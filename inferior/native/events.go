@@ -40,6 +40,9 @@ func (d *dispatcher) dispatch(event ptrace.Event) error {
 }
 
 func (d *dispatcher) stopped(t *thread, event ptrace.Event) error {
+	if passed, err := d.follow(t, event.Kind); passed || err != nil {
+		return err
+	}
 	interrupted := t.interrupted
 	t.arrive(event.Kind)
 	if event.Kind == ptrace.Interrupted || event.Kind == ptrace.GroupStop {

@@ -41,6 +41,7 @@ type Process struct {
 	settings  *inferior.Settings
 	halter    *halter
 	protector *protector
+	keeper    *actionKeeper
 }
 
 var _ inferior.Process = (*Process)(nil)
@@ -58,9 +59,10 @@ func newProcess(tracer *ptrace.Tracer, pid ptrace.TID, launched bool) *Process {
 	events := &dispatcher{p.group, p.image, p.stops, p.settings, traps, writes, clones, exits}
 
 	p.halter = &halter{tracer, p.group, events}
-	p.protector = &protector{tracer: tracer, group: p.group, image: p.image, halter: p.halter}
+	p.protector = &protector{tracer: tracer, group: p.group, image: p.image, stops: p.stops, halter: p.halter}
+	p.keeper = &actionKeeper{p.group, p.image, p.halter, p.protector}
 	passer := &stepOver{p.group, p.image, p.settings, p.halter}
-	p.scheduler = &scheduler{tracer, p.group, p.image, p.stops, p.settings, events, p.halter, p.protector, passer, time.Time{}}
+	p.scheduler = &scheduler{tracer, p.group, p.image, p.stops, p.settings, events, p.halter, p.protector, p.keeper, passer, time.Time{}}
 	p.points = &points{p.group, p.image, p.halter, p.scheduler}
 	p.inspector = &inspector{p.group, p.image, p.protector}
 	return p

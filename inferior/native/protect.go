@@ -19,6 +19,7 @@ type protector struct {
 	tracer *ptrace.Tracer
 	group  *threadGroup
 	image  *image
+	stops  *stopQueue
 	halter *halter
 	gate   arch.Addr // a system call instruction
 }
@@ -195,11 +196,23 @@ func (r *protector) settleRun(t *thread, pages []page) (n int, err error) {
 }
 
 func (r *protector) protect(t *thread, span arch.Range, prot int) error {
-	number := syscalls.Host(t.regs.Is32Bit()).Number("mprotect")
+	mask, err := t.tid.SignalMask()
+	if err != nil {
+		return err
+	}
+	noTrap := mask.Has(unix.SIGTRAP) || r.image.actions.trap.handler == sigIgnore
+	return r.call(t, r.gate, noTrap, "mprotect", uint64(span.Start), span.Len(), uint64(prot))
+}
+
+// call has a thread that is stopped outside any system call make one for the engine.
+func (r *protector) call(t *thread, gate arch.Addr, noTrap bool, name string, args ...uint64) error {
 	if err := t.flush(); err != nil {
 		return err
 	}
-	_, err := r.tracer.Syscall(t.tid, r.gate, number, uint64(span.Start), span.Len(), uint64(prot))
+	_, err := r.tracer.Inject(t.tid, ptrace.Injection{
+		Gate: gate, Number: syscalls.Host(t.regs.Is32Bit()).Number(name), Args: args, NoTrap: noTrap,
+		DeliversStop: r.tracer.JobControl, Intruded: func(info ptrace.Siginfo) { r.stops.addSignal(t, info) },
+	})
 	t.atSignal = true
 	return err
 }
@@ -276,7 +289,11 @@ func (t *thread) unblockTraps() error {
 	if err != nil || unblocked == mask {
 		return err
 	}
-	t.blocked = mask
+	pending, err := t.tid.Pending()
+	if err != nil {
+		return err
+	}
+	t.blocked, unblocked = mask, unblocked|mask&pending
 	return t.tid.SetSignalMask(unblocked)
 }
 

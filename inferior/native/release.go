@@ -28,7 +28,7 @@ func (p *Process) Release() (inferior.Handover, error) {
 	if p.group.ended {
 		return inferior.Handover{}, fmt.Errorf("process %d has ended: %w", p.group.pid, unix.ESRCH)
 	}
-	err := p.protector.removeGuards()
+	err := errors.Join(p.protector.removeGuards(), p.keeper.restoreForRelease())
 	handover := inferior.Handover{PID: p.group.pid, Launched: p.group.launched, SharesMemory: p.image.vforked}
 	if p.image.parent != nil {
 		handover.Parent = p.image.parent

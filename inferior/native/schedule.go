@@ -18,6 +18,7 @@ type scheduler struct {
 	events    *dispatcher
 	halter    *halter
 	protector *protector
+	keeper    *actionKeeper
 	stepOver  *stepOver
 	unmaskAt  time.Time // when throttling ends, or zero
 }
@@ -153,6 +154,9 @@ func (s *scheduler) run(t *thread) error {
 		s.stops.addForProcess(inferior.Stop{Reason: inferior.Killed, TID: t.tid, Signal: fault.Signal(), Fault: &fault})
 		return nil
 	}
+	if err := s.keeper.prepare(t); err != nil || !s.group.startable(t, s.image.space) {
+		return err
+	}
 	if err := s.protector.adjustGuards(t); err != nil || !s.group.startable(t, s.image.space) {
 		return err
 	}
@@ -181,6 +185,9 @@ func (s *scheduler) run(t *thread) error {
 		return err
 	}
 	signal, err := t.nextSignal()
+	if err == nil {
+		err = s.keeper.starting(t, how, signal)
+	}
 	if err != nil {
 		return err
 	}
@@ -194,6 +201,9 @@ func (s *scheduler) chooseMode(t *thread) (resumeMode, error) {
 		return toSyscall, nil
 	case t.action.Step || s.image.guards.mustStep(t):
 		how = oneStep
+		if s.image.changesSignals(t) {
+			how = toSyscall
+		}
 	case guarded || s.settings.CatchSyscall != nil || t.retry.active || s.image.requests.wanted(t, s.settings):
 		how = toSyscall
 	}

@@ -19,6 +19,8 @@ type image struct {
 	space    *space
 	watch    watchSet
 	guards   guardSet
+	actions  forcedActions
+	budget   followBudget
 	requests requestWatch
 	parent   *Process // whose memory this child of a vfork runs in
 	// vforked marks such a child, even if another engine has the parent.

@@ -79,6 +79,7 @@ type thread struct {
 	midRange bool        // a step has just left it within its range
 	exits    []arch.Addr // traps that end its run through that range, or its step
 
+	mask threadMask
 	guardUse
 }
 
@@ -103,6 +104,9 @@ func (t *thread) start(how resumeMode, signal unix.Signal) error {
 	}[how]
 	if how == oneStep && len(t.exits) > 0 { // traps make the step
 		resume = ptrace.TID.Continue
+	}
+	if how == freely && t.mask.follows {
+		resume = ptrace.TID.ContinueToSyscall
 	}
 	if err := resume(t.tid, signal); err != nil {
 		return err

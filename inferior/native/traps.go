@@ -2,6 +2,7 @@ package native
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -29,13 +30,21 @@ func (h *trapHandler) signalled(t *thread, exits []arch.Addr) error {
 	if info.StopKind() == ptrace.Exiting {
 		return errKilled
 	}
+	merged, code := h.merged(t, &info), info.Code()
+	if merged && info.Signal() == unix.SIGSEGV { // its address is lost
+		h.image.guards.claim(t, everywhere)
+		return h.undoSignal(t, &info, true)
+	}
 	if h.image.guards.takeFault(t, &info) {
-		return nil
+		return h.undoSignal(t, &info, false)
+	}
+	if merged {
+		code = h.lostCode(t)
 	}
 	h.image.guards.release(t)
 	if info.Signal() == unix.SIGTRAP {
-		if ours, err := h.trapped(t, info.Code(), exits); ours || err != nil {
-			return err
+		if ours, err := h.trapped(t, code, exits); ours || err != nil {
+			return errors.Join(err, h.undoSignal(t, &info, merged))
 		}
 	}
 	t.retryCall(h.image.space) // untraced, a signal that is ignored would not have woken the call

@@ -1,6 +1,9 @@
 package procfs
 
 import (
+	"os"
+	"strings"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/ptrace"
@@ -34,4 +37,18 @@ func JobSignal(tid ptrace.TID, info *ptrace.Siginfo) (deliver unix.Signal, ok bo
 		return 0, true
 	}
 	return signal, true
+}
+
+// Sandboxed reports whether a thread has a seccomp policy that we do not, and that may kill it for a call of ours.
+func Sandboxed(tid ptrace.TID) bool {
+	policy := func(name string) (lines string) {
+		text, _ := os.ReadFile(name) // a thread that has gone has none
+		for line := range strings.Lines(string(text)) {
+			if strings.HasPrefix(line, "Seccomp") {
+				lines += line
+			}
+		}
+		return lines
+	}
+	return policy(path(tid, "status")) != policy("/proc/thread-self/status")
 }

@@ -59,6 +59,12 @@ var futexOperations = map[uint32]Call{
 	futexCmpRequeuePI:  plain(futexWord(4)), futexWakeOp: plain(futexWord(4)),
 }
 
+// FutexRole says whether a call of futex is a plain wait, or a plain wake.
+func FutexRole(args Args) (waits, wakes bool) {
+	operation := uint32(args[1]) & futexOperationMask
+	return operation == futexWait || operation == futexWaitBitset, operation == futexWake || operation == futexWakeBitset
+}
+
 // futex allows for the kernel's refusing a shared futex in a read-only anonymous page, even to wait.
 func futex(args Args) Call {
 	const private = 128

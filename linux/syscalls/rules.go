@@ -49,9 +49,9 @@ func oneOf(arg, mask uint64, values ...uint) Condition {
 	return condition
 }
 
-// not holds for an argument below 64 that is not value.
-func not(arg uint64, value uint) Condition {
-	return Condition{Arg: arg, Mask: ^uint64(0), Refused: 1 << value}
+// not holds for an argument below 64 that is none of values.
+func not(arg uint64, values ...uint) Condition {
+	return Condition{Arg: arg, Mask: ^uint64(0), Refused: ^oneOf(arg, 0, values...).Refused}
 }
 
 func without(arg, bits uint64) Condition { return oneOf(arg, bits, 0) }

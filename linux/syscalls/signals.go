@@ -18,7 +18,7 @@ func restarted(args Args) Call {
 var signalCalls = func() map[string]Call {
 	const sigactionSize, stackSize = 32, 24
 	calls := map[string]Call{
-		"rt_sigaction":    plain(fixed(2, sigactionSize)).frequent(not(0, uint(unix.SIGTRAP))),
+		"rt_sigaction":    plain(fixed(2, sigactionSize)).frequent(not(0, uint(unix.SIGTRAP), uint(unix.SIGSEGV), uint(unix.SIGBUS))),
 		"rt_sigprocmask":  plain(fixed(2, longSize)),
 		"rt_sigpending":   plain(fixed(0, longSize)),
 		"rt_sigtimedwait": blocking(fixed(1, siginfoSize)).timed(Timeout{Arg: 2, Expired: unix.EAGAIN}),

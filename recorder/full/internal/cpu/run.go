@@ -26,6 +26,8 @@ type CPU struct {
 	Points *Points
 	// Replays says that the process is a copy, whose signals mean nothing.
 	Replays bool
+	// IgnoresFaults says that the program ignores SIGSEGV or SIGBUS.
+	IgnoresFaults bool
 	// Await, unless nil, is what Run does in place of ServeMisses. It may do other work until the task has stopped.
 	Await func()
 	// Accesses to Checked make translated code exit, as far as CheckLevel has it check.
@@ -89,12 +91,12 @@ func (c *CPU) load(regs *arch.Registers, slots *hwbp.Slots) error {
 }
 
 // readsAreRisky reports whether a probe must leave memory to the stub. The kernel resets the
-// handler of a fault that it finds blocked, and a probe cannot tell memory whose past is not kept.
+// handler of a fault that it finds blocked or ignored, and a probe cannot tell memory whose past is not kept.
 func (c *CPU) readsAreRisky() bool {
 	if c.Replays {
 		return c.Space.Any(Everything, func(m space.Mapping) bool { return m.Has(space.ExternallyWritable) && m.Has(space.Unknown) })
 	}
-	return c.Task.ownMask.Has(unix.SIGSEGV) || c.Task.ownMask.Has(unix.SIGBUS)
+	return c.IgnoresFaults || c.Task.ownMask.Has(unix.SIGSEGV) || c.Task.ownMask.Has(unix.SIGBUS)
 }
 
 // ServeMisses translates for the thread that Enter has set running, for as long as that pays.

@@ -10,9 +10,12 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
@@ -34,6 +37,7 @@ type executor struct {
 	files     *fileTracker
 	calls     *syscallRecorder
 	past      Past
+	enteredAt recorder.Tick
 	slot      codecache.Slot // for the blocking calls of the task that runs translated code
 }
 
@@ -73,7 +77,7 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 		e.slot = e.Cache.Slots.Take()
 	}
 	mode, slot, limit := codecache.CallsRecorded, e.slot, e.scheduler.sliceEnd
-	if e.Points.Watching() { // the stub has to see what calls write
+	if e.Points.Watching() || t.blockedTrap != nil { // the stub has to see what calls write, or to put that back first
 		mode = codecache.CallsExit
 	}
 	if t.throttle.maskedUntil != 0 { // a call that waits must be woken by the signal
@@ -83,7 +87,9 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 		slot = codecache.NoSlot
 	}
 	e.Cache.Slots.Use(slot, len(e.tasks) > 1)
+	e.Cache.Calls.Allow(unix.SYS_FUTEX, !e.client.catches(unix.SYS_FUTEX) && !slices.ContainsFunc(e.tasks, (*task).starves))
 	e.Cache.Calls.Start(mode, nil)
+	e.enteredAt = e.Guest.Tick
 	e.files.noteRun()
 	if err := e.Enter(max(limit, e.Guest.Tick), stopsAt...); err != nil {
 		return err
@@ -109,6 +115,7 @@ func (e *executor) preempt(t *task) error {
 
 // endTurn logs the calls that translated code has made.
 func (e *executor) endTurn() error {
+	e.current().contention.ticks += e.Guest.Tick - e.enteredAt
 	e.scheduler.running = nil
 	e.budget.worked += time.Since(e.scheduler.since)
 	e.PassSamples(e.Current, false)
@@ -135,6 +142,7 @@ func (e *executor) leave(t *task, stop cpu.Stop) error {
 	case codecache.NeedsStub:
 		t.needsStub = true
 	case codecache.OutOfTicks:
+		t.spin.noteSliceEnd(&e.Guest.Regs)
 		e.scheduler.outOfTicks(e.tasks)
 	case codecache.MissDirect, codecache.MissIndirect:
 		if e.Points.Breaks(pc) { // the stub steps it past this hit, and a probe is to see to the next

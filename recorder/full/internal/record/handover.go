@@ -82,7 +82,6 @@ type handover struct {
 	checkpoints *checkpointer
 	signals     *signalRecorder
 	rseq        *rseqEmulator
-	gate        arch.Addr // a syscall instruction of the program's, once the code cache is gone
 }
 
 // install gives the process a code cache, and starts a history of at most bound bytes. After an error it can be released.
@@ -92,7 +91,7 @@ func (h *handover) install(bound uint64) error {
 		return err
 	}
 	gate, err := procfs.FindSyscall(maps, h.Memory, false)
-	if err := errors.Join(err, h.signals.readTrapAction()); err != nil {
+	if err := errors.Join(err, h.signals.readActions()); err != nil {
 		return err
 	}
 	if pages.OwnRoom() < history.ArenaAddresses {
@@ -224,7 +223,6 @@ func (h *handover) uninstall() error {
 	if err := errors.Join(mapsErr, gateErr); err != nil {
 		return err
 	}
-	h.gate = gate
 	return errors.Join(err, history.UnmapArena(&worker.Task, gate, h.Cache.Range().Start))
 }
 
@@ -256,8 +254,8 @@ func (h *handover) releaseTask(t *task) (inferior.HeldThread, error) {
 		}
 	}
 	hasSignals := held.Reported != nil || len(held.Pending) > 0
-	if err == nil && !t.Injectable && hasSignals && h.gate != 0 {
-		_, err = h.tracer.Syscall(t.TID, h.gate, unix.SYS_GETPID) // for the stop that it ends in
+	if err == nil && !t.Injectable && hasSignals {
+		err = h.tracer.StopAtSignal(t.TID)
 		t.Injectable = true
 	}
 	if err == nil && t.Injectable && held.Reported != nil {

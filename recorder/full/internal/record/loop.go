@@ -152,7 +152,10 @@ func (l *runLoop) preempt() error {
 	switch t := l.scheduler.running; {
 	case t == nil || !l.tasks.contend(t):
 	case t.phase == translated:
-		return l.executor.preempt(t)
+		if err := l.executor.preempt(t); err != nil || t.phase != translated {
+			return err
+		}
+		l.scheduler.limitTime()
 	default:
 		l.scheduler.preemptCall()
 	}
@@ -168,6 +171,9 @@ func (l *runLoop) switchTo(t *task) error {
 		if err := l.calls.settle(last); err != nil {
 			return err
 		}
+	}
+	if err := l.signals.putBackTrap(l.current()); err != nil { // t may not block it
+		return err
 	}
 	return l.log.commitSwitch(l.log.event(eventlog.Switch, 0), t)
 }

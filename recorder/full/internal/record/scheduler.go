@@ -34,6 +34,11 @@ type scheduler struct {
 	sliceBegan time.Time
 	doublings  int
 	chaos      *rand.Rand // nil for round robin
+
+	handoff  handoff
+	cutFor   *task // the one that polls, for whose sake the slice is short
+	sequence rand.PCG
+	skew     recorder.Tick // shortens slices, so that they do not all end at one point of a loop
 }
 
 func newScheduler(chaos bool, seed uint64) scheduler {
@@ -52,6 +57,10 @@ func (s *scheduler) pick(tasks taskList, current *task, now recorder.Tick) *task
 		s.doublings = 0
 		s.sliceEnd = min(s.sliceEnd, now+sliceTicks)
 	}
+	if favoured, wait := s.pickFavoured(tasks, current, now); favoured != nil || wait {
+		s.beginSlice(tasks, now)
+		return favoured
+	}
 	if current.isRunnable() && (now < s.sliceEnd || current.hasCallToSettle()) {
 		return current
 	}
@@ -62,6 +71,9 @@ func (s *scheduler) pick(tasks taskList, current *task, now recorder.Tick) *task
 	}
 	for i := range tasks {
 		if t := tasks[(first+i)%len(tasks)]; t.isRunnable() {
+			if t.spin.spins && s.chaos == nil && tasks.contend(t) {
+				s.sliceEnd = now + spinTicks - s.skew
+			}
 			return t
 		}
 	}
@@ -75,7 +87,7 @@ func (s *scheduler) beginSlice(tasks taskList, now recorder.Tick) {
 	case len(tasks) == 1:
 		s.sliceEnd = now + sliceTicks<<s.doublings
 	case s.chaos == nil:
-		s.sliceEnd = now + sliceTicks
+		s.sliceEnd = now + sliceTicks - s.skew
 	default:
 		s.sliceEnd = now + 1 + recorder.Tick(s.chaos.Uint64N(sliceTicks>>s.chaos.IntN(20)))
 	}
@@ -93,6 +105,7 @@ func (s *scheduler) outOfTicks(tasks taskList) {
 	case took < pollInterval/2 && len(tasks) == 1:
 		s.doublings = min(s.doublings+1, maxDoublings)
 	}
+	s.skew = s.draw(sliceTicks >> 8)
 	s.endSlice()
 }
 

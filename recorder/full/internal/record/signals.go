@@ -38,6 +38,9 @@ var harmless = ptrace.SignalSet(0).With(unix.SIGCHLD).With(unix.SIGURG).With(uni
 func (r *signalRecorder) receive(t *task) error {
 	info := t.Signals[0]
 	t.Signals = t.Signals[1:]
+	if held, err := holdsTrap(t, info); held || err != nil {
+		return err
+	}
 	// A call that waits is to be ended by a handler, and made again after an ignored signal.
 	waiting := t.call != nil && t.call.interrupted != 0 && info.Signal() != t.throttle.lastIgnored
 	if !waiting && t.throttle.defers(&info, r.Guest.Tick) {
@@ -64,6 +67,11 @@ func (r *signalRecorder) postpone(t *task, info ptrace.Siginfo) error {
 // deliver gives t the signal that has been decided on.
 func (r *signalRecorder) deliver(t *task) error {
 	info, signal := t.deliver, t.deliver.Signal()
+	if signal == unix.SIGTRAP && info.IsFault() {
+		if err := r.forceTrap(t); err != nil {
+			return err
+		}
+	}
 	if err := errors.Join(r.makeInjectable(t), t.RestoreMask()); err != nil {
 		return err
 	}
@@ -72,7 +80,7 @@ func (r *signalRecorder) deliver(t *task) error {
 		return err
 	}
 	caught, blocked := status.Caught.Has(signal), status.Blocked.Has(signal)
-	ignored := status.Ignored.Has(signal) || signal == unix.SIGTRAP && r.trapIgnored || !blocked && status.Shielded(info)
+	ignored := status.Ignored.Has(signal) || signal == unix.SIGTRAP && r.trapIgnored && !blocked || !blocked && status.Shielded(info)
 	fatal := !ignored && !caught && !blocked && !harmless.Has(signal)
 	if fatal && !t.clientChose {
 		r.sink.nameThreads(r.ThreadIDs()...)
@@ -159,38 +167,4 @@ func (r *signalRecorder) frame(regs *arch.Registers) arch.Range {
 	const fpstateInContext, extendedSizeAt, legacySize = 224, 468, 512
 	vectors := arch.Addr(r.Word(arch.Addr(regs.Rdx) + fpstateInContext))
 	return arch.Range{Start: regs.SP(), End: vectors + arch.Addr(max(uint32(r.Word(vectors+extendedSizeAt)), legacySize))}
-}
-
-// unblockTrap hands a SIGTRAP that was sent while it was blocked to the task, once it is not.
-func unblockTrap(t *task) error {
-	if t.blockedTrap == nil {
-		return nil
-	}
-	if err := t.RestoreMask(); err != nil {
-		return err
-	}
-	mask, err := t.TID.SignalMask()
-	if err == nil && !mask.Has(unix.SIGTRAP) {
-		t.deliver, t.blockedTrap = t.blockedTrap, nil
-	}
-	return err
-}
-
-// readTrapAction sets trapIgnored. No trap of ours may have come since the program set the action.
-func (r *signalRecorder) readTrapAction() error {
-	status, err := procfs.ReadStatus(r.Current)
-	r.trapIgnored = status.Ignored.Has(unix.SIGTRAP)
-	return err
-}
-
-// restoreTrapAction reminds the kernel, by a stopped task, if the program ignores SIGTRAP.
-func (r *signalRecorder) restoreTrapAction(t *task) error {
-	if !r.trapIgnored {
-		return nil
-	}
-	const sigIgn, actionSize, maskSize = 1, 32, 8
-	action := r.history.Clones.Arena.Scratch(actionSize)
-	r.Cache.Bytes(action)[0] = sigIgn
-	_, err := t.Syscall(r.Cache.SyscallAddr(), unix.SYS_RT_SIGACTION, uint64(unix.SIGTRAP), uint64(action.Start), 0, maskSize)
-	return err
 }

@@ -90,16 +90,15 @@ func (r *syscallRecorder) prepare(t *task, c *call) (err error) {
 	case syscalls.Maps:
 		err = r.mappings.prepare(c)
 	}
-	seesActions := c.Kind == syscalls.Clones || c.Kind == syscalls.Execs || c.number == unix.SYS_RT_SIGACTION
-	if err == nil && seesActions {
-		err = r.signals.restoreTrapAction(t)
-	}
 	r.files.locked = r.files.locked || c.locksFile()
 	return err
 }
 
 // issue hands a task's call to the kernel. The task stays stopped if a signal comes first.
 func (r *syscallRecorder) issue(t *task) error {
+	if err := r.signals.showTrap(t); err != nil {
+		return err
+	}
 	if started, err := t.startCall(t.call.kernelRegisters(r.addressSpace)); err != nil || !started {
 		return err
 	}
@@ -276,22 +275,21 @@ func (r *syscallRecorder) reportReturn(t *task, c *call) {
 
 // followUp tells the other parts of a call that has been logged.
 func (r *syscallRecorder) followUp(t *task, c *call) error {
+	r.scheduler.noteCall(t, c, r.tasks, r.Guest.Tick)
 	switch {
 	case c.Kind == syscalls.Opens && syscalls.Errno(c.result) == 0:
 		if err := r.files.opened(c); err != nil {
 			return err
 		}
 		return r.checkpoints.checkFiles(dataFiles)
-	case c.number == unix.SYS_RT_SIGACTION && unix.Signal(c.args[0]) == unix.SIGTRAP:
-		return r.signals.readTrapAction()
+	case c.number == unix.SYS_RT_SIGACTION && c.args[1] != 0:
+		return r.signals.readActions()
 	case c.number == unix.SYS_RT_SIGRETURN:
 		resumed, _ := r.ResumedInterruption()
 		t.passed = resumed.Passed
 		t.throttle.noteSigreturn(r.Guest.Tick)
 	case c.number == unix.SYS_RT_SIGPROCMASK:
 		t.throttle.lastSigprocmask = r.Guest.Tick
-	case c.number == unix.SYS_SCHED_YIELD:
-		r.scheduler.endSlice()
 	}
-	return unblockTrap(t)
+	return nil
 }

@@ -49,9 +49,11 @@ type task struct {
 
 	reported    *ptrace.Siginfo // the client decides its fate
 	deliver     *ptrace.Siginfo
-	clientChose bool // the client chose deliver, and knows what may come of it
-	blockedTrap *ptrace.Siginfo
+	clientChose bool            // the client chose deliver, and knows what may come of it
+	blockedTrap *ptrace.Siginfo // pending, as far as the program can tell
 	throttle    timerThrottle
+	spin        spinDetector
+	contention  contention
 
 	vectors savedVectors
 	rseq    ptrace.Rseq // what the program takes to be registered
