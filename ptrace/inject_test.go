@@ -123,6 +123,15 @@ func TestInjectionKeepsSentSignalsAndAnIgnoredTrap(t *testing.T) {
 		if info.Signal() != unix.SIGSEGV || info.Code() != sentByKill {
 			t.Errorf("the next signal is %v, with code %d", info.Signal(), info.Code())
 		}
+
+		// A step cannot be had with SIGTRAP blocked, so one that was sent is taken, and has to be put back.
+		testenv.Must(t, unix.Kill(int(pid), unix.SIGTRAP))
+		_, callErr := tracer.Syscall(pid, gate, unix.SYS_GETPID)
+		testenv.Must(t, errors.Join(callErr, pid.Continue(0)))
+		_, _ = tracer.WaitFor(pid) // a failure shows below
+		if info, err := pid.Siginfo(); info.Signal() != unix.SIGTRAP || info.Code() != sentByKill {
+			t.Errorf("the signal after that is %v, with code %d (%v)", info.Signal(), info.Code(), err)
+		}
 		return errors.Join(err, waitErr, infoErr, tracer.Kill(pid))
 	}))
 }

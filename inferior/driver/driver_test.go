@@ -127,16 +127,19 @@ func TestPointsOutliveARefusingEngine(t *testing.T) {
 }
 
 func TestJobControlHoldsAStoppedProgram(t *testing.T) {
-	launch(t, driver.Config{Settings: passAll, JobControl: true}, []string{"stop"}, func(tr *tree) {
+	var changes []unix.Signal
+	note := func(_ *driver.Process, signal unix.Signal) { changes = append(changes, signal) }
+	launch(t, driver.Config{Settings: passAll, JobControl: true, JobChanged: note}, []string{"stop"}, func(tr *tree) {
 		tr.Must(tr.first.ResumeAll())
-		tr.runFor(300 * time.Millisecond)
-		tr.Require(tr.first.End == nil, "a stopped program went on to %+v", tr.first.End)
-		// On a slow machine it may not have stopped itself yet, so once is not enough.
-		for tr.first.End == nil {
-			tr.Must(unix.Kill(int(tr.first.PID), unix.SIGCONT))
-			tr.runFor(300 * time.Millisecond)
+		for tr.first.StoppedBy() == 0 && tr.first.End == nil {
+			tr.runFor(time.Millisecond)
 		}
-		tr.Require(tr.first.End.Status() == 3, "it ended with %+v", tr.first.End)
+		tr.Must(tr.driver.RunNatively(tr.first))
+		tr.runFor(100 * time.Millisecond)
+		tr.Require(tr.first.End == nil, "a stopped program went on to %+v", tr.first.End)
+		tr.Must(unix.Kill(int(tr.first.PID), unix.SIGCONT))
+		tr.expect(inferior.Exited)
+		tr.Require(slices.Equal(changes, []unix.Signal{unix.SIGSTOP, 0}), "the client heard of %v", changes)
 	})
 }
 

@@ -76,6 +76,13 @@ var scenarios = map[string]scenario{
 	"WatchWithSignalsBlocked": {"stores_while_blocking", watchWithSignalsBlocked},
 	"WatchThreadLocal":        {"thread_local", watchThreadLocal},
 	"ForkedChildIsUnwatched":  {"forks", forkedChildIsUnwatched},
+
+	"HarmlessBreakpoints":          {"shuns_traps", breakpointsAreHarmless(false)},
+	"HarmlessHardwareBreakpoints":  {"shuns_traps", breakpointsAreHarmless(true)},
+	"HarmlessBreakpointsInThreads": {"threads_ignore_traps", breakpointsAreHarmless(false)},
+	"HarmlessSteps":                {"shuns_traps", stepsAreHarmless},
+	"HarmlessWatchpoint":           {"shuns_traps", trapsAreHarmless(watchCell, inferior.HitWatchpoint)},
+	"HarmlessLargeWatchpoint":      {"shuns_traps", trapsAreHarmless(watchBuffer, inferior.HitWatchpoint)},
 }
 
 // Run runs every scenario as a subtest.

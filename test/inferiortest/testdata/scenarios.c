@@ -243,6 +243,44 @@ void medley(void) {
 }
 static void medleys(void) { mark(); medley(); done(); CHECK(counter == 16 && buffer[2] == 7 && !buffer[3]); }
 
+static void on_forced(int number) { CHECK(0); }
+static void check_forced(void (*handler)(int), int blocked, int pending) {
+  cells[0] = ++buffer[0];
+  done();
+  for (int number = SIGTRAP; number; number = number == SIGTRAP ? SIGSEGV : 0) {
+    struct sigaction action;
+    sigset_t mask, queued;
+    sigaction(number, 0, &action), sigprocmask(SIG_BLOCK, 0, &mask), sigpending(&queued);
+    CHECK(action.sa_handler == handler && action.sa_flags & SA_RESTART);
+    CHECK(sigismember(&mask, number) == blocked);
+    CHECK(sigismember(&queued, number) == pending);
+  }
+}
+static void shuns_traps(void) {
+  sigset_t both;
+  siginfo_t info;
+  sigemptyset(&both), sigaddset(&both, SIGTRAP), sigaddset(&both, SIGSEGV);
+  signal(SIGTRAP, on_forced), signal(SIGSEGV, on_forced);
+  sigprocmask(SIG_BLOCK, &both, 0);
+  mark();
+  check_forced(on_forced, 1, 0);
+  raise(SIGTRAP), raise(SIGSEGV);
+  check_forced(on_forced, 1, 1);
+  for (int i = 0; i < 2; i++) CHECK(sigwaitinfo(&both, &info) > 0 && info.si_pid == getpid());
+  sigprocmask(SIG_UNBLOCK, &both, 0);
+  check_forced(on_forced, 0, 0);
+  signal(SIGTRAP, SIG_IGN), signal(SIGSEGV, SIG_IGN);
+  check_forced(SIG_IGN, 0, 0);
+}
+static void *calls_done(void *unused) { for (int i = 0; i < 20; i++) done(); return 0; }
+static void threads_ignore_traps(void) {
+  pthread_t threads[THREADS];
+  signal(SIGTRAP, SIG_IGN), signal(SIGSEGV, SIG_IGN);
+  for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], 0, calls_done, 0);
+  for (int i = 0; i < THREADS; i++) pthread_join(threads[i], 0);
+  check_forced(SIG_IGN, 0, 0);
+}
+
 #define SCENARIO(name) {#name, name}
 static const struct { const char *name; void (*run)(void); } scenarios[] = {
   SCENARIO(marks), SCENARIO(threads_mark), SCENARIO(threads_spin), SCENARIO(exit_among_hits), SCENARIO(vforks),
@@ -251,6 +289,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
   SCENARIO(threads_signal), SCENARIO(stores), SCENARIO(threads_store), SCENARIO(kernel_writes), SCENARIO(thread_local),
   SCENARIO(jit), SCENARIO(traps), SCENARIO(asks_parent), SCENARIO(medleys), SCENARIO(times_out),
   SCENARIO(stores_while_blocking), SCENARIO(threads_vfork), SCENARIO(busy_then_done),
+  SCENARIO(shuns_traps), SCENARIO(threads_ignore_traps),
 };
 
 int main(int argc, char **argv) {

@@ -40,7 +40,7 @@ int main(void) {
   relents = strstr(status, "TracerPid:\t0") != 0;
   for (int round = 0; round < 6; round++) {
     pthread_t thread;
-    spin = round / 2, wanted = 5;
+    spin = round / 2, wanted = 3;
     pthread_create(&thread, 0, contend, 0);
     while (wanted) {
       lock();

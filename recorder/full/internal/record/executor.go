@@ -142,12 +142,14 @@ func (e *executor) leave(t *task, stop cpu.Stop) error {
 	case codecache.NeedsStub:
 		t.needsStub = true
 	case codecache.OutOfTicks:
-		t.spin.noteSliceEnd(&e.Guest.Regs)
 		e.scheduler.outOfTicks(e.tasks)
 	case codecache.MissDirect, codecache.MissIndirect:
 		if e.Points.Breaks(pc) { // the stub steps it past this hit, and a probe is to see to the next
 			e.Cache.TranslateMiss(pc, outcome.Exit)
 		}
+	}
+	if e.scheduler.sliceEnd == 0 {
+		t.spin.noteSliceEnd(&e.Guest.Regs)
 	}
 	if outcome.Call != nil {
 		e.calls.adopt(t, *outcome.Call)

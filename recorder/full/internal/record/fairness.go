@@ -58,9 +58,11 @@ type spinDetector struct {
 }
 
 func (d *spinDetector) noteSliceEnd(regs *arch.Registers) {
-	d.spins = slices.Contains(d.recent[:], *regs)
+	now := *regs
+	now.Rip, now.Eflags = 0, 0 // an interrupt finds it anywhere in its loop
+	d.spins = slices.Contains(d.recent[:], now)
 	copy(d.recent[1:], d.recent[:])
-	d.recent[0] = *regs
+	d.recent[0] = now
 }
 
 // handoff says who is to run next.

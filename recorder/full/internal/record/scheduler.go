@@ -71,7 +71,7 @@ func (s *scheduler) pick(tasks taskList, current *task, now recorder.Tick) *task
 	}
 	for i := range tasks {
 		if t := tasks[(first+i)%len(tasks)]; t.isRunnable() {
-			if t.spin.spins && s.chaos == nil && tasks.contend(t) {
+			if t.spin.spins && s.chaos == nil && len(tasks) > 1 {
 				s.sliceEnd = now + spinTicks - s.skew
 			}
 			return t
