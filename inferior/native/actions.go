@@ -191,11 +191,7 @@ func (a *forcedActions) undoForcing(t *thread, signal unix.Signal) error {
 	if !blocked {
 		return nil
 	}
-	mask, err := t.tid.SignalMask()
-	if err != nil {
-		return err
-	}
-	return t.tid.SetSignalMask(mask.With(signal))
+	return t.block(ptrace.SignalSet(0).With(signal))
 }
 
 // wasBlocked infers what the mask of a thread whose calls were not followed had been before its trap.

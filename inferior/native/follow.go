@@ -74,7 +74,23 @@ func (k *actionKeeper) prepare(t *thread) error {
 			return err
 		}
 	}
+	if actions := &k.image.actions; !actions.trap.reset && !actions.fault.reset || k.stepsUnseen(t) {
+		return nil
+	}
 	return k.restore(t)
+}
+
+// stepsUnseen reports whether all that is to run is one instruction that cannot tell what the handlers are.
+func (k *actionKeeper) stepsUnseen(t *thread) bool {
+	othersRun := k.group.any(func(other *thread) bool { return other != t && other.resumed })
+	if othersRun || !t.action.Step || t.action.Range.Len() > 0 || t.signalDue() {
+		return false
+	}
+	if _, err := t.registers(); err != nil || ptrace.WillRestart(&t.regs) {
+		return false
+	}
+	inst, _, err := k.image.space.instruction(t)
+	return err == nil && inst.Flow != arch.Syscall
 }
 
 func (k *actionKeeper) deliversHandledTrap(t *thread) bool {

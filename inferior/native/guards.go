@@ -119,7 +119,7 @@ type guardUse struct {
 	touches []arch.Range // what its present step may write, beyond its claims
 	// suspendedCall is the call that a restart_syscall would go on with.
 	suspendedCall syscalls.Call
-	blocked       ptrace.SignalSet // its own mask, while it runs with another
+	unblocked     ptrace.SignalSet // what has been taken out of its mask while it runs
 	rseq          arch.Addr
 }
 

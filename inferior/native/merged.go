@@ -1,8 +1,11 @@
 package native
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -27,9 +30,11 @@ func (h *trapHandler) afterSite(t *thread) bool {
 }
 
 // lostCode returns the si_code that a merged trap would have had.
-func (h *trapHandler) lostCode(t *thread) int32 {
+func (h *trapHandler) lostCode(t *thread, exits []arch.Addr) int32 {
 	trap := t.arch().Trap
 	switch stepping := t.mode == oneStep; {
+	case slices.Contains(exits, t.regs.PC()-trap.Advance):
+		return trap.Code
 	case h.afterSite(t) && (!stepping || t.mask.stepFrom == t.regs.PC()-trap.Advance && t.stepOverAt != t.mask.stepFrom):
 		return trap.Code
 	case stepping && t.regs.SyscallNumber() >= 0:

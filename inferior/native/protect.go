@@ -293,15 +293,23 @@ func (t *thread) unblockTraps() error {
 	if err != nil {
 		return err
 	}
-	t.blocked, unblocked = mask, unblocked|mask&pending
-	return t.tid.SetSignalMask(unblocked)
+	t.unblocked = mask &^ unblocked &^ pending // one that is pending would be taken
+	return t.tid.SetSignalMask(mask &^ t.unblocked)
 }
 
 func (t *thread) restoreMask() error {
-	mask := t.blocked
-	t.blocked = 0
-	if mask == 0 {
+	unblocked := t.unblocked
+	t.unblocked = 0
+	if unblocked == 0 {
 		return nil
 	}
-	return t.tid.SetSignalMask(mask)
+	return t.block(unblocked)
+}
+
+func (t *thread) block(signals ptrace.SignalSet) error {
+	mask, err := t.tid.SignalMask()
+	if err != nil {
+		return err
+	}
+	return t.tid.SetSignalMask(mask | signals)
 }

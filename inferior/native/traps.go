@@ -39,7 +39,7 @@ func (h *trapHandler) signalled(t *thread, exits []arch.Addr) error {
 		return h.undoSignal(t, &info, false)
 	}
 	if merged {
-		code = h.lostCode(t)
+		code = h.lostCode(t, exits)
 	}
 	h.image.guards.release(t)
 	if info.Signal() == unix.SIGTRAP {

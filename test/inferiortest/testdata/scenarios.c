@@ -245,7 +245,7 @@ static void medleys(void) { mark(); medley(); done(); CHECK(counter == 16 && buf
 
 static void on_forced(int number) { CHECK(0); }
 static void check_forced(void (*handler)(int), int blocked, int pending) {
-  cells[0] = ++buffer[0];
+  *(volatile char *)cells = ++buffer[0];
   done();
   for (int number = SIGTRAP; number; number = number == SIGTRAP ? SIGSEGV : 0) {
     struct sigaction action;

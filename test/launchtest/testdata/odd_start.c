@@ -10,8 +10,8 @@
 int main(int argc, char **argv) {
 	sigset_t mask;
 	sigemptyset(&mask);
-	int ignored[] = {SIGHUP, SIGQUIT, SIGSEGV, SIGPIPE, SIGCHLD, SIGTSTP, SIGRTMIN, SIGRTMAX};
-	int blocked[] = {SIGINT, SIGBUS, SIGUSR1, SIGCHLD, SIGCONT, SIGURG, SIGRTMAX - 2};
+	int ignored[] = {SIGHUP, SIGQUIT, SIGTRAP, SIGSEGV, SIGPIPE, SIGCHLD, SIGTSTP, SIGRTMIN, SIGRTMAX};
+	int blocked[] = {SIGINT, SIGTRAP, SIGBUS, SIGUSR1, SIGCHLD, SIGCONT, SIGURG, SIGRTMAX - 2};
 	for (int i = 0; i < sizeof ignored / sizeof *ignored; i++)
 		signal(ignored[i], SIG_IGN);
 	for (int i = 0; i < sizeof blocked / sizeof *blocked; i++)
