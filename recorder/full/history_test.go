@@ -240,6 +240,30 @@ func TestInterruptedSearch(t *testing.T) {
 	})
 }
 
+func TestInterruptedContinueKeepsItsHit(t *testing.T) {
+	scenario(t, "stores", func(s *session) {
+		s.runTo("done")
+		s.runBackTo("mark")
+		s.watch(arch.Span(s.symbol("cells").Start, 8))
+		s.expect(s.run(), inferior.HitWatchpoint)
+		s.expect(s.stepBack(), inferior.HitWatchpoint)
+		store, asked := s.pc(), false
+		s.runBackTo("mark")
+		s.Must(s.SetBreakpoint(inferior.Breakpoint{Addr: store, Hit: func(ptrace.TID, bool) bool {
+			asked = true
+			time.Sleep(30 * time.Millisecond) // so that the replay yields at the store
+			return false
+		}}))
+		s.Continue(s.Process, nil)
+		for !asked {
+			s.Turn(time.Time{}, s.Process)
+		}
+		s.Must(s.Pause())
+		s.expect(s.run(), inferior.HitWatchpoint)
+		s.Require(s.variable("cells") == 1, "the first hit was at the store of %d", s.variable("cells"))
+	})
+}
+
 func TestBackBeforeLibrary(t *testing.T) {
 	scenario(t, "loads", func(s *session) {
 		s.runTo("done")

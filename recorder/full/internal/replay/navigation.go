@@ -64,7 +64,7 @@ func (n *Navigation) Forward(actions map[ptrace.TID]inferior.Action, everyone bo
 		case stepping:
 			stop, err = n.stepForward()
 		default:
-			stop, _, err = n.advance(next, n.end.Position)
+			stop, err = n.runForward(next)
 		}
 		switch {
 		case err != nil:
@@ -92,6 +92,15 @@ func (n *Navigation) hitBeforeRunning(next eventlog.Record, stepping bool) *infe
 		return nil
 	}
 	return stop
+}
+
+// runForward makes one move. It yields before that, where there is no hit for an interruption to drop.
+func (n *Navigation) runForward(next eventlog.Record) (*inferior.Stop, error) {
+	if err := n.poll(true); err != nil {
+		return nil, err
+	}
+	stop, _, err := n.advance(next, n.end.Position)
+	return stop, err
 }
 
 func (n *Navigation) stepForward() (*inferior.Stop, error) {

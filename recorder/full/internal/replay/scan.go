@@ -86,9 +86,6 @@ func (c *scanner) advance(next eventlog.Record, end recorder.Position) (*inferio
 	s.Points = &c.client.Points
 	tid, returned := s.Current, c.caught(next, inferior.SyscallReturn)
 	access, err := s.move(end, c.client.catches)
-	if err == nil {
-		err = c.poll(true)
-	}
 	if access == nil {
 		return returned, s.Position(), err
 	}
@@ -110,6 +107,9 @@ func (c *scanner) Scan(end recorder.Position, effort int, found func(recorder.Po
 			return end, err
 		}
 		stop, at, err := c.advance(event, end)
+		if err == nil {
+			err = c.poll(true)
+		}
 		if err != nil {
 			return end, err
 		}

@@ -76,7 +76,7 @@ func (k *seeker) runTo(goal recorder.Position) error {
 	return nil
 }
 
-// poll follows each move of long work, and yields now and then. With replayed, it was the
+// poll comes between the moves of long work, and yields now and then. With replayed, it was the
 // session that moved, and not a diversion.
 func (k *seeker) poll(replayed bool) error {
 	if !k.job.due() {
