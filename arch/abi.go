@@ -24,6 +24,8 @@ type ABI struct {
 
 	// Arguments and FloatArguments carry the first arguments of their kind. The rest are on the stack.
 	Arguments, FloatArguments []int
+	// RedZone is how many bytes below the stack pointer a function may use.
+	RedZone Addr
 	// Results carry an integer result, low word first, or the address of a struct.
 	Results [2]int
 	// FloatResult returns the register that carries a floating-point result.

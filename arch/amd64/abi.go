@@ -23,7 +23,7 @@ var (
 		InstructionSet: instructionSet{x86.Mode64}, Machine: elf.EM_X86_64, WordSize: 8,
 		Names: strings.Fields("rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip"), SP: 7, FP: 6, PC: 16,
 		Arguments: []int{5, 4, 1, 2, 8, 9}, FloatArguments: []int{17, 18, 19, 20, 21, 22, 23, 24},
-		Results: [2]int{0, 1}, MaxStructResult: 16,
+		RedZone: 128, Results: [2]int{0, 1}, MaxStructResult: 16,
 		SymbolSlots: []uint32{uint32(elf.R_X86_64_JMP_SLOT), uint32(elf.R_X86_64_GLOB_DAT)}, IRelative: uint32(elf.R_X86_64_IRELATIVE),
 	})
 	ABI32 = complete(floatNumbers{xmm0: 21, st0: 11, vectors: 8}, &arch.ABI{

@@ -21,6 +21,8 @@ type call struct {
 	regs   arch.Registers
 	state  arch.ExtraRegisters
 	signal ptrace.Siginfo
+	// saved means that the client had the stub save the registers, and will put them back in one write.
+	saved bool
 
 	// Once the function runs, entry has the registers that it began with, and back is its return address.
 	entry *arch.Registers
@@ -56,13 +58,13 @@ func (cs *inferiorCalls) stacks() map[ptrace.TID][]*call {
 }
 
 // begin notes the state that a thread must get back.
-func (cs *inferiorCalls) begin(tid ptrace.TID) {
+func (cs *inferiorCalls) begin(tid ptrace.TID, saved bool) {
 	regs, state, err := cs.program.registers(tid, cs.program.description().All)
 	signal, signalErr := cs.program.Engine.Siginfo(tid)
 	if err != nil || signalErr != nil {
 		return
 	}
-	c := &call{regs: regs, state: slices.Clone(state), signal: signal, end: func() {}}
+	c := &call{regs: regs, state: slices.Clone(state), signal: signal, saved: saved, end: func() {}}
 	if host, ok := cs.program.underlying().(inferior.CallHost); ok {
 		c.end = sync.OnceFunc(host.BeginCall(tid))
 	}
@@ -70,15 +72,17 @@ func (cs *inferiorCalls) begin(tid ptrace.TID) {
 	stacks[tid] = append(stacks[tid], c)
 }
 
-// beforeMemoryWrite looks for the trap with which gdb begins a call.
+// beforeMemoryWrite looks for the trap with which gdb begins a call. It lies beyond the
+// red zone, where the same byte would be the new value of a local variable.
 func (cs *inferiorCalls) beforeMemoryWrite(addr arch.Addr, data []byte) {
 	const reach = 256 // the red zone, and some padding
 	if !bytes.Equal(data, cs.program.arch().Trap.Bytes) {
 		return
 	}
 	for _, tid := range cs.program.Engine.Threads() {
-		if regs, err := cs.program.Engine.Registers(tid); err == nil && addr < regs.SP() && regs.SP()-addr <= reach {
-			cs.begin(tid)
+		regs, err := cs.program.Engine.Registers(tid)
+		if err == nil && addr < regs.SP()-cs.program.arch().RedZone && regs.SP()-addr <= reach {
+			cs.begin(tid, false)
 		}
 	}
 }
@@ -106,17 +110,20 @@ func (cs *inferiorCalls) forget(tid ptrace.TID) {
 func (cs *inferiorCalls) afterSiginfoWrite(tid ptrace.TID, info ptrace.Siginfo) {
 	if c := cs.innermost(tid); c != nil && info.Signal() == c.signal.Signal() {
 		c.restoring = true
-		cs.afterRegisterWrite(tid)
+		cs.afterRegisterWrite(tid, 0)
 	}
 }
 
-// afterRegisterWrite follows a write to a thread's registers. The call is over once they are all as they were.
-func (cs *inferiorCalls) afterRegisterWrite(tid ptrace.TID) {
-	c := cs.innermost(tid)
-	if c == nil || c.entry == nil && !c.restoring {
+// afterRegisterWrite follows a write to count of a thread's registers. The call is over once they are all as they were.
+func (cs *inferiorCalls) afterRegisterWrite(tid ptrace.TID, count int) {
+	c, all := cs.innermost(tid), cs.program.description().All
+	if c == nil {
 		return
 	}
-	all := cs.program.description().All
+	restoresSaved := c.saved && count == len(all)
+	if c.entry == nil && !c.restoring && !restoresSaved { // it is being set up
+		return
+	}
 	regs, state, err := cs.program.registers(tid, all)
 	if err != nil || regs.SP() != c.regs.SP() {
 		return
@@ -170,6 +177,18 @@ func (cs *inferiorCalls) unwind(tid ptrace.TID) error {
 	cs.forget(tid)
 	defer c.end()
 	return errors.Join(cs.program.Engine.SetRegisters(tid, c.regs), cs.program.Engine.SetExtraRegisters(tid, c.state), cs.program.Engine.SetSiginfo(tid, c.signal))
+}
+
+// abandonPast ends the calls in the past, so that the next client sees the past itself.
+func (cs *inferiorCalls) abandonPast() error {
+	if len(cs.past) == 0 || cs.program.atPresent() {
+		return nil
+	}
+	clear(cs.past)
+	if err := cs.program.Suspend(); err != nil {
+		return err
+	}
+	return cs.program.history().GoTo(cs.program.history().Position())
 }
 
 // orphanAll undoes the calls that are not running, and arranges to end the others in the client's place.

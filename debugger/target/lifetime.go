@@ -171,20 +171,24 @@ func (l *lifetime) passStop(p *process, stop *driver.Stop) error {
 // ClientLeft undoes the steps and calls that a client has left half done. Threads that were running go on.
 func (l *lifetime) ClientLeft() {
 	for _, p := range l.table.processes {
-		if p.steps.none() && len(p.calls.present) == 0 {
-			continue
-		}
-		err := p.Suspend()
-		if err == nil && !p.atPresent() {
-			err = p.history().GoTo(p.history().Extent().Present)
-		}
-		if err == nil && len(p.Engine.Threads()) > 0 {
-			err = errors.Join(p.steps.undoAll(), p.calls.orphanAll())
-		}
-		if err != nil {
+		if err := errors.Join(p.calls.abandonPast(), undoHalfDone(p)); err != nil {
 			l.log.Printf("Cannot undo what the client left half done in process %d: %v", p.PID, err)
 		}
 	}
+}
+
+func undoHalfDone(p *process) error {
+	if p.steps.none() && len(p.calls.present) == 0 {
+		return nil
+	}
+	err := p.Suspend()
+	if err == nil && !p.atPresent() {
+		err = p.history().GoTo(p.history().Extent().Present)
+	}
+	if err != nil || len(p.Engine.Threads()) == 0 {
+		return err
+	}
+	return errors.Join(p.steps.undoAll(), p.calls.orphanAll())
 }
 
 // Kill ends a process.

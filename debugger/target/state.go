@@ -77,7 +77,7 @@ func (s state) WriteRegisters(thread gdbstub.Thread, numbers []int, values []byt
 		if err != nil {
 			return err
 		}
-		defer p.calls.afterRegisterWrite(tid)
+		defer p.calls.afterRegisterWrite(tid, len(numbers))
 		regs, vectors := oldRegs, slices.Clone(oldVectors)
 		if err := p.description().Write(numbers, values, &regs, vectors); err != nil {
 			return err
@@ -112,6 +112,6 @@ func (s state) WriteMemory(pid gdbstub.ID, addr arch.Addr, data []byte) error {
 // beforeCall is told of a call by a client that says so.
 func (s state) beforeCall(thread gdbstub.Thread) {
 	if p, err := s.table.find(thread.PID); err == nil {
-		p.calls.begin(ptrace.TID(thread.TID))
+		p.calls.begin(ptrace.TID(thread.TID), true)
 	}
 }

@@ -206,6 +206,35 @@ func TestPastIsReadOnlyOutsideACall(t *testing.T) {
 		c.Must(err)
 		c.Require(c.target.WriteRegisters(c.thread, []int{rax}, bytesOf(12345)) != nil, "a register of the past was changed")
 		c.Require(c.target.WriteMemory(c.thread.PID, c.register(rsp)-512, bytesOf(1)) != nil, "memory of the past was changed")
+		c.Require(c.target.WriteMemory(c.thread.PID, c.register(rsp)-1, []byte{0xcc}) != nil, "a local in the red zone was changed")
+	})
+}
+
+func TestCallInThePastEndsWithItsClient(t *testing.T) {
+	debug(t, target.RecordFull, func(c *client) {
+		c.runTo(c.addr("done"))
+		c.backTo(c.addr("bump"))
+		back, _ := c.startCall("bump")
+		c.runTo(back)
+		c.target.ClientLeft()
+		c.expectCount(9)
+		c.Require(c.register(rip) == c.addr("bump"), "the thread is at %v", c.register(rip))
+	})
+}
+
+// lldb restores the registers that it saved, even if it could not start the call.
+func TestCallInThePastThatNeverRanLeavesNoTrace(t *testing.T) {
+	debug(t, target.RecordFull, func(c *client) {
+		c.runTo(c.addr("done"))
+		c.backTo(c.addr("bump"))
+		all := c.target.Description(c.thread.PID).All
+		saved, err := c.target.ReadRegisters(c.thread, all)
+		c.Must(err)
+		c.target.Abilities().BeforeCall(c.thread)
+		c.Must(c.target.WriteRegisters(c.thread, []int{rax}, bytesOf(12345)))
+		c.Must(c.target.WriteMemory(c.thread.PID, c.addr("count"), bytesOf(77)))
+		c.Must(c.target.WriteRegisters(c.thread, all, saved))
+		c.expectCount(9)
 	})
 }
 
