@@ -15,6 +15,8 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/agent"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/restart"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -110,6 +112,10 @@ type HeldThread struct {
 	Reported *ptrace.Siginfo
 	// Pending are signals taken from the kernel that neither the client nor the program has seen.
 	Pending []ptrace.Siginfo
+	// Call, unless nil, is a system call that a stop has ended early. The registers have its Result so far.
+	Call *restart.Call
+	// CallBegan, unless 0, is when the thread entered the system call that it is in.
+	CallBegan clock.Time
 }
 
 // Action says how one thread is to run.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/restart"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -82,6 +83,7 @@ func (p *Process) seizeAll() error {
 }
 
 func (p *Process) seize(tid ptrace.TID) error {
+	began := restart.BeforeAttach(tid)
 	if err := tid.Seize(p.group.options() | unix.PTRACE_O_TRACEEXIT); err != nil {
 		// It may have exited, or be the work of a thread that we trace, and so ours already.
 		status, statusErr := procfs.ReadStatus(tid)
@@ -91,7 +93,7 @@ func (p *Process) seize(tid ptrace.TID) error {
 		return ptrace.ExplainRefusal(err)
 	}
 	t := p.group.add(&thread{tid: tid})
-	t.state = running
+	t.state, t.callStart.seized = running, began
 	t.interrupt()
 	if p.image.space == nil {
 		return p.image.openSpace(tid)

@@ -60,6 +60,9 @@ func (d *dispatcher) stopped(t *thread, event ptrace.Event) error {
 		return err
 	}
 	t.leaveCopy()
+	if err := t.updateRetry(d.image.space, event.Kind, interrupted); err != nil {
+		return err
+	}
 	d.writes.check(t)
 
 	switch event.Kind {
@@ -74,7 +77,7 @@ func (d *dispatcher) stopped(t *thread, event ptrace.Event) error {
 		d.clones.reclaimMemory(t)
 	default:
 		// Without job control, as with gdbserver, a group stop does not hold a thread that the client resumed.
-		t.retryCall(d.image.space)
+		t.retryCall(d.image.space, true)
 	}
 	return nil
 }
@@ -87,7 +90,6 @@ func (d *dispatcher) syscallStop(t *thread, interrupted bool) error {
 	if number := t.regs.SyscallNumber(); entering || number >= 0 { // sigreturn erases the number
 		t.call = number
 	}
-	t.followRetry(entering)
 	if entering {
 		t.phase, t.stepOverAt = enteringCall, 0
 		if !t.reentering && !t.action.Step && catches(d.settings, t.call) {
@@ -99,11 +101,11 @@ func (d *dispatcher) syscallStop(t *thread, interrupted bool) error {
 	}
 	d.image.guards.release(t)
 	if interrupted {
-		t.retryCall(d.image.space)
-		t.reentering = ptrace.WillRestart(&t.regs)
-		if t.reentering {
-			return nil
-		}
+		t.retryCall(d.image.space, true)
+	}
+	t.reentering = t.retrying() || interrupted && ptrace.WillRestart(&t.regs)
+	if t.reentering {
+		return nil
 	}
 	if t.action.Step {
 		d.stops.finishStep(t)

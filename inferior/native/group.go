@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/linux/restart"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -14,7 +15,8 @@ import (
 type threadGroup struct {
 	pid      ptrace.TID
 	launched bool
-	mortal   bool // it is known not to be the first process of a PID namespace
+	mortal   bool            // it is known not to be the first process of a PID namespace
+	sleeps   *restart.Sleeps // nil while it is being attached to
 
 	threads      map[ptrace.TID]*thread // until they are reaped
 	living       []*thread              // oldest first
@@ -41,6 +43,7 @@ func inProcess(pid, tid ptrace.TID) bool {
 }
 
 func (g *threadGroup) add(t *thread) *thread {
+	t.callStart.sleeps = g.sleeps
 	g.threads[t.tid] = t
 	g.living = append(g.living, t)
 	return t

@@ -2,6 +2,7 @@ package native
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -70,6 +71,23 @@ func (h *halter) leaveCall(t *thread) error {
 	}
 	t.interrupted = true
 	return h.halt(func(other *thread) bool { return other == t && t.state == running })
+}
+
+// leaveSteps gives the program's own registers to the stopped threads that were about to make a step of a retry.
+func (h *halter) leaveSteps() error {
+	for _, t := range slices.Clone(h.group.living) {
+		switch {
+		case t.state != stopped || !t.retry.inStep:
+		case t.phase == outsideCall:
+			t.reentering, t.stepOverAt = false, 0
+			t.showRetry()
+		default:
+			if err := t.tolerateDeath(h.leaveCall(t)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // poll dispatches a thread's event, if it has one.

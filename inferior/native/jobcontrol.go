@@ -21,6 +21,10 @@ func (t *thread) passJobSignal(info *ptrace.Siginfo) (bool, error) {
 // stayStopped leaves a thread in its process's group stop until SIGCONT. One that has been moved
 // since it joined that is only sent back, and comes here again.
 func (t *thread) stayStopped() error {
+	if t.regsValid && t.retrying() {
+		t.retry.rest.GroupStopped()
+		t.showRetry()
+	}
 	if err := t.flush(); err != nil {
 		return err
 	}

@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/restart"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -83,10 +84,12 @@ func Adopt(tracer *ptrace.Tracer, handover inferior.Handover) (*Process, error) 
 		}
 		p.image.space = newSpace(ptrace.NoMemory(unix.ESRCH), handover.PID) // it has been killed, and its death is still to be reported
 	}
+	p.group.sleeps = restart.Watch(handover.PID)
 	for _, held := range handover.Threads {
 		t := p.group.add(&thread{tid: held.TID})
 		if err := t.tolerateDeath(p.adoptThread(t, held)); err != nil {
 			p.image.space.close()
+			p.group.sleeps.Close()
 			return nil, err
 		}
 	}
@@ -103,7 +106,14 @@ func (p *Process) adoptThread(t *thread, held inferior.HeldThread) error {
 		t.lastChild, _ = t.tid.EventTID() // fails only if it has been killed
 	}
 	t.sibling = !inProcess(p.group.pid, t.tid)
-	t.reported = held.Reported
+	t.reported, t.callStart.known = held.Reported, held.CallBegan
+	if held.Call != nil {
+		regs, err := t.registers()
+		if err != nil {
+			return err
+		}
+		t.retry = retry{rest: held.Call, regs: *regs}
+	}
 	for _, info := range held.Pending {
 		p.stops.addSignal(t, info)
 	}

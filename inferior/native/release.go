@@ -40,6 +40,7 @@ func (p *Process) Release() (inferior.Handover, error) {
 	}
 	p.stops.drop(func(pendingStop) bool { return true })
 	p.image.space.close()
+	p.group.sleeps.Close()
 	p.group.clear()
 	p.group.ended = true
 	return handover, err
@@ -146,6 +147,15 @@ func (p *Process) lendMemory(child ptrace.TID) error {
 }
 
 func detachThread(pid ptrace.TID, held inferior.HeldThread) error {
+	if held.Call != nil {
+		var signals ptrace.SignalSet
+		for _, info := range held.Pending {
+			signals = signals.With(info.Signal())
+		}
+		if err := held.Call.Leave(held.TID, signals); err != nil {
+			return err
+		}
+	}
 	pending, signal := held.Pending, unix.Signal(0)
 	if len(pending) > 0 {
 		if kind, err := held.TID.StopKind(); err == nil && kind == ptrace.Signalled && held.TID.SetSiginfo(&pending[0]) == nil {

@@ -3,6 +3,7 @@ package native
 import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/program"
+	"github.com/backstep-dev/backstep/linux/restart"
 )
 
 // Only system call stops show a trace request in time: a seccomp filter could never be taken out
@@ -45,7 +46,7 @@ func (d *dispatcher) noteRequest(t *thread) {
 		return
 	}
 	call := currentCall(&t.regs)
-	if request, ok := call.TraceRequest(callArgs(&t.regs)); ok {
+	if request, ok := call.TraceRequest(restart.Args(&t.regs)); ok {
 		d.stops.add(t, inferior.Stop{Reason: inferior.TraceRequested, Request: request})
 	}
 }

@@ -1,58 +1,151 @@
 package native
 
 import (
-	"encoding/binary"
-	"time"
-
-	"golang.org/x/sys/unix"
-
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/restart"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-// retry is a call that gave EINTR because the thread is traced, and was restarted. That
-// starts its timeout afresh, so the engine follows it: stops that keep coming must not hold it for ever.
+// retry is a thread's system call that a stop has ended early, and that the engine follows to its
+// end. At every stop but a step's entry, the thread has the program's own registers.
 type retry struct {
-	active   bool
-	call     string
-	deadline time.Time // zero for none
+	// rest stays when it has finished, until the thread moves on: a further stop must not revive it.
+	rest *restart.Call
+	regs arch.Registers // the program's, after the call
+	// inStep says that the thread has a step's registers.
+	inStep bool
+	// setAside says that it has run with other registers. A debugger that called a function will put them back.
+	setAside bool
 }
 
-// retryCall hides from a call such as epoll_wait that a stop has interrupted it.
-func (t *thread) retryCall(s *space) {
-	if !ptrace.RetryInterrupted(&t.regs) {
+// callStart tells when a thread's system call began.
+type callStart struct {
+	known  clock.Time        // or 0
+	seized func() clock.Time // until its first stop
+	sleeps *restart.Sleeps
+}
+
+func (t *thread) callBegan() clock.Time {
+	switch start := &t.callStart; {
+	case start.known != 0:
+		return start.known
+	case start.sleeps != nil:
+		return start.sleeps.Began(t.tid)
+	}
+	return clock.Now()
+}
+
+// atRetry reports whether the cached registers are those that the followed call has left.
+func (t *thread) atRetry() bool {
+	now, then := &t.regs, &t.retry.regs
+	return t.retry.rest != nil && now.PC() == then.PC() && now.SP() == then.SP() && now.SyscallNumber() == then.SyscallNumber() &&
+		now.SyscallResult() == then.SyscallResult() && restart.Args(now) == restart.Args(then)
+}
+
+// retrying reports whether the thread is between two steps.
+func (t *thread) retrying() bool { return t.atRetry() && !t.retry.rest.Finished() }
+
+// followsRetry reports whether the thread has to stop at its next system call.
+func (t *thread) followsRetry() bool { return t.retry.rest != nil && !t.retry.setAside }
+
+func (t *thread) caller(s *space, interrupted bool) restart.Caller {
+	return restart.Caller{TID: t.tid, Memory: s.memory, Args: restart.Args(&t.retry.regs), Interrupted: interrupted}
+}
+
+// retryCall begins to follow the call that the thread has just left, if the stop may have ended that early.
+func (t *thread) retryCall(s *space, interrupted bool) {
+	if t.regs.SyscallNumber() < 0 || t.atRetry() {
 		return
 	}
-	t.regsDirty = true
-	call := currentCall(&t.regs)
-	switch {
-	case !t.retry.active || t.retry.call != call.Name:
-		t.retry = retry{true, call.Name, callDeadline(s, &t.regs, call.Timeout)}
-	case !t.retry.deadline.IsZero() && time.Now().After(t.retry.deadline):
-		t.regs.SetSyscallResult(-int64(call.Timeout.Expired))
-		t.retry = retry{}
+	result := t.regs.SyscallResult()
+	rest := restart.New(t.regs.Is32Bit(), t.regs.SyscallNumber(), restart.Args(&t.regs), result, t.callBegan)
+	if rest == nil {
+		return
 	}
+	t.retry = retry{rest: rest, regs: t.regs}
+	rest.Returned(t.caller(s, interrupted), result)
+	t.showRetry()
 }
 
-func callDeadline(s *space, regs *arch.Registers, timeout syscalls.Timeout) time.Time {
-	value := *regs.SyscallArg(timeout.Arg)
-	if timeout.Milliseconds && int32(value) >= 0 {
-		return time.Now().Add(time.Duration(int32(value)) * time.Millisecond)
+func (t *thread) showRetry() {
+	t.retry.regs.SetSyscallResult(t.retry.rest.Result())
+	t.regs, t.regsDirty, t.retry.inStep = t.retry.regs, true, false
+}
+
+// updateRetry comes first at each stop. It takes the outcome of a step.
+func (t *thread) updateRetry(s *space, kind ptrace.EventKind, interrupted bool) error {
+	t.noteFirstStop(s)
+	if !t.retry.inStep {
+		// Registers that it has come by itself belong to another call.
+		if t.retry.rest != nil && t.atRetry() == t.retry.setAside {
+			t.setRetryAside()
+		}
+		return nil
 	}
-	var timespec [16]byte
-	if timeout.Arg != 0 && !timeout.Milliseconds {
-		_, err := s.read(arch.Addr(value), timespec[:])
-		if seconds := binary.LittleEndian.Uint64(timespec[:]); err == nil && seconds < 1<<32 {
-			return time.Now().Add(time.Duration(seconds)*time.Second + time.Duration(binary.LittleEndian.Uint64(timespec[8:])))
+	if kind == ptrace.SyscallStop {
+		if entering, err := t.tid.EnteringSyscall(); entering || err != nil {
+			return err
 		}
 	}
-	return time.Time{}
+	if t.regs.PC() == t.retry.regs.PC() {
+		t.retry.rest.Returned(t.caller(s, interrupted), t.regs.SyscallResult())
+	}
+	t.reentering, t.stepOverAt = false, 0
+	t.showRetry()
+	return nil
 }
 
-// followRetry notes, at a system call stop, whether the retried call is over.
-func (t *thread) followRetry(entering bool) {
-	if currentCall(&t.regs).Name != t.retry.call || !entering && t.regs.SyscallResult() != -int64(unix.EINTR) {
+func (t *thread) setRetryAside() {
+	if t.retry.setAside || t.retry.rest.Finished() {
 		t.retry = retry{}
+	} else {
+		t.retry.setAside = true
 	}
+}
+
+// noteFirstStop finds out, of a thread that has just been attached to, since when it has been in its call.
+func (t *thread) noteFirstStop(s *space) {
+	began := t.callStart.seized
+	if began == nil {
+		return
+	}
+	t.callStart.seized = nil
+	if since, ok := restart.Reclaim(s.memory, &t.regs); ok {
+		t.callStart.known, t.regsDirty = since, true
+	} else if currentCall(&t.regs).Restart(restart.Args(&t.regs)) != (syscalls.Restart{}) {
+		t.callStart.known = began()
+	}
+}
+
+// continueRetry readies a thread that is about to start for the next step of its call, if it has one.
+func (t *thread) continueRetry(s *space) error {
+	if t.retry.rest == nil || t.retry.inStep {
+		return nil
+	}
+	if _, err := t.registers(); err != nil {
+		return err
+	}
+	t.retry.setAside = !t.atRetry()
+	if !t.retrying() {
+		return nil
+	}
+	if t.signalDue() { // the kernel delivers it and stops again, by when a handler has changed the registers
+		t.interrupted = true
+		return t.tid.Interrupt()
+	}
+	t.retry.regs = t.regs
+	step := t.retry.rest.Next(t.caller(s, false), restart.StackRoom(&t.regs))
+	if t.retry.rest.Finished() {
+		t.showRetry()
+		return nil
+	}
+	t.regs.PrepareSyscall(t.regs.PC()-arch.SyscallLen, step.Number)
+	step.Load(&t.regs)
+	t.regsDirty, t.retry.inStep, t.reentering, t.midRange = true, true, true, false
+	if s.sites[t.regs.PC()] != nil {
+		t.stepOverAt = t.regs.PC()
+	}
+	return nil
 }

@@ -65,6 +65,9 @@ func (s *scheduler) Pause() error {
 	if err := s.halter.halt((*thread).stoppable); err != nil {
 		return err
 	}
+	if err := s.halter.leaveSteps(); err != nil {
+		return err
+	}
 	s.group.ready = s.group.ready[:0]
 	for _, t := range s.group.living {
 		t.resumed = false
@@ -163,6 +166,9 @@ func (s *scheduler) run(t *thread) error {
 	if s.tracer.StoppedBy(t.tid) != 0 { // it has joined a group stop in a call of ours
 		return t.stayStopped()
 	}
+	if err := t.continueRetry(s.image.space); err != nil {
+		return err
+	}
 	how, err := s.chooseMode(t)
 	if err != nil || !s.group.startable(t, s.image.space) {
 		return err
@@ -204,7 +210,7 @@ func (s *scheduler) chooseMode(t *thread) (resumeMode, error) {
 		if s.image.changesSignals(t) {
 			how = toSyscall
 		}
-	case guarded || s.settings.CatchSyscall != nil || t.retry.active || s.image.requests.wanted(t, s.settings):
+	case guarded || s.settings.CatchSyscall != nil || t.followsRetry() || s.image.requests.wanted(t, s.settings):
 		how = toSyscall
 	}
 	if t.phase != outsideCall {

@@ -91,7 +91,10 @@ func (q *stopQueue) finishStep(t *thread) {
 }
 
 func (q *stopQueue) held(t *thread) inferior.HeldThread {
-	held := inferior.HeldThread{TID: t.tid, Reported: t.reported, Pending: t.deliver}
+	held := inferior.HeldThread{TID: t.tid, Reported: t.reported, Pending: t.deliver, CallBegan: t.callStart.known}
+	if _, err := t.registers(); err == nil && t.atRetry() {
+		held.Call = t.retry.rest
+	}
 	for _, stop := range q.pending {
 		if stop.thread == t && stop.info != nil {
 			held.Pending = append(held.Pending, *stop.info)

@@ -2,19 +2,13 @@ package native
 
 import (
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/restart"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 )
 
 // currentCall describes the system call that a thread is in. Its Name is empty if there is none.
 func currentCall(regs *arch.Registers) syscalls.Call {
-	return syscalls.Host(regs.Is32Bit()).Lookup(uint64(regs.SyscallNumber()), callArgs(regs))
-}
-
-func callArgs(regs *arch.Registers) (args syscalls.Args) {
-	for n := range args {
-		args[n] = *regs.SyscallArg(n)
-	}
-	return args
+	return syscalls.Host(regs.Is32Bit()).Lookup(uint64(regs.SyscallNumber()), restart.Args(regs))
 }
 
 // syscallWrites returns ranges that hold all that the call being entered may write or remap.
@@ -24,5 +18,5 @@ func syscallWrites(regs *arch.Registers, suspended syscalls.Call, memory syscall
 	if call.Name == "restart_syscall" {
 		call = suspended
 	}
-	return call.NeedsWritable(callArgs(regs), memory)
+	return call.NeedsWritable(restart.Args(regs), memory)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/hwbp"
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -67,6 +68,7 @@ type thread struct {
 	throttle timerThrottle
 
 	call         int // the system call that it last entered
+	callStart    callStart
 	retry        retry
 	callsToWatch int  // for a trace request
 	reentering   bool // its next entry repeats one that was seen
@@ -110,6 +112,11 @@ func (t *thread) start(how resumeMode, signal unix.Signal) error {
 	}
 	if err := resume(t.tid, signal); err != nil {
 		return err
+	}
+	if how != toSyscall {
+		t.callStart.known = 0
+	} else if t.phase == enteringCall {
+		t.callStart.known = clock.Now()
 	}
 	t.state, t.mode = running, how
 	t.regsValid = t.regsValid && t.vforking

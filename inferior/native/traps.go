@@ -47,7 +47,7 @@ func (h *trapHandler) signalled(t *thread, exits []arch.Addr) error {
 			return errors.Join(err, h.undoSignal(t, &info, merged))
 		}
 	}
-	t.retryCall(h.image.space) // untraced, a signal that is ignored would not have woken the call
+	t.retryCall(h.image.space, true) // untraced, a signal that is ignored would not have woken the call
 	if info.IsFault() {
 		if slot := t.stoppedInCopy; slot != 0 && info.Addr() == slot {
 			info.SetAddr(t.regs.PC())
@@ -102,8 +102,8 @@ func (h *trapHandler) trapped(t *thread, code int32, exits []arch.Addr) (bool, e
 		if !stepping {
 			return false, nil
 		}
-		t.retryCall(h.image.space)
-		if ptrace.WillRestart(&t.regs) {
+		t.retryCall(h.image.space, false)
+		if t.retrying() || ptrace.WillRestart(&t.regs) {
 			return true, nil // the step is over only when the call is
 		}
 	case ptrace.CodeTrapHandler:

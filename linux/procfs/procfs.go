@@ -51,7 +51,12 @@ type Status struct {
 	// NamespaceInit marks the first process of a PID namespace.
 	NamespaceInit bool
 
-	SharedPending, Blocked, Ignored, Caught ptrace.SignalSet
+	Seccomp        bool
+	SeccompFilters int
+	DescriptorRoom uint64 // the size of its table of descriptors
+	Sleeps         uint64 // how often it has left the processor of its own accord
+
+	Pending, SharedPending, Blocked, Ignored, Caught ptrace.SignalSet
 }
 
 // Dead reports whether the thread has exited.
@@ -63,10 +68,10 @@ func ReadStatus(tid ptrace.TID) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	fields := map[string]string{}
-	for line := range strings.Lines(string(text)) {
-		name, value, _ := strings.Cut(line, ":")
-		fields[name] = strings.TrimSpace(value)
+	fields := namedFields(text)
+	number := func(name string) uint64 {
+		value, _ := strconv.ParseUint(fields[name], 10, 64) // 0 if this kernel lacks it
+		return value
 	}
 	signals := func(name string) ptrace.SignalSet {
 		set, _ := strconv.ParseUint(fields[name], 16, 64) // the kernel wrote it
@@ -77,8 +82,10 @@ func ReadStatus(tid ptrace.TID) (Status, error) {
 		Process:       parseTID(fields["Tgid"]),
 		Tracer:        parseTID(fields["TracerPid"]),
 		NamespaceInit: strings.HasSuffix("\t"+fields["NStgid"], "\t1"),
-		SharedPending: signals("ShdPnd"),
-		Blocked:       signals("SigBlk"), Ignored: signals("SigIgn"), Caught: signals("SigCgt"),
+		Seccomp:       number("Seccomp") != 0, SeccompFilters: int(number("Seccomp_filters")),
+		DescriptorRoom: number("FDSize"), Sleeps: number("voluntary_ctxt_switches"),
+		Pending: signals("SigPnd"), SharedPending: signals("ShdPnd"),
+		Blocked: signals("SigBlk"), Ignored: signals("SigIgn"), Caught: signals("SigCgt"),
 	}, nil
 }
 

@@ -19,7 +19,11 @@ const (
 	Input                // not at all: it only points to others
 	Shared               // at any time, to a word that must stay where it is
 	OnWaking             // only as a signal ends the call
+	Revents              // to the revents of each pollfd
 )
+
+// IsRevents reports whether the byte at an offset in an array of pollfd is one that the kernel writes.
+func IsRevents(offset int) bool { return offset%pollfdSize >= 6 }
 
 // Buffer is memory that a call is given.
 type Buffer struct {
@@ -34,8 +38,8 @@ type Buffer struct {
 // InArgs is the Parent of a buffer that an argument points to.
 const InArgs = -1
 
-// maxTransfer is the most that the kernel moves in one call.
-const maxTransfer = 1 << 31
+// MaxTransfer is the most that the kernel moves in one call.
+const MaxTransfer = 1 << 31
 
 // Reader reads the caller's memory.
 type Reader interface {
@@ -98,8 +102,10 @@ func Written(buffers []Buffer, result uint64) []arch.Range {
 		switch {
 		case b.Fill == Input, b.Fill == ByResult && errno != 0 && errno != unix.EFAULT:
 			size = 0
+		case b.Fill == Revents && errno != 0 && errno != unix.EFAULT && errno != unix.EINTR && !Restarts(errno):
+			size = 0
 		case b.Fill == ByResult && errno == 0:
-			size = min(size, min(result, maxTransfer)*b.Unit)
+			size = min(size, min(result, MaxTransfer)*b.Unit)
 			result -= size / b.Unit
 		}
 		parts[i] = arch.Span(b.Start, size)
@@ -113,7 +119,7 @@ func (c *collector) add(b Buffer, addr, size uint64) (int, bool) {
 	if addr == 0 || size == 0 || addr >= userSpaceEnd {
 		return 0, false
 	}
-	b.Range = arch.Span(arch.Addr(addr), min(size, maxTransfer))
+	b.Range = arch.Span(arch.Addr(addr), min(size, MaxTransfer))
 	c.buffers = append(c.buffers, b)
 	return len(c.buffers) - 1, true
 }
@@ -121,7 +127,7 @@ func (c *collector) add(b Buffer, addr, size uint64) (int, bool) {
 func (c *collector) addArg(out output) (int, bool) {
 	size := out.size
 	if out.counted {
-		size *= min(c.args[out.countArg], maxTransfer)
+		size *= min(c.args[out.countArg], MaxTransfer)
 	}
 	return c.add(Buffer{Fill: out.fill, Unit: out.size, Parent: InArgs, Offset: uint64(out.arg)}, c.args[out.arg], size)
 }
@@ -138,7 +144,7 @@ func (c *collector) word(addr arch.Addr, size int) uint64 {
 // addField adds what a pointer in a buffer points to. The count of its units follows the pointer.
 func (c *collector) addField(parent int, offset uint64, countSize int, unit uint64, fill Fill) (int, bool) {
 	field := c.buffers[parent].Start + arch.Addr(offset)
-	count := min(c.word(field+8, countSize), maxTransfer)
+	count := min(c.word(field+8, countSize), MaxTransfer)
 	return c.add(Buffer{Fill: fill, Unit: 1, Parent: parent, Offset: offset}, c.word(field, 8), count*unit)
 }
 

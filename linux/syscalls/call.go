@@ -1,16 +1,12 @@
 // Package syscalls is the one table of Linux's system calls. It makes no call itself.
 //
 // A Call is a row of the table, found by name. It says which memory the call writes, whether it
-// can block, where its timeout is, and what a recorder must do about it. A call with many
+// can block, how it is restarted, and what a recorder must do about it. A call with many
 // operations, such as ioctl, chooses a further row by its arguments. An ABI gives one
 // architecture's numbers to the rows.
 //
 // To describe a call, add a row to its family's file. What has no row may write anywhere.
 package syscalls
-
-import (
-	"golang.org/x/sys/unix"
-)
 
 // Args are a call's arguments.
 type Args [6]uint64
@@ -41,11 +37,10 @@ type Call struct {
 	Kind Kind
 	// Blocks marks a call that may wait for another thread.
 	Blocks bool
+	// CountsDescriptors marks a call whose first argument the kernel reduces to the size of the table of descriptors.
+	CountsDescriptors bool
 	// Why explains an Unsupported or Opaque call, as in "the program ...".
 	Why string
-
-	// Timeout is the relative timeout of a call that gives EINTR, and so forgets the time that was left.
-	Timeout Timeout
 
 	outputs []output
 	// pinned must be writable too, though the call leaves it as it is.
@@ -54,14 +49,6 @@ type Call struct {
 	// fast marks a frequent call, to be logged inside the target when conditions hold.
 	fast       bool
 	conditions []Condition
-}
-
-// Timeout says where a call's timeout is. Arg is 0 if it has none there.
-type Timeout struct {
-	Arg          int
-	Milliseconds bool // or else a pointer to a timespec
-	// Expired is the error once the time has passed, or 0 for a result of 0.
-	Expired unix.Errno
 }
 
 // The vocabulary of the table.
@@ -85,11 +72,6 @@ func (c Call) pinning(pinned ...output) Call {
 	return c
 }
 
-func (c Call) timed(timeout Timeout) Call {
-	c.Timeout = timeout
-	return c
-}
-
 // orChosen makes Lookup ask choose. The receiver is then only for the Rule.
 func (c Call) orChosen(choose func(Args) Call) Call {
 	c.choose = choose
@@ -104,7 +86,7 @@ func byArg(arg int, mask uint32, rows map[uint32]Call) func(Args) Call {
 }
 
 // rows gives many calls or operations the same row, in addition to others.
-func rows[K comparable](others map[K]Call, call Call, keys ...K) map[K]Call {
+func rows[K comparable, Row any](others map[K]Row, call Row, keys ...K) map[K]Row {
 	for _, key := range keys {
 		others[key] = call
 	}

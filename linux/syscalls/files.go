@@ -6,6 +6,10 @@ const opensForWriting = unix.O_ACCMODE | unix.O_TRUNC
 
 var opens = Call{Kind: Opens, Blocks: true}
 
+var selects = Call{
+	Kind: Plain, Blocks: true, CountsDescriptors: true, outputs: []output{fdSet(1), fdSet(2), fdSet(3), fixed(4, timespecSize)},
+}
+
 func opensIfWriting(flagsArg int) Call {
 	return blocking().frequent(without(uint64(flagsArg), opensForWriting)).orChosen(func(args Args) Call {
 		if args[flagsArg]&opensForWriting != 0 {
@@ -60,17 +64,17 @@ var fileCalls = func() map[string]Call {
 		"fcntl":           blocking().frequent(simpleFcntl).orChosen(byArg(1, ^uint32(0), fcntlCommands)),
 		"ioctl":           chosen(byArg(1, ^uint32(0), ioctlRequests)),
 
-		"poll":         blocking(array(0, 1, pollfdSize)).frequent(),
-		"ppoll":        blocking(array(0, 1, pollfdSize), fixed(2, timespecSize)),
-		"select":       blocking(fdSet(1), fdSet(2), fdSet(3), fixed(4, timespecSize)),
-		"pselect6":     blocking(fdSet(1), fdSet(2), fdSet(3), fixed(4, timespecSize)),
-		"epoll_wait":   blocking(resultArray(1, 2, epollSize)).frequent().timed(Timeout{Arg: 3, Milliseconds: true}),
-		"epoll_pwait":  blocking(resultArray(1, 2, epollSize)).frequent(null(4)).timed(Timeout{Arg: 3, Milliseconds: true}),
-		"epoll_pwait2": blocking(resultArray(1, 2, epollSize)).frequent(null(4)).timed(Timeout{Arg: 3}),
+		"poll":         blocking(array(0, 1, pollfdSize).filled(Revents)).frequent(),
+		"ppoll":        blocking(array(0, 1, pollfdSize).filled(Revents), fixed(2, timespecSize)),
+		"select":       selects,
+		"pselect6":     selects,
+		"epoll_wait":   blocking(resultArray(1, 2, epollSize)).frequent(),
+		"epoll_pwait":  blocking(resultArray(1, 2, epollSize)).frequent(null(4)),
+		"epoll_pwait2": blocking(resultArray(1, 2, epollSize)).frequent(null(4)),
 		"epoll_ctl":    plain().frequent(),
 
 		"io_setup":     unsupported("uses asynchronous I/O (io_setup)"),
-		"io_getevents": unsupported("uses asynchronous I/O").timed(Timeout{Arg: 4}),
+		"io_getevents": unsupported("uses asynchronous I/O"),
 	}
 	rows(calls, opens, "creat", "openat2", "open_by_handle_at", "truncate", "pidfd_getfd")
 	rows(calls, blocking().frequent(),

@@ -97,8 +97,8 @@ var memoryCalls = func() map[string]Call {
 		"shmctl":           ipcControl(1, 112),
 		"msgctl":           ipcControl(1, 120),
 		"semctl":           ipcControl(2, 104, getPid, getVal, getNcnt, getZcnt, setVal, setAll),
-		"semtimedop":       blocking().timed(Timeout{Arg: 3, Expired: unix.EAGAIN}),
-		"msgrcv":           blocking(sized(1, func(c *collector) uint64 { return longSize + min(c.args[2], maxTransfer) })),
+		"semtimedop":       blocking(),
+		"msgrcv":           blocking(sized(1, func(c *collector) uint64 { return longSize + min(c.args[2], MaxTransfer) })),
 		"mq_timedreceive":  blocking(resultBytes(1), fixed(3, intSize)),
 		"mq_getsetattr":    plain(fixed(2, 64)),
 

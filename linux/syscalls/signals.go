@@ -21,7 +21,7 @@ var signalCalls = func() map[string]Call {
 		"rt_sigaction":    plain(fixed(2, sigactionSize)).frequent(not(0, uint(unix.SIGTRAP), uint(unix.SIGSEGV), uint(unix.SIGBUS))),
 		"rt_sigprocmask":  plain(fixed(2, longSize)),
 		"rt_sigpending":   plain(fixed(0, longSize)),
-		"rt_sigtimedwait": blocking(fixed(1, siginfoSize)).timed(Timeout{Arg: 2, Expired: unix.EAGAIN}),
+		"rt_sigtimedwait": blocking(fixed(1, siginfoSize)),
 		"rt_sigsuspend":   blocking(),
 		"rt_sigreturn":    {Kind: SetsState},
 		"sigaltstack":     plain(fixed(1, stackSize)),

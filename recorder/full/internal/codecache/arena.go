@@ -83,6 +83,8 @@ type shared struct {
 	Extra     uint64
 	Gate      uint64
 	Buffer    uint64
+	Targets   [MaxTargets]arch.Range
+	Entered   uint64
 	Cursor    uint64
 	Limit     uint64
 	LastTSC   uint64

@@ -5,6 +5,7 @@ package codecache
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -73,24 +74,42 @@ type OpenCall struct {
 	Number    int
 	Performed bool
 	Result    uint64
+	Entered   clock.TSC // if it may block
 	// Buffer is where the output went in place of the guest's memory, or 0.
 	Buffer arch.Addr
 }
 
-// Open describes the call that a thread, which entered with host, is in the midst of.
-func (c *Calls) Open(host arch.Registers) OpenCall {
+var errOverwritten = errors.New("the program has overwritten the recorder's memory")
+
+// Open describes the call that a thread, which entered with host, is in the midst of. The
+// program can write the shared state, so none of that is trusted as an index.
+func (c *Calls) Open(host arch.Registers) (OpenCall, error) {
 	s := c.shared
+	site, buffer := arch.Addr(s.Site)-c.base, arch.Addr(s.Buffer)
+	inSlots := buffer >= c.addr(slotBuffersAt) && buffer <= c.addr(scratchAt-slotBufferSize)
+	if site < arch.Addr(blocksAt) || site > ExecutableSize || buffer != 0 && !inSlots {
+		return OpenCall{}, errOverwritten
+	}
 	s.restore(&host)
 	host.Eflags, host.R11, host.FsBase = s.Flags, s.Counter, s.FsBase
-	pc := arch.Addr(binary.LittleEndian.Uint64(c.memory[arch.Addr(s.Site)-c.base-sitePC:]))
+	pc := arch.Addr(binary.LittleEndian.Uint64(c.memory[site-sitePC:]))
 	call := OpenCall{
 		Guest: pcMapEntry{pc: pc}.guest(s, host), Kind: eventlog.Kind(s.CallKind), Number: int(s.CallNr),
-		Performed: s.Performed != 0, Result: s.Result,
+		Performed: s.Performed != 0, Result: s.Result, Entered: clock.TSC(s.Entered),
 	}
-	if output := s.Rules[s.CallNr%ruleCount].Arg; s.Buffer != 0 && s.Args[output] == s.Buffer {
-		call.Buffer = arch.Addr(s.Buffer)
+	if output := frequentCalls()[call.Number].Arg; buffer != 0 && s.Args[output] == uint64(buffer) {
+		call.Buffer = buffer
 	}
-	return call
+	return call, nil
+}
+
+// recordsUpTo returns the records before a cursor, or none if the program has overwritten that.
+func (c *Calls) recordsUpTo(cursor uint64) []byte {
+	size := cursor - uint64(c.addr(recordsAt))
+	if size > recordsSize {
+		return nil
+	}
+	return c.memory[recordsAt:][:size:size]
 }
 
 // Start sets the routine's mode, and loads as many whole records as the caller has
@@ -111,7 +130,7 @@ const MaxLoad = recordsSize
 // of the last. They are valid until the next Start.
 func (c *Calls) Take() ([]byte, clock.TSC) {
 	s := c.shared
-	records := c.Bytes(arch.Range{Start: c.addr(recordsAt), End: arch.Addr(s.Cursor)})
+	records := c.recordsUpTo(s.Cursor)
 	s.Mode, s.Cursor = CallsExit, uint64(c.addr(recordsAt))
 	return records, clock.TSC(s.LastTSC)
 }
@@ -121,7 +140,7 @@ func (c *Calls) Peek() []byte {
 	if c.shared.Mode != CallsRecorded {
 		return nil
 	}
-	return c.Bytes(arch.Range{Start: c.addr(recordsAt), End: arch.Addr(atomic.LoadUint64(&c.shared.Cursor))})
+	return c.recordsUpTo(atomic.LoadUint64(&c.shared.Cursor))
 }
 
 // CallExtra returns the Extra of a system call's or a vDSO function's event. A syscall instruction

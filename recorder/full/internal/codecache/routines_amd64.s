@@ -75,6 +75,11 @@ sized:
 	JEQ  perform
 	CMPQ shared_Gate(BX), $0
 	JEQ  refuse
+	MOVQ DX, CX
+	RDTSC
+	MOVL AX, shared_Entered(BX)
+	MOVL DX, (shared_Entered+4)(BX)
+	MOVQ CX, DX
 	MOVQ shared_Buffer(BX), DI
 	TESTQ DI, DI
 	JEQ  perform
@@ -82,6 +87,18 @@ sized:
 	JEQ  perform
 	CMPQ BP, $const_slotBufferSize
 	JHI  refuse
+	MOVQ SI, AX
+	ADDQ BP, AX
+	JCS  refuse
+	MOVL $(16*const_MaxTargets), CX
+
+target:
+	SUBL $16, CX
+	JCS  refuse
+	CMPQ SI, shared_Targets(BX)(CX*1)
+	JCS  target
+	CMPQ AX, (shared_Targets+8)(BX)(CX*1)
+	JHI  target
 	MOVQ DI, shared_Args(BX)(DX*8)
 	CMPB rule_ByResult(R13), $0
 	JNE  perform

@@ -74,9 +74,15 @@ func (s *Slots) Take() Slot {
 // Release undoes Take, once no thread is in the slot.
 func (s *Slots) Release(slot Slot) { s.taken[slot] = false }
 
-// Use opens a slot for the thread that runs next. If buffered, the output of a call
-// reaches the guest's memory only when the call is logged.
-func (s *Slots) Use(slot Slot, buffered bool) {
+// MaxTargets is the most targets that Use takes.
+const MaxTargets = 8
+
+// Use opens a slot for the thread that runs next. If buffered, the output of a call reaches the guest's
+// memory only when the call is logged. That would be too late to fault, so the routine then makes
+// only calls whose buffers lie in one of targets, which must be writable.
+func (s *Slots) Use(slot Slot, buffered bool, targets []arch.Range) {
+	clear(s.shared.Targets[:])
+	copy(s.shared.Targets[:], targets)
 	s.shared.Gate, s.shared.Buffer = 0, 0
 	if slot == NoSlot {
 		return

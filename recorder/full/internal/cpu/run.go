@@ -125,11 +125,13 @@ func (c *CPU) Run(limit recorder.Tick, stopsAt ...arch.Addr) (Outcome, error) {
 }
 
 // LeaveInCall ends what Enter began for a thread that is blocked in a syscall slot, and stays there.
-func (c *CPU) LeaveInCall() codecache.OpenCall {
+func (c *CPU) LeaveInCall() (codecache.OpenCall, error) {
 	c.clearStops()
-	call := c.Cache.Calls.Open(c.Guest.Regs)
-	c.Guest = call.Guest
-	return call
+	call, err := c.Cache.Calls.Open(c.Guest.Regs)
+	if err == nil {
+		c.Guest = call.Guest
+	}
+	return call, err
 }
 
 func (c *CPU) clearStops() {
@@ -213,10 +215,14 @@ func (c *CPU) leaveCall(stop Stop, host *arch.Registers) (_ Stop, _ *codecache.O
 			return Stop{Cause: Paused}, nil, c.Task.TID.SetRegisters(host)
 		}
 		inGate, returned := c.Cache.Slots.InGate(host.PC())
-		if inGate || stop.Cause == Int3 || stop.Cause == Fault || ptrace.WillRestart(host) {
-			call := c.Cache.Calls.Open(*host)
+		leavesKernel := host.SyscallNumber() >= 0 // the stop may have ended the call early
+		if inGate || stop.Cause == Int3 || stop.Cause == Fault || leavesKernel {
+			call, err := c.Cache.Calls.Open(*host)
+			if err != nil {
+				return stop, nil, err
+			}
 			c.Guest = call.Guest
-			if returned || ptrace.WillRestart(host) {
+			if returned || leavesKernel {
 				call.Performed, call.Result = true, host.Rax
 			}
 			return stop, &call, nil

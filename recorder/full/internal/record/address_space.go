@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
@@ -28,6 +29,10 @@ type addressSpace struct {
 	history *history.History // nil until the recorder is installed, and after it has gone
 	vdso    codecache.VDSO
 	shadow  pages.Set // externally writable memory, as a replay has it
+
+	epoch       clock.Pair
+	keyed       keyedMemory
+	slotTargets []arch.Range // where the buffers of recent calls lay, the latest first
 }
 
 // current returns the task whose registers are the Guest's.
@@ -79,7 +84,7 @@ func (a *addressSpace) dropCall(t *task) {
 	if c.scratch != nil {
 		a.Cache.Scratch.Free(c.scratch.area)
 	}
-	a.Cache.Scratch.Free(c.timeLeft)
+	a.Cache.Scratch.Free(c.room)
 	c.reference.discard()
 	a.updateChecks()
 }

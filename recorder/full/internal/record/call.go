@@ -6,14 +6,14 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/arch/amd64"
+	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/restart"
 	"github.com/backstep-dev/backstep/linux/syscalls"
-	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
@@ -27,7 +27,6 @@ type call struct {
 	regs    arch.Registers // before it
 	args    syscalls.Args
 	buffers []syscalls.Buffer
-	began   time.Time
 
 	// exclusive calls keep other tasks from running, as their effects cannot be held back.
 	exclusive  bool
@@ -45,8 +44,7 @@ type call struct {
 	// interrupted is the kernel's restart code, while the task is stopped in the midst of the call.
 	interrupted unix.Errno
 	unsettled   bool // what the interrupted call wrote is not yet logged
-	gaveEINTR   bool
-	timeLeft    arch.Range // scratch memory for a shortened timeout
+	progress
 
 	done   bool
 	result uint64
@@ -54,11 +52,9 @@ type call struct {
 }
 
 // newCall describes the call that a task with these registers is about to make. number is that of a vDSO function.
-func newCall(memory *ptrace.Memory, regs arch.Registers, kind eventlog.Kind, number int) *call {
-	c := &call{kind: kind, number: regs.Rax, regs: regs, after: regs, began: time.Now()}
-	for n := range c.args {
-		c.args[n] = *regs.SyscallArg(n)
-	}
+func newCall(a *addressSpace, t *task, regs arch.Registers, kind eventlog.Kind, number int) *call {
+	c := &call{kind: kind, number: regs.Rax, regs: regs, after: regs, args: restart.Args(&regs)}
+	c.entered = clock.ReadTSC()
 	if kind == eventlog.VDSOCall {
 		c.number = uint64(number)
 	}
@@ -70,7 +66,11 @@ func newCall(memory *ptrace.Memory, regs arch.Registers, kind eventlog.Kind, num
 		}
 	}
 	c.Call = syscalls.AMD64.Lookup(c.number, c.args)
-	c.buffers = c.Buffers(c.args, memory)
+	if c.CountsDescriptors && int32(c.args[0]) > unix.FD_SETSIZE { // its sets may well be smaller
+		status, _ := procfs.ReadStatus(t.TID) // fails only if it has been killed
+		c.args[0] = min(uint64(uint32(c.args[0])), status.DescriptorRoom)
+	}
+	c.buffers = c.Buffers(c.args, a.Memory)
 	return c
 }
 
@@ -94,81 +94,55 @@ func (c *call) locksFile() bool {
 	return c.number == unix.SYS_FLOCK || c.number == unix.SYS_FCNTL && (c.args[1] == unix.F_OFD_SETLK || c.args[1] == unix.F_OFD_SETLKW)
 }
 
-// kernelRegisters returns those to enter the kernel with. They have the changes that the program does not see.
-func (c *call) kernelRegisters(a *addressSpace) arch.Registers {
+// kernelArgs returns the arguments with the changes that the program does not see.
+func (c *call) kernelArgs() syscalls.Args {
+	args := c.args
+	if c.scratch != nil {
+		for n, addr := range c.scratch.args {
+			args[n] = uint64(addr)
+		}
+	}
+	if c.advisesAnonymous && args[2] == unix.MADV_FREE {
+		args[2] = unix.MADV_DONTNEED // which of the two outcomes to have must not be left to the kernel
+	}
+	return args
+}
+
+// kernelRegisters returns those to enter the kernel with, unless it finds the call done.
+func (c *call) kernelRegisters(a *addressSpace, t *task) arch.Registers {
 	regs := c.regs
 	regs.Rax = c.number
 	if c.kind == eventlog.VDSOCall {
 		regs.Rip = uint64(a.Cache.SyscallAddr())
 	}
-	if c.scratch != nil {
-		for n, addr := range c.scratch.args {
-			*regs.SyscallArg(n) = uint64(addr)
-		}
-	}
+	restart.Step{Args: c.kernelArgs()}.Load(&regs)
 	switch {
+	case c.rest != nil:
+		c.loadStep(a, t, &regs)
 	case c.interrupted == syscalls.RestartFromBlock:
 		regs.Rax = unix.SYS_RESTART_SYSCALL
-	case c.advisesAnonymous && c.args[2] == unix.MADV_FREE:
-		regs.Rdx = unix.MADV_DONTNEED // which of the two outcomes to have must not be left to the kernel
-	}
-	if c.Timeout.Arg != 0 && c.interrupted != 0 {
-		c.shortenTimeout(a, regs.SyscallArg(c.Timeout.Arg))
 	}
 	return regs
 }
 
-// shortenTimeout changes the argument of an interrupted call, to give it only the time that it had left.
-func (c *call) shortenTimeout(a *addressSpace, arg *uint64) {
-	waited := time.Since(c.began)
-	if c.Timeout.Milliseconds {
-		if int32(*arg) > 0 {
-			*arg = uint64(max(0, int64(int32(*arg))-waited.Milliseconds()))
-		}
-		return
-	}
-	seconds, nanoseconds := a.Word(arch.Addr(*arg)), a.Word(arch.Addr(*arg)+8)
-	if *arg == 0 || seconds > math.MaxUint32 {
-		return
-	}
-	left := unix.NsecToTimespec(max(0, int64(seconds*1e9+nanoseconds)-waited.Nanoseconds()))
-	if c.timeLeft.Len() == 0 {
-		c.timeLeft, _ = a.Cache.Scratch.Alloc(amd64.PageSize) // else it waits for the whole time again
-	}
-	if c.timeLeft.Len() != 0 {
-		copy(a.Cache.Bytes(c.timeLeft), eventlog.Bytes(&left))
-		*arg = uint64(c.timeLeft.Start)
-	}
-}
-
-// returned takes the kernel's result. A ptrace stop makes some calls give EINTR; as with
-// the kernel's own restart codes, the program is to see that only if a handler runs.
-func (c *call) returned(result uint64) {
+// returned takes the kernel's result. If a stop has ended the call early, the program is to see that
+// only if a handler runs. interrupted says that the stub has asked for the stop.
+func (c *call) returned(a *addressSpace, t *task, result uint64, interrupted bool) {
+	c.follow(a, t, result, interrupted)
 	errno := syscalls.Errno(result)
-	if errno == unix.EINTR && c.Blocks && c.number != unix.SYS_CLOSE && c.number != unix.SYS_RESTART_SYSCALL {
-		errno, c.gaveEINTR = syscalls.RestartUnlessHandled, true
-	}
-	if c.Kind == syscalls.SetsState || !syscalls.Restarts(errno) {
+	switch {
+	case c.rest != nil && c.rest.Finished():
+		c.done, c.result = true, uint64(c.rest.Result())
+		return
+	case c.rest != nil:
+		c.interrupted = syscalls.RestartUnlessHandled
+	case c.Kind == syscalls.SetsState || !syscalls.Restarts(errno):
 		c.done, c.result = true, result
 		return
+	default:
+		c.interrupted = errno
 	}
-	c.interrupted = errno
-	c.unsettled = c.reference != nil || slices.ContainsFunc(syscalls.Written(c.buffers, result), func(r arch.Range) bool { return r.Len() > 0 })
-}
-
-// noteIgnoredSignal follows a signal that only a traced task is woken by. A socket's
-// timeout cannot be shortened, and to start it afresh at each such signal could be to wait for ever.
-func (c *call) noteIgnoredSignal() {
-	if c.gaveEINTR && c.Timeout.Arg == 0 && c.number != unix.SYS_SEMOP {
-		c.done, c.result = true, syscalls.Failure(unix.EINTR)
-	}
-}
-
-// dropRestartBlock has an interrupted call begin afresh, since the kernel's note of it points to the wrong buffers.
-func (c *call) dropRestartBlock() {
-	if c.interrupted == syscalls.RestartFromBlock {
-		c.interrupted = syscalls.RestartUnlessHandled
-	}
+	c.unsettled = c.reference != nil || slices.ContainsFunc(c.written(c.resultSoFar()), func(r arch.Range) bool { return r.Len() > 0 })
 }
 
 // finish puts the call's result in an event's header. It returns the registers that replay derives
@@ -191,7 +165,9 @@ func kernelView(c *call, regs arch.Registers) arch.Registers {
 	if c == nil || c.interrupted == 0 || c.kind != eventlog.Syscall {
 		return regs
 	}
-	return insideCall(regs, c.number, c.interrupted)
+	regs = insideCall(regs, c.number, c.interrupted)
+	regs.Rax = c.resultSoFar()
+	return regs
 }
 
 // insideCall turns the registers before a syscall instruction into those that the kernel shows during the call.

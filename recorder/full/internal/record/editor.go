@@ -46,10 +46,12 @@ func (e *editor) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 	if t.announced { // to the history it stands before the call
 		regs.Rip, regs.Rax = regs.Rip-arch.SyscallLen, regs.OrigRax
 	}
+	setCallAside(t)
 	e.dropCall(t)
 	if regs.Rip != shown.Rip {
 		t.passed, t.needsStub = false, false
 	}
+	takeCallBack(e.addressSpace, t, regs)
 	return e.log.commit(e.log.withRegisters(e.log.edit(), tid, regs))
 }
 

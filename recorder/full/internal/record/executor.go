@@ -86,7 +86,7 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 	if e.tasks.contend(t) { // nothing would tell the stub that it waits
 		slot = codecache.NoSlot
 	}
-	e.Cache.Slots.Use(slot, len(e.tasks) > 1)
+	e.Cache.Slots.Use(slot, len(e.tasks) > 1, e.checkedSlotTargets())
 	e.Cache.Calls.Allow(unix.SYS_FUTEX, !e.client.catches(unix.SYS_FUTEX) && !slices.ContainsFunc(e.tasks, (*task).starves))
 	e.Cache.Calls.Start(mode, nil)
 	e.enteredAt = e.Guest.Tick
@@ -108,7 +108,11 @@ func (e *executor) preempt(t *task) error {
 	if !e.closeSlot() {
 		return nil
 	}
-	t.phase, t.slot, t.open = inSlot, e.slot, e.LeaveInCall()
+	open, err := e.LeaveInCall()
+	if err != nil {
+		return err
+	}
+	t.phase, t.slot, t.open = inSlot, e.slot, open
 	e.slot = e.Cache.Slots.Take()
 	return e.endTurn()
 }

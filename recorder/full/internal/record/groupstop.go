@@ -31,6 +31,7 @@ func (a *addressSpace) joinGroupStop(t *task) error {
 		}
 	}
 	t.phase = groupStopped
+	t.call.groupStopped()
 	return t.listen()
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -35,6 +36,7 @@ func adoptProcess(tracer *ptrace.Tracer, process inferior.Handover, points *cpu.
 		return nil, err
 	}
 	a := &addressSpace{tracer: tracer, pid: process.PID, launched: process.Launched, byID: map[ptrace.TID]*task{}}
+	a.epoch = clock.ReadPair()
 	a.Memory, a.Points, a.Space = memory, points, new(space.Space)
 	for _, held := range process.Threads {
 		if err := adoptThread(a, held); err != nil {
@@ -60,8 +62,8 @@ func adoptThread(a *addressSpace, held inferior.HeldThread) error {
 	if err := errors.Join(err, regsErr, held.TID.SetOptions(recordedOptions)); err != nil {
 		return err
 	}
-	ptrace.RetryInterrupted(&regs)
-	interrupted, result := ptrace.WillRestart(&regs), regs.Rax
+	followed := held.Call != nil && !held.Call.Finished()
+	interrupted, result := followed || ptrace.WillRestart(&regs), regs.Rax
 	if interrupted {
 		regs.Rip, regs.Rax = regs.Rip-arch.SyscallLen, regs.OrigRax
 	}
@@ -69,8 +71,11 @@ func adoptThread(a *addressSpace, held inferior.HeldThread) error {
 	t.Signals, t.reported = slices.Clone(held.Pending), held.Reported
 	t.Injectable = kind == ptrace.Signalled
 	if interrupted {
-		t.call, t.passed = newCall(a.Memory, withoutKernelState(regs), eventlog.Syscall, 0), true
-		t.call.interrupted = syscalls.Errno(result)
+		t.call, t.passed = newCall(a, t, withoutKernelState(regs), eventlog.Syscall, 0), true
+		t.call.interrupted, t.call.began = syscalls.Errno(result), held.CallBegan
+	}
+	if followed {
+		t.call.takeOver(held.Call)
 	}
 	return nil
 }
@@ -124,15 +129,16 @@ func (h *handover) install(bound uint64) error {
 // unless the kernel's note of it, which has the time left, can be used as it is.
 func (h *handover) continueInterrupted(t *task) {
 	c := t.call
-	if c == nil || c.Kind != syscalls.Plain || !c.Blocks {
+	if c == nil || c.Kind != syscalls.Plain || !c.Blocks && c.moved() == 0 {
 		t.call = nil
 		return
 	}
-	if len(h.tasks) > 1 {
-		redirectToScratch(h.addressSpace, c)
+	c.exclusive = !c.Blocks
+	if c.Blocks && len(h.tasks) > 1 {
+		redirectToScratch(h.addressSpace, t, c)
 	}
 	if c.scratch != nil {
-		c.dropRestartBlock()
+		c.dropRestartBlock(h.addressSpace, t)
 	}
 }
 
@@ -178,7 +184,7 @@ func detachChildren(t *task) {
 func (h *handover) settleUnlogged(t *task) {
 	c := t.call
 	if !c.done {
-		copyOutputs(h.addressSpace, c, syscalls.Written(c.buffers, syscalls.Failure(c.interrupted)))
+		copyOutputs(h.addressSpace, c, c.resultSoFar())
 		return
 	}
 	t.call = nil
@@ -186,7 +192,7 @@ func (h *handover) settleUnlogged(t *task) {
 		return // it is made again
 	}
 	result := c.result
-	if !copyOutputs(h.addressSpace, c, syscalls.Written(c.buffers, result)) {
+	if !copyOutputs(h.addressSpace, c, result) {
 		result = syscalls.Failure(unix.EFAULT)
 	}
 	_, regs := c.finish(&eventlog.Header{Kind: c.kind}, result, h.vdso.Return)
@@ -240,7 +246,10 @@ func (h *handover) releaseTask(t *task) (inferior.HeldThread, error) {
 		held.Reported, held.Pending = nil, append(held.Pending, *t.reported)
 	}
 	if t.call != nil && t.call.scratch != nil {
-		t.call.dropRestartBlock()
+		t.call.dropRestartBlock(h.addressSpace, t)
+	}
+	if c := t.call; c != nil && c.kind == eventlog.Syscall {
+		held.Call = c.rest
 	}
 	regs, err := h.ThreadRegisters(t.TID)
 	regs = kernelView(t.call, regs)

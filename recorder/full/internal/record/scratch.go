@@ -3,8 +3,11 @@
 package record
 
 import (
+	"cmp"
 	"encoding/binary"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
@@ -22,100 +25,189 @@ type scratch struct {
 
 func movable(b syscalls.Buffer) bool { return b.Fill != syscalls.Shared && b.Fill != syscalls.OnWaking }
 
-// placeBuffer returns the first place for b at or after from. It keeps its alignment, which direct I/O depends on.
-func placeBuffer(from arch.Addr, b syscalls.Buffer) arch.Range {
-	align := arch.Addr(64)
-	if b.Len() >= 512 {
-		align = amd64.PageSize
-	}
-	return arch.Span(from+(b.Start-from)%align, b.Len())
+// extent is a stretch of the program's memory that moves as one, so that buffers which overlap there do so in scratch.
+type extent struct {
+	arch.Range
+	// fenced says that a buffer runs on past it, where the kernel must fault.
+	fenced bool
+	offset arch.Addr // in the scratch area
 }
 
-// redirectToScratch lets other tasks run during a call if its buffers can be moved, and else makes it exclusive.
-func redirectToScratch(a *addressSpace, c *call) {
-	c.redirected = moveBuffers(a, c)
+// userSpaceEnd is where the kernel refuses a buffer outright, however little it has to write.
+const userSpaceEnd = 1<<47 - amd64.PageSize
+
+// extentsOf returns the extents of a call's buffers, with any that is fenced last. It reports false
+// if only the buffers themselves can give the kernel's result.
+func extentsOf(a *addressSpace, t *task, buffers []syscalls.Buffer) ([]extent, bool) {
+	var parts, extents []extent
+	for _, b := range buffers {
+		if !movable(b) {
+			continue
+		}
+		usable := a.accessible(t, b.Range, b.Fill != syscalls.Input)
+		fenced := usable != b.Range
+		if fenced && (b.Fill != syscalls.ByResult || usable.Len() == 0 || b.End > userSpaceEnd || b.Len() >= syscalls.MaxTransfer) {
+			return nil, false
+		}
+		parts = append(parts, extent{Range: usable, fenced: fenced})
+	}
+	slices.SortFunc(parts, func(x, y extent) int { return cmp.Compare(x.Start, y.Start) })
+	for _, part := range parts {
+		if len(extents) == 0 || !extents[len(extents)-1].Overlaps(part.Range) {
+			extents = append(extents, part)
+			continue
+		}
+		last := &extents[len(extents)-1]
+		if last.fenced && part.End > last.End || part.fenced && last.End > part.End {
+			return nil, false
+		}
+		last.End, last.fenced = max(last.End, part.End), last.fenced || part.fenced
+	}
+	isFenced := func(e extent) bool { return e.fenced }
+	i := slices.IndexFunc(extents, isFenced)
+	if i < 0 {
+		return extents, true
+	}
+	last := len(extents) - 1
+	extents[i], extents[last] = extents[last], extents[i]
+	return extents, !slices.ContainsFunc(extents[:last], isFenced)
+}
+
+// layOut gives each extent an offset, and returns their size. It keeps their alignment, which direct I/O and the fence depend on.
+func layOut(extents []extent) (size arch.Addr) {
+	for i, e := range extents {
+		align := arch.Addr(64)
+		if e.Len() >= 512 || e.fenced {
+			align = amd64.PageSize
+		}
+		extents[i].offset = size + (e.Start-size)%align
+		size = extents[i].offset + arch.Addr(e.Len())
+	}
+	return size
+}
+
+// redirectToScratch lets other tasks run during a stopped task's call if its buffers can be moved, and else makes it exclusive.
+func redirectToScratch(a *addressSpace, t *task, c *call) {
+	c.redirected = moveBuffers(a, t, c)
 	c.exclusive = !c.redirected
 }
 
 // moveBuffers gives a call the scratch that it needs, if any, and reports whether it could.
-func moveBuffers(a *addressSpace, c *call) bool {
-	size := arch.Addr(0)
+func moveBuffers(a *addressSpace, t *task, c *call) bool {
 	for _, b := range c.buffers {
 		a.checkIfShared(b)
-		if !movable(b) {
-			continue
-		}
-		if b.Fill != syscalls.Input && !a.writable(b.Range) {
-			return false
-		}
-		size = placeBuffer(size, b).End
 	}
-	if size == 0 {
-		return true
+	extents, ok := extentsOf(a, t, c.buffers)
+	if len(extents) == 0 || !ok {
+		return ok
 	}
-	area, ok := a.Cache.Scratch.Alloc(uint64(size))
+	area, ok := allocateScratch(a, t, uint64(layOut(extents)), extents[len(extents)-1].fenced)
 	if !ok {
 		return false
 	}
 	s := &scratch{area: area, places: make([]arch.Range, len(c.buffers)), given: make([][]byte, len(c.buffers)), args: map[int]arch.Addr{}}
-	next := area.Start
-	for i, b := range c.buffers {
+	if !s.load(a, c.buffers, extents) {
+		a.Cache.Scratch.Free(area)
+		return false
+	}
+	c.scratch = s
+	a.noteWritable(c.buffers[0].Range)
+	return true
+}
+
+func allocateScratch(a *addressSpace, t *task, size uint64, fenced bool) (arch.Range, bool) {
+	if !fenced {
+		return a.Cache.Scratch.Alloc(size)
+	}
+	return a.Cache.Scratch.AllocFenced(size, func(page arch.Range) bool {
+		_, err := t.Syscall(a.Cache.SyscallAddr(), unix.SYS_MPROTECT, uint64(page.Start), page.Len(), unix.PROT_NONE)
+		return err == nil
+	})
+}
+
+// load copies in what the kernel may read, and points the arguments and the buffers at each other's places.
+func (s *scratch) load(a *addressSpace, buffers []syscalls.Buffer, extents []extent) bool {
+	for i, b := range buffers {
 		if !movable(b) {
 			continue
 		}
-		place := placeBuffer(next, b)
-		s.places[i], next = place, place.End
-		if b.Fill != syscalls.ByResult {
-			if _, err := a.Memory.Read(b.Start, a.Cache.Bytes(place)); err != nil {
-				a.Cache.Scratch.Free(area)
+		e := extents[slices.IndexFunc(extents, func(e extent) bool { return e.Contains(b.Start) })]
+		s.places[i] = arch.Span(s.area.Start+e.offset+b.Start-e.Start, b.Intersect(e.Range).Len())
+		if b.Fill == syscalls.ByResult {
+			if s.places[i].Start+arch.Addr(b.Len()) > userSpaceEnd {
 				return false
 			}
-		}
-		if b.Parent == syscalls.InArgs {
-			s.args[int(b.Offset)] = place.Start
-		} else {
-			binary.LittleEndian.PutUint64(a.Cache.Bytes(s.places[b.Parent])[b.Offset:], uint64(place.Start))
+		} else if _, err := a.Memory.Read(b.Start, a.Cache.Bytes(s.places[i])); err != nil {
+			return false
 		}
 	}
-	for i, b := range c.buffers {
+	for i, b := range buffers {
+		switch {
+		case !movable(b):
+		case b.Parent == syscalls.InArgs:
+			s.args[int(b.Offset)] = s.places[i].Start
+		default:
+			binary.LittleEndian.PutUint64(a.Cache.Bytes(s.places[b.Parent])[b.Offset:], uint64(s.places[i].Start))
+		}
+	}
+	for i, b := range buffers {
 		if b.Fill == syscalls.Whole {
 			s.given[i] = slices.Clone(a.Cache.Bytes(s.places[i]))
 		}
 	}
-	c.scratch = s
 	return true
 }
 
-// copyOutputs copies what the kernel wrote elsewhere to the program's buffers, and
-// reports whether they could take it. written has a range for each buffer.
-func copyOutputs(a *addressSpace, c *call, written []arch.Range) bool {
-	store := func(addr arch.Addr, data []byte) bool {
-		return len(data) == 0 || a.writable(arch.Span(addr, uint64(len(data)))) && a.Memory.Write(addr, data) == nil
+// takeOutput puts in the first buffer's place what the kernel has written to a syscall slot.
+func (s *scratch) takeOutput(a *addressSpace, b syscalls.Buffer, output []byte) {
+	place := a.Cache.Bytes(s.places[0])
+	for i := range min(len(place), len(output)) {
+		if b.Fill != syscalls.Revents || syscalls.IsRevents(i) {
+			place[i] = output[i]
+		}
 	}
+}
+
+// copyOutputs copies what the kernel wrote elsewhere to the program's buffers, and reports whether they could take it.
+func copyOutputs(a *addressSpace, c *call, result uint64) bool {
 	if c.scratch == nil {
-		return len(c.slotOutput) == 0 || store(written[0].Start, c.slotOutput)
+		output := c.slotOutput
+		c.slotOutput = nil
+		return len(output) == 0 || storeOutput(a, c.buffers[0], c.buffers[0].Start, output, nil)
 	}
 	ok := true
-	for i, part := range written {
-		place, given := c.scratch.places[i], c.scratch.given[i]
-		if place.Len() == 0 {
+	for i, part := range c.written(result) {
+		b, place := c.buffers[i], c.scratch.places[i]
+		if b.Fill == syscalls.ByResult && syscalls.Errno(result) != 0 && place.Len() == b.Len() { // only a fence says how far it came
 			continue
 		}
-		output := a.Cache.Bytes(place)[:part.Len()]
-		if given != nil {
-			// Only what changed goes back: the rest has our pointers, or other tasks' newer writes.
-			merged := a.ReadSome(part)
-			for j := range merged {
-				if output[j] != given[j] {
-					merged[j] = output[j]
-				}
-			}
-			copy(given, output)
-			output = merged
-		}
-		if uint64(len(output)) != part.Len() || !store(part.Start, output) {
-			ok = false
+		part = part.Intersect(arch.Span(b.Start, place.Len()))
+		if part.Len() > 0 {
+			output := a.Cache.Bytes(place)[part.Start-b.Start:][:part.Len()]
+			ok = storeOutput(a, b, part.Start, output, c.scratch.given[i]) && ok
 		}
 	}
 	return ok
+}
+
+// storeOutput writes those bytes of output that are the kernel's. The rest has our pointers, or
+// is older than what other tasks have written. given, unless nil, is what the kernel began with.
+func storeOutput(a *addressSpace, b syscalls.Buffer, addr arch.Addr, output, given []byte) bool {
+	whole := arch.Span(addr, uint64(len(output)))
+	if !a.writable(whole) {
+		return false
+	}
+	if given == nil && b.Fill != syscalls.Revents {
+		return a.Memory.Write(addr, output) == nil
+	}
+	merged := a.ReadSome(whole)
+	first, end := len(merged), 0
+	for i := range merged {
+		kernels := given == nil && syscalls.IsRevents(i) || given != nil && output[i] != given[i]
+		if kernels && merged[i] != output[i] {
+			merged[i], first, end = output[i], min(first, i), i+1
+		}
+	}
+	copy(given, output)
+	return len(merged) == len(output) && (end == 0 || a.Memory.Write(addr+arch.Addr(first), merged[first:end]) == nil)
 }

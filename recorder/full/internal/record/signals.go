@@ -97,9 +97,6 @@ func (r *signalRecorder) deliver(t *task) error {
 		t.throttle.noteIgnored(info, r.Guest.Tick)
 	}
 	regs := kernelView(t.call, r.Guest.Regs)
-	if t.call != nil && (ignored || !caught) {
-		t.call.noteIgnoredSignal()
-	}
 	if err := errors.Join(t.TID.SetRegisters(&regs), t.TID.SetSiginfo(info)); err != nil || ignored {
 		return err
 	}

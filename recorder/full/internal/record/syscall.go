@@ -35,7 +35,7 @@ type syscallRecorder struct {
 
 // begin starts the system call or vDSO function at the pc of the current task.
 func (r *syscallRecorder) begin(t *task, kind eventlog.Kind, number int) error {
-	c := newCall(r.Memory, r.Guest.Regs, kind, number)
+	c := newCall(r.addressSpace, t, r.Guest.Regs, kind, number)
 	if kind == eventlog.Syscall && !t.announced && r.client.catches(c.number) {
 		t.announced = true
 		r.client.report(t, inferior.Stop{Reason: inferior.SyscallEntry, Syscall: int(int32(c.number))})
@@ -80,7 +80,7 @@ func (r *syscallRecorder) begin(t *task, kind eventlog.Kind, number int) error {
 func (r *syscallRecorder) prepare(t *task, c *call) (err error) {
 	c.exclusive, c.watched = !c.Blocks, r.Remember(cpu.Everything)
 	if c.Blocks && len(r.tasks) > 1 {
-		redirectToScratch(r.addressSpace, c)
+		redirectToScratch(r.addressSpace, t, c)
 	}
 	switch c.Kind {
 	case syscalls.Compared:
@@ -99,7 +99,11 @@ func (r *syscallRecorder) issue(t *task) error {
 	if err := r.signals.showTrap(t); err != nil {
 		return err
 	}
-	if started, err := t.startCall(t.call.kernelRegisters(r.addressSpace)); err != nil || !started {
+	regs := t.call.kernelRegisters(r.addressSpace, t)
+	if t.call.done {
+		return nil
+	}
+	if started, err := t.startCall(regs); err != nil || !started {
 		return err
 	}
 	t.phase = inKernel
@@ -141,7 +145,7 @@ func (r *syscallRecorder) kernelStop(t *task, stop cpu.Stop) error {
 		return err
 	}
 	t.call.after = regs
-	t.call.returned(regs.Rax)
+	t.call.returned(r.addressSpace, t, regs.Rax, r.client.halted)
 	return t.vectors.fill(t.TID)
 }
 
@@ -163,19 +167,31 @@ func (r *syscallRecorder) adopt(t *task, open codecache.OpenCall) {
 	if !open.Performed {
 		return
 	}
-	c := newCall(r.Memory, open.Guest.Regs, open.Kind, open.Number)
+	c := newCall(r.addressSpace, t, open.Guest.Regs, open.Kind, open.Number)
 	t.call = c
-	c.redirected = open.Buffer != 0 || len(c.buffers) == 0
-	c.returned(open.Result)
-	switch {
-	case open.Buffer == 0:
-	case c.done:
-		size := syscalls.Written(c.buffers, c.result)[0].Len()
-		c.slotOutput = slices.Clone(r.Cache.Bytes(arch.Span(open.Buffer, size)))
-	default: // it goes on without the slot's buffer
-		c.unsettled = false
-		c.dropRestartBlock()
-		redirectToScratch(r.addressSpace, c)
+	c.redirected, c.exclusive = open.Buffer != 0 || len(c.buffers) == 0, !c.Blocks
+	if c.Blocks {
+		c.entered = open.Entered
+	}
+	c.returned(r.addressSpace, t, open.Result, r.client.halted)
+	if open.Buffer == 0 || len(c.buffers) == 0 {
+		return
+	}
+	result := c.result
+	if !c.done {
+		result = c.resultSoFar()
+	}
+	if syscalls.Errno(result) == 0 || c.buffers[0].Fill == syscalls.Revents {
+		c.slotOutput = slices.Clone(r.Cache.Bytes(arch.Span(open.Buffer, c.written(result)[0].Len())))
+	}
+	if c.done {
+		return
+	}
+	redirectToScratch(r.addressSpace, t, c) // it goes on without the slot's buffer
+	c.dropRestartBlock(r.addressSpace, t)
+	if c.scratch != nil {
+		c.scratch.takeOutput(r.addressSpace, c.buffers[0], c.slotOutput)
+		c.slotOutput = nil
 	}
 }
 
@@ -186,7 +202,8 @@ func (r *syscallRecorder) settle(t *task) error {
 		return r.complete(t)
 	}
 	c.unsettled = false
-	record, _, err := r.withOutputs(r.log.edit(), c, syscalls.Failure(c.interrupted))
+	record, _, err := r.withOutputs(r.log.edit(), c, c.resultSoFar())
+	c.stored = c.moved()
 	if errors.As(err, new(historyBreak)) {
 		return nil // the break is found again when the call ends
 	}
@@ -196,8 +213,8 @@ func (r *syscallRecorder) settle(t *task) error {
 // withOutputs makes what a call wrote visible, and adds it to a record. It returns the
 // call's result, which is EFAULT if the program's buffer has gone.
 func (r *syscallRecorder) withOutputs(record eventlog.Record, c *call, result uint64) (eventlog.Record, uint64, error) {
-	written := syscalls.Written(c.buffers, result)
-	if !copyOutputs(r.addressSpace, c, written) && c.done {
+	written := c.written(result)
+	if !copyOutputs(r.addressSpace, c, result) && c.done {
 		result = syscalls.Failure(unix.EFAULT)
 	}
 	record = r.log.withMemory(record, written...)
@@ -252,6 +269,7 @@ func (r *syscallRecorder) withConsequences(record eventlog.Record, t *task, c *c
 	case c.Kind == syscalls.SetsState:
 		return r.log.withXState(record, t)
 	case c.Kind == syscalls.Maps:
+		r.keyed.follow(c)
 		return r.mappings.withChanges(record, c)
 	case c.birth.madeThread():
 		return r.threads.withThread(record, c.birth.child)

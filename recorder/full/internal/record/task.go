@@ -42,7 +42,8 @@ type task struct {
 	needsStub bool // translated code cannot run it
 	announced bool // the entry to its system call has been reported
 
-	call *call
+	call  *call
+	aside asideCall
 	// While it is inSlot: the slot, and the call that it makes there.
 	slot codecache.Slot
 	open codecache.OpenCall

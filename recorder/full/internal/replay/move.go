@@ -45,7 +45,7 @@ func (s *Session) move(goal recorder.Position, stopsAtCall func(uint64) bool) (*
 	default:
 		stopsAt = []arch.Addr{next.target.PC}
 	}
-	s.Cache.Slots.Use(codecache.NoSlot, false)
+	s.Cache.Slots.Use(codecache.NoSlot, false, nil)
 	s.Cache.Calls.Start(codecache.CallsReplayed, next.records)
 	outcome, err := s.Run(min(limit, at.Tick+moveTicks), stopsAt...)
 	s.PassSamples(s.Current, true)

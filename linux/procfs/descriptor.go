@@ -1,0 +1,49 @@
+package procfs
+
+import (
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/ptrace"
+)
+
+// Descriptor returns what a thread's descriptor leads to, and its O_ flags.
+func Descriptor(tid ptrace.TID, fd int) (stat unix.Stat_t, flags uint64, err error) {
+	if err := unix.Stat(path(tid, "fd/"+strconv.Itoa(fd)), &stat); err != nil {
+		return stat, 0, err
+	}
+	text, err := os.ReadFile(path(tid, "fdinfo/"+strconv.Itoa(fd)))
+	if err != nil {
+		return stat, 0, err
+	}
+	flags, err = strconv.ParseUint(namedFields(text)["flags"], 8, 64)
+	return stat, flags, err
+}
+
+// CopyDescriptor returns a duplicate of a thread's descriptor. It needs Linux 5.6.
+func CopyDescriptor(tid ptrace.TID, fd int) (int, error) {
+	const ofThread = unix.O_EXCL // PIDFD_THREAD, since Linux 6.9
+	pidfd, err := unix.PidfdOpen(int(tid), ofThread)
+	if err != nil {
+		status, _ := ReadStatus(tid) // without it the open fails
+		pidfd, err = unix.PidfdOpen(int(status.Process), 0)
+	}
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(pidfd)
+	return unix.PidfdGetfd(pidfd, fd, 0)
+}
+
+// namedFields parses lines of the form "name: value".
+func namedFields(text []byte) map[string]string {
+	fields := map[string]string{}
+	for line := range strings.Lines(string(text)) {
+		name, value, _ := strings.Cut(line, ":")
+		fields[strings.TrimSpace(name)] = strings.TrimSpace(value)
+	}
+	return fields
+}
