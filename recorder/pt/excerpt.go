@@ -41,9 +41,10 @@ func (s *Snapshot) packetBytes() (total uint64) {
 	return total
 }
 
-// excerpt returns about the newest reach bytes of all threads together.
+// excerpt returns about the newest reach bytes of all threads together. A snapshot that knows its first
+// stacks stays whole, since nobody would know those of a part.
 func (s *Snapshot) excerpt(reach uint64) *Snapshot {
-	if s.partial || s.packetBytes() <= goodPart*reach {
+	if s.partial || s.FirstStacks != nil || s.packetBytes() <= goodPart*reach {
 		return s
 	}
 	type place struct {

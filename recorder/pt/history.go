@@ -131,6 +131,9 @@ func (h *history) decode(s *segment) iter.Seq[ptcodec.Step] {
 func (h *history) newWalker(t *thread, trace *ThreadTrace) *walker {
 	machine := frames.NewMachine(h.blocks, h.parallel())
 	t.frames = machine.Thread
+	if h.snapshot.FirstStacks != nil {
+		t.frames.Beginning = h.snapshot.firstWord
+	}
 	w := h.walkerAt(t, walkState{State: machine.State, boundary: boundary{pause: totalPause}})
 	if first, ok := h.notes.first[t.tid]; ok && !trace.Wrapped && len(h.snapshot.FilterFiles) == 0 {
 		t.first = &first

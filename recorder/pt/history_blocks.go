@@ -86,16 +86,30 @@ func (c *blockCache) interrupt(start, end arch.Addr) *block {
 	return &block{instructions: []instruction{{pc: start, ops: ops, moves: moves}}, moves: moves}
 }
 
-// FollowsCall implements frames.Code.
-func (c *blockCache) FollowsCall(pc arch.Addr) bool { return c.image.followsCall(pc) }
-
-// Calls implements frames.Code.
-func (c *blockCache) Calls(pc, inside arch.Addr) bool {
+// callee returns the function that the instruction before pc calls directly, or an empty range.
+func (c *blockCache) callee(pc arch.Addr) arch.Range {
 	const callLen = 5
 	call, err := x86.Decode(c.image.bytes(arch.Span(pc-callLen, callLen)), x86.Mode64)
-	row, function := c.present.rowAt(inside)
-	return err == nil && row != nil && call.Flow == x86.Call && call.Target(pc-callLen) == function.Start
+	if err != nil || call.Flow != x86.Call {
+		return arch.Range{}
+	}
+	if _, function := c.present.rowAt(call.Target(pc - callLen)); function.Start == call.Target(pc-callLen) {
+		return function
+	}
+	return arch.Range{}
 }
+
+// MayCall implements frames.Code.
+func (c *blockCache) MayCall(pc, inside arch.Addr) bool {
+	callee := c.callee(pc)
+	if callee.Len() == 0 {
+		return c.image.followsCall(pc)
+	}
+	return callee.Contains(inside) || frames.JumpsAway(c.image.bytes(callee), callee.Start)
+}
+
+// Calls implements frames.Code.
+func (c *blockCache) Calls(pc, inside arch.Addr) bool { return c.callee(pc).Contains(inside) }
 
 type frameSize struct {
 	size  int64

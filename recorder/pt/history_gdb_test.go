@@ -281,6 +281,15 @@ func TestGDBGoesBackFromTheProgramsOwnTrap(t *testing.T) {
 		backtrace => (?s)#1 .* traps .*#2 .* main`)
 }
 
+func TestGDBKeepsAFrameWhoseReturnAddressServesAsABarrier(t *testing.T) {
+	t.Parallel()
+	debugPast(t, testenv.GDB(t), compilePast(t), "same_callee", "--record=pt-soft").Script(`
+		break finished
+		continue => Breakpoint 1
+		reverse-stepi 20
+		backtrace => (?s)#0 .* spins .*#1 .* redirects`)
+}
+
 func TestGDBShowsAssumedFramesOnlyOnRequest(t *testing.T) {
 	t.Parallel()
 	debugPast(t, testenv.GDB(t), compilePast(t), "unchecked", "--record=pt-soft").Script(`

@@ -164,7 +164,7 @@ func (p *present) frozenEnding(state *ThreadState, code frames.Code) *frames.End
 	}, code)
 }
 
-// endingWith unwinds a stack. It takes a return address only if it follows a call,
+// endingWith unwinds a stack. It takes a return address only if it follows a call that can lead to its frame,
 // and a saved rbp only if it is proved to be the frame pointer of a caller.
 func (p *present) endingWith(regs arch.Registers, stack memory, code frames.Code) *frames.Ending {
 	const maxDepth = 1 << 16
@@ -180,7 +180,8 @@ func (p *present) endingWith(regs arch.Registers, stack memory, code frames.Code
 		sp, _ := frame.Register(frame.ABI.SP) // it has these two
 		fp, _ := frame.Register(frame.ABI.FP)
 		read = read[:0]
-		row, _ := p.rowAt(pc - inCall)
+		inside := pc - inCall
+		row, _ := p.rowAt(inside)
 		err := errors.ErrUnsupported
 		if row != nil {
 			err = row.Step(&frame)
@@ -194,7 +195,7 @@ func (p *present) endingWith(regs arch.Registers, stack memory, code frames.Code
 			inCall, fpSavedAt = 0, 0
 			continue
 		}
-		if !code.FollowsCall(frame.PC()) {
+		if !code.MayCall(frame.PC(), inside) {
 			end.Doubtful, fpSavedAt = true, 0
 			continue
 		}

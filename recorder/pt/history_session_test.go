@@ -49,6 +49,7 @@ type alteredSource struct {
 func (s alteredSource) Snapshot() (*pt.Snapshot, error) {
 	snapshot, err := s.Source.Snapshot()
 	if err == nil {
+		snapshot.FirstStacks = nil // as in the processor's
 		s.h.alter(snapshot)
 	}
 	return snapshot, err

@@ -161,7 +161,7 @@ func TestValuesEqualTheFullRecorders(t *testing.T) {
 		// coroutines those are the few since the last switch of stacks.
 		for mode, least := range map[string]int{
 			"calls": 1000, "mixed": 50, "jumps": 200, "signals": 300, "coroutines": 2, "threads": 10, "smash": 1000, "generated": 1000,
-			"survives": 900, "skips_a_frame": 2, "changes_back": 1000, "edits_context": 900,
+			"survives": 900, "skips_a_frame": 2, "changes_back": 1000, "changes_back_late": 1000, "edits_context": 900,
 		} {
 			t.Run(mode+level, func(t *testing.T) {
 				t.Parallel()
@@ -189,6 +189,22 @@ func TestValuesWhenTheOldestHistoryIsGone(t *testing.T) {
 		h.compareBack(1<<20, &tally, stay)
 		h.Require(tally.positions > 1000 && tally.sp == tally.positions && 100*tally.fp >= 99*tally.positions, "recovered %v", tally)
 	})
+}
+
+func TestAnOlderReturnAddressThatIsReplacedByAGenuineOne(t *testing.T) {
+	program := compilePast(t)
+	for mode, alter := range map[string]func(*pt.Snapshot){"same_callee": nil, "other_callee": func(*pt.Snapshot) {}} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			h := &twoHistories{argv: []string{program, mode}, reach: 300, alter: alter}
+			h.run(t, func() {
+				var tally share
+				h.runTo("finished")
+				h.compareBack(30, &tally, stay)
+				h.Require(tally.sp == 30, "recovered %v", tally)
+			})
+		})
+	}
 }
 
 func TestValuesAcrossTheUsersChanges(t *testing.T) {

@@ -61,9 +61,9 @@ func (s *Software) Close() error {
 // Snapshot implements Source.
 func (s *Software) Snapshot() (*Snapshot, error) { return s.snapshot(ignoreProgress) }
 
-// excerpt makes only the newest packets, and does not keep them, unless there are few more to make.
+// excerpt makes only the newest packets, and does not keep them, unless the history has few more.
 func (s *Software) excerpt(reach uint64, proceed progress) (*Snapshot, error) {
-	from, goal := max(s.done.Tick, s.recorded.Extent().Begin.Tick), s.goal().Tick
+	from, goal := max(s.begin.Tick, s.recorded.Extent().Begin.Tick), s.goal().Tick
 	if uint64(min(goal-min(from, goal), s.reach)) <= goodPart*reach {
 		return s.snapshot(proceed)
 	}
@@ -84,7 +84,7 @@ func (s *Software) snapshot(proceed progress) (*Snapshot, error) {
 		s.packets, s.done = nil, s.begin
 		return nil, err
 	}
-	snapshot := &Snapshot{PID: s.recorded.PID(), Timing: Timing{Scale: s.recorded.Scale()}, Frozen: s.frozen, Software: true}
+	snapshot := &Snapshot{PID: s.recorded.PID(), Timing: Timing{Scale: s.recorded.Scale()}, Frozen: s.frozen, Software: true, FirstStacks: s.packets.stacks}
 	for _, tid := range slices.Sorted(maps.Keys(s.packets.threads)) {
 		t := s.packets.threads[tid]
 		t.packets = append(t.packets, t.Take()...)
@@ -124,7 +124,7 @@ func (s *Software) catchUp(proceed progress) error {
 		s.packets, s.done, s.wrapped = nil, s.begin, true
 	}
 	if s.packets == nil {
-		s.packets = &softPackets{threads: map[ptrace.TID]*softThread{}}
+		s.packets = &softPackets{threads: map[ptrace.TID]*softThread{}, stacks: map[arch.Addr][]byte{}}
 	}
 	from := s.done
 	s.packets.current, s.done = nil, goal
@@ -139,6 +139,7 @@ type softPackets struct {
 	threads  map[ptrace.TID]*softThread
 	current  *softThread
 	mappings []softMapping
+	stacks   map[arch.Addr][]byte
 	proceed  func(recorder.Position) error
 }
 
@@ -161,6 +162,12 @@ func (p *softPackets) Code(r arch.Range, path string, offset uint64, code []byte
 		at = 0
 	}
 	p.mappings = append(p.mappings, softMapping{Mapping{Range: r, Path: path, Offset: offset, Code: code, Unstable: code == nil}, at})
+}
+
+func (p *softPackets) Stack(sp arch.Addr, contents []byte) {
+	if len(p.threads) == 0 { // or else this replay only adds to the packets
+		p.stacks[sp] = contents
+	}
 }
 
 func (p *softPackets) Enter(tid ptrace.TID, pc arch.Addr, at clock.TSC) {

@@ -68,10 +68,23 @@ type Snapshot struct {
 	Frozen clock.Time
 	// Software says that the full recorder made the packets, and so that one thread ran at a time.
 	Software bool
+	// FirstStacks, unless nil, has each thread's stack where the packets begin, by its lowest address.
+	FirstStacks map[arch.Addr][]byte
 
 	// partial marks an excerpt. It has all that any thread ran after the TSC completeAfter.
 	partial       bool
 	completeAfter uint64
+}
+
+// firstWord reads FirstStacks.
+func (s *Snapshot) firstWord(addr arch.Addr) (uint64, bool) {
+	const size = 8
+	for start, stack := range s.FirstStacks {
+		if addr >= start && uint64(addr-start)+size <= uint64(len(stack)) {
+			return arch.Word(stack[addr-start:][:size]), true
+		}
+	}
+	return 0, false
 }
 
 // ThreadTrace is one thread's packets, oldest first.

@@ -151,9 +151,9 @@ KEEP void victim(int count) {
 
 static void smash(void) { victim(64); }
 
-// These three are in assembly so that they have the same frames at any level of optimisation.
+// These are in assembly so that they have the same frames at any level of optimisation.
 // stray(word) writes over its caller's saved rbp, by way of a pointer that no trace can tell.
-void survives(void), skips_a_frame(void), changes_back(void);
+void survives(void), skips_a_frame(void), changes_back(void), changes_back_late(void), same_callee(void), other_callee(void);
 __asm__(
 	".macro enter_frame\n .cfi_startproc; push %rbp; .cfi_def_cfa_offset 16; .cfi_offset %rbp, -16\n"
 	"mov %rsp, %rbp; .cfi_def_cfa_register %rbp\n .endm\n"
@@ -168,6 +168,14 @@ __asm__(
 	"skips_a_frame: enter_frame; call skipping; call finished; leave; end_frame\n"
 	"swaps: enter_frame; mov (%rbp), %rdx; movq $7, (%rbp); nop; mov %rdx, (%rbp); pop %rbp; end_frame\n"
 	"changes_back: enter_frame; call swaps; call finished; leave; end_frame\n"
+	"spins: .cfi_startproc; lock orq $0, (%rsp); 1: dec %edi; jnz 1b; ret; .cfi_endproc\n"
+	"masks: enter_frame; notq (%rbp); notq 8(%rbp); mov $1100, %edi; call spins; notq 8(%rbp); notq (%rbp); leave; end_frame\n"
+	"changes_back_late: enter_frame; call masks; call finished; leave; end_frame\n"
+	// redirects(address) runs for long, and then replaces its own return address.
+	"redirects: enter_frame; mov %rdi, %rsi; mov $3000, %edi; call spins; call harmless\n"
+	"movq %rbp, %xmm0; movq %xmm0, %rax; mov %rsi, 8(%rax); mov $0, %eax; call finished; leave; end_frame\n"
+	"same_callee: enter_frame; mov $1f, %edi; call redirects; call redirects; 1: leave; end_frame\n"
+	"other_callee: enter_frame; mov $1f, %edi; call redirects; call harmless; 1: leave; end_frame\n"
 	".popsection");
 
 static void edit_context(int signal, siginfo_t *info, void *context) {
@@ -326,7 +334,8 @@ int main(int argc, char **argv) {
 		{"maps_itself", maps_itself}, {"survives", survives}, {"skips_a_frame", skips_a_frame},
 		{"changes_back", changes_back}, {"edits_context", edits_context}, {"traps", traps},
 		{"very_long_run", very_long_run}, {"long_threads", long_threads}, {"late_smash", late_smash},
-		{"unchecked", unchecked},
+		{"unchecked", unchecked}, {"changes_back_late", changes_back_late}, {"same_callee", same_callee},
+		{"other_callee", other_callee},
 	};
 	for (unsigned i = 0; argc > 1 && i < sizeof modes / sizeof *modes; i++)
 		if (!strcmp(argv[1], modes[i].name))

@@ -20,6 +20,8 @@ import (
 type Flow interface {
 	// Code says what an executable range holds from now on. It is nil if that can change unseen.
 	Code(r arch.Range, path string, offset uint64, code []byte, at clock.TSC)
+	// Stack shows a thread's stack where the flow begins.
+	Stack(sp arch.Addr, contents []byte)
 	// Enter says that a thread runs from pc, no earlier than at.
 	Enter(tid ptrace.TID, pc arch.Addr, at clock.TSC)
 	Branches([]codecache.Branch)
@@ -62,6 +64,7 @@ type retracing struct {
 
 func (r *retracing) run(goal recorder.Position) error {
 	r.showCode(arch.Range{End: ^arch.Addr(0)})
+	r.showStacks()
 	r.flow.Enter(r.Current, r.Guest.Regs.PC(), r.TSC)
 	r.executed = r.showStep
 	for r.Position().Before(goal) {
@@ -86,6 +89,18 @@ func (r *retracing) run(goal recorder.Position) error {
 	}
 	r.flow.End(registers, r.readMemory)
 	return nil
+}
+
+func (r *retracing) showStacks() {
+	const most = 2 << 20 // a coroutine's stack may lie in a large heap
+	for _, tid := range r.ThreadIDs() {
+		regs, _ := r.ThreadRegisters(tid) // it exists
+		if m, mapped := r.Space.At(regs.SP()); mapped {
+			stack := make([]byte, min(m.End-regs.SP(), most))
+			n, _ := r.readMemory(regs.SP(), stack) // what is missing vouches for no frame
+			r.flow.Stack(regs.SP(), stack[:n])
+		}
+	}
 }
 
 func (r *retracing) passCode(goal recorder.Position) error {

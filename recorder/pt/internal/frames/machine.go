@@ -12,7 +12,8 @@
 // evidence shows that it was the same later on. A return address is borne out by its return, or by the
 // stack at the end. A register that is popped from a word that is not clean, or restored after a signal
 // handler, rests on a guess: that is confirmed when the register leads to a return to the right
-// place, or has the expected value at the end. Only a word that is changed and then changed back escapes.
+// place, or has the expected value at the end. No evidence counts for a word that a store is known to hit.
+// A word that is changed and then changed back, both through pointers that are not followed, escapes.
 package frames
 
 import (
@@ -124,6 +125,7 @@ func (m *Machine) Run(moves []Move) {
 		case store:
 			if !m.belowSlots(move) {
 				m.clobbered = m.serial
+				m.noteHits(move)
 			}
 		case clobber:
 			m.clobbered = m.serial
@@ -148,8 +150,20 @@ func (m *Machine) Clobber() {
 
 // belowSlots reports whether a store is sure to miss every slot.
 func (m *Machine) belowSlots(store *Move) bool {
-	last := m.regs[store.from].plus(int64(store.operand) - 1)
+	last := m.regs[store.from].plus(int64(store.operand) + int64(store.extra) - 1)
 	return m.top != nil && m.guesses[store.from] == m.top.addrGuess && last.below(m.top.addr)
+}
+
+// noteHits notes the slots that a store is sure to write to. They may be changed back before anything checks them.
+func (m *Machine) noteHits(store *Move) {
+	start := m.regs[store.from].plus(int64(store.operand))
+	end := start.plus(int64(store.least))
+	for s := m.top; !m.finished && s != nil && s.addr.below(end); s = s.parent {
+		if start.below(s.addr.plus(wordSize)) {
+			m.hit.add(s.serial)
+			m.unsound.add(s.serial)
+		}
+	}
 }
 
 func (m *Machine) assign(reg effect.Var, v value, restsOn *guess) {
@@ -225,7 +239,7 @@ func (m *Machine) linkOlderFrame(l *leave) {
 // noteOlder notes what has been popped, if it was pushed before the trace began.
 func (m *Machine) noteOlder(content value) {
 	if !m.finished && m.top == nil && m.sp() == m.high {
-		m.older = append(m.older, olderSlot{m.sp(), content, interval{m.since, m.serial}})
+		m.older = append(m.older, m.olderSlot(m.sp(), content))
 	}
 }
 
@@ -288,7 +302,7 @@ func (m *Machine) returnToOlder(pc arch.Addr) {
 		m.abandon()
 	}
 	m.guesses[effect.RSP] = nil
-	if !m.finished && m.code.FollowsCall(pc) {
+	if !m.finished && m.code.MayCall(pc, arch.Addr(m.returning.operand)) {
 		m.noteOlder(value{offset: uint64(pc)})
 	}
 }

@@ -23,7 +23,7 @@ const (
 	align                   // reg is masked by operand
 	lose                    // reg becomes something else
 	unframe                 // rsp becomes rbp, by the leave at operand
-	store                   // memory just below from + operand is written
+	store                   // up to extra bytes at from + operand are written, and least of them for sure
 	clobber                 // any of the stack may be written
 	save                    // reg is pushed
 	restore                 // reg is popped
@@ -35,6 +35,7 @@ const (
 type Move struct {
 	kind      moveKind
 	reg, from effect.Var
+	least     uint8
 	extra     uint16
 	operand   uint64
 }
@@ -53,10 +54,19 @@ func Moves(inst *x86.Inst, pc arch.Addr, ops []effect.Op) []Move {
 		return []Move{{kind: save, reg: reg}}
 	case inst.Opcode&^7 == pop && savable:
 		return []Move{{kind: restore, reg: reg}}
+	case isFence(inst):
+		return nil
 	case inst.Opcode == x86.OpLeave:
 		return []Move{{kind: unframe, reg: effect.RSP, operand: uint64(pc)}, {kind: restore, reg: effect.RBP}}
 	}
 	return arithmetic(ops)
+}
+
+// isFence reports whether an instruction adds or ors zero into memory, as compilers do to the top of the stack for a barrier.
+func isFence(inst *x86.Inst) bool {
+	const byImmediateByte, add, or = 0x83, 0, 1
+	operation := inst.ModRM >> 3 & 7
+	return inst.Encoding == x86.Legacy && inst.Opcode == byImmediateByte && inst.HasMemory() && inst.Imm == 0 && (operation == add || operation == or)
 }
 
 // arithmetic finds the changes to followed registers that are a sum or a mask with a constant.
@@ -113,7 +123,11 @@ func writes(op *effect.Op, addr Move) []Move {
 	case addr.from == none || addr.from == effect.FSBase:
 		return nil
 	case isFollowed(addr.from):
-		return []Move{{kind: store, from: addr.from, operand: addr.operand + uint64(op.Size)}}
+		move := Move{kind: store, from: addr.from, operand: addr.operand, least: 1, extra: uint16(op.Size)}
+		if op.Kind == effect.Store {
+			move.least = op.Size
+		}
+		return []Move{move}
 	}
 	return []Move{{kind: clobber}}
 }

@@ -74,3 +74,23 @@ func FrameSize(code []byte, entry, at arch.Addr) (int64, bool) {
 	}
 	return layouts[at].fp - layouts[at].sp, layouts[at].framed
 }
+
+// JumpsAway reports whether the function whose code begins at entry can pass its caller's return
+// address on to another: by a tail call, by running off its end, or as a retpoline does.
+func JumpsAway(code []byte, entry arch.Addr) bool {
+	function, last := arch.Span(entry, uint64(len(code))), x86.Next
+	for pc := entry; pc < function.End; {
+		inst, err := x86.Decode(code[pc-entry:], x86.Mode64)
+		if err != nil || inst.Flow == x86.IndirectJump {
+			return true
+		}
+		switch inside := function.Contains(inst.Target(pc)); {
+		case inst.Flow == x86.Call && inside && inst.Target(pc) != entry:
+			return true
+		case inst.Flow != x86.Call && inst.Flow.Direct() && !inside:
+			return true
+		}
+		pc, last = pc+arch.Addr(inst.Len), inst.Flow
+	}
+	return last != x86.Return && last != x86.Jump && last != x86.Call
+}

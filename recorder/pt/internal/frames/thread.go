@@ -16,6 +16,9 @@ type Thread struct {
 	// Assume has what rests on a guess shown all the same. It may be changed at any time after Finish.
 	Assume bool
 
+	// Beginning, unless nil, gives the words of the stacks as they were where the trace begins.
+	Beginning func(arch.Addr) (uint64, bool)
+
 	code     Code
 	finished bool
 	// shared says that other threads ran at the same time, so that no slot is ever clean.
@@ -30,6 +33,7 @@ type Thread struct {
 	refuted map[symbol]bool
 
 	doubted map[uint64]bool // the serials of return addresses that may have been overwritten
+	hit     serials         // the slots that a store is known to have written to
 	// unfounded has the serials of returns to older frames whose rsp rested on a guess that nothing confirms.
 	unfounded map[uint64]bool
 	// framePointers are values that are proved to be those of older frames.
@@ -43,21 +47,10 @@ type alignment struct {
 	mask uint64
 }
 
-// interval is the serials from first to last.
-type interval struct{ first, last uint64 }
-
-func (i interval) has(serial uint64) bool { return i.first <= serial && serial <= i.last }
-
-// olderSlot is a word that was pushed before the trace began.
-type olderSlot struct {
-	addr, content value
-	interval
-}
-
 // Code tells of the instructions that a Machine has not seen run.
 type Code interface {
-	// FollowsCall reports whether the instruction before pc is a call.
-	FollowsCall(pc arch.Addr) bool
+	// MayCall reports whether the instruction before pc is a call that can lead to the function that holds an address.
+	MayCall(pc, inside arch.Addr) bool
 	// Calls reports whether the instruction before pc is a direct call of the function that holds an address.
 	Calls(pc, inside arch.Addr) bool
 	// FrameSize is that of this package, for the function that holds pc.
@@ -159,6 +152,7 @@ func (m *Machine) Finish(end *Ending) {
 	}
 	m.verify(end)
 	m.addOlder(end)
+	m.compareOlder()
 	m.finished, m.abandoned = true, nil
 }
 
@@ -262,19 +256,6 @@ func (m *Machine) verify(end *Ending) {
 	}
 }
 
-// addOlder takes the frames that are older than the trace from the stack at the end.
-func (m *Machine) addOlder(end *Ending) {
-	high, ok := m.resolve(m.high)
-	for s := m.top; s != nil && ok; s = s.parent {
-		_, ok = m.resolve(s.addr)
-	}
-	for addr, word := range end.Unwound {
-		if ok && uint64(addr) >= high {
-			m.older = append(m.older, olderSlot{value{offset: uint64(addr)}, value{offset: word}, interval{m.since, m.serial}})
-		}
-	}
-}
-
 // SP returns the stack pointer of a view.
 func (t *Thread) SP(v *View) (uint64, bool) { return t.proved(v.sp, v.spGuess) }
 
@@ -290,10 +271,15 @@ func (t *Thread) proved(v value, restsOn *guess) (uint64, bool) {
 
 // intact reports whether a slot holds, in a view, what was pushed.
 func (t *Thread) intact(s *slot, v *View) bool {
-	if s.isReturn() {
-		return !t.doubted[s.serial] || t.clean(s, v.clobbered)
+	switch {
+	case t.clean(s, v.clobbered):
+		return true
+	case t.hit.has(s.serial):
+		return false
+	case s.isReturn():
+		return !t.doubted[s.serial]
 	}
-	return t.Assume || t.confirmed.has(s.serial) || t.clean(s, v.clobbered)
+	return t.Assume || t.confirmed.has(s.serial)
 }
 
 // Slots yields the address and the content of each return address and saved rbp that is known in a view.
@@ -315,7 +301,7 @@ func (t *Thread) Slots(v *View) iter.Seq2[arch.Addr, uint64] {
 			}
 		}
 		for _, s := range t.older {
-			if !s.has(v.serial) || s.content.base != 0 && !t.framePointers[s.content] {
+			if !t.olderIntact(&s, v) {
 				continue
 			}
 			addr, placed := t.resolve(s.addr)
