@@ -48,7 +48,11 @@ that perf record --kcore makes, a recording of backstep record, or - for standar
 		}
 		return nil
 	})
-	flags.Func("filter", "the trace was made with the address filter `START/SIZE[@FILE]`", func(text string) error {
+	flags.Func("filter", "the trace was made with the address filter `START/SIZE[@FILE]`, or with none", func(text string) error {
+		if text == "none" {
+			options.Unfiltered = true
+			return nil
+		}
 		filters, err := perfdata.ParseFilters(text)
 		options.Filters = append(options.Filters, filters...)
 		return err

@@ -22,7 +22,7 @@ type Config struct {
 	// Excludes, unless nil, is for filters that Filters cannot express, such as those that move with
 	// a file. It reports whether they keep an address of an image out of the trace.
 	Excludes func(Image, arch.Addr) bool
-	// UnknownFilters says that there were address filters, but not where. See ShowsFilters.
+	// UnknownFilters says that there may have been address filters, but not where. See ShowsFilters.
 	UnknownFilters bool
 }
 

@@ -1,6 +1,7 @@
 package pt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -135,13 +136,15 @@ var ErrFilters = errors.New("the address filters are needed to tell where tracin
 //
 // A TIP.PGD with an address is a branch out of the filters. One without is a far branch or a
 // MOV CR3; but by SKL014 it can also be a direct branch out of the filters, which only they tell.
+// If they are not known, the way past such a branch counts only if tracing begins again at its end.
 func (d *Decoder) runOut(e *Event) error {
 	config := &d.events.config
 	unsure := !e.HasTo && !config.knowsFilters()
+	var doubt error
 	for range maxQuietBlocks {
 		b, err := d.cache.block(d.ip)
 		if err != nil {
-			return err
+			return cmp.Or(doubt, err)
 		}
 		if part := b.before(e.To); e.HasTo && part != nil { // it ran off the end of a filter
 			b = part
@@ -149,11 +152,15 @@ func (d *Decoder) runOut(e *Event) error {
 		if unsure && b.exit > exitCall && b.Flow < x86.Syscall {
 			return fmt.Errorf("%w, or else %w", mismatch(b.Last, "a TIP.PGD without an address for the near branch"), ErrFilters)
 		}
-		if unsure && b.exit <= exitCall && b.Flow != x86.Next && (config.UnknownFilters || d.resumesAfter(b)) {
-			return fmt.Errorf("%w: it may be at the branch at %#x", ErrFilters, uint64(b.Last))
+		mayLeave := unsure && doubt == nil && b.exit <= exitCall && b.Flow != x86.Next
+		if mayLeave && (config.UnknownFilters || b.exit == exitCall && d.resumesAt(b.End)) {
+			doubt = fmt.Errorf("%w: it may be at the branch at %#x", ErrFilters, uint64(b.Last))
 		}
 		d.ip = b.target
 		if b.exit > exitCall || e.HasTo && d.ip == e.To || !e.HasTo && d.endsTracing(b) {
+			if doubt != nil && !d.resumesAt(b.End) {
+				return doubt
+			}
 			d.emit(b) // if it is a call or a return, its other half is not traced
 			return nil
 		}
@@ -167,11 +174,13 @@ func (d *Decoder) endsTracing(b *Block) bool {
 	return b.writesCR3 || b.Flow != x86.Next && d.events.config.excludes(b.Image, b.target)
 }
 
-// resumesAfter reports whether tracing next begins where a call returns to, as if the callee was filtered out.
-func (d *Decoder) resumesAfter(call *Block) bool {
-	if call.exit != exitCall {
-		return false
+// resumesAt reports whether tracing, which has just ended, next begins at an address.
+func (d *Decoder) resumesAt(addr arch.Addr) bool {
+	ahead := d.events
+	for e := (Event{}); ahead.packets.pos < d.Offset()+anyLater && ahead.Next(&e); {
+		if e.Kind != Noted && (e.Kind != Synced || e.HasAt) {
+			return e.Kind == Enabled && e.To == addr
+		}
 	}
-	next := d.events.peek(anyLater)
-	return next.Kind == TIPPGE && arch.Addr(next.Payload) == call.End
+	return false
 }

@@ -129,6 +129,8 @@ func TestFlow(t *testing.T) {
 			want: "10 11, 13, gap: offset 0x1b: " + needsFilters + ": it may be at the branch at 0x4f, disabled, enabled to 0x54"},
 		{name: "SKL014 with unknown filters", packets: "04 2d5400 01 311a00 01", config: pt.Config{UnknownFilters: true},
 			want: "10 11, 13, gap: offset 0x1b: " + needsFilters + ": it may be at the branch at 0x54, disabled, enabled to 0x1a, 1a, disabled"},
+		{name: "SKL014 ruled out by where tracing begins", packets: "04 2d5400 01" + psb + "9901 0223 311c00", config: pt.Config{UnknownFilters: true},
+			want: "10 11, 13, 54, 1a, disabled, synced, enabled to 0x1c"},
 		{name: "SKZ84", packets: "0273 0000ff0000 02 04", config: pt.Config{CPU: server}, want: "10 11"},
 		{name: "APL11", packets: "02f3 01 311a00 01", want: "overflow, enabled to 0x1a, 1a, disabled"},
 		{name: "APL12", packets: "02f3 3d1c00", config: pt.Config{Filters: filter}, want: "overflow"},

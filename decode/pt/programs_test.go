@@ -44,22 +44,23 @@ func TestDecodersAgreeWithSingleStepping(t *testing.T) {
 		"gzip": {testenv.Tool(t, "gzip", "gzip"), "-c", "packet.go"},
 	} {
 		run := pttest.Step(t, limit, command[0], command[1:]...)
+		want := run.Listed()
 		for style, e := range map[string]*pt.Encoder{
 			"plain": {}, "uncompressed": {NoReturnCompression: true, PSBPeriod: 64},
 			"deferred": {DeferTIPs: true, PSBPeriod: 100}, "long": {LongTNTs: true, DeferTIPs: true},
 		} {
 			t.Run(name+"/"+style, func(t *testing.T) {
 				trace := run.Encode(e, disturb(e, run))
-				pttest.SameAddrs(t, "ours", decode(t, trace, &run.Image), run.Addrs)
-				pttest.SameAddrs(t, "libipt", slices.Collect(libipt.Addrs(trace, run.Image)), run.Addrs)
-				pttest.SameAddrs(t, "perf", slices.Collect(pttest.PerfAddrs(t, pttest.Save(t, run.File(trace)))), run.Addrs)
+				pttest.SameAddrs(t, "ours", decode(t, trace, &run.Image), want)
+				pttest.SameAddrs(t, "libipt", slices.Collect(libipt.Addrs(trace, run.Image)), want)
+				pttest.SameAddrs(t, "perf", slices.Collect(pttest.PerfAddrs(t, pttest.Save(t, run.File(trace)))), want)
 
 				var joined []arch.Addr
 				addrs := func(d *pt.Decoder) []arch.Addr { addrs, _ := pttest.Drain(d); return addrs }
 				for _, part := range pt.Parallel(trace, pt.Unchanging(&run.Image), pt.Config{}, 3, addrs) {
 					joined = append(joined, part...)
 				}
-				pttest.SameAddrs(t, "segments", joined, run.Addrs)
+				pttest.SameAddrs(t, "segments", joined, want)
 			})
 		}
 	}

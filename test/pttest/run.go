@@ -2,6 +2,7 @@ package pttest
 
 import (
 	"os"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -95,7 +96,12 @@ func (r *Run) Encode(e *pt.Encoder, before func(i int)) []byte {
 		}
 		inst, last := r.inst(addr), i+1 == len(r.Addrs)
 		switch {
-		case (inst.Flow == x86.Syscall || inst.Flow == x86.Interrupt) && (last || int64(r.Addrs[i+1]) > 0),
+		case inst.Flow == x86.Interrupt && (last || !r.Addrs[i+1].InKernel()):
+			e.Interrupt(addr)
+			on = false
+		case inst.Flow == x86.Interrupt:
+			e.Divert(addr, r.Addrs[i+1])
+		case inst.Flow == x86.Syscall && (last || !r.Addrs[i+1].InKernel()),
 			last && inst.Flow != x86.Next && inst.Flow != x86.Jump && inst.Flow != x86.Call:
 			e.Disable()
 			on = false
@@ -108,6 +114,11 @@ func (r *Run) Encode(e *pt.Encoder, before func(i int)) []byte {
 		}
 	}
 	return e.Take()
+}
+
+// Listed returns what a decoder lists of the run. The packets show `int N` as an interrupt before that instruction.
+func (r *Run) Listed() []arch.Addr {
+	return slices.DeleteFunc(slices.Clone(r.Addrs), func(addr arch.Addr) bool { return r.inst(addr).Flow == x86.Interrupt })
 }
 
 // File returns a recording of one thread, whose code is to be found in the files that are mapped.

@@ -23,7 +23,8 @@ func setFilters(file *perfdata.File, given perfdata.Filters, code []*perfdata.Ma
 		file.Filters = given
 	}
 	if len(file.Filters) == 0 {
-		file.Config.UnknownFilters = slices.ContainsFunc(piecesOf(file), func(piece []byte) bool { return pt.ShowsFilters(piece, file.Config.CPU) })
+		showsFilters := func(piece []byte) bool { return pt.ShowsFilters(piece, file.Config.CPU) }
+		file.Config.UnknownFilters = file.Config.UnknownFilters || slices.ContainsFunc(piecesOf(file), showsFilters)
 		return nil
 	}
 	file.Config.Excludes = func(code pt.Image, addr arch.Addr) bool {

@@ -80,6 +80,7 @@ func load(options *Options) (*perfdata.File, error) {
 		return nil, errors.New("a backstep recording cannot be decoded from standard input or a pipe; name its file")
 	}
 	file := &perfdata.File{Streams: []perfdata.Stream{{PID: perfdata.Any, TID: perfdata.Any, CPU: perfdata.Any, Pieces: [][]byte{data}}}}
+	file.Config.UnknownFilters = !options.Unfiltered
 	if perfdata.Is(data) {
 		file, err = perfdata.Read(data)
 		if err != nil {

@@ -29,7 +29,7 @@ func (o *output) addGaps(gaps ...error) {
 func (o *output) describeGaps() string {
 	text := fmt.Sprintf("the output marks %d gap(s), the first at %s", o.gaps, printable.Escape(o.firstGap.Error()))
 	if errors.Is(o.firstGap, pt.ErrFilters) {
-		text += "; give them with --filter"
+		text += "; give them with --filter, or --filter none if there were none"
 	}
 	return text
 }

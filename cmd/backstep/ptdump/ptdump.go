@@ -37,6 +37,8 @@ type Options struct {
 	Kcore, Kallsyms string
 	CPU             pt.CPU
 	Filters         perfdata.Filters
+	// Unfiltered says that raw packets were made with no filter.
+	Unfiltered bool
 	// Part and History are for a backstep recording, as in backstep replay.
 	Part    string
 	History uint64

@@ -70,7 +70,8 @@ func TestEveryFormOfInput(t *testing.T) {
 	raw, saved := pttest.WriteFile(t, trace), pttest.Save(t, run.File(trace))
 	pipe := pttest.Must(pttest.Perf(t, "inject", "-i", saved, "-o", "-").Output())
 	for _, args := range [][]string{
-		{saved}, {"-"}, {raw, "--code", program}, {raw, "--code", fmt.Sprint(pttest.WriteFile(t, run.Image[0].Code), "@", run.Image[0].Start)},
+		{saved}, {"-"}, {raw, "--filter", "none", "--code", program},
+		{raw, "--filter", "none", "--code", fmt.Sprint(pttest.WriteFile(t, run.Image[0].Code), "@", run.Image[0].Start)},
 	} {
 		command := exec.Command(testenv.Backstep(t), append([]string{"decode", "--instructions"}, args...)...)
 		command.Stdin, command.Stderr = bytes.NewReader(pipe), os.Stderr
@@ -236,6 +237,16 @@ func TestAddressFilters(t *testing.T) {
 	wantText(t, fmt.Sprint(err), "give them with --filter")
 }
 
+func TestRawPacketsMayHaveHadFilters(t *testing.T) {
+	program := pttest.Branches(t)
+	run := pttest.Step(t, 0, program)
+	listing, err := show(Options{Path: pttest.WriteFile(t, run.Encode(&pt.Encoder{}, nil)), View: Instructions, Code: []string{program}})
+	// Of its two system calls, only the exit lacks a later packet to show that the call before it stayed in the trace.
+	wantText(t, fmt.Sprint(err), "1 gap(s)", "--filter none")
+	listed := addresses(listing)
+	pttest.SameAddrs(t, "ours", listed, run.Addrs[:max(len(listed), len(run.Addrs)-30)])
+}
+
 func TestCallsOfAFilteredFunctionDoNotNest(t *testing.T) {
 	var e pt.Encoder
 	for range 3 {
@@ -286,7 +297,7 @@ func TestBadInput(t *testing.T) {
 		{Options{Path: pttest.WriteFile(t, whole[:50])}, "header is damaged", ""},
 		{Options{Path: pttest.WriteFile(t, whole[:len(whole)-500]), View: Calls}, "cut short", "choose"},
 		{Options{Path: damaged}, fmt.Sprintf("offset %#x: not a valid packet", second.Start), fmt.Sprintf("packet\n0x%08x PSB\n", second.Start+2)},
-		{Options{Path: damaged, View: Calls, Code: []string{program}}, "1 gap(s)", "try_escape"},
+		{Options{Path: damaged, View: Calls, Code: []string{program}, Unfiltered: true}, "1 gap(s)", "try_escape"},
 		{Options{Path: damaged, View: Calls}, "name one with --code", "# gap"},
 		{Options{Path: damaged, View: Calls, Code: []string{damaged}}, "needs an address", ""},
 		{Options{Path: damaged, View: Calls, Kcore: damaged}, "not a kcore", ""},
