@@ -15,6 +15,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
@@ -126,6 +127,19 @@ func (e *executor) endTurn() error {
 	return e.log.append(e.Cache.Calls.Take())
 }
 
+// passOwnTrap gives a task that has set the trap flag, with popf, the trap of the instruction after that.
+// If the task has come to rest right after the popf, the trap is yet to come.
+func (e *executor) passOwnTrap(t *task, stop cpu.Stop) {
+	pc := e.Guest.Regs.PC()
+	if stop.Cause != cpu.Debug || stop.Info.Code() != ptrace.CodeTrapTrace || e.Guest.Regs.Eflags&arch.TrapFlag == 0 {
+		return
+	}
+	if !slices.Equal(e.ReadSome(arch.Span(pc-1, 1)), []byte{byte(x86.OpPopf)}) {
+		stop.Info.SetAddr(pc)
+		t.Signals = append(t.Signals, stop.Info)
+	}
+}
+
 // leave takes a stop of the task in translated code.
 func (e *executor) leave(t *task, stop cpu.Stop) error {
 	before := e.Position()
@@ -142,6 +156,7 @@ func (e *executor) leave(t *task, stop cpu.Stop) error {
 			return e.takeBackBranch(t)
 		}
 	}
+	e.passOwnTrap(t, stop)
 	switch outcome.Exit {
 	case codecache.NeedsStub:
 		t.needsStub = true
