@@ -19,6 +19,8 @@
 //	ignored  SIGWINCH, which the program ignores, keeps coming
 //	handled  SIGURG keeps coming too, and is handled, so the program must expect EINTR
 //
+// They can be joined, as in thread+handled. With -separately, each part is also run by itself.
+//
 // A program that calls attach_now is also run in the modes that attach to it there.
 //
 // CPython's suites are compared too, test by test, if BACKSTEP_TEST_CPYTHON is set.

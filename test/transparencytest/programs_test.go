@@ -1,6 +1,7 @@
 package transparencytest
 
 import (
+	"flag"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -21,6 +22,7 @@ type program struct {
 }
 
 var (
+	separately  = flag.Bool("separately", false, "also run each part of a variant such as thread+handled by itself")
 	directive   = regexp.MustCompile(`(?m)^// (flags|variants|modes|i386|status|namespaces): (.*)$`)
 	allVariants = []string{"plain", "thread", "ignored", "handled"}
 )
@@ -36,7 +38,7 @@ func readProgram(t *testing.T, source string) []program {
 	p := program{
 		name:     strings.TrimSuffix(filepath.Base(source), ".c"),
 		source:   source,
-		flags:    append([]string{"testdata/harness/harness.c", "-pthread"}, strings.Fields(said["flags"])...),
+		flags:    strings.Fields(said["flags"]),
 		variants: strings.Fields(said["variants"]),
 		modes:    strings.Fields(said["modes"]),
 		attaches: strings.Contains(string(text), "attach_now("),
@@ -44,9 +46,12 @@ func readProgram(t *testing.T, source string) []program {
 	}
 	p.status, err = strconv.Atoi(said["status"])
 	testenv.Must(t, err)
-	for _, name := range p.variants {
+	for _, name := range strings.Fields(strings.ReplaceAll(said["variants"], "+", " ")) {
 		if !slices.Contains(allVariants, name) {
 			t.Fatalf("%s: there is no variant %s", source, name)
+		}
+		if *separately && !slices.Contains(p.variants, name) {
+			p.variants = append(p.variants, name)
 		}
 	}
 	for _, name := range p.modes {
@@ -73,17 +78,28 @@ func (p program) runsIn(m mode) bool {
 func TestPrograms(t *testing.T) {
 	sources, err := filepath.Glob("testdata/*.c")
 	testenv.Must(t, err)
+	harness := testenv.Compile(t, harnessSource, "-c")
 	for _, source := range sources {
 		for _, p := range readProgram(t, source) {
 			t.Run(p.name, func(t *testing.T) {
 				t.Parallel()
-				executable := testenv.Compile(t, p.source, p.flags...)
+				executable := p.compile(t, harness)
 				for _, variant := range p.variants {
 					t.Run(variant, func(t *testing.T) { p.compare(t, executable, variant) })
 				}
 			})
 		}
 	}
+}
+
+const harnessSource = "testdata/harness/harness.c"
+
+// compile takes the harness as it is compiled with no flags.
+func (p program) compile(t *testing.T, harness string) string {
+	if len(p.flags) > 0 {
+		harness = harnessSource
+	}
+	return testenv.Compile(t, p.source, append([]string{harness, "-pthread"}, p.flags...)...)
 }
 
 func (p program) prepare(t *testing.T, executable, variant string) *run {

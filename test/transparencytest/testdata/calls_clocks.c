@@ -1,5 +1,5 @@
 // Clocks, sleeps and timers.
-// variants: plain thread handled
+// variants: plain thread+handled
 // i386: yes
 #include "harness/harness.h"
 #include <sys/time.h>

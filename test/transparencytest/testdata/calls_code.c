@@ -1,5 +1,5 @@
 // Code that is generated and rewritten, other stacks, and the processor's state.
-// variants: plain thread handled
+// variants: plain thread+handled
 // flags: -lm
 #include "harness/harness.h"
 #include <asm/prctl.h>

@@ -1,6 +1,5 @@
 // Names, attributes and locks of files.
-// variants: plain thread handled
-// i386: yes
+// variants: plain thread+handled
 #include "harness/harness.h"
 #include <dirent.h>
 #include <linux/openat2.h>

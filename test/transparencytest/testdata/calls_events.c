@@ -1,6 +1,5 @@
 // eventfd and inotify, which tells of every use of a file.
-// variants: plain thread handled
-// i386: yes
+// variants: plain thread+handled
 #include "harness/harness.h"
 #include <sys/eventfd.h>
 #include <sys/inotify.h>

@@ -1,5 +1,5 @@
 // Faults that the program handles, and what their handlers are told.
-// variants: plain thread handled
+// variants: plain thread+handled
 // flags: -lm -w
 #include "harness/harness.h"
 #include <fenv.h>

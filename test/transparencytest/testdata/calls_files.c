@@ -1,5 +1,5 @@
 // Reading, writing and copying files.
-// variants: plain thread handled
+// variants: plain thread+handled
 // i386: yes
 #include "harness/harness.h"
 #include <sys/sendfile.h>

@@ -1,5 +1,5 @@
 // Identities, capabilities, scheduling and limits.
-// variants: plain thread handled
+// variants: plain thread+handled
 // namespaces: yes
 #include "harness/harness.h"
 #include <linux/capability.h>

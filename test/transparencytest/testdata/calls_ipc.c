@@ -1,5 +1,5 @@
 // System V IPC and POSIX message queues.
-// variants: plain thread handled
+// variants: plain thread+handled
 // namespaces: yes
 // i386: yes
 #include "harness/harness.h"

@@ -1,5 +1,5 @@
 // Mapping, moving, advising and sharing memory.
-// variants: plain thread handled
+// variants: plain thread+handled
 // i386: yes
 #include "harness/harness.h"
 #include <sys/uio.h>

@@ -1,5 +1,5 @@
 // TCP, UDP and netlink, on a private loopback device.
-// variants: plain thread handled
+// variants: plain thread+handled
 // namespaces: yes
 #include "harness/harness.h"
 #include <arpa/inet.h>

@@ -1,6 +1,5 @@
 // Pipes, FIFOs and splicing.
-// variants: plain thread handled
-// i386: yes
+// variants: plain thread+handled
 #include "harness/harness.h"
 #include <sys/ioctl.h>
 #include <sys/uio.h>

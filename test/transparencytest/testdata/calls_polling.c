@@ -1,5 +1,5 @@
 // select, poll and epoll, with their timeouts and signal masks.
-// variants: plain thread handled
+// variants: plain thread+handled
 // i386: yes
 #include "harness/harness.h"
 #include <poll.h>

@@ -1,5 +1,5 @@
 // Making processes, running programs and waiting.
-// variants: plain thread handled
+// variants: plain thread+handled
 // i386: yes
 #include "harness/harness.h"
 #include <poll.h>

@@ -1,5 +1,5 @@
 // A seccomp filter that refuses, traps and kills sees only the program's own calls.
-// variants: plain thread ignored
+// variants: plain thread+ignored
 // status: 159
 #include "harness/harness.h"
 #include <linux/filter.h>

@@ -1,5 +1,5 @@
 // Sending, queueing, masking and handling signals.
-// variants: plain thread handled
+// variants: plain thread+handled
 // i386: yes
 #include "harness/harness.h"
 #include <sys/signalfd.h>

@@ -1,6 +1,5 @@
 // A pseudo-terminal, and a session on it.
-// variants: plain thread handled
-// i386: yes
+// variants: plain thread+handled
 #include "harness/harness.h"
 #include <pty.h>
 #include <termios.h>

@@ -1,5 +1,5 @@
 // Threads, and each kind of futex.
-// variants: plain thread handled
+// variants: plain thread+handled
 // i386: yes
 #include "harness/harness.h"
 #include <linux/futex.h>

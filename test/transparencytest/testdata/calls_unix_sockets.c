@@ -1,5 +1,5 @@
 // Unix sockets: addresses, descriptors, credentials and truncation.
-// variants: plain thread handled
+// variants: plain thread+handled
 // i386: yes
 #include "harness/harness.h"
 #include <sys/socket.h>

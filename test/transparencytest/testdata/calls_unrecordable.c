@@ -1,5 +1,5 @@
 // Calls that end a history, or recording altogether.
-// variants: plain thread handled
+// variants: plain thread+handled
 // modes: trace stub-recording
 #include "harness/harness.h"
 #include <linux/aio_abi.h>

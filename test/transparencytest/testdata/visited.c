@@ -1,5 +1,5 @@
 // Backstep comes and goes while the program waits for a pipe.
-// variants: plain thread handled
+// variants: plain thread+handled
 #include "harness/harness.h"
 
 int main(void) {
