@@ -35,7 +35,7 @@ var modes = []mode{
 	{name: "attach-record", attach: attachRecorder, writesRecording: true},
 	{name: "attach-trace", attach: attachTracer},
 	{name: "attach-stub", attach: attachStub("--record=off")},
-	{name: "attach-stub-recording", attach: attachStub("--record=auto")},
+	{name: "attach-stub-recording", attach: attachStub("--record=full")},
 }
 
 func launchBy(args ...string) func(*run) int {
