@@ -13,6 +13,7 @@ import (
 
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/inferior/driver"
+	"github.com/backstep-dev/backstep/linux/tty"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -27,7 +28,7 @@ const pollInterval = 250 * time.Millisecond
 // Launch, Attend and Wait belong to the tracer's thread.
 type Job struct {
 	relay    *relay
-	terminal terminal
+	terminal *terminal
 	driver   *driver.Driver
 	// program is nil unless one has been launched and has not ended.
 	program *driver.Process
@@ -41,11 +42,12 @@ type Job struct {
 // Start takes over the signals that other processes and the terminal send, for the rest of this
 // process's life. Those that backstep causes itself still go to os/signal.
 func Start() (*Job, error) {
-	relay, err := startRelay()
+	terminal := new(terminal)
+	relay, err := startRelay(terminal)
 	if err != nil {
 		return nil, err
 	}
-	return &Job{relay: relay}, nil
+	return &Job{relay: relay, terminal: terminal}, nil
 }
 
 // Launch is the driver's, which must have JobControl. The program gets the signals that have come so far.
@@ -62,6 +64,9 @@ func (j *Job) Launch(d *driver.Driver, command ptrace.Command) (*driver.Process,
 }
 
 func (j *Job) noteChange(p *driver.Process, stoppedBy unix.Signal) {
+	if j.program == nil || j.terminal.lendIfDue(j.program.PID, p.PID, stoppedBy) {
+		return
+	}
 	j.stopped[p] = stoppedBy
 	if stoppedBy == 0 {
 		delete(j.stopped, p)
@@ -100,9 +105,10 @@ func (j *Job) stopIfSettled() {
 	}
 	j.stopAt = time.Time{}
 	pid, signal := j.program.PID, j.stopped[j.program]
-	if signal == 0 || !isStopped(pid) || j.terminal.lendIfDue(pid, signal) {
+	if signal == 0 || !isStopped(pid) {
 		return
 	}
+	j.terminal.noteHolder(pid)
 	if signal != unix.SIGSTOP {
 		running = nil // the shell must see the job stay stopped
 	}
@@ -120,7 +126,7 @@ func (j *Job) noteEnd() {
 	j.relay.follow(0, j.driver.Wake)
 	byKeyboard := end.Reason == inferior.Killed && (end.Signal == unix.SIGINT || end.Signal == unix.SIGQUIT)
 	j.endedBy = 0
-	if byKeyboard && (j.relay.groupHasHad(end.Signal) || inForeground()) {
+	if byKeyboard && (j.relay.groupHasHad(end.Signal) || tty.InForeground(unix.Getpgrp())) {
 		j.endedBy = end.Signal
 	}
 }

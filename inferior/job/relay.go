@@ -25,6 +25,7 @@ const firstRealTime = 32
 // relay passes signals on. It runs on a thread of its own, which traces the witness and owns the plain fields.
 type relay struct {
 	inbox       *inbox
+	terminal    *terminal
 	requests    chan func()
 	interrupted atomic.Bool
 
@@ -37,12 +38,12 @@ type relay struct {
 	toGroup              ptrace.SignalSet
 }
 
-func startRelay() (*relay, error) {
+func startRelay(terminal *terminal) (*relay, error) {
 	inbox, err := openInbox()
 	if err != nil {
 		return nil, fmt.Errorf("catch signals: %w", err)
 	}
-	r := &relay{inbox: inbox, requests: make(chan func(), 1), wake: func() {}}
+	r := &relay{inbox: inbox, terminal: terminal, requests: make(chan func(), 1), wake: func() {}}
 	go ptrace.Run(r.serve) //nolint:errcheck // if no tracer can run, nor can the program's, which says why
 	return r, nil
 }
@@ -130,6 +131,9 @@ func (r *relay) route(info ptrace.Siginfo) {
 	}
 	if slices.Contains(shutdown.Signals, os.Signal(signal)) && !ptrace.SignalSet(inherited.Ignored).Has(signal) {
 		r.interrupted.Store(true)
+	}
+	if signal == unix.SIGCONT {
+		r.terminal.lendAgain()
 	}
 	switch {
 	case r.program == 0 && terminalStops.Has(signal):

@@ -42,6 +42,9 @@ func Pass(from, to int) bool {
 	return true
 }
 
+// InForeground reports whether a process group has the controlling terminal.
+func InForeground(group int) bool { return Pass(group, group) }
+
 // Shared is a terminal that a debugger, in our own process group, takes turns at with a
 // program. Each finds its modes as it left them. A nil Shared does nothing; any goroutine may use one.
 type Shared struct {

@@ -36,6 +36,12 @@ func TestJobControlAtATerminal(t *testing.T) {
 		s.Type("$run $program in-its-own-group\nfour\n", "resizes: four")
 		s.Type(ctrlC, prompt)
 
+		s.Type("PS1='inner> ' $run bash --norc --noediting -i\n", "\ninner> ")
+		s.Type("suspend\n", "(?s)Stopped.*"+prompt)
+		s.Type("fg\n", "\ninner> ")
+		s.Type("echo $PS1$((6*7))\n", "inner> 42")
+		s.Type(ctrlD, prompt)
+
 		// The second command stands for a pager.
 		s.Type("$run sh -c 'echo go; exec sleep 999' | { read go; $program </dev/tty; }\nfive\n", "resizes: five")
 		s.Type(ctrlC, prompt)
