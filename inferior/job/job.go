@@ -13,6 +13,7 @@ import (
 
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/inferior/driver"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/linux/tty"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -87,8 +88,18 @@ func (j *Job) Attend() {
 	case !j.stopAt.IsZero():
 		j.stopIfSettled()
 	default:
-		if signal := untracedStop(j.program.PID); signal != 0 {
-			j.noteChange(j.program, signal)
+		j.pollUntraced()
+	}
+}
+
+// pollUntraced looks for the stops that the driver does not hear of.
+func (j *Job) pollUntraced() {
+	pid := j.program.PID
+	if signal := untracedStop(pid); signal != 0 {
+		j.noteChange(j.program, signal)
+	} else if hasSplitOff(pid) { // as timeout does, which ignores the terminal's stops, unlike its child
+		for child, signal := range procfs.StoppedChildren(pid) {
+			j.terminal.lendIfDue(pid, child, signal)
 		}
 	}
 }
