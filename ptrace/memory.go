@@ -10,9 +10,11 @@ import (
 )
 
 // Memory is a process's address space, whatever its page protections. It outlives the
-// thread that it was opened through, but not an exec. Any goroutine may use it.
+// thread that it was opened through, but not an exec. Any goroutine may use it, but since
+// Linux 7.1 only the tracer's thread gets past the protections.
 type Memory struct {
 	fd     int
+	owner  memoryOwner
 	closed error // what every access gives, or nil
 }
 
@@ -21,12 +23,18 @@ func NoMemory(why error) *Memory { return &Memory{closed: why} }
 
 // OpenMemory opens the address space that a thread runs in.
 func OpenMemory(tid TID) (*Memory, error) {
-	fd, err := unix.Open(fmt.Sprintf("/proc/%d/mem", tid), unix.O_RDWR|unix.O_CLOEXEC, 0)
+	fd, err := openMemoryFile(tid)
 	if err != nil {
 		return nil, fmt.Errorf("open the memory of thread %d: %w", tid, err)
 	}
-	return &Memory{fd: fd}, nil
+	return &Memory{fd: fd, owner: memoryOwner{thread: tid, processes: []TID{processOf(tid)}}}, nil
 }
+
+// Share says that another traced process runs in the address space, until Unshare.
+func (m *Memory) Share(pid TID) { m.owner.add(pid) }
+
+// Unshare says that a process has ended, has execed, or is being let go.
+func (m *Memory) Unshare(pid TID) { m.owner.remove(pid) }
 
 // Close releases the address space.
 func (m *Memory) Close() {
@@ -55,7 +63,7 @@ func (m *Memory) move(action string, call func(int, []byte, int64) (int, error),
 	for done < len(data) {
 		n, err := call(m.fd, data[done:], int64(addr)+int64(done))
 		switch {
-		case errors.Is(err, unix.EINTR):
+		case errors.Is(err, unix.EINTR), errors.Is(err, unix.EIO) && m.owner.replace(m.fd):
 			continue
 		case err == nil && n == 0:
 			err = unix.ESRCH

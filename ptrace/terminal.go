@@ -19,7 +19,7 @@ func (t *terminal) lend(group TID) {
 		if err != nil {
 			return
 		}
-		if owner, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP); err != nil || owner != unix.Getpgrp() {
+		if owner, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP); err != nil || owner != tty.OurGroup {
 			_ = unix.Close(fd)
 			return
 		}
@@ -30,7 +30,7 @@ func (t *terminal) lend(group TID) {
 
 func (t *terminal) reclaim() {
 	if t.lent {
-		tty.SetForeground(t.fd, unix.Getpgrp())
+		tty.SetForeground(t.fd, tty.OurGroup)
 		_ = unix.Close(t.fd)
 		t.lent = false
 	}

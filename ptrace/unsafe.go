@@ -155,6 +155,9 @@ func changeSignalFlags(signal unix.Signal, add, remove uintptr) error {
 	return nil
 }
 
+// SetOwnMask sets the signals that the calling thread blocks. That must be locked.
+func SetOwnMask(set SignalSet) (restore func()) { return changeMask(unix.SIG_SETMASK, set) }
+
 // changeMask is sigprocmask, for a locked thread.
 func changeMask(how int, set SignalSet) (restore func()) {
 	var old SignalSet

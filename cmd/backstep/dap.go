@@ -11,6 +11,8 @@ import (
 	"github.com/backstep-dev/backstep/debugger/dap"
 	"github.com/backstep-dev/backstep/debugger/frontend"
 	"github.com/backstep-dev/backstep/debugger/gdbserver"
+	"github.com/backstep-dev/backstep/linux/front"
+	"github.com/backstep-dev/backstep/linux/output"
 	"github.com/backstep-dev/backstep/linux/shutdown"
 )
 
@@ -42,9 +44,13 @@ It needs gdb 14 or later. A configuration's "options" are added to those given h
 		if _, err := stub(nil); err != nil {
 			return err
 		}
+		prepareToAttach(front.Options{KeepTerminal: !stdinIsTerminal()})
 		ctx, stop := untilSignalled(shutdown.Signals...)
 		defer stop()
-		return dap.Adapter{GDB: gdb, Stub: stub}.Serve(ctx, os.Stdin, os.Stdout)
+		ide := output.NewSpool(os.Stdout, output.Attached(false, func() bool { return ctx.Err() != nil }))
+		err := dap.Adapter{GDB: gdb, Stub: stub}.Serve(ctx, os.Stdin, ide)
+		_ = ide.Flush() // an IDE may leave without reading the rest
+		return err
 	}
 	return command
 }

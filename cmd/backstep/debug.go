@@ -2,12 +2,16 @@ package main
 
 import (
 	"errors"
+	"os"
+	"os/signal"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/backstep-dev/backstep/debugger/frontend"
+	"github.com/backstep-dev/backstep/linux/front"
 	"github.com/backstep-dev/backstep/linux/shutdown"
+	"github.com/backstep-dev/backstep/ptrace"
 )
 
 func addGDBFlags(flags *pflag.FlagSet, gdb *frontend.GDB) {
@@ -42,6 +46,10 @@ backstep debug [OPTIONS] --from FILE`,
 			if err != nil {
 				return err
 			}
+		}
+		if config.Attach != 0 {
+			prepareToAttach(front.Options{Attach: ptrace.TID(config.Attach), KeepTerminal: true, Signals: frontend.TerminalSignals})
+			signal.Notify(make(chan os.Signal, 1), shutdown.Keyboard...) // which must not end a tracer, even before gdb has started
 		}
 		ctx, stop := untilSignalled(shutdown.Others...)
 		defer stop()

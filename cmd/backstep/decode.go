@@ -11,6 +11,7 @@ import (
 	"github.com/backstep-dev/backstep/cmd/backstep/ptdump"
 	"github.com/backstep-dev/backstep/debugger/target"
 	"github.com/backstep-dev/backstep/decode/perfdata"
+	"github.com/backstep-dev/backstep/linux/output"
 )
 
 func decodeCommand() *cobra.Command {
@@ -65,6 +66,10 @@ that perf record --kcore makes, a recording of backstep record, or - for standar
 			return errors.New("give one of --packets, --instructions, --calls and --format perfetto, and one file; see backstep decode --help")
 		}
 		options.View, options.Path, options.History = views[0], args[0], recording.History
+		inputs := output.Inputs{Others: append([]string{options.Path, options.Kcore, options.Kallsyms}, options.Code...)}
+		if err := inputs.CheckStdout(); err != nil {
+			return err
+		}
 		return ptdump.Run(options)
 	}
 	return command

@@ -47,10 +47,11 @@ func main() {
 		status = 0
 	case errors.As(err, &status):
 	case errors.As(err, new(transport.BindError)):
-		fmt.Fprintf(os.Stderr, "%v\nChoose another address or port; port 0 picks a free one.\n", err)
+		_, _ = fmt.Fprintf(stderr, "%v\nChoose another address or port; port 0 picks a free one.\n", err)
 	default:
-		fmt.Fprintln(os.Stderr, "backstep:", err)
+		_, _ = fmt.Fprintln(stderr, "backstep:", err)
 	}
+	flushLogs()
 	os.Exit(int(status))
 }
 

@@ -13,8 +13,10 @@ import (
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 	"github.com/backstep-dev/backstep/cmd/backstep/record"
 	"github.com/backstep-dev/backstep/debugger/target"
+	"github.com/backstep-dev/backstep/linux/front"
 	"github.com/backstep-dev/backstep/linux/inherited"
 	"github.com/backstep-dev/backstep/linux/shutdown"
+	"github.com/backstep-dev/backstep/ptrace"
 )
 
 func recordCommand() *cobra.Command {
@@ -25,7 +27,7 @@ backstep record [OPTIONS] -o FILE -p PID`,
 		Long: `Writes a run to FILE, for backstep replay, debug --from and trace --from.
 The exit status is the program's.`,
 	}
-	options, fixedAddresses := record.Options{Children: record.OwnChildren, Messages: os.Stderr}, true
+	options, fixedAddresses := record.Options{Children: record.OwnChildren, Messages: stderr}, true
 	flags := newFlags(command)
 	flags.StringVarP(&options.Output, "output", "o", "", "write the recording to `FILE`")
 	pid := flags.StringP("pid", "p", "", "attach to the running process `PID`, and record until it ends or you interrupt")
@@ -57,6 +59,9 @@ The exit status is the program's.`,
 			return err
 		}
 		options.Program.Env, options.Program.Randomize = inherited.Environ(), !fixedAddresses
+		if options.PID != 0 {
+			prepareToAttach(front.Options{Attach: ptrace.TID(options.PID)})
+		}
 		return runRecord(options)
 	}
 	return command

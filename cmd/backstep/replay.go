@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/backstep-dev/backstep/debugger/gdbserver"
+	"github.com/backstep-dev/backstep/linux/output"
 	"github.com/backstep-dev/backstep/linux/shutdown"
 	"github.com/backstep-dev/backstep/recorder/parts"
 )
@@ -27,10 +28,13 @@ COMM is :PORT (this machine only), HOST:PORT, unix:PATH, a serial device, or - f
 	addPartFlag(flags, &config.ReplayPart)
 	flags.BoolVar(&config.Once, "once", false, "end when the first client has left")
 	addSomeRecordingFlags(flags, &config.Target.Recording, "history", "stop-at-exit")
-	addDebugFlags(flags, &config.Server)
+	debugFile := addDebugFlags(flags, &config.Server)
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		switch {
 		case *list && len(args) == 1:
+			if err := (output.Inputs{Recording: args[0]}).CheckStdout(); err != nil {
+				return err
+			}
 			return parts.List(parts.Source{Path: args[0], Part: config.ReplayPart}, os.Stdout, os.Stderr)
 		case *list || len(args) != 2 || args[1] == "":
 			return errors.New("expected COMM and a recording, as in `backstep replay :1234 run.rec`, or else --list and a recording")
@@ -38,6 +42,9 @@ COMM is :PORT (this machine only), HOST:PORT, unix:PATH, a serial device, or - f
 		config.Comm, config.Replay = args[0], args[1]
 		ctx, stop := untilSignalled(shutdown.Signals...)
 		defer stop()
+		if err := openDebugLog(ctx, *debugFile, &config); err != nil {
+			return err
+		}
 		return gdbserver.Run(ctx, config)
 	}
 	return command

@@ -18,19 +18,29 @@ import (
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 	"github.com/backstep-dev/backstep/debugger/gdbserver"
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/gdbstub/transport"
+	"github.com/backstep-dev/backstep/linux/front"
 	"github.com/backstep-dev/backstep/linux/inherited"
+	"github.com/backstep-dev/backstep/linux/output"
 	"github.com/backstep-dev/backstep/linux/shutdown"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-func runServer(config gdbserver.Config) error {
+func runServer(config gdbserver.Config, debugFile string) error {
+	if config.Attach != 0 || config.Multi {
+		readsTerminal := transport.KindOf(config.Comm) == transport.Stdio && stdinIsTerminal()
+		prepareToAttach(front.Options{Attach: ptrace.TID(config.Attach), KeepTerminal: !readsTerminal})
+	}
 	ctx, stop := untilSignalled(shutdown.Signals...)
 	defer stop()
+	if err := openDebugLog(ctx, debugFile, &config); err != nil {
+		return err
+	}
 	config.OwnsThread = true
 	err := gdbserver.Run(ctx, config)
 	if early, ok := errors.AsType[*ptrace.StartupError](err); ok {
 		// The shell or the wrapper has named the cause. Tools look for these lines after it.
-		fmt.Fprintf(os.Stderr, "During startup program %s.\nExiting\n", early.Ending())
+		_, _ = fmt.Fprintf(stderr, "During startup program %s.\nExiting\n", early.Ending())
 		return exitStatus(1)
 	}
 	return err
@@ -45,11 +55,10 @@ func untilSignalled(signals ...os.Signal) (context.Context, context.CancelFunc) 
 
 // defaultServer returns the configuration that no option has changed.
 func defaultServer() gdbserver.Config {
-	config := gdbserver.Config{Log: os.Stderr}
-	config.Server.Output = os.Stdout
+	config := gdbserver.Config{Log: stderr}
+	config.Server.Output = stdout
 	config.Server.Program = gdbstub.Program{Env: inherited.Environ(), Shell: true}
-	_, notTerminal := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
-	config.Target.Foreground = notTerminal == nil
+	config.Target.Foreground = stdinIsTerminal()
 	return config
 }
 
@@ -74,7 +83,7 @@ backstep [OPTIONS] --multi COMM`,
 	addSwitch(flags, &escapeArgs, "escape-args", "pass ARGS as they are, not for the shell to expand")
 	addSwitch(flags, &fixedAddresses, "disable-randomization", "turn address space randomization off")
 	addRecordingFlags(flags, &config.Target.Recording)
-	addDebugFlags(flags, &config.Server)
+	debugFile := addDebugFlags(flags, &config.Server)
 	showVersion := flags.Bool("version", false, "print the version")
 	generated := flags.String("generate", "", "print `WHAT`: man (the man page), or bash, zsh or fish (its completions)")
 	manual.Offer(flags, "generate", manual.Kinds...)
@@ -98,7 +107,7 @@ backstep [OPTIONS] --multi COMM`,
 		if err := takeServerArguments(&config, flags.Args(), *attach, escapeArgs); err != nil {
 			return err
 		}
-		return runServer(config)
+		return runServer(config, *debugFile)
 	}
 	return command
 }
@@ -153,7 +162,7 @@ func cutWrapper(flags *pflag.FlagSet, args []string) (rest, wrapper []string, er
 	return args, nil, nil
 }
 
-func addDebugFlags(flags *pflag.FlagSet, options *gdbstub.Options) {
+func addDebugFlags(flags *pflag.FlagSet, options *gdbstub.Options) (file *string) {
 	flags.Func("debug", "log `WHAT`: threads (resumptions and stops), remote (packets) or all", func(list string) error {
 		for topic := range strings.SplitSeq(list, ",") {
 			if !slices.Contains([]string{"all", "threads", "remote", "event-loop"}, topic) {
@@ -171,13 +180,30 @@ func addDebugFlags(flags *pflag.FlagSet, options *gdbstub.Options) {
 		options.Timestamps = !strings.HasSuffix(list, "none")
 		return nil
 	})
-	flags.Func("debug-file", "log to `FILE`, not to stderr", func(path string) (err error) {
-		options.DebugLog, err = os.Create(path)
-		return err
-	})
+	file = flags.String("debug-file", "", "log to `FILE`, not to stderr")
 	flags.Func("disable-packet", "do without a `LIST` of vCont, qC, qfThreadInfo, T, Tthread, threads", func(list string) error {
 		return disablePackets(&options.Disabled, list)
 	})
+	return file
+}
+
+// openDebugLog serves --debug-file. The file stays open until backstep exits.
+func openDebugLog(ctx context.Context, name string, config *gdbserver.Config) error {
+	if name == "" {
+		return nil
+	}
+	program := config.Server.Program
+	file, err := output.Open(name, output.Options{
+		Inputs: output.Inputs{Program: program.Path, Args: program.Args, Process: ptrace.TID(config.Attach), Recording: config.Replay},
+		Ending: func() bool { return ctx.Err() != nil },
+	})
+	if err == nil {
+		err = file.Begin()
+	}
+	if err == nil {
+		config.Server.DebugLog = addLog(file.Log())
+	}
+	return err
 }
 
 func disablePackets(disabled *gdbstub.Disabled, list string) error {

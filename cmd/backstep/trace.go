@@ -2,13 +2,13 @@ package main
 
 import (
 	"errors"
-	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 	"github.com/backstep-dev/backstep/debugger/target"
+	"github.com/backstep-dev/backstep/linux/front"
 	"github.com/backstep-dev/backstep/trace"
 )
 
@@ -21,7 +21,7 @@ func traceCommand() *cobra.Command {
 A LOCATION is FUNC, FUNC+OFFSET, FILE:LINE, 0xADDRESS, FUNC%return, or a range of
 instructions: FUNC/COUNT or FUNC+OFFSET..FUNC+OFFSET. LIBRARY: before it says where to look.`,
 	}
-	options := trace.Options{Messages: os.Stderr}
+	options := trace.Options{Messages: stderr}
 	flags := newFlags(command)
 	flags.StringArrayVarP(&options.Breakpoints, "break", "b", nil, "show each time that `LOCATION` is reached")
 	flags.StringArrayVarP(&options.Watches, "watch", "w", nil, "show each write to `EXPR`")
@@ -49,6 +49,9 @@ instructions: FUNC/COUNT or FUNC+OFFSET..FUNC+OFFSET. LIBRARY: before it says wh
 			return errors.New("give either a program after --, or -p and a process id, or --from and a recording; see backstep trace --help")
 		case options.From.Path == "" && (flags.Changed("part") || flags.Changed("history")):
 			return errors.New("--part and --history go with --from")
+		}
+		if options.PID != 0 {
+			prepareToAttach(front.Options{Attach: options.PID})
 		}
 		return exitWith(trace.Run(options))
 	}

@@ -17,6 +17,8 @@ import (
 
 	"github.com/backstep-dev/backstep/debugger/gdbserver"
 	"github.com/backstep-dev/backstep/editors"
+	"github.com/backstep-dev/backstep/linux/front"
+	"github.com/backstep-dev/backstep/linux/shutdown"
 	"github.com/backstep-dev/backstep/linux/tty"
 )
 
@@ -76,7 +78,7 @@ func (g GDB) Run(ctx context.Context, config gdbserver.Config) (int, error) {
 		return 0, err
 	}
 	terminal := tty.Share()
-	config.Target.Terminal, config.Target.Warnings = terminal, os.Stderr
+	config.Target.Terminal, config.Target.Warnings = terminal, config.Log
 	stub, err := Serve(ctx, config, dir)
 	if err != nil {
 		return 0, err
@@ -102,15 +104,18 @@ func (g GDB) arguments(config gdbserver.Config, stub *Stub) []string {
 	return args
 }
 
-// supervise runs gdb, which shares our process group and so our keyboard signals.
+// TerminalSignals say that gdb has used the terminal while it did not have it.
+var TerminalSignals = []os.Signal{unix.SIGTTIN, unix.SIGTTOU}
+
+// supervise runs gdb, in the process group that the user started, whose keyboard signals it so shares.
 func supervise(command *exec.Cmd, terminal *tty.Shared) (int, error) {
 	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, unix.SIGINT, unix.SIGQUIT, unix.SIGTTIN, unix.SIGTTOU)
+	signal.Notify(signals, slices.Concat(shutdown.Keyboard, TerminalSignals)...)
 	defer signal.Stop(signals)
 	// Should we be killed, gdb must not stay to compete with the shell for the terminal. That signal follows this thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	command.SysProcAttr = &unix.SysProcAttr{Pdeathsig: unix.SIGTERM}
+	command.SysProcAttr = &unix.SysProcAttr{Pdeathsig: unix.SIGTERM, Setpgid: front.PID != 0, Pgid: tty.OurGroup}
 	if err := command.Start(); err != nil {
 		return 0, fmt.Errorf("start gdb: %w", err)
 	}
@@ -135,6 +140,10 @@ func supervise(command *exec.Cmd, terminal *tty.Shared) (int, error) {
 // as after `continue &`, gdb gets it back; if we are a background job, we stop as one should.
 func resume(command *exec.Cmd, terminal *tty.Shared) {
 	terminal.Reclaim()
+	if !terminal.Ours() && front.PID != 0 {
+		_ = unix.Kill(front.PID, unix.SIGSTOP) // the shell continues the whole group
+		return
+	}
 	if !terminal.Ours() {
 		_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/backstep-dev/backstep/debugger/target"
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/gdbstub/transport"
+	"github.com/backstep-dev/backstep/linux/output"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/parts"
@@ -65,9 +66,10 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer listener.Close()
 	config.Target.Log, config.Server.Log = config.Log, config.Log
+	config.Target.Ending = func() bool { return ctx.Err() != nil }
 	switch transport.KindOf(config.Comm) {
 	case transport.Stdio:
-		config.Once, config.Server.Output = true, os.Stderr
+		config.Once, config.Server.Output = true, config.Log
 		if config.Replay != "" {
 			break
 		}
@@ -198,8 +200,24 @@ func (s *stub) serve(ctx context.Context, stream *transport.Stream) error {
 			return err
 		}
 	}
+	client := spooledStream{stream, output.NewSpool(stream, output.Attached(false, s.Target.Ending))}
+	defer client.spool.Flush() //nolint:errcheck // the client may have gone
 	defer s.target.ClientLeft()
-	return s.server.Serve(stream)
+	return s.server.Serve(client)
+}
+
+// spooledStream keeps a client that has stopped reading from holding up the tracer, and so the threads that run.
+type spooledStream struct {
+	*transport.Stream
+	spool *output.Spool
+}
+
+func (s spooledStream) Write(data []byte) (done int, err error) {
+	if s.spool.Idle() {
+		done = s.TryWrite(data)
+	}
+	n, err := s.spool.Write(data[done:])
+	return done + n, err
 }
 
 // releaseAttached lets attached processes run free, since the client may be gone for good.

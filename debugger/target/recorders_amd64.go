@@ -48,7 +48,7 @@ func hardwareConfig(options PTOptions) (pt.HardwareConfig, error) {
 func offerPT(abilities *gdbstub.Abilities, r *recording, events kernelEvents) {
 	abilities.Monitor = append(abilities.Monitor, gdbstub.MonitorCommand{
 		Name: "save-pt", Usage: "FILE", Help: "write the history's control flow as a perf.data with Intel PT",
-		Run: forProcess(r.table, ptSaver{r.recorders, events}.save),
+		Run: forProcess(r.table, ptSaver{r.recorders, events, r.config.Ending}.save),
 	}, gdbstub.MonitorCommand{
 		Name: "pt-frames", Usage: "proved|assumed", Help: "in a PT history, show only proved frames, or assume that saved registers were left alone",
 		Run: forProcess(r.table, monitorPTFrames),

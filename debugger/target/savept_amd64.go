@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 
+	"github.com/backstep-dev/backstep/linux/output"
 	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/recorder/pt"
 	"github.com/backstep-dev/backstep/trace/kernel"
@@ -17,6 +17,7 @@ import (
 type ptSaver struct {
 	recorders recorders
 	events    kernelEvents
+	ending    func() bool
 }
 
 func (s ptSaver) save(p *process, args []string) (string, error) {
@@ -39,7 +40,8 @@ func (s ptSaver) save(p *process, args []string) (string, error) {
 	if err := snapshot.WritePerfData(&file, filepath.Base(p.executable), kernel.Samples(entries)); err != nil {
 		return "", err
 	}
-	if err := os.WriteFile(path, file.Bytes(), 0o600); err != nil {
+	options := output.Options{Inputs: output.Inputs{Program: p.executable, Process: p.PID}, StdoutInUse: true, Ending: s.ending}
+	if err := output.WriteFile(path, file.Bytes(), options); err != nil {
 		return "", err
 	}
 	return fmt.Sprintf("Wrote %d bytes to %s on the stub's machine, for `backstep decode` or `perf script`.", file.Len(), path), nil

@@ -38,6 +38,8 @@ type Config struct {
 	AvoidShell bool
 	// Terminal, unless nil, is the program's while it runs.
 	Terminal *tty.Shared
+	// Ending, unless nil, reports whether the stub has been asked to end.
+	Ending func() bool
 	// Log takes a line whenever a process comes or goes.
 	Log io.Writer
 }

@@ -102,8 +102,32 @@ func (s *Stream) Read(buffer []byte) (n int, err error) {
 	return max(n, 0), err
 }
 
+// pipeBuf is what a pipe that polls as writable takes without blocking.
+const pipeBuf = 4096
+
+// TryWrite writes as much as needs no waiting. It leaves any error for Write to find.
+func (s *Stream) TryWrite(data []byte) (done int) {
+	s.use.RLock()
+	defer s.use.RUnlock()
+	fd := s.fds[len(s.fds)-1]
+	for done < len(data) && !s.closed {
+		piece := data[done:]
+		if s.blocking {
+			if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, 0); ready != 1 {
+				break
+			}
+			piece = piece[:min(len(piece), pipeBuf)]
+		}
+		n, err := unix.Write(fd, piece)
+		if err != nil {
+			break
+		}
+		done += n
+	}
+	return done
+}
+
 func (s *Stream) Write(data []byte) (done int, err error) {
-	const pipeBuf = 4096 // what a pipe that polls as writable takes without blocking
 	for done < len(data) && err == nil {
 		piece := data[done:]
 		if s.blocking {

@@ -125,6 +125,7 @@ func (h *exitHandler) abandonSpace() error {
 		if t.sibling {
 			siblings.group.pid = t.tid
 			siblings.group.add(t)
+			h.image.space.memory.Share(t.tid)
 		} else {
 			h.image.space.endRun(t)
 			t.state = dying
@@ -134,9 +135,10 @@ func (h *exitHandler) abandonSpace() error {
 	*h.image = image{space: h.image.space}
 	h.group.clear()
 	if len(siblings.group.living) == 0 {
-		h.image.space.close()
+		h.image.space.close(h.group.pid)
 		return nil
 	}
+	h.image.space.memory.Unshare(h.group.pid)
 	handover, err := siblings.Release()
 	if err == nil {
 		err = Detach(h.tracer, handover)

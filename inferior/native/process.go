@@ -77,7 +77,7 @@ func Adopt(tracer *ptrace.Tracer, handover inferior.Handover) (*Process, error) 
 	p := newProcess(tracer, handover.PID, handover.Launched)
 	p.image.vforked = handover.SharesMemory
 	if parent, ok := handover.Parent.(*Process); ok && !parent.group.ended {
-		p.image.parent, p.image.space = parent, parent.image.space.share()
+		p.image.parent, p.image.space = parent, parent.image.space.share(handover.PID)
 	} else if err := p.image.openSpace(handover.Threads[0].TID); err != nil {
 		if kind, stopErr := handover.Threads[0].TID.StopKind(); stopErr == nil && kind != ptrace.Exiting {
 			return nil, err
@@ -88,8 +88,8 @@ func Adopt(tracer *ptrace.Tracer, handover inferior.Handover) (*Process, error) 
 	for _, held := range handover.Threads {
 		t := p.group.add(&thread{tid: held.TID})
 		if err := t.tolerateDeath(p.adoptThread(t, held)); err != nil {
-			p.image.space.close()
 			p.group.sleeps.Close()
+			p.image.space.close(handover.PID)
 			return nil, err
 		}
 	}

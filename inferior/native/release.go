@@ -39,8 +39,8 @@ func (p *Process) Release() (inferior.Handover, error) {
 		handover.Threads = append(handover.Threads, p.stops.held(t))
 	}
 	p.stops.drop(func(pendingStop) bool { return true })
-	p.image.space.close()
 	p.group.sleeps.Close()
+	p.image.space.close(p.group.pid)
 	p.group.clear()
 	p.group.ended = true
 	return handover, err

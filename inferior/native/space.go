@@ -74,13 +74,15 @@ func newSpace(memory *ptrace.Memory, tid ptrace.TID) *space {
 	}
 }
 
-func (s *space) share() *space {
+func (s *space) share(pid ptrace.TID) *space {
 	s.users++
+	s.memory.Share(pid)
 	return s
 }
 
-func (s *space) close() {
+func (s *space) close(pid ptrace.TID) {
 	s.users--
+	s.memory.Unshare(pid)
 	if s.users == 0 {
 		s.memory.Close()
 	}

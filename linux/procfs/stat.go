@@ -14,6 +14,7 @@ import (
 type Stat struct {
 	Name        string
 	State       byte // as in Status
+	Parent      ptrace.TID
 	Group       ptrace.TID
 	MinorFaults uint64
 	// Started, in clock ticks since boot, tells apart processes that had the same id.
@@ -41,7 +42,7 @@ func readStat(path string) (Stat, error) {
 
 // ParseStat parses a stat file. The name in it may hold spaces and brackets.
 func ParseStat(text string) (Stat, error) {
-	const state, group, minorFaults, started, core = 3, 5, 10, 22, 39 // as proc(5) numbers the fields
+	const state, parent, group, minorFaults, started, core = 3, 4, 5, 10, 22, 39 // as proc(5) numbers the fields
 	open, end := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
 	fields := strings.Fields(text[end+1:])
 	if open < 0 || end < open || len(fields) <= core-state {
@@ -51,5 +52,8 @@ func ParseStat(text string) (Stat, error) {
 		n, _ := strconv.ParseUint(fields[field-state], 10, 64) // the kernel wrote it
 		return n
 	}
-	return Stat{text[open+1 : end], fields[0][0], ptrace.TID(number(group)), number(minorFaults), number(started), int(number(core))}, nil
+	return Stat{
+		Name: text[open+1 : end], State: fields[0][0], Parent: ptrace.TID(number(parent)), Group: ptrace.TID(number(group)),
+		MinorFaults: number(minorFaults), Started: number(started), Core: int(number(core)),
+	}, nil
 }

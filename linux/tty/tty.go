@@ -8,9 +8,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// fromBackground changes the terminal whoever holds it. It blocks SIGTTOU rather than
+// OurGroup is the process group that has the terminal when no program of ours does.
+// A tracer behind a front sets it to the front's as it starts.
+var OurGroup = unix.Getpgrp()
+
+// FromBackground changes the terminal whoever holds it. It blocks SIGTTOU rather than
 // ignoring it, which later children would inherit.
-func fromBackground(change func()) {
+func FromBackground(change func()) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var block, old unix.Sigset_t
@@ -23,7 +27,7 @@ func fromBackground(change func()) {
 
 // SetForeground gives the terminal to a process group. That fails only after a hang-up.
 func SetForeground(fd, group int) {
-	fromBackground(func() { _ = unix.IoctlSetPointerInt(fd, unix.TIOCSPGRP, group) })
+	FromBackground(func() { _ = unix.IoctlSetPointerInt(fd, unix.TIOCSPGRP, group) })
 }
 
 // Pass gives the controlling terminal to a process group, if another has it. It reports whether that did.
@@ -78,7 +82,7 @@ func (s *Shared) Lend(pid int) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if owner, err := unix.IoctlGetInt(s.fd, unix.TIOCGPGRP); err != nil || s.lent || owner != unix.Getpgrp() {
+	if owner, err := unix.IoctlGetInt(s.fd, unix.TIOCGPGRP); err != nil || s.lent || owner != OurGroup {
 		return
 	}
 	if s.process != pid {
@@ -102,10 +106,10 @@ func (s *Shared) Reclaim() {
 	if !s.lent {
 		return
 	}
-	if owner, err := unix.IoctlGetInt(s.fd, unix.TIOCGPGRP); err == nil && owner != unix.Getpgrp() {
+	if owner, err := unix.IoctlGetInt(s.fd, unix.TIOCGPGRP); err == nil && owner != OurGroup {
 		s.group = owner
 	}
-	s.swap(&s.theirs, &s.ours, unix.Getpgrp())
+	s.swap(&s.theirs, &s.ours, OurGroup)
 	s.lent = false
 }
 
@@ -116,7 +120,7 @@ func (s *Shared) swap(save, restore *unix.Termios, group int) {
 	}
 	*save = *modes
 	if *restore != *modes {
-		fromBackground(func() { _ = unix.IoctlSetTermios(s.fd, unix.TCSETS, restore) })
+		FromBackground(func() { _ = unix.IoctlSetTermios(s.fd, unix.TCSETS, restore) })
 	}
 	SetForeground(s.fd, group)
 }
@@ -127,5 +131,5 @@ func (s *Shared) Ours() bool {
 		return true
 	}
 	owner, err := unix.IoctlGetInt(s.fd, unix.TIOCGPGRP)
-	return err != nil || owner == unix.Getpgrp()
+	return err != nil || owner == OurGroup
 }

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -23,6 +22,7 @@ import (
 
 var (
 	faultCount = flag.Uint64("faults", 20, "inject this many faults")
+	killCount  = flag.Uint64("kills", 6, "kill a backstep that is attached this many times")
 	firstSeed  = flag.Uint64("seed", 0, "the seed of the first fault")
 )
 
@@ -106,13 +106,13 @@ func fillDisk(r *run) {
 
 func (r *run) limit(resource int, value uint64) {
 	r.Log("limit", value)
-	r.must(unix.Prlimit(r.backstep.Pid, resource, &unix.Rlimit{Cur: value, Max: value}, nil))
+	r.must(unix.Prlimit(int(r.tracer), resource, &unix.Rlimit{Cur: value, Max: value}, nil))
 }
 
 func capDescriptors(r *run) { r.leaveDescriptors(r.random.IntN(4)) }
 
 func (r *run) leaveDescriptors(count int) {
-	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", r.backstep.Pid))
+	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", r.tracer))
 	r.must(err)
 	r.limit(unix.RLIMIT_NOFILE, uint64(len(open)+count))
 }
@@ -120,13 +120,13 @@ func (r *run) leaveDescriptors(count int) {
 // capMemory waits until a recorder has its cache: a limit that is lowered between the check and the mapping cannot be met.
 func capMemory(r *run) {
 	r.eventually("backstep has mapped its cache", func() bool {
-		return r.traits&records == 0 || r.traits&hasClient != 0 || strings.Contains(procText(ptrace.TID(r.backstep.Pid), "maps"), "memfd:")
+		return r.traits&records == 0 || r.traits&hasClient != 0 || strings.Contains(procText(r.tracer, "maps"), "memfd:")
 	})
 	r.leaveMemory(128 + r.random.Uint64N(128))
 }
 
 func (r *run) leaveMemory(mebibytes uint64) {
-	size, err := strconv.ParseUint(regexp.MustCompile(`VmSize:\s*(\d+)`).FindStringSubmatch(procText(ptrace.TID(r.backstep.Pid), "status"))[1], 10, 64)
+	size, err := strconv.ParseUint(regexp.MustCompile(`VmSize:\s*(\d+)`).FindStringSubmatch(procText(r.tracer, "status"))[1], 10, 64)
 	r.must(err)
 	r.limit(unix.RLIMIT_AS, size<<10+mebibytes<<20)
 }
@@ -145,6 +145,7 @@ func TestFaults(t *testing.T) {
 				r.useSmallDisk()
 			}
 			u.start(r, attach)
+			r.findTracer()
 			f.inject(r)
 			r.finish(f.outcome)
 			r.judge(f.outcome)
@@ -152,8 +153,41 @@ func TestFaults(t *testing.T) {
 	}
 }
 
+// Each use that can attach takes its turn. The moment, and whether the whole process group is killed, are random.
+func TestAttachedProgramOutlivesSIGKILL(t *testing.T) {
+	program := compileBusy(t)
+	attaching := slices.DeleteFunc(slices.Clone(uses), func(u use) bool { return u.traits&replays != 0 })
+	for seed := *firstSeed; seed < *firstSeed+*killCount; seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			const stride = 11 // prime to their number, so that a short run has some of each kind
+			r, u := newRun(t, program, seed), attaching[seed*stride%uint64(len(attaching))]
+			sign := pick(r, 1, -1)
+			t.Logf("%s, whole group %v", u.name, sign < 0)
+			u.checkAllowed(t)
+			r.traits = u.traits
+			u.start(r, true)
+			r.findTracer()
+			r.must(unix.Kill(sign*r.backstep.Pid, unix.SIGKILL))
+			r.finish(backstepKilled)
+			r.judge(backstepKilled)
+			if slices.Contains([]string{"record", "starting a file"}, u.name) {
+				r.expectWholeRecording()
+			}
+		})
+	}
+}
+
+func (r *run) expectWholeRecording() {
+	list := r.start(r.binary, "replay", "--list", "output")
+	list.ExpectExit(0)
+	if strings.Contains(list.Output(), "cut short") {
+		r.Error("the recording was not closed")
+	}
+}
+
 func (u use) checkAllowed(t *testing.T) {
-	for trait, row := range map[traits]string{usesTracefs: "uprobes", plantsNothing: "perf"} {
+	for trait, row := range map[traits]string{usesTracefs: "uprobes", usesPerf: "perf"} {
 		if u.traits&trait == 0 {
 			continue
 		}
@@ -185,44 +219,18 @@ func (r *run) finish(o outcome) {
 
 func (r *run) judge(o outcome) {
 	if r.attached != nil && o != programKilled {
-		if o == backstepKilled {
-			r.judgeOrphan()
-		} else {
-			r.expectUnharmed()
-		}
+		r.eventually("the tracer ends", func() bool { return !alive(r.tracer) })
+		r.expectUnharmed()
 	}
 	if r.gdb != nil {
 		_ = r.gdb.Kill() // it may have ended
 	}
 	r.expectNothingLeft()
 	if r.traits&usesTracefs != 0 {
-		if o == backstepKilled {
+		if o == backstepKilled && r.attached == nil {
 			r.start(r.binary, "doctor").Expect("tracefs")
 		}
-		r.eventually("tracefs is clear", func() bool { return len(testenv.InTracefs(r, r.backstep.Pid)) == 0 })
-	}
-}
-
-// judgeOrphan checks an attached program against what the manual says of SIGKILL: it is well, lacks one signal, or dies at once.
-func (r *run) judgeOrphan() {
-	_, _ = fmt.Fprintln(r.attached.Stdin) // it may have ended
-	r.eventually("the program answers or ends", func() bool { return r.attached.Ended() || strings.Contains(r.attached.Output(), "well") })
-	if strings.Contains(r.attached.Output(), "handled == SIGALRM") {
-		r.Log("the program has lost the signal that backstep was passing on")
-		r.attached = nil
-		return
-	}
-	if r.traits&plantsNothing != 0 {
-		r.attached.Expect("well")
-		r.expectUnharmed()
-		return
-	}
-	_ = r.attached.Stdin.Close()
-	r.eventually("the program ends", r.attached.Ended)
-	status := r.attached.State().Sys().(syscall.WaitStatus)
-	r.Log("the program:", r.attached.State())
-	if status != 0 && !slices.Contains([]syscall.Signal{unix.SIGTRAP, unix.SIGSEGV}, status.Signal()) && (r.traits&records == 0 || status.Signal() != unix.SIGKILL) {
-		r.Errorf("the program ended with %v", r.attached.State())
+		r.eventually("tracefs is clear", func() bool { return len(testenv.InTracefs(r, int(r.tracer))) == 0 })
 	}
 }
 
@@ -254,6 +262,7 @@ func TestRecordingBeginsWithLittleLeft(t *testing.T) {
 			t.Parallel()
 			r := newRun(t, program, 0)
 			gdb := r.connect(r.listen(r.target(true, "--attach")))
+			r.findTracer()
 			impose(r)
 			gdb.Script("monitor record start => Recording from|too many open files|ulimit -v\ntbreak milestone\ncontinue => milestone\ndetach")
 			r.backstep.ExpectExit(0)

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/linux/front"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/test/testenv"
@@ -36,6 +37,7 @@ type run struct {
 	mark uint64
 
 	backstep *testenv.Process
+	tracer   ptrace.TID       // backstep, or the process behind it
 	gdb      *testenv.Process // or nil
 	attached *testenv.Process // nil if backstep launches the program
 	pid      ptrace.TID       // of the program
@@ -90,6 +92,7 @@ func (r *run) start(argv ...string) *testenv.Process {
 	limits := []string{"--core=0", fmt.Sprint("--locks=", r.mark), "--"}
 	command := exec.Command(testenv.Tool(r, "prlimit", "util-linux"), slices.Concat(limits, r.wrapper, argv)...)
 	command.Dir, command.Env = r.dir, append(os.Environ(), "TMPDIR="+r.temporary)
+	command.SysProcAttr = &unix.SysProcAttr{Setpgid: true}
 	return testenv.StartCommand(r, command)
 }
 
@@ -151,6 +154,13 @@ func (r *run) target(attach bool, attachFlag ...string) []string {
 	r.pid = ptrace.TID(r.attached.Pid)
 	r.before = r.looks()
 	return append(attachFlag, fmt.Sprint(r.pid))
+}
+
+func (r *run) findTracer() {
+	r.tracer = ptrace.TID(r.backstep.Pid)
+	for _, pid := range r.named(front.TracerName) {
+		r.tracer = pid
+	}
 }
 
 // findLaunched waits until a launched program has its threads.

@@ -25,8 +25,7 @@ const (
 	replays
 	writesFile
 	usesTracefs
-	// plantsNothing means that the program is never changed, and so outlives even SIGKILL.
-	plantsNothing
+	usesPerf
 )
 
 // use is a way to run backstep. Its start returns in the midst of the work.
@@ -47,11 +46,14 @@ var uses = []use{
 	{"dap", hasClient | waitsForClient | records, adapt},
 	{"record", records | writesFile, record},
 	{"replay", hasClient | records | replays, replay},
-	{"attaching", waitsForClient, starting("--record=off")},
-	{"starting to record", waitsForClient | records, starting("--record=full")},
+	{"attaching", waitsForClient, starting("--record=off", "127.0.0.1:0", "--attach")},
+	{"starting to record", waitsForClient | records, starting("--record=full", "127.0.0.1:0", "--attach")},
+	{"starting a file", records, starting("record", "-o", "output", "-p")},
+	{"starting to trace", 0, starting("trace", "-o", "output", "--engine=ptrace", "-b", "count", "-p")},
+	{"extended", hasClient | records, extended},
 	{"trace by ptrace", writesFile, trace("--engine=ptrace", "-b", "count", "--stack", "-w", "wide")},
-	{"trace by hwbp", writesFile | plantsNothing, trace("--engine=hwbp", "-b", "count", "--print", "self")},
-	{"trace by uprobe", writesFile | usesTracefs | plantsNothing, trace("--engine=uprobe", "-b", "count", "-k", "sched_switch")},
+	{"trace by hwbp", writesFile | usesPerf, trace("--engine=hwbp", "-b", "count", "--print", "self")},
+	{"trace by uprobe", writesFile | usesTracefs | usesPerf, trace("--engine=uprobe", "-b", "count", "-k", "sched_switch")},
 }
 
 // Each of these is a few gdb commands, which end by themselves and leave nothing set.
@@ -116,14 +118,22 @@ func serve(setting string, moves []string, options ...string) func(*run, bool) {
 	}
 }
 
+// extended has the client do the attaching.
+func extended(r *run, _ bool) {
+	r.target(true)
+	connect := []string{"-ex", "target extended-remote " + r.listen(nil, "--multi", "--record=full"), "-ex", fmt.Sprint("attach ", r.pid), r.program}
+	r.gdb = r.start(slices.Concat([]string{testenv.GDB(r)}, gdbOptions, connect)...)
+	r.converse(r.gdb, bothWays)
+}
+
 func (r *run) startGDB(address, setting string) {
 	r.gdb = r.start(slices.Concat([]string{testenv.GDB(r)}, gdbOptions, []string{"-iex", setting, "-ex", "target remote " + address, r.program})...)
 }
 
-// starting returns while the stub is taking hold of the program.
+// starting returns while backstep is taking hold of the program.
 func starting(options ...string) func(*run, bool) {
 	return func(r *run, _ bool) {
-		r.backstep = r.start(slices.Concat([]string{r.binary}, options, []string{"127.0.0.1:0"}, r.target(true, "--attach"))...)
+		r.backstep = r.start(slices.Concat([]string{r.binary}, options, r.target(true))...)
 		for status := (procfs.Status{}); status.Tracer == 0 && !r.backstep.Ended(); {
 			status, _ = procfs.ReadStatus(r.pid) // the next steps find out if it has gone
 		}
