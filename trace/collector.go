@@ -17,7 +17,7 @@ import (
 
 const (
 	pollInterval = 5 * time.Millisecond
-	// Past this many unwritten events, the ptrace engine waits for the output.
+	// Past this many unwritten events, the ptrace engine waits for the output, or drops hits.
 	maxBacklog = 50_000
 )
 
@@ -35,6 +35,9 @@ type collector struct {
 	pending report.Merger[*report.Event]
 	kernel  *kernel.Session // nil if no kernel event is wanted
 	sampling
+	// neverWaits is for an attached process. lostHits counts those dropped since the last that was not.
+	neverWaits bool
+	lostHits   uint64
 
 	stop chan struct{}
 	done chan error
@@ -82,6 +85,9 @@ func (c *collector) collect(batches chan<- []*report.Event) error {
 			if count := c.unreportedLoss(); count > 0 {
 				due = append(due, lostSamples(clock.Now(), -1, count))
 			}
+			if c.lostHits > 0 {
+				due = append(due, c.takeLostHits(clock.Now()))
+			}
 			batches <- due
 			return nil
 		case len(due) > maxBacklog:
@@ -119,10 +125,30 @@ func (c *collector) round(window time.Duration, visit func(*report.Event)) (comp
 
 // lockWithRoom takes the lock once the output has caught up, or collecting has failed.
 func (c *collector) lockWithRoom() {
-	for c.mu.Lock(); c.pending.Len() > maxBacklog && c.done != nil && len(c.done) == 0; c.mu.Lock() {
+	c.mu.Lock()
+	for !c.neverWaits && c.pending.Len() > maxBacklog && c.done != nil && len(c.done) == 0 {
 		c.mu.Unlock()
 		time.Sleep(pollInterval)
+		c.mu.Lock()
 	}
+}
+
+// push queues a hit, unless it is a trap's that there is no room for.
+func (c *collector) push(source int, hit *report.Event) {
+	if source == trapSource && c.neverWaits && c.pending.Len() > maxBacklog {
+		c.lostHits++
+		return
+	}
+	if source == trapSource && c.lostHits > 0 {
+		c.pending.Push(source, hit.Time, c.takeLostHits(hit.Time))
+	}
+	c.pending.Push(source, hit.Time, hit)
+}
+
+func (c *collector) takeLostHits(at clock.Time) *report.Event {
+	lost := &report.Event{Time: at, CPU: -1, Kind: report.Lost, Name: "hits", Count: c.lostHits}
+	c.lostHits = 0
+	return lost
 }
 
 // origin is when and where a thread trapped.
@@ -143,7 +169,7 @@ func (c *collector) addHits(sites []*site, thread expr.Thread, p *process, at or
 			if s.watchedValue != nil && at.source == trapSource {
 				e.Values = slices.Insert(e.Values, 0, expr.Field{Name: s.name, Value: s.watchedValue.Value(thread)})
 			}
-			c.pending.Push(at.source, at.time, e)
+			c.push(at.source, e)
 		}
 	}
 }

@@ -3,20 +3,19 @@ package trace
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"os"
 	"slices"
 
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
+	"github.com/backstep-dev/backstep/linux/output"
 	"github.com/backstep-dev/backstep/trace/report"
 	"github.com/backstep-dev/backstep/trace/script"
 )
 
-// output names stacks, runs the script and writes, on a goroutine of its own, since each can be slow.
-type output struct {
+// printer names stacks, runs the script and writes, on a goroutine of its own, since each can be slow.
+type printer struct {
 	format report.Format
 	script *script.Script // or nil
-	file   *os.File       // nil for standard output
+	file   *output.File
 	writer *report.Writer
 	lost   uint64
 	// cutSamples counts the hits whose stacks went beyond what was sampled.
@@ -24,16 +23,26 @@ type output struct {
 	done       chan error
 }
 
+// openOutput comes before any process is touched, since it may wait for a reader.
+func (s *session) openOutput() (err error) {
+	inputs := output.Inputs{Process: s.PID, Script: s.Script, Recording: s.From.Path}
+	if len(s.Command) > 0 {
+		inputs.Program, inputs.Args = s.Command[0], s.Command[1:]
+	}
+	s.output.file, err = output.Open(cmp.Or(s.Output, output.Standard), output.Options{
+		Inputs: inputs,
+		Ending: func() bool { return len(s.signals) > 0 || s.interrupted.Load() || s.job.Interrupted() },
+	})
+	return err
+}
+
 // start writes the batches sent to the channel that it returns, until that is closed.
 // If it cannot go on it calls failed, and discards the rest.
-func (o *output) start(path string, failed func(error)) (_ chan<- []*report.Event, err error) {
-	if path != "" && path != "-" {
-		o.file, err = os.Create(path)
-		if err != nil {
-			return nil, fmt.Errorf("the output: %w", err)
-		}
+func (o *printer) start(failed func(error)) (chan<- []*report.Event, error) {
+	if err := o.file.Begin(); err != nil {
+		return nil, err
 	}
-	o.writer, o.done = report.NewWriter(cmp.Or(o.file, os.Stdout), o.format), make(chan error, 1)
+	o.writer, o.done = report.NewWriter(o.file, o.format), make(chan error, 1)
 	batches := make(chan []*report.Event)
 	go func() {
 		var err error
@@ -52,7 +61,7 @@ func (o *output) start(path string, failed func(error)) (_ chan<- []*report.Even
 	return batches, nil
 }
 
-func (o *output) write(batch []*report.Event) error {
+func (o *printer) write(batch []*report.Event) error {
 	for i, e := range batch {
 		batch[i] = nil // a long batch need not be kept whole
 		o.lost += e.Count
@@ -82,12 +91,9 @@ func nameStack(e *report.Event) {
 }
 
 // close waits until all has been written.
-func (o *output) close() (err error) {
+func (o *printer) close() (err error) {
 	if o.done != nil {
 		err = <-o.done
 	}
-	if o.file != nil {
-		err = errors.Join(err, o.file.Close())
-	}
-	return err
+	return errors.Join(err, o.file.Close(err == nil))
 }

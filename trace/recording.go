@@ -13,6 +13,7 @@ import (
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/output"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/parts"
@@ -170,7 +171,7 @@ func (s *session) handOver() {
 		batch := make([]*report.Event, 0, pending.Len())
 		pending.Flush(math.MaxInt64, func(e *report.Event) { batch = append(batch, e) })
 		s.recording.batches <- batch
-		if s.output.file == nil && s.output.script == nil {
+		if s.output.file.Name() == output.Standard && s.output.script == nil {
 			s.recording.told = time.Now()
 		}
 	}

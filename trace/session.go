@@ -20,7 +20,7 @@ import (
 type session struct {
 	Options
 	collector *collector
-	output    *output
+	output    *printer
 	// close ends the collector and the output, once.
 	close   func() error
 	engines []engine
@@ -129,7 +129,7 @@ func (s *session) locked(body func() error) error {
 
 // release starts the output. Until then, bad input costs neither an old output file nor a run of the program.
 func (s *session) release() error {
-	batches, err := s.output.start(s.Output, func(error) {
+	batches, err := s.output.start(func(error) {
 		s.failed.Store(true)
 		s.driver.Wake()
 	})

@@ -54,13 +54,10 @@ func Run(options Options) (status int, err error) {
 	} else if len(engines) == 0 {
 		return 0, fmt.Errorf("there is no engine %q: choose auto, hwbp, uprobe or ptrace", options.Engine)
 	}
-	out := &output{}
+	out := &printer{}
 	out.format, err = report.NewFormat(options.Format)
 	if err != nil {
 		return 0, err
-	}
-	if recorded && parts.SameFile(options.From.Path, options.Output) {
-		return 0, fmt.Errorf("-o %s would overwrite the recording: name another file", options.Output)
 	}
 	if options.Script != "" {
 		out.script, err = script.Load(options.Script)
@@ -72,7 +69,7 @@ func Run(options Options) (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	s := &session{Options: options, collector: &collector{}, output: out, engines: engines, signals: make(chan os.Signal, 2)}
+	s := &session{Options: options, collector: &collector{neverWaits: options.PID != 0}, output: out, engines: engines, signals: make(chan os.Signal, 2)}
 	s.probes, err = parseProbes(requests)
 	if err != nil {
 		return 0, err
@@ -82,6 +79,9 @@ func Run(options Options) (status int, err error) {
 	}
 	defer s.job.Close()
 	defer signal.Stop(s.signals)
+	if err := s.openOutput(); err != nil {
+		return 0, err
+	}
 	s.close = sync.OnceValue(s.closeAll)
 	if recorded {
 		if err = s.openRecording(requests); err == nil {
@@ -106,7 +106,7 @@ func (s *session) closeAll() error {
 	err = errors.Join(err, s.collector.close(), s.output.close())
 	if s.output.lost > 0 {
 		s.warn("%d events were lost, because they came faster than they could be written; "+
-			"trace less, write to a file, or for hits use --engine ptrace, which waits", s.output.lost)
+			"trace less, write to a file, or for a launched program's hits use --engine ptrace, which waits", s.output.lost)
 	}
 	if s.output.cutSamples > 0 {
 		s.warn("%d stacks are truncated; --engine ptrace is not limited to the top of one stack", s.output.cutSamples)

@@ -27,7 +27,9 @@ type Options struct {
 	Whole bool
 	// StdoutInUse says that something else will write to our standard output.
 	StdoutInUse bool
-	Ending      Ending
+	// Attached says that an attached process waits while Write does. A stall then makes the output fail.
+	Attached bool
+	Ending   Ending
 }
 
 // File is an output. Open checks it, Begin precedes the first Write, and Close or Discard ends it.
@@ -39,15 +41,16 @@ type File struct {
 	partial string
 	// Stream marks a pipe, a device or an inherited descriptor, where nothing can be taken back.
 	Stream bool
+	spool  *Spool // or nil
 }
 
 // Open changes no file that exists. For a FIFO it waits until there is a reader, or backstep is to end.
 func Open(name string, options Options) (*File, error) {
-	f := &File{name: name}
 	path, isDescriptor := resolve(name)
-	f.path = path
+	f := &File{name: name, path: path}
 	existing, err := os.Stat(path)
 	if name == Standard {
+		f.path = ""
 		existing, err = os.Stdout.Stat()
 	}
 	if err == nil {
@@ -60,6 +63,11 @@ func Open(name string, options Options) (*File, error) {
 	}
 	if err != nil {
 		return nil, f.explain(err)
+	}
+	if options.Attached {
+		f.spool = NewSpool(writerFunc(f.write), Attached(f.Stream, options.Ending))
+	} else if f.Stream {
+		f.spool = NewSpool(writerFunc(f.write), SpoolOptions{Ending: options.Ending})
 	}
 	return f, nil
 }
@@ -99,7 +107,7 @@ func (f *File) openExisting(existing fs.FileInfo, isDescriptor bool, options Opt
 	}
 	f.Stream = isDescriptor || !existing.Mode().IsRegular()
 	switch {
-	case standard != nil && !isNull(existing):
+	case standard != nil:
 		f.file, err = duplicate(standard)
 	case existing.Mode()&fs.ModeNamedPipe != 0:
 		f.file, err = awaitReader(f.path, options.Ending)
@@ -200,11 +208,12 @@ func cause(err error) error {
 func (f *File) Begin() (err error) {
 	if f.file == nil {
 		f.file, err = os.Create(f.path)
-	} else if older, statErr := os.Stat(f.path); statErr != nil || older.Size() == 0 {
-		_ = f.rename() // Close tries again, and reports
+		if err != nil {
+			return f.explain(err)
+		}
 	}
-	if err != nil {
-		return f.explain(err)
+	if older, err := os.Stat(f.path); err != nil || older.Size() == 0 {
+		_ = f.rename() // Close tries again, and reports
 	}
 	return nil
 }
@@ -214,14 +223,33 @@ func (f *File) rename() error {
 		return nil
 	}
 	if err := unix.Rename(f.partial, f.path); err != nil {
-		return fmt.Errorf("cannot replace %s: %w", f.name, err)
+		return fmt.Errorf("cannot replace %s, so the new one is %s: %w", f.name, f.partial, err)
 	}
 	f.partial = ""
 	return nil
 }
 
-// Write leaves the last of a disk to the program, whose own writes must not fail because of ours.
 func (f *File) Write(data []byte) (int, error) {
+	if f.spool != nil {
+		return f.spool.Write(data)
+	}
+	return f.write(data)
+}
+
+// Flush waits until all is written, and returns the first failure that Write has not seen.
+func (f *File) Flush() error {
+	if f.spool == nil {
+		return nil
+	}
+	return f.spool.Flush()
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (w writerFunc) Write(data []byte) (int, error) { return w(data) }
+
+// write leaves the last of a disk to the program, whose own writes must not fail because of ours.
+func (f *File) write(data []byte) (int, error) {
 	const mostReserved, reservedShare = 64 << 20, 32
 	var disk unix.Statfs_t
 	if !f.Stream && unix.Fstatfs(int(f.file.Fd()), &disk) == nil && disk.Blocks > 0 {
@@ -233,7 +261,7 @@ func (f *File) Write(data []byte) (int, error) {
 	return n, cause(err)
 }
 
-// Close lets a complete output replace the older file. An incomplete one stays beside it, unless it is empty.
+// Close lets a complete, flushed output replace the older file. An incomplete one stays beside it, unless it is empty.
 func (f *File) Close(complete bool) error {
 	if f.file == nil {
 		return nil
@@ -274,9 +302,7 @@ func WriteFile(name string, data []byte, options Options) error {
 	if err != nil {
 		return err
 	}
-	spool := NewSpool(f, SpoolOptions{Ending: options.Ending})
-	_, _ = spool.Write(data) // Flush has the error
-	if err := spool.Flush(); err != nil {
+	if _, err := f.Write(data); err != nil {
 		return errors.Join(fmt.Errorf("cannot write %s: %w", name, err), f.Discard())
 	}
 	return f.Close(true)

@@ -209,10 +209,3 @@ func pick(parts []recorder.Part, name string) (int, error) {
 	}
 	return first, nil
 }
-
-// SameFile reports whether two paths lead to one file, so that writing to one would destroy the other.
-func SameFile(a, b string) bool {
-	first, err := os.Stat(a)
-	second, otherErr := os.Stat(b)
-	return err == nil && otherErr == nil && os.SameFile(first, second)
-}

@@ -138,8 +138,27 @@ func TestGoBackOnDebiansKernel(t *testing.T) {
 	guest := testenv.StartCommand(t, testenv.Guest(t, "testdata/guest-init.sh", "unix:"+port+",server=on,wait=off", r.program))
 	// For a step that meets a watchpoint, QEMU 7.2 raises a second trap inside the kernel's handler, which never gets out.
 	script := strings.Replace(thereAndBack, watchingBack, "", 1)
+	guest.Expect("(?s)Attached.*Detaching")
 	guest.Expect("(?s)Attached.*Remote debugging using")
 	r.connect(port).Script(script + "\ndetach")
 	guest.Expect("(?s)it is well, and ends with 0.*Remote debugging using")
 	r.connect(port).Script(script)
+}
+
+// Since Linux 7.1, read-only memory can be written only through a thread that lives.
+func TestCodeIsWrittenAfterTheLeaderHasGone(t *testing.T) {
+	program := testenv.Compile(t, "testdata/headless.c", "-pthread")
+	for _, mode := range []string{"--record=off", "--record=full"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			r := newRun(t, program, 0)
+			r.connect(r.listen(r.target(false), mode)).Script(`
+				break early
+				continue => Breakpoint 1, early
+				break late
+				continue => Breakpoint 2, late
+				print *(int *)&constant = 7 => = 7
+				continue => exited with code 07`)
+		})
+	}
 }

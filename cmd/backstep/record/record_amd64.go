@@ -7,21 +7,16 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"time"
 
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/inferior/job"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/parts"
 )
 
 // Run returns the program's exit status, as a shell would give it; or 0 if it was attached to
 // and runs on. Once ctx ends, so does the recording, and the program runs on.
 func Run(ctx context.Context, options Options) (status int, err error) {
-	if program, err := exec.LookPath(options.Program.Path); err == nil && parts.SameFile(program, options.Output) {
-		return 0, fmt.Errorf("-o %s would overwrite the program: name another file", options.Output)
-	}
 	var launcher *job.Job
 	if options.PID == 0 {
 		launcher, err = job.Start()

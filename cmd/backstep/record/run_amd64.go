@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"github.com/backstep-dev/backstep/inferior/driver"
 	"github.com/backstep-dev/backstep/inferior/job"
 	"github.com/backstep-dev/backstep/linux/inherited"
+	"github.com/backstep-dev/backstep/linux/output"
 	"github.com/backstep-dev/backstep/linux/program"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
@@ -34,6 +34,7 @@ const flushInterval = 200 * time.Millisecond
 type run struct {
 	*Options
 	driver  *driver.Driver
+	out     *output.File
 	writer  *recfile.Writer
 	saver   *full.Saver
 	journal *kernel.Journal // or nil
@@ -49,20 +50,6 @@ type run struct {
 }
 
 func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
-	out, err := createOutput(r.Output)
-	if err != nil {
-		return err
-	}
-	defer func() { r.failure = cmp.Or(r.failure, out.close()) }()
-	r.journal, err = kernel.OpenJournal(tracer, r.KernelEvents)
-	if err != nil {
-		return err
-	}
-	r.writer = recfile.NewWriter(out)
-	r.saver = full.NewSaver(r.writer)
-	if r.journal != nil {
-		r.journal.SaveTo(r.writer)
-	}
 	r.driver = driver.New(tracer, driver.Config{
 		Settings:   inferior.Settings{PassSignals: ^ptrace.SignalSet(0)},
 		JobControl: true,
@@ -72,9 +59,24 @@ func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
 	defer stopWatching()
 	go r.watch(watching)
 
+	if err := r.openOutput(); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.closeOutput()) }()
+	r.journal, err = kernel.OpenJournal(tracer, r.KernelEvents)
+	if err != nil {
+		return err
+	}
+	r.writer = recfile.NewWriter(r.out)
+	r.saver = full.NewSaver(r.writer)
+	if r.journal != nil {
+		r.journal.SaveTo(r.writer)
+	}
+
 	err = r.start()
 	if err == nil && !r.UntilFailure {
-		err = out.keep()
+		r.kept = true
+		err = r.out.Begin()
 	}
 	if err == nil {
 		err = r.serve(ctx)
@@ -82,9 +84,9 @@ func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
 		err = errors.Join(err, r.driver.Kill(r.first)) // it has not run
 	}
 	err = errors.Join(err, r.finish())
-	r.kept = err == nil && (r.status() != 0 || !r.UntilFailure)
-	if r.kept {
-		err = out.keep()
+	if r.UntilFailure && err == nil && r.status() != 0 {
+		r.kept = true
+		err = r.out.Begin()
 	}
 	return err
 }
@@ -239,7 +241,7 @@ func (r *run) finish() (err error) {
 		err = errors.Join(err, r.driver.Detach(p, nil))
 	}
 	err = errors.Join(err, r.journal.Close())
-	r.failure = r.writer.Close()
+	r.failure = cmp.Or(r.writer.Close(), r.out.Flush())
 	if r.failure != nil && err == nil {
 		r.say("recording has stopped: cannot write %s: %v", r.Output, r.failure)
 	}
@@ -275,13 +277,5 @@ func (r *run) report() {
 		}
 		r.say("children ran programs of the system, which only --children=all records: %s", names)
 	}
-	size := ""
-	if info, err := os.Stat(r.Output); err == nil && info.Mode().IsRegular() {
-		size = fmt.Sprintf(" (%.1f MiB)", float64(info.Size())/(1<<20))
-	}
-	if r.failure != nil {
-		r.say("the program %s; %s%s is cut short: %v", r.outcome(), r.Output, size, r.failure)
-	} else {
-		r.say("the program %s; `backstep debug --from %s` replays it%s", r.outcome(), r.Output, size)
-	}
+	r.say("the program %s; %s", r.outcome(), r.describeOutput())
 }
