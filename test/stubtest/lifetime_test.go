@@ -117,10 +117,15 @@ func TestAttachedProcessOutlivesAStubKilledAtAStop(t *testing.T) {
 	service.ExpectExit(0)
 }
 
-func TestRecordedProcessDiesWithAKilledStub(t *testing.T) {
+func TestRecordedProcessDiesWithAKilledTracer(t *testing.T) {
 	f := plain(t)
 	_, service := f.service("3")
-	f.must(f.stub("--record=full --attach", fmt.Sprint(service.Pid)).Kill())
+	f.stub("--record=full --attach", fmt.Sprint(service.Pid))
+	status, err := procfs.ReadStatus(ptrace.TID(service.Pid))
+	if err != nil || status.Tracer == 0 {
+		t.Fatalf("it is not traced: %v", err)
+	}
+	f.must(unix.Kill(int(status.Tracer), unix.SIGKILL))
 	service.ExpectExit(-1)
 	if signal := service.State().Sys().(syscall.WaitStatus).Signal(); signal != unix.SIGKILL {
 		t.Errorf("it ran on until %v", signal)
