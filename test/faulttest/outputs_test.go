@@ -200,7 +200,7 @@ func TestStalledTraceCountsItsLoss(t *testing.T) {
 	var lost int
 	_, err = fmt.Sscan(r.backstep.Expect(`(\d+) events were lost`)[1], &lost)
 	r.must(err)
-	if hits := bytes.Count(text, []byte(" turn")); hits+lost != rounds*sites || !bytes.Contains(text, []byte(" hits lost")) {
+	if hits := bytes.Count(text, []byte(" ptrace ")); hits+lost != rounds*sites || !bytes.Contains(text, []byte(" hits lost")) {
 		t.Errorf("%d hits and %d lost of %d", hits, lost, rounds*sites)
 	}
 }
