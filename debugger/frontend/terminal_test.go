@@ -1,6 +1,7 @@
 package frontend_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"testing"
@@ -38,6 +39,31 @@ func TestTerminalAsInPlainGDB(t *testing.T) {
 			s.Type(ctrlD, "status 0")
 		})
 	}
+}
+
+// The tracer is then outside the job that the shell knows, and gdb inside it.
+func TestTerminalWhenAttached(t *testing.T) {
+	testenv.AttachToAny(t)
+	program := testenv.Start(t, testenv.Compile(t, "testdata/prompt.c"))
+	program.Expect("ready")
+	command := exec.Command("bash", "--norc", "-mc", `"$@"; echo "suspended $?"; fg; echo "status $?"`, "-", testenv.Backstep(t), "debug",
+		"--gdb", testenv.GDB(t), "--gdb-arg=-nx", "--gdb-arg=-iex=set debuginfod enabled off", "--gdb-arg=-iex=set confirm off", "-p", fmt.Sprint(program.Pid))
+	command.Env = append(os.Environ(), "TERM=dumb")
+	s := testenv.StartOnTerminal(t, command)
+	const ctrlC, ctrlZ, prompt = "\x03", "\x1a", `\(gdb\) `
+	s.Expect(prompt)
+	s.Type(ctrlZ, "suspended")
+	s.Type("continue\n", `Continuing\.`)
+	program.Send("one")
+	program.Expect("got one")
+	s.Type(ctrlC, `(?s)signal SIGINT.*`+prompt)
+	s.Type("python gdb.execute('set remote exec-file ' + gdb.current_progspace().filename)\ndetach\n", `(?s)detached.*`+prompt)
+	s.Type("run\n", "ready")
+	s.Type("two\n", "echo off, got two")
+	s.Type(ctrlC, `(?s)signal SIGINT.*`+prompt)
+	s.Type("quit 4\n", "status 4")
+	program.Send("three")
+	program.Expect("got three")
 }
 
 // echoes is false for the program's modes, which unlike readline's are canonical too.
