@@ -143,6 +143,7 @@ func (p *process) readSpace(tid ptrace.TID) (*stoppedThread, error) {
 		}
 		c.drainSamples() // while their addresses still mean the same
 		p.space = space
+		p.session.closeDeleted()
 	}
 	return thread, err
 }

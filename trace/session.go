@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/inferior/driver"
 	"github.com/backstep-dev/backstep/inferior/job"
@@ -214,6 +215,17 @@ func (s *session) remove(gone *driver.Process) {
 	p.close()
 	p.noteThread(p.PID, false)
 	delete(s.processes, gone)
+	s.closeDeleted()
+}
+
+// closeDeleted needs the collector's lock.
+func (s *session) closeDeleted() {
+	s.collector.library.CloseDeleted(func() (inUse []*symbols.Space) {
+		for _, p := range s.processes {
+			inUse = append(inUse, p.space)
+		}
+		return inUse
+	})
 }
 
 // disarm leaves a launched program with nothing of the trace's in it.

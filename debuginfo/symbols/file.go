@@ -32,6 +32,7 @@ type File struct {
 	OS  *os.File
 	ABI *arch.ABI
 
+	disk     *diskFile
 	elf      *elf.File
 	separate func() *elf.File // the separate debug file, or nil
 	frames   func() *unwind.Table
@@ -39,7 +40,8 @@ type File struct {
 
 // NewFile reads the headers of an ELF file, which stays in use.
 func NewFile(path string, r io.ReaderAt) (*File, error) {
-	f := &File{Path: path, elf: parseELF(r)}
+	disk := &diskFile{from: r}
+	f := &File{Path: path, disk: disk, elf: parseELF(disk)}
 	if f.elf == nil {
 		return nil, fmt.Errorf("%s is not an ELF file", path)
 	}

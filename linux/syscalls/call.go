@@ -18,7 +18,7 @@ type Kind uint8
 const (
 	Compared    Kind = iota // its effects are not known, and are found by comparing memory
 	Plain                   // nothing
-	Refused                 // fail it with ENOSYS, as an older kernel would
+	Refused                 // fail it with ENOSYS if its caller is known to do without, or else as Unsupported
 	Unsupported             // stop recording before it
 	Opaque                  // start a new history after it
 	Maps                    // follow its changes to the mappings
@@ -39,7 +39,7 @@ type Call struct {
 	Blocks bool
 	// CountsDescriptors marks a call whose first argument the kernel reduces to the size of the table of descriptors.
 	CountsDescriptors bool
-	// Why explains an Unsupported or Opaque call, as in "the program ...".
+	// Why explains a Refused, Unsupported or Opaque call, as in "the program ...".
 	Why string
 
 	outputs []output
@@ -58,6 +58,8 @@ func plain(outputs ...output) Call { return Call{Kind: Plain, outputs: outputs} 
 func blocking(outputs ...output) Call { return Call{Kind: Plain, Blocks: true, outputs: outputs} }
 
 func unsupported(why string) Call { return Call{Kind: Unsupported, Why: why} }
+
+func refused(why string) Call { return Call{Kind: Refused, Why: why} }
 
 func opaque(why string) Call { return Call{Kind: Opaque, Why: why} }
 

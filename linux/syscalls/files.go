@@ -91,7 +91,8 @@ var fileCalls = func() map[string]Call {
 	rows(calls, plain(),
 		"umask", "epoll_create", "epoll_create1", "eventfd", "eventfd2", "inotify_init", "inotify_init1",
 		"inotify_rm_watch", "fanotify_init", "memfd_create", "io_destroy")
-	rows(calls, Call{Kind: Refused}, "io_uring_setup", "memfd_secret")
+	rows(calls, refused("uses io_uring"), "io_uring_setup")
+	rows(calls, unsupported("has secret memory (memfd_secret)"), "memfd_secret")
 	rows(calls, unsupported("uses asynchronous I/O"),
 		"io_submit", "io_pgetevents", "io_cancel", "io_uring_enter", "io_uring_register")
 	return rows(calls, Call{Kind: Compared}, "vmsplice", "name_to_handle_at", "getxattrat", "quotactl", "quotactl_fd", "sysfs")

@@ -106,8 +106,8 @@ var memoryCalls = func() map[string]Call {
 		"process_madvise":   opaque("called process_madvise"),
 		"remap_file_pages":  opaque("called remap_file_pages"),
 		"userfaultfd":       unsupported("handles its own page faults (userfaultfd)"),
-		"map_shadow_stack":  {Kind: Refused},
-		"rseq":              {Kind: Refused},
+		"map_shadow_stack":  usesShadowStack,
+		"rseq":              refused("uses restartable sequences (rseq)"),
 	}
 	rows(calls, changesMappings, "mmap", "munmap", "mprotect", "pkey_mprotect", "brk", "shmat", "shmdt")
 	rows(calls, blocking(), "msync", "semop", "msgsnd", "mq_timedsend")

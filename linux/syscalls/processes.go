@@ -7,6 +7,7 @@ var (
 	filtersCalls      = unsupported("restricts its own system calls (seccomp)")
 	movesItsChildren  = unsupported("changes the namespace of its children")
 	ownsItsSegments   = unsupported("sets up segments of its own")
+	usesShadowStack   = unsupported("uses a shadow stack")
 	trapsInstructions = unsupported("asks the kernel to trap instructions or system calls")
 )
 
@@ -49,7 +50,7 @@ var archPrctlCodes = func() map[uint32]Call {
 		enableShadowStack                      = 0x5001
 	)
 	codes := map[uint32]Call{
-		setCpuid: trapsInstructions, enableShadowStack: {Kind: Refused},
+		setCpuid: trapsInstructions, enableShadowStack: usesShadowStack,
 		useAMX: opaque("turned on more processor state (AMX)"),
 	}
 	rows(codes, plain(fixed(1, longSize)), getFS, getGS, xcompSupported, xcompPermitted)

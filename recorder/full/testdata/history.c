@@ -150,6 +150,22 @@ static void file(void) {
 	done();
 }
 
+// The test sets seen once there is a checkpoint.
+static void unmapped(void) {
+	int fd = open(path, O_RDONLY);
+	mapped = map(8 << 20, RW, MAP_PRIVATE, fd); // too large to be left out of a checkpoint
+	close(fd);
+	mapped[4096] = 'w';
+	while (!seen) {
+		for (int i = 0; i < 1000000; i++) counter++;
+		mark();
+	}
+	seen = mapped[0];
+	mark();
+	CHECK(munmap((void *)mapped, 8 << 20) == 0 && unlink(path) == 0);
+	done();
+}
+
 static void own_file(void) {
 	mapped = map(4096, PROT_READ, MAP_PRIVATE, open(path, O_RDONLY));
 	seen = mapped[0];
@@ -182,6 +198,7 @@ static void unknown(void) {
 	CHECK(ioctl(socket(AF_INET, SOCK_DGRAM, 0), SIOCGIFCONF, &list) == 0); // writes through a pointer in its argument
 	seen = list.ifc_len + interfaces[0].ifr_name[0];
 	mark();
+	CHECK(!getenv("UV_USE_IO_URING")); // as libuv does, which has another way
 	CHECK(syscall(SYS_io_uring_setup, 4, &(struct io_uring_params){0}) == -1 && errno == ENOSYS);
 	CHECK(syscall(9999) == -1);
 }
@@ -541,7 +558,7 @@ static void sandboxed(void) {
 #define SCENARIO(name) {#name, name}
 static const struct { const char *name; void (*run)(void); } scenarios[] = {
 	SCENARIO(library), SCENARIO(inputs), SCENARIO(repeats), SCENARIO(stores), SCENARIO(counts), SCENARIO(churn),
-	SCENARIO(loads), SCENARIO(file), SCENARIO(own_file), SCENARIO(shared), SCENARIO(unknown), SCENARIO(contexts),
+	SCENARIO(loads), SCENARIO(file), SCENARIO(own_file), SCENARIO(unmapped), SCENARIO(shared), SCENARIO(unknown), SCENARIO(contexts),
 	SCENARIO(jit), SCENARIO(faults), SCENARIO(restarts), SCENARIO(traps), SCENARIO(children), SCENARIO(mappings),
 	SCENARIO(spins), SCENARIO(races), SCENARIO(invisible), SCENARIO(sandboxed), SCENARIO(timeouts), SCENARIO(fast_timer),
 	SCENARIO(queued), SCENARIO(written_elsewhere), SCENARIO(limited), SCENARIO(hits), SCENARIO(smashed), SCENARIO(remaps),

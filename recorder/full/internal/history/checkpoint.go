@@ -7,8 +7,12 @@ import (
 	"sort"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
@@ -37,6 +41,21 @@ type Checkpoint struct {
 
 // Lost reports whether the checkpoint's clone has been killed.
 func (c *Checkpoint) Lost() bool { return c.Clone != nil && c.Clone.Dead }
+
+// Unmap takes a file that is OnDisk out of the clone, and leaves it to replay to fill in.
+func (c *Checkpoint) Unmap(file *space.File, cache *codecache.Cache) {
+	c.OnDisk = slices.DeleteFunc(slices.Clone(c.OnDisk), func(other *space.File) bool { return other == file })
+	var requests []codecache.Request
+	for _, m := range c.Mappings.All() {
+		if m.File == file.ID {
+			c.Absent = append(c.Absent, m.Range)
+			requests = append(requests, cpu.Request(unix.SYS_MUNMAP, uint64(m.Start), m.Len()))
+		}
+	}
+	if !c.Lost() {
+		_, _ = c.Clone.Inject(cache, requests) // fails only if it has been killed, which is heard of in its turn
+	}
+}
 
 // Checkpoints are in the order of their positions. The first is the history's beginning.
 type Checkpoints []*Checkpoint

@@ -58,6 +58,8 @@ type Clones struct {
 	PID     ptrace.TID
 	living  map[ptrace.TID]*Clone
 	zombies []uint64 // for the program to reap
+
+	keepsProgram bool
 }
 
 // Adopt makes a traced process one of the clones.

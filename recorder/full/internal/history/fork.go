@@ -54,8 +54,8 @@ func (cs *Clones) ForkSibling(of *Clone) (*Clone, error) {
 	return cs.fork(&of.Task, unix.CLONE_PARENT, of.orphanID != 0, nil, nil)
 }
 
-// ForkLive copies the live process, less the mappings in absent. Task must be stopped.
-func (cs *Clones) ForkLive(task *cpu.Task, mappings *space.Space, absent []arch.Range) (*Clone, error) {
+// ForkLive copies the live process, less the mappings in absent. program is for Disguise. Task must be stopped.
+func (cs *Clones) ForkLive(task *cpu.Task, mappings *space.Space, absent []arch.Range, program []space.Mapping) (*Clone, error) {
 	before, after := cs.Reaping(), []codecache.Request(nil)
 	for _, m := range mappings.All() {
 		for flag, advice := range forkAdvice {
@@ -68,6 +68,9 @@ func (cs *Clones) ForkLive(task *cpu.Task, mappings *space.Space, absent []arch.
 	c, err := cs.forkAway(task, before, after)
 	if err == nil {
 		err = cs.Isolate(c, absent)
+	}
+	if err == nil {
+		err = cs.Disguise(c, program)
 	}
 	if err == nil {
 		return c, nil
@@ -131,9 +134,11 @@ func (cs *Clones) Reaping() []codecache.Request {
 	return requests
 }
 
+const cloneName = "backstep-past"
+
 // Isolate makes a clone let go of all that it shares with the world outside, and of the mappings in absent.
 func (cs *Clones) Isolate(c *Clone, absent []arch.Range) error {
-	const name, root = "backstep-past\x00", "/\x00"
+	const name, root = cloneName + "\x00", "/\x00"
 	texts := cs.Arena.Scratch(uint64(len(name + root)))
 	copy(cs.Arena.Cache.Bytes(texts), name+root)
 	requests := []codecache.Request{

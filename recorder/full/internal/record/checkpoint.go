@@ -83,6 +83,9 @@ func (k *checkpointer) restartOnBreak(err error) error {
 
 // checkFiles begins the history anew if a mapped file has changed under it.
 func (k *checkpointer) checkFiles(scope fileScope) error {
+	if err := k.restartOnBreak(k.mappings.unmapped.releaseDeleted()); err != nil {
+		return err
+	}
 	return k.restartOnBreak(k.files.check(scope))
 }
 
@@ -135,7 +138,8 @@ func (k *checkpointer) capture(usage pages.Usage, image bool) (*history.Checkpoi
 	if err := k.savePages(c, k.plan(c)); err != nil || image {
 		return c, err
 	}
-	clone, err := k.history.Clones.ForkLive(k.Task, k.Space, c.Absent)
+	program := k.planDisguise(c)
+	clone, err := k.history.Clones.ForkLive(k.Task, k.Space, c.Absent, program)
 	if err != nil {
 		return nil, err
 	}
@@ -187,6 +191,41 @@ func (k *checkpointer) plan(c *history.Checkpoint) (saved []arch.Range) {
 		}
 	}
 	return saved
+}
+
+// planDisguise returns the executable's mappings for Clones.Disguise, and leaves those that have
+// written pages to replay. It returns none if that would be slow.
+func (k *checkpointer) planDisguise(c *history.Checkpoint) (clean []space.Mapping) {
+	var stat unix.Stat_t
+	if k.history.Clones.KeepsProgram() || unix.Stat(fmt.Sprintf("/proc/%d/exe", k.Current), &stat) != nil {
+		return nil
+	}
+	var written []arch.Range
+	for _, m := range k.Space.All() {
+		file := k.history.Files.Get(m.File)
+		switch {
+		case file == nil || file.Inode != space.InodeOf(&stat) || slices.Contains(c.Absent, m.Range):
+		case !file.Kept():
+			return nil
+		case !hasPageIn(c.Pages, m.Range):
+			clean = append(clean, m)
+		case m.Len() > cheapToRefill:
+			return nil
+		default:
+			written = append(written, m.Range)
+		}
+	}
+	c.Absent = append(c.Absent, written...)
+	return clean
+}
+
+func hasPageIn(set pages.Set, r arch.Range) bool {
+	for addr := range set {
+		if r.Contains(addr) {
+			return true
+		}
+	}
+	return false
 }
 
 // savePages gives c the written pages in saved. It shares those that are unchanged with the last checkpoint.

@@ -31,7 +31,7 @@ func newReference(a *addressSpace) (*reference, error) {
 		return nil, err
 	}
 	r := &reference{layout: layout}
-	if c, err := a.history.Clones.ForkLive(a.Task, a.Space, nil); err == nil && c.Open() == nil {
+	if c, err := a.history.Clones.ForkLive(a.Task, a.Space, nil, nil); err == nil && c.Open() == nil {
 		r.clone = c
 	}
 	return r, nil

@@ -43,9 +43,12 @@ func externalFlags(m space.Mapping) space.Flags {
 	return space.ExternallyWritable
 }
 
-// describe completes the mapping of the file that path leads to. It calls written, for the files
+// noDescriptor stands for that of a mapping that was made before recording began.
+const noDescriptor = -1
+
+// describe completes the mapping of the file that path, and the program's descriptor fd, lead to. It calls written, for the files
 // that the program can write, only if the kernel will not say whether anyone can.
-func (f *fileTracker) describe(m *space.Mapping, path string, written func() []space.Inode) error {
+func (f *fileTracker) describe(m *space.Mapping, path string, fd int, written func() []space.Inode) error {
 	var stat unix.Stat_t
 	if err := unix.Stat(path, &stat); err != nil {
 		return fmt.Errorf("examine a mapped file: %w", err)
@@ -61,11 +64,23 @@ func (f *fileTracker) describe(m *space.Mapping, path string, written func() []s
 		return unrecordable(fmt.Sprintf("maps %q, which is not an ordinary file", name))
 	case !regular && !m.Has(space.Shared):
 		return nil
-	case m.Has(space.Shared) && (!system || m.Writable()), !system && isWritten(path, &stat, written):
+	case m.Has(space.Shared) && (!system || m.Writable()):
 		m.Flags |= externalFlags(*m)
 		return nil
 	}
-	file, err := f.history.Files.Add(path, name)
+	if system {
+		fd = noDescriptor
+	}
+	handle, err := f.open(path, fd, &stat)
+	if err != nil {
+		return fmt.Errorf("keep the mapped file %q: %w", name, err)
+	}
+	if !system && isWritten(handle, &stat, written) {
+		handle.Close()
+		m.Flags |= externalFlags(*m)
+		return nil
+	}
+	file, err := f.history.Files.Add(handle, name)
 	if err != nil {
 		return fmt.Errorf("keep the mapped file %q: %w", name, err)
 	}
@@ -74,14 +89,20 @@ func (f *fileTracker) describe(m *space.Mapping, path string, written func() []s
 	return nil
 }
 
-// isWritten asks the kernel whether anyone can write to a file, or else whether the program can.
-func isWritten(path string, stat *unix.Stat_t, written func() []space.Inode) bool {
-	if file, err := os.Open(path); err == nil {
-		open, known := space.OpenForWriting(file)
-		_ = file.Close() // it was not written
-		if known {
-			return open
+// open borrows the program's descriptor if it can.
+func (f *fileTracker) open(path string, fd int, stat *unix.Stat_t) (*space.Handle, error) {
+	if fd != noDescriptor {
+		if handle := space.Borrow(int(f.pid), fd, space.InodeOf(stat)); handle != nil {
+			return handle, nil
 		}
+	}
+	return space.Open(path)
+}
+
+// isWritten asks the kernel whether anyone can write to a file, or else whether the program can.
+func isWritten(file *space.Handle, stat *unix.Stat_t, written func() []space.Inode) bool {
+	if open, known := file.OpenForWriting(); known {
+		return open
 	}
 	return slices.Contains(written(), space.InodeOf(stat))
 }

@@ -23,9 +23,10 @@ import (
 // from /proc where a history begins, and from then on follows the calls that change them.
 type mappingTracker struct {
 	*addressSpace
-	log   *eventWriter
-	files *fileTracker
-	brk   arch.Addr
+	log      *eventWriter
+	files    *fileTracker
+	unmapped *fileReleaser
+	brk      arch.Addr
 }
 
 // load builds the model from what the kernel says. It reports whether files and
@@ -100,7 +101,7 @@ func (k *mappingTracker) describe(m *space.Mapping, found procfs.Mapping, writte
 			if unix.Stat(path, &stat) != nil || stat.Ino != found.Inode {
 				continue
 			}
-			if err := k.files.describe(m, path, written); err == nil || errors.As(err, new(unrecordable)) {
+			if err := k.files.describe(m, path, noDescriptor, written); err == nil || errors.As(err, new(unrecordable)) {
 				return true, err
 			}
 		}
@@ -151,6 +152,7 @@ func (k *mappingTracker) withChanges(record eventlog.Record, c *call) (eventlog.
 	}
 	changes, err := mappingCalls[number](k, c)
 	for _, change := range changes {
+		k.unmapped.note(change)
 		record = k.log.withChange(record, change)
 	}
 	return record, err
@@ -184,7 +186,8 @@ func (k *mappingTracker) mmap(c *call) ([]space.Change, error) {
 	var err error
 	if flags&unix.MAP_ANONYMOUS == 0 {
 		m.Offset = c.args[5]
-		err = k.files.describe(&m, fmt.Sprintf("/proc/%d/fd/%d", k.Current, int32(c.args[4])), k.files.written)
+		fd := int(int32(c.args[4]))
+		err = k.files.describe(&m, fmt.Sprintf("/proc/%d/fd/%d", k.Current, fd), fd, k.files.written)
 	} else if m.Has(space.Shared) {
 		m.Flags |= externalFlags(m)
 	}

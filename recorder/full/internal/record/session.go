@@ -86,7 +86,8 @@ func (s *Session) newProcess(a *addressSpace) *process {
 	sink := &sink{addressSpace: a, saver: s.config.Saver, notify: client.notify}
 	log := &eventWriter{addressSpace: a, sink: sink, budget: budget}
 	files := &fileTracker{addressSpace: a, log: log}
-	mappings := &mappingTracker{addressSpace: a, log: log, files: files}
+	unmapped := &fileReleaser{addressSpace: a, sink: sink, budget: budget, dropReplay: s.config.DropReplay}
+	mappings := &mappingTracker{addressSpace: a, log: log, files: files, unmapped: unmapped}
 	checkpoints := &checkpointer{
 		addressSpace: a, log: log, sink: sink, files: files, mappings: mappings, budget: budget, clock: &s.clock,
 		notify: client.notify, dropReplay: s.config.DropReplay,
@@ -97,6 +98,7 @@ func (s *Session) newProcess(a *addressSpace) *process {
 	calls := &syscallRecorder{
 		addressSpace: a, log: log, client: client, scheduler: scheduler,
 		files: files, mappings: mappings, checkpoints: checkpoints, signals: signals, threads: threads, rseq: rseq,
+		fallbacks: &fallbacks{a, map[markedFile]bool{}},
 	}
 	executor := &executor{
 		addressSpace: a, log: log, client: client, scheduler: scheduler, budget: budget,

@@ -31,6 +31,7 @@ type syscallRecorder struct {
 	signals     *signalRecorder
 	threads     *threadRecorder
 	rseq        *rseqEmulator
+	fallbacks   *fallbacks
 }
 
 // begin starts the system call or vDSO function at the pc of the current task.
@@ -60,6 +61,9 @@ func (r *syscallRecorder) begin(t *task, kind eventlog.Kind, number int) error {
 	case syscalls.Unsupported:
 		return unrecordable(c.Why)
 	case syscalls.Refused:
+		if emulated := c.number == unix.SYS_RSEQ && r.rseq.inUse; !emulated && !r.fallbacks.exists(c) {
+			return unrecordable(c.Why)
+		}
 		c.done, c.result = true, syscalls.Failure(unix.ENOSYS)
 		if c.number == unix.SYS_RSEQ && r.rseq.emulate(t, c.args) {
 			c.result = 0
@@ -302,6 +306,10 @@ func (r *syscallRecorder) followUp(t *task, c *call) error {
 		return r.checkpoints.checkFiles(dataFiles)
 	case c.number == unix.SYS_RT_SIGACTION && c.args[1] != 0:
 		return r.signals.readActions()
+	case c.Kind == syscalls.Maps:
+		if err := r.checkpoints.restartOnBreak(r.mappings.unmapped.releaseUnmapped()); err != nil {
+			return err
+		}
 	case c.number == unix.SYS_RT_SIGRETURN:
 		resumed, _ := r.ResumedInterruption()
 		t.passed = resumed.Passed

@@ -9,9 +9,10 @@ import (
 	"io"
 	"iter"
 	"maps"
-	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -47,7 +48,8 @@ type File struct {
 	LastUse recorder.Tick
 
 	stamp    stamp
-	original *os.File    // nil in a recording
+	content  ContentID
+	original *Handle     // nil in a recording, and after Release
 	source   io.ReaderAt // the original, or the recording's copy
 	copied   []byte      // nil if it is too large, or empty
 	changed  bool
@@ -57,10 +59,65 @@ type File struct {
 type ContentID struct {
 	inode Inode
 	stamp stamp
+	// A deleted file's inode is used again. The time of its last change tells the two apart, and
+	// serial does if that is too recent for the file system's clock to have moved on.
+	changed unix.Timespec
+	serial  uint64
+}
+
+var lastSerial atomic.Uint64
+
+func contentOf(stat *unix.Stat_t) ContentID {
+	id := ContentID{inode: InodeOf(stat), stamp: stamp{stat.Size, stat.Mtim}, changed: stat.Ctim}
+	granularity := 20 * time.Millisecond
+	if stat.Ctim.Nsec == 0 {
+		granularity = 2 * time.Second
+	}
+	if time.Since(time.Unix(stat.Ctim.Unix())).Abs() < granularity {
+		id.serial = lastSerial.Add(1)
+	}
+	return id
 }
 
 // ContentID identifies the file's contents.
-func (f *File) ContentID() ContentID { return ContentID{f.Inode, f.stamp} }
+func (f *File) ContentID() ContentID { return f.content }
+
+// Held reports whether the file on disk is open.
+func (f *File) Held() bool { return f.original != nil }
+
+// Deleted reports whether a file that is Held has no name left.
+func (f *File) Deleted() bool {
+	stat, err := f.original.stat()
+	return err == nil && stat.Nlink == 0
+}
+
+// GiveBack keeps a file that is Held from prolonging the program's locks.
+func (f *File) GiveBack() { f.original.giveBack() }
+
+// Release closes the file on disk. Unless it was Kept, it is Lost.
+func (f *File) Release() {
+	if f.Held() {
+		f.original.Close()
+		f.original, f.source = nil, bytes.NewReader(nil)
+		f.changed = f.changed || !f.Kept()
+	}
+}
+
+// adopt takes a handle of the same inode and stamp, and reports whether that has this file's contents.
+func (f *File) adopt(handle *Handle, content ContentID) bool {
+	if f.Held() {
+		if f.original.borrowed && !f.original.sameDescription(handle) { // its mappings may be the first to go
+			f.GiveBack()
+		}
+		handle.Close()
+		return true
+	}
+	if f.content != content && !f.sameAs(handle) {
+		return false
+	}
+	f.original, f.source, f.content = handle, handle, content
+	return true
+}
 
 // Size returns the file's size.
 func (f *File) Size() uint64 { return uint64(f.stamp.size) }
@@ -79,32 +136,20 @@ func (f *File) Differs() bool {
 	if f.original == nil {
 		return false
 	}
-	if !f.System {
-		if open, _ := OpenForWriting(f.original); open {
-			return true
-		}
+	if !f.System && f.original.hasHadWriter() {
+		return true
 	}
-	var stat unix.Stat_t
-	return unix.Fstat(int(f.original.Fd()), &stat) != nil || f.stamp != stamp{stat.Size, stat.Mtim}
-}
-
-// OpenForWriting reports whether any process has the file open or mapped for writing, and
-// whether that could be told. Stores through a mapping need not change the file's times.
-func OpenForWriting(file *os.File) (open, known bool) {
-	// The kernel grants a read lease only if nobody does.
-	_, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
-	if err == nil {
-		_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // closing would release it too
-	}
-	open = errors.Is(err, unix.EAGAIN)
-	return open, open || err == nil
+	stat, err := f.original.stat()
+	return err != nil || f.stamp != stamp{stat.Size, stat.Mtim}
 }
 
 // Intact reports whether the file on disk still has the contents that were kept.
-func (f *File) Intact() bool {
-	buffer := make([]byte, 1<<20)
+func (f *File) Intact() bool { return f.Held() && f.sameAs(f.original) }
+
+func (f *File) sameAs(disk io.ReaderAt) bool {
+	buffer := make([]byte, min(len(f.copied)+1, 1<<20))
 	for at := 0; f.Kept(); at += len(buffer) {
-		n, err := f.original.ReadAt(buffer, int64(at))
+		n, err := disk.ReadAt(buffer, int64(at))
 		if !bytes.Equal(buffer[:n], f.copied[at:min(at+len(buffer), len(f.copied))]) {
 			return false
 		}
@@ -167,26 +212,25 @@ func (fs *Files) Get(id FileID) *File { return fs.byID[id] }
 // All yields every file.
 func (fs *Files) All() iter.Seq[*File] { return maps.Values(fs.byID) }
 
-// Add keeps the regular file at path, unless its present version is kept already.
-func (fs *Files) Add(path, name string) (*File, error) {
-	original, err := os.Open(path)
+// Add keeps a regular file, unless its present version is kept already. It takes over the handle.
+func (fs *Files) Add(original *Handle, name string) (*File, error) {
+	stat, err := original.stat()
 	if err != nil {
+		original.Close()
 		return nil, err
 	}
-	var stat unix.Stat_t
-	if err := unix.Fstat(int(original.Fd()), &stat); err != nil {
-		return nil, errors.Join(err, original.Close())
-	}
-	file := &File{Inode: InodeOf(&stat), Name: name, stamp: stamp{stat.Size, stat.Mtim}, original: original, source: original}
+	content := contentOf(&stat)
+	file := &File{Inode: content.inode, Name: name, stamp: content.stamp, content: content, original: original, source: original}
 	for known := range fs.All() {
-		if known.Inode == file.Inode && known.stamp == file.stamp && !known.changed {
-			return known, original.Close()
+		if known.Inode == file.Inode && known.stamp == file.stamp && !known.changed && known.adopt(original, content) {
+			return known, nil
 		}
 	}
 	if size := uint64(stat.Size); size > 0 && fs.size+size <= fs.Room {
 		file.copied, err = copyOf(original, int(size))
 		if err != nil {
-			return nil, errors.Join(err, original.Close())
+			original.Close()
+			return nil, err
 		}
 		fs.size += size
 	}
@@ -211,13 +255,13 @@ func (fs *Files) AddStored(id FileID, name string, contents io.ReaderAt, size in
 // Last returns the ID that Add gave last. IDs rise from 1.
 func (fs *Files) Last() FileID { return fs.lastID }
 
-func copyOf(file *os.File, size int) ([]byte, error) {
+func copyOf(file *Handle, size int) ([]byte, error) {
 	data, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return nil, err
 	}
 	_ = unix.Madvise(data, unix.MADV_HUGEPAGE) // only saves page faults
-	if _, err := io.ReadFull(file, data); err != nil {
+	if _, err := file.ReadAt(data, 0); err != nil {
 		return nil, errors.Join(err, unix.Munmap(data))
 	}
 	return data, nil
@@ -233,7 +277,7 @@ func (fs *Files) DropUnusedSince(tick recorder.Tick) {
 		if file.copied != nil {
 			_ = unix.Munmap(file.copied) // cannot fail for a whole mapping
 		}
-		_ = file.original.Close() // it was only read
+		file.Release()
 		delete(fs.byID, id)
 	}
 }

@@ -34,7 +34,11 @@ func write(t *testing.T, path, text string, version int64) {
 
 func add(t *testing.T, files *space.Files, path string) *space.File {
 	t.Helper()
-	file, err := files.Add(path, path)
+	handle, err := space.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	file, err := files.Add(handle, path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -113,15 +117,37 @@ func TestUnlinkingIsNoChange(t *testing.T) {
 	}
 }
 
+func TestAReleasedFileIsKnownAgainOnlyByItsContents(t *testing.T) {
+	files := newFiles(t, 100)
+	first := addNew(t, files, "first")
+	first.Release()
+	if add(t, files, first.Name) != first {
+		t.Error("a file that has not changed counts as another version")
+	}
+	first.Release()
+	write(t, first.Name, "other", 1) // the inode, size and time are the same
+	if second := add(t, files, first.Name); second == first || second.ContentID() == first.ContentID() {
+		t.Error("other contents count as the same")
+	}
+	if text, err := contents(first, 0, 100); text != "first" || err != nil {
+		t.Errorf("the copy has %q (%v)", text, err)
+	}
+}
+
 func TestAWriterCountsAsAChange(t *testing.T) {
 	file := addNew(t, newFiles(t, 100), "text")
-	reader, err := os.Open(file.Name)
+	reader, err := space.Open(file.Name)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer reader.Close() //nolint:errcheck // nothing is written
-	if _, known := space.OpenForWriting(reader); !known {
+	defer reader.Close()
+	if _, known := reader.OpenForWriting(); !known {
 		t.Skip("this file system grants no leases")
+	}
+	for range 10 { // from then on it waits for an open
+		if file.Differs() {
+			t.Fatal("a file that nobody writes is taken to differ")
+		}
 	}
 	writer, err := os.OpenFile(file.Name, os.O_RDWR, 0)
 	if err != nil {
