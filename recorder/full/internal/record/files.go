@@ -3,9 +3,11 @@
 package record
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -119,6 +121,22 @@ func (f *fileTracker) written() []space.Inode {
 		}
 	}
 	return inodes
+}
+
+// leased returns the descriptors by which the program holds leases, by their files.
+func (f *fileTracker) leased() map[space.Inode]int {
+	dir, holders := fmt.Sprintf("/proc/%d/", f.Current), map[space.Inode]int{}
+	entries, _ := os.ReadDir(dir + "fd") // fails only if it has been killed
+	for _, entry := range entries {
+		var file unix.Stat_t
+		if unix.Stat(dir+"fd/"+entry.Name(), &file) != nil || file.Mode&unix.S_IFMT != unix.S_IFREG {
+			continue
+		}
+		if info, _ := os.ReadFile(dir + "fdinfo/" + entry.Name()); bytes.Contains(info, []byte(" LEASE ")) {
+			holders[space.InodeOf(&file)], _ = strconv.Atoi(entry.Name()) // the kernel wrote it
+		}
+	}
+	return holders
 }
 
 // opened follows a call that gave the program a way to write to a file.

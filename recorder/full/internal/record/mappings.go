@@ -38,6 +38,7 @@ func (k *mappingTracker) load() (complete bool, err error) {
 	}
 	advice, written, old := pages.Advice(k.Current), sync.OnceValue(k.files.written), k.Space
 	k.Space, k.shadow = &space.Space{Code: k.NextVersion()}, pages.Set{}
+	leased := sync.OnceValue(k.files.leased)
 	complete = true
 	below := arch.Addr(0)
 	for _, found := range maps {
@@ -51,7 +52,7 @@ func (k *mappingTracker) load() (complete bool, err error) {
 		if m.Has(space.GrowsDown) {
 			m.Start = stackBottom(k.pid, m.Range, below)
 		}
-		known, err := k.describe(&m, found, written)
+		known, err := k.describe(&m, found, written, leased)
 		if err != nil {
 			return false, err
 		}
@@ -80,7 +81,7 @@ func stackBottom(pid ptrace.TID, stack arch.Range, below arch.Addr) arch.Addr {
 }
 
 // describe completes a mapping that was there before recording, and reports whether its file is known.
-func (k *mappingTracker) describe(m *space.Mapping, found procfs.Mapping, written func() []space.Inode) (bool, error) {
+func (k *mappingTracker) describe(m *space.Mapping, found procfs.Mapping, written func() []space.Inode, leased func() map[space.Inode]int) (bool, error) {
 	if found.Shared {
 		m.Flags |= space.Shared
 	}
@@ -101,7 +102,13 @@ func (k *mappingTracker) describe(m *space.Mapping, found procfs.Mapping, writte
 			if unix.Stat(path, &stat) != nil || stat.Ino != found.Inode {
 				continue
 			}
-			if err := k.files.describe(m, path, noDescriptor, written); err == nil || errors.As(err, new(unrecordable)) {
+			fd := noDescriptor
+			if !space.IsSystemFile(found.Path) {
+				if holder, has := leased()[space.InodeOf(&stat)]; has { // an open of ours would break the lease
+					fd = holder
+				}
+			}
+			if err := k.files.describe(m, path, fd, written); err == nil || errors.As(err, new(unrecordable)) {
 				return true, err
 			}
 		}
