@@ -116,7 +116,7 @@ func (h host) openHardware(pid ptrace.TID, config HardwareConfig) (Source, error
 		return nil, err
 	}
 	filter, err := p.filterText(config)
-	if err != nil {
+	if err := cmp.Or(err, h.checkOverlays(config.Filters)); err != nil {
 		return nil, err
 	}
 	if filter != "" { // calls and returns outside the filters would go unseen

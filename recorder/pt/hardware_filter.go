@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 )
@@ -106,6 +108,25 @@ func (p *pmu) filterText(config HardwareConfig) (string, error) {
 		clauses = append(clauses, fmt.Sprintf("filter %#x/%#x@%s", f.Offset, f.Size, f.Path))
 	}
 	return strings.Join(clauses, ","), nil
+}
+
+// checkOverlays refuses filters that would match nothing. On overlayfs, Linux from 4.19 compares them with the
+// inode of the layer below. That was mended in 6.18, and in stable kernels no older than 6.8.
+func (h host) checkOverlays(filters []Filter) error {
+	var major, minor int
+	_, _ = fmt.Sscanf(h.text("proc/sys/kernel/osrelease"), "%d.%d", &major, &minor) // one that is not known gets its chance
+	version := 100*major + minor
+	for _, f := range filters {
+		if version >= 419 && version < 608 && h.onOverlay(f.Path) {
+			return fmt.Errorf("this kernel cannot filter by %q, which is on overlayfs: run a copy from another file system", f.Path)
+		}
+	}
+	return nil
+}
+
+func onOverlay(path string) bool {
+	var system unix.Statfs_t
+	return unix.Statfs(path, &system) == nil && system.Type == unix.OVERLAYFS_SUPER_MAGIC
 }
 
 // selects reports whether the filter is for an entry's file. Like the kernel, it goes by the inode.

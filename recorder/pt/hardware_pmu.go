@@ -29,9 +29,10 @@ type host struct {
 	memory     func(ptrace.TID, arch.Addr, []byte) (int, error)
 	written    func(ptrace.TID, arch.Range) []bool
 	openMapped func(ptrace.TID, *procfs.Mapping) *os.File
+	onOverlay  func(path string) bool
 }
 
-var thisHost = host{os.DirFS("/"), perf.OpenHandle, clock.ReadPair, &lockedMemory{}, procfs.Maps, readMemory, writtenPages, openMapped}
+var thisHost = host{os.DirFS("/"), perf.OpenHandle, clock.ReadPair, &lockedMemory{}, procfs.Maps, readMemory, writtenPages, openMapped, onOverlay}
 
 const pmuDirectory = "sys/bus/event_source/devices/intel_pt/"
 

@@ -402,6 +402,14 @@ func TestHardwareFilters(t *testing.T) {
 	wantError(t, err, "has 0 address filters")
 	_, err = s.host().openHardware(leaderTID, HardwareConfig{Filters: []Filter{{Path: "/a,stop 0"}}})
 	wantError(t, err, "no blank or comma")
+
+	contained := s.host()
+	contained.onOverlay = func(string) bool { return true }
+	s.root["proc/sys/kernel/osrelease"] = &fstest.MapFile{Data: []byte("6.18.0")}
+	succeed(t, contained.checkOverlays([]Filter{filter}))
+	s.root["proc/sys/kernel/osrelease"] = &fstest.MapFile{Data: []byte("6.1.0-59-amd64")}
+	_, err = contained.openHardware(leaderTID, HardwareConfig{Filters: []Filter{filter}})
+	wantError(t, err, "on overlayfs")
 }
 
 func TestHardwareNamesWhatIsLacking(t *testing.T) {
