@@ -31,6 +31,9 @@ type ControlFlow interface {
 	Engine() inferior.Process
 	// InPast is cheap, whereas Position may have to decode the trace.
 	InPast() bool
+	// Mark names the user's place as cheaply. GoToMark takes the name until the real process next runs.
+	Mark() string
+	GoToMark(string) error
 	// PastRegisters returns a thread's registers. Each is all ones in known if the trace proves it.
 	PastRegisters(ptrace.TID) (values, known arch.Registers, err error)
 	// FreezeOn lets the trace end by itself, if it can, the moment that a thread reaches the trigger.
@@ -39,6 +42,9 @@ type ControlFlow interface {
 	Freeze(at clock.Time) error
 	Keep() error
 }
+
+// MarkPrefix begins every Mark, and no Position.
+const MarkPrefix = "~"
 
 // Trigger is a trace event of the kernel, or else an instruction of the program.
 type Trigger struct {

@@ -268,6 +268,9 @@ class Session:
 
 
 def is_beginning(place: backstep.Place) -> bool:
+    if place.position.startswith("~"):  # a PT history counts back from the present
+        words = backstep.stub.ask("history").split()
+        return words[1] == words[3]
     return backstep.stub.ask("history").split()[:2] == ["begin", place.position]
 
 

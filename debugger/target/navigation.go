@@ -30,7 +30,7 @@ func (n *navigation) commands() []gdbstub.MonitorCommand {
 		{Name: "record start", Help: "record from here on", Run: forProcess(n.table, n.recording.startOnRequest)},
 		{Name: "record stop", Help: "drop the history, and run natively from the present on", Run: forHistory(n.table, n.stopRecording)},
 		{Name: "history", Help: "show what the history covers, and the bookmarks", Run: forHistory(n.table, showHistory)},
-		{Name: "when", Help: "show the current position and its time", Run: forProcess(n.table, showWhen)},
+		{Name: "when", Usage: "[briefly]", Help: "show the current position and its time; briefly does not read a PT history", Run: forProcess(n.table, showWhen)},
 		{Name: "bookmark", Usage: "[NAME]", Help: "name the current position", Run: forHistory(n.table, addBookmark)},
 		{Name: "delete bookmark", Usage: "[NAME]", Help: "forget that bookmark, or all", Run: forHistory(n.table, deleteBookmark)},
 		{Name: "goto", Usage: "begin|end|NAME|POSITION", Help: "move through the history", Run: forHistory(n.table, n.goToNamed)},
@@ -70,14 +70,19 @@ func showHistory(p *process, _ []string) (string, error) {
 	return text, nil
 }
 
+var briefly = []string{"briefly"}
+
 // showWhen works with a history or without.
-func showWhen(p *process, _ []string) (string, error) {
+func showWhen(p *process, args []string) (string, error) {
 	history := p.history()
 	if history == nil {
 		return fmt.Sprintf("time %v (the last stop; %v)", p.stoppedAt, p.recording.whyNoHistory()), nil
 	}
 	if err := p.Suspend(); err != nil {
 		return "", err
+	}
+	if flow := p.controlFlow(); flow != nil && slices.Equal(args, briefly) {
+		return fmt.Sprintf("position %s, thread %d", flow.Mark(), history.Current()), nil
 	}
 	last, next := history.Time()
 	if p.atPresent() {
@@ -115,7 +120,15 @@ func deleteBookmark(p *process, args []string) (string, error) {
 }
 
 func (n *navigation) goToNamed(p *process, args []string) (string, error) {
-	name, extent := strings.Join(args, " "), p.history().Extent()
+	name := strings.Join(args, " ")
+	if flow := p.controlFlow(); flow != nil && strings.HasPrefix(name, recorder.MarkPrefix) {
+		if err := flow.GoToMark(name); err != nil {
+			return "", err
+		}
+		text, err := showWhen(p, briefly)
+		return text + n.cacheAdvice(), err
+	}
+	extent := p.history().Extent()
 	places := append([]bookmark{{"begin", extent.Begin}, {"end", extent.Present}}, p.recording.bookmarks...)
 	goal, err := recorder.ParsePosition(name)
 	if i := slices.IndexFunc(places, named(name)); i >= 0 {

@@ -81,9 +81,9 @@ class Stub:
         return self.known[connection.num]
 
     def place(self) -> Place | None:
-        """Returns None without a history."""
+        """Returns None without a history. It is asked at every stop, so it must not read a PT history."""
         try:
-            found = self.goes_back() and re.search(r"position (\S+), thread (\d+)", self.ask("when"))
+            found = self.goes_back() and re.search(r"position (\S+), thread (\d+)", self.ask("when briefly"))
         except gdb.GdbError:
             return None
         return Place(gdb.selected_inferior().pid, found[1], int(found[2])) if found else None
@@ -317,7 +317,8 @@ def undo(_: str) -> None:
     """Return to where the program was before the last move, in either direction.
     Usage: undo
     Repeat it to undo the moves before that."""
-    stub.ask("history")
+    if not stub.place():
+        stub.ask("history")  # which explains why there is none
     traveller.depart()
     if len(traveller.trail) < 2:
         raise gdb.GdbError("There is no move to undo.")

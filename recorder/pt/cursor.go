@@ -3,6 +3,7 @@
 package pt
 
 import (
+	"errors"
 	"fmt"
 	"sort"
 
@@ -25,6 +26,8 @@ type cursor struct {
 	// visited says that the user has been in the past, which makes the client forget the present's signals.
 	visited bool
 	assume  bool
+	// resumptions counts the times that the real process has run on, each of which ends the marks.
+	resumptions uint64
 }
 
 // indexed returns the history of the whole trace, in which alone positions have their numbers.
@@ -138,6 +141,43 @@ func (c *cursor) Position() recorder.Position {
 		return recorder.Position{}
 	}
 	return h.describe(c.position())
+}
+
+const markFormat = recorder.MarkPrefix + "%d-%d"
+
+// Mark names the user's place by its distance from the present, which takes no reading of the trace.
+func (c *cursor) Mark() string {
+	var back position
+	if c.past != nil {
+		back = c.history.end - c.past.at
+	}
+	return fmt.Sprintf(markFormat, c.resumptions, back)
+}
+
+// GoToMark moves to a place that Mark has named.
+func (c *cursor) GoToMark(mark string) error {
+	var resumptions uint64
+	var back position
+	if _, err := fmt.Sscanf(mark, markFormat, &resumptions, &back); err != nil || back < 0 {
+		return fmt.Errorf("%q is not a place as `monitor when briefly` shows it", mark)
+	}
+	if resumptions != c.resumptions {
+		return errors.New("the program has run on since, and a PT history cannot find that place again: use `bookmark` beforehand")
+	}
+	if back == 0 {
+		c.past = nil
+		return nil
+	}
+	if c.history == nil || back > c.history.end-c.history.floor {
+		if _, err := c.indexed(); err != nil {
+			return err
+		}
+	}
+	if back > c.history.end {
+		return fmt.Errorf("%s is outside the history, which has %d instructions", mark, c.history.end)
+	}
+	c.moveTo(c.history.end - back)
+	return nil
 }
 
 // Extent describes the history. Its log is the packets.

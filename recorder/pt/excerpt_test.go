@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"maps"
+	"os/exec"
+	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -84,6 +86,19 @@ func TestALongMoveShowsProgressAndCanBeInterrupted(t *testing.T) {
 		backtrace => very_long_run
 		delete
 		continue => exited normally`)
+}
+
+// Its script asks for the position at every stop. If that read the whole trace, the last move would have no progress to show.
+func TestDebugReadsNoMoreThanAMoveNeeds(t *testing.T) {
+	t.Parallel()
+	args := []string{"debug", "--record=pt-soft", "--gdb", testenv.GDB(t), "--gdb-arg=-batch", "--gdb-arg=-nx", "--gdb-arg=-iex=set debuginfod enabled off"}
+	for _, command := range []string{"break finished", "continue", "reverse-finish", "undo", "undo", "reverse-continue"} {
+		args = append(args, "--gdb-arg=-ex="+command)
+	}
+	output, _ := exec.Command(testenv.Backstep(t), append(args, "--", compilePast(t, "-O1"), "longer_run")...).CombinedOutput()
+	if !regexp.MustCompile(`(?s)longer_run \(\).*#0 +finished .*has run on since.*reading the trace further back`).Match(output) {
+		t.Errorf("the session was:\n%s", output)
+	}
 }
 
 func TestAStopIndexesWhatItsFramesNeed(t *testing.T) {

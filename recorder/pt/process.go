@@ -95,6 +95,7 @@ func (p *Process) resumeLive(actions map[ptrace.TID]inferior.Action) error {
 	}
 	p.signalled = slices.DeleteFunc(p.signalled, func(s inferior.Stop) bool { _, resumed := actions[s.TID]; return resumed })
 	p.forgetHistory()
+	p.resumptions++
 	p.keepCode()
 	p.config.Resuming()
 	return p.Process.Resume(actions)

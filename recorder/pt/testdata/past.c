@@ -272,6 +272,12 @@ static void long_run(void) {
 	finished();
 }
 
+static void longer_run(void) {
+	for (int round = 0; round < 700000; round++)
+		middle(round);
+	finished();
+}
+
 static void very_long_run(void) {
 	for (int round = 0; round < 8000000; round++)
 		middle(round);
@@ -335,7 +341,7 @@ int main(int argc, char **argv) {
 		{"changes_back", changes_back}, {"edits_context", edits_context}, {"traps", traps},
 		{"very_long_run", very_long_run}, {"long_threads", long_threads}, {"late_smash", late_smash},
 		{"unchecked", unchecked}, {"changes_back_late", changes_back_late}, {"same_callee", same_callee},
-		{"other_callee", other_callee},
+		{"other_callee", other_callee}, {"longer_run", longer_run},
 	};
 	for (unsigned i = 0; argc > 1 && i < sizeof modes / sizeof *modes; i++)
 		if (!strcmp(argv[1], modes[i].name))
