@@ -1,5 +1,5 @@
 // Calls with bad pointers, numbers and sizes fail as the kernel has them fail.
-// variants: plain handled
+// variants: plain thread handled
 // flags: -w
 // i386: yes
 #include "harness/harness.h"

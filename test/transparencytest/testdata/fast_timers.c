@@ -1,6 +1,8 @@
 // The program gets on with its work, although timers fire faster than a tracer can pass their signals on.
 // variants: plain thread
 #include "harness/harness.h"
+#include <net/if.h>
+#include <sys/ioctl.h>
 
 static volatile sig_atomic_t caught;
 
@@ -23,6 +25,9 @@ static void work(void) {
 	volatile unsigned sum = 0;
 	for (int i = 0; i < 1000000; i++)
 		sum += i;
+	// To record this call takes a fork.
+	struct ifconf interfaces = {0};
+	SHOW(ioctl(MUST(socket(AF_UNIX, SOCK_DGRAM, 0)), SIOCGIFCONF, &interfaces));
 	pid_t child = MUST(fork());
 	if (child == 0) {
 		show_mask();

@@ -43,7 +43,7 @@ func (r *signalRecorder) receive(t *task) error {
 	}
 	// A call that waits is to be ended by a handler, and made again after an ignored signal.
 	waiting := t.call != nil && t.call.interrupted != 0 && info.Signal() != t.throttle.lastIgnored
-	if !waiting && t.throttle.defers(&info, r.Guest.Tick) {
+	if !waiting && t.throttle.defers(&info, r.Guest.Position()) {
 		return r.postpone(t, info)
 	}
 	var flags eventlog.Flags

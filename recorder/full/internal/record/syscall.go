@@ -315,7 +315,7 @@ func (r *syscallRecorder) followUp(t *task, c *call) error {
 		t.passed = resumed.Passed
 		t.throttle.noteSigreturn(r.Guest.Tick)
 	case c.number == unix.SYS_RT_SIGPROCMASK:
-		t.throttle.lastSigprocmask = r.Guest.Tick
+		t.throttle.unblockedAt = r.Guest.Regs.PC()
 	}
 	return nil
 }

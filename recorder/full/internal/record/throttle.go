@@ -22,31 +22,31 @@ const (
 // timerThrottle notices a timer that fires faster than its signals can be recorded. The task
 // would then run nothing but its handler, so now and then a signal is made to wait.
 type timerThrottle struct {
-	// lastSigprocmask is when the task may have unblocked a signal, which it can count on getting there.
-	lastSigprocmask recorder.Tick
-	lastSigreturn   recorder.Tick
-	consecutive     int
-	deferredLast    bool             // the latest signal
-	maskedUntil     recorder.Tick    // or 0
-	timers          ptrace.SignalSet // which are masked together, or they would take turns
-	lastIgnored     unix.Signal
+	// unblockedAt follows the task's last sigprocmask, until a handler returns. It can count on getting a signal there.
+	unblockedAt   arch.Addr
+	lastSigreturn recorder.Tick
+	consecutive   int
+	deferredLast  bool             // the latest signal
+	maskedUntil   recorder.Tick    // or 0
+	timers        ptrace.SignalSet // which are masked together, or they would take turns
+	lastIgnored   unix.Signal
 }
 
 // defers reports whether a signal is to wait, until maskedUntil or the task's next slow system call.
-func (s *timerThrottle) defers(info *ptrace.Siginfo, now recorder.Tick) bool {
+func (s *timerThrottle) defers(info *ptrace.Siginfo, at recorder.Position) bool {
 	if info.IsTimer() {
 		s.timers = s.timers.With(info.Signal())
 	}
-	if info.IsTimer() && now-s.lastSigreturn <= minProgress {
+	if info.IsTimer() && at.Tick-s.lastSigreturn <= minProgress {
 		s.consecutive++
 	} else {
 		s.consecutive = 0
 	}
-	s.deferredLast = s.consecutive >= maxConsecutive && now != s.lastSigprocmask
+	s.deferredLast = s.consecutive >= maxConsecutive && at.PC != s.unblockedAt
 	if !s.deferredLast {
 		return false
 	}
-	s.consecutive, s.maskedUntil = 0, now+maskedTicks
+	s.consecutive, s.maskedUntil = 0, at.Tick+maskedTicks
 	return true
 }
 
@@ -56,16 +56,24 @@ func (s *timerThrottle) noteSigreturn(now recorder.Tick) {
 	if s.deferredLast {
 		s.consecutive = maxConsecutive - 1
 	}
-	s.lastSigreturn = now
+	s.lastSigreturn, s.unblockedAt = now, 0
 }
 
 // noteIgnored follows a signal for which no handler runs.
 func (s *timerThrottle) noteIgnored(info *ptrace.Siginfo, now recorder.Tick) {
+	if s.consecutive > 2*maxConsecutive {
+		s.unblockedAt = 0 // whatever was owed has come
+	}
 	s.lastSigreturn, s.lastIgnored = now, info.Signal()
 }
 
 // startCall is StartSyscall, but that a fork keeps the timers masked: it starts afresh whenever a signal is pending.
 func (t *task) startCall(regs arch.Registers) (bool, error) {
+	if t.throttle.maskedUntil != 0 && t.call.reference != nil { // making that has unmasked them, and taken long
+		if err := t.BlockSignals(t.throttle.timers); err != nil {
+			return false, err
+		}
+	}
 	if t.throttle.maskedUntil == 0 || t.call.Kind != syscalls.Clones {
 		return t.StartSyscall(regs)
 	}

@@ -28,11 +28,11 @@ func TestOnlyATimerThatLeavesNoProgressIsThrottled(t *testing.T) {
 	} {
 		info := ptrace.NewSiginfo(c.signal)
 		binary.LittleEndian.PutUint32(info[8:], uint32(c.code)) // si_code
-		throttle := timerThrottle{lastSigreturn: 1}
+		var throttle timerThrottle
 		deferred := 0
 		for range signals {
 			now := throttle.lastSigreturn + c.progress
-			if throttle.defers(&info, now) {
+			if throttle.defers(&info, recorder.Position{Tick: now, PC: 0x1000}) {
 				deferred++
 			}
 			throttle.lastSigreturn = now + 10
