@@ -152,13 +152,21 @@ func TestCodeIsWrittenAfterTheLeaderHasGone(t *testing.T) {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
 			r := newRun(t, program, 0)
-			r.connect(r.listen(r.target(false), mode)).Script(`
+			gdb := r.connect(r.listen(r.target(false), mode))
+			gdb.Script(`
 				break early
 				continue => Breakpoint 1, early
 				break late
 				continue => Breakpoint 2, late
 				print *(int *)&constant = 7 => = 7
-				continue => exited with code 07`)
+				print *(int *)8 = 0 => Cannot access memory`)
+			// On a kernel that forces every write, only that last refusal makes the stub look for another thread.
+			survivor := gdb.Print("survivor_id")
+			held, _ := exec.Command("ls", "-l", fmt.Sprintf("/proc/%d/fd", r.backstep.Pid)).Output() // the next check fails
+			if !strings.Contains(string(held), "/proc/"+survivor+"/mem") {
+				t.Errorf("thread %s is not among %s", survivor, held)
+			}
+			gdb.Do("continue", "exited with code 07")
 		})
 	}
 }
