@@ -10,12 +10,12 @@ import (
 // again. They cost too much to have always, so a thread makes them where a request is likely:
 //
 //   - always, in a program that names ptrace or has a leak checker;
-//   - for likelyCalls calls after a fork, in the parent and in the child;
+//   - for likelyCalls calls after a fork, in the parent and in the child, unless the program is a shell or the like;
 //   - for as many at the start of a program that can make any call without naming it.
 const likelyCalls = 64
 
 // requestWatch is an image's part in that.
-type requestWatch struct{ examined, always bool }
+type requestWatch struct{ examined, always, never bool }
 
 // wanted reports whether a thread that is about to run is to stop at its calls.
 func (w *requestWatch) wanted(t *thread, settings *inferior.Settings) bool {
@@ -24,12 +24,12 @@ func (w *requestWatch) wanted(t *thread, settings *inferior.Settings) bool {
 	}
 	if !w.examined {
 		traits := program.TraitsOf(t.tid)
-		w.examined, w.always = true, traits.Traces
+		w.examined, w.always, w.never = true, traits.Traces, traits.NeverTraces
 		if traits.RawCalls {
 			t.callsToWatch = likelyCalls
 		}
 	}
-	return w.always || t.callsToWatch > 0
+	return w.always || t.callsToWatch > 0 && !w.never
 }
 
 // ExpectTraceRequests is for the child of a fork.

@@ -22,6 +22,8 @@ type Traits struct {
 	Traces bool
 	// RawCalls says that it may make system calls that its names do not tell of.
 	RawCalls bool
+	// NeverTraces says that it is a program of the system whose names tell all that it does, as a shell's do.
+	NeverTraces bool
 	// Leaf says that it has no way to run another program.
 	Leaf bool
 }
@@ -33,7 +35,7 @@ var (
 		"exec", "fexecve", "fork", "Fork", "vfork", "clone", "posix_spawn", "system", "popen", "wordexp", "daemon", "dlopen", "dlmopen", "syscall",
 	}
 	leafLibraries = []string{
-		"ld-linux", "libc.", "libm.", "libpthread.", "librt.", "libacl.", "libattr.", "libselinux.", "libpcre", "libgmp.", "libmpfr.",
+		"ld-linux", "libc.", "libm.", "libdl.", "libpthread.", "librt.", "libacl.", "libattr.", "libselinux.", "libpcre", "libgmp.", "libmpfr.",
 		"libmpc.", "libisl.", "libz.", "libzstd.", "liblzma.", "libbz2.", "libtinfo.",
 	}
 )
@@ -64,6 +66,7 @@ func TraitsOf(tid ptrace.TID) Traits {
 	if _, rest, found := bytes.Cut(environment, []byte("LD_PRELOAD=")); found {
 		preloaded, _, _ := bytes.Cut(rest, []byte{0})
 		traits.Traces = traits.Traces || containsAny(preloaded, "asan", "lsan")
+		traits.NeverTraces = false
 	}
 	return traits
 }
@@ -83,6 +86,8 @@ func readTraits(path string) (traits Traits) {
 	if traits.Traces || traits.RawCalls || slices.ContainsFunc(libraries, func(name string) bool { return !startsWithAny(name, leafLibraries) }) {
 		return traits
 	}
+	name, _ := os.Readlink(path) // fails only if it has been killed
+	traits.NeverTraces = startsWithAny(name, []string{"/usr/bin/", "/bin/"})
 	symbols, err := file.DynamicSymbols()
 	traits.Leaf = err == nil && !slices.ContainsFunc(symbols, func(s elf.Symbol) bool {
 		return s.Section == elf.SHN_UNDEF && startsWithAny(strings.TrimLeft(s.Name, "_"), spawningNames)
