@@ -100,8 +100,8 @@ func (d *dispatcher) syscallStop(t *thread, interrupted bool) error {
 		return nil
 	}
 	d.image.guards.release(t)
-	if interrupted {
-		t.retryCall(d.image.space, true)
+	if interrupted || !t.action.Step && !catches(d.settings, t.call) {
+		t.retryCall(d.image.space, interrupted)
 	}
 	t.reentering = t.retrying() || interrupted && ptrace.WillRestart(&t.regs)
 	if t.reentering {

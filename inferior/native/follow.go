@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -131,8 +132,11 @@ func (d *dispatcher) follow(t *thread, kind ptrace.EventKind) (passed bool, err 
 	case kind == ptrace.SyscallStop && t.mask.exact:
 		err = d.image.noteCall(t)
 	}
-	if !atHandler && (kind != ptrace.SyscallStop || t.mode != freely) {
+	if !atHandler && (kind != ptrace.SyscallStop || t.mode != freely || !t.action.Step && t.mayHaveEndedEarly()) {
 		return false, err
+	}
+	if !atHandler {
+		t.callStart.known, t.stopsAtRisk = clock.Now(), max(0, t.stopsAtRisk-1)
 	}
 	if t.interrupted { // this stop has taken the place of the one that was asked for
 		err = errors.Join(err, t.tid.Interrupt())

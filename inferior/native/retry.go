@@ -3,6 +3,7 @@ package native
 import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/linux/restart"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -61,12 +62,37 @@ func (t *thread) retryCall(s *space, interrupted bool) {
 	}
 	result := t.regs.SyscallResult()
 	rest := restart.New(t.regs.Is32Bit(), t.regs.SyscallNumber(), restart.Args(&t.regs), result, t.callBegan)
-	if rest == nil {
+	if rest == nil || !restart.FollowsCall(&t.regs, s.read) {
 		return
 	}
 	t.retry = retry{rest: rest, regs: t.regs}
 	rest.Returned(t.caller(s, interrupted), result)
 	t.showRetry()
+}
+
+// mayHaveEndedEarly reports, at a system call stop, whether a retry could be due. A signal can wake one
+// thread and be taken by another, and then no further stop comes.
+func (t *thread) mayHaveEndedEarly() bool {
+	regs, err := t.tid.Registers()
+	return err == nil && restart.New(regs.Is32Bit(), regs.SyscallNumber(), restart.Args(&regs), regs.SyscallResult(), clock.Now) != nil
+}
+
+// followCallsAfter follows a signal that is being passed on. If it is ignored more may come, and on its way out of
+// this stop the thread would take one that has woken another. So for a while all stop at their calls.
+func (g *threadGroup) followCallsAfter(t *thread, info *ptrace.Siginfo) {
+	const stops = 32
+	if len(g.living) == 1 || info.IsFault() || info.Code() == ptrace.CodeThreadKill {
+		return
+	}
+	if status, err := procfs.ReadStatus(t.tid); err != nil || status.Caught.Has(info.Signal()) {
+		return
+	}
+	for _, other := range g.living {
+		if other.mode == freely && other.stopsAtRisk == 0 && !other.mask.follows {
+			other.interrupt()
+		}
+		other.stopsAtRisk = stops
+	}
 }
 
 func (t *thread) showRetry() {
@@ -131,7 +157,8 @@ func (t *thread) continueRetry(s *space) error {
 	if !t.retrying() {
 		return nil
 	}
-	if t.signalDue() { // the kernel delivers it and stops again, by when a handler has changed the registers
+	masks := t.throttle.starved && t.atSignal && !t.action.Step // a timer's signal, which has no handler
+	if t.signalDue() && !masks {                                // the kernel delivers it and stops again, by when a handler has changed the registers
 		t.interrupted = true
 		return t.tid.Interrupt()
 	}

@@ -68,6 +68,7 @@ type thread struct {
 	throttle timerThrottle
 
 	call         int // the system call that it last entered
+	stopsAtRisk  int // system call stops to make, in case another thread takes the signal that wakes it
 	callStart    callStart
 	retry        retry
 	callsToWatch int  // for a trace request
@@ -107,13 +108,14 @@ func (t *thread) start(how resumeMode, signal unix.Signal) error {
 	if how == oneStep && len(t.exits) > 0 { // traps make the step
 		resume = ptrace.TID.Continue
 	}
-	if how == freely && t.mask.follows {
+	follows := t.mask.follows || t.stopsAtRisk > 0
+	if how == freely && follows {
 		resume = ptrace.TID.ContinueToSyscall
 	}
 	if err := resume(t.tid, signal); err != nil {
 		return err
 	}
-	if how != toSyscall {
+	if how == oneStep || how == freely && !follows {
 		t.callStart.known = 0
 	} else if t.phase == enteringCall {
 		t.callStart.known = clock.Now()

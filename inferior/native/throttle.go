@@ -7,6 +7,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/restart"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -88,15 +89,20 @@ func (t *thread) giveOwnMask(tid ptrace.TID) error {
 // throttle returns the mode in which to start a thread, having masked its timers if they starve it.
 func (s *scheduler) throttle(t *thread, how resumeMode) (resumeMode, error) {
 	starved := t.throttle.starved && t.atSignal && t.signalDue()
-	// A fork starts afresh whenever a signal is pending.
-	forking := t.throttle.wasMasked && t.phase == enteringCall && currentCall(&t.regs).Kind == syscalls.Clones
-	if !starved && !forking || how == oneStep {
+	stalls := t.throttle.wasMasked && t.phase == enteringCall && t.startsAfresh()
+	if !starved && !stalls || how == oneStep {
 		return how, nil
 	}
 	if s.unmaskAt.IsZero() {
 		s.unmaskAt = time.Now().Add(maskedTime)
 	}
 	return toSyscall, t.maskTimers()
+}
+
+// startsAfresh reports whether the call being entered gets nowhere while a signal is pending.
+func (t *thread) startsAfresh() bool {
+	call := currentCall(&t.regs)
+	return call.Kind == syscalls.Clones || call.Restart(restart.Args(&t.regs)).Data == syscalls.Spliced
 }
 
 // endThrottling stops the threads that have run for long enough with their timers masked.

@@ -71,6 +71,7 @@ func (h *trapHandler) pass(t *thread, info ptrace.Siginfo) error {
 			return err
 		}
 	}
+	h.stops.group.followCallsAfter(t, &info)
 	if info.IsTimer() {
 		t.noteTimer(info.Signal())
 	}

@@ -1,11 +1,13 @@
 package restart
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"time"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -27,6 +29,18 @@ func Args(regs *arch.Registers) (args syscalls.Args) {
 		args[n] = *regs.SyscallArg(n)
 	}
 	return args
+}
+
+// FollowsCall reports whether a thread that has a call's number still has its result too. The kernel
+// leaves the number when it moves a thread into a handler, or back to make the call again.
+func FollowsCall(regs *arch.Registers, read func(arch.Addr, []byte) (int, error)) bool {
+	isCall := func(addr arch.Addr) bool {
+		code := make([]byte, arch.SyscallLen)
+		_, err := read(addr, code)
+		return err == nil && bytes.Equal(code, hostarch.Of(regs).Syscall)
+	}
+	movedBack := regs.SyscallResult() == int64(regs.SyscallNumber()) && isCall(regs.PC())
+	return !movedBack && isCall(regs.PC()-arch.SyscallLen)
 }
 
 // thread reads what a call's arguments point to. What cannot be read is 0.

@@ -215,7 +215,7 @@ func (c *CPU) leaveCall(stop Stop, host *arch.Registers) (_ Stop, _ *codecache.O
 			return Stop{Cause: Paused}, nil, c.Task.TID.SetRegisters(host)
 		}
 		inGate, returned := c.Cache.Slots.InGate(host.PC())
-		leavesKernel := host.SyscallNumber() >= 0 // the stop may have ended the call early
+		leavesKernel := host.SyscallNumber() >= 0 && host.Rcx == host.Rip // the stop may have ended the call early
 		if inGate || stop.Cause == Int3 || stop.Cause == Fault || leavesKernel {
 			call, err := c.Cache.Calls.Open(*host)
 			if err != nil {
