@@ -19,7 +19,7 @@ static void splicing(void) {
 	off64_t offset = 3;
 	SHOW(splice(first[0], NULL, MUST(creat("spliced", 0600)), &offset, 100, 0));
 	SHOW(offset);
-	SHOW(vmsplice(second[0], &(struct iovec){text, 15}, 1, 0));
+	SHOW(read(second[0], text, 15));
 	puts(text);
 	SHOW(fcntl(first[1], F_SETPIPE_SZ, 8192));
 	SHOW(write(first[1], data, sizeof data));
