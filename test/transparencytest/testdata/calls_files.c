@@ -25,6 +25,9 @@ int main(void) {
 	off64_t from = 8192, to = 20;
 	SHOW(copy_file_range(file, &from, copy, &to, 100, 0));
 	SHOW(from + to);
+	// Often enough for signals to come upon a short result.
+	for (int i = 0; i < 300; i++)
+		MUST(copy_file_range(file, &(off64_t){8192}, copy, &(off64_t){20}, 100, 0));
 	SHOW(fallocate(copy, 0, 0, 100));
 	SHOW(ftruncate(file, 12));
 	SHOW(lseek(file, 0, SEEK_END));
