@@ -34,7 +34,7 @@ func CopyDescriptor(tid ptrace.TID, fd int) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	defer unix.Close(pidfd)
+	defer func() { _ = unix.Close(pidfd) }() // nothing is buffered
 	return unix.PidfdGetfd(pidfd, fd, 0)
 }
 
