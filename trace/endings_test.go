@@ -158,8 +158,10 @@ func TestProgramOutlivesAClosedPipe(t *testing.T) {
 }
 
 func TestChildOutlivesAParentKilledInFork(t *testing.T) {
+	// After so many calls the engine no longer stops at each, and the parent's next stop is its fork.
+	const manyCalls = "i=0; while [ $i -lt 3000 ]; do : </dev/null; i=$((i + 1)); done"
 	tracer := testenv.Start(t, testenv.Backstep(t), "trace", "--engine=ptrace", "-o", os.DevNull, "-b", "write", "--",
-		"sh", "-c", "echo parent $$; read line; (echo child); :")
+		"sh", "-c", "echo parent $$; "+manyCalls+"; read line; (echo child); :")
 	parent, err := strconv.Atoi(tracer.Expect(`parent (\d+)\n`)[1])
 	must(t, err)
 	await := func(pid int, state byte) {
