@@ -159,7 +159,7 @@ func (c *Cache) mustFlush() bool {
 func (c *Cache) flush() {
 	c.translator.code, c.translator.mode = c.translator.code[:blocksAt], c.wantedMode()
 	c.blocks.clear()
-	c.pcMap.entries = c.pcMap.entries[:0]
+	c.entries = c.entries[:0]
 	c.guest.pages, c.guest.lastPage = map[arch.Addr]*page{}, nil
 	for _, b := range c.Breakpoints.at {
 		b.patches = nil
