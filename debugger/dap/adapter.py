@@ -211,7 +211,7 @@ class Session:
             scopes.set_finish_value(details["finish-value"])
         if self.halting and not self.pausing and is_interrupt(event) and self.command in CONTINUES:
             self.interrupted = self.command
-        elif self.started and not backstep.traveller.busy and not calls.unasked:
+        elif self.started and not backstep.navigator.busy and not calls.unasked:
             self.announce(self.explain(event, details))
         self.command, self.pausing, self.halting = None, False, False
         self.halted.set()
@@ -399,7 +399,7 @@ def install() -> None:
         registry.disconnect(theirs)
         registry.connect(ours)
     gdb.events.new_thread.connect(lambda _: session.set_running(session.running))  # gdb takes it for a sign of running
-    backstep.traveller.listeners.append(session.jumped)
+    backstep.navigator.listeners.append(session.jumped)
     for name, commands in MOVES.items():
         serve(name, functools.partial(session.move, commands))
     serve("launch", session.connect)

@@ -89,21 +89,21 @@ class Stub:
         return Place(gdb.selected_inferior().pid, found[1], int(found[2])) if found else None
 
 
-class Traveller:
+class Navigator:
     """Keeps gdb's picture true when the stub moves unasked by gdb, and remembers the way for `undo`."""
 
     def __init__(self) -> None:
-        self.trail: deque[Place] = deque(maxlen=MOST_UNDONE)
+        self.visited: deque[Place] = deque(maxlen=MOST_UNDONE)
         # While it is busy, stops are only parts of one move. The listeners hear of the whole.
         self.busy = False
         self.listeners: list[Callable[[], None]] = []
         self.origin: Place | None = None
 
     def visit(self, place: Place | None) -> None:
-        if not place or (self.trail and self.trail[-1].pid != place.pid):
-            self.trail.clear()
-        if place and (not self.trail or self.trail[-1] != place):
-            self.trail.append(place)
+        if not place or (self.visited and self.visited[-1].pid != place.pid):
+            self.visited.clear()
+        if place and (not self.visited or self.visited[-1] != place):
+            self.visited.append(place)
 
     def stopped(self, _: gdb.StopEvent) -> None:
         if stub.goes_back():
@@ -120,8 +120,8 @@ class Traveller:
     def depart(self) -> None:
         self.origin = stub.place()
         # Changing a variable makes a new position, but is no move.
-        if self.origin and self.trail and self.trail[-1].pid == self.origin.pid:
-            self.trail.pop()
+        if self.origin and self.visited and self.visited[-1].pid == self.origin.pid:
+            self.visited.pop()
         self.visit(self.origin)
 
     def arrive(self, resumed: bool = False) -> None:
@@ -167,7 +167,7 @@ def forget_state(place: Place | None) -> None:
 
 
 def go(command: str) -> None:
-    traveller.move(command)
+    navigator.move(command)
     gdb.execute("frame")
 
 
@@ -276,16 +276,16 @@ def go_to_change(search: Search) -> None:
     stub.ask("history")  # which explains if there is none
     searches[:] = [search]
     after = shown(search.watched)
-    traveller.depart()
-    origin = traveller.origin
-    traveller.busy = True
+    navigator.depart()
+    origin = navigator.origin
+    navigator.busy = True
     try:
         found = search_back(search.watched)
         if not found and origin:
             stub.ask(f"goto {origin.position}")
     finally:
-        traveller.busy = False
-        traveller.arrive(resumed=True)
+        navigator.busy = False
+        navigator.arrive(resumed=True)
     if found:
         gdb.write(f"{search.name} is about to change from {shown(search.watched)} to {after}.\n")
     else:
@@ -319,13 +319,13 @@ def undo(_: str) -> None:
     Repeat it to undo the moves before that."""
     if not stub.place():
         stub.ask("history")  # which explains why there is none
-    traveller.depart()
-    if len(traveller.trail) < 2:
+    navigator.depart()
+    if len(navigator.visited) < 2:
         raise gdb.GdbError("There is no move to undo.")
-    stub.ask(f"goto {traveller.trail[-2].position}")
-    traveller.trail.pop()
-    traveller.trail.pop()
-    traveller.arrive()
+    stub.ask(f"goto {navigator.visited[-2].position}")
+    navigator.visited.pop()
+    navigator.visited.pop()
+    navigator.arrive()
     gdb.execute("frame")
 
 
@@ -381,7 +381,7 @@ def forget_passes(point: gdb.Breakpoint) -> None:
 def start_recording(_: str) -> None:
     """Record from here on, in backstep if that is the target, or else in gdb."""
     if stub.goes_back():
-        gdb.write(traveller.move("record start"))
+        gdb.write(navigator.move("record start"))
     else:
         start_gdbs_recorder()
 
@@ -394,7 +394,7 @@ def before_record_stop() -> None:
     """gdb's `record stop` must stay, since nothing else ends `record btrace`. It gets an empty log to end."""
     if gdb.current_recording() is None and stub.goes_back():
         if stub.place():
-            traveller.move("record stop")
+            navigator.move("record stop")
         start_gdbs_recorder()
 
 
@@ -532,17 +532,17 @@ def install() -> None:
             quietly(f"alias -a {short} = {command}")
     hook("hook-monitor", "before-monitor")
     hook("hookpost-monitor", "after-monitor")
-    gdb.events.stop.connect(traveller.stopped)
+    gdb.events.stop.connect(navigator.stopped)
     gdb.events.breakpoint_deleted.connect(forget_passes)
-    gdb.events.clear_objfiles.connect(lambda _: traveller.trail.clear())  # an exec starts a new history
+    gdb.events.clear_objfiles.connect(lambda _: navigator.visited.clear())  # an exec starts a new history
 
 
 if __name__ != "__main__":
-    stub, traveller = Stub(), Traveller()
+    stub, navigator = Stub(), Navigator()
     print_when = PrintWhen("print when", gdb.COMMAND_RUNNING, gdb.PARAM_BOOLEAN)
     HOOKS = {
-        "before-monitor": traveller.before_monitor,
-        "after-monitor": traveller.after_monitor,
+        "before-monitor": navigator.before_monitor,
+        "after-monitor": navigator.after_monitor,
         "before-record-stop": before_record_stop,
     }
     install()
