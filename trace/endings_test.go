@@ -180,6 +180,12 @@ func TestChildOutlivesAParentKilledInFork(t *testing.T) {
 	tracer.Expect("child")
 }
 
+func TestProgramRunsOnWhileItHasItsTracerStopped(t *testing.T) {
+	tracer := testenv.Start(t, testenv.Backstep(t), "trace", "--engine=ptrace", "-o", os.DevNull, "-b", "write", "--",
+		"sh", "-c", "kill -STOP $PPID; : </dev/null; kill -CONT $PPID; echo resumed")
+	tracer.Expect("resumed")
+}
+
 func TestProgramCanBeSuspended(t *testing.T) {
 	script := `sh -c 'touch ready; kill -STOP $$; echo resumed' & until [ -e ready ] && grep -qi "^State:.t" /proc/$!/status; do :; done; sleep 0.3; echo first; kill -CONT $!; wait`
 	if r := run(t, traceCommand(t, "-o", "out", "-b", "kill", "--", "sh", "-c", script)); r.stdout != "first\nresumed\n" {

@@ -38,6 +38,8 @@ func (b *followBudget) spend() {
 	b.spentUntil = b.spentUntil.Add(followInterval)
 }
 
+func (b *followBudget) exhaust() { b.spentUntil = time.Now().Add(followBurst * followInterval) }
+
 // threadMask is what is known of the signal mask that a thread runs with.
 type threadMask struct {
 	set   ptrace.SignalSet
@@ -49,6 +51,8 @@ type threadMask struct {
 	// The call that it is in gives this signal, unless it is 0, this handler.
 	setting unix.Signal
 	handler uint64
+	// stopsTracer says that the call that it is entering may suspend backstep itself.
+	stopsTracer bool
 	// stepFrom is where its single step began.
 	stepFrom arch.Addr
 }
@@ -132,6 +136,9 @@ func (d *dispatcher) follow(t *thread, kind ptrace.EventKind) (passed bool, err 
 	case kind == ptrace.SyscallStop && t.mask.exact:
 		err = d.image.noteCall(t)
 	}
+	if t.mask.stopsTracer {
+		return false, err
+	}
 	if !atHandler && (kind != ptrace.SyscallStop || t.mode != freely || !t.action.Step && t.mayHaveEndedEarly()) {
 		return false, err
 	}
@@ -171,6 +178,7 @@ func (m *image) noteCall(t *thread) error {
 	}
 	if entering {
 		t.mask.setting, t.mask.handler = handlerBeingSet(&regs, m.space.memory)
+		t.mask.stopsTracer = !t.action.Step && stopsTracer(&regs)
 		return nil
 	}
 	if action := m.actions.of(t.mask.setting); action != nil && syscalls.Errno(uint64(regs.SyscallResult())) == 0 {
@@ -178,6 +186,28 @@ func (m *image) noteCall(t *thread) error {
 	}
 	t.mask.setting = 0
 	return m.noteMask(t)
+}
+
+// stopsTracer reports whether the call being entered sends SIGSTOP to backstep, or to a group that it may be in.
+func stopsTracer(regs *arch.Registers) bool {
+	if unix.Signal(int32(*regs.SyscallArg(1))) != unix.SIGSTOP || currentCall(regs).Name != "kill" {
+		return false
+	}
+	pid := int(int32(*regs.SyscallArg(0)))
+	return pid <= 0 || pid == unix.Getpid() || pid == unix.Gettid()
+}
+
+// unfollow precedes a thread's suspending of the tracer, which could then pass no call. It has every
+// thread start again unfollowed, and that one last.
+func (k *actionKeeper) unfollow(t *thread) error {
+	t.mask.stopsTracer = false
+	k.image.budget.exhaust()
+	k.group.ready = append(k.group.ready, t)
+	err := k.halter.halt((*thread).stoppable)
+	for _, other := range k.group.ready {
+		other.mask.follows, other.stopsAtRisk, other.callsToWatch = false, 0, 0
+	}
+	return err
 }
 
 // handlerBeingSet returns the signal that the call being entered gives a handler, or 0.

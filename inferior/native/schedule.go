@@ -157,6 +157,9 @@ func (s *scheduler) run(t *thread) error {
 		s.stops.addForProcess(inferior.Stop{Reason: inferior.Killed, TID: t.tid, Signal: fault.Signal(), Fault: &fault})
 		return nil
 	}
+	if t.mask.stopsTracer {
+		return s.keeper.unfollow(t)
+	}
 	if err := s.keeper.prepare(t); err != nil || !s.group.startable(t, s.image.space) {
 		return err
 	}
