@@ -5,7 +5,10 @@
 
 static char data[200000];
 
+static volatile int started;
+
 static void *idle(void *unused) {
+	started = 1;
 	for (;;)
 		pause();
 	return unused;
@@ -23,6 +26,10 @@ int main(void) {
 	}
 	pthread_t thread;
 	pthread_create(&thread, NULL, idle, NULL);
+	// pthread_create blocks every signal for a moment. One that is queued then can cut a write short natively too.
+	while (!started)
+		nap(1);
+	nap(20);
 	long written = 0;
 	for (int i = 0; i < 40; i++)
 		written += MUST(write(ends[1], data, sizeof data));
