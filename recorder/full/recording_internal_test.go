@@ -34,8 +34,8 @@ import (
 
 const keptRecording = "../../cmd/backstep/record/testdata/format-1.rec"
 
-func openSections(sections []recfiletest.Section) (*recfile.Reader, *Recording, error) {
-	file, err := recfile.Open(bytes.NewReader(recfiletest.Join(sections...)), nil)
+func openSections(version uint32, sections []recfiletest.Section) (*recfile.Reader, *Recording, error) {
+	file, err := recfile.Open(bytes.NewReader(recfiletest.Join(version, sections...)), nil)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -44,7 +44,7 @@ func openSections(sections []recfiletest.Section) (*recfile.Reader, *Recording, 
 }
 
 func TestReplayCannotReachOutside(t *testing.T) {
-	_, recording, err := openSections(recfiletest.Split(t, keptRecording))
+	_, recording, err := openSections(1, recfiletest.Split(t, keptRecording))
 	testenv.Must(t, err)
 	run, err := recording.Load(0, func(int64) {})
 	testenv.Must(t, err)
@@ -105,7 +105,7 @@ func (r *flakyReader) ReadAt(buffer []byte, offset int64) (int, error) {
 }
 
 func TestUnreadableLogLeavesTheUserInPlace(t *testing.T) {
-	in := &flakyReader{ReaderAt: bytes.NewReader(recfiletest.Join(recfiletest.Split(t, keptRecording)...))}
+	in := &flakyReader{ReaderAt: bytes.NewReader(recfiletest.Join(1, recfiletest.Split(t, keptRecording)...))}
 	file, err := recfile.Open(in, nil)
 	testenv.Must(t, err)
 	recording, err := OpenRecording(file, MinHistory)
@@ -137,7 +137,11 @@ func TestMissingProcessorFeaturesAreRefused(t *testing.T) {
 	dynamic, plain := filepath.Join(t.TempDir(), "true.rec"), amd64.Processor{Features: []string{"pni"}}
 	testenv.Start(t, testenv.Backstep(t), "record", "-o", dynamic, "--", "true").ExpectExit(0)
 	for path, refused := range map[string]bool{dynamic: true, keptRecording: false} {
-		_, recording, err := openSections(recfiletest.Split(t, path))
+		contents, err := os.ReadFile(path)
+		testenv.Must(t, err)
+		file, err := recfile.Open(bytes.NewReader(contents), nil)
+		testenv.Must(t, err)
+		recording, err := OpenRecording(file, MinHistory)
 		testenv.Must(t, err)
 		_, err = replay.LoadPart(recording.file, 0, MinHistory/2, plain, func(int64) {})
 		if (err != nil) != refused || refused && !regexp.MustCompile("needs CPU features.*sse4_2").MatchString(err.Error()) {
@@ -155,7 +159,7 @@ func FuzzRecordingSections(f *testing.F) {
 	f.Fuzz(func(t *testing.T, place, kind uint8, stream uint32, data []byte) {
 		sections := slices.Clone(original)
 		sections[int(place)%len(sections)] = recfiletest.Section{Kind: recfile.Kind(kind), Stream: recfile.Stream(stream), Data: data}
-		file, recording, err := openSections(sections)
+		file, recording, err := openSections(1, sections)
 		if err != nil {
 			return
 		}

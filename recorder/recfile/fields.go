@@ -42,12 +42,11 @@ func (e *Encoder) Text(text string) { e.Bytes([]byte(text)) }
 
 // Decoder reads what an Encoder wrote. After a failure it yields zeros, which end every list.
 type Decoder struct {
-	rest []byte
-	err  error
+	// Version is the format of the file that the section is from.
+	Version int
+	rest    []byte
+	err     error
 }
-
-// NewDecoder reads data, parts of which Bytes returns.
-func NewDecoder(data []byte) *Decoder { return &Decoder{rest: data} }
 
 var errShort = errors.New("a section ends in the midst of a field")
 

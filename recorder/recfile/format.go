@@ -12,7 +12,7 @@ import (
 )
 
 // Version is the format that is written, and the newest that is read.
-const Version = 1
+const Version = 2
 
 // MaxBlock is the most bytes that a block holds, before or after compression.
 const MaxBlock = 4 << 20
@@ -38,8 +38,11 @@ const (
 	Ending
 	KernelEvents
 	Close
-	Optional Kind = 128
+	endOfRequired
 )
+
+// Optional is the first kind that replay can do without.
+const Optional Kind = 128
 
 // Stream numbers the part of the run, or for Content the file, that a section belongs to.
 type Stream uint32

@@ -23,6 +23,8 @@ type Section struct {
 
 // Reader is a file whose checksums have been verified. Any goroutine may use it.
 type Reader struct {
+	// Version is the file's format.
+	Version int
 	// Sections are those that are whole, in order.
 	Sections []Section
 	// CutShort says that the recorder did not close the file.
@@ -36,10 +38,11 @@ var ErrForeign = errors.New("it is not a backstep recording; make one with `back
 // Open reads the whole file once. It tells progress, unless that is nil, how many bytes it has read.
 func Open(in io.ReaderAt, progress func(done int64)) (*Reader, error) {
 	stream := bufio.NewReaderSize(io.NewSectionReader(in, 0, math.MaxInt64), 64<<10)
-	if err := checkFileHeader(stream); err != nil {
+	version, err := readFileHeader(stream)
+	if err != nil {
 		return nil, err
 	}
-	r := &Reader{in: in, CutShort: true}
+	r := &Reader{Version: version, in: in, CutShort: true}
 	var open Section
 	var data []byte
 	for offset := int64(fileHeaderSize); ; offset += blockHeaderSize + int64(len(data)) {
@@ -71,24 +74,25 @@ func Open(in io.ReaderAt, progress func(done int64)) (*Reader, error) {
 	}
 }
 
-func checkFileHeader(in io.Reader) error {
+func readFileHeader(in io.Reader) (int, error) {
 	header := make([]byte, fileHeaderSize)
 	n, err := io.ReadFull(in, header)
-	switch version := binary.LittleEndian.Uint32(header[len(magic):]); {
+	version := binary.LittleEndian.Uint32(header[len(magic):])
+	switch {
 	case err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF):
-		return err
+		return 0, err
 	case n == 0:
-		return errors.New("it is empty, and so not a backstep recording")
+		return 0, errors.New("it is empty, and so not a backstep recording")
 	case string(header[:min(n, len(magic))]) != magic[:min(n, len(magic))]:
-		return ErrForeign
+		return 0, ErrForeign
 	case err != nil:
-		return errors.New("the recording was cut short in its header")
+		return 0, errors.New("the recording was cut short in its header")
 	case version > Version:
-		return fmt.Errorf("the recording has format version %d, which is newer than this backstep's %d: upgrade backstep", version, Version)
+		return 0, fmt.Errorf("the recording has format version %d, which is newer than this backstep's %d: upgrade backstep", version, Version)
 	case version == 0:
-		return &DamageError{int64(len(magic)), errors.New("its format version is 0")}
+		return 0, &DamageError{int64(len(magic)), errors.New("its format version is 0")}
 	}
-	return nil
+	return int(version), nil
 }
 
 // errZeros is what a file system leaves of the blocks that a crash kept from the disk.
@@ -123,7 +127,7 @@ func readBlock(in io.Reader, offset int64, data *[]byte) (blockHeader, error) {
 		cause = errors.New("the checksum of a block's header is wrong")
 	case max(header.Stored, header.Size) > MaxBlock:
 		cause = fmt.Errorf("a block has %d bytes, and the limit is %d", max(header.Stored, header.Size), MaxBlock)
-	case header.Kind == 0, header.Kind > Close && header.Kind < Optional, header.Flags > bySnappy|continued || header.Flags == bySnappy|byZstd, header.Zero != 0:
+	case header.Kind == 0, header.Kind >= endOfRequired && header.Kind < Optional, header.Flags > bySnappy|continued || header.Flags == bySnappy|byZstd, header.Zero != 0:
 		cause = errors.New("a block is of a kind that the format does not have")
 	default:
 		*data = slices.Grow((*data)[:0], int(header.Stored))[:header.Stored]
@@ -171,7 +175,7 @@ func (r *Reader) Decode(s Section, limit int64, decode func(*Decoder)) error {
 	if err != nil {
 		return err
 	}
-	d := NewDecoder(contents)
+	d := &Decoder{Version: r.Version, rest: contents}
 	decode(d)
 	if d.err != nil {
 		return &DamageError{s.Offset, d.err}

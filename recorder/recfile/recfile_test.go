@@ -120,7 +120,7 @@ func FuzzRecordingBlocks(f *testing.F) {
 	f.Add([]byte("\x04\x0ctext"), uint8(4), uint32(4)) // Snappy
 	f.Fuzz(func(t *testing.T, data []byte, flags uint8, size uint32) {
 		_, _, _ = read(data)
-		file := recfiletest.AppendBlock(recfiletest.Join(), recfiletest.Section{Kind: recfile.Content, Data: data}, flags, size)
+		file := recfiletest.AppendBlock(recfiletest.Join(recfile.Version), recfiletest.Section{Kind: recfile.Content, Data: data}, flags, size)
 		if got, _, _ := read(file); len(got) > 0 && len(got[0]) != int(size) {
 			t.Errorf("a block that states %d bytes gave %d", size, len(got[0]))
 		}

@@ -34,9 +34,9 @@ func Split(t testing.TB, path string) (sections []Section) {
 	return sections
 }
 
-// Join returns a file with a block for each section. It follows docs/format.md, and shares no code with recfile.Writer.
-func Join(sections ...Section) []byte {
-	file := []byte("\x89BKSTEP\n\x01\x00\x00\x00")
+// Join returns a file of some format with a block for each section. It follows docs/format.md, and shares no code with recfile.Writer.
+func Join(version uint32, sections ...Section) []byte {
+	file := binary.LittleEndian.AppendUint32([]byte("\x89BKSTEP\n"), version)
 	for _, s := range sections {
 		file = AppendBlock(file, s, 0, uint32(len(s.Data)))
 	}

@@ -105,7 +105,7 @@ func edited(t *testing.T, edit func(*recfiletest.Section)) string {
 	for i := range sections {
 		edit(&sections[i])
 	}
-	return writeFile(t, recfiletest.Join(sections...))
+	return writeFile(t, recfiletest.Join(1, sections...))
 }
 
 func TestNamesAreOnlyNames(t *testing.T) {
@@ -129,7 +129,7 @@ func TestBadFiles(t *testing.T) {
 		"not a regular file":           t.TempDir(),
 		"it is empty":                  writeFile(t, nil),
 		"not a backstep recording":     testenv.Backstep(t),
-		"version 2, which is newer":    with(8, 2),
+		"version 3, which is newer":    with(8, 3),
 		"damaged at byte .*checksum":   with(len(good)/2, ^good[len(good)/2]),
 		"something follows its end":    writeFile(t, slices.Concat(good, good)),
 		"cut short.*nothing to replay": writeFile(t, good[:600]),

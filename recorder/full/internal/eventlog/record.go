@@ -99,6 +99,9 @@ const (
 	ThreadExit                // thread; nothing
 )
 
+// FirstNote is the first tag of an effect that changes nothing, and so can be passed over by a reader that does not know it.
+const FirstNote Tag = 63
+
 // Effect is one change that an event made.
 type Effect struct {
 	Tag  Tag

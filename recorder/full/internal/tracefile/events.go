@@ -44,7 +44,7 @@ func (b *Batch) Encode(e *recfile.Encoder) {
 		e.Signed(int64(h.TSC - last.TSC))
 		for effect := range record.Effects() {
 			e.Number(uint64(effect.Tag)+1, uint64(effect.Addr))
-			effectForms[effect.Tag].encode(e, effect.Data)
+			formOf(effect.Tag).encode(e, effect.Data)
 		}
 		e.Number(0)
 		last = h
@@ -81,6 +81,20 @@ var effectForms = [...]effectForm{
 	eventlog.NewThread:      bytesForm(true, 0, 0),
 	eventlog.RunThread:      bytesForm(true, 0, 0),
 	eventlog.ThreadExit:     bytesForm(true, 0, 0),
+}
+
+// noteForm is that of every note: an address or a thread, and bytes.
+var noteForm = bytesForm(false, 0, eventlog.MaxRecord)
+
+// formOf returns nil for a tag that the format does not have.
+func formOf(tag eventlog.Tag) *effectForm {
+	switch {
+	case tag >= eventlog.FirstNote:
+		return &noteForm
+	case int(tag) < len(effectForms):
+		return &effectForms[tag]
+	}
+	return nil
 }
 
 func encodeChange(e *recfile.Encoder, data []byte) {
@@ -120,11 +134,15 @@ func decodeBatch(d *recfile.Decoder, buffer []byte, room int64) Batch {
 			if int64(len(b.Records)) > room {
 				d.Fail("a section's events take more than %d bytes, which is the limit", room)
 			}
-			tag := d.AtMost(uint64(len(effectForms)), "the kind of an effect")
+			tag := d.AtMost(math.MaxUint16, "the kind of an effect")
 			if tag == 0 {
 				break
 			}
-			form, addr := effectForms[tag-1], arch.Addr(0)
+			form, addr := formOf(eventlog.Tag(tag-1)), arch.Addr(0)
+			if form == nil {
+				d.Fail("an effect is of kind %d, which the format does not have", tag)
+				break
+			}
 			if form.ofThread {
 				addr = arch.Addr(decodeTID(d))
 			} else {

@@ -41,7 +41,7 @@ func Open(file *recfile.Reader, room int64) (*Recording, error) {
 			err = file.Decode(s, maxDescription, func(d *recfile.Decoder) { r.Processor = decodeMachine(d) })
 		case s.Kind == recfile.Content:
 			r.contents[s.Stream] = append(r.contents[s.Stream], s)
-		case s.Kind > recfile.Ending:
+		case s.Kind == recfile.KernelEvents, s.Kind == recfile.Close:
 		case parts[s.Stream] == nil && len(parts) == maxParts:
 			err = fmt.Errorf("it has more than %d parts, which is the limit", maxParts)
 		default:
