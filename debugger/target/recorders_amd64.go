@@ -50,7 +50,7 @@ func offerPT(abilities *gdbstub.Abilities, r *recording, events kernelEvents) {
 		Name: "save-pt", Usage: "FILE", Help: "write the history's control flow as a perf.data with Intel PT",
 		Run: forProcess(r.table, ptSaver{r.recorders, events, r.config.Ending}.save),
 	}, gdbstub.MonitorCommand{
-		Name: "pt-frames", Usage: "proved|assumed", Help: "in a PT history, show only proved frames, or assume that saved registers were left alone",
+		Name: "pt-frames", Usage: "checked|assumed", Help: "in a PT history, show only frames that later evidence bears out, or assume that saved registers were left alone",
 		Run: forProcess(r.table, monitorPTFrames),
 	})
 	if r.config.Mode != RecordOff || pt.Probe() == nil {
@@ -64,14 +64,14 @@ func monitorPTFrames(p *process, args []string) (string, error) {
 		return "", errors.New("this is for a PT history: see --record=pt and --record=pt-soft")
 	}
 	switch strings.Join(args, " ") {
-	case "proved":
+	case "checked":
 		traced.AssumeFrames(false)
-		return "Only what the trace proves is shown.", nil
+		return "Only frames that later evidence bears out are shown.", nil
 	case "assumed":
 		traced.AssumeFrames(true)
 		return "Saved registers are assumed to come back unchanged. After a stray write, frames and values in the past may be wrong.", nil
 	}
-	return "", errors.New("say `monitor pt-frames proved` or `monitor pt-frames assumed`")
+	return "", errors.New("say `monitor pt-frames checked` or `monitor pt-frames assumed`")
 }
 
 func (r recorders) startFull(p *process) error {

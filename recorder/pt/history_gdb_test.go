@@ -290,6 +290,25 @@ func TestGDBKeepsAFrameWhoseReturnAddressServesAsABarrier(t *testing.T) {
 		backtrace => (?s)#0 .* spins .*#1 .* redirects`)
 }
 
+func TestGDBShowsTheCallersButNotTheWordsThatAStrayStoreMayHaveChanged(t *testing.T) {
+	program := compilePast(t)
+	for name, find := range map[string]func(testing.TB) string{"gdb": testenv.GDB, "gdb18": testenv.GDB18} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			debugPast(t, find(t), program, "strays_back", "--record=pt-soft").Script(`
+				break finished
+				continue => Breakpoint 1
+				set $target = stray_target
+				break strayed
+				reverse-continue => (?s)are not proved.*Breakpoint 2, strayed
+				backtrace => (?s)#1 .* flips .*#2 .* strays_back .*#3 .* main
+				print $target[0] => Cannot access memory
+				x/gx $target + 1 => Cannot access memory
+				x/gx $target + 1 => Cannot access memory`)
+		})
+	}
+}
+
 func TestGDBShowsAssumedFramesOnlyOnRequest(t *testing.T) {
 	t.Parallel()
 	debugPast(t, testenv.GDB(t), compilePast(t), "unchecked", "--record=pt-soft").Script(`
@@ -298,7 +317,7 @@ func TestGDBShowsAssumedFramesOnlyOnRequest(t *testing.T) {
 		break poke
 		reverse-continue => Breakpoint 2, poke
 		backtrace => Cannot access memory
-		monitor pt-frames maybe => pt-frames proved
+		monitor pt-frames maybe => pt-frames checked
 		monitor pt-frames assumed => may be wrong
 		maintenance flush register-cache
 		maintenance flush dcache

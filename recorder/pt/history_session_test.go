@@ -32,11 +32,16 @@ type twoHistories struct {
 	alter func(*pt.Snapshot)
 	// beforeLaunch, unless nil, is called on the tracer's thread.
 	beforeLaunch func()
+	// straysBack says that the program changes a word of a frame through a pointer, and changes it back.
+	straysBack bool
 	// progress has what moves have told of theirs.
 	progress []string
 }
 
 func (h *twoHistories) hear(text string) {
+	if text == pt.NotProved {
+		return
+	}
 	h.Require(strings.HasSuffix(text, "%"), "the user is told: %s", text)
 	h.progress = append(h.progress, text)
 }

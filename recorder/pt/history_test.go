@@ -44,6 +44,20 @@ func (s share) report(b *testing.B) {
 
 const stackLooked = 256
 
+// readAsUnwinder reads a word as gdb's cache of the stack does.
+func (h *twoHistories) readAsUnwinder(addr arch.Addr) []byte {
+	var line [64]byte
+	for done := 0; done < len(line); {
+		n, _ := h.traced.ReadMemory(addr&^63+arch.Addr(done), line[done:])
+		if n == 0 {
+			n, _ = h.traced.ReadMemory(addr, line[:8])
+			return line[:n]
+		}
+		done += n
+	}
+	return line[addr&63:][:8]
+}
+
 func (h *twoHistories) claim(withMemory bool, tally *share) claim {
 	c := claim{recorder.Position{}, h.traced.Current(), map[ptrace.TID][2]arch.Registers{}, map[arch.Addr]byte{}}
 	look := func(from, size uint64) (shown int) {
@@ -56,11 +70,19 @@ func (h *twoHistories) claim(withMemory bool, tally *share) claim {
 		}
 		return shown
 	}
+	unwind := func(from, size uint64) {
+		for addr := arch.Addr(from) &^ 7; withMemory && !h.straysBack && addr < arch.Addr(from+size); addr += 8 {
+			for i, b := range h.readAsUnwinder(addr) {
+				c.memory[addr+arch.Addr(i)] = b
+			}
+		}
+	}
 	for _, tid := range h.traced.Threads() {
 		values, known, err := h.traced.PastRegisters(tid)
 		h.Must(err)
 		c.registers[tid] = [2]arch.Registers{values, known}
 		look(values.Rsp-128, 2048)
+		unwind(values.Rsp, 2048)
 	}
 	values, known := c.registers[c.tid][0], c.registers[c.tid][1]
 	c.at.PC = arch.Addr(values.Rip) // asking for the position would index the whole trace
@@ -161,11 +183,11 @@ func TestValuesEqualTheFullRecorders(t *testing.T) {
 		// coroutines those are the few since the last switch of stacks.
 		for mode, least := range map[string]int{
 			"calls": 1000, "mixed": 50, "jumps": 200, "signals": 300, "coroutines": 2, "threads": 10, "smash": 1000, "generated": 1000,
-			"survives": 900, "skips_a_frame": 2, "changes_back": 1000, "changes_back_late": 1000, "edits_context": 900,
+			"survives": 900, "skips_a_frame": 2, "changes_back": 1000, "changes_back_late": 1000, "edits_context": 900, "strays_back": 1000,
 		} {
 			t.Run(mode+level, func(t *testing.T) {
 				t.Parallel()
-				h := &twoHistories{argv: []string{program, mode}}
+				h := &twoHistories{argv: []string{program, mode}, straysBack: mode == "strays_back"}
 				h.run(t, func() {
 					var tally share
 					h.runTo("main")

@@ -111,9 +111,9 @@ type moment struct {
 	*history
 	at     position
 	run    *run
-	slots  map[arch.Addr]byte   // of every thread's frames
-	proved memory               // along the running thread's path
-	pages  map[arch.Addr][]byte // of code and constants
+	slots  map[arch.Addr]slotByte // of every thread's frames
+	proved memory                 // along the running thread's path
+	pages  map[arch.Addr][]byte   // of code and constants
 }
 
 func (h *history) momentAt(at position) *moment {
@@ -150,8 +150,8 @@ func (m *moment) byteAt(addr arch.Addr) (byte, bool) {
 	if page := m.constantPage(addr); uint64(len(page)) > uint64(addr%amd64.PageSize) {
 		return page[addr%amd64.PageSize], true
 	}
-	if b, ok := m.frameSlots()[addr]; ok {
-		return b, true
+	if b := m.frameSlots()[addr]; b.held {
+		return b.value, true
 	}
 	if m.proved == nil {
 		m.proved = func(arch.Addr) (byte, bool) { return 0, false }
@@ -160,6 +160,14 @@ func (m *moment) byteAt(addr arch.Addr) (byte, bool) {
 		}
 	}
 	return m.proved(addr)
+}
+
+// unwoundByteAt is byteAt for an unwinder, which is also told what calls and prologues have pushed.
+func (m *moment) unwoundByteAt(addr arch.Addr) (byte, bool) {
+	if b, ok := m.frameSlots()[addr]; ok {
+		return b.value, true
+	}
+	return m.byteAt(addr)
 }
 
 // constantPage returns the start of a page of code or of constants. A trace does not say when
@@ -186,17 +194,23 @@ func (m *moment) stays(span arch.Range, then *image, code []byte) bool {
 		!slices.ContainsFunc(m.snapshot.Mappings[len(then.mappings):], func(later Mapping) bool { return later.Overlaps(span) })
 }
 
-func (m *moment) frameSlots() map[arch.Addr]byte {
+// slotByte is a byte of a frames.Slot.
+type slotByte struct {
+	value byte
+	held  bool
+}
+
+func (m *moment) frameSlots() map[arch.Addr]slotByte {
 	if m.slots != nil {
 		return m.slots
 	}
-	m.slots = map[arch.Addr]byte{}
+	m.slots = map[arch.Addr]slotByte{}
 	for _, tid := range m.living(m.at) {
 		t := m.thread(tid)
 		if _, s := m.resting(t); s != nil && t.framePointers(s).Known != 0 {
-			for addr, word := range t.frames.Slots(&s.view) {
+			for slot := range t.frames.Slots(&s.view) {
 				for i := range arch.Addr(8) {
-					m.slots[addr+i] = byte(word >> (8 * i))
+					m.slots[slot.Addr+i] = slotByte{byte(slot.Word >> (8 * i)), slot.Held}
 				}
 			}
 		}
@@ -204,7 +218,7 @@ func (m *moment) frameSlots() map[arch.Addr]byte {
 	if n := m.run.thread.done(m.at); m.windowAt(m.run.thread, n).path != nil {
 		// A word that is changed and then changed back passes every check of the frames.
 		for addr, b := range m.window.path.Written(int(n - m.window.from)) {
-			if b != int(m.slots[addr]) {
+			if b != int(m.slots[addr].value) {
 				delete(m.slots, addr)
 			}
 		}

@@ -26,6 +26,8 @@ type Process struct {
 	stops []inferior.Stop
 	// signalled are the signals that threads are stopped with.
 	signalled []inferior.Stop
+	// explained says that the user has been told what in the past is not proved.
+	explained bool
 }
 
 var _ inferior.Recorded = (*Process)(nil)
@@ -45,7 +47,7 @@ type Config struct {
 // Start traces a paused process, which has no breakpoint or watchpoint yet. After an error the engine is as it was.
 func Start(engine inferior.Process, config Config) (*Process, error) {
 	p := &Process{tracing: tracing{engine: engine, config: config}}
-	p.view, p.cursor = view{engine, &p.cursor}, cursor{trace: &p.tracing}
+	p.view, p.cursor = view{Process: engine, at: &p.cursor}, cursor{trace: &p.tracing}
 	return p, p.beginProgram()
 }
 
@@ -172,6 +174,9 @@ func (p *Process) Release() (inferior.Handover, error) {
 // Kill implements inferior.Process.
 func (p *Process) Kill() error { return errors.Join(p.endProgram(), p.Process.Kill()) }
 
+// NotProved is said at the first stop in the past. The protocol has no way to mark a register or a frame.
+const NotProved = "in a PT history, rsp and rbp after a call, and callers older than the trace, are inferred and checked against what followed; they are not proved"
+
 var errWatching = errors.New("a PT history does not show what memory was accessed: disable the watchpoints, or use --record=full")
 
 // Reverse implements inferior.Recorded.
@@ -229,6 +234,10 @@ func (p *Process) continueMove() error {
 	}
 	if !slices.Contains(p.Threads(), stop.TID) {
 		stop.TID = p.Current()
+	}
+	if p.InPast() && !p.explained {
+		p.explained = true
+		p.config.Notify(NotProved)
 	}
 	if p.InPast() || !p.reportSignalAgain() {
 		p.stops = append(p.stops, *stop)

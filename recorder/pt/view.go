@@ -25,6 +25,7 @@ var (
 type view struct {
 	inferior.Process // the present
 	at               *cursor
+	unwinder         unwinderReads
 }
 
 // noteEdit makes the history stale, since no value may be inferred across a change by the user.
@@ -117,7 +118,13 @@ func (v *view) ReadMemory(addr arch.Addr, buffer []byte) (int, error) {
 	if v.at.past == nil {
 		return v.Process.ReadMemory(addr, buffer)
 	}
-	if n := memory(v.at.past.byteAt).prefix(addr, buffer); n < len(buffer) {
+	known := memory(v.at.past.byteAt)
+	if v.unwinder.begin(arch.Span(addr, uint64(len(buffer)))) {
+		known = v.at.past.unwoundByteAt
+	}
+	n := known.prefix(addr, buffer)
+	v.unwinder.end(n)
+	if n < len(buffer) {
 		return n, errUnavailable
 	}
 	return len(buffer), nil

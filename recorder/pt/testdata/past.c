@@ -178,6 +178,28 @@ __asm__(
 	"other_callee: enter_frame; mov $1f, %edi; call redirects; call harmless; 1: leave; end_frame\n"
 	".popsection");
 
+// Neither store is in reach of the inference at `strayed`, and the pointer is not followed.
+static long *volatile stray_target;
+KEEP void strayed(void) { __asm__ volatile(""); }
+static void spin(void) {
+	for (volatile int i = 0; i < 1500; i++) {}
+}
+KEEP __attribute__((optimize("no-omit-frame-pointer"))) void flips(void) {
+	volatile int keeps_a_frame = 0;
+	stray_target = __builtin_frame_address(0);
+	stray_target[0] ^= 0x40, stray_target[1] ^= 0x40;
+	spin();
+	strayed();
+	spin();
+	stray_target[0] ^= 0x40, stray_target[1] ^= 0x40 + keeps_a_frame;
+}
+static void strays_back(void) {
+	volatile int keeps_a_frame = 0;
+	flips();
+	finished();
+	(void)keeps_a_frame;
+}
+
 static void edit_context(int signal, siginfo_t *info, void *context) {
 	greg_t *regs = ((ucontext_t *)context)->uc_mcontext.gregs;
 	regs[REG_RBP] += 0x40;
@@ -341,7 +363,7 @@ int main(int argc, char **argv) {
 		{"changes_back", changes_back}, {"edits_context", edits_context}, {"traps", traps},
 		{"very_long_run", very_long_run}, {"long_threads", long_threads}, {"late_smash", late_smash},
 		{"unchecked", unchecked}, {"changes_back_late", changes_back_late}, {"same_callee", same_callee},
-		{"other_callee", other_callee}, {"longer_run", longer_run},
+		{"other_callee", other_callee}, {"strays_back", strays_back}, {"longer_run", longer_run},
 	};
 	for (unsigned i = 0; argc > 1 && i < sizeof modes / sizeof *modes; i++)
 		if (!strcmp(argv[1], modes[i].name))

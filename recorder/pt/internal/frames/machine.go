@@ -13,7 +13,8 @@
 // stack at the end. A register that is popped from a word that is not clean, or restored after a signal
 // handler, rests on a guess: that is confirmed when the register leads to a return to the right
 // place, or has the expected value at the end. No evidence counts for a word that a store is known to hit.
-// A word that is changed and then changed back, both through pointers that are not followed, escapes.
+// A word that is changed and then changed back, both through pointers that are not followed, passes
+// these checks. So a word that is not clean serves for unwinding, but is not known to be in memory.
 package frames
 
 import (

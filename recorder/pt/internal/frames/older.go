@@ -70,5 +70,8 @@ func (t *Thread) olderIntact(s *olderSlot, v *View) bool {
 	if v.serial < s.first || v.serial > s.last || s.content.base != 0 && !t.framePointers[s.content] {
 		return false
 	}
-	return t.Assume || !s.unwitnessed || !t.shared && s.clobbered <= v.serial
+	return t.Assume || !s.unwitnessed || t.olderHeld(s, v)
 }
+
+// olderHeld reports whether nothing can have written to an older slot between a view and the reading of its content.
+func (t *Thread) olderHeld(s *olderSlot, v *View) bool { return !t.shared && s.clobbered <= v.serial }

@@ -282,9 +282,17 @@ func (t *Thread) intact(s *slot, v *View) bool {
 	return t.Assume || t.confirmed.has(s.serial)
 }
 
-// Slots yields the address and the content of each return address and saved rbp that is known in a view.
-func (t *Thread) Slots(v *View) iter.Seq2[arch.Addr, uint64] {
-	return func(yield func(arch.Addr, uint64) bool) {
+// Slot is a return address or a saved rbp.
+type Slot struct {
+	Addr arch.Addr
+	Word uint64
+	// Held says that no store can have changed it. Else it is known to have been the same only before and after.
+	Held bool
+}
+
+// Slots yields those that are known in a view.
+func (t *Thread) Slots(v *View) iter.Seq[Slot] {
+	return func(yield func(Slot) bool) {
 		floor, ok := t.SP(v)
 		if !ok {
 			return
@@ -296,7 +304,11 @@ func (t *Thread) Slots(v *View) iter.Seq2[arch.Addr, uint64] {
 				continue
 			}
 			floor = addr + wordSize
-			if content, ok := t.proved(s.content, s.contentGuess); ok && s.shown() && t.intact(s, v) && !yield(arch.Addr(addr), content) {
+			content, ok := t.proved(s.content, s.contentGuess)
+			if !ok || !s.shown() || !t.intact(s, v) {
+				continue
+			}
+			if !yield(Slot{arch.Addr(addr), content, t.clean(s, v.clobbered)}) {
 				return
 			}
 		}
@@ -305,7 +317,8 @@ func (t *Thread) Slots(v *View) iter.Seq2[arch.Addr, uint64] {
 				continue
 			}
 			addr, placed := t.resolve(s.addr)
-			if content, known := t.resolve(s.content); placed && known && addr >= floor && !yield(arch.Addr(addr), content) {
+			content, known := t.resolve(s.content)
+			if placed && known && addr >= floor && !yield(Slot{arch.Addr(addr), content, t.olderHeld(&s, v)}) {
 				return
 			}
 		}
