@@ -94,6 +94,12 @@ func (t TID) Pending() (SignalSet, error) {
 	return own | shared, errors.Join(err, sharedErr)
 }
 
+// HasPending reports whether any is known to be.
+func (t TID) HasPending() bool {
+	pending, _ := t.Pending()
+	return pending != 0
+}
+
 func (t TID) queued(flags uint32, wanted func(*Siginfo) bool) (signals SignalSet, _ error) {
 	var queued [4]Siginfo
 	args := struct {

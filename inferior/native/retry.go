@@ -61,7 +61,7 @@ func (t *thread) retryCall(s *space, interrupted bool) {
 		return
 	}
 	result := t.regs.SyscallResult()
-	rest := restart.New(t.regs.Is32Bit(), t.regs.SyscallNumber(), restart.Args(&t.regs), result, t.callBegan)
+	rest := restart.New(t.regs.Is32Bit(), t.regs.SyscallNumber(), restart.Args(&t.regs), result, t.callBegan, func() bool { return interrupted || t.woken() })
 	if rest == nil || !restart.FollowsCall(&t.regs, s.read) {
 		return
 	}
@@ -74,8 +74,10 @@ func (t *thread) retryCall(s *space, interrupted bool) {
 // thread and be taken by another, and then no further stop comes.
 func (t *thread) mayHaveEndedEarly() bool {
 	regs, err := t.tid.Registers()
-	return err == nil && restart.New(regs.Is32Bit(), regs.SyscallNumber(), restart.Args(&regs), regs.SyscallResult(), clock.Now) != nil
+	return err == nil && restart.New(regs.Is32Bit(), regs.SyscallNumber(), restart.Args(&regs), regs.SyscallResult(), clock.Now, t.woken) != nil
 }
+
+func (t *thread) woken() bool { return t.interrupted || t.tid.HasPending() }
 
 // followCallsAfter follows a signal that is being passed on. If it is ignored more may come, and on its way out of
 // this stop the thread would take one that has woken another. So for a while all stop at their calls.

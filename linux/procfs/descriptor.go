@@ -10,17 +10,27 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-// Descriptor returns what a thread's descriptor leads to, and its O_ flags.
-func Descriptor(tid ptrace.TID, fd int) (stat unix.Stat_t, flags uint64, err error) {
-	if err := unix.Stat(path(tid, "fd/"+strconv.Itoa(fd)), &stat); err != nil {
-		return stat, 0, err
+// Descriptor is what a descriptor leads to, and how it is open.
+type Descriptor struct {
+	Stat  unix.Stat_t
+	Flags uint64
+	// QueuedDescriptors counts those that wait in a Unix socket.
+	QueuedDescriptors int
+}
+
+// ReadDescriptor returns one of a thread's.
+func ReadDescriptor(tid ptrace.TID, fd int) (d Descriptor, err error) {
+	if err := unix.Stat(path(tid, "fd/"+strconv.Itoa(fd)), &d.Stat); err != nil {
+		return d, err
 	}
 	text, err := os.ReadFile(path(tid, "fdinfo/"+strconv.Itoa(fd)))
 	if err != nil {
-		return stat, 0, err
+		return d, err
 	}
-	flags, err = strconv.ParseUint(namedFields(text)["flags"], 8, 64)
-	return stat, flags, err
+	fields := namedFields(text)
+	d.QueuedDescriptors, _ = strconv.Atoi(fields["scm_fds"]) // other files have none
+	d.Flags, err = strconv.ParseUint(fields["flags"], 8, 64)
+	return d, err
 }
 
 // CopyDescriptor returns a duplicate of a thread's descriptor. It needs Linux 5.6.

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -20,7 +22,10 @@ type Stat struct {
 	// Started, in clock ticks since boot, tells apart processes that had the same id.
 	Started uint64
 	// Core is the one on which it last ran.
-	Core int
+	Core    int
+	Threads int
+	// ExitStatus is a zombie's. It is 0 unless MayInspect.
+	ExitStatus unix.WaitStatus
 }
 
 // ReadStat returns a process's stat, whose counts are those of all its threads.
@@ -42,10 +47,10 @@ func readStat(path string) (Stat, error) {
 
 // ParseStat parses a stat file. The name in it may hold spaces and brackets.
 func ParseStat(text string) (Stat, error) {
-	const state, parent, group, minorFaults, started, core = 3, 4, 5, 10, 22, 39 // as proc(5) numbers the fields
+	const state, parent, group, minorFaults, threads, started, core, exitCode = 3, 4, 5, 10, 20, 22, 39, 52 // as proc(5) numbers the fields
 	open, end := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
 	fields := strings.Fields(text[end+1:])
-	if open < 0 || end < open || len(fields) <= core-state {
+	if open < 0 || end < open || len(fields) <= exitCode-state {
 		return Stat{}, errors.New("a stat file of /proc is cut short")
 	}
 	number := func(field int) uint64 {
@@ -55,5 +60,12 @@ func ParseStat(text string) (Stat, error) {
 	return Stat{
 		Name: text[open+1 : end], State: fields[0][0], Parent: ptrace.TID(number(parent)), Group: ptrace.TID(number(group)),
 		MinorFaults: number(minorFaults), Started: number(started), Core: int(number(core)),
+		Threads: int(number(threads)), ExitStatus: unix.WaitStatus(number(exitCode)),
 	}, nil
+}
+
+// MayInspect reports whether /proc tells us of a process what it tells only to one who may trace it.
+func MayInspect(pid ptrace.TID) bool {
+	_, err := os.Readlink(path(pid, "ns/pid"))
+	return err == nil
 }

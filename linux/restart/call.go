@@ -36,20 +36,29 @@ type Call struct {
 	ready   bool // a poll has said that the call can go on
 	retries int
 
+	// least is that of lowwater.go, or 0, and queued what the next step is to take.
+	least, queued int64
+	// partlyTaken says that the last step left some of what was queued, since an iovec ended.
+	partlyTaken bool
+
 	finished bool
 	result   int64
 }
 
 // New returns nil if the result of a call is sure to be its last. Otherwise give that result to
 // Returned. began is asked when the call began; if in doubt it must err on the late side.
-func New(is32Bit bool, number int, args syscalls.Args, result int64, began func() clock.Time) *Call {
+// woken is asked whether a signal or the tracer may have woken it.
+func New(is32Bit bool, number int, args syscalls.Args, result int64, began func() clock.Time, woken func() bool) *Call {
 	errno := syscalls.Errno(uint64(result))
 	if number < 0 || result <= 0 && errno != unix.EINTR && errno != syscalls.RestartUnlessHandled {
 		return nil
 	}
 	abi := syscalls.Host(is32Bit)
 	row := abi.Lookup(uint64(number), args).Restart(args)
-	if row.Never || result > 0 && !mayBePart(row, args, result) || errno == syscalls.RestartUnlessHandled && row.Timeout.Arg == 0 {
+	if row.Never || errno == syscalls.RestartUnlessHandled && row.Timeout.Arg == 0 {
+		return nil
+	}
+	if result > 0 && !mayBePart(row, args, result) && !(mayWaitForMore(row, args, result) && woken()) {
 		return nil
 	}
 	if row.Name != "" {
@@ -125,6 +134,8 @@ func (c *Call) Returned(caller Caller, result int64) {
 	errno := syscalls.Errno(uint64(result))
 	c.ready = false
 	switch {
+	case c.least > 0 && (c.last.polls || errno == unix.EINTR || syscalls.Restarts(errno)):
+		c.lookAtQueue(t, result > 0)
 	case c.last.polls:
 		c.polled(t, result)
 	case errno == unix.EINTR || syscalls.Restarts(errno) || errno == unix.EAGAIN && c.last.hurries:
@@ -175,6 +186,17 @@ func (c *Call) moved(t thread, count int64) {
 		return
 	}
 	c.done += count
+	if c.done == count {
+		c.least = c.leastCount(t)
+	}
+	if c.least > 0 {
+		c.tookQueued(t, count)
+		return
+	}
+	if c.done == count && !mayBePart(c.row, t.Args, count) {
+		c.finish(count)
+		return
+	}
 	timedOut := (c.overdue() || c.file.opaque) && count != c.last.count
 	if c.done >= c.total(t) || !c.goesOn(t) || timedOut && !t.woken() || c.eventsOverdue(t) {
 		c.finish(c.done)

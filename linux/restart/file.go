@@ -16,12 +16,18 @@ type file struct {
 	major       uint32
 	nonblocking bool
 
+	// Of a socket or a terminal that is being read:
+	lowWater int64         // the least that a read waits for
+	gap      time.Duration // the longest that it waits for a further byte, or 0
+	queued   int64
+
 	// Of a socket:
-	opaque  bool // we may not look at it
-	packets bool
-	local   bool
-	timeout time.Duration // in the call's direction, or 0
-	ended   bool          // a call that has moved a part returns here
+	opaque      bool // we may not look at it
+	packets     bool
+	local       bool
+	timeout     time.Duration // in the call's direction, or 0
+	ended       bool          // a call that has moved a part returns here
+	descriptors bool          // some are queued in it
 }
 
 func inspect(t thread, row syscalls.Restart) *file {
@@ -29,24 +35,45 @@ func inspect(t thread, row syscalls.Restart) *file {
 		return new(file)
 	}
 	fd := int(int32(t.Args[row.FD]))
-	stat, flags, err := procfs.Descriptor(t.TID, fd)
+	opened, err := procfs.ReadDescriptor(t.TID, fd)
+	stat := &opened.Stat
 	if err != nil {
 		return new(file)
 	}
 	f := &file{
 		identity: [2]uint64{stat.Dev, stat.Ino}, kind: stat.Mode & unix.S_IFMT, major: unix.Major(stat.Rdev),
-		nonblocking: flags&unix.O_NONBLOCK != 0,
+		nonblocking: opened.Flags&unix.O_NONBLOCK != 0, descriptors: opened.QueuedDescriptors > 0,
 	}
-	if !f.isSocket() || f.nonblocking {
+	ptmx := unix.Mkdev(5, 2) // it tells the settings of the other end
+	readsTerminal := f.isTerminal() && row.Waits == syscalls.ToReceive && stat.Rdev != ptmx
+	if !f.isSocket() && !readsTerminal || f.nonblocking {
 		return f
 	}
-	socket, err := procfs.CopyDescriptor(t.TID, fd)
-	f.opaque = err != nil
-	if !f.opaque {
-		f.inspectSocket(socket, row.Waits)
-		_ = unix.Close(socket) // the program has it still
+	copied, err := procfs.CopyDescriptor(t.TID, fd)
+	if err != nil {
+		f.opaque = f.isSocket()
+		return f
+	}
+	defer func() { _ = unix.Close(copied) }() // the program has it still
+	if f.isSocket() {
+		f.inspectSocket(copied, row.Waits)
+	} else {
+		f.inspectTerminal(copied)
+	}
+	if row.Waits == syscalls.ToReceive {
+		queued, _ := unix.IoctlGetUint32(copied, unix.TIOCINQ) // else none is
+		f.queued = int64(queued)
 	}
 	return f
+}
+
+func (f *file) inspectTerminal(terminal int) {
+	const mostAtOnce, timerUnit = 64, 100 * time.Millisecond // since Linux 5.11
+	settings, err := unix.IoctlGetTermios(terminal, unix.TCGETS)
+	if err == nil && settings.Lflag&unix.ICANON == 0 {
+		f.lowWater = min(int64(settings.Cc[unix.VMIN]), mostAtOnce)
+		f.gap = time.Duration(settings.Cc[unix.VTIME]) * timerUnit
+	}
 }
 
 // inspectSocket leaves at 0 what the socket will not tell.
@@ -62,6 +89,8 @@ func (f *file) inspectSocket(socket int, waits syscalls.Wait) {
 		option, ending = unix.SO_RCVTIMEO, unix.POLLHUP|unix.POLLERR
 		atMark, _ := unix.IoctlGetInt(socket, unix.SIOCATMARK)
 		f.ended = atMark == 1
+		lowWater, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_RCVLOWAT)
+		f.lowWater = int64(lowWater)
 	}
 	f.ended = f.ended || state[0].Revents&ending == ending
 	if timeout, err := unix.GetsockoptTimeval(socket, unix.SOL_SOCKET, option); err == nil {

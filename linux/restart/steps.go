@@ -44,9 +44,15 @@ func (s Step) Load(regs *arch.Registers) {
 // that fails, the call is finished.
 func (c *Call) Next(caller Caller, room arch.Addr) Step {
 	p := planner{Call: c, thread: c.thread(caller), room: room}
-	if c.pollsFirst(caller.TID) && !c.ready {
+	switch {
+	case c.least > 0 && c.ready:
+		c.last = p.part(c.done, c.queued)
+	case c.least > 0:
 		c.last = p.poll()
-	} else {
+		c.last.Args[2] = milliseconds(lowWaterPoll)
+	case c.pollsFirst(caller.TID) && !c.ready:
+		c.last = p.poll()
+	default:
 		c.last = p.rest(c.done)
 	}
 	c.last.hurries = c.ready && c.done > 0 && c.file.timeout != 0 && c.row.Flags != 0
@@ -66,14 +72,22 @@ var ownFilters = sync.OnceValue(func() int {
 })
 
 // pollsFirst reports whether the call waits by poll. What is spliced may have run out, and then
-// there is nothing to wait for. A seccomp filter of the program's own may forbid the poll.
+// there is nothing to wait for.
 func (c *Call) pollsFirst(tid ptrace.TID) bool {
+	if c.least > 0 { // only as it leaves, and a terminal with no timer is not readable until it has the whole count
+		return c.file.gap != 0 || c.file.timeout != 0
+	}
 	waitsForRest := c.done > 0 && (c.file.isSocket() || c.file.isPipe() || c.file.isTerminal())
-	if !waitsForRest && c.file.timeout == 0 || c.file.opaque || c.done > 0 && c.row.Data == syscalls.Spliced || c.pollNumber() < 0 {
+	if !waitsForRest && c.file.timeout == 0 || c.file.opaque || c.done > 0 && c.row.Data == syscalls.Spliced {
 		return false
 	}
+	return c.mayPoll(tid)
+}
+
+// mayPoll is false under a seccomp filter of the program's own, which may forbid the poll.
+func (c *Call) mayPoll(tid ptrace.TID) bool {
 	status, err := procfs.ReadStatus(tid)
-	return err == nil && (!status.Seccomp || status.SeccompFilters > 0 && status.SeccompFilters == ownFilters())
+	return err == nil && c.pollNumber() >= 0 && (!status.Seccomp || status.SeccompFilters > 0 && status.SeccompFilters == ownFilters())
 }
 
 func (c *Call) pollNumber() int { return syscalls.Host(c.is32Bit).Number("poll") }
@@ -134,12 +148,23 @@ func (p *planner) poll() Step {
 	if p.file.timeout != 0 {
 		timeout = milliseconds(p.left(p.file.timeout))
 	}
+	if p.least > 0 && p.file.gap != 0 {
+		timeout = milliseconds(p.left(p.file.gap))
+	}
 	pollfd := p.put(4, p.thread.Args[p.row.FD], events)
 	return Step{Number: p.pollNumber(), Args: syscalls.Args{pollfd, 1, timeout}, polls: true, count: 1}
 }
 
 // rest returns the step that goes on after so much is done.
 func (p *planner) rest(done int64) Step {
+	if p.least > 0 {
+		return p.part(done, p.least-done)
+	}
+	return p.part(done, p.total(p.thread)-done)
+}
+
+// part returns a step that moves up to count more.
+func (p *planner) part(done, count int64) Step {
 	step := Step{Number: p.number, Args: p.thread.Args}
 	p.shortenTimeout(&step.Args)
 	if done == 0 {
@@ -147,7 +172,7 @@ func (p *planner) rest(done int64) Step {
 	}
 	const eventSize, mmsghdrWords = 32, 8
 	args, row, moved := &step.Args, p.row, uint64(done)
-	left := uint64(p.total(p.thread) - done)
+	left := uint64(count)
 	switch row.Data {
 	case syscalls.Bytes:
 		args[row.Pointer] += moved
@@ -181,7 +206,7 @@ func (p *planner) advanceIovecs(step *Step, moved, left uint64) {
 		addr, words = addr+2*p.thread.word, words[2:]
 	}
 	count := uint64(len(words) / 2)
-	if moved > 0 && count > 0 {
+	if (moved > 0 || p.least > 0) && count > 0 {
 		size := min(words[1]-moved, left)
 		addr, count = p.put(p.thread.word, words[0]+moved, size), 1
 		if size < left {

@@ -88,13 +88,17 @@ func (t thread) woken() bool {
 
 // The words of a msghdr.
 const (
-	iovecsWord, iovecCountWord, controlWord = 2, 3, 4
-	msghdrWords                             = 7
+	iovecsWord, iovecCountWord   = 2, 3
+	controlWord, controlSizeWord = 4, 5
+	msghdrWords                  = 7
 )
 
 // asksForControl reports whether a msghdr takes control messages. Those end a read, and the kernel has
 // overwritten the room for them, so that a further read would lose them.
 func (t thread) asksForControl() bool { return t.words(t.Args[1], msghdrWords)[controlWord] != 0 }
+
+// gotControl reports whether a read has stored any.
+func (t thread) gotControl() bool { return t.words(t.Args[1], msghdrWords)[controlSizeWord] != 0 }
 
 // iovecs returns the address of a call's iovecs, and their words.
 func (t thread) iovecs(row syscalls.Restart) (uint64, []uint64) {

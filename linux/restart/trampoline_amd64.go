@@ -78,6 +78,9 @@ func (c *Call) Leave(tid ptrace.TID, pending ptrace.SignalSet) error {
 	}
 	defer memory.Close()
 	t := c.thread(Caller{TID: tid, Memory: memory, Args: Args(&regs)})
+	if c.leavesShort(t) {
+		return nil
+	}
 	if _, timed := t.timeout(c.row.Timeout); c.done == 0 && !timed && !c.pollsFirst(tid) {
 		return nil // the kernel's restart will do
 	}

@@ -33,7 +33,7 @@ func (c *call) follow(a *addressSpace, t *task, result uint64, interrupted bool)
 				c.began, _ = clock.Scale{a.epoch, clock.ReadPair()}.Time(c.entered) // it has two pairs
 			}
 			return c.began
-		})
+		}, func() bool { return interrupted || len(t.Signals) > 0 || t.TID.HasPending() })
 	}
 	if c.rest != nil {
 		c.rest.Returned(c.caller(a, t, interrupted), int64(result))
