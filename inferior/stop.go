@@ -38,6 +38,9 @@ const (
 	TraceRequested
 )
 
+// UnknownSignal is that of a Killed stop if it is not known how the process ended.
+const UnknownSignal unix.Signal = -1
+
 // Stop is something that the client is to be told of.
 type Stop struct {
 	Reason     Reason

@@ -125,7 +125,7 @@ func (e *execution) Halt(threads []gdbstub.Thread) error {
 // is sent, so the program can neither block it nor notice it.
 func (e *execution) Interrupt() error {
 	for _, p := range slices.Backward(e.table.processes) {
-		if p.Untraced() { // it cannot be stopped, so it gets what the terminal would give it
+		if p.Untraced() && !p.Attached { // it cannot be stopped, so it gets what the terminal would give it
 			return unix.Kill(int(p.PID), unix.SIGINT)
 		}
 		if err := p.Suspend(); err != nil {

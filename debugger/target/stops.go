@@ -98,9 +98,12 @@ func (e *execution) accept(stop *driver.Stop) (gdbstub.Stop, error) {
 
 func (e *execution) announceEnd(stop *driver.Stop) {
 	e.terminal.Reclaim()
-	if stop.Reason == inferior.Exited {
+	switch {
+	case stop.Reason == inferior.Exited:
 		e.log.Printf("\nChild exited with status %d", stop.Code)
-	} else {
+	case stop.Signal == inferior.UnknownSignal:
+		e.log.Print(stop.Message)
+	default:
 		e.log.Printf("\nChild terminated with signal = %#x (%s)", int(stop.Signal), unix.SignalName(stop.Signal))
 	}
 }

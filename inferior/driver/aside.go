@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,19 +26,18 @@ type departure struct {
 // Leaving reports whether a launched program is to run untraced as soon as it is resumed.
 func (p *Process) Leaving() bool { return p.departure != nil }
 
-// Untraced reports whether the driver has stepped aside from a launched program. Its only stop is then its end.
+// Untraced reports whether the driver has stepped aside from the process. Its only stop is then its end.
 func (p *Process) Untraced() bool {
-	_, is := p.Engine.(*untraced)
-	return is
-}
-
-func (d *Driver) mayStepAside(p *Process) bool {
-	return !p.Untraced() && (p.ownChild || !d.KeepsOthers)
+	switch p.Engine.(type) {
+	case *untraced, *released:
+		return true
+	}
+	return false
 }
 
 // checkRights follows an exec. It plans a departure if being traced has cost the program its rights.
 func (d *Driver) checkRights(p *Process) {
-	if !d.mayStepAside(p) {
+	if p.Untraced() {
 		return
 	}
 	if kind := program.LostRights(p.PID); kind != "" {
@@ -54,7 +54,7 @@ func (d *Driver) intercept(p *Process, stop *inferior.Stop) (bool, error) {
 		return p.Leaving() && d.stepAside(p), nil
 	case inferior.TraceRequested:
 		tracee := d.traceeOf(p, stop)
-		if tracee != nil && d.mayStepAside(tracee) {
+		if tracee != nil && !tracee.Untraced() {
 			tracee.departure = &departure{why: "is about to get another tracer (ptrace)"}
 			if d.stepAside(tracee) && tracee == p {
 				return true, nil
@@ -92,7 +92,7 @@ func (d *Driver) traceeOf(p *Process, stop *inferior.Stop) *Process {
 func (d *Driver) stepAside(p *Process) bool {
 	leaving := p.departure
 	p.departure = nil
-	stat, _ := procfs.ReadStat(p.PID) // only for the name
+	stat, _ := procfs.ReadStat(p.PID) // it is stopped, or has died
 	subject := fmt.Sprintf("process %d (%s)", p.PID, stat.Name)
 	var handover inferior.Handover
 	err := p.Suspend()
@@ -107,8 +107,12 @@ func (d *Driver) stepAside(p *Process) bool {
 	}
 	d.Warn(p, fmt.Sprintf("%s runs on without backstep: it %s", subject, leaving.why))
 	p.Points.forget()
-	d.install(p, &untraced{tracer: d.tracer, pid: p.PID})
-	if !p.ownChild {
+	if p.ownChild {
+		d.install(p, &untraced{tracer: d.tracer, pid: p.PID})
+	} else {
+		d.install(p, &released{pid: p.PID, started: stat.Started, due: time.Now()})
+	}
+	if !p.ownChild && !d.KeepsOthers {
 		d.remove(p)
 	} else if d.SteppedAside != nil {
 		d.SteppedAside(p)

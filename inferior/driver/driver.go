@@ -43,7 +43,7 @@ type Config struct {
 	Removed func(*Process)
 	// SteppedAside, unless nil, is called when a launched program becomes Untraced. It has lost its Points.
 	SteppedAside func(*Process)
-	// KeepsOthers lets the driver step aside only from a launched program, for a client that must hear of each process's end.
+	// KeepsOthers keeps any Untraced process in the tree, not only a launched one, for a client that must hear of each end.
 	KeepsOthers bool
 }
 
@@ -123,9 +123,6 @@ func (d *Driver) adopt(handover inferior.Handover) (*Process, error) {
 	}
 	p := d.Add(engine)
 	p.Attached = !handover.Launched
-	if p.Attached && d.KeepsOthers {
-		p.Points.Configure(func(s *inferior.Settings) { s.TraceRequests = false })
-	}
 	return p, nil
 }
 
