@@ -50,7 +50,7 @@ func Open(in io.ReaderAt, progress func(done int64)) (*Reader, error) {
 		switch {
 		case !r.CutShort && !errors.Is(err, io.EOF):
 			return nil, &DamageError{offset, errors.New("something follows its end")}
-		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, errZeros) && onlyZeros(stream):
+		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), err != nil && zeroedByCrash(in, offset, err):
 			return r, nil
 		case err != nil:
 			return nil, err
@@ -95,12 +95,30 @@ func readFileHeader(in io.Reader) (int, error) {
 	return int(version), nil
 }
 
-// errZeros is what a file system leaves of the blocks that a crash kept from the disk.
-var errZeros = errors.New("a block's header is all zeros")
+// The causes of damage that a crash of the machine can have.
+var (
+	errZeros     = errors.New("a block's header is all zeros")
+	errHeaderSum = errors.New("the checksum of a block's header is wrong")
+	errDataSum   = errors.New("the checksum of a block is wrong")
+)
 
-func onlyZeros(in io.ByteReader) bool {
-	for {
-		if b, err := in.ReadByte(); b != 0 || err != nil {
+// zeroedByCrash reports whether the damage to the block at offset is that the file has only zeros from
+// there on, or from a disk sector in its midst. That is what a file system leaves of what it never wrote.
+func zeroedByCrash(in io.ReaderAt, offset int64, damage error) bool {
+	const sector = 512
+	var raw [blockHeaderSize]byte
+	_, _ = in.ReadAt(raw[:], offset) // it has just been read
+	from := offset
+	switch last := offset + blockHeaderSize - 1; {
+	case errors.Is(damage, errHeaderSum):
+		from = last &^ (sector - 1)
+	case errors.Is(damage, errDataSum):
+		from = (last + int64(decodeHeader(raw[:]).Stored)) &^ (sector - 1)
+	case !errors.Is(damage, errZeros):
+		return false
+	}
+	for rest := bufio.NewReader(io.NewSectionReader(in, from, math.MaxInt64-from)); ; {
+		if b, err := rest.ReadByte(); b != 0 || err != nil {
 			return errors.Is(err, io.EOF)
 		}
 	}
@@ -124,7 +142,7 @@ func readBlock(in io.Reader, offset int64, data *[]byte) (blockHeader, error) {
 	case raw == [blockHeaderSize]byte{}:
 		cause = errZeros
 	case headerSum(fields, offset) != binary.LittleEndian.Uint32(raw[len(fields):]):
-		cause = errors.New("the checksum of a block's header is wrong")
+		cause = errHeaderSum
 	case max(header.Stored, header.Size) > MaxBlock:
 		cause = fmt.Errorf("a block has %d bytes, and the limit is %d", max(header.Stored, header.Size), MaxBlock)
 	case header.Kind == 0, header.Kind >= endOfRequired && header.Kind < Optional, header.Flags > bySnappy|continued || header.Flags == bySnappy|byZstd, header.Zero != 0:
@@ -137,7 +155,7 @@ func readBlock(in io.Reader, offset int64, data *[]byte) (blockHeader, error) {
 		if crc32.Checksum(*data, castagnoli) == header.Sum {
 			return header, nil
 		}
-		cause = errors.New("the checksum of a block is wrong")
+		cause = errDataSum
 	}
 	return header, &DamageError{offset, cause}
 }

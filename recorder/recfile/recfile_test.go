@@ -78,6 +78,28 @@ func TestEveryPrefixOpensUpToItsLastWholeBlock(t *testing.T) {
 	}
 }
 
+func TestZerosFromAnySectorOnCutAFileShort(t *testing.T) {
+	const sector = 512
+	sections, random := make([][]byte, 200), rand.NewChaCha8([32]byte{})
+	for i := range sections {
+		sections[i] = make([]byte, 5*i+1)
+		_, _ = random.Read(sections[i]) // never fails
+	}
+	file := write(t, sections...)
+	for from := sector; from < len(file)-sector; from += sector {
+		want, _, _ := read(file[:from])
+		zeroed := bytes.Clone(file)
+		clear(zeroed[from:])
+		if got, cutShort, err := read(zeroed); len(got) < len(want) || !cutShort || err != nil {
+			t.Fatalf("zeros from %d give %d sections of %d, cut short %v, %v", from, len(got), len(want), cutShort, err)
+		}
+		copy(zeroed[from+sector:], file[from+sector:])
+		if _, _, err := read(zeroed); err == nil {
+			t.Fatalf("a sector of zeros at %d is accepted", from)
+		}
+	}
+}
+
 func TestEveryFlippedBitIsRefused(t *testing.T) {
 	file := write(t, small...)
 	for bit := range 8 * len(file) {
