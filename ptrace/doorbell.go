@@ -15,6 +15,9 @@ const bellSignal = unix.Signal(62)
 // A signal that lands just before the tracer enters wait4 is lost, so it is repeated.
 const ringInterval = 200 * time.Microsecond
 
+// briefWait is about the longest that a limited wait lasts.
+const briefWait = 4 * time.Millisecond
+
 // doorbell interrupts the tracer thread's wait4, which no descriptor can do.
 type doorbell struct {
 	thread   int
@@ -23,6 +26,9 @@ type doorbell struct {
 	repeat   *time.Timer
 	alarm    *time.Timer
 	deadline time.Time
+	// cutoff ends a limited wait. It is left armed from one to the next, which may so end early.
+	cutoff         *time.Timer
+	limited, armed atomic.Bool
 }
 
 var prepareSignals = sync.OnceValue(func() error {
@@ -42,6 +48,7 @@ func newDoorbell() (*doorbell, error) {
 	b := &doorbell{thread: unix.Gettid()}
 	b.repeat = time.AfterFunc(time.Hour, b.signal)
 	b.alarm = time.AfterFunc(time.Hour, b.ring)
+	b.cutoff = time.AfterFunc(time.Hour, b.cutWait)
 	b.close()
 	return b, nil
 }
@@ -49,6 +56,29 @@ func newDoorbell() (*doorbell, error) {
 func (b *doorbell) close() {
 	b.repeat.Stop()
 	b.alarm.Stop()
+	b.cutoff.Stop()
+}
+
+// limitWait has the thread interrupted soon, unless endLimit comes first.
+func (b *doorbell) limitWait() {
+	b.limited.Store(true)
+	b.arm()
+}
+
+func (b *doorbell) endLimit() { b.limited.Store(false) }
+
+func (b *doorbell) arm() {
+	if !b.armed.Swap(true) {
+		b.cutoff.Reset(briefWait)
+	}
+}
+
+func (b *doorbell) cutWait() {
+	b.armed.Store(false)
+	if b.limited.Load() {
+		_ = unix.Tgkill(unix.Getpid(), b.thread, bellSignal) // fails only once the tracer is gone
+		b.arm()
+	}
 }
 
 func (b *doorbell) ring() {

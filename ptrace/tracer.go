@@ -6,6 +6,7 @@
 package ptrace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -25,7 +26,10 @@ type Tracer struct {
 
 	bell     *doorbell
 	deferred []Event // seen while waiting for another thread
-	waits    uint
+	waits    int     // since the last collect
+	// known are the threads that have had an event, and not ended. Some may have been detached.
+	known    map[TID]struct{}
+	expected TID
 	terminal terminal
 }
 
@@ -58,7 +62,7 @@ func RunHere(body func(*Tracer) error) error {
 		return err
 	}
 	defer bell.close()
-	tracer := &Tracer{groupStops: groupStops{}, bell: bell}
+	tracer := &Tracer{groupStops: groupStops{}, known: map[TID]struct{}{}, bell: bell}
 	defer tracer.terminal.reclaim()
 	return body(tracer)
 }
@@ -71,7 +75,7 @@ func (t *Tracer) Wake() { t.bell.ring() }
 func (t *Tracer) Wait(deadline time.Time) (Event, error) {
 	if len(t.deferred) == 0 {
 		t.waits++
-		if t.waits%fairnessInterval == 0 {
+		if t.waits >= max(fairnessInterval, len(t.known)/fairnessInterval) {
 			t.collect()
 		}
 	}
@@ -83,15 +87,27 @@ func (t *Tracer) Wait(deadline time.Time) (Event, error) {
 		if !t.bell.sleep() {
 			return Event{Kind: Woken}, nil
 		}
-		event, err := t.wait(-1, 0)
-		if errors.Is(err, unix.ECHILD) {
-			err = unix.Pause()
-		}
+		event, err := t.waitForAny()
 		t.bell.awake()
 		if !errors.Is(err, unix.EINTR) {
 			return event, err
 		}
 	}
+}
+
+func (t *Tracer) waitForAny() (Event, error) {
+	if tid := t.expected; tid != 0 {
+		t.expected = 0
+		if event, ok := t.waitBriefly(tid); ok {
+			return event, nil
+		}
+		return Event{}, unix.EINTR
+	}
+	event, err := t.wait(-1, 0)
+	if errors.Is(err, unix.ECHILD) {
+		err = unix.Pause()
+	}
+	return event, err
 }
 
 // Poll returns an event that has already happened, or else one of kind Woken.
@@ -109,7 +125,7 @@ func (t *Tracer) Poll() (Event, error) {
 // Pending reports whether Wait would return at once. It is cheap enough to spin on.
 func (t *Tracer) Pending() bool {
 	var status unix.WaitStatus
-	if got := pollRaw(&status); got > 0 {
+	if got := pollRaw(cmp.Or(t.expected, -1), &status); got > 0 {
 		t.Defer(t.decode(got, status))
 	}
 	return len(t.deferred) > 0 || t.bell.rung.Load()
@@ -118,6 +134,11 @@ func (t *Tracer) Pending() bool {
 // WaitFor returns the next event of one thread, and keeps those of others for later
 // calls. It reaps other threads as they die, since a leader's death is reported only after theirs.
 func (t *Tracer) WaitFor(tid TID) (Event, error) {
+	if t.crowded() && !slices.ContainsFunc(t.deferred, func(e Event) bool { return e.TID == tid }) {
+		if event, ok := t.waitBriefly(tid); ok {
+			return event, nil
+		}
+	}
 	return t.WaitAmong(func(other TID) bool { return other == tid })
 }
 
@@ -164,24 +185,13 @@ func (t *Tracer) WaitForBirth(tid TID) (Event, error) {
 	return t.WaitFor(tid)
 }
 
-// collect defers every event that is ready. wait4 favours the oldest threads, which could
-// otherwise keep the events of the others waiting for ever.
-func (t *Tracer) collect() {
-	for {
-		event, err := t.wait(-1, unix.WNOHANG)
-		if err != nil || event.Kind == Woken {
-			return
-		}
-		t.Defer(event)
-	}
-}
-
 // Defer hands an event back, to be returned by a later Wait, Poll or WaitFor.
 func (t *Tracer) Defer(event Event) { t.deferred = append(t.deferred, event) }
 
 func (t *Tracer) takeDeferred(i int) Event {
 	event := t.deferred[i]
-	t.deferred = slices.Delete(t.deferred, i, i+1)
+	copy(t.deferred[1:], t.deferred[:i]) // most often nothing
+	t.deferred = t.deferred[1:]
 	return event
 }
 
@@ -201,5 +211,13 @@ func (t *Tracer) wait(tid TID, options int) (Event, error) {
 func (t *Tracer) decode(tid TID, status unix.WaitStatus) Event {
 	event := decodeStatus(tid, status)
 	t.groupStops.note(event)
+	if tid == t.expected {
+		t.expected = 0
+	}
+	if event.Gone() {
+		delete(t.known, tid)
+	} else {
+		t.known[tid] = struct{}{}
+	}
 	return event
 }

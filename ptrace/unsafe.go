@@ -20,9 +20,8 @@ func transfer[T any](t TID, action string, request int, addr uintptr, data *T) e
 	return t.failure(action, errno)
 }
 
-func pollRaw(status *unix.WaitStatus) TID {
-	const anyChild = ^uintptr(0)
-	got, _, _ := unix.RawSyscall6(unix.SYS_WAIT4, anyChild, uintptr(unsafe.Pointer(status)), unix.WNOHANG|unix.WALL|unix.WNOTHREAD, 0, 0, 0)
+func pollRaw(tid TID, status *unix.WaitStatus) TID {
+	got, _, _ := unix.RawSyscall6(unix.SYS_WAIT4, uintptr(tid), uintptr(unsafe.Pointer(status)), unix.WNOHANG|unix.WALL|unix.WNOTHREAD, 0, 0, 0)
 	return TID(got) // negative after an error, which the next wait gets too
 }
 

@@ -94,7 +94,12 @@ func (c *CPU) load(regs *arch.Registers, slots *hwbp.Slots) error {
 // handler of a fault that it finds blocked or ignored, and a probe cannot tell memory whose past is not kept.
 func (c *CPU) readsAreRisky() bool {
 	if c.Replays {
-		return c.Space.Any(Everything, func(m space.Mapping) bool { return m.Has(space.ExternallyWritable) && m.Has(space.Unknown) })
+		for m := range c.Space.External() {
+			if m.Has(space.Unknown) {
+				return true
+			}
+		}
+		return false
 	}
 	return c.IgnoresFaults || c.Task.ownMask.Has(unix.SIGSEGV) || c.Task.ownMask.Has(unix.SIGBUS)
 }

@@ -24,6 +24,7 @@ type addressSpace struct {
 	launched bool
 	status   Status
 	tasks    taskList
+	index    taskIndex
 	byID     map[ptrace.TID]*task
 
 	history *history.History // nil until the recorder is installed, and after it has gone
@@ -46,6 +47,7 @@ func (a *addressSpace) addTask(tid ptrace.TID, regs arch.Registers) *task {
 	t := &task{Task: cpu.Task{Tracer: a.tracer, TID: tid, JobControl: a.tracer.JobControl}}
 	a.byID[tid] = t
 	a.tasks = append(a.tasks, t)
+	a.index.add(t)
 	a.AddThread(tid)
 	a.SetThreadRegisters(tid, withoutKernelState(regs))
 	return t
@@ -54,7 +56,24 @@ func (a *addressSpace) addTask(tid ptrace.TID, regs arch.Registers) *task {
 func (a *addressSpace) removeTask(t *task) {
 	delete(a.byID, t.TID)
 	a.tasks = slices.DeleteFunc(a.tasks, func(other *task) bool { return other == t })
+	a.index.remove(t)
 	a.RemoveThread(t.TID)
+}
+
+// dropTasks is for when they have all ended.
+func (a *addressSpace) dropTasks() {
+	for _, t := range a.tasks {
+		a.index.remove(t)
+	}
+	a.tasks = nil
+}
+
+// firstStopped returns the oldest task that is stopped, or else the oldest.
+func (a *addressSpace) firstStopped() *task {
+	for t := range a.index.with(isStopped) {
+		return t
+	}
+	return a.tasks[0]
 }
 
 // withoutKernelState clears what the kernel keeps in a thread's registers for itself.
@@ -86,18 +105,18 @@ func (a *addressSpace) dropCall(t *task) {
 	}
 	a.Cache.Scratch.Free(c.room)
 	c.reference.discard()
-	a.updateChecks()
+	if slices.ContainsFunc(c.buffers, func(b syscalls.Buffer) bool { return b.Fill == syscalls.Shared }) {
+		a.updateChecks()
+	}
 }
 
 // updateChecks has translated code exit on access to externally writable memory, and to words
 // that the kernel may write at any time.
 func (a *addressSpace) updateChecks() {
 	a.Checked = a.Checked[:0]
-	for _, m := range a.Space.All() {
-		if m.Has(space.ExternallyWritable) {
-			a.Checked = append(a.Checked, m.Range)
-			a.CheckLevel = max(a.CheckLevel, codecache.CheckData)
-		}
+	for m := range a.Space.External() {
+		a.Checked = append(a.Checked, m.Range)
+		a.CheckLevel = max(a.CheckLevel, codecache.CheckData)
 	}
 	for _, t := range a.tasks {
 		if t.call == nil || t.call.exclusive || len(a.tasks) == 1 {

@@ -32,6 +32,7 @@ func (c *client) catches(number uint64) bool {
 func (c *client) report(t *task, stop inferior.Stop) {
 	stop.TID = t.TID
 	t.stops = append(t.stops, stop)
+	t.reindex()
 	c.halted = c.halted || t.resumed
 }
 
@@ -107,9 +108,9 @@ func (c *client) stillWants(t *task, stop inferior.Stop, points *cpu.Points) boo
 	return true
 }
 
-func (c *client) nextStop(tasks taskList) (inferior.Stop, bool) {
-	for _, t := range tasks {
-		if !t.resumed || len(t.stops) == 0 {
+func (c *client) nextStop(tasks *taskIndex) (inferior.Stop, bool) {
+	for t := range tasks.with(hasStops) {
+		if !t.resumed {
 			continue
 		}
 		stop := t.stops[0]

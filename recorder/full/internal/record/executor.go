@@ -84,11 +84,12 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 	if t.throttle.maskedUntil != 0 { // a call that waits must be woken by the signal
 		limit, slot = min(limit, t.throttle.maskedUntil), codecache.NoSlot
 	}
-	if e.tasks.contend(t) { // nothing would tell the stub that it waits
+	contended := e.index.contend(t)
+	if contended { // nothing would tell the stub that it waits
 		slot = codecache.NoSlot
 	}
 	e.Cache.Slots.Use(slot, len(e.tasks) > 1, e.checkedSlotTargets())
-	e.Cache.Calls.Allow(unix.SYS_FUTEX, !e.client.catches(unix.SYS_FUTEX) && !slices.ContainsFunc(e.tasks, (*task).starves))
+	e.Cache.Calls.Allow(unix.SYS_FUTEX, !e.client.catches(unix.SYS_FUTEX) && e.index.find(mayStarve, (*task).starves) == nil)
 	e.Cache.Calls.Start(mode, nil)
 	e.enteredAt = e.Guest.Tick
 	e.files.noteRun()
@@ -97,6 +98,9 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 	}
 	t.phase = translated
 	e.scheduler.setRunning(t)
+	if contended {
+		e.tracer.Expect(t.TID)
+	}
 	e.ServeMisses()
 	return nil
 }
@@ -161,7 +165,7 @@ func (e *executor) leave(t *task, stop cpu.Stop) error {
 	case codecache.NeedsStub:
 		t.needsStub = true
 	case codecache.OutOfTicks:
-		e.scheduler.outOfTicks(e.tasks)
+		e.scheduler.outOfTicks(&e.index)
 	case codecache.MissDirect, codecache.MissIndirect:
 		if e.Points.Breaks(pc) { // the stub steps it past this hit, and a probe is to see to the next
 			e.Cache.TranslateMiss(pc, outcome.Exit)

@@ -72,7 +72,8 @@ type handoff struct {
 }
 
 // noteCall follows each call that the stub has logged for the current task.
-func (s *scheduler) noteCall(t *task, c *call, tasks taskList, now recorder.Tick) {
+func (s *scheduler) noteCall(t *task, c *call, tasks *taskIndex, now recorder.Tick) {
+	defer t.reindex()
 	last := t.contention
 	t.contention = contention{}
 	switch waits, wakes := futexRole(c); {
@@ -81,7 +82,7 @@ func (s *scheduler) noteCall(t *task, c *call, tasks taskList, now recorder.Tick
 	case wakes:
 		t.contention.pauses = last.pauses
 		starved := func(other *task) bool { return other.starves() && other.contention.word == c.args[0] }
-		if int64(c.result) > 0 && slices.ContainsFunc(tasks, starved) {
+		if int64(c.result) > 0 && tasks.find(mayStarve, starved) != nil {
 			woken := func(other *task) bool { return other.call != nil && other.call.done && other.call.args[0] == c.args[0] }
 			s.handoff = handoff{woken, time.Now().Add(handoffPatience)}
 		}
@@ -106,13 +107,13 @@ func futexRole(c *call) (waits, wakes bool) {
 }
 
 // notePause now and then cuts short the slice of a task that keeps pausing, in favour of one that polls.
-func (s *scheduler) notePause(t *task, yielded bool, tasks taskList, now recorder.Tick) {
-	poller := slices.IndexFunc(tasks, func(other *task) bool { return other != t && other.polls() })
+func (s *scheduler) notePause(t *task, yielded bool, tasks *taskIndex, now recorder.Tick) {
+	poller := tasks.find(mayPoll, func(other *task) bool { return other != t && other.polls() })
 	switch {
-	case t.contention.pauses >= pollingPauses && (poller >= 0 || tasks.contend(t)) && (yielded || s.draw(2) == 0):
+	case t.contention.pauses >= pollingPauses && (poller != nil || tasks.contend(t)) && (yielded || s.draw(2) == 0):
 		s.sliceEnd = now + 1 + s.draw(4<<s.draw(1+s.draw(10)))
-		if poller >= 0 {
-			s.cutFor = tasks[poller]
+		if poller != nil {
+			s.cutFor = poller
 		}
 	case yielded:
 		s.endSlice()
@@ -120,7 +121,7 @@ func (s *scheduler) notePause(t *task, yielded bool, tasks taskList, now recorde
 }
 
 // pickFavoured returns the task that a handoff is for. If wait is set, that has yet to stop, and no task is to run.
-func (s *scheduler) pickFavoured(tasks taskList, current *task, now recorder.Tick) (favoured *task, wait bool) {
+func (s *scheduler) pickFavoured(tasks *taskIndex, current *task, now recorder.Tick) (favoured *task, wait bool) {
 	if poller := s.cutFor; poller != nil && (now >= s.sliceEnd || !current.isRunnable()) {
 		s.cutFor = nil
 		if current.isRunnable() && current.call == nil {
@@ -130,16 +131,13 @@ func (s *scheduler) pickFavoured(tasks taskList, current *task, now recorder.Tic
 	if s.handoff.to == nil {
 		return nil, false
 	}
-	i := slices.IndexFunc(tasks, func(t *task) bool { return t.isRunnable() && s.handoff.to(t) })
-	if i < 0 && time.Now().Before(s.handoff.until) {
+	favoured = tasks.find(isStopped, func(t *task) bool { return t.resumed && s.handoff.to(t) })
+	if favoured == nil && time.Now().Before(s.handoff.until) {
 		s.due = s.handoff.until
 		return nil, true
 	}
 	s.handoff = handoff{}
-	if i < 0 {
-		return nil, false
-	}
-	return tasks[i], false
+	return favoured, false
 }
 
 // limitTime ends the slice of the task in translated code, while others wait, if that has taken too long.

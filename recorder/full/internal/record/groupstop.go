@@ -16,7 +16,7 @@ func (a *addressSpace) keepStopped() (bool, error) {
 			}
 		}
 	}
-	return slices.ContainsFunc(a.tasks, func(t *task) bool { return t.listening }), nil
+	return a.index.find(isListening, func(*task) bool { return true }) != nil, nil
 }
 
 func (a *addressSpace) inGroupStop(t *task) bool { return a.tracer.StoppedBy(t.TID) != 0 }
@@ -38,5 +38,6 @@ func (a *addressSpace) joinGroupStop(t *task) error {
 // listen leaves a task that is at a group stop there. Its next event follows SIGCONT, or an interrupt.
 func (t *task) listen() error {
 	t.listening = true
+	t.reindex()
 	return t.TID.Listen()
 }

@@ -66,6 +66,7 @@ func (l *runLoop) resume(actions map[ptrace.TID]inferior.Action) {
 			continue
 		}
 		l.client.resume(t, action, l.Points)
+		t.reindex()
 		if action.Step {
 			stepping = t
 		}
@@ -93,7 +94,7 @@ func (l *runLoop) start(first *task) error {
 	if first == nil || !first.isStopped() {
 		return nil
 	}
-	l.scheduler.beginSlice(l.tasks, l.Guest.Tick)
+	l.scheduler.beginSlice(&l.index, l.Guest.Tick)
 	return l.switchTo(first)
 }
 
@@ -114,7 +115,7 @@ func (l *runLoop) schedule() error {
 		if err := l.preempt(); err != nil || l.scheduler.running != nil {
 			return err
 		}
-		t := l.scheduler.pick(l.tasks, l.current(), l.Guest.Tick)
+		t := l.scheduler.pick(&l.index, l.current(), l.Guest.Tick)
 		if t == nil {
 			return nil
 		}
@@ -130,7 +131,7 @@ func (l *runLoop) schedule() error {
 
 // resumeCalls puts tasks that were only interrupted back in their calls. History need not know.
 func (l *runLoop) resumeCalls() error {
-	for _, t := range l.tasks {
+	for t := range l.index.with(isInterrupted) {
 		var err error
 		switch {
 		case !t.resumed:
@@ -140,6 +141,7 @@ func (l *runLoop) resumeCalls() error {
 		case t.isStopped() && t.call != nil && t.call.waitsUnseen() && t.deliver == nil && len(t.Signals) == 0:
 			err = l.calls.reissue(t)
 		}
+		t.reindex()
 		if err != nil {
 			return err
 		}
@@ -150,7 +152,7 @@ func (l *runLoop) resumeCalls() error {
 // preempt ends the running task's turn if it is blocked while another task could run.
 func (l *runLoop) preempt() error {
 	switch t := l.scheduler.running; {
-	case t == nil || !l.tasks.contend(t):
+	case t == nil || !l.index.contend(t):
 	case t.phase == translated:
 		if err := l.executor.preempt(t); err != nil || t.phase != translated {
 			return err
@@ -180,6 +182,7 @@ func (l *runLoop) switchTo(t *task) error {
 
 // advance does the next thing that the current task, which is stopped, has to do.
 func (l *runLoop) advance(t *task) error {
+	defer t.reindex()
 	regs := &l.Guest.Regs
 	switch {
 	case t.hasCallToSettle():
@@ -230,6 +233,7 @@ func (l *runLoop) dispatch(event ptrace.Event) error {
 	case t == nil || l.status == Dying:
 		return nil
 	}
+	defer t.reindex()
 	stop, err := t.Classify(event)
 	if err != nil {
 		return err
@@ -309,7 +313,7 @@ func (l *runLoop) catchUp() error {
 		}
 	}
 	if !shown.isStopped() {
-		shown = l.tasks.firstStopped()
+		shown = l.firstStopped()
 	}
 	if err := l.switchTo(shown); err != nil {
 		return err

@@ -4,7 +4,6 @@ package record
 
 import (
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/backstep-dev/backstep/linux/procfs"
@@ -52,8 +51,8 @@ func (s *scheduler) setRunning(t *task) { s.running, s.since = t, time.Now() }
 
 // pick returns the task to run next, or nil: the current one until its slice is over, and the
 // log has whatever its last call has done.
-func (s *scheduler) pick(tasks taskList, current *task, now recorder.Tick) *task {
-	if len(tasks) > 1 && s.doublings > 0 {
+func (s *scheduler) pick(tasks *taskIndex, current *task, now recorder.Tick) *task {
+	if tasks.count > 1 && s.doublings > 0 {
 		s.doublings = 0
 		s.sliceEnd = min(s.sliceEnd, now+sliceTicks)
 	}
@@ -65,26 +64,21 @@ func (s *scheduler) pick(tasks taskList, current *task, now recorder.Tick) *task
 		return current
 	}
 	s.beginSlice(tasks, now)
-	first := slices.Index(tasks, current) + 1
 	if s.chaos != nil {
-		first = s.chaos.IntN(len(tasks))
+		return tasks.drawRunnable(s.chaos.IntN)
 	}
-	for i := range tasks {
-		if t := tasks[(first+i)%len(tasks)]; t.isRunnable() {
-			if t.spin.spins && s.chaos == nil && len(tasks) > 1 {
-				s.sliceEnd = now + spinTicks - s.skew
-			}
-			return t
-		}
+	t := tasks.nextRunnable(current.serial)
+	if t != nil && t.spin.spins && tasks.count > 1 {
+		s.sliceEnd = now + spinTicks - s.skew
 	}
-	return nil
+	return t
 }
 
 // beginSlice sets the end of a new slice. Chaos draws its length evenly from the orders of magnitude.
-func (s *scheduler) beginSlice(tasks taskList, now recorder.Tick) {
+func (s *scheduler) beginSlice(tasks *taskIndex, now recorder.Tick) {
 	s.sliceBegan = time.Now()
 	switch {
-	case len(tasks) == 1:
+	case tasks.count == 1:
 		s.sliceEnd = now + sliceTicks<<s.doublings
 	case s.chaos == nil:
 		s.sliceEnd = now + sliceTicks - s.skew
@@ -96,13 +90,13 @@ func (s *scheduler) beginSlice(tasks taskList, now recorder.Tick) {
 func (s *scheduler) endSlice() { s.sliceEnd = 0 }
 
 // outOfTicks ends a slice that has been used up, and fits a lone task's next one to the time that it took.
-func (s *scheduler) outOfTicks(tasks taskList) {
+func (s *scheduler) outOfTicks(tasks *taskIndex) {
 	switch took := time.Since(s.sliceBegan); {
 	case took > 4*pollInterval:
 		s.doublings = 0
 	case took > pollInterval:
 		s.doublings = max(s.doublings-1, 0)
-	case took < pollInterval/2 && len(tasks) == 1:
+	case took < pollInterval/2 && tasks.count == 1:
 		s.doublings = min(s.doublings+1, maxDoublings)
 	}
 	s.skew = s.draw(sliceTicks >> 8)

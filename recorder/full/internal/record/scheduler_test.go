@@ -11,9 +11,11 @@ import (
 )
 
 func runnableTasks(count int) (tasks taskList) {
+	index := new(taskIndex)
 	for n := range count {
 		t := &task{resumed: true}
 		t.TID = ptrace.TID(n + 1)
+		index.add(t)
 		tasks = append(tasks, t)
 	}
 	return tasks
@@ -28,7 +30,7 @@ type turn struct {
 func turns(s scheduler, tasks taskList, count int) (taken []turn) {
 	current, now := tasks[0], recorder.Tick(1)
 	for range count {
-		current = s.pick(tasks, current, now)
+		current = s.pick(tasks[0].index, current, now)
 		taken = append(taken, turn{current.TID, s.sliceEnd - now})
 		now = s.sliceEnd
 	}
@@ -47,27 +49,28 @@ func TestRunnableTasksTakeTurns(t *testing.T) {
 
 func TestATaskKeepsItsTurnUntilItsCallIsLogged(t *testing.T) {
 	tasks, s := runnableTasks(2), newScheduler(false, 0)
-	s.beginSlice(tasks, 0)
-	if s.pick(tasks, tasks[0], sliceTicks-1) != tasks[0] {
+	s.beginSlice(tasks[0].index, 0)
+	if s.pick(tasks[0].index, tasks[0], sliceTicks-1) != tasks[0] {
 		t.Error("the task lost its turn within its slice")
 	}
 	tasks[0].call = &call{done: true}
-	if s.pick(tasks, tasks[0], sliceTicks) != tasks[0] {
+	if s.pick(tasks[0].index, tasks[0], sliceTicks) != tasks[0] {
 		t.Error("another task runs before the log has the call")
 	}
 	tasks[0].call = nil
-	if s.pick(tasks, tasks[0], sliceTicks) != tasks[1] {
+	if s.pick(tasks[0].index, tasks[0], sliceTicks) != tasks[1] {
 		t.Error("the task kept its turn beyond its slice")
 	}
 }
 
 func TestASecondTaskCutsALongSliceShort(t *testing.T) {
-	tasks, s := runnableTasks(2), scheduler{doublings: maxDoublings}
-	s.beginSlice(tasks[:1], 0)
-	if s.pick(tasks[:1], tasks[0], 2*sliceTicks) != tasks[0] || s.sliceEnd != sliceTicks<<maxDoublings {
+	tasks, s := runnableTasks(1), scheduler{doublings: maxDoublings}
+	s.beginSlice(tasks[0].index, 0)
+	if s.pick(tasks[0].index, tasks[0], 2*sliceTicks) != tasks[0] || s.sliceEnd != sliceTicks<<maxDoublings {
 		t.Fatalf("a lone task's slice ends at %d", s.sliceEnd)
 	}
-	s.pick(tasks, tasks[0], 2*sliceTicks)
+	tasks[0].index.add(&task{resumed: true})
+	s.pick(tasks[0].index, tasks[0], 2*sliceTicks)
 	if s.sliceEnd != 3*sliceTicks {
 		t.Errorf("with two tasks the slice ends at %d", s.sliceEnd)
 	}

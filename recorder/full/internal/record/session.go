@@ -255,7 +255,7 @@ func (s *Session) Pause() error { return s.loop.pause() }
 
 // NextStop returns a stop that the client has yet to hear of.
 func (s *Session) NextStop() (inferior.Stop, bool) {
-	stop, ok := s.client.nextStop(s.space.tasks)
+	stop, ok := s.client.nextStop(&s.space.index)
 	s.sink.noteStop(stop)
 	return stop, ok
 }

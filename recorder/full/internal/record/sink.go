@@ -43,6 +43,8 @@ type part struct {
 	reached  tracefile.Mark
 	lastFile space.FileID
 	names    map[ptrace.TID]string
+	// lastNamed is an index of tasks.
+	lastNamed int
 	// unread are the vector registers of tasks that were in the kernel when the part began.
 	unread map[ptrace.TID]*history.Vectors
 	ending tracefile.Ending
@@ -228,7 +230,16 @@ func (s *sink) sync() {
 	before := s.reached
 	s.catchUp()
 	if s.reached != before {
-		s.nameThreads(s.ThreadIDs()...)
+		s.nameSomeThreads()
+	}
+}
+
+// nameSomeThreads takes the threads in turns, so that a sync costs the same however many there are.
+func (s *sink) nameSomeThreads() {
+	const mostAtOnce = 32
+	for range min(mostAtOnce, len(s.tasks)) {
+		s.lastNamed = (s.lastNamed + 1) % len(s.tasks)
+		s.nameThreads(s.tasks[s.lastNamed].TID)
 	}
 }
 

@@ -113,6 +113,7 @@ func (r *syscallRecorder) issue(t *task) error {
 	t.phase = inKernel
 	if t.call.exclusive {
 		r.scheduler.setRunning(t)
+		r.tracer.Expect(t.TID)
 	}
 	return nil
 }
@@ -297,7 +298,7 @@ func (r *syscallRecorder) reportReturn(t *task, c *call) {
 
 // followUp tells the other parts of a call that has been logged.
 func (r *syscallRecorder) followUp(t *task, c *call) error {
-	r.scheduler.noteCall(t, c, r.tasks, r.Guest.Tick)
+	r.scheduler.noteCall(t, c, &r.index, r.Guest.Tick)
 	switch {
 	case c.Kind == syscalls.Opens && syscalls.Errno(c.result) == 0:
 		if err := r.files.opened(c); err != nil {

@@ -28,6 +28,7 @@ const (
 // task is a thread of the real process. Its registers are in the history.Machine.
 type task struct {
 	cpu.Task
+	indexEntry
 	phase     phase
 	listening bool // it waits for SIGCONT: groupStopped, or in the midst of translated code
 
@@ -82,14 +83,6 @@ func (t *task) moved() { t.passed, t.needsStub, t.announced = false, false, fals
 
 // taskList holds tasks, the oldest first.
 type taskList []*task
-
-// contend reports whether a task other than with could run.
-func (ts taskList) contend(with *task) bool {
-	return slices.ContainsFunc(ts, func(t *task) bool { return t != with && t.isRunnable() })
-}
-
-// firstStopped returns the oldest task that is stopped, or else the oldest.
-func (ts taskList) firstStopped() *task { return ts[max(0, slices.IndexFunc(ts, (*task).isStopped))] }
 
 // savedVectors are a task's vector registers as the last checkpoint has them, or nil if it has run
 // since. Those of a task that was in the kernel at the checkpoint are filled in when it next stops.

@@ -176,7 +176,7 @@ func (r *threadRecorder) exitThread(t *task, c *call) error {
 		record = r.log.withMemory(record, arch.Span(addr, 4))
 	}
 	r.removeTask(t)
-	if err := r.log.commitSwitch(record.With(eventlog.ThreadExit, arch.Addr(t.TID), nil), r.tasks.firstStopped()); err != nil {
+	if err := r.log.commitSwitch(record.With(eventlog.ThreadExit, arch.Addr(t.TID), nil), r.firstStopped()); err != nil {
 		return err
 	}
 	if r.client.settings.ThreadEvents {
@@ -245,7 +245,8 @@ func (r *threadRecorder) died(event ptrace.Event) {
 	if event.Kind == ptrace.Killed {
 		stop = inferior.Stop{Reason: inferior.Killed, TID: r.pid, Signal: event.Signal}
 	}
-	r.status, r.tasks = Gone, nil
+	r.status = Gone
+	r.dropTasks()
 	r.client.processStops = []inferior.Stop{stop}
 }
 
@@ -266,7 +267,8 @@ func (r *threadRecorder) execed() error {
 		return err
 	}
 	path, _ := procfs.Executable(r.pid) // fails if it has been killed, or is closed to us
-	r.status, r.tasks, r.scheduler.running = Execed, nil, nil
+	r.status, r.scheduler.running = Execed, nil
+	r.dropTasks()
 	r.exec.thread = inferior.HeldThread{TID: r.pid, Pending: leader.Signals}
 	r.client.halt(inferior.Stop{Reason: inferior.Execed, TID: r.pid, Path: path})
 	return nil

@@ -37,9 +37,7 @@ func (r *fileReleaser) note(change space.Change) {
 	}
 }
 
-func (r *fileReleaser) mapped(file *space.File) bool {
-	return slices.ContainsFunc(r.Space.All(), func(m space.Mapping) bool { return m.File == file.ID })
-}
+func (r *fileReleaser) mapped(file *space.File) bool { return r.Space.Maps(file.ID) }
 
 // releaseUnmapped follows a call that has been logged. Its error is that of releaseDeleted.
 func (r *fileReleaser) releaseUnmapped() error {

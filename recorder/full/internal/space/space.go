@@ -9,8 +9,8 @@ package space
 import (
 	"iter"
 	"slices"
-	"sort"
 
+	"github.com/tidwall/btree"
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -63,39 +63,51 @@ func (m Mapping) Clip(r arch.Range) Mapping {
 // Version identifies the state of a Space's code. Equal versions have the same code.
 type Version uint64
 
-// Space is a set of mappings.
+// Space is a set of disjoint mappings. No change of it costs more for there being many.
 type Space struct {
-	mappings []Mapping // sorted and disjoint
-	Code     Version
+	// mappings are keyed by their ends. external has those of them that are ExternallyWritable.
+	mappings, external btree.Map[arch.Addr, Mapping]
+	// uses counts the mappings of each file that has any.
+	uses btree.Map[FileID, int]
+	Code Version
 }
 
-// Clone returns an independent copy.
-func (s *Space) Clone() *Space { return &Space{slices.Clone(s.mappings), s.Code} }
+// Clone returns an independent copy, in constant time.
+func (s *Space) Clone() *Space {
+	return &Space{*s.mappings.Copy(), *s.external.Copy(), *s.uses.Copy(), s.Code}
+}
 
-// All returns the mappings in order. The caller must not change them.
-func (s *Space) All() []Mapping { return s.mappings }
+// All returns the mappings in order.
+func (s *Space) All() []Mapping { return s.mappings.Values() }
 
-// firstEndingAfter returns the index of the mapping that holds addr, or else of the next.
-func (s *Space) firstEndingAfter(addr arch.Addr) int {
-	return sort.Search(len(s.mappings), func(i int) bool { return s.mappings[i].End > addr })
+// External yields the mappings that are ExternallyWritable, in order.
+func (s *Space) External() iter.Seq[Mapping] {
+	return func(yield func(Mapping) bool) {
+		s.external.Scan(func(_ arch.Addr, m Mapping) bool { return yield(m) })
+	}
+}
+
+// Maps reports whether any mapping is of the file.
+func (s *Space) Maps(file FileID) bool {
+	_, used := s.uses.Get(file)
+	return used
 }
 
 // At returns the mapping that holds addr.
-func (s *Space) At(addr arch.Addr) (Mapping, bool) {
-	if i := s.firstEndingAfter(addr); i < len(s.mappings) && s.mappings[i].Start <= addr {
-		return s.mappings[i], true
-	}
-	return Mapping{}, false
+func (s *Space) At(addr arch.Addr) (found Mapping, ok bool) {
+	s.mappings.Ascend(addr+1, func(_ arch.Addr, m Mapping) bool {
+		if m.Contains(addr) {
+			found, ok = m, true
+		}
+		return false
+	})
+	return found, ok
 }
 
-// Within yields the parts of the mappings that lie in r.
+// Within yields the parts of the mappings that lie in r. The Space must not change meanwhile.
 func (s *Space) Within(r arch.Range) iter.Seq[Mapping] {
 	return func(yield func(Mapping) bool) {
-		for _, m := range s.mappings[s.firstEndingAfter(r.Start):] {
-			if !m.Overlaps(r) || !yield(m.Clip(r)) {
-				return
-			}
-		}
+		s.mappings.Ascend(r.Start+1, func(_ arch.Addr, m Mapping) bool { return m.Overlaps(r) && yield(m.Clip(r)) })
 	}
 }
 
@@ -126,28 +138,66 @@ func (s *Space) MappedPrefix(r arch.Range) arch.Range {
 	return arch.Range{Start: r.Start, End: end}
 }
 
-// splitAt makes addr a border, and returns the index of the first mapping from there on.
-func (s *Space) splitAt(addr arch.Addr) int {
-	i := s.firstEndingAfter(addr)
-	if i == len(s.mappings) || s.mappings[i].Start >= addr {
-		return i
+func (s *Space) insert(m Mapping) {
+	s.mappings.Set(m.End, m)
+	if m.Has(ExternallyWritable) {
+		s.external.Set(m.End, m)
 	}
-	whole := s.mappings[i]
-	s.mappings[i].End = addr
-	s.mappings = slices.Insert(s.mappings, i+1, whole.Clip(arch.Range{Start: addr, End: whole.End}))
-	return i + 1
+	s.countUse(m.File, 1)
 }
 
-// replace puts sorted mappings, which lie in r, in place of all that r holds.
+func (s *Space) remove(m Mapping) {
+	s.mappings.Delete(m.End)
+	s.external.Delete(m.End)
+	s.countUse(m.File, -1)
+}
+
+func (s *Space) countUse(file FileID, change int) {
+	uses, _ := s.uses.Get(file)
+	if uses+change == 0 {
+		s.uses.Delete(file)
+	} else {
+		s.uses.Set(file, uses+change)
+	}
+}
+
+// splitAt makes addr a border.
+func (s *Space) splitAt(addr arch.Addr) {
+	if whole, ok := s.At(addr); ok && whole.Start < addr {
+		s.remove(whole)
+		s.insert(whole.Clip(arch.Range{Start: whole.Start, End: addr}))
+		s.insert(whole.Clip(arch.Range{Start: addr, End: whole.End}))
+	}
+}
+
+// joinAt undoes a border at addr that has like pages on both sides.
+func (s *Space) joinAt(addr arch.Addr) {
+	below, hasBelow := s.mappings.Get(addr)
+	above, hasAbove := s.At(addr)
+	if hasBelow && hasAbove && below.continuesAs(above) {
+		s.remove(below)
+		s.remove(above)
+		below.End = above.End
+		s.insert(below)
+	}
+}
+
+// replace puts mappings, which lie in r, in place of all that r holds.
 func (s *Space) replace(r arch.Range, with ...Mapping) {
-	first := s.splitAt(r.Start)
-	last := s.splitAt(r.End)
-	s.mappings = slices.Replace(s.mappings, first, last, with...)
-	for i := min(first+len(with), len(s.mappings)-1); i >= max(first, 1); i-- {
-		if a, b := &s.mappings[i-1], s.mappings[i]; a.continuesAs(b) {
-			a.End = b.End
-			s.mappings = slices.Delete(s.mappings, i, i+1)
-		}
+	if r.End <= r.Start {
+		return
+	}
+	s.splitAt(r.Start)
+	s.splitAt(r.End)
+	for _, m := range slices.Collect(s.Within(r)) {
+		s.remove(m)
+	}
+	for _, m := range with {
+		s.insert(m)
+	}
+	s.joinAt(r.Start)
+	for _, m := range with {
+		s.joinAt(m.End)
 	}
 }
 
