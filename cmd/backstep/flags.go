@@ -30,14 +30,7 @@ func newFlags(command *cobra.Command) *pflag.FlagSet {
 // addRecordingFlags adds the options that concern history. StopAtExit keeps its value as the default.
 func addRecordingFlags(flags *pflag.FlagSet, recording *target.Recording) {
 	recording.Mode, recording.History = target.RecordAuto, 2<<30
-	flags.Func("record", "`MODE` is full, pt, pt-soft, off, or auto (the default): full where that can be done, else pt", func(text string) error {
-		recording.Mode = target.RecordMode(text)
-		if !slices.Contains(target.RecordModes, recording.Mode) {
-			return fmt.Errorf("expected one of %v", target.RecordModes)
-		}
-		return nil
-	})
-	manual.Offer(flags, "record", target.RecordModes...)
+	addChoice(flags, &recording.Mode, "record", "`MODE` is full, pt, pt-soft, off, or auto (the default): full where that can be done, else pt", target.RecordModes)
 	flags.Func("history", "keep at most `SIZE` of history, such as 512M (default 2G)", func(text string) (err error) {
 		recording.History, err = parseSize(text)
 		return err
@@ -81,6 +74,26 @@ func parseSize(text string) (uint64, error) {
 		return uint64(size), nil
 	}
 	return 0, fmt.Errorf("expected a size such as 512M or 2G")
+}
+
+// addChoice adds an option that takes one of a few words.
+func addChoice[Word ~string](flags *pflag.FlagSet, value *Word, name, usage string, choices []Word) {
+	flags.Func(name, usage, func(text string) error {
+		*value = Word(text)
+		if !slices.Contains(choices, *value) {
+			return fmt.Errorf("expected %s", listChoices(choices))
+		}
+		return nil
+	})
+	manual.Offer(flags, name, choices...)
+}
+
+func listChoices[Word ~string](choices []Word) string {
+	words := make([]string, len(choices)-1)
+	for i := range words {
+		words[i] = string(choices[i])
+	}
+	return strings.Join(words, ", ") + " or " + string(choices[len(words)])
 }
 
 // addSwitch adds --NAME and --no-NAME, of which the last wins.

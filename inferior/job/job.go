@@ -155,6 +155,9 @@ func (j *Job) Wait() (err error) {
 // Interrupted reports whether a signal has come that would have ended backstep.
 func (j *Job) Interrupted() bool { return j != nil && j.relay.interrupted.Load() }
 
+// InterruptedByUser reports whether that was SIGINT or SIGQUIT.
+func (j *Job) InterruptedByUser() bool { return j != nil && (j.relay.byUser.Load() || j.endedBy != 0) }
+
 // Close comes last before backstep exits. It does not return if the program has died of Ctrl-C or Ctrl-\.
 func (j *Job) Close() {
 	if j == nil {

@@ -24,10 +24,11 @@ const firstRealTime = 32
 
 // relay passes signals on. It runs on a thread of its own, which traces the witness and owns the plain fields.
 type relay struct {
-	inbox       *inbox
-	terminal    *terminal
-	requests    chan func()
-	interrupted atomic.Bool
+	inbox    *inbox
+	terminal *terminal
+	requests chan func()
+	// interrupted says that a signal has come that would have ended backstep, and byUser that it was one of the keyboard's.
+	interrupted, byUser atomic.Bool
 
 	witness *witness
 	// program is 0 while there is none, and held are the signals that then wait for the next.
@@ -131,6 +132,7 @@ func (r *relay) route(info ptrace.Siginfo) {
 	}
 	if slices.Contains(shutdown.Signals, os.Signal(signal)) && !ptrace.SignalSet(inherited.Ignored).Has(signal) {
 		r.interrupted.Store(true)
+		r.byUser.CompareAndSwap(false, signal == unix.SIGINT || signal == unix.SIGQUIT)
 	}
 	if signal == unix.SIGCONT {
 		r.terminal.lendAgain()

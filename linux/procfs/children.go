@@ -1,10 +1,8 @@
 package procfs
 
 import (
-	"bytes"
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -12,18 +10,34 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-// StoppedChildren returns the untraced children of a process's main thread that are stopped, and the signal
+// Children lists those of all a process's threads. One that has gone has none.
+func Children(pid ptrace.TID) (children []ptrace.TID) {
+	threads, _ := Threads(pid)
+	for _, tid := range threads {
+		list, _ := os.ReadFile(path(pid, fmt.Sprintf("task/%d/children", tid)))
+		for child := range strings.FieldsSeq(string(list)) {
+			children = append(children, parseTID(child))
+		}
+	}
+	return children
+}
+
+// Descendants lists a process's children, and theirs after them.
+func Descendants(pid ptrace.TID) []ptrace.TID {
+	found := Children(pid)
+	for i := 0; i < len(found); i++ {
+		found = append(found, Children(found[i])...)
+	}
+	return found
+}
+
+// StoppedChildren returns the untraced children of a process that are stopped, and the signal
 // of each. That is 0 once the parent has waited for the stop, and on an older kernel.
 func StoppedChildren(pid ptrace.TID) map[ptrace.TID]unix.Signal {
-	const state, exitCode = 3, 52 // as proc(5) numbers the fields of stat
 	stopped := map[ptrace.TID]unix.Signal{}
-	children, _ := os.ReadFile(path(pid, fmt.Sprintf("task/%d/children", pid))) // one that has gone has none
-	for child := range strings.FieldsSeq(string(children)) {
-		stat, _ := os.ReadFile(path(parseTID(child), "stat"))
-		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-		if len(fields) > exitCode-state && fields[0] == "T" {
-			signal, _ := strconv.Atoi(fields[exitCode-state]) // the kernel wrote it
-			stopped[parseTID(child)] = unix.Signal(signal)
+	for _, child := range Children(pid) {
+		if stat, err := ReadStat(child); err == nil && stat.State == 'T' {
+			stopped[child] = unix.Signal(stat.ExitStatus)
 		}
 	}
 	return stopped

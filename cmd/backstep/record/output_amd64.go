@@ -11,13 +11,18 @@ import (
 
 func (r *run) openOutput() (err error) {
 	attached := r.PID != 0
-	r.out, err = output.Open(r.Output, output.Options{
+	if attached {
+		r.name = r.outputName(ptrace.TID(r.PID))
+	} else {
+		r.name = r.outputName(r.first.PID)
+	}
+	r.out, err = output.Open(r.name, output.Options{
 		Inputs: output.Inputs{Program: r.Program.Path, Args: r.Program.Args, Process: ptrace.TID(r.PID)},
 		Whole:  true, StdoutInUse: !attached, Attached: attached,
 		Ending: func() bool { return r.interrupted.Load() || r.job.Interrupted() },
 	})
-	if err == nil && r.UntilFailure && r.out.Stream && r.Output != os.DevNull {
-		return errors.Join(errors.New("--until-failure cannot take back a run that passes: name a file, not a pipe or a device"), r.out.Discard())
+	if err == nil && r.wanted != nil && r.out.Stream && r.name != os.DevNull {
+		return errors.Join(errors.New("--until-failure and --keep=failed cannot take back a run that passes: name a file, not a pipe or a device"), r.out.Discard())
 	}
 	return err
 }
@@ -42,10 +47,10 @@ func (r *run) describeOutput() string {
 		return "the recording is whole"
 	case r.failure == nil:
 		return fmt.Sprintf("`backstep debug --from %s` replays it%s", name, size)
-	case name == r.Output:
+	case name == r.name:
 		return fmt.Sprintf("%s%s is cut short: %v", name, size, r.failure)
 	case err != nil:
-		return fmt.Sprintf("nothing was recorded, and the older %s stays: %v", r.Output, r.failure)
+		return fmt.Sprintf("nothing was recorded, and the older %s stays: %v", r.name, r.failure)
 	}
-	return fmt.Sprintf("%s%s is cut short, so the older %s stays: %v", name, size, r.Output, r.failure)
+	return fmt.Sprintf("%s%s is cut short, so the older %s stays: %v", name, size, r.name, r.failure)
 }

@@ -64,6 +64,84 @@ func TestUntilFailureCountsRuns(t *testing.T) {
 	finish(t, start(t, "replay", "--list", path), 0, "exited with status 9")
 }
 
+func TestUntilFailureGivesUp(t *testing.T) {
+	for _, jobs := range []string{"1", "3"} {
+		path, tally := newPath(t), newPath(t)
+		finish(t, start(t, "record", "--until-failure", "--max-runs=4", "--jobs", jobs, "-o", path, "--", "sh", "-c", `echo >>"$0"`, tally), 75, "4 runs, none of which failed")
+		if lines, _ := os.ReadFile(tally); len(lines) != 4 || len(entries(t, filepath.Dir(path))) != 0 {
+			t.Errorf("%d runs left %v", len(lines), entries(t, filepath.Dir(path)))
+		}
+	}
+}
+
+func TestJobsKeepAndShowOnlyTheFailingRun(t *testing.T) {
+	path, turns := newPath(t), t.TempDir()
+	const script = `mkdir "$0/1" && { echo hangs; exec sleep 1000; }; mkdir "$0/2" && { echo passes; exit 0; }; echo fails; exit 9`
+	output := finish(t, start(t, "record", "--until-failure", "--jobs=2", "-o", path, "--", "sh", "-c", script, turns), 9, "fails\n.*run 3 exited with status 9")
+	if regexp.MustCompile("hangs|passes").MatchString(output) || len(entries(t, filepath.Dir(path))) != 1 {
+		t.Errorf("left %v, and said %s", entries(t, filepath.Dir(path)), output)
+	}
+	finish(t, start(t, "replay", "--list", path), 0, "exited with status 9")
+}
+
+func TestARunThatTimesOutIsKeptToItsLastMoment(t *testing.T) {
+	path := newPath(t)
+	recorder := start(t, "record", "--until-failure", "--run-timeout=2s", "-o", path, "--", story(t), "lines")
+	recorder.Send("")
+	finish(t, recorder, 124, "run 1 was killed after 2s")
+	if values, _ := marks(t, path); strings.Contains(recorder.Output(), "line 1") && !countsUp(values) {
+		t.Errorf("the recording has %v", values)
+	}
+}
+
+func TestAnInterruptedRunHasNotFailed(t *testing.T) {
+	for signal, status := range map[os.Signal]int{syscall.SIGINT: 75, syscall.SIGTERM: 143} {
+		path := newPath(t)
+		recorder := start(t, "record", "--until-failure", "-o", path, "--", story(t), "lines")
+		recorder.Send("")
+		recorder.Expect("line 1")
+		must(t, recorder.Signal(signal))
+		finish(t, recorder, status)
+		if kept := len(entries(t, filepath.Dir(path))) > 0; kept != (signal == syscall.SIGTERM) { // which is how `timeout` catches a hang
+			t.Errorf("after %v, kept is %v", signal, kept)
+		}
+	}
+}
+
+func TestUntilFailureRandomizesAddresses(t *testing.T) {
+	if setting, _ := os.ReadFile("/proc/sys/kernel/randomize_va_space"); string(setting) == "0\n" {
+		testenv.Unavailable(t, "this machine randomizes no address")
+	}
+	for option, want := range map[string]int{"--max-runs=2": 2, "--disable-randomization": 1} {
+		output := finish(t, start(t, "record", "--until-failure", "--max-runs=2", option, "-o", newPath(t), "--", "grep", "stack", "/proc/self/maps"), 75)
+		if stacks := slices.Compact(regexp.MustCompile(`\w+-\w+ rw`).FindAllString(output, -1)); len(stacks) != want {
+			t.Errorf("with %s the stacks were %v", option, stacks)
+		}
+	}
+}
+
+func TestKeepFailedAndNamesOfFiles(t *testing.T) {
+	dir := t.TempDir()
+	for _, status := range []int{0, 3} {
+		output := finish(t, start(t, "record", "--keep=failed", "-o", dir+"/%n.%p.%t.%%.%x", "--", "/bin/sh", "-c", fmt.Sprint("echo $$; exit ", status)), status)
+		pid, said, _ := strings.Cut(output, "\n")
+		names := strings.Join(entries(t, dir), " ")
+		if status == 0 && names+said != "" || status != 0 && !regexp.MustCompile(`^sh\.`+pid+`\.\d{8}-\d{6}\.%\.%x$`).MatchString(names) {
+			t.Errorf("status %d left %q, and said %q", status, names, said)
+		}
+	}
+}
+
+func TestChaosFindsRaces(t *testing.T) {
+	program := testenv.Compile(t, "testdata/races.c", "-O1", "-pthread")
+	for _, race := range []string{"update", "check", "sleep"} {
+		t.Run(race, func(t *testing.T) {
+			t.Parallel()
+			finish(t, start(t, "record", "--until-failure", "--chaos=1", "--max-runs=500", "-o", newPath(t), "--", program, race), 3)
+		})
+	}
+}
+
 func TestAttach(t *testing.T) {
 	testenv.AttachToAny(t)
 	program := testenv.Start(t, story(t), "lines")

@@ -18,6 +18,7 @@ import (
 	"github.com/backstep-dev/backstep/inferior/job"
 	"github.com/backstep-dev/backstep/linux/inherited"
 	"github.com/backstep-dev/backstep/linux/output"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/linux/program"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
@@ -38,7 +39,19 @@ type run struct {
 	writer  *recfile.Writer
 	saver   *full.Saver
 	journal *kernel.Journal // or nil
-	job     *job.Job        // or nil, for an attached process
+	job     *job.Job        // or nil, for an attached process or one of several jobs
+	capture capture         // of one of several jobs
+
+	number int
+	seed   uint64
+	// wanted, unless nil, is asked at the end whether to keep the recording.
+	wanted func(*run) bool
+	// abandoned ends when the program is to be killed, since another run has failed.
+	abandoned context.Context
+	began     time.Time
+	// cut says that backstep has killed the program, and timedOut that --run-timeout was why.
+	cut, timedOut bool
+	name          string // of the output
 
 	first       *driver.Process
 	interrupted atomic.Bool
@@ -47,6 +60,17 @@ type run struct {
 	failure error
 	// skipped are the names of the programs that children ran unrecorded.
 	skipped []string
+}
+
+func (r *run) perform(ctx context.Context) (err error) {
+	if r.Jobs > 1 {
+		r.capture, err = openCapture()
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, r.capture.close(r.kept)) }()
+	}
+	return ptrace.Run(func(tracer *ptrace.Tracer) error { return r.record(ctx, tracer) })
 }
 
 func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
@@ -59,6 +83,10 @@ func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
 	defer stopWatching()
 	go r.watch(watching)
 
+	if err := r.launch(); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.killUnstarted()) }()
 	if err := r.openOutput(); err != nil {
 		return err
 	}
@@ -74,31 +102,47 @@ func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
 	}
 
 	err = r.start()
-	if err == nil && !r.UntilFailure {
+	if err == nil && r.wanted == nil {
 		r.kept = true
 		err = r.out.Begin()
 	}
 	if err == nil {
 		err = r.serve(ctx)
-	} else if r.first != nil && !r.first.Attached {
-		err = errors.Join(err, r.driver.Kill(r.first)) // it has not run
+	} else {
+		err = errors.Join(err, r.killUnstarted())
 	}
 	err = errors.Join(err, r.finish())
-	if r.UntilFailure && err == nil && r.status() != 0 {
+	if r.wanted != nil && err == nil && r.wanted(r) {
 		r.kept = true
 		err = r.out.Begin()
 	}
 	return err
 }
 
+// launch leaves the program, if there is one, before its first instruction. The output's name may need its pid.
+func (r *run) launch() (err error) {
+	command := ptrace.Command{Path: r.Program.Path, Args: r.Program.Args, Env: r.Program.Env, Randomize: r.Program.Randomize}
+	switch {
+	case r.PID != 0:
+	case r.job != nil:
+		r.first, err = r.job.Launch(r.driver, command)
+	default:
+		command.Stdin, command.Stdout, command.Stderr = r.capture.input, r.capture.output, r.capture.output
+		r.first, err = r.driver.Launch(command)
+	}
+	return err
+}
+
+func (r *run) killUnstarted() error {
+	if r.PID != 0 || !r.began.IsZero() || r.first.End != nil {
+		return nil
+	}
+	return r.driver.Kill(r.first)
+}
+
 func (r *run) start() (err error) {
 	if r.PID != 0 {
 		r.first, err = r.driver.Attach(ptrace.TID(r.PID))
-	} else {
-		launched := r.Program
-		r.first, err = r.job.Launch(r.driver, ptrace.Command{
-			Path: launched.Path, Args: launched.Args, Env: launched.Env, Randomize: launched.Randomize,
-		})
 	}
 	if err == nil && r.journal != nil {
 		err = r.journal.Follow(r.first.PID, r.first.Engine.Threads())
@@ -118,7 +162,7 @@ func (r *run) startRecorder(p *driver.Process) error {
 	}
 	return r.driver.ChangeEngine(p, func(tracer *ptrace.Tracer, handover inferior.Handover) (inferior.Process, error) {
 		return full.Start(tracer, handover, full.Config{
-			History: r.History, Chaos: r.Chaos, ChaosSeed: r.Seed, Saver: r.saver,
+			History: r.History, Chaos: r.Chaos, ChaosSeed: r.seed, Saver: r.saver,
 			Notify: func(text string) { r.say("%s", text) },
 		})
 	})
@@ -133,12 +177,18 @@ func (r *run) tryRecorder(p *driver.Process) {
 
 // watch wakes the tracer's thread for each signal, and whenever it is time to flush.
 func (r *run) watch(ctx context.Context) {
-	flushes := time.Tick(flushInterval)
+	flushes, abandoned := time.Tick(flushInterval), r.abandoned.Done()
+	signals := r.Signals
+	if r.PID == 0 {
+		signals = nil // they are the series'
+	}
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-r.Signals:
+		case <-abandoned:
+			abandoned = nil
+		case <-signals:
 			r.interrupted.Store(true)
 		case <-flushes:
 		}
@@ -151,6 +201,7 @@ func (r *run) serve(ctx context.Context) error {
 	if r.job != nil && !r.UntilFailure {
 		inherited.Relinquish(unix.Stdin, unix.Stdout)
 	}
+	r.began = time.Now()
 	err := r.first.ResumeAll()
 	for err == nil && r.first.End == nil && r.driver.Len() > 0 {
 		if r.driver.Woken() && !r.attend(ctx) {
@@ -173,12 +224,39 @@ func (r *run) attend(ctx context.Context) bool {
 		}
 	}
 	r.job.Attend()
+	if r.killIfDue() {
+		return false
+	}
 	if ctx.Err() != nil {
 		r.interrupted.Store(true)
 		r.say("recording has stopped: %v", context.Cause(ctx))
 		return false
 	}
 	return r.writer.Err() == nil && !r.interrupted.Load()
+}
+
+// killIfDue ends a launched program that is out of time or not needed, with its descendants, and reports whether it has.
+func (r *run) killIfDue() bool {
+	if r.first.End != nil {
+		return false
+	}
+	r.timedOut = r.RunTimeout > 0 && time.Since(r.began) > r.RunTimeout
+	r.cut = r.timedOut || r.abandoned.Err() != nil
+	if !r.cut {
+		return false
+	}
+	for _, p := range r.driver.Processes() {
+		_ = p.Pause() // so that its recording reaches this moment; it may have died
+	}
+	for _, pid := range procfs.Descendants(r.first.PID) {
+		if r.driver.Owner(pid) == nil {
+			_ = unix.Kill(int(pid), unix.SIGKILL) // it may have ended
+		}
+	}
+	for _, p := range r.driver.Processes() {
+		_ = r.driver.Kill(p) // likewise
+	}
+	return true
 }
 
 func (r *run) follow(stop *driver.Stop) (err error) {
@@ -243,13 +321,29 @@ func (r *run) finish() (err error) {
 	err = errors.Join(err, r.journal.Close())
 	r.failure = cmp.Or(r.writer.Close(), r.out.Flush())
 	if r.failure != nil && err == nil {
-		r.say("recording has stopped: cannot write %s: %v", r.Output, r.failure)
+		r.say("recording has stopped: cannot write %s: %v", r.name, r.failure)
 	}
-	return errors.Join(err, r.job.Wait())
+	return errors.Join(err, r.awaitUnrecorded())
+}
+
+// awaitUnrecorded returns once a launched program has ended.
+func (r *run) awaitUnrecorded() (err error) {
+	for err == nil && r.driver.HasDetachedChildren() {
+		err = r.driver.Advance(time.Time{})
+		r.job.Attend()
+		if !r.cut && r.killIfDue() {
+			_ = unix.Kill(int(r.first.PID), unix.SIGKILL) // it has yet to be reaped
+		}
+	}
+	r.job.Attend()
+	return err
 }
 
 // status is the first process's exit status as a shell would give it, or 0 if it runs on.
 func (r *run) status() int {
+	if r.timedOut {
+		return TimedOut
+	}
 	if r.first.End == nil {
 		return 0
 	}
@@ -259,6 +353,8 @@ func (r *run) status() int {
 // outcome completes "the program ...".
 func (r *run) outcome() string {
 	switch end := r.first.End; {
+	case r.timedOut:
+		return fmt.Sprintf("was killed after %v (--run-timeout)", r.RunTimeout)
 	case end == nil:
 		return "runs on"
 	case end.Reason == inferior.Killed:

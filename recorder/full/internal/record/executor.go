@@ -44,7 +44,7 @@ type executor struct {
 
 // run moves on a stopped task that has no call, signal or breakpoint to see to first.
 func (e *executor) run(t *task) error {
-	if t.passed || t.needsStub || t.announced || e.Guest.Repeats > 0 {
+	if t.passed || t.needsStub || t.announced || e.Guest.Repeats > 0 || e.scheduler.stepsSingly(e.Guest.Tick) {
 		return e.step(t)
 	}
 	if !t.action.Step {

@@ -32,7 +32,7 @@ type scheduler struct {
 	sliceEnd   recorder.Tick
 	sliceBegan time.Time
 	doublings  int
-	chaos      *rand.Rand // nil for round robin
+	chaos      *chaos // nil for round robin
 
 	handoff  handoff
 	cutFor   *task // the one that polls, for whose sake the slice is short
@@ -40,9 +40,9 @@ type scheduler struct {
 	skew     recorder.Tick // shortens slices, so that they do not all end at one point of a loop
 }
 
-func newScheduler(chaos bool, seed uint64) scheduler {
-	if chaos {
-		return scheduler{chaos: rand.New(rand.NewPCG(seed, 0))}
+func newScheduler(chaotic bool, seed uint64) scheduler {
+	if chaotic {
+		return scheduler{chaos: newChaos(seed)}
 	}
 	return scheduler{}
 }
@@ -63,10 +63,10 @@ func (s *scheduler) pick(tasks *taskIndex, current *task, now recorder.Tick) *ta
 	if current.isRunnable() && (now < s.sliceEnd || current.hasCallToSettle()) {
 		return current
 	}
-	s.beginSlice(tasks, now)
-	if s.chaos != nil {
-		return tasks.drawRunnable(s.chaos.IntN)
+	if s.chaos != nil && tasks.count > 1 {
+		return s.pickAtRandom(tasks, current, now)
 	}
+	s.beginSlice(tasks, now)
 	t := tasks.nextRunnable(current.serial)
 	if t != nil && t.spin.spins && tasks.count > 1 {
 		s.sliceEnd = now + spinTicks - s.skew
@@ -74,7 +74,23 @@ func (s *scheduler) pick(tasks *taskIndex, current *task, now recorder.Tick) *ta
 	return t
 }
 
-// beginSlice sets the end of a new slice. Chaos draws its length evenly from the orders of magnitude.
+func (s *scheduler) pickAtRandom(tasks *taskIndex, current *task, now recorder.Tick) (next *task) {
+	if current.isRunnable() && s.chaos.takeStep() {
+		return current
+	}
+	s.chaos.steps = 0
+	s.endSlice()
+	next, s.due = s.chaos.pick(tasks, current)
+	if next != nil {
+		s.beginSlice(tasks, now)
+	}
+	return next
+}
+
+// stepsSingly reports whether all that is left of the slice is single instructions.
+func (s *scheduler) stepsSingly(now recorder.Tick) bool { return s.chaos != nil && now >= s.sliceEnd }
+
+// beginSlice sets the end of a new slice.
 func (s *scheduler) beginSlice(tasks *taskIndex, now recorder.Tick) {
 	s.sliceBegan = time.Now()
 	switch {
@@ -83,7 +99,7 @@ func (s *scheduler) beginSlice(tasks *taskIndex, now recorder.Tick) {
 	case s.chaos == nil:
 		s.sliceEnd = now + sliceTicks - s.skew
 	default:
-		s.sliceEnd = now + 1 + recorder.Tick(s.chaos.Uint64N(sliceTicks>>s.chaos.IntN(20)))
+		s.sliceEnd = now + s.chaos.beginSlice()
 	}
 }
 

@@ -31,6 +31,9 @@ func turns(s scheduler, tasks taskList, count int) (taken []turn) {
 	current, now := tasks[0], recorder.Tick(1)
 	for range count {
 		current = s.pick(tasks[0].index, current, now)
+		for s.stepsSingly(now) {
+			current = s.pick(tasks[0].index, current, now)
+		}
 		taken = append(taken, turn{current.TID, s.sliceEnd - now})
 		now = s.sliceEnd
 	}
@@ -77,7 +80,7 @@ func TestASecondTaskCutsALongSliceShort(t *testing.T) {
 }
 
 func TestChaosDependsOnlyOnItsSeed(t *testing.T) {
-	run := func(seed uint64) []turn { return turns(newScheduler(true, seed), runnableTasks(3), 200) }
+	run := func(seed uint64) []turn { return turns(newScheduler(true, seed), runnableTasks(3), 400) }
 	first := run(1)
 	if !slices.Equal(first, run(1)) || slices.Equal(first, run(2)) {
 		t.Error("the schedule does not follow from the seed")

@@ -131,9 +131,22 @@ func (x *taskIndex) nextRunnable(serial uint64) *task {
 	return x.find(isStopped, (*task).isRunnable)
 }
 
-// drawRunnable is nextRunnable from a stopped task that draw picks, given their number.
-func (x *taskIndex) drawRunnable(draw func(int) int) *task {
+// draw returns the first stopped task that passes test, going round from one that pick chooses, given their number; or nil.
+func (x *taskIndex) draw(pick func(int) int, test func(*task) bool) *task {
 	stopped := &x.byTrait[isStopped]
-	serial, _, _ := stopped.GetAt(draw(max(stopped.Len(), 1)))
-	return x.nextRunnable(max(serial, 1) - 1)
+	serial, _, _ := stopped.GetAt(pick(max(stopped.Len(), 1)))
+	for t := range x.after(max(serial, 1)-1, isStopped) {
+		if test(t) {
+			return t
+		}
+	}
+	return x.find(isStopped, test)
+}
+
+func (x *taskIndex) allStopped() bool {
+	stopped := 0
+	for range x.with(isStopped) {
+		stopped++
+	}
+	return stopped == x.count
 }
