@@ -179,3 +179,17 @@ func (t TID) Requeue(pid TID, info *Siginfo) error {
 	}
 	return nil
 }
+
+// SeccompFilters returns the thread's filters. It needs what PTRACE_O_SUSPEND_SECCOMP does.
+func (t TID) SeccompFilters() (filters [][]unix.SockFilter, _ error) {
+	for {
+		filter := make([]unix.SockFilter, unix.BPF_MAXINSNS)
+		size, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_SECCOMP_GET_FILTER, uintptr(t), uintptr(len(filters)), uintptr(unsafe.Pointer(&filter[0])), 0, 0)
+		if errno == unix.ENOENT {
+			return filters, nil
+		} else if errno != 0 {
+			return nil, t.failure("read the seccomp filters of", errno)
+		}
+		filters = append(filters, filter[:size])
+	}
+}

@@ -51,6 +51,7 @@ var fileCalls = func() map[string]Call {
 
 		"listxattrat":     blocking(resultBytes(3)),
 		"sendfile":        blocking(fixed(2, longSize)).frequent(),
+		"vmsplice":        blocking(iovecs(1)).pinning(anywhere), // it writes only if it reads from the pipe
 		"splice":          blocking(fixed(1, longSize), fixed(3, longSize)),
 		"copy_file_range": blocking(fixed(1, longSize), fixed(3, longSize)),
 		"pipe":            plain(fixed(0, 2*intSize)).frequent(),
@@ -95,7 +96,7 @@ var fileCalls = func() map[string]Call {
 	rows(calls, unsupported("has secret memory (memfd_secret)"), "memfd_secret")
 	rows(calls, unsupported("uses asynchronous I/O"),
 		"io_submit", "io_pgetevents", "io_cancel", "io_uring_enter", "io_uring_register")
-	return rows(calls, Call{Kind: Compared}, "vmsplice", "name_to_handle_at", "getxattrat", "quotactl", "quotactl_fd", "sysfs")
+	return rows(calls, Call{Kind: Compared}, "name_to_handle_at", "getxattrat", "quotactl", "quotactl_fd", "sysfs")
 }()
 
 var fcntlCommands = rows(map[uint32]Call{
@@ -118,6 +119,9 @@ var ioctlRequests = func() map[uint32]Call {
 		unix.TCGETS2:      plain(fixed(2, termios2Size)),
 		unix.TIOCGWINSZ:   plain(fixed(2, 8)),
 		unix.BLKGETSIZE64: plain(fixed(2, longSize)),
+
+		unix.SECCOMP_IOCTL_NOTIF_RECV: blocking(fixed(2, 80)), unix.SECCOMP_IOCTL_NOTIF_SEND: plain(),
+		unix.SECCOMP_IOCTL_NOTIF_ID_VALID: plain(), unix.SECCOMP_IOCTL_NOTIF_ADDFD: blocking(),
 	}
 	rows(requests, plain(fixed(2, intSize)),
 		unix.TIOCINQ, unix.TIOCOUTQ, unix.TIOCGPGRP, unix.TIOCGSID, unix.TIOCGPTN, unix.TIOCGETD, unix.TIOCMGET,

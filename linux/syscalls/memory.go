@@ -8,13 +8,6 @@ import (
 
 var changesMappings = Call{Kind: Maps}
 
-func remapping(args Args) Call {
-	if args[1] == 0 || args[3]&unix.MREMAP_DONTUNMAP != 0 {
-		return opaque("duplicated a mapping with mremap")
-	}
-	return changesMappings
-}
-
 // GuardRemove is MADV_GUARD_REMOVE.
 const GuardRemove = 103
 
@@ -85,7 +78,6 @@ func ipcControl(commandArg int, statusSize uint64, noOutput ...uint32) Call {
 var memoryCalls = func() map[string]Call {
 	const getPid, getVal, getNcnt, getZcnt, setVal, setAll = 11, 12, 14, 15, 16, 17
 	calls := map[string]Call{
-		"mremap":           chosen(remapping),
 		"madvise":          chosen(byArg(2, ^uint32(0), advice)),
 		"mincore":          plain(sized(2, func(c *collector) uint64 { return uint64(arch.Addr(c.args[1]).PageUp() / arch.PageSize) })),
 		"futex":            plain().frequent(oneOf(1, futexOperationMask, futexWake, futexWakeBitset)).orChosen(futex),
@@ -103,13 +95,13 @@ var memoryCalls = func() map[string]Call {
 		"mq_getsetattr":    plain(fixed(2, 64)),
 
 		"process_vm_writev": {Kind: Compared},
-		"process_madvise":   opaque("called process_madvise"),
-		"remap_file_pages":  opaque("called remap_file_pages"),
+		"process_madvise":   chosen(byArg(3, ^uint32(0), advice)),
+		"remap_file_pages":  {Kind: Compared},
 		"userfaultfd":       unsupported("handles its own page faults (userfaultfd)"),
 		"map_shadow_stack":  usesShadowStack,
 		"rseq":              refused("uses restartable sequences (rseq)"),
 	}
-	rows(calls, changesMappings, "mmap", "munmap", "mprotect", "pkey_mprotect", "brk", "shmat", "shmdt")
+	rows(calls, changesMappings, "mmap", "mremap", "munmap", "mprotect", "pkey_mprotect", "brk", "shmat", "shmdt")
 	rows(calls, blocking(), "msync", "semop", "msgsnd", "mq_timedsend")
 	rows(calls, blocking().pinning(anywhere), "futex_waitv", "futex_wait")
 	rows(calls, plain().pinning(anywhere), "futex_wake", "futex_requeue", "mlock", "mlock2", "mlockall", "mseal")

@@ -2,30 +2,18 @@ package syscalls
 
 import "golang.org/x/sys/unix"
 
-// A checkpoint is a fork, which must neither be forbidden nor become a namespace's first process.
 var (
-	filtersCalls      = unsupported("restricts its own system calls (seccomp)")
-	movesItsChildren  = unsupported("changes the namespace of its children")
 	ownsItsSegments   = unsupported("sets up segments of its own")
 	usesShadowStack   = unsupported("uses a shadow stack")
 	trapsInstructions = unsupported("asks the kernel to trap instructions or system calls")
 )
-
-func inNamespaces(flagsArg int, zeroMeansAny bool) Call {
-	return chosen(func(args Args) Call {
-		if args[flagsArg]&(unix.CLONE_NEWPID|unix.CLONE_NEWTIME) != 0 || zeroMeansAny && args[flagsArg] == 0 {
-			return movesItsChildren
-		}
-		return plain()
-	})
-}
 
 var prctlOptions = func() map[uint32]Call {
 	options := map[uint32]Call{
 		unix.PR_GET_NAME:                  plain(fixed(1, 16)),
 		unix.PR_GET_TID_ADDRESS:           plain(fixed(1, longSize)),
 		unix.PR_GET_AUXV:                  plain(array(1, 2, 1)),
-		unix.PR_SET_SECCOMP:               filtersCalls,
+		unix.PR_SET_SECCOMP:               plain(),
 		unix.PR_SET_TSC:                   trapsInstructions,
 		unix.PR_SET_SYSCALL_USER_DISPATCH: trapsInstructions,
 		unix.PR_SET_MM:                    opaque("moved its own heap or stack (PR_SET_MM)"),
@@ -57,10 +45,9 @@ var archPrctlCodes = func() map[uint32]Call {
 	return rows(codes, plain(), setGS, setFS, getCpuid, oldShadowStackStatus)
 }()
 
-// seccompOperation lets through the queries, and the null filter by which libraries probe.
 func seccompOperation(args Args) Call {
-	if args[0] == unix.SECCOMP_SET_MODE_STRICT && args[1] == 0 || args[0] == unix.SECCOMP_SET_MODE_FILTER && args[2] != 0 {
-		return filtersCalls
+	if uint32(args[0]) <= unix.SECCOMP_SET_MODE_FILTER {
+		return plain()
 	}
 	return plain(fixed(2, 6))
 }
@@ -75,8 +62,6 @@ var processCalls = func() map[string]Call {
 		"prctl":      chosen(byArg(0, ^uint32(0), prctlOptions)),
 		"arch_prctl": chosen(byArg(0, ^uint32(0), archPrctlCodes)),
 		"seccomp":    chosen(seccompOperation),
-		"unshare":    inNamespaces(0, false),
-		"setns":      inNamespaces(1, true),
 		"getrlimit":  plain(fixed(1, rlimitSize)).frequent(),
 		"prlimit64":  plain(fixed(3, rlimitSize)),
 		"getrusage":  plain(fixed(1, rusageSize)).frequent(),
@@ -108,5 +93,5 @@ var processCalls = func() map[string]Call {
 		"setpgid", "setsid", "setrlimit", "getpriority", "setpriority", "sched_setparam", "sched_setscheduler",
 		"sched_getscheduler", "sched_get_priority_max", "sched_get_priority_min", "sched_setaffinity", "ioprio_set",
 		"ioprio_get", "personality", "set_tid_address", "pidfd_open", "kcmp", "landlock_create_ruleset",
-		"landlock_add_rule", "landlock_restrict_self")
+		"landlock_add_rule", "landlock_restrict_self", "unshare", "setns")
 }()

@@ -400,6 +400,7 @@ func TestPastIsReadOnly(t *testing.T) {
 func TestUnrecordableProgramRunsOn(t *testing.T) {
 	for name, reason := range map[string]string{"sandboxed": "seccomp", "limited": "limit on memory"} {
 		scenario(t, name, func(s *session) {
+			defer s.withoutCapability(unix.CAP_SYS_ADMIN)()
 			stop := s.expect(s.run(), inferior.Unrecordable)
 			s.Require(strings.Contains(stop.Message, reason), "%s", stop.Message)
 			s.detachAndAwait()

@@ -210,7 +210,7 @@ func (s *session) watch(r arch.Range) func() {
 func (s *session) runToEnd() {
 	s.T.Helper()
 	stop := s.expect(s.run(), inferior.HistoryEnd)
-	s.Require(strings.Contains(stop.Message, "exit with status 0"), "%s", stop.Message)
+	s.Require(strings.Contains(stop.Message, "with status 0"), "%s", stop.Message)
 }
 
 // finish lets a program at its end exit.
@@ -263,7 +263,7 @@ func (s *session) vectors(state inferior.State, tid ptrace.TID) []byte {
 	s.T.Helper()
 	vectors, err := state.ExtraRegisters(tid)
 	s.Must(err)
-	clear(vectors[512:576]) // says only which parts are in use
+	clear(vectors[464:576]) // says only which parts there are, and which are in use
 	return vectors
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/hwbp"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/seccomp"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -32,6 +33,8 @@ type Task struct {
 	Injectable bool
 	// JobControl has signals that stop or continue the process delivered on arrival, and not added to Signals.
 	JobControl bool
+	// Exemption is how injected calls get past the thread's seccomp policy.
+	Exemption seccomp.Exemption
 
 	// The kernel resets the handler of a trap that it finds blocked, so SIGTRAP is
 	// unblocked while our traps can happen.
@@ -86,7 +89,7 @@ func (t *Task) Classify(event ptrace.Event) (Stop, error) {
 		stop.Cause = Int3
 	case trap && stop.Info.Code() > 0:
 		stop.Cause = Debug
-	case stop.Info.IsFault():
+	case stop.Info.IsFault() && event.Signal != unix.SIGSYS: // that follows its call, which is not made again
 		stop.Cause, t.ownMask = Fault, t.ownMask.Without(event.Signal) // as the kernel has just done
 	default:
 		stop.Cause = Signalled

@@ -150,7 +150,7 @@ func mapArena(task *cpu.Task, gate arch.Addr, fd uint64, base arch.Addr) error {
 	return nil
 }
 
-// UnmapArena takes the arena at base out of a task's process. Gate must lie outside it.
+// UnmapArena takes the arena at base out of a task's process. The task does not return to the gate, which may lie in it.
 func UnmapArena(task *cpu.Task, gate, base arch.Addr) error {
 	_, err := task.Syscall(gate, unix.SYS_MUNMAP, uint64(base), codecache.ArenaSize)
 	return err

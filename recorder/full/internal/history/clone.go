@@ -59,6 +59,8 @@ type Clones struct {
 	living  map[ptrace.TID]*Clone
 	zombies []uint64 // for the program to reap
 
+	// Barred says that the live process must not be forked, so its checkpoints are images.
+	Barred       bool
 	keepsProgram bool
 }
 

@@ -38,10 +38,11 @@ func (cs *Clones) fork(task *cpu.Task, flags uint64, reaped bool, before, after 
 		return nil, fmt.Errorf("fork a copy of the program: %w", errors.Join(err, cpu.Failure(requests[len(before)])))
 	}
 	c := cs.Adopt(child)
+	c.Exemption = task.Exemption
 	if reaped {
 		c.orphanID = uint64(requests[len(before)].Result)
 	}
-	if err := errors.Join(err, child.SetOptions(ptrace.Options|unix.PTRACE_O_EXITKILL), c.BlockSignals()); err != nil {
+	if err := errors.Join(err, child.SetOptions(cpu.Options), c.BlockSignals()); err != nil {
 		c.Kill()
 		return nil, err
 	}
@@ -56,10 +57,13 @@ func (cs *Clones) ForkSibling(of *Clone) (*Clone, error) {
 
 // ForkLive copies the live process, less the mappings in absent. program is for Disguise. Task must be stopped.
 func (cs *Clones) ForkLive(task *cpu.Task, mappings *space.Space, absent []arch.Range, program []space.Mapping) (*Clone, error) {
+	if cs.Barred {
+		return nil, errors.New("the program's forks go to another namespace")
+	}
 	before, after := cs.Reaping(), []codecache.Request(nil)
 	for _, m := range mappings.All() {
 		for flag, advice := range forkAdvice {
-			if m.Has(flag) {
+			if m.Has(flag) && m.Flags&leftOut != leftOut {
 				before = append(before, cpu.Request(unix.SYS_MADVISE, uint64(m.Start), m.Len(), advice.off))
 				after = append(after, cpu.Request(unix.SYS_MADVISE, uint64(m.Start), m.Len(), advice.on))
 			}
@@ -82,10 +86,14 @@ func (cs *Clones) ForkLive(task *cpu.Task, mappings *space.Space, absent []arch.
 	return nil, err
 }
 
-// forkAdvice lifts, for the time of our fork, what the program has asked of its own forks.
+// leftOut marks memory that neither the program's forks nor ours have.
+const leftOut = space.DontFork | space.Unforked
+
+// forkAdvice changes, for the time of our fork, what the program has asked of its own forks.
 var forkAdvice = map[space.Flags]struct{ on, off uint64 }{
 	space.DontFork:   {unix.MADV_DONTFORK, unix.MADV_DOFORK},
 	space.WipeOnFork: {unix.MADV_WIPEONFORK, unix.MADV_KEEPONFORK},
+	space.Unforked:   {unix.MADV_DOFORK, unix.MADV_DONTFORK},
 }
 
 // forkAway makes a clone that is not the program's child: the stub's, or else an orphan.

@@ -89,7 +89,16 @@ func (h *History) thin() {
 	}
 	// What it shares with the one before stays in use.
 	c, before := all[victim], all[victim-1]
-	freed := min(c.Cost, pages.Measure(c.Clone.TID).Private+pages.Tables(c.Clone.TID))
+	freed := c.Cost
+	if c.Image {
+		for addr, page := range c.Pages {
+			if page != before.Pages[addr] && page == all[victim+1].Pages[addr] {
+				freed -= min(freed, amd64.PageSize)
+			}
+		}
+	} else {
+		freed = min(freed, pages.Measure(c.Clone.TID).Private+pages.Tables(c.Clone.TID))
+	}
 	before.Cost = min(before.Cost+c.Cost-freed, 2*before.Anonymous+uint64(len(before.Pages))*amd64.PageSize)
 	h.Checkpoints.Drop(c)
 }

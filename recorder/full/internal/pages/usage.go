@@ -87,6 +87,21 @@ func Advice(tid ptrace.TID) map[arch.Addr][]string {
 	return advice
 }
 
+// SizeAt returns the size of the pages that a process has at addr.
+func SizeAt(tid ptrace.TID, addr arch.Addr) arch.Addr {
+	var r arch.Range
+	for line := range strings.Lines(readText(fmt.Sprintf("/proc/%d/smaps", tid))) {
+		if size := Number(line, "KernelPageSize:"); size != 0 && r.Contains(addr) {
+			return arch.Addr(size << 10)
+		}
+		var start, end uint64
+		if _, err := fmt.Sscanf(line, "%x-%x", &start, &end); err == nil {
+			r = arch.Range{Start: arch.Addr(start), End: arch.Addr(end)}
+		}
+	}
+	return arch.PageSize
+}
+
 func readText(name string) string {
 	data, _ := os.ReadFile(name) // what is missing counts as empty
 	return string(data)

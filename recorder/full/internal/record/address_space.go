@@ -34,6 +34,16 @@ type addressSpace struct {
 	epoch       clock.Pair
 	keyed       keyedMemory
 	slotTargets []arch.Range // where the buffers of recent calls lay, the latest first
+
+	filtered     map[uint64]bool // the frequent calls that a seccomp policy may refuse
+	impliesExec  bool            // a task has had READ_IMPLIES_EXEC
+	hasVsyscalls bool
+}
+
+// noteAttributes reads those of a task's attributes that change what its forks and mappings come to.
+func (a *addressSpace) noteAttributes(t *task) {
+	a.history.Clones.Barred = a.history.Clones.Barred || movesChildren(t.TID)
+	a.impliesExec = a.impliesExec || readImpliesExec(t.TID)
 }
 
 // current returns the task whose registers are the Guest's.
@@ -104,6 +114,7 @@ func (a *addressSpace) dropCall(t *task) {
 		a.Cache.Scratch.Free(c.scratch.area)
 	}
 	a.Cache.Scratch.Free(c.room)
+	a.Cache.Scratch.Free(c.sandbox.withKey)
 	c.reference.discard()
 	if slices.ContainsFunc(c.buffers, func(b syscalls.Buffer) bool { return b.Fill == syscalls.Shared }) {
 		a.updateChecks()

@@ -38,8 +38,13 @@ type call struct {
 	watched    cpu.Watched
 	reference  *reference // for finding effects by comparison
 	birth      birth
+	sandbox    sandboxing
+	i386       *i386Call // nil unless it is made by int $0x80
 	// advisesAnonymous marks an madvise of only such memory as MADV_FREE accepts.
 	advisesAnonymous bool
+	// triesFirst marks a vmsplice that is first made without waiting, and with the timers masked.
+	// It gets nowhere while a signal is pending, and a fast timer's always is.
+	triesFirst bool
 
 	// interrupted is the kernel's restart code, while the task is stopped in the midst of the call.
 	interrupted unix.Errno
@@ -102,6 +107,12 @@ func (c *call) kernelArgs() syscalls.Args {
 			args[n] = uint64(addr)
 		}
 	}
+	if c.sandbox.withKey.Len() > 0 {
+		args[2] = uint64(c.sandbox.withKey.Start)
+	}
+	if c.triesFirst {
+		args[3] |= unix.SPLICE_F_NONBLOCK
+	}
 	if c.advisesAnonymous && args[2] == unix.MADV_FREE {
 		args[2] = unix.MADV_DONTNEED // which of the two outcomes to have must not be left to the kernel
 	}
@@ -110,9 +121,12 @@ func (c *call) kernelArgs() syscalls.Args {
 
 // kernelRegisters returns those to enter the kernel with, unless it finds the call done.
 func (c *call) kernelRegisters(a *addressSpace, t *task) arch.Registers {
+	if c.i386.inPlace() {
+		return c.i386Registers()
+	}
 	regs := c.regs
 	regs.Rax = c.number
-	if c.kind == eventlog.VDSOCall {
+	if c.kind == eventlog.VDSOCall || c.i386 != nil {
 		regs.Rip = uint64(a.Cache.SyscallAddr())
 	}
 	restart.Step{Args: c.kernelArgs()}.Load(&regs)
@@ -128,15 +142,19 @@ func (c *call) kernelRegisters(a *addressSpace, t *task) arch.Registers {
 // returned takes the kernel's result. If a stop has ended the call early, the program is to see that
 // only if a handler runs. interrupted says that the stub has asked for the stop.
 func (c *call) returned(a *addressSpace, t *task, result uint64, interrupted bool) {
-	c.follow(a, t, result, interrupted)
 	errno := syscalls.Errno(result)
+	if c.triesFirst && errno == unix.EAGAIN { // it is issued again, as it is
+		c.triesFirst = false
+		return
+	}
+	c.follow(a, t, result, interrupted)
 	switch {
 	case c.rest != nil && c.rest.Finished():
 		c.done, c.result = true, uint64(c.rest.Result())
 		return
 	case c.rest != nil:
 		c.interrupted = syscalls.RestartUnlessHandled
-	case c.Kind == syscalls.SetsState || !syscalls.Restarts(errno):
+	case c.Kind == syscalls.SetsState || c.sandbox.denied || !syscalls.Restarts(errno):
 		c.done, c.result = true, result
 		return
 	default:
@@ -156,6 +174,9 @@ func (c *call) finish(event *eventlog.Header, result uint64, vdsoReturn arch.Add
 		return derived, c.after
 	}
 	actual = derived
+	if c.i386 != nil {
+		actual.Rcx, actual.R11 = c.regs.Rcx, c.regs.R11
+	}
 	actual.FsBase, actual.GsBase, actual.Fs, actual.Gs = c.after.FsBase, c.after.GsBase, c.after.Fs, c.after.Gs
 	return derived, actual
 }
@@ -164,6 +185,9 @@ func (c *call) finish(event *eventlog.Header, result uint64, vdsoReturn arch.Add
 func kernelView(c *call, regs arch.Registers) arch.Registers {
 	if c == nil || c.interrupted == 0 || c.kind != eventlog.Syscall {
 		return regs
+	}
+	if c.i386 != nil {
+		return c.insideI386Call(regs)
 	}
 	regs = insideCall(regs, c.number, c.interrupted)
 	regs.Rax = c.resultSoFar()

@@ -49,6 +49,7 @@ func (k *checkpointer) beginHistory() error {
 	if err != nil {
 		return err
 	}
+	k.mappings.complete = complete
 	k.keepFiles(k.Space.All()...)
 	k.history.Clear(k.Guest.Tick)
 	k.clock.sample()
@@ -129,6 +130,10 @@ func (k *checkpointer) capture(usage pages.Usage, image bool) (*history.Checkpoi
 	if err := k.log.logExternalWrites(); err != nil {
 		return nil, err
 	}
+	if k.history.Clones.Barred && !k.mappings.complete {
+		return nil, unrecordable("has changed the namespace of its children, and maps a file that cannot be opened")
+	}
+	image = image || k.history.Clones.Barred
 	k.keepFiles(k.Space.All()...)
 	c := &history.Checkpoint{State: k.Snapshot(), Mappings: k.Space.Clone(), Image: image, Anonymous: usage.Anonymous}
 	c.TSC = clock.ReadTSC()
@@ -179,6 +184,9 @@ func (k *checkpointer) plan(c *history.Checkpoint) (saved []arch.Range) {
 			c.Absent = append(c.Absent, m.Range)
 			continue
 		case c.Image:
+		case m.Has(space.Unforked):
+			c.Absent, saved = append(c.Absent, m.Range), append(saved, m.Range)
+			continue
 		case file == nil:
 			continue
 		case file.Kept() && !file.System && (k.files.locked || m.Len() <= cheapToRefill):

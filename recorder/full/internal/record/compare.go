@@ -3,9 +3,7 @@
 package record
 
 import (
-	"bytes"
 	"fmt"
-	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
@@ -20,6 +18,9 @@ import (
 type reference struct {
 	clone  *history.Clone // nil if none could be made
 	layout []procfs.Mapping
+	// written are the pages that no file backs, and copies has those of them that the clone does not.
+	written []arch.Range
+	copies  pages.Set
 }
 
 // maxComparedSpan is the most address space whose page tables are worth scanning.
@@ -34,7 +35,7 @@ func newReference(a *addressSpace) (*reference, error) {
 	if c, err := a.history.Clones.ForkLive(a.Task, a.Space, nil, nil); err == nil && c.Open() == nil {
 		r.clone = c
 	}
-	return r, nil
+	return r, r.copyUnforked(a)
 }
 
 // discard ends a reference, which may be nil.
@@ -47,13 +48,6 @@ func (r *reference) discard() {
 // changes returns the memory that the call c has made differ from the reference. A page that has been
 // written is no longer shared with it, so only such pages are compared.
 func (r *reference) changes(a *addressSpace, c *call) ([]arch.Range, error) {
-	layout, err := readLayout(a.Current)
-	if err != nil {
-		return nil, err
-	}
-	if !slices.Equal(layout, r.layout) {
-		return nil, historyBreak(fmt.Sprintf("had its mappings changed during %v", c))
-	}
 	var ranges []arch.Range
 	span := uint64(0)
 	for _, m := range a.Space.All() {
@@ -62,7 +56,7 @@ func (r *reference) changes(a *addressSpace, c *call) ([]arch.Range, error) {
 			span += m.Len()
 		}
 	}
-	if r.clone == nil || r.clone.Dead || span > maxComparedSpan {
+	if r.copies == nil || r.clone != nil && r.clone.Dead || span > maxComparedSpan {
 		return nil, historyBreak(fmt.Sprintf("made %v, and its effects could not be found", c))
 	}
 	unshared, err := pages.Find(a.Current, ranges, pages.Unshared)
@@ -70,7 +64,7 @@ func (r *reference) changes(a *addressSpace, c *call) ([]arch.Range, error) {
 	old := make([]byte, amd64.PageSize)
 	for _, run := range unshared {
 		pages.Read(a.Memory, run, func(addr arch.Addr, now []byte) {
-			if _, err := r.clone.Memory.Read(addr, old); err != nil || !bytes.Equal(old, now) {
+			if !r.holds(addr, now, old) {
 				changed = append(changed, arch.Span(addr, amd64.PageSize))
 			}
 		})

@@ -81,6 +81,9 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 	if e.Points.Watching() || t.blockedTrap != nil { // the stub has to see what calls write, or to put that back first
 		mode = codecache.CallsExit
 	}
+	if t.policy.Strict { // rdtsc faults
+		mode = codecache.CallsExit
+	}
 	if t.throttle.maskedUntil != 0 { // a call that waits must be woken by the signal
 		limit, slot = min(limit, t.throttle.maskedUntil), codecache.NoSlot
 	}
@@ -89,7 +92,7 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 		slot = codecache.NoSlot
 	}
 	e.Cache.Slots.Use(slot, len(e.tasks) > 1, e.checkedSlotTargets())
-	e.Cache.Calls.Allow(unix.SYS_FUTEX, !e.client.catches(unix.SYS_FUTEX) && e.index.find(mayStarve, (*task).starves) == nil)
+	e.Cache.Calls.Allow(unix.SYS_FUTEX, !e.client.catches(unix.SYS_FUTEX) && !e.filtered[unix.SYS_FUTEX] && e.index.find(mayStarve, (*task).starves) == nil)
 	e.Cache.Calls.Start(mode, nil)
 	e.enteredAt = e.Guest.Tick
 	e.files.noteRun()
@@ -205,12 +208,21 @@ func (e *executor) step(t *task) error {
 	e.scheduler.chargeExit()
 	inst := e.Fetch()
 	switch {
+	case string(inst.Code[:inst.Len]) == int80:
+		c, err := newI386Call(e.addressSpace, t, e.Guest.Regs)
+		if err != nil {
+			return err
+		}
+		return e.calls.begin(t, c)
 	case inst.Class == codecache.Unsupported:
 		return unrecordable(fmt.Sprintf("runs an instruction that cannot be recorded (% x at %v)", inst.Code[:inst.Len], inst.PC))
 	case inst.Opcode == x86.OpInt3 && inst.Class == codecache.Logged && e.client.settings.ClaimTraps:
 		return e.claimTrap(t, &inst)
 	case inst.Class == codecache.Call && inst.Kind <= eventlog.VDSOCall:
-		return e.calls.begin(t, inst.Kind, inst.Number)
+		return e.calls.begin(t, newCall(e.addressSpace, t, e.Guest.Regs, inst.Kind, inst.Number))
+	}
+	if c, ok := e.vsyscallAt(t); ok {
+		return e.calls.begin(t, c)
 	}
 	e.files.noteRun()
 	repeats := uint64(math.MaxUint64)

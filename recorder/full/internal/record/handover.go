@@ -24,7 +24,7 @@ import (
 
 // recordedOptions end even an attached program with the stub. Left alone in translated code, its
 // threads would share one scratch area, and could compute anything before they crashed.
-const recordedOptions = ptrace.Options | unix.PTRACE_O_EXITKILL
+const recordedOptions = cpu.Options
 
 // adoptProcess takes control of a stopped process, without changing it yet.
 func adoptProcess(tracer *ptrace.Tracer, process inferior.Handover, points *cpu.Points) (*addressSpace, error) {
@@ -36,7 +36,7 @@ func adoptProcess(tracer *ptrace.Tracer, process inferior.Handover, points *cpu.
 		return nil, err
 	}
 	a := &addressSpace{tracer: tracer, pid: process.PID, launched: process.Launched, byID: map[ptrace.TID]*task{}}
-	a.epoch = clock.ReadPair()
+	a.epoch, a.filtered = clock.ReadPair(), map[uint64]bool{}
 	a.Memory, a.Points, a.Space = memory, points, new(space.Space)
 	for _, held := range process.Threads {
 		if err := adoptThread(a, held); err != nil {
@@ -70,6 +70,9 @@ func adoptThread(a *addressSpace, held inferior.HeldThread) error {
 	t := a.addTask(held.TID, regs)
 	t.Signals, t.reported = slices.Clone(held.Pending), held.Reported
 	t.Injectable = kind == ptrace.Signalled
+	if interrupted && string(a.ReadSome(arch.Span(regs.PC(), arch.SyscallLen))) == int80 { // it begins afresh
+		return nil
+	}
 	if interrupted {
 		t.call, t.passed = newCall(a, t, withoutKernelState(regs), eventlog.Syscall, 0), true
 		t.call.interrupted, t.call.began = syscalls.Errno(result), held.CallBegan
@@ -99,19 +102,27 @@ func (h *handover) install(bound uint64) error {
 	if err := errors.Join(err, h.signals.readActions()); err != nil {
 		return err
 	}
+	sandbox := sandboxTracker{h.addressSpace}
+	for _, t := range h.tasks {
+		if err := sandbox.adopt(t); err != nil {
+			return err
+		}
+	}
 	if pages.OwnRoom() < history.ArenaAddresses {
 		return fmt.Errorf("backstep has less than %d MiB of address space left; raise ulimit -v", history.ArenaAddresses>>20)
 	}
-	h.vdso = findVDSO(maps, h.Memory)
+	h.vdso, h.hasVsyscalls = findVDSO(maps, h.Memory), mappingAt(maps, vsyscallPage.Start).Len() > 0
 	arena, err := history.CreateArena(h.Task, h.Memory, gate, history.PlaceArena(maps), h.vdso)
 	if err != nil {
 		return err
 	}
 	h.Cache = arena.Cache
 	h.Cache.Calls.LoadRules(h.client.catches)
+	sandbox.restrictCalls()
 	h.history = history.New(h.tracer, h.pid, arena, bound)
 	h.history.Files.Room = bound / 4
 	for _, t := range h.tasks {
+		h.noteAttributes(t)
 		if err := h.rseq.suspend(h.addressSpace, t); err != nil {
 			return err
 		}
@@ -248,7 +259,7 @@ func (h *handover) releaseTask(t *task) (inferior.HeldThread, error) {
 	if t.call != nil && t.call.scratch != nil {
 		t.call.dropRestartBlock(h.addressSpace, t)
 	}
-	if c := t.call; c != nil && c.kind == eventlog.Syscall {
+	if c := t.call; c != nil && c.kind == eventlog.Syscall && c.i386 == nil {
 		held.Call = c.rest
 	}
 	regs, err := h.ThreadRegisters(t.TID)

@@ -3,7 +3,6 @@
 package record
 
 import (
-	"fmt"
 	"os"
 	"slices"
 
@@ -14,7 +13,6 @@ import (
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 )
 
 // checkRecordable says why a stopped process cannot be recorded, or returns nil. It changes nothing.
@@ -41,20 +39,7 @@ func checkRecordable(process inferior.Handover) error {
 			return unrecordable("is exiting")
 		}
 	}
-	dir := fmt.Sprintf("/proc/%d/", process.Threads[0].TID)
-	if seccompFilters(dir) > seccompFilters("/proc/self/") {
-		return unrecordable("restricts its own system calls (seccomp)")
-	}
-	own, _ := os.Readlink(dir + "ns/pid") // both are empty without namespaces
-	if children, _ := os.Readlink(dir + "ns/pid_for_children"); own != children {
-		return unrecordable("has changed the namespace of its children")
-	}
 	return nil
-}
-
-func seccompFilters(dir string) uint64 {
-	status, _ := os.ReadFile(dir + "status") // counts as none
-	return max(pages.Number(string(status), "Seccomp_filters:"), min(pages.Number(string(status), "Seccomp:"), 1))
 }
 
 // idCalls say which kind of id each call sets, and from how many arguments.
@@ -88,8 +73,6 @@ func crowdedOut(a *addressSpace, c *call) string {
 		return "processes"
 	case c.Kind == syscalls.Clones && errno == unix.ENOMEM && strictOvercommit():
 		return "memory"
-	case c.number == unix.SYS_MLOCKALL && errno == unix.ENOMEM:
-		return "locked memory"
 	case grows && errno == unix.ENOMEM, c.number == unix.SYS_BRK && c.result < c.args[0]:
 		var limit unix.Rlimit
 		if unix.Prlimit(int(a.pid), unix.RLIMIT_AS, nil, &limit) == nil && limit.Cur != unix.RLIM_INFINITY || strictOvercommit() {

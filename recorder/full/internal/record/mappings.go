@@ -27,6 +27,7 @@ type mappingTracker struct {
 	files    *fileTracker
 	unmapped *fileReleaser
 	brk      arch.Addr
+	complete bool // as load has found it
 }
 
 // load builds the model from what the kernel says. It reports whether files and
@@ -69,15 +70,18 @@ func (k *mappingTracker) load() (complete bool, err error) {
 }
 
 // adviceFlags translates the VmFlags of /proc/PID/smaps.
-var adviceFlags = map[string]space.Flags{"dc": space.DontFork, "wf": space.WipeOnFork, "gd": space.GrowsDown}
+var adviceFlags = map[string]space.Flags{"dc": space.DontFork, "wf": space.WipeOnFork, "gd": space.GrowsDown, "ht": space.Huge | space.Unforked}
+
+// stackGap is what the kernel keeps free below a mapping that grows down.
+const stackGap = 1 << 20
 
 // stackBottom returns how far down a stack can grow, towards a mapping that ends at below.
 func stackBottom(pid ptrace.TID, stack arch.Range, below arch.Addr) arch.Addr {
-	const roomiest, kernelGap = 1 << 30, 1 << 20
+	const roomiest = 1 << 30
 	limit := unix.Rlimit{Max: roomiest}
 	_ = unix.Prlimit(int(pid), unix.RLIMIT_STACK, nil, &limit) // else the roomiest
 	size := min(arch.Addr(min(limit.Max, roomiest)).PageDown(), stack.End)
-	return min(stack.Start, max(stack.End-size, below+kernelGap))
+	return min(stack.Start, max(stack.End-size, below+stackGap))
 }
 
 // describe completes a mapping that was there before recording, and reports whether its file is known.
@@ -92,6 +96,7 @@ func (k *mappingTracker) describe(m *space.Mapping, found procfs.Mapping, writte
 		m.Flags = space.Unknown
 	case strings.Contains(found.Path, "[io_uring]"), strings.HasPrefix(found.Path, "/[aio]"):
 		return false, unrecordable("uses asynchronous I/O")
+	case found.Path == "/anon_hugepage (deleted)" && !found.Shared:
 	case found.Inode != 0:
 		for _, path := range []string{
 			fmt.Sprintf("/proc/%d/map_files/%x-%x", k.Current, uint64(found.Start), uint64(found.End)),
@@ -130,7 +135,7 @@ func (k *mappingTracker) unmapsFile(c *call) bool {
 func (k *mappingTracker) prepare(c *call) error {
 	aimed := space.PageSpan(c.args[0], c.args[1])
 	switch c.number {
-	case unix.SYS_BRK, unix.SYS_SHMAT, unix.SYS_SHMDT:
+	case unix.SYS_BRK, unix.SYS_SHMAT, unix.SYS_SHMDT, unix.SYS_PROCESS_MADVISE:
 		return nil
 	case unix.SYS_MMAP:
 		if c.args[3]&(unix.MAP_FIXED|unix.MAP_FIXED_NOREPLACE) == 0 {
@@ -159,8 +164,14 @@ func (k *mappingTracker) withChanges(record eventlog.Record, c *call) (eventlog.
 	}
 	changes, err := mappingCalls[number](k, c)
 	for _, change := range changes {
+		if err == nil {
+			err = k.correct(c, &change)
+		}
 		k.unmapped.note(change)
 		record = k.log.withChange(record, change)
+		if err == nil {
+			record, err = k.withRoom(record, change)
+		}
 	}
 	return record, err
 }
@@ -176,6 +187,8 @@ var mappingCalls = map[uint32]func(*mappingTracker, *call) ([]space.Change, erro
 	unix.SYS_MADVISE:       (*mappingTracker).madvise,
 	unix.SYS_SHMAT:         (*mappingTracker).shmat,
 	unix.SYS_SHMDT:         (*mappingTracker).shmdt,
+
+	unix.SYS_PROCESS_MADVISE: (*mappingTracker).processMadvise,
 }
 
 func (k *mappingTracker) mmap(c *call) ([]space.Change, error) {
@@ -185,8 +198,6 @@ func (k *mappingTracker) mmap(c *call) ([]space.Change, error) {
 	switch {
 	case flags&typeBits == droppable:
 		return nil, unrecordable("has memory that the kernel may drop at any time (MAP_DROPPABLE)")
-	case flags&(unix.MAP_HUGETLB|unix.MAP_GROWSDOWN) != 0: // only the kernel knows its extent
-		return nil, historyBreak("mapped huge pages or a growing stack")
 	case flags&typeBits != unix.MAP_PRIVATE:
 		m.Flags |= space.Shared
 	}
@@ -219,6 +230,9 @@ func (k *mappingTracker) mprotect(c *call) ([]space.Change, error) {
 }
 
 func (k *mappingTracker) mremap(c *call) ([]space.Change, error) {
+	if c.args[1] == 0 || c.args[3]&unix.MREMAP_DONTUNMAP != 0 {
+		return k.duplicate(c), nil
+	}
 	change := space.NewChange(space.Move, space.PageSpan(c.args[0], c.args[1]))
 	change.To = space.PageSpan(c.result, c.args[2])
 	if m, _ := k.Space.At(change.Start); m.Has(space.ExternallyWritable) && change.To.Len() > maxKeptExternal {

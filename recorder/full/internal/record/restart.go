@@ -27,7 +27,7 @@ func (c *call) caller(a *addressSpace, t *task, interrupted bool) restart.Caller
 
 // follow gives the kernel's result to c.rest, which it makes if the call may have ended early.
 func (c *call) follow(a *addressSpace, t *task, result uint64, interrupted bool) {
-	if c.rest == nil && c.Kind != syscalls.SetsState {
+	if c.rest == nil && c.Kind != syscalls.SetsState && !c.sandbox.denied && !c.i386.inPlace() {
 		c.rest = restart.New(false, int(int32(c.number)), c.args, int64(result), func() clock.Time {
 			if c.began == 0 {
 				c.began, _ = clock.Scale{a.epoch, clock.ReadPair()}.Time(c.entered) // it has two pairs
@@ -112,7 +112,7 @@ type asideCall struct {
 
 // setCallAside precedes the user's change of a task's registers.
 func setCallAside(t *task) {
-	if c := t.call; c != nil && c.rest != nil && !c.done && c.kind == eventlog.Syscall {
+	if c := t.call; c != nil && c.rest != nil && !c.done && c.kind == eventlog.Syscall && c.i386 == nil {
 		t.aside = asideCall{c.regs, c.rest}
 	}
 }

@@ -20,6 +20,8 @@ const (
 	exitTicks = 1 << 13
 	// A call that sleeps, though it was not expected to, keeps other tasks from running for this long.
 	patience = 250 * time.Millisecond
+	// A vfork child that works, or sleeps for a set time, does for this long.
+	vforkPatience = 5 * time.Second
 )
 
 // scheduler decides which task runs, and for how long. It runs nothing itself.
@@ -125,6 +127,10 @@ func (s *scheduler) chargeExit() { s.sliceEnd -= min(s.sliceEnd, exitTicks) }
 // preemptCall ends the turn of the running task, which is in an exclusive call while others wait,
 // if it has slept there for too long. Otherwise it sets when to ask again.
 func (s *scheduler) preemptCall() {
+	if t := s.running; t.phase == inVfork && time.Since(s.since) < vforkPatience && needsNoThread(t.call.birth.child) {
+		s.due = time.Now().Add(patience)
+		return
+	}
 	if time.Since(s.since) >= patience {
 		status, err := procfs.ReadStatus(s.running.TID)
 		if err != nil || status.State != 'R' && status.State != 't' {

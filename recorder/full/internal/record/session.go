@@ -98,7 +98,7 @@ func (s *Session) newProcess(a *addressSpace) *process {
 	calls := &syscallRecorder{
 		addressSpace: a, log: log, client: client, scheduler: scheduler,
 		files: files, mappings: mappings, checkpoints: checkpoints, signals: signals, threads: threads, rseq: rseq,
-		fallbacks: &fallbacks{a, map[markedFile]bool{}},
+		fallbacks: &fallbacks{a, map[markedFile]bool{}}, sandbox: sandboxTracker{a},
 	}
 	executor := &executor{
 		addressSpace: a, log: log, client: client, scheduler: scheduler, budget: budget,
@@ -226,6 +226,7 @@ func (s *Session) Configure(settings inferior.Settings) {
 	s.client.settings = settings
 	if s.Status() == Recording {
 		s.space.Cache.Calls.LoadRules(s.client.catches)
+		sandboxTracker{s.space}.restrictCalls()
 	}
 }
 

@@ -32,12 +32,12 @@ type syscallRecorder struct {
 	threads     *threadRecorder
 	rseq        *rseqEmulator
 	fallbacks   *fallbacks
+	sandbox     sandboxTracker
 }
 
 // begin starts the system call or vDSO function at the pc of the current task.
-func (r *syscallRecorder) begin(t *task, kind eventlog.Kind, number int) error {
-	c := newCall(r.addressSpace, t, r.Guest.Regs, kind, number)
-	if kind == eventlog.Syscall && !t.announced && r.client.catches(c.number) {
+func (r *syscallRecorder) begin(t *task, c *call) error {
+	if c.kind == eventlog.Syscall && !t.announced && r.client.catches(c.number) {
 		t.announced = true
 		r.client.report(t, inferior.Stop{Reason: inferior.SyscallEntry, Syscall: int(int32(c.number))})
 		return nil
@@ -52,6 +52,9 @@ func (r *syscallRecorder) begin(t *task, kind eventlog.Kind, number int) error {
 		scope = allFiles
 	}
 	if err := r.checkpoints.checkFiles(scope); err != nil {
+		return err
+	}
+	if err := r.sandbox.judge(t, c); err != nil {
 		return err
 	}
 	if hidesProgram(c) {
@@ -82,6 +85,18 @@ func (r *syscallRecorder) begin(t *task, kind eventlog.Kind, number int) error {
 
 // prepare readies a call for the kernel, or gives a reason why it cannot be recorded.
 func (r *syscallRecorder) prepare(t *task, c *call) (err error) {
+	switch {
+	case c.locksAll():
+		c.done = true
+		c.result, err = r.mappings.lockAll(t, c.args[0])
+	case c.Name == "vmsplice" && !c.sandbox.denied:
+		err = r.mappings.prepareVmsplice(t, c)
+	default:
+		err = r.sandbox.prepare(t, c)
+	}
+	if err != nil {
+		return err
+	}
 	c.exclusive, c.watched = !c.Blocks, r.Remember(cpu.Everything)
 	if c.Blocks && len(r.tasks) > 1 {
 		redirectToScratch(r.addressSpace, t, c)
@@ -107,8 +122,11 @@ func (r *syscallRecorder) issue(t *task) error {
 	if t.call.done {
 		return nil
 	}
-	if started, err := t.startCall(regs); err != nil || !started {
+	if err := r.sandbox.exempt(t, &regs); err != nil {
 		return err
+	}
+	if started, err := t.startCall(regs); err != nil || !started {
+		return errors.Join(err, r.sandbox.enforce(t))
 	}
 	t.phase = inKernel
 	if t.call.exclusive {
@@ -149,9 +167,18 @@ func (r *syscallRecorder) kernelStop(t *task, stop cpu.Stop) error {
 	if err != nil {
 		return err
 	}
+	if t.call.triesFirst && t.throttle.maskedUntil == 0 {
+		if err := t.RestoreMask(); err != nil {
+			return err
+		}
+	}
 	t.call.after = regs
 	t.call.returned(r.addressSpace, t, regs.Rax, r.client.halted)
-	return t.vectors.fill(t.TID)
+	switch uint32(t.call.number) { // these matter before anything is next forked or mapped
+	case unix.SYS_UNSHARE, unix.SYS_SETNS, unix.SYS_PERSONALITY:
+		r.noteAttributes(t)
+	}
+	return errors.Join(t.vectors.fill(t.TID), r.sandbox.returned(t))
 }
 
 // slotStop takes the stop of a task whose call, in a syscall slot, outlasted its turn.
@@ -226,6 +253,13 @@ func (r *syscallRecorder) withOutputs(record eventlog.Record, c *call, result ui
 	if c.reference == nil {
 		return record, result, nil
 	}
+	record, err := r.mappings.withLayout(record, c.reference)
+	if err == nil {
+		record, err = r.mappings.withDiscards(record, c.reference)
+	}
+	if err != nil {
+		return record, result, err
+	}
 	changed, err := c.reference.changes(r.addressSpace, c)
 	return r.log.withMemory(record, changed...), result, err
 }
@@ -277,7 +311,7 @@ func (r *syscallRecorder) withConsequences(record eventlog.Record, t *task, c *c
 		r.keyed.follow(c)
 		return r.mappings.withChanges(record, c)
 	case c.birth.madeThread():
-		return r.threads.withThread(record, c.birth.child)
+		return r.threads.withThread(record, t, c.birth.child)
 	case c.Kind == syscalls.Opaque && syscalls.Errno(c.result) == 0:
 		return record, historyBreak(c.Why)
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/seccomp"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
@@ -57,6 +58,7 @@ type task struct {
 	spin        spinDetector
 	contention  contention
 
+	policy  seccomp.Policy
 	vectors savedVectors
 	rseq    ptrace.Rseq // what the program takes to be registered
 }

@@ -5,7 +5,10 @@ package record
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -85,7 +88,8 @@ func (r *threadRecorder) born(t *task, kind ptrace.EventKind) (err error) {
 	if b.has(unix.CLONE_THREAD) {
 		return t.TID.ContinueToSyscall(0)
 	}
-	child := &cpu.Task{Tracer: r.tracer, TID: b.child}
+	t.bequeathPolicy(b.child)
+	child := &cpu.Task{Tracer: r.tracer, TID: b.child, Exemption: t.Exemption}
 	if !b.has(unix.CLONE_VM) {
 		if err := r.cleanChild(child, t.rseq); err != nil && !errors.Is(err, unix.ESRCH) {
 			r.client.notify(fmt.Sprintf("child %d keeps the recorder's unused memory: %v", b.child, err))
@@ -114,17 +118,18 @@ func (r *threadRecorder) cleanChild(child *cpu.Task, rseq ptrace.Rseq) error {
 	if err != nil {
 		return err
 	}
-	gate := regs.PC() - arch.SyscallLen
-	return errors.Join(history.UnmapArena(child, gate, r.Cache.Range().Start), registerRseq(child, rseq, gate), child.TID.SetRegisters(&regs))
+	gate := r.Cache.SyscallAddr() // the child's own instruction may be int $0x80
+	return errors.Join(registerRseq(child, rseq, gate), history.UnmapArena(child, gate, r.Cache.Range().Start), child.TID.SetRegisters(&regs))
 }
 
 // withThread adds a new thread to a record, and to the address space.
-func (r *threadRecorder) withThread(record eventlog.Record, tid ptrace.TID) (eventlog.Record, error) {
+func (r *threadRecorder) withThread(record eventlog.Record, parent *task, tid ptrace.TID) (eventlog.Record, error) {
 	regs, err := tid.Registers()
 	if err != nil {
 		return record, err
 	}
 	t := r.addTask(tid, regs)
+	t.inheritPolicy(parent)
 	if r.scheduler.chaos != nil { // a lone task's slice is long enough for it to finish a short race unchallenged
 		r.scheduler.endSlice()
 	}
@@ -143,15 +148,19 @@ func (r *threadRecorder) exit(t *task, c *call) error {
 		return r.exitThread(t, c)
 	}
 	r.sink.nameThreads(r.ThreadIDs()...)
-	if r.client.announceEnd(t, fmt.Sprintf("exit with status %d", uint8(c.args[0]))) {
+	how := fmt.Sprintf("exit with status %d", uint8(c.args[0]))
+	if c.sandbox.killedBy != 0 {
+		how = fmt.Sprintf("be ended by %s, as its seccomp policy forbids %v", history.SignalName(c.sandbox.killedBy), c)
+	}
+	if r.client.announceEnd(t, how) {
 		t.passed = true
 		return nil
 	}
-	started, err := t.StartSyscall(c.regs)
-	if started {
-		r.status = Dying
+	if entered, err := t.EnterSyscall(c.regs); !entered {
+		return err
 	}
-	return err
+	r.status = Dying
+	return errors.Join(t.RestoreMask(), t.TID.Continue(0))
 }
 
 func (r *threadRecorder) exitThread(t *task, c *call) error {
@@ -256,6 +265,7 @@ func (r *threadRecorder) execed() error {
 	leader := cpu.Task{Tracer: r.tracer, TID: r.pid}
 	if t := r.byID[former]; t != nil {
 		leader.Signals = t.Signals
+		t.bequeathPolicy(r.pid)
 		if t.call != nil {
 			r.exec.call = int(t.call.number)
 		}
@@ -272,4 +282,12 @@ func (r *threadRecorder) execed() error {
 	r.exec.thread = inferior.HeldThread{TID: r.pid, Pending: leader.Signals}
 	r.client.halt(inferior.Stop{Reason: inferior.Execed, TID: r.pid, Path: path})
 	return nil
+}
+
+// needsNoThread reports whether a vfork child seems to get on without its parent's other threads.
+func needsNoThread(child ptrace.TID) bool {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", child)) // one that has gone is about to be heard of
+	word, _, _ := strings.Cut(string(text), " ")
+	number, err := strconv.Atoi(word)
+	return err != nil || slices.Contains([]int{-1, unix.SYS_NANOSLEEP, unix.SYS_CLOCK_NANOSLEEP, unix.SYS_WAIT4, unix.SYS_EXECVE}, number)
 }

@@ -70,14 +70,15 @@ func (s *timerThrottle) noteIgnored(info *ptrace.Siginfo, now recorder.Tick) {
 // startCall is StartSyscall, but that a fork keeps the timers masked: it starts afresh whenever a signal is pending.
 // So does a splice, which no ignored signal is to end.
 func (t *task) startCall(regs arch.Registers) (bool, error) {
-	if t.throttle.maskedUntil != 0 && t.call.reference != nil { // making that has unmasked them, and taken long
+	if t.call.triesFirst || t.throttle.maskedUntil != 0 && t.call.reference != nil { // making that has unmasked them, and taken long
 		if err := t.BlockSignals(t.throttle.timers); err != nil {
 			return false, err
 		}
 	}
 	onlyIgnored := t.throttle.lastIgnored != 0 && t.throttle.timers == ptrace.SignalSet(0).With(t.throttle.lastIgnored)
 	splices := onlyIgnored && t.call.Restart(t.call.args).Data == syscalls.Spliced
-	if t.throttle.maskedUntil == 0 || t.call.Kind != syscalls.Clones && !splices {
+	keepsMask := t.call.triesFirst || t.throttle.maskedUntil != 0 && (t.call.Kind == syscalls.Clones || splices)
+	if !keepsMask {
 		return t.StartSyscall(regs)
 	}
 	if entered, err := t.EnterSyscall(regs); !entered {

@@ -34,6 +34,13 @@ const (
 	VDSO
 )
 
+// Further flags, which only recording heeds.
+const (
+	Huge Flags = 1 << 14 // of hugetlbfs
+	// Unforked memory is saved in checkpoints, and left out of their clones, since copying on write would show.
+	Unforked Flags = 1 << 15
+)
+
 // Mapping is a range of like pages. It has no padding, and is logged as it lies in memory.
 type Mapping struct {
 	arch.Range

@@ -192,7 +192,7 @@ func decodeMapping(d *recfile.Decoder) space.Mapping {
 	return space.Mapping{
 		Range: decodePages(d), Offset: d.Number(), File: decodeFileID(d),
 		Prot:  uint16(d.AtMost(unix.PROT_READ|unix.PROT_WRITE|unix.PROT_EXEC, "a protection")),
-		Flags: space.Flags(d.AtMost(uint64(2*space.VDSO-1), "a mapping's flags")),
+		Flags: space.Flags(d.AtMost(math.MaxUint16, "a mapping's flags")),
 	}
 }
 
