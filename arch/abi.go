@@ -13,6 +13,9 @@ type ABI struct {
 	WordSize int
 	// MaxLen is the length of the longest instruction.
 	MaxLen int
+	// ModeBit is set in a code address if the code there is Thumb. It is 0 where there is one instruction set.
+	// InstructionSet and Stepper take and give code addresses. Memory, Registers.PC and a Range have plain ones.
+	ModeBit Addr
 
 	// Names are those of the general registers, by number. The last is PC.
 	Names      []string
@@ -78,6 +81,9 @@ type Instruction struct {
 	PCRelative bool
 	// Movable says that Stepper.Displace can copy it.
 	Movable bool
+	// Traps says that it raises SIGTRAP with the pc left at it.
+	Traps     bool
+	Exclusive Exclusive
 }
 
 // Flow says where execution goes after an instruction.

@@ -4,7 +4,7 @@
 // takes to control a thread, and exists only on a host that can run such threads. A package
 // under this one defines them for each family of processors, and package hostarch picks among those.
 //
-// Registers has the kernel's layout, so each host defines it, in registers_GOARCH.go.
+// Registers depends on the kernel, so each family of hosts defines it.
 // Its methods are the same everywhere. Only code for one processor may name its fields.
 package arch
 
@@ -12,21 +12,36 @@ package arch
 type Arch struct {
 	*ABI
 	Stepper
-	// PlanStep is nil if the hardware can step any instruction. Otherwise it returns nil where that can,
-	// and elsewhere the instruction's successors: the step is made by running the thread to a trap at each.
-	PlanStep func(regs *Registers, memory Memory) (successors []Addr)
+	// PlanStep is nil if the hardware can step any instruction. Otherwise it returns an empty plan where that can.
+	// It is not asked about a system call instruction, which is then stepped by its stops.
+	PlanStep func(regs *Registers, memory Memory) Plan
+	// Emulate, unless nil, does the work of the instruction at the pc, or reports false. It stores nothing.
+	Emulate func(code []byte, regs *Registers, memory Memory) (done bool)
+	// WatchesEarly says that a debug register stops a thread before the instruction, and again each time that it is resumed.
+	WatchesEarly bool
 	// Describe returns the registers that this processor gives such a thread.
 	Describe func() *Description
 	// Blank is the registers of such a thread, with every value 0.
 	Blank Registers
 	Trap  Trap
 	// Syscall is the instruction that makes a system call. Registers has the rest of the convention.
-	Syscall []byte
+	// It is Thumb, if there is such code, and must lie at a multiple of SyscallAlign, unless that is 0.
+	Syscall      []byte
+	SyscallAlign int
+}
+
+// Plan is a step that is made by running the thread to a trap at each of the Successors.
+type Plan struct {
+	Successors []Addr
+	// Through, unless empty, is an atomic sequence that the step takes as a whole.
+	Through Range
 }
 
 // Trap is the instruction of a software breakpoint.
 type Trap struct {
 	Bytes []byte
+	// For, unless nil, picks another in place of Bytes, by a code address and the first two bytes there.
+	For func(code []byte, pc Addr) []byte
 	// Code is the si_code of the SIGTRAP that it raises, and Advance how far past it the pc then is.
 	Code    int32
 	Advance Addr

@@ -25,6 +25,15 @@ const CompatCodeSegment = 0x23
 // PC returns the instruction pointer.
 func (r *Registers) PC() Addr { return Addr(r.Rip) }
 
+// CodePC returns the instruction pointer as a code address: see ABI.ModeBit.
+func (r *Registers) CodePC() Addr { return r.PC() }
+
+// Conditional reports whether the thread is in an IT block, whose instructions can run nowhere else.
+func (r *Registers) Conditional() bool { return false }
+
+// HidesRegister reports whether the kernel shows a false value in one, as it does at a system call stop on ARM.
+func (r *Registers) HidesRegister() bool { return false }
+
 // SP returns the stack pointer.
 func (r *Registers) SP() Addr { return Addr(r.Rsp) }
 
@@ -92,6 +101,9 @@ func (r *Registers) SyscallArg(n int) *uint64 {
 // SyscallLen is the length of both `syscall` and `int $0x80`.
 const SyscallLen = 2
 
+// SyscallGate returns the code address of the system call instruction that the thread has just run.
+func (r *Registers) SyscallGate() Addr { return r.PC() - SyscallLen }
+
 // SyscallNumber returns the call that the thread is in. It is negative outside any.
 func (r *Registers) SyscallNumber() int { return int(int32(r.OrigRax)) }
 
@@ -115,6 +127,9 @@ func (r *Registers) PrepareSyscall(gate Addr, number int) {
 	r.Rip, r.Rax, r.OrigRax = uint64(gate), uint64(number), NoSyscall
 	r.Eflags = r.Eflags&^TrapFlag | ResumeFlag
 }
+
+// ReplaceSyscall makes a thread at a syscall-enter-stop make another call.
+func (r *Registers) ReplaceSyscall(number int) { r.OrigRax = uint64(number) }
 
 // UndoSyscallEntry makes a thread at a syscall-enter-stop skip the call, and come back to the instruction that made it.
 func (r *Registers) UndoSyscallEntry() {

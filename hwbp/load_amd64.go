@@ -81,3 +81,36 @@ func (s *Slots) control() uint64 {
 	}
 	return dr7
 }
+
+// Status has a bit for each slot that caused a trap.
+type Status uint64
+
+// Triggered returns the slots that were among the causes of the trap.
+func (s *Slots) Triggered(status Status) []Slot {
+	var hit []Slot
+	for i, slot := range s.slots {
+		if slot != (Slot{}) && status>>i&1 != 0 {
+			hit = append(hit, slot)
+		}
+	}
+	return hit
+}
+
+// Hits returns the slots that were among the causes of a thread's debug exception.
+func (s *Slots) Hits(thread Thread) ([]Slot, error) {
+	status, err := ReadStatus(thread)
+	return s.Triggered(status), err
+}
+
+// Measure has nothing to learn here.
+func Measure(Thread) {}
+
+// Capacity describes the slots to a user.
+func Capacity() string {
+	return "hardware breakpoints and read or access watchpoints share four, of up to 8 bytes each"
+}
+
+func longest() uint64 { return MaxLen }
+
+// bank returns the slots that can trap a kind of access.
+func (s *Slots) bank(Kind) []Slot { return s.slots[:] }

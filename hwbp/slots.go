@@ -44,15 +44,16 @@ func (s *Slots) Add(r arch.Range, kind Kind) error {
 		return fmt.Errorf("%v to %v is not a range of user memory", r.Start, r.End)
 	}
 	next := *s
+	bank := next.bank(kind)
 	for slot := range Pieces(r, kind) {
-		i := slices.Index(next.slots[:], slot)
+		i := slices.Index(bank, slot)
 		if i < 0 {
-			i = slices.Index(next.slots[:], Slot{})
+			i = slices.Index(bank, Slot{})
 		}
 		if i < 0 {
 			return ErrFull
 		}
-		next.slots[i] = slot
+		bank[i] = slot
 	}
 	*s = next
 	return nil
@@ -65,7 +66,7 @@ func Pieces(r arch.Range, kind Kind) iter.Seq[Slot] {
 	}
 	return func(yield func(Slot) bool) {
 		for rest := r; rest.Start < rest.End; {
-			size := uint64(MaxLen)
+			size := longest()
 			for size > rest.Len() || uint64(rest.Start)%size != 0 {
 				size /= 2
 			}
@@ -79,17 +80,3 @@ func Pieces(r arch.Range, kind Kind) iter.Seq[Slot] {
 
 // Empty reports whether no slot is in use.
 func (s *Slots) Empty() bool { return *s == Slots{} }
-
-// Status has a bit for each slot that caused a trap.
-type Status uint64
-
-// Triggered returns the slots that were among the causes of the trap.
-func (s *Slots) Triggered(status Status) []Slot {
-	var hit []Slot
-	for i, slot := range s.slots {
-		if slot != (Slot{}) && status>>i&1 != 0 {
-			hit = append(hit, slot)
-		}
-	}
-	return hit
-}

@@ -132,6 +132,8 @@ type Action struct {
 type Breakpoint struct {
 	Addr     arch.Addr
 	Hardware bool
+	// Thumb says that the code at Addr is of that instruction set.
+	Thumb bool
 	// Hit, unless nil, decides whether the thread stops; if not, the engine moves it on
 	// unnoticed. It may use the process's State. When replaying, it must have no side effect.
 	Hit func(tid ptrace.TID, replaying bool) bool

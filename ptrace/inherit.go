@@ -85,7 +85,7 @@ func (t *Tracer) passOnState(pid TID) error {
 			}
 			const sigsetSize = 8
 			call := Injection{
-				Gate: regs.PC(), Number: syscalls.Host(regs.Is32Bit()).Number(s.call), NoTrap: true,
+				Gate: regs.PC() | host.ModeBit, Number: syscalls.Host(regs.Is32Bit()).Number(s.call), NoTrap: true,
 				Args: []uint64{uint64(s.which), uint64(regs.SP()), 0, sigsetSize},
 			}
 			err = errors.Join(err, withBytes(memory, regs.SP(), data, func() error {

@@ -7,6 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 )
 
 // Injection is a system call that a stopped thread makes for its tracer.
@@ -63,6 +65,7 @@ func (t *Tracer) Syscall(tid TID, gate arch.Addr, number int, args ...uint64) (u
 // call restarts as it would have.
 func (t *Tracer) Inject(tid TID, call Injection) (Injected, error) {
 	defer t.Borrow(tid)()
+	call.NoTrap = call.NoTrap || !ShowsCalls
 	saved, regsErr := tid.Registers()
 	mask, maskErr := tid.SignalMask()
 	info, infoErr := call.siginfoToRestore(tid)
@@ -88,7 +91,7 @@ func (t *Tracer) Inject(tid TID, call Injection) (Injected, error) {
 	if err != nil || call.RoutineEnd != 0 {
 		return in.Injected, err
 	}
-	if errno := callError(&after); errno != 0 {
+	if errno := syscalls.Errno(uint64(after.SyscallResult())); errno != 0 {
 		return in.Injected, CallError{uint64(call.Number), errno}
 	}
 	in.Result = uint64(after.SyscallResult())
@@ -151,7 +154,7 @@ func (in *injector) run(start arch.Registers) (arch.Registers, error) {
 }
 
 func (in *injector) runToEnd() (regs arch.Registers, err error) {
-	resume, end := in.tid.Step, in.Gate+arch.SyscallLen
+	resume, end := in.tid.Step, in.Gate+arch.Addr(len(hostarch.Arch(false).Syscall))
 	if in.NoTrap {
 		resume, end = in.tid.ContinueToSyscall, 0
 	} else if in.RoutineEnd != 0 {
@@ -166,6 +169,9 @@ func (in *injector) runToEnd() (regs arch.Registers, err error) {
 				return in.tid.Registers()
 			}
 			entered = true
+			if !ShowsCalls {
+				err = in.insistOnNumber()
+			}
 		case Forked, Vforked, Cloned:
 			if in.Child != 0 {
 				return regs, errors.New("the process forks more often than it was asked to")
@@ -176,6 +182,16 @@ func (in *injector) runToEnd() (regs arch.Registers, err error) {
 		}
 	}
 	return regs, err
+}
+
+// insistOnNumber follows the entry. If the gate is that of a call which the thread was to restart, an ARM kernel makes that one.
+func (in *injector) insistOnNumber() error {
+	regs, err := in.tid.Registers()
+	if err != nil || regs.SyscallNumber() == in.Number {
+		return err
+	}
+	regs.ReplaceSyscall(in.Number)
+	return in.tid.SetRegisters(&regs)
 }
 
 // nextStop resumes the thread and waits for it. After an error the kind is Woken.

@@ -8,6 +8,9 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 )
 
+// ShowsCalls says whether Registers has, at every stop, the system call that the thread is leaving.
+const ShowsCalls = true
+
 // Registers reads the general registers.
 func (t TID) Registers() (arch.Registers, error) {
 	return fetch[arch.Registers](t, "read registers of", unix.PTRACE_GETREGS, 0)

@@ -8,7 +8,7 @@ import (
 )
 
 // WillRestart reports whether the thread is in an interrupted system call, which the
-// kernel runs again, from arch.SyscallLen before the pc, unless a signal handler intervenes.
+// kernel runs again, from its SyscallGate, unless a signal handler intervenes.
 func WillRestart(regs *arch.Registers) bool { return syscalls.Restarts(callError(regs)) }
 
 // RetryInterrupted edits the registers of a thread whose call, such as epoll_wait, gave EINTR

@@ -41,8 +41,8 @@ func (m *mode) basicFeatures(layout *xsaveLayout) []arch.Feature {
 	origAx.Signed = true
 	xmm := bank{"xmm%d", "vec128", field{layout, sseState, extent{xmmOffset, 16}}, 16}
 	features := []arch.Feature{
-		feature("core", flagsXML("i386_eflags", eflagsBits), slices.Concat(m.generalRegisters(), m.x87Registers(layout))...),
-		feature("sse", vectorXML+flagsXML("i386_mxcsr", mxcsrBits), append(xmm.registers(0, m.vectors), mxcsr)...),
+		feature("core", arch.FlagsXML("i386_eflags", eflagsBits), slices.Concat(m.generalRegisters(), m.x87Registers(layout))...),
+		feature("sse", vectorXML+arch.FlagsXML("i386_mxcsr", mxcsrBits), append(xmm.registers(0, m.vectors), mxcsr)...),
 		feature("linux", "", origAx),
 	}
 	if m == &long {

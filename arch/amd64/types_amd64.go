@@ -7,16 +7,6 @@ var (
 	mxcsrBits  = []string{"IE", "DE", "ZE", "OE", "UE", "PE", "DAZ", "IM", "DM", "ZM", "OM", "UM", "PM", 15: "FZ"}
 )
 
-func flagsXML(id string, bits []string) string {
-	xml := fmt.Sprintf(`<flags id="%s" size="4">`, id)
-	for bit, name := range bits {
-		if name != "" {
-			xml += fmt.Sprintf(`<field name="%s" start="%d" end="%[2]d"/>`, name, bit)
-		}
-	}
-	return xml + "</flags>"
-}
-
 // vectorXML defines vec128, the union of the ways to split an SSE register.
 var vectorXML = func() string {
 	var vectors, fields string

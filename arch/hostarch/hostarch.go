@@ -3,17 +3,18 @@ package hostarch
 
 import (
 	"debug/elf"
-	"fmt"
 	"runtime"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
+	"github.com/backstep-dev/backstep/arch/arm"
+	"github.com/backstep-dev/backstep/arch/arm64"
 )
 
 // Triplet is GNU's name for this machine.
 var Triplet = map[string]string{"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu", "arm": "arm-linux-gnueabihf"}[runtime.GOARCH]
 
-var abis = []*arch.ABI{amd64.ABI64, amd64.ABI32}
+var abis = []*arch.ABI{amd64.ABI64, amd64.ABI32, arm64.ABI, arm.ABI}
 
 // ABI returns that of an ELF file, or nil if it is not known.
 func ABI(header *elf.FileHeader) *arch.ABI {
@@ -21,14 +22,6 @@ func ABI(header *elf.FileHeader) *arch.ABI {
 		if abi.Machine == header.Machine && (abi.WordSize == 8) == (header.Class == elf.ELFCLASS64) {
 			return abi
 		}
-	}
-	return nil
-}
-
-// Check says why processes cannot be debugged on this machine. If so, Arch and Of return nil.
-func Check() error {
-	if wide == nil && narrow == nil {
-		return fmt.Errorf("cannot debug on %s yet: only x86-64 is supported", runtime.GOARCH)
 	}
 	return nil
 }

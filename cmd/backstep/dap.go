@@ -18,7 +18,7 @@ import (
 
 func dapCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "dap", Short: "be an IDE's debug adapter, with Step Back", PreRunE: checkHost,
+		Use: "dap", Short: "be an IDE's debug adapter, with Step Back",
 		Example: "backstep dap [OPTIONS]",
 		Long: `An IDE starts this, and speaks the Debug Adapter Protocol to it on standard input and output.
 It needs gdb 14 or later. A configuration's "options" are added to those given here.`,

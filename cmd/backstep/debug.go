@@ -21,7 +21,7 @@ func addGDBFlags(flags *pflag.FlagSet, gdb *frontend.GDB) {
 
 func debugCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "debug", Short: "start gdb, already connected to a program that is being recorded", PreRunE: checkHost,
+		Use: "debug", Short: "start gdb, already connected to a program that is being recorded",
 		Example: `backstep debug [OPTIONS] -- PROG [ARGS...]
 backstep debug [OPTIONS] -p PID
 backstep debug [OPTIONS] --from FILE`,

@@ -12,7 +12,7 @@ import (
 
 func doctorCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "doctor", Short: "say what this machine allows, and how to fix each lack", PreRunE: checkHost,
+		Use: "doctor", Short: "say what this machine allows, and how to fix each lack",
 		Example: "backstep doctor [--selftest]",
 		Long:    "Tries what backstep needs of this machine, and gives the fix for each lack.",
 	}

@@ -5,7 +5,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/linux/front"
 	"github.com/backstep-dev/backstep/linux/output"
 )
@@ -21,9 +20,6 @@ var mayAttach bool
 
 // prepareToAttach keeps an attached process from depending on the process that the user started, or on a reader of its messages.
 func prepareToAttach(options front.Options) {
-	if hostarch.Check() != nil {
-		return // the command is about to be refused
-	}
 	front.Split(options)
 	for _, log := range logs {
 		log.NeverWait()

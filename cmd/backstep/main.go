@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/cmd/backstep/manual"
 	"github.com/backstep-dev/backstep/gdbstub/transport"
 )
@@ -75,9 +74,6 @@ func run(args []string) error {
 	runtime.UnlockOSThread()
 	return root.Execute()
 }
-
-// checkHost is the PreRunE of a command that touches a process.
-func checkHost(*cobra.Command, []string) error { return hostarch.Check() }
 
 func seeHelp(command *cobra.Command, err error) error {
 	return fmt.Errorf("%w (see %s --help)", err, command.CommandPath())

@@ -21,7 +21,7 @@ import (
 
 func recordCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "record", Short: "write a run to a file", PreRunE: checkHost,
+		Use: "record", Short: "write a run to a file",
 		Example: `backstep record [OPTIONS] -o FILE -- PROG [ARGS...]
 backstep record [OPTIONS] --until-failure -o FILE -- PROG [ARGS...]
 backstep record [OPTIONS] -o FILE -p PID`,

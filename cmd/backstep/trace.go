@@ -14,7 +14,7 @@ import (
 
 func traceCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "trace", Short: "show breakpoint hits and kernel events on one timeline", PreRunE: checkHost,
+		Use: "trace", Short: "show breakpoint hits and kernel events on one timeline",
 		Example: "backstep trace [OPTIONS] (-- PROG [ARGS...] | -p PID | --from FILE)",
 		Long: `Shows when a program's instructions ran, among the kernel's events for it.
 

@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/debugger/target"
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/gdbstub/transport"
@@ -48,9 +47,6 @@ type Config struct {
 // Run serves until there is nothing left to do, or ctx ends. Then it kills what it
 // launched, and detaches from what it attached to.
 func Run(ctx context.Context, config Config) error {
-	if err := hostarch.Check(); err != nil {
-		return err
-	}
 	if err := config.Target.Check(); err != nil {
 		return err
 	}

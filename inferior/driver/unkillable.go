@@ -40,7 +40,7 @@ func faultLength(stop *Stop) arch.Addr {
 	trap := hostarch.Of(&regs).Trap
 	switch {
 	case stop.Signal == unix.SIGSYS:
-		return arch.SyscallLen
+		return regs.CodePC() - regs.SyscallGate()
 	case err != nil || stop.Signal != unix.SIGTRAP || stop.Fault.Code() != trap.Code:
 		return 0
 	}

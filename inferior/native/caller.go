@@ -71,7 +71,7 @@ func (s *space) stripClosedCopy(tracer *ptrace.Tracer, child ptrace.TID) error {
 	if err != nil {
 		return err
 	}
-	c := caller{tracer, child, regs.PC() - arch.SyscallLen, regs.Is32Bit()}
+	c := caller{tracer, child, regs.SyscallGate(), regs.Is32Bit()}
 	restore := func(addr arch.Addr) {
 		word := make([]byte, c.wordSize())
 		addr -= addr % arch.Addr(len(word))

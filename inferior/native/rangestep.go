@@ -32,7 +32,7 @@ func (s *space) planStep(t *thread) error {
 	if err != nil || t.arch().PlanStep == nil {
 		return err
 	}
-	return s.insertExits(t, t.arch().PlanStep(regs, s))
+	return s.insertExits(t, t.arch().PlanStep(regs, s).Successors)
 }
 
 // insertExits inserts all of the traps or none.

@@ -42,7 +42,7 @@ func prepareExec(tracer *ptrace.Tracer, held *inferior.HeldThread, stack arch.Ad
 		c.gate, err = procfs.FindSyscall(maps, memory, c.is32Bit)
 	} else {
 		regs, err = runToFirstCall(tracer, held)
-		c.gate = regs.PC()
+		c.gate = regs.CodePC()
 	}
 	if err != nil {
 		return err

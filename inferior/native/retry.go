@@ -170,7 +170,7 @@ func (t *thread) continueRetry(s *space) error {
 		t.showRetry()
 		return nil
 	}
-	t.regs.PrepareSyscall(t.regs.PC()-arch.SyscallLen, step.Number)
+	t.regs.PrepareSyscall(t.regs.SyscallGate(), step.Number)
 	step.Load(&t.regs)
 	t.regsDirty, t.retry.inStep, t.reentering, t.midRange = true, true, true, false
 	if s.sites[t.regs.PC()] != nil {

@@ -11,18 +11,15 @@ import (
 // The plan here is that of a processor which cannot step its ordinary instructions.
 func TestScenariosWhereTrapsMakeSteps(t *testing.T) {
 	planned := 0
-	amd64.Long.PlanStep = func(regs *arch.Registers, memory arch.Memory) []arch.Addr {
+	amd64.Long.PlanStep = func(regs *arch.Registers, memory arch.Memory) arch.Plan {
 		code := make([]byte, amd64.ABI64.MaxLen)
 		_ = memory.Read(regs.PC(), code) // what is missing does not decode, or is not needed
 		inst, err := amd64.ABI64.Decode(code, regs.PC())
 		if err != nil || inst.Repeats || inst.Target == regs.PC() || regs.SyscallNumber() >= 0 || inst.Flow > arch.Call {
-			return nil
+			return arch.Plan{}
 		}
 		planned++
-		next := regs.PC() + arch.Addr(inst.Len)
-		return map[arch.Flow][]arch.Addr{
-			arch.Next: {next}, arch.Jump: {inst.Target}, arch.Call: {inst.Target}, arch.Branch: {next, inst.Target},
-		}[inst.Flow]
+		return arch.Plan{Successors: inst.Successors(regs.PC())}
 	}
 	defer func() { amd64.Long.PlanStep = nil }()
 	inferiortest.Run(t, inferiortest.Engine{Adopt: adopt, Skip: map[string]string{

@@ -181,11 +181,10 @@ func (h *trapHandler) hitSlots(t *thread) error {
 	if t.slots.Empty() {
 		return nil
 	}
-	status, err := hwbp.ReadStatus(t.tid)
+	triggered, err := t.slots.Hits(t.tid)
 	if err != nil {
 		return err
 	}
-	triggered := t.slots.Triggered(status)
 	var hit *inferior.Stop
 	for i := range h.image.watch.watches {
 		w := &h.image.watch.watches[i]

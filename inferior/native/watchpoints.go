@@ -59,7 +59,7 @@ func (s *watchSet) assign() (guarded []arch.Range, err error) {
 		}
 	}
 	if errors.Is(err, hwbp.ErrFull) {
-		return nil, fmt.Errorf("%w: hardware breakpoints and read or access watchpoints share four, of up to 8 bytes each", hwbp.ErrFull)
+		return nil, fmt.Errorf("%w: %s", hwbp.ErrFull, hwbp.Capacity())
 	}
 	var size uint64
 	for i := range s.watches {

@@ -80,10 +80,10 @@ func parseMaps(text string) ([]Mapping, error) {
 
 var protections = map[rune]int{'r': unix.PROT_READ, 'w': unix.PROT_WRITE, 'x': unix.PROT_EXEC}
 
-// FindSyscall returns the address of bytes that encode the system call instruction of 64-bit
+// FindSyscall returns the code address of bytes that encode the system call instruction of 64-bit
 // or 32-bit code, for Tracer.Syscall. It prefers the vDSO, which outlasts any library.
 func FindSyscall(maps []Mapping, memory *ptrace.Memory, is32Bit bool) (arch.Addr, error) {
-	instruction := hostarch.Arch(is32Bit).Syscall
+	host := hostarch.Arch(is32Bit)
 	if i := slices.IndexFunc(maps, func(m Mapping) bool { return m.Path == "[vdso]" }); i >= 0 {
 		maps = slices.Concat(maps[i:i+1], maps)
 	}
@@ -96,12 +96,25 @@ func FindSyscall(maps []Mapping, memory *ptrace.Memory, is32Bit bool) (arch.Addr
 			if _, err := memory.Read(addr, page); err != nil {
 				break
 			}
-			if i := bytes.Index(page, instruction); i >= 0 {
-				return addr + arch.Addr(i), nil
+			if i := alignedIndex(page, host.Syscall, max(1, host.SyscallAlign)); i >= 0 {
+				return addr + arch.Addr(i) | host.ModeBit, nil
 			}
 		}
 	}
 	return 0, errors.New("the program's code holds no system call instruction")
+}
+
+func alignedIndex(data, wanted []byte, alignment int) int {
+	for from := 0; ; {
+		i := bytes.Index(data[from:], wanted)
+		if i < 0 {
+			return -1
+		}
+		if (from+i)%alignment == 0 {
+			return from + i
+		}
+		from += i + 1
+	}
 }
 
 // spare is a descriptor held back for reading a memory map. Undoing our changes to a process

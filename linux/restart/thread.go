@@ -34,13 +34,17 @@ func Args(regs *arch.Registers) (args syscalls.Args) {
 // FollowsCall reports whether a thread that has a call's number still has its result too. The kernel
 // leaves the number when it moves a thread into a handler, or back to make the call again.
 func FollowsCall(regs *arch.Registers, read func(arch.Addr, []byte) (int, error)) bool {
+	host := hostarch.Of(regs)
 	isCall := func(addr arch.Addr) bool {
-		code := make([]byte, arch.SyscallLen)
-		_, err := read(addr, code)
-		return err == nil && bytes.Equal(code, hostarch.Of(regs).Syscall)
+		code := make([]byte, regs.CodePC()-regs.SyscallGate())
+		if _, err := read(addr&^host.ModeBit, code); err != nil || ptrace.ShowsCalls {
+			return err == nil && bytes.Equal(code, host.Syscall)
+		}
+		inst, _ := host.Decode(code, addr) // there are several such instructions
+		return inst.Flow == arch.Syscall
 	}
-	movedBack := regs.SyscallResult() == int64(regs.SyscallNumber()) && isCall(regs.PC())
-	return !movedBack && isCall(regs.PC()-arch.SyscallLen)
+	movedBack := regs.SyscallResult() == int64(regs.SyscallNumber()) && isCall(regs.CodePC())
+	return !movedBack && isCall(regs.SyscallGate())
 }
 
 // thread reads what a call's arguments point to. What cannot be read is 0.

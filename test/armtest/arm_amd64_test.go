@@ -4,7 +4,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -40,11 +39,8 @@ func TestBuilds(t *testing.T) {
 			if status, output := backstep("--version"); status != 0 || !strings.HasSuffix(output, " "+target.triplet+"\n") {
 				t.Errorf("--version gave %d and %q", status, output)
 			}
-			refusal := "backstep: cannot debug on " + target.goarch + " yet: only x86-64 is supported\n"
-			for _, line := range needingAProcess() {
-				if status, output := backstep(strings.Fields(line)...); status != 1 || output != refusal {
-					t.Errorf("%s gave %d and %q, want 1 and %q", line, status, output, refusal)
-				}
+			if status, output := backstep("record", "true"); status != 1 || output != "backstep: recording needs an x86-64 machine\n" {
+				t.Errorf("record gave %d and %q", status, output)
 			}
 			for _, args := range needingNone(t) {
 				_, want := run(t, testenv.Backstep(t), args...)
@@ -53,14 +49,6 @@ func TestBuilds(t *testing.T) {
 				}
 			}
 		})
-	}
-}
-
-func needingAProcess() []string {
-	pid := strconv.Itoa(1 << 30) // above any limit, so it names no process
-	return []string{
-		"- true", "--attach - " + pid, "--multi -", "dap", "debug true", "doctor", "record true", "replay - run.rec",
-		"trace -b main true", "trace -b main -p " + pid,
 	}
 }
 

@@ -62,8 +62,8 @@ func debugRegisters() error {
 		if err := errors.Join(slots.Add(arch.Span(c.pc, 1), hwbp.Execute), slots.Load(c.tid, &loaded), c.step()); err != nil {
 			return err
 		}
-		status, err := hwbp.ReadStatus(c.tid)
-		if err == nil && len(slots.Triggered(status)) == 0 {
+		hits, err := slots.Hits(c.tid)
+		if err == nil && len(hits) == 0 {
 			return errSilent
 		}
 		return err
