@@ -44,6 +44,7 @@ func addRecordingFlags(flags *pflag.FlagSet, recording *target.Recording) {
 	flags.BoolVar(&recording.PT.Kernel, "pt-kernel", false, "with --record=pt, trace kernel mode too")
 	flags.BoolVar(&recording.PT.Streaming, "pt-stream", false, "with --record=pt, copy packets out as they come, to keep more than can be locked")
 	flags.StringArrayVar(&recording.PT.Filters, "pt-filter", nil, "with --record=pt, trace only `[FUNC@]FILE`; may be repeated")
+	flags.BoolVar(&recording.Paranoid, "paranoid", false, "check all memory at every event, which is slow, so that a replay that differs names the call")
 	flags.Func("chaos", "vary the thread schedule, as `SEED` decides", func(text string) (err error) {
 		recording.Chaos = true
 		if text == "random" {

@@ -19,7 +19,7 @@ import (
 
 // subcommands make one command each. Its Example has the forms of its command line, one to a line.
 var subcommands = []func() *cobra.Command{
-	dapCommand, debugCommand, decodeCommand, doctorCommand, gdbScriptCommand, recordCommand, replayCommand, traceCommand,
+	dapCommand, debugCommand, decodeCommand, doctorCommand, gdbScriptCommand, recordCommand, replayCommand, traceCommand, verifyCommand,
 }
 
 // exitStatus is an error that only sets the exit status.

@@ -39,7 +39,7 @@ The exit status is the program's; 124 after --run-timeout; or 75 if --until-fail
 	addChoice(flags, &options.Keep, "keep", "`WHEN` to keep the recording: always (the default), or failed", record.KeepChoices)
 	addChoice(flags, &options.Children, "children", "`WHICH` children to record: own (the default: those that exec a program that is not the system's), all or none", record.ChildrenChoices)
 	addSwitch(flags, &fixedAddresses, "disable-randomization", "turn address space randomization off; --until-failure leaves it on")
-	addSomeRecordingFlags(flags, &options.Recording, "record", "history", "kernel-events", "chaos")
+	addSomeRecordingFlags(flags, &options.Recording, "record", "history", "kernel-events", "chaos", "paranoid")
 	flags.Lookup("record").Hidden = true
 	command.RunE = func(_ *cobra.Command, args []string) (err error) {
 		switch {

@@ -245,8 +245,8 @@ func startTime(pid gdbstub.ID) string {
 // openRecording comes before listening, so that no client waits on a file that is refused.
 func (c *Config) openRecording() error {
 	t := &c.Target
-	if t.Mode != "" && t.Mode != target.RecordAuto && t.Mode != target.RecordFull || t.Chaos || len(t.KernelEvents) > 0 || t.FreezeOn != "" {
-		return errors.New("a recording is replayed as it was made: give --record, --chaos, --kernel-events and --freeze-on only with a live program")
+	if t.Mode != "" && t.Mode != target.RecordAuto && t.Mode != target.RecordFull || t.Chaos || t.Paranoid || len(t.KernelEvents) > 0 || t.FreezeOn != "" {
+		return errors.New("a recording is replayed as it was made: give --record, --chaos, --paranoid, --kernel-events and --freeze-on only with a live program")
 	}
 	opened, err := parts.Open(parts.Source{Path: c.Replay, Part: c.ReplayPart, History: t.History}, cmp.Or(t.Warnings, c.Log))
 	if err != nil {

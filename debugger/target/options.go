@@ -30,6 +30,8 @@ type Recording struct {
 	// Chaos varies the thread schedule, as Seed decides.
 	Chaos bool
 	Seed  uint64
+	// Paranoid has replay check all memory at every event.
+	Paranoid bool
 	// Attached makes RecordAuto record a process that is attached to, though that slows it.
 	Attached bool
 	// KernelEvents are the trace events to collect beside the history.

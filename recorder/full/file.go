@@ -5,7 +5,6 @@ package full
 import (
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,10 +25,7 @@ type fileControl struct {
 
 // Replay returns a process that stands at the run's beginning. Config.History is that of OpenRecording.
 func (r *Run) Replay(tracer *ptrace.Tracer, config Config) (*Process, error) {
-	if _, err := os.Stat("/proc/self/exe"); err != nil {
-		return nil, fmt.Errorf("replay needs the proc file system: mount /proc (%w)", err)
-	}
-	file, err := replay.OpenFile(r.part, tracer, r.bound)
+	file, err := r.open(tracer)
 	if err != nil {
 		return nil, err
 	}

@@ -36,7 +36,7 @@ func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Pr
 	source, end := new(liveSource), new(present)
 	n := newNavigator(source, end, config)
 	session, err := record.Start(tracer, process, record.Config{
-		History: config.History, StopAtExit: config.StopAtExit, Chaos: config.Chaos, ChaosSeed: config.ChaosSeed,
+		History: config.History, StopAtExit: config.StopAtExit, Chaos: config.Chaos, ChaosSeed: config.ChaosSeed, Paranoid: config.Paranoid,
 		Notify: config.Notify, Resuming: config.Resuming, Saver: (*record.Saver)(config.Saver),
 		Points: &n.client.Points, Past: n.timeline, DropReplay: n.timeline.Drop,
 	})

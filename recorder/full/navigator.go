@@ -64,6 +64,14 @@ func (n *navigator) begin() (*replay.Navigation, error) {
 	return n.timeline.Navigate(n.Position()), err
 }
 
+// checked returns the failure of a move, or else that of checking where it has ended.
+func checked(nav *replay.Navigation, failure error) error {
+	if failure != nil {
+		return failure
+	}
+	return nav.Check()
+}
+
 // conclude shows where a move has ended, and returns the stop to report, or nil.
 func (n *navigator) conclude(nav *replay.Navigation, stop *inferior.Stop, failure error) (*inferior.Stop, error) {
 	atEnd := false
@@ -107,7 +115,7 @@ func (n *navigator) goTo(goal recorder.Position) error {
 		goal = present
 	}
 	n.end.leave(false)
-	failure := nav.GoTo(goal)
+	failure := checked(nav, nav.GoTo(goal))
 	_, err = n.conclude(nav, nil, failure)
 	return cmp.Or(err, failure)
 }
@@ -125,7 +133,7 @@ func (n *navigator) Reverse(tid ptrace.TID, step, alone bool) error {
 	n.end.leave(true)
 	n.start(func() (*inferior.Stop, error) {
 		stop, failure := nav.Reverse(from, tid, step, alone)
-		return n.conclude(nav, stop, failure)
+		return n.conclude(nav, stop, checked(nav, failure))
 	})
 	return nil
 }
@@ -157,7 +165,7 @@ func (n *navigator) forward(actions map[ptrace.TID]inferior.Action) {
 		if stop == nil && failure == nil {
 			return n.end.pass(nav, actions, everyone), nil
 		}
-		return n.conclude(nav, stop, failure)
+		return n.conclude(nav, stop, checked(nav, failure))
 	})
 }
 

@@ -36,6 +36,8 @@ type Config struct {
 	// Chaos varies the thread schedule, by ChaosSeed.
 	Chaos     bool
 	ChaosSeed uint64
+	// Paranoid logs a digest of all memory with every event.
+	Paranoid bool
 	// Notify tells the user something that is not a stop.
 	Notify func(string)
 	// Resuming, unless nil, is called whenever the real process is about to run.

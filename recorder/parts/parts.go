@@ -54,6 +54,8 @@ type Run interface {
 	// File and FileNamed return the contents of a file that the program mapped, or nil.
 	File(inode uint64) *io.SectionReader
 	FileNamed(name string) *io.SectionReader
+	// Verify replays it to its end, and tells progress what share of that is done.
+	Verify(progress func(share float64)) (recorder.Verdict, error)
 }
 
 // loader checks a part, and tells progress how far into the file it is.

@@ -44,6 +44,9 @@ const (
 // Optional is the first kind that replay can do without.
 const Optional Kind = 128
 
+// Digest sums up a part's memory and vector registers at one position.
+const Digest = Optional + 8
+
 // Stream numbers the part of the run, or for Content the file, that a section belongs to.
 type Stream uint32
 

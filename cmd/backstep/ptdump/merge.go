@@ -22,7 +22,7 @@ type cursor struct {
 var errPacketsLost = errors.New("packets were lost")
 
 // fill reports whether there is another step.
-func (c *cursor) fill(progress *progress) bool {
+func (c *cursor) fill(progress *byteProgress) bool {
 	if len(c.steps) == 0 {
 		c.steps = c.buffer[:c.decoder.Read(c.buffer[:])]
 		progress.add(c.decoder.Offset() - c.read)
@@ -38,7 +38,7 @@ func (c *cursor) fill(progress *progress) bool {
 
 // eachStep visits every step, those of each thread in order. A thread moves between the streams
 // of CPUs, so those are merged by time.
-func eachStep(t *trace, progress *progress, visit func(perfdata.Stamp, pt.Step) error) error {
+func eachStep(t *trace, progress *byteProgress, visit func(perfdata.Stamp, pt.Step) error) error {
 	var cpus []*cursor
 	for _, stream := range t.Streams {
 		c := &cursor{threads: newThreadTracker(t, &stream), pieces: stream.Pieces[1:], decoder: pt.NewDecoder(stream.Pieces[0], streamCode{t, &stream}, t.Config)}
@@ -52,7 +52,7 @@ func eachStep(t *trace, progress *progress, visit func(perfdata.Stamp, pt.Step) 
 }
 
 // merge keeps taking the earliest cursor's steps, up to the time of the next earliest.
-func merge(cursors []*cursor, progress *progress, visit func(perfdata.Stamp, pt.Step) error) error {
+func merge(cursors []*cursor, progress *byteProgress, visit func(perfdata.Stamp, pt.Step) error) error {
 	for {
 		cursors = slices.DeleteFunc(cursors, func(c *cursor) bool { return !c.fill(progress) })
 		if len(cursors) == 0 {

@@ -14,7 +14,7 @@ import (
 // An output is where a view writes, and what it has to report afterwards.
 type output struct {
 	*bufio.Writer
-	progress *progress
+	progress *byteProgress
 	gaps     int
 	firstGap error
 }

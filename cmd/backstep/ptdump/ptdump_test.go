@@ -18,6 +18,7 @@ import (
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/perfdata"
 	"github.com/backstep-dev/backstep/decode/pt"
+	"github.com/backstep-dev/backstep/linux/progress"
 	"github.com/backstep-dev/backstep/test/pttest"
 	"github.com/backstep-dev/backstep/test/testenv"
 )
@@ -321,7 +322,7 @@ func TestProgress(t *testing.T) {
 	if newProgress(&Options{Messages: terminal}) != nil {
 		t.Error("a file gets a bar")
 	}
-	p := &progress{terminal: terminal}
+	p := &byteProgress{bar: &progress.Bar{Terminal: terminal, Label: "decoding"}}
 	p.begin(&perfdata.File{Streams: []perfdata.Stream{{Pieces: [][]byte{make([]byte, 128)}}}}, 0.5)
 	p.add(64)
 	p.end()

@@ -162,7 +162,7 @@ func (r *run) startRecorder(p *driver.Process) error {
 	}
 	return r.driver.ChangeEngine(p, func(tracer *ptrace.Tracer, handover inferior.Handover) (inferior.Process, error) {
 		return full.Start(tracer, handover, full.Config{
-			History: r.History, Chaos: r.Chaos, ChaosSeed: r.seed, Saver: r.saver,
+			History: r.History, Chaos: r.Chaos, ChaosSeed: r.seed, Paranoid: r.Paranoid, Saver: r.saver,
 			Notify: func(text string) { r.say("%s", text) },
 		})
 	})

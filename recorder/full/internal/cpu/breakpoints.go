@@ -27,6 +27,9 @@ type breakpointSet struct {
 	addrs       map[arch.Addr]*agent.Probe // as the cache wants them
 	counts      map[arch.Addr]*inferior.Count
 	version     uint64
+	// observing is what Observing found at the version observedAt.
+	observing  bool
+	observedAt uint64
 }
 
 type breakpointKey struct {
@@ -85,6 +88,18 @@ func (p *breakpointSet) at(addr arch.Addr) (found inferior.Breakpoint, count int
 func (p *breakpointSet) Breaks(addr arch.Addr) bool {
 	_, ok := p.addrs[addr]
 	return ok
+}
+
+// Observing reports whether a hit may have an effect without stopping the thread, as a trace's does.
+func (p *breakpointSet) Observing() bool {
+	if p.observedAt != p.version {
+		p.observedAt, p.observing = p.version, false
+		for _, b := range p.breakpoints {
+			onlyTests := b.Hit == nil || b.Probe != nil && !b.Probe.Samples
+			p.observing = p.observing || !onlyTests || b.Ignore != nil && b.Ignore.Left > 0
+		}
+	}
+	return p.observing
 }
 
 // PassSamples hands what probes have sampled since it was last called to their breakpoints.

@@ -102,6 +102,9 @@ const (
 // FirstNote is the first tag of an effect that changes nothing, and so can be passed over by a reader that does not know it.
 const FirstNote Tag = 63
 
+// Digest is the note, with no address, that sums up the state after its event.
+const Digest = FirstNote + 8
+
 // Effect is one change that an event made.
 type Effect struct {
 	Tag  Tag

@@ -35,8 +35,10 @@ type Checkpoint struct {
 
 	Anonymous uint64 // bytes, in the program at the time
 	Cost      uint64 // bytes that it keeps and the next checkpoint does not
-	// Temporary ones were made by replay, near where the user was looking.
-	Temporary bool
+	// Unsettled is memory that the kernel may have written for calls that end later.
+	Unsettled []arch.Range
+	// Replayed ones were made by replay. Of those, Temporary ones are near where the user was looking.
+	Replayed, Temporary bool
 }
 
 // Lost reports whether the checkpoint's clone has been killed.

@@ -42,6 +42,7 @@ type History struct {
 	Checkpoints Checkpoints
 	Clones      *Clones
 	Calls       InferiorCalls
+	Checked     Checked
 	// Bound is the most memory that it is to take.
 	Bound uint64
 }

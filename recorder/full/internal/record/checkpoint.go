@@ -136,7 +136,7 @@ func (k *checkpointer) capture(usage pages.Usage, image bool) (*history.Checkpoi
 	image = image || k.history.Clones.Barred
 	k.keepFiles(k.Space.All()...)
 	c := &history.Checkpoint{State: k.Snapshot(), Mappings: k.Space.Clone(), Image: image, Anonymous: usage.Anonymous}
-	c.TSC = clock.ReadTSC()
+	c.TSC, c.Unsettled = clock.ReadTSC(), k.unsettled()
 	if err := k.saveVectors(c); err != nil {
 		return nil, err
 	}

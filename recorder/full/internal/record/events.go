@@ -22,6 +22,8 @@ type eventWriter struct {
 	*addressSpace
 	sink   *sink
 	budget *budget
+	// paranoid has every event pass through commit, and carry a digest.
+	paranoid bool
 }
 
 // event starts the record of an event at the present position.
@@ -39,6 +41,9 @@ func (w *eventWriter) edit() eventlog.Record { return w.event(eventlog.Edit, 0) 
 func (w *eventWriter) commit(record eventlog.Record) error {
 	w.Guest.Tick = record.Header().Tick + 1
 	w.budget.worked += eventCost
+	if w.paranoid {
+		record = w.withDigest(record)
+	}
 	return w.append(record, record.Header().TSC)
 }
 

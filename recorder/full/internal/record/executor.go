@@ -78,7 +78,7 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 		e.slot = e.Cache.Slots.Take()
 	}
 	mode, slot, limit := codecache.CallsRecorded, e.slot, e.scheduler.sliceEnd
-	if e.Points.Watching() || t.blockedTrap != nil { // the stub has to see what calls write, or to put that back first
+	if e.Points.Watching() || e.log.paranoid || t.blockedTrap != nil { // the stub has to see what calls write, or to put that back first
 		mode = codecache.CallsExit
 	}
 	if t.policy.Strict { // rdtsc faults

@@ -210,6 +210,7 @@ func (l *runLoop) advance(t *task) error {
 	case l.checkpoints.due():
 		return l.checkpoints.take()
 	}
+	l.log.sink.writeDigestIfDue()
 	return l.executor.run(t)
 }
 

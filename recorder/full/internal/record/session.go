@@ -27,6 +27,8 @@ type Config struct {
 	// Chaos varies the thread schedule, by ChaosSeed.
 	Chaos     bool
 	ChaosSeed uint64
+	// Paranoid logs a digest of all memory with every event.
+	Paranoid bool
 	// Notify tells the user something that is not a stop.
 	Notify func(string)
 	// Resuming, unless nil, is called whenever the process is about to run.
@@ -84,7 +86,7 @@ type process struct {
 func (s *Session) newProcess(a *addressSpace) *process {
 	client, scheduler, budget := &s.client, &s.scheduler, &s.budget
 	sink := &sink{addressSpace: a, saver: s.config.Saver, notify: client.notify}
-	log := &eventWriter{addressSpace: a, sink: sink, budget: budget}
+	log := &eventWriter{addressSpace: a, sink: sink, budget: budget, paranoid: s.config.Paranoid}
 	files := &fileTracker{addressSpace: a, log: log}
 	unmapped := &fileReleaser{addressSpace: a, sink: sink, budget: budget, dropReplay: s.config.DropReplay}
 	mappings := &mappingTracker{addressSpace: a, log: log, files: files, unmapped: unmapped}
@@ -177,6 +179,9 @@ func (s *Session) Release() (inferior.Handover, error) {
 	defer s.Close()
 	if s.Status() == Gone {
 		return inferior.Handover{}, errors.Join(err, fmt.Errorf("process %d has ended: %w", s.PID(), unix.ESRCH))
+	}
+	if s.Status() == Recording {
+		s.sink.writeDigest()
 	}
 	s.sink.finish(s.client.processStops)
 	s.space.status = Gone

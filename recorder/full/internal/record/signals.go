@@ -84,6 +84,7 @@ func (r *signalRecorder) deliver(t *task) error {
 	fatal := !ignored && !caught && !blocked && !harmless.Has(signal)
 	if fatal && !t.clientChose {
 		r.sink.nameThreads(r.ThreadIDs()...)
+		r.sink.writeDigest()
 		if r.client.announceEnd(t, "be ended by "+history.SignalName(signal)) {
 			return nil
 		}

@@ -46,8 +46,9 @@ type part struct {
 	// lastNamed is an index of tasks.
 	lastNamed int
 	// unread are the vector registers of tasks that were in the kernel when the part began.
-	unread map[ptrace.TID]*history.Vectors
-	ending tracefile.Ending
+	unread  map[ptrace.TID]*history.Vectors
+	ending  tracefile.Ending
+	digests digestPace
 }
 
 func (s *sink) begun() bool { return s.stream != 0 }
@@ -66,6 +67,7 @@ func (s *sink) begin(c *history.Checkpoint, first clock.Pair) error {
 	for _, t := range c.Threads {
 		s.unread[t.ID] = t.Vectors
 	}
+	s.digests = newDigestPace(s.Position())
 	s.writeFiles()
 	if err := s.writePages(); err != nil {
 		return err

@@ -76,6 +76,9 @@ func (r *syscallRecorder) begin(t *task, c *call) error {
 	case syscalls.ExitsThread, syscalls.ExitsProcess:
 		return r.threads.exit(t, c)
 	}
+	if c.mayEndProgram() {
+		r.log.sink.writeDigest()
+	}
 	if err := r.prepare(t, c); err != nil {
 		return err
 	}

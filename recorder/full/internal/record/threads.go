@@ -148,6 +148,7 @@ func (r *threadRecorder) exit(t *task, c *call) error {
 		return r.exitThread(t, c)
 	}
 	r.sink.nameThreads(r.ThreadIDs()...)
+	r.sink.writeDigest()
 	how := fmt.Sprintf("exit with status %d", uint8(c.args[0]))
 	if c.sandbox.killedBy != 0 {
 		how = fmt.Sprintf("be ended by %s, as its seccomp policy forbids %v", history.SignalName(c.sandbox.killedBy), c)

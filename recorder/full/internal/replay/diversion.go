@@ -36,20 +36,12 @@ type Diversion struct {
 }
 
 func newDiversion(from *Session) (*Diversion, error) {
-	at, err := from.wholeSnapshot()
-	if err != nil {
-		return nil, err
-	}
-	m, err := forkMapper(from.source.History(), from.mapper.clone)
-	if err != nil {
-		return nil, err
-	}
-	s, err := newSession(from.source, m, at, from.Space, nil)
+	s, err := from.fork()
 	if err != nil {
 		return nil, err
 	}
 	// Its versions of the code are like no others.
-	return &Diversion{Session: s, shown: true, version: 1<<63 | space.Version(m.clone.TID)<<32}, nil
+	return &Diversion{Session: s, shown: true, version: 1<<63 | space.Version(s.Task.TID)<<32}, nil
 }
 
 // rewind readies a kept diversion for the next call: it has the past's registers again, and its own memory still.

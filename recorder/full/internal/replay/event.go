@@ -40,10 +40,13 @@ func (s *Session) applyEvent(event eventlog.Record) (*cpu.Access, error) {
 		return nil, s.diverged("its registers are different")
 	}
 	var watched cpu.Watched
+	var digest []byte
 	for effect := range event.Effects() {
 		switch effect.Tag {
 		case eventlog.Memory:
 			watched = append(watched, s.Remember(effect.Range())...)
+		case eventlog.Digest:
+			digest = effect.Data
 		case eventlog.Mapping:
 			watched = append(watched, s.Remember(eventlog.Value[space.Change](effect.Data).Range)...)
 		}
@@ -59,6 +62,9 @@ func (s *Session) applyEvent(event eventlog.Record) (*cpu.Access, error) {
 	}
 	s.Guest.Tick++
 	s.Cursor, s.TSC, s.needsStub = s.Cursor.After(event), header.TSC, false
+	if digest != nil {
+		return s.Changed(watched), s.checkEvent(digest)
+	}
 	return s.Changed(watched), nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
+	"github.com/backstep-dev/backstep/recorder/full/internal/digest"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
@@ -62,6 +63,9 @@ func (f *File) Records(cursor eventlog.Cursor) ([]byte, error) {
 
 // End implements Source.
 func (f *File) End() tracefile.Mark { return f.part.End }
+
+// Digest implements Source.
+func (f *File) Digest() (*digest.Digest, error) { return nil, errors.ErrUnsupported }
 
 // Clock implements Source.
 func (f *File) Clock() Clock { return storedClock(f.part.Scale) }

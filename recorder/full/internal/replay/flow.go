@@ -52,7 +52,10 @@ func Retrace(source Source, from, to recorder.Position, flow Flow) error {
 		if err := k.runTo(from); err != nil {
 			return err
 		}
-		return (&retracing{k.session, flow}).run(to)
+		if err := (&retracing{k.session, flow}).run(to); err != nil {
+			return err
+		}
+		return k.checkHere()
 	})
 }
 
@@ -71,7 +74,7 @@ func (r *retracing) run(goal recorder.Position) error {
 		r.source.File().feedWatchdog()
 		event, err := r.due()
 		if event != nil {
-			err = r.passEvent(event)
+			err = r.checking(goal, func(recorder.Position) error { return r.passEvent(event) })
 		} else if err == nil {
 			err = r.passCode(goal)
 		}

@@ -19,7 +19,15 @@ const moveTicks = 1 << 22
 // move goes some way towards goal, and no further than the first position at or after it.
 // It stops before a breakpoint, unless it stands at one, and after a watched access.
 // Calls for which stopsAtCall holds, unless that is nil, are moves of their own.
-func (s *Session) move(goal recorder.Position, stopsAtCall func(uint64) bool) (*cpu.Access, error) {
+func (s *Session) move(goal recorder.Position, stopsAtCall func(uint64) bool) (access *cpu.Access, err error) {
+	err = s.checking(goal, func(goal recorder.Position) (err error) {
+		access, err = s.moveUnchecked(goal, stopsAtCall)
+		return err
+	})
+	return access, err
+}
+
+func (s *Session) moveUnchecked(goal recorder.Position, stopsAtCall func(uint64) bool) (*cpu.Access, error) {
 	s.undoLog = s.undoLog[:0]
 	event, err := s.due()
 	if err != nil {

@@ -51,6 +51,9 @@ func (n *Navigation) Forward(actions map[ptrace.TID]inferior.Action, everyone bo
 		return nil, err
 	}
 	for s := n.session; ; {
+		if err := n.checkIfObserved(); err != nil {
+			return nil, err
+		}
 		next, err := s.due()
 		if err != nil {
 			return nil, err
@@ -77,6 +80,17 @@ func (n *Navigation) Forward(actions map[ptrace.TID]inferior.Action, everyone bo
 		}
 	}
 }
+
+// checkIfObserved checks a segment before it is run in, if the user would hear of hits on the way.
+func (n *Navigation) checkIfObserved() error {
+	if !n.client.Points.Observing() {
+		return nil
+	}
+	return n.checkAhead()
+}
+
+// Check must follow a move that has succeeded, before anything is shown. If it fails, the navigation has to Retreat.
+func (n *Navigation) Check() error { return n.checkHere() }
 
 // hitBeforeRunning is hitHere for going forwards.
 func (n *Navigation) hitBeforeRunning(next eventlog.Record, stepping bool) *inferior.Stop {
@@ -151,8 +165,10 @@ func (n *Navigation) Retreat(cause error) (stop *inferior.Stop, atEnd bool) {
 	case !errors.Is(cause, errInterrupted):
 		stop = n.failure(cause)
 		n.dropSession()
-	case n.forwards:
+	case n.forwards && isSound(n.source.History(), n.session.Position()):
 		return nil, false
+	case n.forwards:
+		goal = later(goal, lastSound(n.source.History(), n.session.Position()))
 	case i < len(checkpoints) && checkpoints[i].Position().Before(goal):
 		goal = checkpoints[i].Position()
 	}
@@ -160,6 +176,9 @@ func (n *Navigation) Retreat(cause error) (stop *inferior.Stop, atEnd bool) {
 		return stop, true
 	}
 	err := n.Seek(goal)
+	if err == nil {
+		err = n.checkHere()
+	}
 	if err != nil {
 		n.dropSession()
 	}

@@ -19,6 +19,8 @@ type seeker struct {
 	session *Session // may be empty, but is never nil
 	job     coroutine
 	pacer   pacer
+	// unchecked is for the sessions that it starts.
+	unchecked bool
 	// These two are a search worker's: its own code cache or nil, and its session's Await.
 	spare *codecache.Cache
 	await func()
@@ -101,6 +103,8 @@ func (k *seeker) startBefore(goal recorder.Position) error {
 		}
 		c, s := h.Checkpoints.AtOrBefore(goal), k.session
 		nearEnough := s.Guest.Tick+forkTicks >= c.Guest.Tick && c.Cursor <= s.Cursor+forkTicks/64
+		// A segment that is not checked yet may be wrong, and then what follows it is still sound.
+		nearEnough = nearEnough && (c.Replayed || !s.Position().Before(c.Position()) || h.Checked.Has(c.Position()))
 		if s.usable() && !goal.Before(s.Position()) && nearEnough {
 			return nil
 		}
@@ -119,7 +123,7 @@ func (k *seeker) startAt(c *history.Checkpoint) error {
 	}
 	s, err := newSession(k.source, m, c.State, c.Mappings, onDisk)
 	if err == nil {
-		k.session, s.Await = s, k.await
+		k.session, s.Await, s.unchecked = s, k.await, k.unchecked
 	}
 	return err
 }
@@ -137,7 +141,7 @@ func (k *seeker) leaveCheckpoint() *history.Checkpoint {
 		return nil
 	}
 	c := &history.Checkpoint{
-		State: at, Mappings: s.Space.Clone(), Clone: copied, OnDisk: s.onDisk,
+		State: at, Mappings: s.Space.Clone(), Clone: copied, OnDisk: s.onDisk, Replayed: true,
 		Cost: usage.Private + pages.Tables(copied.TID), Anonymous: usage.Anonymous,
 	}
 	h.Checkpoints.Add(c)

@@ -3,7 +3,6 @@
 package replay
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -28,6 +27,8 @@ type Session struct {
 	onDisk    []*space.File
 	needsStub bool // for the instruction at the pc
 	undoLog   undoLog
+	// spoilt says that it has failed a check, and unchecked that nobody sees its memory, so that it needs none.
+	spoilt, unchecked bool
 	// executed, unless nil, hears of each instruction that execute runs.
 	executed func(*codecache.Instruction)
 }
@@ -49,6 +50,19 @@ func newSession(source Source, m *mapper, at history.State, mappings *space.Spac
 		return nil, err
 	}
 	return s, nil
+}
+
+// fork returns a copy, which has the same code cache.
+func (s *Session) fork() (*Session, error) {
+	at, err := s.wholeSnapshot()
+	if err != nil {
+		return nil, err
+	}
+	m, err := forkMapper(s.source.History(), s.mapper.clone)
+	if err != nil {
+		return nil, err
+	}
+	return newSession(s.source, m, at, s.Space, s.onDisk)
 }
 
 // load takes over a state that has the current thread's vector registers in it.
@@ -77,7 +91,7 @@ func (s *Session) discard() {
 
 // usable reports whether the session's memory is still that of the past.
 func (s *Session) usable() bool {
-	return s.mapper != nil && !s.mapper.clone.Dead && !slices.ContainsFunc(s.onDisk, (*space.File).Changed)
+	return s.mapper != nil && !s.spoilt && !s.mapper.clone.Dead && !slices.ContainsFunc(s.onDisk, (*space.File).Changed)
 }
 
 // mapsChangedFile reports whether a file that it maps from disk in r has changed, which nobody may have noticed yet.
@@ -135,14 +149,4 @@ func (s *Session) readMemory(addr arch.Addr, buffer []byte) (int, error) {
 		}
 	}
 	return s.Memory.Read(addr, buffer)
-}
-
-// diverged returns replay's finding that it no longer does what the program did.
-func (s *Session) diverged(format string, args ...any) error {
-	suspects := "something that the recorder does not see may have changed the program's memory"
-	if file := s.source.File(); file != nil {
-		suspects = cmp.Or(file.part.processorDifference(), suspects)
-	}
-	return fmt.Errorf("replay differs from the recorded run at %v (%s), so that part of the past cannot be shown; %s",
-		s.Position(), fmt.Sprintf(format, args...), suspects)
 }

@@ -17,6 +17,7 @@ package replay
 import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/digest"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
@@ -31,6 +32,8 @@ type Source interface {
 	Records(eventlog.Cursor) ([]byte, error)
 	// End returns the last position, with the checksum of the registers there.
 	End() tracefile.Mark
+	// Digest sums up the live process, which is at the end.
+	Digest() (*digest.Digest, error)
 	Clock() Clock
 	// Replayable says why the history cannot be replayed now, if it cannot.
 	Replayable() error

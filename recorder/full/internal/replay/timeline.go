@@ -80,7 +80,9 @@ func (t *Timeline) Restore(goal recorder.Position) error {
 // StateBefore returns the running thread's state one instruction before the history's end, at.
 func (t *Timeline) StateBefore(at recorder.Position) (codecache.Guest, error) {
 	defer t.Drop()
-	t.reach = 0
+	t.Drop()
+	t.reach, t.seeker.unchecked = 0, true
+	defer func() { t.seeker.unchecked = false }()
 	_, err := t.Navigate(at).undoOne(at)
 	return t.seeker.session.Guest, err
 }

@@ -75,11 +75,14 @@ func stepWithUndo(s *Session) (stepped bool, access *cpu.Access, err error) {
 		return false, nil, err
 	}
 	s.undoLog.push(e)
-	if event == nil {
-		access, err = s.execute(1)
-	} else {
-		access, err = s.applyEvent(event)
-	}
+	err = s.checking(s.Position(), func(recorder.Position) (err error) {
+		if event == nil {
+			access, err = s.execute(1)
+		} else {
+			access, err = s.applyEvent(event)
+		}
+		return err
+	})
 	return e.isStep, access, err
 }
 
@@ -107,7 +110,11 @@ func touchedByEvent(s *Session, event eventlog.Record) (touched []arch.Range, pe
 // stepTo single-steps to goal, so that the undo log leads back from there.
 func stepTo(s *Session, goal recorder.Position) error {
 	for s.Position().Before(goal) {
-		skipped, err := skipRepeats(s, goal)
+		skipped := false
+		err := s.checking(goal, func(goal recorder.Position) (err error) {
+			skipped, err = skipRepeats(s, goal)
+			return err
+		})
 		if err == nil && !skipped {
 			_, _, err = stepWithUndo(s)
 		}

@@ -36,6 +36,7 @@ type History struct {
 	LogSize eventlog.Cursor
 
 	batches []placedBatch
+	digests []StoredDigest
 	next    recorder.Tick // the first that no event has taken
 }
 
@@ -59,6 +60,8 @@ func (p *Part) Load(room int64, progress func(offset int64)) (*History, error) {
 			err = file.Decode(s, maxDescription, h.takeFile)
 		case s.Kind == recfile.Begin:
 			err = file.Decode(s, maxDescription, h.takeBeginning)
+		case s.Kind == recfile.Digest:
+			err = h.takeDigest(s)
 		case s.Kind == recfile.Thread:
 			err = file.Decode(s, maxDescription, h.takeThread)
 		case s.Kind == recfile.Events && s.Size > room:

@@ -1,0 +1,141 @@
+//go:build amd64
+
+package record
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/syscalls"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/digest"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
+	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
+	"github.com/backstep-dev/backstep/recorder/recfile"
+)
+
+var errNoneStopped = errors.New("no thread is stopped")
+
+// unsettled returns the memory that the kernel may have written for calls that the log does not have yet.
+func (a *addressSpace) unsettled() (ranges []arch.Range) {
+	for _, t := range a.tasks {
+		c := t.call
+		if c == nil {
+			continue
+		}
+		ahead := c.done || c.unsettled || !t.isStopped() // of the log
+		if ahead && !c.redirected && c.Kind != syscalls.Plain {
+			return []arch.Range{{End: userSpaceEnd}}
+		}
+		for _, b := range c.buffers {
+			if !movable(b) || ahead && !c.redirected {
+				ranges = append(ranges, b.Range)
+			}
+		}
+	}
+	return ranges
+}
+
+// digest sums up the process at the present position. It has the vector registers of the tasks that are stopped.
+func (a *addressSpace) digest(backing pages.Backing) (*digest.Digest, error) {
+	witness := a.firstStopped()
+	if !witness.isStopped() {
+		return nil, errNoneStopped
+	}
+	d, process := new(digest.Digest), digest.Process{TID: witness.TID, Memory: a.Memory, Space: a.Space}
+	d.Skip(a.unsettled()...)
+	populated, err := process.Populated(backing)
+	if err == nil {
+		err = d.AddPages(process, populated)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// This comes last since it fails if the process has been killed, when pages may have been missing.
+	for _, t := range a.tasks {
+		if !t.isStopped() {
+			continue
+		}
+		state, err := t.TID.ExtraRegisters()
+		if err != nil {
+			return nil, err
+		}
+		d.AddThread(t.TID, state)
+	}
+	return d, nil
+}
+
+// Digest sums up the paused process.
+func (s *Session) Digest() (*digest.Digest, error) { return s.space.digest(pages.AnonymousOnly) }
+
+// withDigest adds the state that an event leaves. If that cannot be had, the next digest covers the event.
+func (w *eventWriter) withDigest(record eventlog.Record) eventlog.Record {
+	began := time.Now()
+	d, err := w.digest(pages.AnyBacking)
+	w.budget.worked += time.Since(began) // replay takes as long
+	if err != nil {
+		return record
+	}
+	record = record.With(eventlog.Digest, 0, d.Encode())
+	record.Header().Flags &^= eventlog.Simple
+	return record
+}
+
+// A part's digests are at least minDigestInterval apart, and further as the run grows long. Replay
+// runs on to the next before it shows anything, so that is the most that the user waits.
+const (
+	minDigestInterval = 200 * time.Millisecond
+	maxDigestInterval = time.Second
+	// Whatever those say, digests take no more than one part in this many of the run.
+	digestShare = 100
+)
+
+// digestPace decides when a part gets its next digest.
+type digestPace struct {
+	last  recorder.Position
+	began time.Time
+	due   time.Time
+}
+
+// writeDigestIfDue is called whenever the current task is about to run.
+func (s *sink) writeDigestIfDue() {
+	if s.pending != nil && time.Now().After(s.digests.due) {
+		s.writeDigest()
+	}
+}
+
+// writeDigest writes the present state, for replay to be checked against. If that cannot be had, the next digest covers more.
+func (s *sink) writeDigest() {
+	pace, began := &s.digests, time.Now()
+	if s.pending == nil || !pace.last.Before(s.Position()) {
+		return
+	}
+	if d, err := s.digest(pages.AnyBacking); err == nil {
+		s.writeVectors()
+		s.catchUp()
+		mark, data := tracefile.Mark{Position: s.Position(), Check: eventlog.Checksum(&s.Guest.Regs)}, d.Encode()
+		if len(data) <= tracefile.MaxDigest {
+			s.saver.out.Add(recfile.Digest, s.stream, func(e *recfile.Encoder) { tracefile.EncodeDigest(e, mark, data) })
+		}
+	}
+	interval := min(max(time.Since(pace.began)/8, minDigestInterval), maxDigestInterval)
+	pace.last, pace.due = s.Position(), time.Now().Add(max(interval, digestShare*time.Since(began)))
+}
+
+// newDigestPace returns that of a part that begins at a position.
+func newDigestPace(begin recorder.Position) digestPace {
+	return digestPace{last: begin, began: time.Now(), due: time.Now().Add(minDigestInterval)}
+}
+
+// signalArgs says which argument of a call is the signal that it sends.
+var signalArgs = map[uint64]int{unix.SYS_KILL: 1, unix.SYS_TKILL: 1, unix.SYS_TGKILL: 2}
+
+// mayEndProgram reports whether the process may be gone, or another program, before the call returns.
+func (c *call) mayEndProgram() bool {
+	arg, sends := signalArgs[c.number]
+	return c.Kind == syscalls.Execs || sends && unix.Signal(int32(c.args[arg])) == unix.SIGKILL
+}

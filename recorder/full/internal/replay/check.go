@@ -1,0 +1,175 @@
+//go:build amd64
+
+package replay
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/digest"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
+)
+
+// A session that comes to a reference for the first time is compared with it, which checks the
+// segment that ends there. Before a position is shown, its segment is replayed to that end.
+
+// reference is a position at which the program's whole state is known: a recording's digest, or
+// else a checkpoint of the live process, or that process itself.
+type reference struct {
+	tracefile.Mark
+	load func() (*digest.Digest, error)
+}
+
+// referenceAfter returns the first that is later than p, if there is one.
+func referenceAfter(source Source, p recorder.Position) (reference, bool) {
+	if file := source.File(); file != nil {
+		stored, ok := file.part.DigestAfter(p)
+		return reference{stored.Mark, func() (*digest.Digest, error) { return file.part.loadDigest(stored) }}, ok
+	}
+	all := source.History().Checkpoints
+	for _, c := range all[all.FirstAfter(p):] {
+		if !c.Replayed && (c.Image || !c.Lost()) {
+			return reference{tracefile.Mark{Position: c.Position(), Check: eventlog.Checksum(&c.Guest.Regs)}, c.Digest}, true
+		}
+	}
+	end := source.End()
+	return reference{end, source.Digest}, p.Before(end.Position)
+}
+
+func (p *Part) loadDigest(stored tracefile.StoredDigest) (*digest.Digest, error) {
+	data, err := p.ReadDigest(stored)
+	if err != nil {
+		return nil, err
+	}
+	return digest.Decode(data)
+}
+
+// originalBefore returns the last checkpoint before p that is no product of replay.
+func originalBefore(h *history.History, p recorder.Position) *history.Checkpoint {
+	for _, c := range slices.Backward(h.Checkpoints[:h.Checkpoints.FirstAfter(p)]) {
+		if !c.Replayed && c.Position().Before(p) {
+			return c
+		}
+	}
+	return h.Checkpoints[0]
+}
+
+// lastSound returns the last position of p's segment, or of a recording, that is known to be true.
+func lastSound(h *history.History, p recorder.Position) recorder.Position {
+	return earlier(h.Checked.Reach(originalBefore(h, p).Position()), p)
+}
+
+// isSound reports whether a session at p is known to be as the program was.
+func isSound(h *history.History, p recorder.Position) bool {
+	c := h.Checkpoints.AtOrBefore(p)
+	return h.Checked.Has(p) || !c.Replayed && c.Position() == p
+}
+
+func earlier(p, q recorder.Position) recorder.Position {
+	if p.Before(q) {
+		return p
+	}
+	return q
+}
+
+// checking makes a move towards goal that stops at the next reference, unless that has been checked, and checks it.
+func (s *Session) checking(goal recorder.Position, move func(goal recorder.Position) error) error {
+	next, found := referenceAfter(s.source, s.Position())
+	if !found || s.unchecked || s.source.History().Checked.Has(next.Position) {
+		return move(goal)
+	}
+	if err := move(earlier(goal, next.Position)); err != nil || s.Position().Before(next.Position) {
+		return err
+	}
+	switch {
+	case s.Position() != next.Position:
+		return s.diverged("it never stands at %v", next.Position)
+	case eventlog.Checksum(&s.Guest.Regs) != next.Check:
+		return s.diverged("its registers are different")
+	}
+	d, err := next.load()
+	if err != nil {
+		s.spoilt = true
+		return err
+	}
+	return s.compareWith(d)
+}
+
+// checkEvent compares the session with the digest in an event that it has just applied.
+func (s *Session) checkEvent(data []byte) error {
+	if s.unchecked || s.source.History().Checked.Has(s.Position()) {
+		return nil
+	}
+	d, err := digest.Decode(data)
+	if err != nil {
+		s.spoilt = true
+		return err
+	}
+	return s.compareWith(d)
+}
+
+// compareWith checks the way to the present position, of which d is the digest.
+func (s *Session) compareWith(d *digest.Digest) error {
+	difference, err := d.CompareMemory(digest.Process{TID: s.Task.TID, Memory: s.Memory, Space: s.Space})
+	_, killed := s.Task.TID.Registers() // then pages may have been missing
+	if err := errors.Join(err, killed); err != nil {
+		s.spoilt = true
+		return err
+	}
+	if difference != nil {
+		return s.memoryDiverged(difference)
+	}
+	for _, t := range d.Threads {
+		state, err := s.xstate(t.ID)
+		if err != nil {
+			s.spoilt = true
+			return err
+		}
+		if group := t.Compare(state); group != "" {
+			return s.vectorsDiverged(t.ID, group)
+		}
+	}
+	h := s.source.History()
+	h.Checked.Add(originalBefore(h, s.Position()).Position(), s.Position())
+	return nil
+}
+
+// checkHere makes sure that the session's position can be shown.
+func (k *seeker) checkHere() error {
+	if isSound(k.source.History(), k.session.Position()) {
+		return nil
+	}
+	return k.checkAhead()
+}
+
+// checkAhead replays the rest of the segment that the session is about to run in, in a copy, unless that has been done.
+func (k *seeker) checkAhead() error {
+	h, shown := k.source.History(), k.session
+	here := shown.Position()
+	checked := func() bool { return h.Checked.Reach(here) != here }
+	next, found := referenceAfter(k.source, here)
+	if !found || checked() {
+		return nil
+	}
+	ahead, err := shown.fork()
+	if err != nil {
+		return err
+	}
+	k.session = ahead
+	defer func() {
+		ahead.discard()
+		k.session = shown
+	}()
+	for !checked() && ahead.Position().Before(next.Position) {
+		if _, err := ahead.move(next.Position, nil); err != nil {
+			return err
+		}
+		if err := k.poll(true); err != nil {
+			return err
+		}
+	}
+	return nil
+}
