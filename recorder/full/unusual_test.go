@@ -93,11 +93,26 @@ func TestHistoryGoesOn(t *testing.T) {
 	program := fixture(t, "unusual.c")
 	for _, name := range []string{
 		"grows_down", "huge_pages", "huge_reservation", "remaps", "readable_code", "locks", "vfork_maps", "vfork_sleeps", "new_namespaces",
-		"i386_calls", "vsyscalls", "gives_pages", "splices_under_timer",
+		"i386_calls", "vsyscalls", "gives_pages", "splices_under_timer", "shares_memory",
 	} {
 		t.Run(name, func(t *testing.T) {
 			needScenario(t, program, name)
 			withSession(t, func(s *session) { s.checkUnbroken(program, name) })
+		})
+	}
+}
+
+func TestChildThatSharesMemoryOutlivesTheRecording(t *testing.T) {
+	program := fixture(t, "unusual.c")
+	for name, end := range map[string]func(*session){"exit": (*session).finish, "detach": (*session).detachAndAwait} {
+		t.Run(name, func(t *testing.T) {
+			withSession(t, func(s *session) {
+				s.launch(program, "leaves_sharer")
+				s.revisit(s.marks())
+				s.replayAll()
+				end(s)
+				testenv.Eventually(t, "the child has run on", func() bool { return s.printed() == "outlived" })
+			})
 		})
 	}
 }

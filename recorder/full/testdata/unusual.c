@@ -190,6 +190,58 @@ static void vfork_sleeps(void) {
 	CHECK(status_of(child) == 0 && seen == 2);
 }
 
+static pid_t cleared;
+
+static pid_t share_with(int (*function)(void *), int flags) {
+	pid_t child = clone(function, map(16 * PAGE, RW, 0) + 16 * PAGE, CLONE_VM | CLONE_CHILD_CLEARTID | flags, NULL, NULL, NULL, &cleared);
+	CHECK(child > 0);
+	return child;
+}
+
+static int answers(void *unused) {
+	while (seen != 1)
+		counter++;
+	rest();
+	seen = (long)map(PAGE, RW, 0);
+	_exit(5);
+}
+
+static int idles(void *unused) {
+	for (;; poll(NULL, 0, 1))
+		counter++;
+}
+
+static int execs(void *unused) { return execl("/bin/sh", "sh", "-c", "exit 6", NULL); }
+
+static void shares_memory(void) {
+	pid_t child = share_with(answers, SIGCHLD);
+	seen = 1;
+	CHECK(WEXITSTATUS(status_of(child)) == 5 && *(char *)seen == 0);
+	for (const int *signal = (const int[]){SIGKILL, SIGTERM, 0}; *signal; signal++) {
+		cleared = 1, child = share_with(idles, 0);
+		poll(NULL, 0, 5);
+		CHECK(kill(child, *signal) == 0 && WTERMSIG(status_of(child)) == *signal && cleared == 0);
+		mark();
+	}
+	cleared = 1;
+	CHECK(WEXITSTATUS(status_of(share_with(execs, SIGCHLD))) == 6 && cleared == 0 && waitpid(-1, NULL, __WALL | WNOHANG) == -1);
+	rest();
+}
+
+static int outlives(void *unused) {
+	close(pipes[1]);
+	seen = 1;
+	CHECK(read(pipes[0], (void *)&seen, 1) == 0);
+	return write(1, "outlived", 8) != 8;
+}
+
+static void leaves_sharer(void) {
+	CHECK(pipe(pipes) == 0);
+	share_with(outlives, SIGCHLD);
+	while (!seen)
+		poll(NULL, 0, 5);
+}
+
 static void new_namespaces(void) {
 	NEED(unshare(CLONE_NEWPID | CLONE_NEWTIME) == 0 || unshare(CLONE_NEWUSER | CLONE_NEWPID) == 0);
 	seen = 1;
@@ -389,7 +441,7 @@ int main(int argc, char **argv) {
 		SCENARIO(grows_down), SCENARIO(huge_pages), SCENARIO(huge_reservation), SCENARIO(remaps), SCENARIO(readable_code), SCENARIO(locks),
 		SCENARIO(vfork_maps), SCENARIO(vfork_sleeps), SCENARIO(new_namespaces), SCENARIO(i386_calls), SCENARIO(vsyscalls),
 		SCENARIO(gives_pages), SCENARIO(splices_under_timer), SCENARIO(filters), SCENARIO(filters_and_execs), SCENARIO(filtered),
-		SCENARIO(killed_by_filter), SCENARIO(strict), SCENARIO(notifies),
+		SCENARIO(killed_by_filter), SCENARIO(strict), SCENARIO(notifies), SCENARIO(shares_memory), SCENARIO(leaves_sharer),
 	};
 	program = argv[0];
 	mark();

@@ -58,7 +58,7 @@ func (cs *Clones) ForkSibling(of *Clone) (*Clone, error) {
 // ForkLive copies the live process, less the mappings in absent. program is for Disguise. Task must be stopped.
 func (cs *Clones) ForkLive(task *cpu.Task, mappings *space.Space, absent []arch.Range, program []space.Mapping) (*Clone, error) {
 	if cs.Barred {
-		return nil, errors.New("the program's forks go to another namespace")
+		return nil, errors.New("a fork would be seen by the program")
 	}
 	before, after := cs.Reaping(), []codecache.Request(nil)
 	for _, m := range mappings.All() {

@@ -25,6 +25,7 @@ type addressSpace struct {
 	status   Status
 	tasks    taskList
 	index    taskIndex
+	sharers  []*task // among the tasks
 	byID     map[ptrace.TID]*task
 
 	history *history.History // nil until the recorder is installed, and after it has gone
@@ -35,14 +36,16 @@ type addressSpace struct {
 	keyed       keyedMemory
 	slotTargets []arch.Range // where the buffers of recent calls lay, the latest first
 
-	filtered     map[uint64]bool // the frequent calls that a seccomp policy may refuse
-	impliesExec  bool            // a task has had READ_IMPLIES_EXEC
-	hasVsyscalls bool
+	filtered      map[uint64]bool // the frequent calls that a seccomp policy may refuse
+	impliesExec   bool            // a task has had READ_IMPLIES_EXEC
+	hasVsyscalls  bool
+	movesChildren bool // to another namespace
 }
 
 // noteAttributes reads those of a task's attributes that change what its forks and mappings come to.
 func (a *addressSpace) noteAttributes(t *task) {
-	a.history.Clones.Barred = a.history.Clones.Barred || movesChildren(t.TID)
+	a.movesChildren = a.movesChildren || movesChildren(t.TID)
+	a.history.Clones.Barred = a.history.Clones.Barred || a.movesChildren
 	a.impliesExec = a.impliesExec || readImpliesExec(t.TID)
 }
 
@@ -67,15 +70,18 @@ func (a *addressSpace) removeTask(t *task) {
 	delete(a.byID, t.TID)
 	a.tasks = slices.DeleteFunc(a.tasks, func(other *task) bool { return other == t })
 	a.index.remove(t)
+	a.sharers = slices.DeleteFunc(a.sharers, func(other *task) bool { return other == t })
 	a.RemoveThread(t.TID)
 }
 
-// dropTasks is for when they have all ended.
+// dropTasks is for when all but the sharers have ended.
 func (a *addressSpace) dropTasks() {
 	for _, t := range a.tasks {
-		a.index.remove(t)
+		if t.sharer == nil {
+			a.index.remove(t)
+		}
 	}
-	a.tasks = nil
+	a.tasks = slices.Clone(a.sharers)
 }
 
 // firstStopped returns the oldest task that is stopped, or else the oldest.
@@ -100,6 +106,9 @@ func (a *addressSpace) makeCurrent(t *task) error {
 	}
 	_, err := a.MakeCurrent(t.TID, nil)
 	a.Task = &t.Task
+	if a.history != nil { // a sharer's fork would be the program's child
+		a.history.Clones.Barred = a.movesChildren || t.sharer != nil
+	}
 	return err
 }
 

@@ -10,6 +10,9 @@ import "slices"
 // keepStopped reports whether the process is in a group stop, and if so has each task that could run join it.
 func (a *addressSpace) keepStopped() (bool, error) {
 	if a.tracer.AnyStopped() && slices.ContainsFunc(a.tasks, a.inGroupStop) {
+		if len(a.sharers) > 0 {
+			return true, unrecordable("shares its memory with a child, and only one of the two has been stopped")
+		}
 		for _, t := range a.tasks {
 			if err := a.joinGroupStop(t); err != nil {
 				return true, err

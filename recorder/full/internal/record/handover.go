@@ -157,6 +157,9 @@ func (h *handover) continueInterrupted(t *task) {
 func (h *handover) release() (inferior.Handover, error) {
 	for _, t := range slices.Clone(h.tasks) {
 		detachChildren(t)
+		if t.phase == departed {
+			h.removeTask(t)
+		}
 		if t.isStopped() && t.hasCallToSettle() {
 			h.settleUnlogged(t)
 		}
@@ -167,8 +170,12 @@ func (h *handover) release() (inferior.Handover, error) {
 		err = h.uninstall()
 	}
 	process := inferior.Handover{PID: h.pid, Launched: h.launched}
-	for _, t := range h.tasks {
+	for _, t := range slices.Clone(h.tasks) {
 		held, threadErr := h.releaseTask(t)
+		if t.sharer != nil {
+			err = errors.Join(err, h.detachSharer(t, held, threadErr))
+			continue
+		}
 		process.Threads = append(process.Threads, held)
 		err = errors.Join(err, threadErr)
 	}
@@ -210,7 +217,10 @@ func (h *handover) settleUnlogged(t *task) {
 	h.SetThreadRegisters(t.TID, regs)
 	if c.birth.madeThread() {
 		if regs, err := c.birth.child.Registers(); err == nil {
-			h.addTask(c.birth.child, regs)
+			child := h.addTask(c.birth.child, regs)
+			if c.birth.makesSharer() {
+				h.addSharer(child, c)
+			}
 		}
 	}
 }
@@ -221,7 +231,7 @@ func (h *handover) uninstall() error {
 	var err error
 	var worker *task
 	for _, t := range h.tasks {
-		if t.isStopped() {
+		if t.isStopped() && (t.sharer == nil || worker == nil && !t.isKilled()) {
 			worker = t
 			err = errors.Join(err, registerRseq(&t.Task, t.rseq, h.Cache.SyscallAddr()))
 		}

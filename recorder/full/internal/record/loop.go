@@ -41,7 +41,7 @@ type runLoop struct {
 func (l *runLoop) survive(err error) {
 	switch {
 	case err == nil || l.status != Recording:
-	case errors.Is(err, unix.ESRCH):
+	case errors.Is(err, unix.ESRCH) && !slices.ContainsFunc(l.sharers, (*task).isKilled):
 		l.status = Dying
 	default:
 		l.status = GivenUp
@@ -105,6 +105,11 @@ func (l *runLoop) schedule() error {
 		if turn == maxTurns {
 			l.scheduler.due = time.Now()
 			return nil
+		}
+		if len(l.sharers) > 0 && l.scheduler.running == nil {
+			if err := l.threads.logDepartures(); err != nil || l.client.halted {
+				return err
+			}
 		}
 		if stopped, err := l.keepStopped(); stopped || err != nil {
 			return err
@@ -226,12 +231,16 @@ func (l *runLoop) dispatch(event ptrace.Event) error {
 	switch {
 	case event.Kind == ptrace.Woken:
 		return nil
+	case t != nil && t.sharer != nil && event.Kind == ptrace.Execed:
+		return l.threads.sharerExeced(t)
+	case t != nil && t.sharer != nil && event.Gone():
+		return l.threads.sharerLeft(t)
 	case event.Kind == ptrace.Execed:
 		return l.threads.execed()
 	case event.Gone():
 		l.threads.died(event)
 		return nil
-	case t == nil || l.status == Dying:
+	case t == nil || l.status == Dying && t.sharer == nil:
 		return nil
 	}
 	defer t.reindex()
@@ -301,6 +310,9 @@ func (l *runLoop) pause() error {
 
 // catchUp logs all that the stopped tasks' calls, and other processes, have done.
 func (l *runLoop) catchUp() error {
+	if err := l.threads.logDepartures(); err != nil {
+		return err
+	}
 	shown := l.current()
 	if !shown.isStopped() && l.scheduler.running != nil {
 		return nil // its vfork child has the memory

@@ -94,8 +94,8 @@ func (s *Session) newProcess(a *addressSpace) *process {
 		addressSpace: a, log: log, sink: sink, files: files, mappings: mappings, budget: budget, clock: &s.clock,
 		notify: client.notify, dropReplay: s.config.DropReplay,
 	}
-	signals := &signalRecorder{addressSpace: a, log: log, sink: sink, client: client, scheduler: scheduler}
 	threads := &threadRecorder{addressSpace: a, log: log, sink: sink, client: client, scheduler: scheduler}
+	signals := &signalRecorder{addressSpace: a, log: log, sink: sink, client: client, scheduler: scheduler, threads: threads}
 	rseq := new(rseqEmulator)
 	calls := &syscallRecorder{
 		addressSpace: a, log: log, client: client, scheduler: scheduler,
@@ -201,6 +201,9 @@ func (s *Session) Kill() (err error) {
 // Close frees the history of a process that has ended. It may be called again.
 func (s *Session) Close() {
 	s.sink.finish(s.client.processStops)
+	if err := s.releaseSharers(); err != nil {
+		s.client.notify(fmt.Sprintf("a child that shares the program's memory may not run as it would have: %v", err))
+	}
 	if s.space.history != nil {
 		s.space.history.Close()
 		s.space.history = nil

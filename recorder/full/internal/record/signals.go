@@ -26,6 +26,7 @@ type signalRecorder struct {
 	sink      *sink
 	client    *client
 	scheduler *scheduler
+	threads   *threadRecorder
 	// trapIgnored says that the program ignores SIGTRAP, which each trap of ours makes the kernel forget.
 	trapIgnored bool
 }
@@ -82,7 +83,7 @@ func (r *signalRecorder) deliver(t *task) error {
 	caught, blocked := status.Caught.Has(signal), status.Blocked.Has(signal)
 	ignored := status.Ignored.Has(signal) || signal == unix.SIGTRAP && r.trapIgnored && !blocked || !blocked && status.Shielded(info)
 	fatal := !ignored && !caught && !blocked && !harmless.Has(signal)
-	if fatal && !t.clientChose {
+	if fatal && !t.clientChose && t.sharer == nil {
 		r.sink.nameThreads(r.ThreadIDs()...)
 		r.sink.writeDigest()
 		if r.client.announceEnd(t, "be ended by "+history.SignalName(signal)) {
@@ -102,6 +103,8 @@ func (r *signalRecorder) deliver(t *task) error {
 		return err
 	}
 	switch {
+	case fatal && t.sharer != nil:
+		return errors.Join(t.TID.Continue(signal), r.threads.awaitSharer(t))
 	case fatal:
 		r.showTasksToCoreDump()
 		r.status = Dying

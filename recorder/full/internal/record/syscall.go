@@ -108,7 +108,7 @@ func (r *syscallRecorder) prepare(t *task, c *call) (err error) {
 	case syscalls.Compared:
 		c.reference, err = newReference(r.addressSpace)
 	case syscalls.Clones:
-		err = r.threads.prepareClone(c)
+		err = r.threads.prepareClone(t, c)
 	case syscalls.Maps:
 		err = r.mappings.prepare(c)
 	}
@@ -336,6 +336,9 @@ func (r *syscallRecorder) reportReturn(t *task, c *call) {
 // followUp tells the other parts of a call that has been logged.
 func (r *syscallRecorder) followUp(t *task, c *call) error {
 	r.scheduler.noteCall(t, c, &r.index, r.Guest.Tick)
+	if err := r.threads.awaitKilled(c); err != nil {
+		return err
+	}
 	switch {
 	case c.Kind == syscalls.Opens && syscalls.Errno(c.result) == 0:
 		if err := r.files.opened(c); err != nil {

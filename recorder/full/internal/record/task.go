@@ -24,6 +24,7 @@ const (
 	atVfork                   // stopped at the event, inside the call
 	inVfork                   // waiting for its child, and deaf to interrupts
 	groupStopped              // at one of the program's instructions, and waiting for SIGCONT
+	departed                  // a sharer that has died or execed, and that the history still has
 )
 
 // task is a thread of the real process. Its registers are in the history.Machine.
@@ -58,6 +59,7 @@ type task struct {
 	spin        spinDetector
 	contention  contention
 
+	sharer  *sharing // nil for a thread of the process
 	policy  seccomp.Policy
 	vectors savedVectors
 	rseq    ptrace.Rseq // what the program takes to be registered

@@ -48,9 +48,11 @@ type birth struct {
 
 func (b birth) has(flags uint64) bool { return b.flags&flags != 0 }
 
-func (b birth) madeThread() bool { return b.child != 0 && b.has(unix.CLONE_THREAD) }
+func (b birth) madeThread() bool {
+	return b.child != 0 && (b.has(unix.CLONE_THREAD) || b.makesSharer())
+}
 
-func (r *threadRecorder) prepareClone(c *call) (err error) {
+func (r *threadRecorder) prepareClone(t *task, c *call) (err error) {
 	var ids []uint64 // where the kernel may store the child's id or descriptor
 	switch c.number {
 	case unix.SYS_VFORK:
@@ -62,15 +64,15 @@ func (r *threadRecorder) prepareClone(c *call) (err error) {
 		c.birth.flags, ids = r.Word(args), []uint64{r.Word(args + 8), r.Word(args + 16), r.Word(args + 24)}
 	}
 	for _, addr := range ids {
-		if addr != 0 && c.birth.has(unix.CLONE_PARENT_SETTID|unix.CLONE_CHILD_SETTID|unix.CLONE_PIDFD) {
+		if addr != 0 && c.birth.has(unix.CLONE_PARENT_SETTID|unix.CLONE_CHILD_SETTID|unix.CLONE_CHILD_CLEARTID|unix.CLONE_PIDFD) {
 			c.buffers = append(c.buffers, syscalls.Buffer{Range: arch.Span(arch.Addr(addr), 4)})
 		}
 	}
 	switch b := c.birth; {
 	case b.has(unix.CLONE_UNTRACED):
 		return unrecordable("makes a child that cannot be traced")
-	case b.has(unix.CLONE_VM) && b.has(unix.CLONE_THREAD) == b.has(unix.CLONE_VFORK):
-		return unrecordable("shares its memory with a child that is not a thread")
+	case b.has(unix.CLONE_THREAD) && (b.has(unix.CLONE_VFORK) || t.sharer != nil), b.makesSharer() && b.has(unix.CLONE_NEWPID):
+		return unrecordable("shares its memory with a child that is neither a plain thread nor a plain process")
 	case b.has(unix.CLONE_VM) && b.has(unix.CLONE_VFORK):
 		c.reference, err = newReference(r.addressSpace)
 	}
@@ -85,7 +87,7 @@ func (r *threadRecorder) born(t *task, kind ptrace.EventKind) (err error) {
 		return err
 	}
 	t.GiveOwnMask(b.child)
-	if b.has(unix.CLONE_THREAD) {
+	if b.madeThread() {
 		return t.TID.ContinueToSyscall(0)
 	}
 	t.bequeathPolicy(b.child)
@@ -130,6 +132,9 @@ func (r *threadRecorder) withThread(record eventlog.Record, parent *task, tid pt
 	}
 	t := r.addTask(tid, regs)
 	t.inheritPolicy(parent)
+	if parent.call.birth.makesSharer() {
+		r.addSharer(t, parent.call)
+	}
 	if r.scheduler.chaos != nil { // a lone task's slice is long enough for it to finish a short race unchallenged
 		r.scheduler.endSlice()
 	}
@@ -144,7 +149,7 @@ func (r *threadRecorder) withThread(record eventlog.Record, parent *task, tid pt
 
 // exit runs the current task's exit or exit_group. If a signal comes first, the task stays before the call.
 func (r *threadRecorder) exit(t *task, c *call) error {
-	if c.Kind == syscalls.ExitsThread && len(r.tasks) > 1 {
+	if t.sharer != nil || c.Kind == syscalls.ExitsThread && len(r.tasks)-len(r.sharers) > 1 {
 		return r.exitThread(t, c)
 	}
 	r.sink.nameThreads(r.ThreadIDs()...)
@@ -189,23 +194,31 @@ func (r *threadRecorder) exitThread(t *task, c *call) error {
 	if err := r.log.commitSwitch(record.With(eventlog.ThreadExit, arch.Addr(t.TID), nil), r.firstStopped()); err != nil {
 		return err
 	}
-	if r.client.settings.ThreadEvents {
-		r.client.halt(inferior.Stop{Reason: inferior.ThreadExited, TID: t.TID, Code: int(uint8(c.args[0]))})
-	}
-	if !slices.ContainsFunc(r.tasks, func(other *task) bool { return other.resumed }) {
-		r.client.processStops = append(r.client.processStops, inferior.Stop{Reason: inferior.NoneResumed, TID: t.TID})
-	}
+	r.reportExit(t, int(uint8(c.args[0])))
 	if !known {
 		return unrecordable("ended a thread, and this kernel does not say what that writes (PR_GET_TID_ADDRESS)")
 	}
 	return nil
 }
 
+func (r *threadRecorder) reportExit(t *task, code int) {
+	if r.client.settings.ThreadEvents {
+		r.client.halt(inferior.Stop{Reason: inferior.ThreadExited, TID: t.TID, Code: code})
+	}
+	if t.resumed && !slices.ContainsFunc(r.tasks, func(other *task) bool { return other.resumed }) {
+		r.client.processStops = append(r.client.processStops, inferior.Stop{Reason: inferior.NoneResumed, TID: t.TID})
+	}
+}
+
 // awaitExit returns once the kernel has done all that a task's exit does to memory.
 func (r *threadRecorder) awaitExit(t *task) error {
 	if t.TID != r.pid {
-		_, err := r.tracer.WaitFor(t.TID)
-		return err
+		for { // a sharer that its seccomp filter kills stops on the way
+			if event, err := r.tracer.WaitFor(t.TID); err != nil || event.Gone() {
+				return err
+			}
+			_ = t.TID.Continue(0) // fails only if it has been killed
+		}
 	}
 	for { // a leader's death is reported only with the last thread's
 		if status, err := procfs.ReadStatus(t.TID); err != nil || status.Dead() {
