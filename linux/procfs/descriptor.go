@@ -12,8 +12,9 @@ import (
 
 // Descriptor is what a descriptor leads to, and how it is open.
 type Descriptor struct {
-	Stat  unix.Stat_t
-	Flags uint64
+	Stat   unix.Stat_t
+	Flags  uint64
+	Offset uint64
 	// QueuedDescriptors counts those that wait in a Unix socket.
 	QueuedDescriptors int
 }
@@ -29,6 +30,8 @@ func ReadDescriptor(tid ptrace.TID, fd int) (d Descriptor, err error) {
 	}
 	fields := namedFields(text)
 	d.QueuedDescriptors, _ = strconv.Atoi(fields["scm_fds"]) // other files have none
+	offset, _ := strconv.ParseInt(fields["pos"], 10, 64)     // the kernel wrote it
+	d.Offset = uint64(offset)
 	d.Flags, err = strconv.ParseUint(fields["flags"], 8, 64)
 	return d, err
 }

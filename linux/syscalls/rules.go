@@ -5,6 +5,8 @@ package syscalls
 type Rule struct {
 	Enabled bool
 	Blocks  bool
+	// OfDescriptor says that it writes through, or duplicates, the descriptor in its first argument.
+	OfDescriptor bool
 	// The output is at argument Arg, unless that is null or Size is 0. It has room for
 	// argument CountArg elements of Size bytes, or for one if Counted is not set.
 	Arg, CountArg uint8
@@ -29,7 +31,7 @@ func (a *ABI) Rules() map[int]Rule {
 		if !call.fast {
 			continue
 		}
-		rule := Rule{Enabled: true, Blocks: call.Blocks}
+		rule := Rule{Enabled: true, Blocks: call.Blocks, OfDescriptor: call.DescriptorUse().OfOpenFile()}
 		copy(rule.Conditions[:], call.conditions)
 		if len(call.outputs) > 0 {
 			out := call.outputs[0]

@@ -89,8 +89,11 @@ type shared struct {
 	Limit     uint64
 	LastTSC   uint64
 	Rules     [ruleCount]rule
-	Slots     [slotCount]uint32
-	Batch     [batchSize]Request
+	// Intercepted are the descriptors whose calls exit. Checking is 1 if any memory is checked.
+	Intercepted descriptorSet
+	Checking    uint64
+	Slots       [slotCount]uint32
+	Batch       [batchSize]Request
 }
 
 // arena is the stub's view of the shared memory.

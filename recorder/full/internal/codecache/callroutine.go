@@ -34,6 +34,7 @@ const (
 	headerTSC        = unsafe.Offsetof(eventlog.Header{}.TSC)
 	headerResult     = unsafe.Offsetof(eventlog.Header{}.Result)
 	headerExtra      = unsafe.Offsetof(eventlog.Header{}.Extra)
+	checksFromShared = checksAt - sharedAt
 	// sitePC is how far before a call site's exit its guest pc is stored.
 	sitePC = 9
 )

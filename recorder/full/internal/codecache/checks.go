@@ -34,7 +34,7 @@ const granule = 256
 // Set makes translated code exit before an instruction that may access one of ranges.
 // It may exit for accesses nearby too.
 func (c *Checks) Set(level CheckLevel, ranges []arch.Range) {
-	c.level = level
+	c.level, c.shared.Checking = level, uint64(min(len(ranges), 1))
 	if !slices.Equal(ranges, c.ranges) {
 		c.fill(0)
 		c.ranges = slices.Clone(ranges)

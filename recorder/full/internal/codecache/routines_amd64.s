@@ -20,6 +20,13 @@
 	BTQ  AX, CX \
 	JCS  refuse
 
+// UNCHECKED refuses a call if the address in AX is in the table of checked memory.
+#define UNCHECKED \
+	MOVB   $0, AL \
+	BSWAPL AX \
+	CMPB   const_checksFromShared(BX)(AX*1), $0 \
+	JNE    refuse
+
 // callBody records or replays one call, and returns 1 in AX; or does nothing and returns 0.
 //
 // BX is the shared state, which starts with the saved one, R12 the record, R13 the Rule, R14 the checksum, R15 the tick and
@@ -49,7 +56,19 @@ record:
 	TAKE_ARG(0, 7); TAKE_ARG(1, 6); TAKE_ARG(2, 2); TAKE_ARG(3, 10); TAKE_ARG(4, 8); TAKE_ARG(5, 9)
 	REQUIRE(0)
 	REQUIRE(1)
+	CMPB    rule_OfDescriptor(R13), $0
+	JEQ     allowed
+	MOVL    ARG(0), AX
+	MOVL    $const_lastDescriptor, CX
+	CMPL    AX, CX
+	CMOVLHI CX, AX
+	MOVL    AX, CX
+	SHRL    $6, CX
+	MOVQ    shared_Intercepted(BX)(CX*8), CX
+	BTQ     AX, CX
+	JCS     refuse
 
+allowed:
 	MOVBLZX rule_Arg(R13), DX
 	MOVQ    shared_Args(BX)(DX*8), SI
 	XORL    BP, BP
@@ -65,6 +84,16 @@ record:
 	IMULQ   AX, BP
 
 sized:
+	MOVQ  shared_Checking(BX), AX
+	IMULQ BP, AX
+	TESTQ AX, AX
+	JEQ   unchecked
+	MOVL  SI, AX
+	UNCHECKED
+	LEAL  -1(SI)(BP*1), AX
+	UNCHECKED
+
+unchecked:
 	LEAQ (const_headerSize+const_effectHeaderSize+8)(R12)(BP*1), AX
 	CMPQ AX, shared_Limit(BX)
 	JHI  refuse

@@ -28,6 +28,8 @@ type CPU struct {
 	Replays bool
 	// IgnoresFaults says that the program ignores SIGSEGV or SIGBUS.
 	IgnoresFaults bool
+	// Doubtful, unless nil, reports whether a replay has memory that is not known although no flag says so.
+	Doubtful func() bool
 	// Await, unless nil, is what Run does in place of ServeMisses. It may do other work until the task has stopped.
 	Await func()
 	// Accesses to Checked make translated code exit, as far as CheckLevel has it check.
@@ -95,11 +97,11 @@ func (c *CPU) load(regs *arch.Registers, slots *hwbp.Slots) error {
 func (c *CPU) readsAreRisky() bool {
 	if c.Replays {
 		for m := range c.Space.External() {
-			if m.Has(space.Unknown) {
+			if m.Has(space.Unknown | space.Exposed) {
 				return true
 			}
 		}
-		return false
+		return c.Doubtful != nil && c.Doubtful()
 	}
 	return c.IgnoresFaults || c.Task.ownMask.Has(unix.SIGSEGV) || c.Task.ownMask.Has(unix.SIGBUS)
 }

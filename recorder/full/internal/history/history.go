@@ -14,6 +14,7 @@ package history
 
 import (
 	"math"
+	"slices"
 
 	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -43,6 +44,8 @@ type History struct {
 	Clones      *Clones
 	Calls       InferiorCalls
 	Checked     Checked
+	// Doubts are the memory that is not known for a time.
+	Doubts []eventlog.Doubt
 	// Bound is the most memory that it is to take.
 	Bound uint64
 }
@@ -72,6 +75,7 @@ func (h *History) Trim(room uint64) {
 		h.Checkpoints.Drop(h.Checkpoints[0])
 		h.Log.DropBefore(h.Checkpoints[0].Cursor)
 		h.Files.DropUnusedSince(h.Begin().Tick)
+		h.Doubts = slices.DeleteFunc(h.Doubts, func(d eventlog.Doubt) bool { return d.To < h.Begin().Tick })
 	}
 }
 
@@ -109,6 +113,7 @@ func (h *History) Clear(tick recorder.Tick) {
 	h.Checkpoints.DropIf(func(*Checkpoint) bool { return true })
 	h.Log.DropBefore(h.Log.End())
 	h.Files.DropUnusedSince(tick)
+	h.Doubts = nil
 }
 
 // Close frees everything, and waits until the clones are gone.

@@ -42,6 +42,8 @@ type Context struct {
 	Current ptrace.TID
 	Cursor  eventlog.Cursor // of the next event
 	TSC     clock.TSC       // of the last event
+
+	observed observation
 }
 
 // State is all of the program's state at one position but for its memory.

@@ -8,6 +8,7 @@ package pages
 
 import (
 	"bytes"
+	"maps"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
@@ -40,26 +41,43 @@ func (s Set) Holds(addr arch.Addr, contents []byte) bool {
 	return s[addr] != nil && bytes.Equal(s[addr][:], contents)
 }
 
-// Store writes data into the set. A page that it lacks is added only if data covers it.
-func (s Set) Store(addr arch.Addr, data []byte) {
+// Store copies a whole page into the set.
+func (s Set) Store(addr arch.Addr, contents []byte) { s[addr] = (*Page)(bytes.Clone(contents)) }
+
+// Update writes data into those of its pages that the set has.
+func (s Set) Update(addr arch.Addr, data []byte) {
 	for len(data) > 0 {
-		start, page := addr.PageDown(), new(Page)
-		if old := s[start]; old != nil {
-			*page = *old
-		}
-		n := copy(page[addr-start:], data)
-		if s[start] != nil || n == amd64.PageSize {
-			s[start] = page
+		start := addr.PageDown()
+		n := min(len(data), int(start+amd64.PageSize-addr))
+		if old := s[start]; old != nil && !bytes.Equal(old[addr-start:][:n], data[:n]) {
+			page := *old
+			copy(page[addr-start:], data)
+			s[start] = &page
 		}
 		addr, data = addr+arch.Addr(n), data[n:]
 	}
 }
 
-// Drop forgets the pages in r.
+// Drop forgets the pages in r, which are whole.
 func (s Set) Drop(r arch.Range) {
-	for addr := range s {
-		if r.Contains(addr) {
+	if r.Len()/amd64.PageSize < uint64(len(s)) {
+		for addr := r.Start; addr < r.End; addr += amd64.PageSize {
 			delete(s, addr)
 		}
+		return
 	}
+	maps.DeleteFunc(s, func(addr arch.Addr, _ *Page) bool { return r.Contains(addr) })
+}
+
+// Move follows an mremap.
+func (s Set) Move(from, to arch.Range) {
+	moved := Set{}
+	for addr, page := range s {
+		if from.Contains(addr) && uint64(addr-from.Start) < to.Len() {
+			moved[addr-from.Start+to.Start] = page
+		}
+	}
+	s.Drop(from)
+	s.Drop(to)
+	maps.Copy(s, moved)
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
-	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
@@ -30,7 +29,10 @@ type addressSpace struct {
 
 	history *history.History // nil until the recorder is installed, and after it has gone
 	vdso    codecache.VDSO
-	shadow  pages.Set // externally writable memory, as a replay has it
+	objects objectTable
+	mapped  mappedFiles
+	runs    uint64 // how often instructions have been set running
+	externalState
 
 	epoch       clock.Pair
 	keyed       keyedMemory

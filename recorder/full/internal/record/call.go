@@ -40,6 +40,7 @@ type call struct {
 	birth      birth
 	sandbox    sandboxing
 	i386       *i386Call // nil unless it is made by int $0x80
+	target     target
 	// advisesAnonymous marks an madvise of only such memory as MADV_FREE accepts.
 	advisesAnonymous bool
 	// triesFirst marks a vmsplice that is first made without waiting, and with the timers masked.

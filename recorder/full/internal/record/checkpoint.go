@@ -84,10 +84,7 @@ func (k *checkpointer) restartOnBreak(err error) error {
 
 // checkFiles begins the history anew if a mapped file has changed under it.
 func (k *checkpointer) checkFiles(scope fileScope) error {
-	if err := k.restartOnBreak(k.mappings.unmapped.releaseDeleted()); err != nil {
-		return err
-	}
-	return k.restartOnBreak(k.files.check(scope))
+	return k.restartOnBreak(k.files.changes.check(scope))
 }
 
 func (k *checkpointer) due() bool { return k.budget.checkpointDue(k.addressSpace) }
@@ -215,7 +212,7 @@ func (k *checkpointer) planDisguise(c *history.Checkpoint) (clean []space.Mappin
 		case file == nil || file.Inode != space.InodeOf(&stat) || slices.Contains(c.Absent, m.Range):
 		case !file.Kept():
 			return nil
-		case !hasPageIn(c.Pages, m.Range):
+		case !hasPageIn(c.Pages, m.Range) && !k.files.watching: // the clone opens the file to map it again
 			clean = append(clean, m)
 		case m.Len() > cheapToRefill:
 			return nil

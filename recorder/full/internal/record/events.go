@@ -10,9 +10,7 @@ import (
 	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
-	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
@@ -39,12 +37,15 @@ func (w *eventWriter) edit() eventlog.Record { return w.event(eventlog.Edit, 0) 
 
 // commit logs an event whose effects have been made.
 func (w *eventWriter) commit(record eventlog.Record) error {
+	record = w.withWindow(record)
 	w.Guest.Tick = record.Header().Tick + 1
 	w.budget.worked += eventCost
 	if w.paranoid {
 		record = w.withDigest(record)
 	}
-	return w.append(record, record.Header().TSC)
+	err := w.append(record, record.Header().TSC)
+	w.NoteObserved(record)
+	return err
 }
 
 // commitEdit commits a record unless it is empty.
@@ -76,14 +77,38 @@ func (w *eventWriter) withMemory(record eventlog.Record, ranges ...arch.Range) e
 		if record.Header().Kind != eventlog.Edit { // only the user writes where the program cannot
 			data = data[:changeablePrefix(w.Space, arch.Span(r.Start, uint64(len(data))))]
 		}
-		if len(data) == 0 {
-			continue
+		record = w.withContents(record, r.Start, data)
+		for _, alias := range w.aliases(arch.Span(r.Start, uint64(len(data)))) {
+			record = w.withContents(record, alias.Start, w.ReadSome(alias))
 		}
-		if w.Space.HasAny(r, space.ExternallyWritable) {
-			record.Header().Flags &^= eventlog.Simple
-			w.shadow.Store(r.Start, data)
-		}
-		record = record.With(eventlog.Memory, r.Start, data)
+	}
+	return record
+}
+
+// withContents adds what memory holds.
+func (w *eventWriter) withContents(record eventlog.Record, addr arch.Addr, data []byte) eventlog.Record {
+	if len(data) == 0 {
+		return record
+	}
+	if w.Space.HasAny(arch.Span(addr, uint64(len(data))), space.ExternallyWritable) {
+		record.Header().Flags &^= eventlog.Simple
+		w.noteLogged(addr, data)
+	}
+	return record.With(eventlog.Memory, addr, data)
+}
+
+// withForcedWrite is withMemory for a write that no protection stops, and so may be to code.
+func (w *eventWriter) withForcedWrite(record eventlog.Record, r arch.Range) eventlog.Record {
+	data := w.ReadSome(r)
+	if len(data) == 0 {
+		return record
+	}
+	r = arch.Span(r.Start, uint64(len(data)))
+	record.Header().Flags &^= eventlog.Simple
+	w.NoteWrite(r, w.NextVersion())
+	record = w.withContents(record, r.Start, data)
+	for _, alias := range w.aliases(r) {
+		record = w.withContents(record, alias.Start, w.ReadSome(alias))
 	}
 	return record
 }
@@ -126,53 +151,12 @@ func (w *eventWriter) withChange(record eventlog.Record, change space.Change) ev
 	external := change.Has(space.ExternallyWritable) ||
 		w.Space.HasAny(change.Range, space.ExternallyWritable) || w.Space.HasAny(change.To, space.ExternallyWritable)
 	w.keepFiles(slices.Collect(w.Space.Within(change.Range))...)
+	w.mapped.count(w.Space, -1, change.Range, change.To)
 	w.ChangeMappings(change, w.NextVersion())
+	w.mapped.count(w.Space, 1, change.Range, change.To)
 	record = record.With(eventlog.Mapping, 0, eventlog.Bytes(&change))
-	if !external || change.Op == space.Protect {
+	if !external {
 		return record
 	}
-	w.updateChecks()
-	for _, r := range []arch.Range{change.Range, change.To} {
-		w.shadow.Drop(r)
-		record = w.withExternalWrites(record, r)
-	}
-	return record
-}
-
-// withExternalWrites adds the externally writable pages in r that differ from what a replay would have.
-//
-// Each instruction that accesses such memory exits to the stub, and is logged with its outcome,
-// so replay depends on its contents only where they are code. The rest is kept for the user to
-// look at: as last accessed, and as it was at each checkpoint and stop.
-func (w *eventWriter) withExternalWrites(record eventlog.Record, r arch.Range) eventlog.Record {
-	for m := range w.Space.Within(r) {
-		if !m.Has(space.ExternallyWritable) || m.Has(space.Unknown) && !m.Executable() {
-			continue
-		}
-		pages.Read(w.Memory, m.Range, func(addr arch.Addr, contents []byte) {
-			if !w.shadow.Holds(addr, contents) {
-				w.shadow.Store(addr, contents)
-				record = record.With(eventlog.Memory, addr, contents)
-			}
-		})
-	}
-	return record
-}
-
-// logExternalWrites logs what other processes have written to the program's memory.
-func (w *eventWriter) logExternalWrites() error {
-	if len(w.Checked) == 0 {
-		return nil
-	}
-	return w.commitEdit(w.withExternalWrites(w.edit(), cpu.Everything))
-}
-
-// logExternalCode logs the code at the pc if it is externally writable, where nothing else would.
-func (w *eventWriter) logExternalCode() error {
-	code := arch.Span(w.Guest.Regs.PC().PageDown(), 2*amd64.PageSize)
-	isExternalCode := func(m space.Mapping) bool { return m.Executable() && m.Has(space.ExternallyWritable) }
-	if len(w.Checked) == 0 || !w.Space.Any(code, isExternalCode) {
-		return nil
-	}
-	return w.commitEdit(w.withExternalWrites(w.edit(), code))
+	return w.withExternalChange(record, change)
 }

@@ -35,7 +35,7 @@ type executor struct {
 	client    *client
 	scheduler *scheduler
 	budget    *budget
-	files     *fileTracker
+	changes   *changeFinder
 	calls     *syscallRecorder
 	past      Past
 	enteredAt recorder.Tick
@@ -78,7 +78,7 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 		e.slot = e.Cache.Slots.Take()
 	}
 	mode, slot, limit := codecache.CallsRecorded, e.slot, e.scheduler.sliceEnd
-	if e.Points.Watching() || e.log.paranoid || t.blockedTrap != nil { // the stub has to see what calls write, or to put that back first
+	if e.Points.Watching() || e.log.paranoid || t.blockedTrap != nil || e.changes.wantsCalls() { // the stub has to see what calls write, or to put that back first
 		mode = codecache.CallsExit
 	}
 	if t.policy.Strict { // rdtsc faults
@@ -93,9 +93,10 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 	}
 	e.Cache.Slots.Use(slot, len(e.tasks) > 1, e.checkedSlotTargets())
 	e.Cache.Calls.Allow(unix.SYS_FUTEX, !e.client.catches(unix.SYS_FUTEX) && !e.filtered[unix.SYS_FUTEX] && e.index.find(mayStarve, (*task).starves) == nil)
+	e.calls.writes.limitCalls()
 	e.Cache.Calls.Start(mode, nil)
 	e.enteredAt = e.Guest.Tick
-	e.files.noteRun()
+	e.changes.noteRun()
 	if err := e.Enter(max(limit, e.Guest.Tick), stopsAt...); err != nil {
 		return err
 	}
@@ -207,6 +208,9 @@ func (e *executor) step(t *task) error {
 	}
 	e.scheduler.chargeExit()
 	inst := e.Fetch()
+	if inst.Class == codecache.Call {
+		e.changes.noteCall()
+	}
 	switch {
 	case string(inst.Code[:inst.Len]) == int80:
 		c, err := newI386Call(e.addressSpace, t, e.Guest.Regs)
@@ -224,7 +228,7 @@ func (e *executor) step(t *task) error {
 	if c, ok := e.vsyscallAt(t); ok {
 		return e.calls.begin(t, c)
 	}
-	e.files.noteRun()
+	e.changes.noteRun()
 	repeats := uint64(math.MaxUint64)
 	if t.action.Step && !t.action.Range.Contains(inst.PC) {
 		repeats = 1
@@ -262,6 +266,10 @@ func (e *executor) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.S
 	if inst.Exits() && e.Guest.Repeats == 0 {
 		flags = eventlog.AtExit
 	}
+	watched, err := e.lookBefore(inst, repeats)
+	if err != nil {
+		return cpu.Stepped{}, err
+	}
 	record, before := e.log.event(eventlog.Instruction, flags), e.Guest.Regs
 	vectors, err := e.Current.ExtraRegisters()
 	if err != nil {
@@ -272,6 +280,9 @@ func (e *executor) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.S
 		return stepped, err
 	}
 	after := e.Guest.Regs
+	if stepped.Access == nil {
+		stepped.Access = e.Changed(watched)
+	}
 	accessed, known := inst.Accesses(nil, &before)
 	switch {
 	case inst.Repeats():
@@ -290,6 +301,26 @@ func (e *executor) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.S
 		record = record.With(eventlog.ExtraRegisters, arch.Addr(e.Current), now)
 	}
 	return stepped, errors.Join(err, e.log.commit(record))
+}
+
+// lookBefore logs what others have written where an instruction is about to read or overwrite it. It
+// returns the watched bytes that the instruction may change by way of another view.
+func (e *executor) lookBefore(inst *codecache.Instruction, repeats uint64) (cpu.Watched, error) {
+	if len(e.objects.byInode) == 0 {
+		return nil, nil
+	}
+	accessed, known := inst.Accesses(nil, &e.Guest.Regs)
+	if inst.Repeats() {
+		accessed = cpu.StringAccesses(inst, &e.Guest.Regs, min(repeats, e.Guest.Regs.Rcx))
+	} else if !known {
+		accessed = []arch.Range{wideOperand(inst, &e.Guest.Regs)}
+	}
+	var aliases []arch.Range
+	for _, r := range accessed {
+		aliases = append(aliases, e.aliases(r)...)
+	}
+	err := e.log.sweep(accessed...)
+	return e.Remember(aliases...), err
 }
 
 // mayAccess reports whether an instruction that starts with regs may access any of ranges.

@@ -145,7 +145,7 @@ func (k *mappingTracker) duplicate(c *call) []space.Change {
 	if c.args[1] == 0 {
 		m, _ := k.Space.At(from.Start)
 		m.Range, m.Offset = to, m.Offset+uint64(from.Start-m.Start)
-		m.Flags |= externalFlags(m)
+		m.File, m.Flags = space.NoFile, m.Flags|k.objects.of(m.Inode).flags(m)
 		return []space.Change{{Op: space.Map, Mapping: m}}
 	}
 	changes := []space.Change{{Op: space.Move, Mapping: space.Mapping{Range: from}, To: to}}
@@ -179,7 +179,7 @@ func (k *mappingTracker) withLayout(record eventlog.Record, r *reference) (event
 	if err != nil {
 		return record, err
 	}
-	advice, written, leased := pages.Advice(k.Current), sync.OnceValue(k.files.written), sync.OnceValue(k.files.leased)
+	advice, leased := pages.Advice(k.Current), sync.OnceValue(k.files.descriptors.leased)
 	gone := k.Space.Clone()
 	var changes []space.Change
 	for _, found := range maps {
@@ -196,7 +196,7 @@ func (k *mappingTracker) withLayout(record eventlog.Record, r *reference) (event
 				changes = append(changes, space.Change{Op: space.Protect, Mapping: space.Mapping{Range: m.Range, Prot: m.Prot}})
 			default:
 				m.Flags |= space.Dirtyable
-				if known, err := k.describe(&m, found, written, leased); err != nil || !known {
+				if known, err := k.describe(&m, found, leased); err != nil || !known {
 					return record, cmp.Or[error](err, unrecordable(fmt.Sprintf("has come to map %q, which cannot be opened", found.Path)))
 				}
 				changes = append(changes, space.Change{Op: space.Map, Mapping: m})
@@ -209,8 +209,7 @@ func (k *mappingTracker) withLayout(record eventlog.Record, r *reference) (event
 		}
 	}
 	for _, change := range changes {
-		k.unmapped.note(change)
-		record, err = k.withWrittenPages(k.log.withChange(record, change), change)
+		record, err = k.withWrittenPages(k.log.withViewsOf(k.log.withChange(record, change), change.Range), change)
 		if err != nil {
 			return record, err
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
@@ -37,9 +38,11 @@ func (k *mappingTracker) load() (complete bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	advice, written, old := pages.Advice(k.Current), sync.OnceValue(k.files.written), k.Space
+	advice := pages.Advice(k.Current)
+	k.files.descriptors.scan()
+	k.mapped.count(k.Space, -1, cpu.Everything)
 	k.Space, k.shadow = &space.Space{Code: k.NextVersion()}, pages.Set{}
-	leased := sync.OnceValue(k.files.leased)
+	leased := sync.OnceValue(k.files.descriptors.leased)
 	complete = true
 	below := arch.Addr(0)
 	for _, found := range maps {
@@ -53,16 +56,24 @@ func (k *mappingTracker) load() (complete bool, err error) {
 		if m.Has(space.GrowsDown) {
 			m.Start = stackBottom(k.pid, m.Range, below)
 		}
-		known, err := k.describe(&m, found, written, leased)
+		known, err := k.describe(&m, found, leased)
 		if err != nil {
 			return false, err
-		}
-		if was, _ := old.At(m.Start); was.Has(space.ExternallyWritable) && found.Inode != 0 {
-			m.Flags |= externalFlags(m)
 		}
 		below, complete = m.End, complete && known
 		k.Space.Apply(space.Change{Op: space.Map, Mapping: m}, k.NextVersion())
 	}
+	k.mapped.count(k.Space, 1, cpu.Everything)
+	k.objects.index(k.Space)
+	for _, o := range k.objects.byInode {
+		for _, view := range o.views {
+			for _, change := range o.corrections(view) {
+				k.Space.Apply(change, k.NextVersion())
+			}
+		}
+	}
+	k.objects.index(k.Space)
+	k.unmapped.releaseUnmapped()
 	k.updateChecks()
 	brk, err := k.Task.Syscall(k.Cache.SyscallAddr(), unix.SYS_BRK, 0)
 	k.brk = arch.Addr(brk)
@@ -85,7 +96,7 @@ func stackBottom(pid ptrace.TID, stack arch.Range, below arch.Addr) arch.Addr {
 }
 
 // describe completes a mapping that was there before recording, and reports whether its file is known.
-func (k *mappingTracker) describe(m *space.Mapping, found procfs.Mapping, written func() []space.Inode, leased func() map[space.Inode]int) (bool, error) {
+func (k *mappingTracker) describe(m *space.Mapping, found procfs.Mapping, leased func() map[space.Inode]int) (bool, error) {
 	if found.Shared {
 		m.Flags |= space.Shared
 	}
@@ -97,7 +108,7 @@ func (k *mappingTracker) describe(m *space.Mapping, found procfs.Mapping, writte
 	case strings.Contains(found.Path, "[io_uring]"), strings.HasPrefix(found.Path, "/[aio]"):
 		return false, unrecordable("uses asynchronous I/O")
 	case found.Path == "/anon_hugepage (deleted)" && !found.Shared:
-	case found.Inode != 0:
+	case found.Inode != 0 || found.Shared:
 		for _, path := range []string{
 			fmt.Sprintf("/proc/%d/map_files/%x-%x", k.Current, uint64(found.Start), uint64(found.End)),
 			fmt.Sprintf("/proc/%d/root%s", k.Current, found.Path),
@@ -113,22 +124,31 @@ func (k *mappingTracker) describe(m *space.Mapping, found procfs.Mapping, writte
 					fd = holder
 				}
 			}
-			if err := k.files.describe(m, path, fd, written); err == nil || errors.As(err, new(unrecordable)) {
+			if err := k.files.describe(m, path, fd); err == nil || errors.As(err, new(unrecordable)) {
 				return true, err
 			}
 		}
-		if found.Shared && !space.IsSystemFile(found.Path) {
-			m.Flags |= externalFlags(*m)
+		known := k.objects.byInode[space.Inode{Device: found.Device, Number: found.Inode}] != nil
+		if known || found.Shared && (m.Writable() || !space.IsSystemFile(found.Path)) {
+			return true, k.files.describeMemory(m, true)
 		}
-		return m.Has(space.ExternallyWritable), nil
+		return false, nil
 	}
 	return true, nil
 }
 
-// unmapsFile reports whether a call may end the mapping of a file.
-func (k *mappingTracker) unmapsFile(c *call) bool {
-	return c.number == unix.SYS_MUNMAP &&
-		k.Space.Any(arch.Span(arch.Addr(c.args[0]), c.args[1]), func(m space.Mapping) bool { return m.File != space.NoFile })
+// unmaps returns the addresses whose mappings a call may end or move.
+func (k *mappingTracker) unmaps(c *call) []arch.Range {
+	switch aimed := space.PageSpan(c.args[0], c.args[1]); {
+	case c.number == unix.SYS_MREMAP && c.args[3]&unix.MREMAP_FIXED != 0:
+		return []arch.Range{aimed, space.PageSpan(c.args[4], c.args[2])}
+	case c.number == unix.SYS_MUNMAP, c.number == unix.SYS_MREMAP, c.number == unix.SYS_MMAP && c.args[3]&unix.MAP_FIXED != 0:
+		return []arch.Range{aimed}
+	case c.number == unix.SYS_SHMDT:
+		m, _ := k.Space.At(aimed.Start)
+		return []arch.Range{m.Range}
+	}
+	return nil
 }
 
 // prepare keeps a call from being denied, or from damaging, the addresses that the code cache has.
@@ -167,8 +187,7 @@ func (k *mappingTracker) withChanges(record eventlog.Record, c *call) (eventlog.
 		if err == nil {
 			err = k.correct(c, &change)
 		}
-		k.unmapped.note(change)
-		record = k.log.withChange(record, change)
+		record = k.log.withViewsOf(k.log.withChange(record, change), change.Range, change.To)
 		if err == nil {
 			record, err = k.withRoom(record, change)
 		}
@@ -205,9 +224,13 @@ func (k *mappingTracker) mmap(c *call) ([]space.Change, error) {
 	if flags&unix.MAP_ANONYMOUS == 0 {
 		m.Offset = c.args[5]
 		fd := int(int32(c.args[4]))
-		err = k.files.describe(&m, fmt.Sprintf("/proc/%d/fd/%d", k.Current, fd), fd, k.files.written)
+		err = k.files.describe(&m, fmt.Sprintf("/proc/%d/fd/%d", k.Current, fd), fd)
 	} else if m.Has(space.Shared) {
-		m.Flags |= externalFlags(m)
+		err = k.files.describeMemory(&m, false)
+	}
+	if external := m.Flags & (space.ExternallyWritable | space.Exposed); external != 0 && m.File != space.NoFile { // replay fills it in first
+		m.Flags &^= external
+		return []space.Change{{Op: space.Map, Mapping: m}, space.FlagChange(space.Flag, m.Range, external)}, err
 	}
 	return []space.Change{{Op: space.Map, Mapping: m}}, err
 }
@@ -235,7 +258,7 @@ func (k *mappingTracker) mremap(c *call) ([]space.Change, error) {
 	}
 	change := space.NewChange(space.Move, space.PageSpan(c.args[0], c.args[1]))
 	change.To = space.PageSpan(c.result, c.args[2])
-	if m, _ := k.Space.At(change.Start); m.Has(space.ExternallyWritable) && change.To.Len() > maxKeptExternal {
+	if m, _ := k.Space.At(change.Start); m.Has(space.ExternallyWritable) && change.To.Len() > maxKeptExternal { // until its flags are corrected
 		return []space.Change{space.FlagChange(space.Flag, change.Range, space.Unknown), change}, nil
 	}
 	return []space.Change{change}, nil
@@ -270,15 +293,13 @@ func (k *mappingTracker) madvise(c *call) ([]space.Change, error) {
 }
 
 func (k *mappingTracker) shmat(c *call) ([]space.Change, error) {
-	maps, err := procfs.Maps(k.Current)
-	for _, found := range maps {
-		if found.Start == arch.Addr(c.result) {
-			m := space.Mapping{Range: found.Range, Prot: uint16(found.Prot), Flags: space.Shared}
-			m.Flags |= externalFlags(m)
-			return []space.Change{{Op: space.Map, Mapping: m}}, nil
-		}
+	found, err := procfs.MappingAt(k.Current, arch.Addr(c.result))
+	if err != nil {
+		return nil, err
 	}
-	return nil, err
+	m := space.Mapping{Range: found.Range, Prot: uint16(found.Prot), Flags: space.Shared}
+	err = k.files.describeMemory(&m, !k.files.descriptors.isPrivate(segmentInode(c.args[0])))
+	return []space.Change{{Op: space.Map, Mapping: m}}, err
 }
 
 // shmdt finds the shared memory that has gone.

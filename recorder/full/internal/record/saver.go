@@ -3,8 +3,8 @@
 package record
 
 import (
+	"crypto/sha256"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/backstep-dev/backstep/arch/amd64"
@@ -18,7 +18,7 @@ import (
 type Saver struct {
 	out *recfile.Writer
 	// contents numbers the mapped files that have been written, which parts share.
-	contents map[space.ContentID]recfile.Stream
+	contents map[[sha256.Size]byte]recfile.Stream
 	parts    recfile.Stream
 	buffers  sync.Pool
 }
@@ -26,7 +26,7 @@ type Saver struct {
 // NewSaver starts a recording.
 func NewSaver(out *recfile.Writer) *Saver {
 	out.Add(recfile.Machine, 0, func(e *recfile.Encoder) { tracefile.EncodeMachine(e, amd64.ThisProcessor()) })
-	s := &Saver{out: out, contents: map[space.ContentID]recfile.Stream{}}
+	s := &Saver{out: out, contents: map[[sha256.Size]byte]recfile.Stream{}}
 	s.buffers.New = func() any { return new(make([]byte, 0, tracefile.ChunkSize)) }
 	return s
 }
@@ -51,10 +51,16 @@ func (s *Saver) write(kind recfile.Kind, stream recfile.Stream, buffer *[]byte, 
 // writeFile names a mapped file in a part, after its contents unless another part has them.
 func (s *Saver) writeFile(part recfile.Stream, file *space.File, notify func(string)) {
 	id, size, name := file.ID, file.Size(), file.Name
-	content, known := s.contents[file.ContentID()]
+	hash := sha256.New()
+	_ = file.Contents(0, size, func(_ uint64, data []byte) error { // writeContents tells of a failure
+		hash.Write(data)
+		return nil
+	})
+	sum := [sha256.Size]byte(hash.Sum(nil))
+	content, known := s.contents[sum]
 	if !known {
 		content = recfile.Stream(len(s.contents) + 1)
-		s.contents[file.ContentID()] = content
+		s.contents[sum] = content
 		if err := s.writeContents(content, file, notify); err != nil {
 			s.out.Fail(err)
 		}
@@ -70,11 +76,12 @@ func (s *Saver) writeContents(content recfile.Stream, file *space.File, notify f
 	if file.Size() > slowToCopy {
 		notify(fmt.Sprintf("the program waits while %d MiB of %q are copied", file.Size()>>20, file.Name))
 	}
-	return file.Contents(0, file.Size(), func(_ uint64, data []byte) error {
-		for chunk := range slices.Chunk(data, tracefile.ChunkSize) {
-			buffer := s.newBuffer()
-			*buffer = append(*buffer, chunk...)
+	buffer := s.newBuffer()
+	return file.Contents(0, file.Size(), func(at uint64, data []byte) error {
+		*buffer = append(*buffer, data...)
+		if len(*buffer) == tracefile.ChunkSize || at+uint64(len(data)) == file.Size() {
 			s.write(recfile.Content, content, buffer, func(e *recfile.Encoder, data []byte) { *e = append(*e, data...) })
+			buffer = s.newBuffer()
 		}
 		return s.out.Err()
 	})

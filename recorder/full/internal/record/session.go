@@ -87,8 +87,11 @@ func (s *Session) newProcess(a *addressSpace) *process {
 	client, scheduler, budget := &s.client, &s.scheduler, &s.budget
 	sink := &sink{addressSpace: a, saver: s.config.Saver, notify: client.notify}
 	log := &eventWriter{addressSpace: a, sink: sink, budget: budget, paranoid: s.config.Paranoid}
-	files := &fileTracker{addressSpace: a, log: log}
-	unmapped := &fileReleaser{addressSpace: a, sink: sink, budget: budget, dropReplay: s.config.DropReplay}
+	descriptors := newDescriptorTable(a)
+	changes := &changeFinder{addressSpace: a, log: log, sink: sink, budget: budget, descriptors: descriptors}
+	files := &fileTracker{addressSpace: a, descriptors: descriptors, changes: changes}
+	writes := &writeRecorder{addressSpace: a, log: log, client: client, descriptors: descriptors, changes: changes}
+	unmapped := &fileReleaser{addressSpace: a, budget: budget, dropReplay: s.config.DropReplay}
 	mappings := &mappingTracker{addressSpace: a, log: log, files: files, unmapped: unmapped}
 	checkpoints := &checkpointer{
 		addressSpace: a, log: log, sink: sink, files: files, mappings: mappings, budget: budget, clock: &s.clock,
@@ -99,12 +102,12 @@ func (s *Session) newProcess(a *addressSpace) *process {
 	rseq := new(rseqEmulator)
 	calls := &syscallRecorder{
 		addressSpace: a, log: log, client: client, scheduler: scheduler,
-		files: files, mappings: mappings, checkpoints: checkpoints, signals: signals, threads: threads, rseq: rseq,
+		files: files, writes: writes, mappings: mappings, checkpoints: checkpoints, signals: signals, threads: threads, rseq: rseq,
 		fallbacks: &fallbacks{a, map[markedFile]bool{}}, sandbox: sandboxTracker{a},
 	}
 	executor := &executor{
 		addressSpace: a, log: log, client: client, scheduler: scheduler, budget: budget,
-		files: files, calls: calls, past: s.config.Past, slot: codecache.NoSlot,
+		changes: changes, calls: calls, past: s.config.Past, slot: codecache.NoSlot,
 	}
 	loop := &runLoop{
 		addressSpace: a, log: log, client: client, scheduler: scheduler, clock: &s.clock,
@@ -208,6 +211,7 @@ func (s *Session) Close() {
 		s.space.history.Close()
 		s.space.history = nil
 	}
+	s.space.objects.close()
 	s.space.Memory.Close()
 }
 
@@ -284,7 +288,7 @@ func (s *Session) Replayable() error {
 }
 
 // CheckFiles looks for mapped files that have changed. That can log events, or begin the history anew.
-func (s *Session) CheckFiles() error { return s.checkpoints.checkFiles(allFiles) }
+func (s *Session) CheckFiles() error { return s.checkpoints.checkFiles(everyByte) }
 
 // LeavePresent lets the stops that the user has seen at the present be seen again on returning.
 func (s *Session) LeavePresent() {

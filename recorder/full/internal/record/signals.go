@@ -85,6 +85,9 @@ func (r *signalRecorder) deliver(t *task) error {
 	fatal := !ignored && !caught && !blocked && !harmless.Has(signal)
 	if fatal && !t.clientChose && t.sharer == nil {
 		r.sink.nameThreads(r.ThreadIDs()...)
+		if err := r.log.logExternalWrites(); err != nil {
+			return err
+		}
 		r.sink.writeDigest()
 		if r.client.announceEnd(t, "be ended by "+history.SignalName(signal)) {
 			return nil

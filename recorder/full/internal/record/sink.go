@@ -287,9 +287,8 @@ func (s *sink) finish(stops []inferior.Stop) {
 			ending = tracefile.Ending{Fate: tracefile.Execed, Text: stop.Path}
 		}
 	}
-	for _, m := range s.Space.All() {
-		file := s.history.Files.Get(m.File)
-		if file != nil && !m.Has(space.ExternallyWritable) && file.Check() && !file.Intact() {
+	for _, file := range s.mapped.all() {
+		if file.compared.runs != s.runs && file.Check(true) && !file.Unverified() && !file.OnlyGrew() && len(s.fixedViews(file.Inode)) > 0 {
 			reason := changedWhileMapped(file.Name)
 			ending = tracefile.Ending{Fate: tracefile.Invalidated, Text: string(reason)}
 			s.notify(fmt.Sprintf("the history cannot be replayed: %v", reason))

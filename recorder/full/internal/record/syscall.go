@@ -26,6 +26,7 @@ type syscallRecorder struct {
 	client      *client
 	scheduler   *scheduler
 	files       *fileTracker
+	writes      *writeRecorder
 	mappings    *mappingTracker
 	checkpoints *checkpointer
 	signals     *signalRecorder
@@ -47,11 +48,7 @@ func (r *syscallRecorder) begin(t *task, c *call) error {
 		r.client.report(t, inferior.Stop{Reason: inferior.TraceRequested, Request: request})
 		return nil
 	}
-	scope := dataFiles
-	if r.mappings.unmapsFile(c) { // afterwards a change to the file would seem harmless
-		scope = allFiles
-	}
-	if err := r.checkpoints.checkFiles(scope); err != nil {
+	if err := r.lookAround(c); err != nil {
 		return err
 	}
 	if err := r.sandbox.judge(t, c); err != nil {
@@ -86,6 +83,19 @@ func (r *syscallRecorder) begin(t *task, c *call) error {
 	return r.issue(t)
 }
 
+// lookAround finds what other processes have written, before a call puts it out of sight.
+func (r *syscallRecorder) lookAround(c *call) error {
+	if c.Kind == syscalls.ExitsProcess || c.Kind == syscalls.Execs || c.Kind == syscalls.ExitsThread && len(r.tasks) == 1 {
+		return errors.Join(r.checkpoints.checkFiles(everyByte), r.writes.prepare(c), r.log.logExternalWrites())
+	}
+	for _, lost := range r.mappings.unmaps(c) {
+		if err := errors.Join(r.checkpoints.restartOnBreak(r.files.changes.checkWithin(lost)), r.log.sweep(lost)); err != nil {
+			return err
+		}
+	}
+	return errors.Join(r.checkpoints.checkFiles(dataFiles), r.writes.prepare(c))
+}
+
 // prepare readies a call for the kernel, or gives a reason why it cannot be recorded.
 func (r *syscallRecorder) prepare(t *task, c *call) (err error) {
 	switch {
@@ -113,6 +123,7 @@ func (r *syscallRecorder) prepare(t *task, c *call) (err error) {
 		err = r.mappings.prepare(c)
 	}
 	r.files.locked = r.files.locked || c.locksFile()
+	r.files.watching = r.files.watching || c.number == unix.SYS_INOTIFY_ADD_WATCH || c.number == unix.SYS_FANOTIFY_MARK
 	return err
 }
 
@@ -274,6 +285,7 @@ func (r *syscallRecorder) complete(t *task) error {
 		r.dropCall(t) // it is made again, natively
 		return unrecordable(fmt.Sprintf("has reached its limit on %s, of which recording takes a part", lack))
 	}
+	r.writes.learn(c)
 	if err := r.checkpoints.checkFiles(dataFiles); err != nil {
 		return err
 	}
@@ -284,6 +296,9 @@ func (r *syscallRecorder) complete(t *task) error {
 	derived, actual := c.finish(record.Header(), result, r.vdso.Return)
 	if err == nil {
 		record, err = r.withConsequences(record, t, c)
+	}
+	if err == nil {
+		record = r.writes.withWrites(record, c)
 	}
 	r.Guest.Regs = derived
 	if actual != derived {
@@ -340,17 +355,10 @@ func (r *syscallRecorder) followUp(t *task, c *call) error {
 		return err
 	}
 	switch {
-	case c.Kind == syscalls.Opens && syscalls.Errno(c.result) == 0:
-		if err := r.files.opened(c); err != nil {
-			return err
-		}
-		return r.checkpoints.checkFiles(dataFiles)
 	case c.number == unix.SYS_RT_SIGACTION && c.args[1] != 0:
 		return r.signals.readActions()
 	case c.Kind == syscalls.Maps:
-		if err := r.checkpoints.restartOnBreak(r.mappings.unmapped.releaseUnmapped()); err != nil {
-			return err
-		}
+		r.mappings.unmapped.releaseUnmapped()
 	case c.number == unix.SYS_RT_SIGRETURN:
 		resumed, _ := r.ResumedInterruption()
 		t.passed = resumed.Passed

@@ -6,74 +6,108 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
-// fileReleaser lets go of the files that the program no longer maps, so that their locks end and,
-// once they are deleted, their space comes back. Replay then reads the history's copy. A file
-// that has none is held until it is deleted.
+// mappedFile is a file that the history holds open, because the program maps it.
+type mappedFile struct {
+	*space.File
+	bytes int64 // of its mappings
+	// checked is when its stamp was last looked at, and compared when its contents were.
+	checked, compared look
+}
+
+// look is a moment at which a file was as the history has it.
+type look struct {
+	tick recorder.Tick
+	runs uint64 // how often instructions had been set running
+}
+
+// mappedFiles counts the mappings of each file.
+type mappedFiles struct {
+	byInode map[space.Inode][]*mappedFile
+	// unused have been without a mapping since the last release.
+	unused []*mappedFile
+}
+
+func (t *mappedFiles) find(inode space.Inode, id space.FileID) *mappedFile {
+	for _, file := range t.byInode[inode] {
+		if file.ID == id {
+			return file
+		}
+	}
+	return nil
+}
+
+func (t *mappedFiles) add(file *mappedFile) {
+	if t.byInode == nil {
+		t.byInode = map[space.Inode][]*mappedFile{}
+	}
+	t.byInode[file.Inode] = append(t.byInode[file.Inode], file)
+	t.unused = append(t.unused, file)
+}
+
+func (t *mappedFiles) remove(file *mappedFile) {
+	t.byInode[file.Inode] = slices.DeleteFunc(t.byInode[file.Inode], func(other *mappedFile) bool { return other == file })
+	if len(t.byInode[file.Inode]) == 0 {
+		delete(t.byInode, file.Inode)
+	}
+}
+
+func (t *mappedFiles) all() (files []*mappedFile) {
+	for _, versions := range t.byInode {
+		files = append(files, versions...)
+	}
+	return files
+}
+
+// count adds the mappings in ranges to their files' sums, or with a sign of -1 takes them off.
+func (t *mappedFiles) count(mappings *space.Space, sign int64, ranges ...arch.Range) {
+	for _, r := range ranges {
+		for m := range mappings.Within(r) {
+			file := t.find(m.Inode, m.File)
+			if file == nil {
+				continue
+			}
+			file.bytes += sign * int64(m.Len())
+			if sign < 0 && file.bytes <= 0 {
+				t.unused = append(t.unused, file)
+			}
+		}
+	}
+}
+
+// fileReleaser lets go of the files that the program no longer maps, so that their locks end, their
+// file systems can be unmounted and, once they are deleted, their space comes back. Replay then
+// reads the history's copy, or else finds the file by its name.
 type fileReleaser struct {
 	*addressSpace
-	sink       *sink
 	budget     *budget
 	dropReplay func()
-	// touched have lost a mapping in the current call. idle are held although they have none.
-	touched, idle []*space.File
 }
 
-// note precedes a change to the mappings.
-func (r *fileReleaser) note(change space.Change) {
-	lost := change.Range
-	if change.Op == space.Move {
-		lost = change.To
-	} else if change.Op != space.Map && change.Op != space.Unmap {
-		return
-	}
-	for m := range r.Space.Within(lost) {
-		if file := r.history.Files.Get(m.File); file != nil && !slices.Contains(r.touched, file) {
-			r.touched = append(r.touched, file)
-		}
-	}
-}
-
-func (r *fileReleaser) mapped(file *space.File) bool { return r.Space.Maps(file.ID) }
-
-// releaseUnmapped follows a call that has been logged. Its error is that of releaseDeleted.
-func (r *fileReleaser) releaseUnmapped() error {
-	for _, file := range r.touched {
-		switch {
-		case !file.Held() || r.mapped(file):
-		case file.Kept():
-			r.release(file)
-		case !slices.Contains(r.idle, file):
-			file.GiveBack()
-			r.idle = append(r.idle, file)
-		}
-	}
-	r.touched = nil
-	return r.releaseDeleted()
-}
-
-// releaseDeleted returns a historyBreak if the past cannot do without one of them.
-func (r *fileReleaser) releaseDeleted() (err error) {
-	r.idle = slices.DeleteFunc(r.idle, func(file *space.File) bool { return !file.Held() })
-	for _, file := range r.idle {
-		if !file.Deleted() || r.mapped(file) {
+// releaseUnmapped follows changes of the mappings that have been logged.
+func (r *fileReleaser) releaseUnmapped() {
+	const worthACheckpoint = 32 << 20
+	for _, file := range r.mapped.unused {
+		if file.bytes > 0 || r.mapped.find(file.Inode, file.ID) != file {
 			continue
 		}
-		r.release(file)
-		if r.sink.begun() { // the recording has it, but the last checkpoint is of no more use
+		r.mapped.remove(file)
+		r.release(file.File)
+		if !file.Kept() && file.Size() >= worthACheckpoint { // so that what follows does not depend on it
 			r.budget.interval = 0
-		} else {
-			err = historyBreak(fmt.Sprintf("no longer maps %q, which has been deleted and was too large to keep", file.Name))
 		}
 	}
-	return err
+	r.mapped.unused = nil
+	r.objects.forgetUnmapped(r.Space)
 }
 
 func (r *fileReleaser) release(file *space.File) {
-	file.Release()
+	file.Release(fmt.Sprintf("/proc/%d/root%s", r.pid, file.Name))
 	mapsIt := func(c *history.Checkpoint) bool { return slices.Contains(c.OnDisk, file) }
 	if !slices.ContainsFunc(r.history.Checkpoints, mapsIt) {
 		return

@@ -62,6 +62,7 @@ func (s *Session) applyEvent(event eventlog.Record) (*cpu.Access, error) {
 	}
 	s.Guest.Tick++
 	s.Cursor, s.TSC, s.needsStub = s.Cursor.After(event), header.TSC, false
+	s.NoteObserved(event)
 	if digest != nil {
 		return s.Changed(watched), s.checkEvent(digest)
 	}

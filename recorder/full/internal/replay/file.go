@@ -40,6 +40,7 @@ func OpenFile(part *Part, tracer *ptrace.Tracer, bound uint64) (*File, error) {
 	for id, file := range part.Files {
 		f.history.Files.AddStored(id, file.Name, fedReader{file, &f.watchdog}, file.Size)
 	}
+	f.history.Doubts = part.Doubts
 	f.history.Checkpoints.Add(part.firstCheckpoint())
 	return f, nil
 }

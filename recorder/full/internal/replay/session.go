@@ -45,6 +45,7 @@ func emptySession() *Session {
 func newSession(source Source, m *mapper, at history.State, mappings *space.Space, onDisk []*space.File) (*Session, error) {
 	s := &Session{source: source, mapper: m, onDisk: onDisk}
 	s.CPU = cpu.CPU{Cache: m.cache, Memory: m.clone.Memory, Space: mappings.Clone(), Task: &m.clone.Task, Points: noPoints, Replays: true}
+	s.Doubtful = m.history.Doubtful
 	if err := s.load(at); err != nil {
 		s.discard()
 		return nil, err
@@ -135,18 +136,17 @@ func (s *Session) xstate(tid ptrace.TID) (arch.ExtraRegisters, error) {
 	return slices.Clone(t.Vectors.ExtraRegisters), nil
 }
 
-var errNotKept = errors.New("the past contents of this memory, which is shared, are not kept")
+var errNotKnown = errors.New("what this memory held here is not known: another process may have written to it, or it was too large to keep")
 
 // readMemory stops short of memory whose past is not known.
 func (s *Session) readMemory(addr arch.Addr, buffer []byte) (int, error) {
 	if s.mapper == nil {
 		return 0, unix.ESRCH
 	}
-	for m := range s.Space.Within(arch.Span(addr, uint64(len(buffer)))) {
-		if m.Has(space.Unknown) {
-			n, _ := s.Memory.Read(addr, buffer[:m.Start-addr])
-			return n, errNotKept
-		}
+	wanted := arch.Span(addr, uint64(len(buffer)))
+	if known := s.KnownPrefix(s.mapper.history, wanted); known != wanted {
+		n, _ := s.Memory.Read(addr, buffer[:known.Len()])
+		return n, errNotKnown
 	}
 	return s.Memory.Read(addr, buffer)
 }

@@ -64,15 +64,15 @@ func contents(file *space.File, offset, size uint64) (string, error) {
 func TestACopyOutlastsAChange(t *testing.T) {
 	files := newFiles(t, 100)
 	first := addNew(t, files, "first")
-	if again := add(t, files, first.Name); again != first || first.Check() {
+	if again := add(t, files, first.Name); again != first || first.Check(false) {
 		t.Fatal("a file that has not changed counts as another version")
 	}
 	write(t, first.Name, "other", 2)
-	if !first.Check() || first.Check() || !first.Changed() {
+	if !first.Check(false) || first.Check(false) || !first.Changed() {
 		t.Error("a change is not reported exactly once")
 	}
-	if text, err := contents(first, 0, 100); text != "first" || err != nil || first.Lost() || first.Intact() {
-		t.Errorf("the copy has %q (%v); lost: %v, intact: %v", text, err, first.Lost(), first.Intact())
+	if text, err := contents(first, 0, 100); text != "first" || err != nil || first.Lost() || first.OnlyGrew() {
+		t.Errorf("the copy has %q (%v); lost: %v", text, err, first.Lost())
 	}
 	second := add(t, files, first.Name)
 	if text, _ := contents(second, 0, 100); text != "other" || second.ID == first.ID || files.Get(second.ID) != second {
@@ -80,15 +80,53 @@ func TestACopyOutlastsAChange(t *testing.T) {
 	}
 }
 
-func TestATouchedFileIsIntact(t *testing.T) {
+func TestOnlyOtherContentsAreAChange(t *testing.T) {
 	file := addNew(t, newFiles(t, 100), "same")
 	write(t, file.Name, "same", 2)
-	if !file.Check() || !file.Intact() {
-		t.Errorf("changed: %v, intact: %v", file.Changed(), file.Intact())
+	if file.Check(false) || file.Differs() {
+		t.Error("a file that has only been touched has changed")
 	}
 	write(t, file.Name, "same and more", 3)
-	if file.Intact() {
-		t.Error("a file that has grown is intact")
+	if !file.Check(false) || !file.OnlyGrew() {
+		t.Errorf("after an append, changed: %v, only grew: %v", file.Changed(), file.OnlyGrew())
+	}
+	file = addNew(t, newFiles(t, 100), "same")
+	write(t, file.Name, "size", 1)
+	if !file.Check(true) {
+		t.Error("other contents of the same size and time are no change")
+	}
+}
+
+func TestVersionsShareWhatIsTheSame(t *testing.T) {
+	files := newFiles(t, 8<<20)
+	text := strings.Repeat("x", 3<<20)
+	path := addNew(t, files, text).Name
+	var last *space.File
+	for version := range int64(10) {
+		text += "more"
+		write(t, path, text, version+2)
+		last = add(t, files, path)
+	}
+	last.LastUse = 1
+	files.DropUnusedSince(1)
+	if got, err := contents(last, 0, 4<<20); got != text || err != nil || !last.Kept() || files.Size() > 4<<20 {
+		t.Errorf("the last version has %d bytes (%v); kept: %v, in %d bytes", len(got), err, last.Kept(), files.Size())
+	}
+}
+
+func TestAReleasedFileBeyondTheRoomIsFoundByItsName(t *testing.T) {
+	file := addNew(t, newFiles(t, 0), "text")
+	file.Release(file.Name)
+	if text, err := contents(file, 0, 100); text != "text" || err != nil || file.Unverified() {
+		t.Errorf("got %q (%v); unverified: %v", text, err, file.Unverified())
+	}
+	write(t, file.Name, "text and more", 2)
+	if text, err := contents(file, 0, 100); text != "text" || err != nil || !file.Unverified() {
+		t.Errorf("after an append, got %q (%v); unverified: %v", text, err, file.Unverified())
+	}
+	write(t, file.Name, "else", 3)
+	if text, err := contents(file, 0, 100); err == nil {
+		t.Errorf("the contents are given as %q", text)
 	}
 }
 
@@ -102,7 +140,7 @@ func TestAFileBeyondTheRoomIsLostWhenItChanges(t *testing.T) {
 	if text, err := contents(large, 0, 100); err == nil {
 		t.Errorf("the contents are given as %q", text)
 	}
-	if !large.Check() || !large.Lost() {
+	if !large.Check(false) || !large.Lost() {
 		t.Error("the file is not lost")
 	}
 }
@@ -112,7 +150,7 @@ func TestUnlinkingIsNoChange(t *testing.T) {
 	if err := os.Remove(file.Name); err != nil {
 		t.Fatal(err)
 	}
-	if text, err := contents(file, 0, 100); text != "text" || err != nil || file.Check() {
+	if text, err := contents(file, 0, 100); text != "text" || err != nil || file.Check(false) {
 		t.Errorf("got %q (%v); changed: %v", text, err, file.Changed())
 	}
 }
@@ -120,46 +158,17 @@ func TestUnlinkingIsNoChange(t *testing.T) {
 func TestAReleasedFileIsKnownAgainOnlyByItsContents(t *testing.T) {
 	files := newFiles(t, 100)
 	first := addNew(t, files, "first")
-	first.Release()
+	first.Release(first.Name)
 	if add(t, files, first.Name) != first {
 		t.Error("a file that has not changed counts as another version")
 	}
-	first.Release()
+	first.Release(first.Name)
 	write(t, first.Name, "other", 1) // the inode, size and time are the same
-	if second := add(t, files, first.Name); second == first || second.ContentID() == first.ContentID() {
+	if second := add(t, files, first.Name); second == first {
 		t.Error("other contents count as the same")
 	}
 	if text, err := contents(first, 0, 100); text != "first" || err != nil {
 		t.Errorf("the copy has %q (%v)", text, err)
-	}
-}
-
-func TestAWriterCountsAsAChange(t *testing.T) {
-	file := addNew(t, newFiles(t, 100), "text")
-	reader, err := space.Open(file.Name)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer reader.Close()
-	if _, known := reader.OpenForWriting(); !known {
-		t.Skip("this file system grants no leases")
-	}
-	for range 10 { // from then on it waits for an open
-		if file.Differs() {
-			t.Fatal("a file that nobody writes is taken to differ")
-		}
-	}
-	writer, err := os.OpenFile(file.Name, os.O_RDWR, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer writer.Close() //nolint:errcheck // nothing is written
-	if !file.Differs() {
-		t.Error("a file that is open for writing is taken to be the same")
-	}
-	file.System = true
-	if file.Differs() {
-		t.Error("a system file is taken to differ before it has been written")
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -22,58 +23,29 @@ import (
 type Handle struct {
 	fd       int
 	borrowed bool
-	probes   int
-	watch    *openWatch // or nil
+	pathOnly bool // it is O_PATH, and to read it takes an open
 }
 
 // Open returns a handle that is not borrowed.
 func Open(path string) (*Handle, error) {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: path, Err: err}
 	}
 	return &Handle{fd: fd}, nil
 }
 
-// Borrow returns a handle for a process's descriptor of the given file, or nil if Linux will not lend it.
-func Borrow(pid, fd int, file Inode) *Handle {
-	process, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
-		return nil
-	}
-	defer func() { _ = unix.Close(process) }()
-	fd, err = unix.PidfdGetfd(process, fd, 0)
-	if err != nil {
-		return nil
-	}
-	h := &Handle{fd: fd, borrowed: true}
-	if stat, err := h.stat(); err != nil || InodeOf(&stat) != file { // a thread can have descriptors of its own
-		h.Close()
-		return nil
-	}
-	return h
-}
+// Borrow takes over a duplicate of the program's descriptor.
+func Borrow(fd int) *Handle { return &Handle{fd: fd, borrowed: true} }
 
 // Close frees the handle.
-func (h *Handle) Close() {
-	h.watch.close()
-	_ = unix.Close(h.fd) // it was only read
-}
+func (h *Handle) Close() { _ = unix.Close(h.fd) } // it was only read
 
 func (h *Handle) path() string { return fmt.Sprintf("/proc/self/fd/%d", h.fd) }
 
 func (h *Handle) stat() (stat unix.Stat_t, err error) {
 	err = unix.Fstat(h.fd, &stat)
 	return stat, err
-}
-
-func (h *Handle) fcntl(command, arg int) (int, error) {
-	return unix.FcntlInt(uintptr(h.fd), command, arg)
-}
-
-func (h *Handle) leased() bool {
-	lease, err := h.fcntl(unix.F_GETLEASE, 0)
-	return err == nil && lease != unix.F_UNLCK
 }
 
 // sameDescription reports whether two handles are known to share one.
@@ -84,79 +56,59 @@ func (h *Handle) sameDescription(other *Handle) bool {
 	return errno == 0 && order == 0
 }
 
-// giveBack trades a borrowed description for one of our own, unless that would break a lease.
+// giveBack trades a borrowed description for one that does not count as open.
 func (h *Handle) giveBack() {
-	if !h.borrowed || h.leased() {
-		return
-	}
-	if own, err := Open(h.path()); err == nil {
-		_ = unix.Close(h.fd) // it was only read
-		h.fd, h.borrowed = own.fd, false
+	if fd, err := unix.Open(h.path(), unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
+		h.Close()
+		*h = Handle{fd: fd, pathOnly: true}
 	}
 }
 
-// OpenForWriting reports whether any process has the file open or mapped for writing, and
-// whether that could be told. Stores through a mapping need not change the file's times.
-func (h *Handle) OpenForWriting() (open, known bool) {
-	if h.borrowed {
-		flags, _ := h.fcntl(unix.F_GETFL, 0) // these cannot fail
-		signal, _ := h.fcntl(unix.F_GETSIG, 0)
-		owner, _ := h.fcntl(unix.F_GETOWN, 0)
-		switch {
-		case flags&unix.O_ACCMODE != unix.O_RDONLY:
-			return true, true
-		case h.leased():
-			return false, true
-		case signal != 0 || owner != 0: // the end of our lease would reset them
-			return false, false
+// chunks passes on the first size bytes, chunk by chunk, for as long as use returns true.
+func (h *Handle) chunks(size uint64, use func([]byte) bool) error {
+	return h.view(0, size, func(data []byte) bool {
+		for chunk := range slices.Chunk(data, chunkSize) {
+			if !use(chunk) {
+				return false
+			}
 		}
-	}
-	// The kernel grants a read lease only if nobody does.
-	_, err := h.fcntl(unix.F_SETLEASE, unix.F_RDLCK)
-	if err == nil {
-		_, _ = h.fcntl(unix.F_SETLEASE, unix.F_UNLCK) // we hold it
-	}
-	open = errors.Is(err, unix.EAGAIN)
-	return open, open || err == nil
+		return true
+	})
 }
 
-// hasHadWriter is OpenForWriting for asking often. A writer's open would be held up or refused
-// while we have the lease, so that is taken only after somebody has opened the file.
-func (h *Handle) hasHadWriter() bool {
-	const beforeWatching = 4 // a library is asked about a few times, and a watch slows our exit
-	h.probes++
-	if h.watch != nil {
-		if opened, written := h.watch.news(); written || !opened {
-			return written
+// view passes on the bytes from offset to end in pieces, for as long as use returns true. It reads
+// through a mapping, which neither inotify nor O_DIRECT has a say in.
+func (h *Handle) view(offset, end uint64, use func([]byte) bool) (err error) {
+	const mostAtOnce = 64 * chunkSize
+	if h.pathOnly {
+		h, err = Open(h.path())
+		if err != nil {
+			return err
 		}
-	} else if h.probes == beforeWatching {
-		h.watch = watchOpens(h.path())
+		defer h.Close()
 	}
-	open, _ := h.OpenForWriting()
-	return open
+	for more := true; more && err == nil && offset < end; offset += mostAtOnce {
+		more, err = h.viewPiece(offset, min(end-offset, mostAtOnce), use)
+	}
+	return err
 }
 
-// ReadAt implements io.ReaderAt. A borrowed file is read through a mapping, which neither inotify nor O_DIRECT has a say in.
-func (h *Handle) ReadAt(buffer []byte, offset int64) (int, error) {
-	stat, err := h.stat()
-	if err != nil {
-		return 0, err
+func (h *Handle) viewPiece(offset, size uint64, use func([]byte) bool) (more bool, err error) {
+	skipped := offset % amd64.PageSize
+	mapped, err := unix.Mmap(h.fd, int64(offset-skipped), int(skipped+size), unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_POPULATE)
+	if err != nil { // a file of huge pages wants other offsets
+		data := make([]byte, size)
+		err = h.read(data, int64(offset))
+		return err == nil && use(data), err
 	}
-	present := buffer[:max(0, min(int64(len(buffer)), stat.Size-offset))]
-	read := h.read
-	if h.borrowed {
-		read = h.readMapped
-	}
-	const mostAtOnce = 16 << 20
-	for done := 0; done < len(present); done += mostAtOnce {
-		if err := read(present[done:min(done+mostAtOnce, len(present))], offset+int64(done)); err != nil {
-			return done, err
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if recover() != nil { // it has been truncated
+			err = io.ErrUnexpectedEOF
 		}
-	}
-	if len(present) < len(buffer) {
-		return len(present), io.EOF
-	}
-	return len(buffer), nil
+		_ = unix.Munmap(mapped) // cannot fail for a whole mapping
+	}()
+	return use(mapped[skipped:]), nil
 }
 
 func (h *Handle) read(buffer []byte, offset int64) error {
@@ -175,19 +127,11 @@ func (h *Handle) read(buffer []byte, offset int64) error {
 	return nil
 }
 
-func (h *Handle) readMapped(buffer []byte, offset int64) (err error) {
-	skipped := offset % amd64.PageSize
-	mapped, err := unix.Mmap(h.fd, offset-skipped, int(skipped)+len(buffer), unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_POPULATE)
-	if err != nil {
-		return h.read(buffer, offset)
-	}
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if recover() != nil { // it has been truncated
-			err = io.ErrUnexpectedEOF
-		}
-		_ = unix.Munmap(mapped) // cannot fail for a whole mapping
-	}()
-	copy(buffer, mapped[skipped:])
-	return nil
+// ReadAt implements io.ReaderAt, for bytes that the file has.
+func (h *Handle) ReadAt(buffer []byte, offset int64) (n int, err error) {
+	err = h.view(uint64(offset), uint64(offset)+uint64(len(buffer)), func(data []byte) bool {
+		n += copy(buffer[n:], data)
+		return true
+	})
+	return n, err
 }

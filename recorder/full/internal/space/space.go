@@ -32,6 +32,8 @@ const (
 	DontFork
 	WipeOnFork
 	VDSO
+	// Exposed marks externally writable memory that another process may write at any time.
+	Exposed
 )
 
 // Further flags, which only recording heeds.
@@ -45,9 +47,11 @@ const (
 type Mapping struct {
 	arch.Range
 	Offset uint64
-	File   FileID
-	Prot   uint16
-	Flags  Flags
+	// Inode is the object that it shows, or zero for private memory.
+	Inode Inode
+	File  FileID
+	Prot  uint16
+	Flags Flags
 }
 
 // Has reports whether any of flags is set.
@@ -209,8 +213,8 @@ func (s *Space) replace(r arch.Range, with ...Mapping) {
 }
 
 func (m Mapping) continuesAs(next Mapping) bool {
-	return m.End == next.Start && m.Prot == next.Prot && m.Flags == next.Flags && m.File == next.File &&
-		(m.File == NoFile || m.Offset+m.Len() == next.Offset)
+	return m.End == next.Start && m.Prot == next.Prot && m.Flags == next.Flags && m.File == next.File && m.Inode == next.Inode &&
+		(m.File == NoFile && m.Inode == Inode{} || m.Offset+m.Len() == next.Offset)
 }
 
 // Update edits the parts of the mappings that lie in r.

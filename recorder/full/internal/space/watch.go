@@ -10,86 +10,91 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// openWatch tells when anyone opens a file.
-type openWatch struct {
-	id              int
-	opened, written bool
+// Watch tells when anyone opens a file, or writes to it through a descriptor. It does not hold the file open.
+type Watch struct {
+	id      int
+	notices *Notices
+	pending bool // it is among the fresh
+	// Inode is the file's.
+	Inode Inode
 }
+
+// Notices gathers what the watches of one process have seen.
+type Notices struct{ fresh []*Watch }
 
 // notifier is the one inotify instance, since a user may have few. Watches of one file have the same id.
 var notifier struct {
 	sync.Mutex
-	watches map[int][]*openWatch
+	watches map[int][]*Watch
 }
 
 var notifierFD = sync.OnceValues(func() (int, error) {
-	notifier.watches = map[int][]*openWatch{}
+	notifier.watches = map[int][]*Watch{}
 	return unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 })
 
-// watchOpens returns nil if it cannot.
-func watchOpens(path string) *openWatch {
+// Watch returns nil if it cannot.
+func (n *Notices) Watch(path string, inode Inode) *Watch {
 	notifier.Lock()
 	defer notifier.Unlock()
 	fd, err := notifierFD()
 	if err != nil {
 		return nil
 	}
-	id, err := unix.InotifyAddWatch(fd, path, unix.IN_OPEN|unix.IN_CLOSE_WRITE)
+	id, err := unix.InotifyAddWatch(fd, path, unix.IN_OPEN|unix.IN_MODIFY)
 	if err != nil {
 		return nil
 	}
-	w := &openWatch{id: id}
+	w := &Watch{id: id, notices: n, Inode: inode}
 	notifier.watches[id] = append(notifier.watches[id], w)
 	return w
 }
 
-// news reports whether the file may have been opened since it last did, and whether a writer has ever closed it.
-func (w *openWatch) news() (opened, written bool) {
+// Collect returns the watches that have seen something since it last did. There must be one.
+func (n *Notices) Collect() []*Watch {
 	notifier.Lock()
 	defer notifier.Unlock()
-	readNotices()
-	opened = w.opened || notifier.watches[w.id] == nil
-	w.opened = false
-	return opened, w.written
-}
-
-func readNotices() {
 	fd, _ := notifierFD() // there is a watch
 	var buffer [64 * unix.SizeofInotifyEvent]byte
 	for {
-		n, err := unix.Read(fd, buffer[:])
-		if err != nil || n == 0 {
-			return
+		size, err := unix.Read(fd, buffer[:])
+		if err != nil || size == 0 {
+			break
 		}
-		for event := range slices.Chunk(buffer[:n], unix.SizeofInotifyEvent) { // those of a file have no name
+		for event := range slices.Chunk(buffer[:size], unix.SizeofInotifyEvent) { // those of a file have no name
 			notice(int(int32(binary.NativeEndian.Uint32(event))), binary.NativeEndian.Uint32(event[4:]))
 		}
 	}
+	fresh := n.fresh
+	n.fresh = nil
+	for _, w := range fresh {
+		w.pending = false
+	}
+	return fresh
 }
 
 func notice(id int, mask uint32) {
-	for _, w := range notifier.watches[id] {
-		w.opened, w.written = true, w.written || mask&unix.IN_CLOSE_WRITE != 0
-	}
-	switch {
-	case mask&unix.IN_IGNORED != 0: // the kernel has ended it, as some do when the file is unlinked
-		delete(notifier.watches, id)
-	case mask&unix.IN_Q_OVERFLOW != 0:
+	if mask&unix.IN_Q_OVERFLOW != 0 {
 		for id := range notifier.watches {
 			notice(id, unix.IN_OPEN)
 		}
 	}
+	for _, w := range notifier.watches[id] {
+		if !w.pending && mask&(unix.IN_OPEN|unix.IN_MODIFY) != 0 {
+			w.pending = true
+			w.notices.fresh = append(w.notices.fresh, w)
+		}
+	}
 }
 
-// close ends a watch, which may be nil.
-func (w *openWatch) close() {
+// Close ends a watch, which may be nil.
+func (w *Watch) Close() {
 	if w == nil {
 		return
 	}
 	notifier.Lock()
 	defer notifier.Unlock()
-	others := slices.DeleteFunc(notifier.watches[w.id], func(other *openWatch) bool { return other == w })
+	others := slices.DeleteFunc(notifier.watches[w.id], func(other *Watch) bool { return other == w })
 	if len(others) > 0 {
 		notifier.watches[w.id] = others
 		return

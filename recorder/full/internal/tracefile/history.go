@@ -32,6 +32,8 @@ type History struct {
 	Occupied space.Space
 	// AskedProcessor says that the program may have chosen its instructions by cpuid.
 	AskedProcessor bool
+	// Doubts are those of all the events.
+	Doubts []eventlog.Doubt
 	// LogSize is the cursor after the last event.
 	LogSize eventlog.Cursor
 
@@ -141,6 +143,9 @@ func (h *History) takeBatch(d *recfile.Decoder, s recfile.Section, batch Batch) 
 		h.reach(Mark{header.Position(), header.Check})
 		for effect := range record.Effects() {
 			h.takeEffect(d, effect)
+			if doubt, ok := effect.Doubt(header.Tick); ok {
+				h.Doubts = append(h.Doubts, doubt)
+			}
 		}
 	}
 	h.reach(batch.Reached)

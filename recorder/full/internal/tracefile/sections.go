@@ -185,15 +185,19 @@ func decodeRegisters(d *recfile.Decoder) arch.Registers {
 }
 
 func encodeMapping(e *recfile.Encoder, m space.Mapping) {
-	e.Number(uint64(m.Start), m.Len(), m.Offset, uint64(m.File), uint64(m.Prot), uint64(m.Flags))
+	e.Number(uint64(m.Start), m.Len(), m.Offset, uint64(m.File), uint64(m.Prot), uint64(m.Flags), m.Inode.Device, m.Inode.Number)
 }
 
 func decodeMapping(d *recfile.Decoder) space.Mapping {
-	return space.Mapping{
+	m := space.Mapping{
 		Range: decodePages(d), Offset: d.Number(), File: decodeFileID(d),
 		Prot:  uint16(d.AtMost(unix.PROT_READ|unix.PROT_WRITE|unix.PROT_EXEC, "a protection")),
 		Flags: space.Flags(d.AtMost(math.MaxUint16, "a mapping's flags")),
 	}
+	if d.Version >= 2 {
+		m.Inode = space.Inode{Device: d.Number(), Number: d.Number()}
+	}
+	return m
 }
 
 func decodeFileID(d *recfile.Decoder) space.FileID {

@@ -1,0 +1,209 @@
+//go:build amd64
+
+package record
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
+
+// changeFinder notices when a file that the history keeps changes, or is about to. It is an object from then on.
+type changeFinder struct {
+	*addressSpace
+	log         *eventWriter
+	sink        *sink
+	budget      *budget
+	descriptors *descriptorTable
+	// data are the files that are looked at in turn, at system calls.
+	data []*mappedFile
+	// exits is how many frequent calls may go by the stub just so that it can look around, as of exitsAt.
+	exits   int64
+	exitsAt time.Time
+}
+
+// fileScope says which files to check, and how.
+type fileScope uint8
+
+const (
+	dataFiles fileScope = iota // a few that are not the system's
+	allFiles
+	everyByte
+)
+
+const (
+	filesPerCall = 4
+	// An exit takes about a fiftieth of exitInterval.
+	exitInterval = 2 * time.Millisecond
+	maxExits     = 256
+)
+
+func (f *changeFinder) now() look { return look{f.Guest.Tick, f.runs} }
+
+// noteRun precedes running instructions, which may read any mapped file.
+func (f *changeFinder) noteRun() { f.runs++ }
+
+// follow takes a file that is about to be mapped.
+func (f *changeFinder) follow(file *space.File) {
+	if f.mapped.find(file.Inode, file.ID) == nil {
+		mapped := &mappedFile{File: file, checked: f.now(), compared: f.now()}
+		f.mapped.add(mapped)
+		f.data = append(f.data, mapped)
+	}
+}
+
+// wantsCalls reports whether frequent calls are to exit too. It is by a call that a program learns
+// that another process has written, so a look after each finds the write before the program reads it.
+func (f *changeFinder) wantsCalls() bool {
+	for len(f.data) > 0 && !f.data[len(f.data)-1].isData() {
+		f.data = f.data[:len(f.data)-1]
+	}
+	if len(f.data) == 0 && f.objects.hidden == 0 {
+		return false
+	}
+	if earned := int64(time.Since(f.exitsAt) / exitInterval); earned > 0 {
+		f.exits, f.exitsAt = min(f.exits+earned, maxExits), time.Now()
+	}
+	return f.exits > 0
+}
+
+// noteCall follows each exit for a call.
+func (f *changeFinder) noteCall() { f.exits = max(f.exits-1, 0) }
+
+func (file *mappedFile) isData() bool { return !file.System && file.Held() && !file.Changed() }
+
+// inTurn returns the next few data files.
+func (f *changeFinder) inTurn() (files []*mappedFile) {
+	for len(f.data) > 0 && len(files) < filesPerCall {
+		if f.data[0].isData() {
+			files = append(files, f.data[0])
+		}
+		f.data = f.data[1:]
+	}
+	f.data = append(f.data, files...)
+	return files
+}
+
+// check looks for mapped files that have changed. The error is a historyBreak if the history is not true for that.
+func (f *changeFinder) check(scope fileScope) error {
+	if scope == dataFiles {
+		return f.checkEach(f.inTurn(), false)
+	}
+	return f.checkEach(f.mapped.all(), scope == everyByte)
+}
+
+// checkWithin is check of every byte of the files that are to lose their last mappings with r.
+func (f *changeFinder) checkWithin(r arch.Range) error {
+	within := map[*mappedFile]int64{}
+	var last []*mappedFile
+	for m := range f.Space.Within(r) {
+		if file := f.mapped.find(m.Inode, m.File); file != nil {
+			within[file] += int64(m.Len())
+		}
+	}
+	for file, bytes := range within {
+		if bytes >= file.bytes || file.Differs() {
+			last = append(last, file)
+		}
+	}
+	return f.checkEach(last, true)
+}
+
+func (f *changeFinder) checkEach(files []*mappedFile, thorough bool) (broken error) {
+	for _, file := range files {
+		since, compares := file.checked, thorough && file.compared.runs != f.runs
+		if compares && !file.Differs() {
+			since = file.compared
+		}
+		file.checked = f.now()
+		if compares {
+			file.compared = f.now()
+		}
+		if !file.Check(compares) {
+			continue
+		}
+		views := f.fixedViews(file.Inode)
+		if err := f.judge(file, len(views) > 0 && since.runs != f.runs); err != nil {
+			broken = err
+		}
+		record := f.log.edit()
+		for _, m := range views {
+			if since.runs != f.runs {
+				record = f.log.withDoubt(record, m.Range, since.tick)
+			}
+		}
+		if err := f.log.commitEdit(f.withObject(record, file.Inode)); err != nil {
+			return err
+		}
+	}
+	return broken
+}
+
+// judge returns a historyBreak if a file's change leaves the history untrue.
+func (f *changeFinder) judge(file *mappedFile, mayHaveRead bool) error {
+	switch {
+	case file.Lost() && !f.sink.begun():
+		return historyBreak(fmt.Sprintf("mapped %q, which has changed and was too large to keep", file.Name))
+	case mayHaveRead && !file.Unverified() && !file.OnlyGrew():
+		return changedWhileMapped(file.Name)
+	case !file.Kept(): // the last checkpoint is of no more use
+		f.budget.interval = 0
+	}
+	return nil
+}
+
+// fixedViews returns the mappings of a file that are not externally writable.
+func (a *addressSpace) fixedViews(inode space.Inode) (views []space.Mapping) {
+	if len(a.mapped.byInode[inode]) == 0 {
+		return nil
+	}
+	for m := range a.Space.Within(cpu.Everything) {
+		if m.Inode == inode && m.File != space.NoFile && !m.Has(space.ExternallyWritable) {
+			views = append(views, m)
+		}
+	}
+	return views
+}
+
+// withObject has accesses to a file's mappings logged from here on.
+func (f *changeFinder) withObject(record eventlog.Record, inode space.Inode) eventlog.Record {
+	views := f.fixedViews(inode)
+	i := slices.IndexFunc(f.mapped.byInode[inode], (*mappedFile).Held)
+	if len(views) == 0 || i < 0 {
+		return record
+	}
+	path := f.mapped.byInode[inode][i].Path()
+	stat := unix.Stat_t{Dev: inode.Device, Ino: inode.Number}
+	_ = unix.Stat(path, &stat) // if it cannot be examined, it shows nothing
+	o := f.objectOf(path, &stat, !f.descriptors.isPrivate(inode))
+	_, writes := f.descriptors.writers[inode]
+	o.writable = o.writable || writes
+	for _, m := range views {
+		record = f.log.withChange(record, space.FlagChange(space.Flag, m.Range, o.flags(m)))
+	}
+	return f.log.withFlags(record, o)
+}
+
+// objectOf returns the object of the file at path.
+func (f *changeFinder) objectOf(path string, stat *unix.Stat_t, exposed bool) *object {
+	inode := space.InodeOf(stat)
+	o := f.objects.byInode[inode]
+	if o == nil {
+		o = &object{inode: inode, isFile: true, exposed: exposed}
+		if !exposed && stat.Nlink > 0 { // without a name, others have only /proc to find it by
+			o.watch = f.objects.notices.Watch(path, inode)
+			o.exposed = o.watch == nil
+		}
+		f.objects.add(o)
+		f.Cache.Calls.InterceptAll(true)
+	}
+	o.size = uint64(stat.Size)
+	return o
+}
