@@ -60,6 +60,7 @@ type dialect struct {
 	offers
 	nonStop                        bool
 	lldb, errorStrings, bareBinary bool
+	delve                          bool
 }
 
 // offers are what a client's qSupported says that it understands.
@@ -103,7 +104,7 @@ func (l *link) writeError(name string, err error) {
 	switch {
 	case l.client.errorStrings:
 		l.out.Text("E01;").Hex([]byte(text))
-	case l.client.errorMessages, !l.client.lldb && everyGDBShowsIt:
+	case l.client.errorMessages, !l.client.lldb && !l.client.delve && everyGDBShowsIt:
 		l.out.Text("E.").Prose(text)
 	default:
 		l.out.Text("E01")

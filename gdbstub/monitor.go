@@ -34,6 +34,14 @@ func (m *monitor) run(args *wire.Args) error {
 	if err := args.End(); err != nil {
 		return err
 	}
+	err := m.obey(console{m.link}, words)
+	if err != nil && !m.client.errorMessages {
+		_, _ = fmt.Fprintln(console{m.link}, err)
+	}
+	return err
+}
+
+func (m *monitor) obey(out io.Writer, words []string) error {
 	var chosen MonitorCommand
 	matched := 0
 	for _, command := range m.commands() {
@@ -42,15 +50,11 @@ func (m *monitor) run(args *wire.Args) error {
 			chosen, matched = command, len(name)
 		}
 	}
-	err := errors.New("Unknown monitor command: `monitor help` lists them") //nolint:staticcheck // clients look for these words
-	if matched > 0 {
-		thread, _ := m.threads.find(Thread{}) // zero if there is none
-		err = chosen.Run(console{m.link}, thread, words[matched:])
+	if matched == 0 {
+		return errors.New("Unknown monitor command: `monitor help` lists them") //nolint:staticcheck // clients look for these words
 	}
-	if err != nil && !m.client.errorMessages {
-		_, _ = fmt.Fprintln(console{m.link}, err)
-	}
-	return err
+	thread, _ := m.threads.find(Thread{}) // zero if there is none
+	return chosen.Run(out, thread, words[matched:])
 }
 
 func (m *monitor) help(out io.Writer, _ Thread, _ []string) error {

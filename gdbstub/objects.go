@@ -33,7 +33,11 @@ func (o *objects) featuresDocument(annex string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return []byte(o.target.Description(thread.PID).TargetXML(o.client.xml)), nil
+	document := []byte(o.target.Description(thread.PID).TargetXML(o.client.xml))
+	if o.client.delve {
+		document = featureTags.ReplaceAll(document, nil)
+	}
+	return document, nil
 }
 
 func (o *objects) threadsDocument(string) ([]byte, error) {

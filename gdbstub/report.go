@@ -19,7 +19,11 @@ func (r *reporter) register(t *table) {
 }
 
 func (r *reporter) describeThread(thread Thread) error {
-	r.writeStop(&r.out, r.control.standing(thread))
+	stop, known := r.control.stops[thread]
+	if !known || !r.client.delve { // which takes the cause of every stop from here
+		stop = r.control.standing(thread)
+	}
+	r.writeStop(&r.out, stop)
 	return nil
 }
 
@@ -94,6 +98,9 @@ func (r *reporter) writeThreadStop(out *wire.Reply, stop Stop) {
 	signal := syscall.SIGTRAP
 	if stop.Reason == Signalled {
 		signal = stop.Signal
+	}
+	if mark, isEnd := delveSignals[stop.Reason]; isEnd && r.client.delve {
+		signal = mark
 	}
 	if r.options.Disabled.StopDetails {
 		out.Text("S").Byte(gdbSignal(signal))

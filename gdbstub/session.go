@@ -42,6 +42,7 @@ func newSession(l *link, control *runControl, launcher *launcher) *session {
 	waiter := &waiter{link: l, events: events, reporter: reporter, notifier: notifier, stepOver: stepOver}
 	branches := &branchTracing{link: l, threads: threads, size: defaultBranchBuffer, buffers: map[Thread]*branchBuffer{}}
 	files := &hostFiles{link: l}
+	monitor := &monitor{link: l, threads: threads}
 	s := &session{link: l, control: control, events: events, waiter: waiter, branches: branches, files: files}
 	s.table.packets = map[string]packet{}
 	for _, part := range []interface{ register(*table) }{
@@ -55,7 +56,7 @@ func newSession(l *link, control *runControl, launcher *launcher) *session {
 		&objects{link: l, threads: threads, view: view},
 		&threadLocals{link: l, threads: threads},
 		&lldbPackets{link: l, threads: threads, view: view, saved: map[string][]byte{}},
-		&monitor{link: l, threads: threads},
+		monitor, &delvePackets{link: l, threads: threads, events: events, reporter: reporter, monitor: monitor},
 	} {
 		part.register(&s.table)
 	}
@@ -76,7 +77,7 @@ func (s *session) negotiate(args *wire.Args) error {
 			s.out.Text(";").Text(feature.name)
 		}
 	}
-	s.events.policy.ClaimTraps = s.client.swbreak
+	s.events.policy.ClaimTraps = s.client.swbreak && !s.client.delve
 	return s.events.apply()
 }
 

@@ -104,7 +104,7 @@ func addSwitch(flags *pflag.FlagSet, value *bool, name, usage string) {
 }
 
 func addPartFlag(flags *pflag.FlagSet, part *string) {
-	flags.StringVar(part, "part", "", "of a recording that has several programs, replay `PART`: a number or a program's name")
+	flags.StringVar(part, "part", "", "of a recording that has several programs, replay `PART`: a number, a pid or a program's name")
 }
 
 // addSomeRecordingFlags is addRecordingFlags, for a command to which only the named ones mean anything.

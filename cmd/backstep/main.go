@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 
@@ -39,7 +40,11 @@ func exitWith(status int, err error) error {
 func init() { runtime.LockOSThread() }
 
 func main() {
-	err := run(os.Args[1:])
+	act, linked := linkNames[filepath.Base(os.Args[0])]
+	if !linked {
+		act = run
+	}
+	err := act(os.Args[1:])
 	status := exitStatus(1)
 	switch {
 	case err == nil:
@@ -72,6 +77,7 @@ func run(args []string) error {
 		manual.CompleteValues(root)
 	}
 	runtime.UnlockOSThread()
+	root.SetArgs(args)
 	return root.Execute()
 }
 

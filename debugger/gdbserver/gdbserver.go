@@ -38,6 +38,8 @@ type Config struct {
 	Server gdbstub.Options
 	// Ready, unless nil, is called on the tracer's thread once the first client can connect.
 	Ready func()
+	// Replaying, unless nil, is called in place of announcing where to connect. It needs Replay, and TCP.
+	Replaying func(recording *parts.Recording, address string) error
 	// Connected, unless nil, is called there as each client comes.
 	Connected func()
 	// OwnsThread makes the caller's thread the tracer: see ptrace.RunHere.
@@ -109,7 +111,11 @@ func (s *stub) run(ctx context.Context) error {
 	if err := s.start(); err != nil {
 		return err
 	}
-	s.listener.Announce()
+	if s.Replaying == nil {
+		s.listener.Announce()
+	} else if err := s.Replaying(s.Target.Replay.Recording, transport.Address(s.listener)); err != nil {
+		return err
+	}
 	if s.Ready != nil {
 		s.Ready()
 	}

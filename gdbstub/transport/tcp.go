@@ -150,3 +150,17 @@ func admitTCP(fd int, address unix.Sockaddr) (string, error) {
 	}
 	return origin, errors.New("/proc/net/tcp does not say whose it is: it has closed, or else use unix:PATH")
 }
+
+// Address returns HOST:PORT for a listener on one IPv4 address, and otherwise nothing.
+func Address(listener Listener) string {
+	s, isSocket := listener.(*sockets)
+	if !isSocket {
+		return ""
+	}
+	name, _ := unix.Getsockname(s.fds[0])
+	bound, isIPv4 := name.(*unix.SockaddrInet4)
+	if !isIPv4 {
+		return ""
+	}
+	return netip.AddrPortFrom(netip.AddrFrom4(bound.Addr), uint16(bound.Port)).String()
+}

@@ -25,7 +25,7 @@ import (
 // Source names a part of a recording.
 type Source struct {
 	Path string
-	// Part is a number from List, or a program's name. If it is empty, the likeliest is picked.
+	// Part is a number from List, a pid, or a program's name. If it is empty, the likeliest is picked.
 	Part string
 	// History bounds the memory that replay takes.
 	History uint64
@@ -200,10 +200,10 @@ func pick(parts []recorder.Part, name string) (int, error) {
 		return last(wanted)
 	}
 	if name != "" {
-		if n := likeliest(func(p recorder.Part) bool { return p.Executable == name || path.Base(p.Executable) == name }); n >= 0 {
+		if n := likeliest(func(p recorder.Part) bool { return p.Executable == name || path.Base(p.Executable) == name || fmt.Sprint(p.PID) == name }); n >= 0 {
 			return n, nil
 		}
-		return -1, fmt.Errorf("it has no part %q: give a number from 1 to %d or a program's name, as `backstep replay --list` shows them", name, len(parts))
+		return -1, fmt.Errorf("it has no part %q: give a number from 1 to %d, a pid or a program's name, as `backstep replay --list` shows them", name, len(parts))
 	}
 	first := last(func(p recorder.Part) bool { return p.PID == parts[0].PID })
 	if own := likeliest(func(p recorder.Part) bool { return !p.System && p.Replayable }); parts[first].System && own >= 0 {

@@ -1,0 +1,2 @@
+// Package delvetest runs Delve, the Go debugger, through backstep linked as rr and as lldb-server.
+package delvetest
