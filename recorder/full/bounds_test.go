@@ -68,7 +68,7 @@ func TestHistoryIsBounded(t *testing.T) {
 			}
 		}
 		present := s.snapshot()
-		s.expect(s.runBack(), inferior.HistoryBegin)
+		s.runBackToEdge("was trimmed")
 		s.Require(s.Position() == begin, "went back to %v, and the history begins at %v", s.Position(), begin)
 		s.Must(s.GoTo(present.at))
 		s.stepBack()

@@ -57,7 +57,7 @@ func (n *navigator) begin() (*replay.Navigation, error) {
 	if err := n.timeline.Prepare(); err != nil {
 		return nil, err
 	}
-	if n.view.inPast() && !origin.Before(n.source.History().Begin()) {
+	if h := n.source.History(); n.view.inPast() && !origin.Before(h.Begin()) && !h.InGap(origin) {
 		return n.timeline.Navigate(origin), nil
 	}
 	err := n.end.enter(nil) // the history may have started afresh

@@ -63,7 +63,7 @@ func describeEnding(e tracefile.Ending) string {
 			return fmt.Sprintf("ran on unrecorded (%s)", e.Text)
 		}
 		return "ran on unrecorded"
-	case tracefile.Invalidated:
+	case tracefile.Invalidated, tracefile.Broken:
 		return e.Text
 	}
 	return "was still running where the recording is cut short"

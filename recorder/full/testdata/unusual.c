@@ -190,6 +190,44 @@ static void vfork_sleeps(void) {
 	CHECK(status_of(child) == 0 && seen == 2);
 }
 
+static void *wake_child(void *unused) {
+	usleep(400000);
+	seen++;
+	rest();
+	CHECK(write(pipes[1], "x", 1) == 1);
+	return NULL;
+}
+
+// The child runs natively, so the history has a gap from where it may have woken.
+static void vfork_needs_thread(void) {
+	CHECK(pipe(pipes) == 0);
+	pthread_t thread = start(wake_child);
+	pid_t child = vfork();
+	if (child == 0) {
+		seen = 1;
+		_exit(read(pipes[0], (void *)&counter, 1));
+	}
+	CHECK(WEXITSTATUS(status_of(child)) == 1 && pthread_join(thread, NULL) == 0 && seen == 2);
+}
+
+// Whether or not the kernel agrees, nothing says what the call does.
+static void breaks_history(void) {
+	rest();
+	unsigned size;
+	NEED(prctl(PR_SET_MM, PR_SET_MM_MAP_SIZE, &size, 0, 0) == 0);
+	seen = size;
+	rest();
+}
+
+static void stops_recording(void) {
+	unsigned long context = 0;
+	rest();
+	seen = 1;
+	mark();
+	NEED(syscall(SYS_io_setup, 1, &context) == 0);
+	seen = 2;
+}
+
 static pid_t cleared;
 
 static pid_t share_with(int (*function)(void *), int flags) {
@@ -442,6 +480,7 @@ int main(int argc, char **argv) {
 		SCENARIO(vfork_maps), SCENARIO(vfork_sleeps), SCENARIO(new_namespaces), SCENARIO(i386_calls), SCENARIO(vsyscalls),
 		SCENARIO(gives_pages), SCENARIO(splices_under_timer), SCENARIO(filters), SCENARIO(filters_and_execs), SCENARIO(filtered),
 		SCENARIO(killed_by_filter), SCENARIO(strict), SCENARIO(notifies), SCENARIO(shares_memory), SCENARIO(leaves_sharer),
+		SCENARIO(vfork_needs_thread), SCENARIO(breaks_history), SCENARIO(stops_recording),
 	};
 	program = argv[0];
 	mark();

@@ -122,6 +122,13 @@ func (d *Digest) Skip(ranges ...arch.Range) {
 	d.Skipped = pages.Join(d.Skipped, whole)
 }
 
+// Blank returns a digest that any state matches.
+func Blank() *Digest {
+	d := new(Digest)
+	d.Skip(arch.Range{End: userSpaceEnd})
+	return d
+}
+
 // runs sorts the pages, and returns their addresses.
 func (d *Digest) runs() (runs pages.Runs) {
 	slices.SortFunc(d.pages, func(a, b pageSum) int { return cmp.Compare(a.addr, b.addr) })

@@ -46,8 +46,10 @@ type History struct {
 	Checked     Checked
 	// Doubts are the memory that is not known for a time.
 	Doubts []eventlog.Doubt
-	// Bound is the most memory that it is to take.
-	Bound uint64
+	// Bound is the most memory that it is to take. Trimmed says that its beginning has been dropped for that.
+	Bound   uint64
+	Trimmed bool
+	gaps    []Gap // in order
 }
 
 // New returns an empty history of the process pid. It owns the arena from here on.
@@ -73,6 +75,7 @@ func (h *History) Trim(room uint64) {
 			continue
 		}
 		h.Checkpoints.Drop(h.Checkpoints[0])
+		h.Trimmed = true
 		h.Log.DropBefore(h.Checkpoints[0].Cursor)
 		h.Files.DropUnusedSince(h.Begin().Tick)
 		h.Doubts = slices.DeleteFunc(h.Doubts, func(d eventlog.Doubt) bool { return d.To < h.Begin().Tick })
@@ -88,7 +91,7 @@ func (h *History) thin() {
 	for i := 1; i < len(all)-1; i++ {
 		loss := float64(all[i+1].TSC-all[i-1].TSC) / float64(now-all[i].TSC+1)
 		loss += 16 * float64(all[i+1].Cursor-all[i-1].Cursor) / float64(h.Bound)
-		if loss < least {
+		if loss < least && h.PartBegin(all[i].Position()) != all[i].Position() {
 			victim, least = i, loss
 		}
 	}
@@ -111,6 +114,7 @@ func (h *History) thin() {
 // Clear drops everything but the files that are in use at tick.
 func (h *History) Clear(tick recorder.Tick) {
 	h.Checkpoints.DropIf(func(*Checkpoint) bool { return true })
+	h.gaps, h.Trimmed = nil, false
 	h.Log.DropBefore(h.Log.End())
 	h.Files.DropUnusedSince(tick)
 	h.Doubts = nil

@@ -18,14 +18,15 @@ import (
 // addressSpace is the state of one program, from its exec or from where recording began.
 type addressSpace struct {
 	history.Machine
-	tracer   *ptrace.Tracer
-	pid      ptrace.TID
-	launched bool
-	status   Status
-	tasks    taskList
-	index    taskIndex
-	sharers  []*task // among the tasks
-	byID     map[ptrace.TID]*task
+	tracer      *ptrace.Tracer
+	pid         ptrace.TID
+	launched    bool
+	status      Status
+	tasks       taskList
+	index       taskIndex
+	sharers     []*task // among the tasks
+	overstaying []*call
+	byID        map[ptrace.TID]*task
 
 	history *history.History // nil until the recorder is installed, and after it has gone
 	vdso    codecache.VDSO
@@ -121,6 +122,7 @@ func (a *addressSpace) dropCall(t *task) {
 		return
 	}
 	t.call = nil
+	a.forgetOverstay(c)
 	if c.scratch != nil {
 		a.Cache.Scratch.Free(c.scratch.area)
 	}

@@ -31,6 +31,7 @@ type call struct {
 	// exclusive calls keep other tasks from running, as their effects cannot be held back.
 	exclusive  bool
 	overstayed bool // it was exclusive, and other tasks ran all the same
+	overstay   overstay
 	// redirected says that other tasks may run meanwhile. What it writes is then held back, in scratch or slotOutput.
 	redirected bool
 	scratch    *scratch

@@ -41,8 +41,8 @@ type checkpointer struct {
 	dropReplay func()
 }
 
-// beginHistory drops whatever history there is, and starts one at the present position.
-func (k *checkpointer) beginHistory() error {
+// beginHistory starts a part at the present position. It drops what there is, unless that ends in a gap.
+func (k *checkpointer) beginHistory(afterGap bool) error {
 	k.dropReplay()
 	k.Guest.Tick++
 	complete, err := k.mappings.load()
@@ -51,7 +51,9 @@ func (k *checkpointer) beginHistory() error {
 	}
 	k.mappings.complete = complete
 	k.keepFiles(k.Space.All()...)
-	k.history.Clear(k.Guest.Tick)
+	if !afterGap {
+		k.history.Clear(k.Guest.Tick)
+	}
 	k.clock.sample()
 	k.Cursor, k.TSC = k.history.Log.End(), clock.ReadTSC()
 	k.clock.stoppedAt = k.TSC
@@ -69,17 +71,6 @@ func (k *checkpointer) beginHistory() error {
 	k.budget.renew(k.addressSpace, history.Instant) // much of a program's start is translation, which replay does not repeat
 	k.clock.sample()
 	return err
-}
-
-// restartOnBreak begins the history anew if err is a historyBreak. It returns any other error as it is.
-func (k *checkpointer) restartOnBreak(err error) error {
-	reason, ok := errors.AsType[historyBreak](err)
-	if !ok {
-		return err
-	}
-	k.notify(fmt.Sprintf("history starts afresh here: %v", reason))
-	k.sink.invalidate(reason)
-	return k.beginHistory()
 }
 
 // checkFiles begins the history anew if a mapped file has changed under it.

@@ -127,7 +127,7 @@ func (h *handover) install(bound uint64) error {
 			return err
 		}
 	}
-	if err := h.checkpoints.beginHistory(); err != nil {
+	if err := h.checkpoints.beginHistory(false); err != nil {
 		return err
 	}
 	for _, t := range h.tasks {

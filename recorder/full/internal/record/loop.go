@@ -16,6 +16,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 )
 
 // maxTurns is how much schedule does before it lets the event loop look around.
@@ -106,6 +107,9 @@ func (l *runLoop) schedule() error {
 			l.scheduler.due = time.Now()
 			return nil
 		}
+		if l.scheduler.running == nil {
+			l.watchOverstays()
+		}
 		if len(l.sharers) > 0 && l.scheduler.running == nil {
 			if err := l.threads.logDepartures(); err != nil || l.client.halted {
 				return err
@@ -127,11 +131,26 @@ func (l *runLoop) schedule() error {
 		if err := l.switchTo(t); err != nil || l.client.halted {
 			return err
 		}
+		before := l.mark()
 		if err := l.advance(t); err != nil {
+			l.noteEnd(t, before, err)
 			return err
 		}
 	}
 	return nil
+}
+
+// noteEnd keeps the history as far as before, if t has met something there that stops recording.
+func (l *runLoop) noteEnd(t *task, before tracefile.Mark, err error) {
+	if !errors.As(err, new(unrecordable)) || l.status != Recording {
+		return
+	}
+	if l.mark() == before && t.call == nil {
+		l.log.sink.writeDigest()
+	}
+	if l.log.sink.pending != nil {
+		l.log.sink.flush(before)
+	}
 }
 
 // resumeCalls puts tasks that were only interrupted back in their calls. History need not know.
@@ -165,6 +184,9 @@ func (l *runLoop) preempt() error {
 		l.scheduler.limitTime()
 	default:
 		l.scheduler.preemptCall()
+		if l.scheduler.running == nil && !slices.Contains(l.overstaying, t.call) {
+			return l.calls.beginOverstay(t)
+		}
 	}
 	return nil
 }
@@ -332,8 +354,8 @@ func (l *runLoop) catchUp() error {
 		return err
 	}
 	l.clock.sample()
-	if slices.ContainsFunc(l.tasks, func(t *task) bool { return t.call != nil && t.call.breaksHistory() }) {
-		return l.checkpoints.restartOnBreak(errOverstayed)
+	if slices.ContainsFunc(l.overstaying, func(c *call) bool { return c.breaksHistory() && !l.stillSleeps(c) }) {
+		return l.checkpoints.restartOnBreak(brokenSince(l.mark(), errOverstayed))
 	}
 	return errors.Join(l.checkpoints.checkFiles(allFiles), l.log.logExternalWrites())
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
@@ -40,6 +41,7 @@ type part struct {
 	pending *[]byte
 	// ahead counts the bytes that were taken from translated code before the log got them.
 	ahead    int
+	first    recorder.Position
 	reached  tracefile.Mark
 	lastFile space.FileID
 	names    map[ptrace.TID]string
@@ -67,7 +69,7 @@ func (s *sink) begin(c *history.Checkpoint, first clock.Pair) error {
 	for _, t := range c.Threads {
 		s.unread[t.ID] = t.Vectors
 	}
-	s.digests = newDigestPace(s.Position())
+	s.first, s.digests = s.Position(), newDigestPace(s.Position())
 	s.writeFiles()
 	if err := s.writePages(); err != nil {
 		return err
@@ -252,13 +254,6 @@ func (s *sink) noteStop(stop inferior.Stop) {
 	}
 	if stop.Fault != nil {
 		s.finish([]inferior.Stop{stop})
-	}
-}
-
-// invalidate ends a part that cannot be replayed truly.
-func (s *sink) invalidate(reason historyBreak) {
-	if s.begun() {
-		s.end(tracefile.Ending{Fate: tracefile.Invalidated, Text: string(reason)})
 	}
 }
 

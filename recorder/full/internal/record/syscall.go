@@ -73,7 +73,7 @@ func (r *syscallRecorder) begin(t *task, c *call) error {
 	case syscalls.ExitsThread, syscalls.ExitsProcess:
 		return r.threads.exit(t, c)
 	}
-	if c.mayEndProgram() {
+	if c.mayEndProgram() || c.Kind == syscalls.Opaque {
 		r.log.sink.writeDigest()
 	}
 	if err := r.prepare(t, c); err != nil {
@@ -188,6 +188,9 @@ func (r *syscallRecorder) kernelStop(t *task, stop cpu.Stop) error {
 	}
 	t.call.after = regs
 	t.call.returned(r.addressSpace, t, regs.Rax, r.client.halted)
+	if r.client.halted {
+		r.endOverstay(t)
+	}
 	switch uint32(t.call.number) { // these matter before anything is next forked or mapped
 	case unix.SYS_UNSHARE, unix.SYS_SETNS, unix.SYS_PERSONALITY:
 		r.noteAttributes(t)
@@ -289,6 +292,7 @@ func (r *syscallRecorder) complete(t *task) error {
 	if err := r.checkpoints.checkFiles(dataFiles); err != nil {
 		return err
 	}
+	sound := r.soundUntil()
 	if c.redirected { // what other tasks wrote meanwhile has been reported
 		c.watched = r.Remember(cpu.Everything)
 	}
@@ -313,7 +317,7 @@ func (r *syscallRecorder) complete(t *task) error {
 	default:
 		err = r.log.commit(record)
 	}
-	if err := r.checkpoints.restartOnBreak(err); err != nil {
+	if err := r.checkpoints.restartOnBreak(brokenSince(sound, err)); err != nil {
 		return err
 	}
 	r.reportReturn(t, c)

@@ -30,10 +30,17 @@ func referenceAfter(source Source, p recorder.Position) (reference, bool) {
 		return reference{stored.Mark, func() (*digest.Digest, error) { return file.part.loadDigest(stored) }}, ok
 	}
 	all := source.History().Checkpoints
+	gap, broken := source.History().GapAfter(p)
 	for _, c := range all[all.FirstAfter(p):] {
+		if broken && gap.End.Before(c.Position()) {
+			break
+		}
 		if !c.Replayed && (c.Image || !c.Lost()) {
 			return reference{tracefile.Mark{Position: c.Position(), Check: eventlog.Checksum(&c.Guest.Regs)}, c.Digest}, true
 		}
+	}
+	if broken {
+		return gapReference(gap), p.Before(gap.End)
 	}
 	end := source.End()
 	return reference{end, source.Digest}, p.Before(end.Position)

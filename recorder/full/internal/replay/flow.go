@@ -44,7 +44,7 @@ func Retrace(source Source, from, to recorder.Position, flow Flow) error {
 	}
 	k := newSeeker(source)
 	defer k.dropSession()
-	from = later(from, source.History().Begin())
+	from = later(from, source.History().PartBegin(to))
 	return source.File().contain(func() error {
 		if err := k.startBefore(from); err != nil {
 			return err

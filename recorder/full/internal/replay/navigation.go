@@ -21,21 +21,26 @@ type Navigation struct {
 	timeline *Timeline
 	// searched is the position from which on a search backwards has found nothing.
 	searched recorder.Position
+	begin    recorder.Position // of the origin's part of the history
 	forwards bool
 }
 
 // Navigate readies a move from origin: the timeline's position, or the history's end.
 func (t *Timeline) Navigate(origin recorder.Position) *Navigation {
 	source := t.seeker.source
-	return &Navigation{timeline: t, searched: origin, scanner: scanner{
-		seeker: t.seeker, client: t.client, calls: source.History().Calls, origin: origin, end: source.End(),
-		stops: func(ptrace.TID) bool { return true },
+	n := &Navigation{timeline: t, scanner: scanner{
+		seeker: t.seeker, client: t.client, calls: source.History().Calls, stops: func(ptrace.TID) bool { return true },
 	}}
+	n.startFrom(origin)
+	return n
 }
 
 // GoTo moves to the first position at or after goal.
 func (n *Navigation) GoTo(goal recorder.Position) error {
 	n.timeline.reach = 0
+	if h := n.source.History(); h.InGap(goal) {
+		goal = earlier(h.PartBegin(goal), n.source.End().Position)
+	}
 	return n.Seek(goal)
 }
 
@@ -50,6 +55,12 @@ func (n *Navigation) Forward(actions map[ptrace.TID]inferior.Action, everyone bo
 	if err := n.GoTo(n.origin); err != nil {
 		return nil, err
 	}
+	if gap, found := n.source.History().GapAfter(n.origin); found && gap.End == n.origin && n.end != n.source.End() {
+		steps := actions[n.session.Current].Step
+		if err := n.pass(gap, earlier(n.source.History().Resumption(gap), n.source.End().Position)); err != nil || steps {
+			return n.stop(inferior.Stepped), err
+		}
+	}
 	for s := n.session; ; {
 		if err := n.checkIfObserved(); err != nil {
 			return nil, err
@@ -63,7 +74,7 @@ func (n *Navigation) Forward(actions map[ptrace.TID]inferior.Action, everyone bo
 		switch {
 		case stop != nil && n.stops(stop.TID):
 		case !s.Position().Before(n.end.Position):
-			return nil, n.arrive()
+			return n.edgeAhead(), n.arrive()
 		case stepping:
 			stop, err = n.stepForward()
 		default:
@@ -172,7 +183,7 @@ func (n *Navigation) Retreat(cause error) (stop *inferior.Stop, atEnd bool) {
 	case i < len(checkpoints) && checkpoints[i].Position().Before(goal):
 		goal = checkpoints[i].Position()
 	}
-	if goal == n.end.Position {
+	if goal == n.source.End().Position {
 		return stop, true
 	}
 	err := n.Seek(goal)

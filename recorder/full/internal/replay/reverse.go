@@ -22,13 +22,18 @@ func (n *Navigation) Reverse(from history.State, tid ptrace.TID, step, alone boo
 	if !step || n.origin == n.end.Position {
 		n.timeline.reach = 0
 	}
+	if gap, found := n.source.History().GapBefore(n.origin); found && n.origin == n.begin {
+		if err := n.pass(gap, gap.End); err != nil || step {
+			return &inferior.Stop{Reason: inferior.Stepped, TID: tid}, err
+		}
+	}
 	n.showProgress()
 	if step {
 		return n.stepBack(from, tid)
 	}
-	stop, err := n.searchBack(n.source.History().Begin(), n.origin)
+	stop, err := n.searchBack(n.begin, n.origin)
 	if stop == nil && err == nil {
-		stop = n.stop(inferior.HistoryBegin)
+		stop = n.edgeBehind(n.session.Current)
 	}
 	return stop, err
 }
@@ -81,7 +86,7 @@ func later(p, q recorder.Position) recorder.Position {
 // stepBack undoes the last instruction of a thread, and all that others have done since.
 func (n *Navigation) stepBack(from history.State, tid ptrace.TID) (*inferior.Stop, error) {
 	for ; ; from = n.session.Snapshot() {
-		at, begin := from.Position(), n.source.History().Begin()
+		at, begin := from.Position(), n.begin
 		t, err := from.Thread(tid)
 		if err != nil {
 			return nil, err
@@ -89,7 +94,7 @@ func (n *Navigation) stepBack(from history.State, tid ptrace.TID) (*inferior.Sto
 		var stop *inferior.Stop
 		switch call, inCall := n.calls.Around(tid, at); {
 		case !begin.Before(at) || from.Current != tid && t.LastRan.Before(begin):
-			return &inferior.Stop{Reason: inferior.HistoryBegin, TID: tid}, n.Seek(at)
+			return n.edgeBehind(tid), n.Seek(at)
 		case inCall && begin.Before(call.From):
 			err = n.Seek(call.From)
 		case from.Current != tid && t.LastRan.Tick+1 < at.Tick:
@@ -144,7 +149,7 @@ func (n *Navigation) fillUndoLog(at recorder.Position) error {
 	t := n.timeline
 	t.reach = min(max(2*t.reach, 1), maxReach)
 	start := recorder.Position{Tick: at.Tick - min(t.reach, at.Tick)}
-	if err := n.Seek(later(start, n.source.History().Begin())); err != nil {
+	if err := n.Seek(later(start, n.begin)); err != nil {
 		return err
 	}
 	if err := stepTo(n.session, at); err != nil {

@@ -102,10 +102,13 @@ func (k *seeker) startBefore(goal recorder.Position) error {
 			return errors.New("that part of the history is gone: its checkpoint was killed, perhaps for lack of memory")
 		}
 		c, s := h.Checkpoints.AtOrBefore(goal), k.session
+		if h.InGap(goal) {
+			return errors.New("that part of the history lies in a gap")
+		}
 		nearEnough := s.Guest.Tick+forkTicks >= c.Guest.Tick && c.Cursor <= s.Cursor+forkTicks/64
 		// A segment that is not checked yet may be wrong, and then what follows it is still sound.
 		nearEnough = nearEnough && (c.Replayed || !s.Position().Before(c.Position()) || h.Checked.Has(c.Position()))
-		if s.usable() && !goal.Before(s.Position()) && nearEnough {
+		if s.usable() && !goal.Before(s.Position()) && nearEnough && !s.Position().Before(h.PartBegin(goal)) {
 			return nil
 		}
 		if err := k.startAt(c); !errors.Is(err, unix.ESRCH) || c.Clone == nil {

@@ -81,6 +81,9 @@ func (p *Part) Load(room int64, progress func(offset int64)) (*History, error) {
 			return nil, err
 		}
 	}
+	if p.Fate == Broken && p.Sound.Tick >= h.Beginning.Tick {
+		h.End = p.Sound
+	}
 	return h, nil
 }
 

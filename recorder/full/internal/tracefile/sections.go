@@ -242,6 +242,7 @@ const (
 	Execed                  // Text is the new program
 	Stopped                 // the program ran on; Text says why recording stopped
 	Invalidated             // it cannot be replayed truly; Text completes "the program ..."
+	Broken                  // likewise, but only after Sound
 )
 
 // Ending is the last section of a part.
@@ -249,14 +250,22 @@ type Ending struct {
 	Fate   Fate
 	Status int
 	Text   string
+	Sound  Mark
 }
 
 // Encode writes an Ending section.
 func (n Ending) Encode(e *recfile.Encoder) {
 	e.Number(uint64(n.Fate), uint64(n.Status))
 	e.Text(n.Text)
+	if n.Fate == Broken {
+		e.Number(uint64(n.Sound.Tick), uint64(n.Sound.PC), n.Sound.Repeats, n.Sound.Check)
+	}
 }
 
 func decodeEnding(d *recfile.Decoder) Ending {
-	return Ending{Fate(d.AtMost(uint64(Invalidated), "the kind of an ending")), int(d.AtMost(math.MaxUint8, "a status")), d.Text()}
+	n := Ending{Fate: Fate(d.AtMost(uint64(Broken), "the kind of an ending")), Status: int(d.AtMost(math.MaxUint8, "a status")), Text: d.Text()}
+	if n.Fate == Broken {
+		n.Sound = Mark{recorder.Position{Tick: decodeTick(d), PC: arch.Addr(d.Number()), Repeats: d.Number()}, d.Number()}
+	}
+	return n
 }

@@ -1,0 +1,87 @@
+//go:build amd64
+
+package full_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/backstep-dev/backstep/inferior"
+)
+
+// expectMessage checks a stop at an edge of the history.
+func (s *session) expectMessage(stop inferior.Stop, reason inferior.Reason, text string) {
+	s.T.Helper()
+	s.Require(strings.Contains(s.expect(stop, reason).Message, text), "got %+v, want %q", stop, text)
+}
+
+// runBackToEdge is runBack for a stop that has a message.
+func (s *session) runBackToEdge(text string) {
+	s.T.Helper()
+	s.Must(s.Reverse(s.Current(), false, false))
+	stop, _ := s.Await(s.Process, time.Time{})
+	s.expectMessage(stop, inferior.HistoryBegin, text)
+}
+
+func TestBreakKeepsThePast(t *testing.T) {
+	program := fixture(t, "unusual.c")
+	needScenario(t, program, "breaks_history")
+	withSession(t, func(s *session) {
+		s.launch(program, "breaks_history")
+		shots := s.marks()
+		s.Require(len(s.notices) == 1 && strings.Contains(s.notices[0], "has a gap"), "the notices are %q", s.notices)
+		s.runBackToEdge("gap before this")
+		s.runBackTo("main")
+		s.expectMessage(s.run(), inferior.HistoryEnd, "gap after this")
+		last := s.Position()
+		s.expect(s.step(s.Current()), inferior.Stepped)
+		s.expect(s.stepBack(), inferior.Stepped)
+		s.Require(s.Position() == last, "a step over the gap and back leads from %v to %v", last, s.Position())
+		s.revisit(shots)
+		s.expect(s.run(), inferior.HistoryEnd)
+		s.runToEnd()
+		s.finish()
+
+		open := s.saveTo()
+		s.launch(program, "breaks_history")
+		shots = s.marks()
+		s.finish()
+		recording := open()
+		for part, own := range [][]snapshot{shots[:3], shots[3:]} {
+			s.replayPart(recording, part)
+			s.revisit(own)
+			s.expectMessage(s.run(), inferior.HistoryEnd, []string{"PR_SET_MM", "status 0"}[part])
+			s.Must(s.Kill())
+		}
+	})
+}
+
+func TestHistoryIsSoundWhileAVforkChildSleeps(t *testing.T) {
+	program := fixture(t, "unusual.c")
+	withSession(t, func(s *session) {
+		s.launch(program, "vfork_needs_thread")
+		s.runToEnd()
+		s.Require(slices.ContainsFunc(s.notices, func(text string) bool { return strings.Contains(text, "has a gap") }), "the notices are %q", s.notices)
+		s.runBackToEdge("gap before this")
+		s.runBackTo("rest")
+		s.Require(s.variable("seen") == 2, "the child's store and the thread's have come to %d", s.variable("seen"))
+		s.runBackTo("main")
+	})
+}
+
+func TestRecordingReachesWhereItStopped(t *testing.T) {
+	program := fixture(t, "unusual.c")
+	needScenario(t, program, "stops_recording")
+	withSession(t, func(s *session) {
+		open := s.saveTo()
+		s.launch(program, "stops_recording")
+		s.expect(s.run(), inferior.Unrecordable)
+		last := s.snapshot()
+		s.detachAndAwait()
+		s.replayPart(open(), 0)
+		s.expectMessage(s.run(), inferior.HistoryEnd, "ran on unrecorded")
+		s.same(last)
+	})
+}
