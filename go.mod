@@ -18,6 +18,7 @@ require (
 	github.com/tidwall/btree v1.8.2
 	go.starlark.net v0.0.0-20261021141710-4f4267fb140d
 	golang.org/x/arch v0.28.0
+	golang.org/x/term v0.41.0
 )
 
 require (

@@ -39,6 +39,8 @@ type Command struct {
 	Inherit bool
 	// SameGroup leaves the program in the tracer's process group. Otherwise it leads its own.
 	SameGroup bool
+	// NewSession makes the program lead a session too, whose controlling terminal is Stdout.
+	NewSession bool
 	// Foreground lends the tracer's terminal, if it holds one, to the program's own group until Run returns.
 	Foreground bool
 }
@@ -54,7 +56,7 @@ type invocation struct {
 func (c *Command) invocation() (invocation, error) {
 	if c.Dir != "" {
 		if _, err := os.Stat(c.Dir + "/."); err != nil {
-			return invocation{}, fmt.Errorf("working directory %s: %w", c.Dir, errors.Unwrap(err))
+			return invocation{}, fmt.Errorf("%s in the working directory %s: %w", c.Path, c.Dir, errors.Unwrap(err))
 		}
 	}
 	path, err := findProgram(c.Path, c.Dir)

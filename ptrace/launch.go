@@ -104,6 +104,9 @@ func spawn(command *Command, start invocation) (TID, error) {
 		Dir: command.Dir, Env: env, Files: command.descriptors(),
 		Sys: &syscall.SysProcAttr{Ptrace: true, Setpgid: !command.SameGroup},
 	}
+	if command.NewSession {
+		attributes.Sys = &syscall.SysProcAttr{Ptrace: true, Setsid: true, Setctty: true, Ctty: unix.Stdout}
+	}
 	pid, err := syscall.ForkExec(start.path, start.argv, attributes)
 	if errors.Is(err, unix.ENOEXEC) && isText(start.path, command.Dir) { // a script without #!, which execvp would run
 		pid, err = syscall.ForkExec(defaultShell, append([]string{defaultShell, start.path}, start.argv[1:]...), attributes)

@@ -24,8 +24,13 @@ func dapCommand() *cobra.Command {
 It needs gdb 14 or later. A configuration's "options" are added to those given here.`,
 	}
 	var gdb frontend.GDB
-	addDAPFlags(newFlags(command), &gdb)
+	own := newFlags(command)
+	addDAPFlags(own, &gdb)
+	socket := own.String(dap.TerminalFlag, "", "lend this terminal to the adapter that listens at `SOCKET`; the adapter has the IDE run this")
 	command.RunE = func(*cobra.Command, []string) error {
+		if *socket != "" {
+			return dap.LendTerminal(*socket)
+		}
 		// The IDE's options follow those of our own command line.
 		stub := func(options []string) (gdbserver.Config, error) {
 			flags := pflag.NewFlagSet("dap", pflag.ContinueOnError)

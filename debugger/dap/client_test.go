@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"os/exec"
@@ -19,6 +20,16 @@ import (
 
 type object = map[string]any
 
+var otherGDB = flag.String("gdb", "", "test with the gdb at this path, in place of gdb 18")
+
+func gdb(t *testing.T) string {
+	t.Helper()
+	if *otherGDB != "" {
+		return *otherGDB
+	}
+	return testenv.GDB18(t)
+}
+
 // ide is a client of `backstep dap`. Every standard message has to pass go-dap's decoder.
 type ide struct {
 	t        *testing.T
@@ -31,12 +42,20 @@ type ide struct {
 	output map[string]string
 	pid    int
 	thread int
+	// runInTerminal serves that request.
+	runInTerminal func(dap.RunInTerminalRequestArguments) error
 }
 
-func startAdapter(t *testing.T, gdb string) *ide {
+// customResponse answers one of backstep's own requests.
+type customResponse struct {
+	dap.Response
+	Body json.RawMessage `json:"body"`
+}
+
+func startAdapter(t *testing.T, path string) *ide {
 	t.Helper()
 	c := &ide{t: t, received: make(chan dap.Message, 1<<12), output: map[string]string{}}
-	c.adapter = exec.Command(testenv.Backstep(t), "dap", "--gdb", gdb, "--gdb-arg=-nx", "--gdb-arg=-iex=set debuginfod enabled off")
+	c.adapter = exec.Command(testenv.Backstep(t), "dap", "--gdb", path, "--gdb-arg=-nx", "--gdb-arg=-iex=set debuginfod enabled off")
 	var log strings.Builder
 	c.adapter.Stderr = &log
 	in, inErr := c.adapter.StdinPipe()
@@ -58,7 +77,7 @@ func startAdapter(t *testing.T, gdb string) *ide {
 			transcript = append(transcript, fmt.Sprintf("%.300s", data))
 			message, err := dap.DecodeProtocolMessage(data)
 			if _, custom := errors.AsType[*dap.DecodeProtocolMessageFieldError](err); custom {
-				message = &dap.Response{}
+				message = &customResponse{}
 				err = json.Unmarshal(data, message)
 			}
 			if err != nil || message.GetSeq() != seq {
@@ -85,8 +104,10 @@ func startAdapter(t *testing.T, gdb string) *ide {
 func newIDE(t *testing.T) *ide {
 	t.Helper()
 	t.Parallel()
-	c := startAdapter(t, testenv.GDB18(t))
-	can := ask[*dap.InitializeResponse](c, "initialize", object{"adapterID": "backstep", "linesStartAt1": true}).Body
+	c := startAdapter(t, gdb(t))
+	can := ask[*dap.InitializeResponse](c, "initialize", object{
+		"adapterID": "backstep", "linesStartAt1": true, "supportsVariablePaging": true, "supportsRunInTerminalRequest": true,
+	}).Body
 	if !can.SupportsStepBack || !can.SupportsDataBreakpoints {
 		t.Fatalf("the capabilities are %+v", can)
 	}
@@ -102,6 +123,9 @@ func (c *ide) next() dap.ResponseMessage {
 		switch m := received.(type) {
 		case dap.ResponseMessage:
 			return m
+		case *dap.RunInTerminalRequest:
+			err := c.runInTerminal(m.Arguments)
+			c.write(object{"type": "response", "command": m.Command, "request_seq": m.Seq, "success": err == nil, "message": fmt.Sprint(err)})
 		case *dap.OutputEvent:
 			c.output[m.Body.Category] += m.Body.Output
 		case *dap.ProcessEvent:
@@ -119,8 +143,14 @@ func (c *ide) next() dap.ResponseMessage {
 
 func (c *ide) send(command string, arguments object) {
 	c.t.Helper()
+	c.write(object{"type": "request", "command": command, "arguments": arguments})
+}
+
+func (c *ide) write(message object) {
+	c.t.Helper()
 	c.seq++
-	data, err := json.Marshal(object{"seq": c.seq, "type": "request", "command": command, "arguments": arguments})
+	message["seq"] = c.seq
+	data, err := json.Marshal(message)
 	if err := errors.Join(err, dap.WriteBaseMessage(c.in, data)); err != nil {
 		c.t.Fatal(err)
 	}
@@ -129,8 +159,13 @@ func (c *ide) send(command string, arguments object) {
 func (c *ide) request(command string, arguments object) dap.ResponseMessage {
 	c.t.Helper()
 	c.send(command, arguments)
+	return c.response(c.seq)
+}
+
+func (c *ide) response(seq int) dap.ResponseMessage {
+	c.t.Helper()
 	for {
-		if response := c.next(); response != nil && response.GetResponse().RequestSeq == c.seq {
+		if response := c.next(); response != nil && response.GetResponse().RequestSeq == seq {
 			return response
 		}
 	}
@@ -259,5 +294,29 @@ func (c *ide) watch(container int, name string) int {
 
 func (c *ide) types(command string) string {
 	c.t.Helper()
-	return ask[*dap.EvaluateResponse](c, "evaluate", object{"expression": command, "context": "repl"}).Body.Result
+	return ask[*dap.EvaluateResponse](c, "evaluate", object{"expression": "-exec " + command, "context": "repl"}).Body.Result
+}
+
+// shows checks an expression's value, and returns the reference of its children.
+func (c *ide) shows(context, expression, want string) int {
+	c.t.Helper()
+	got := ask[*dap.EvaluateResponse](c, "evaluate", object{"expression": expression, "frameId": c.frame().Id, "context": context}).Body
+	if got.Result != want {
+		c.t.Fatalf("%s is %s, want %s", expression, got.Result, want)
+	}
+	return got.VariablesReference
+}
+
+// children returns each as NAME=VALUE.
+func (c *ide) children(arguments object) (all []string) {
+	c.t.Helper()
+	for _, variable := range ask[*dap.VariablesResponse](c, "variables", arguments).Body.Variables {
+		all = append(all, variable.Name+"="+variable.Value)
+	}
+	return all
+}
+
+func (c *ide) setBreakpoints(source string, points ...object) []dap.Breakpoint {
+	c.t.Helper()
+	return ask[*dap.SetBreakpointsResponse](c, "setBreakpoints", object{"source": object{"path": source}, "breakpoints": points}).Body.Breakpoints
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -26,10 +27,11 @@ type configuration struct {
 	Recording string      `json:"recording"`
 	Part      part        `json:"part"`
 
-	Args  []string           `json:"args"`
-	Cwd   string             `json:"cwd"`
-	Env   map[string]*string `json:"env"`
-	Stdin string             `json:"stdin"`
+	Args    []string           `json:"args"`
+	Cwd     string             `json:"cwd"`
+	Env     map[string]*string `json:"env"`
+	Stdin   string             `json:"stdin"`
+	Console string             `json:"console"`
 
 	Options      []string `json:"options"`
 	InitCommands []string `json:"initCommands"`
@@ -67,6 +69,8 @@ func parseConfiguration(request message) (c configuration, err error) {
 		return c, errors.New(`a launch configuration needs a "program" or a "recording"`)
 	case c.Part != "" && c.Recording == "":
 		return c, errors.New(`"part" goes only with a "recording"`)
+	case c.Console != "" && c.Console != "internalConsole" && terminalKinds[c.Console] == "":
+		return c, fmt.Errorf(`"console" must be "integratedTerminal", "externalTerminal" or "internalConsole", not %q`, c.Console)
 	case c.Target != "" && len(c.Options) > 0:
 		return c, errors.New(`"options" cannot reach a "target": give them to the stub when you start it`)
 	}
@@ -81,6 +85,21 @@ func (c *configuration) path(name string) string {
 		return name
 	}
 	return filepath.Join(c.Cwd, name)
+}
+
+// sourceExtensions are those of the files that an editor has open, and that get named in place of their program.
+var sourceExtensions = []string{".adb", ".c", ".cc", ".cpp", ".cxx", ".d", ".f90", ".go", ".h", ".hpp", ".rs", ".s", ".zig"}
+
+// checkProgram explains the mistakes for which a failure to exec would name the wrong cure.
+func (c *configuration) checkProgram() error {
+	if _, err := os.Stat(cmp.Or(c.Cwd, ".") + "/."); err != nil {
+		return fmt.Errorf(`cannot enter the working directory %s: %w. Correct "cwd" in the configuration`, c.Cwd, errors.Unwrap(err))
+	}
+	file, err := os.Stat(c.path(c.Program))
+	if err == nil && file.Mode()&0o111 == 0 && slices.Contains(sourceExtensions, strings.ToLower(filepath.Ext(c.Program))) {
+		return fmt.Errorf(`%s is a source file. Compile it with -g, and give the result as "program"`, c.Program)
+	}
+	return nil
 }
 
 // apply says what the stub is to debug.
@@ -99,6 +118,7 @@ func (c *configuration) apply(stub *gdbserver.Config) error {
 		if c.NoDebug {
 			stub.Target.Mode = target.RecordOff
 		}
+		return c.checkProgram()
 	}
 	return nil
 }
@@ -118,7 +138,7 @@ func (c *configuration) environment() []string {
 	return env
 }
 
-// connection is what adapter.py gets in place of a configuration.
+// connection is what backstep_dap gets in place of a configuration.
 type connection struct {
 	// Target follows gdb's `target` command.
 	Target       string   `json:"target"`
@@ -129,6 +149,9 @@ type connection struct {
 	StartMethod  string   `json:"startMethod"`
 	StopOnEntry  bool     `json:"stopOnEntry"`
 	StopAtMain   bool     `json:"stopAtMain"`
+	// Browse opens a recording at its crash, or else in main.
+	Browse  bool `json:"browse"`
+	NoDebug bool `json:"noDebug"`
 }
 
 // connection says how gdb reaches the stub, which is nil for a remote one.
@@ -139,6 +162,10 @@ func (c *configuration) connection(stub *frontend.Stub) (connection, error) {
 	}
 	if c.StopOnEntry != nil {
 		to.StopOnEntry = *c.StopOnEntry
+	}
+	to.Browse = c.Recording != "" && c.StopOnEntry == nil && !c.StopAtMain
+	if c.NoDebug && c.launches() {
+		to.NoDebug, to.StopOnEntry, to.StopAtMain = true, false, false
 	}
 	if c.PID != "" || c.Target != "" {
 		to.StartMethod = "attach"

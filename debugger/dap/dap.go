@@ -1,7 +1,7 @@
 // Package dap is a debug adapter that can go backwards: gdb's own DAP server, with a stub behind it.
 //
-// Messages are relayed between the IDE and gdb, in which adapter.py serves the requests that move
-// the program. On their way, launch and attach start the stub, and the program's output joins in.
+// Messages are relayed between the IDE and gdb, in which the Python package backstep_dap serves most
+// requests. On their way, launch and attach start the stub, and the program's output joins in.
 package dap
 
 import (
@@ -35,36 +35,38 @@ type Adapter struct {
 // session is one IDE's connection. Its state belongs to the goroutine that relays.
 type session struct {
 	Adapter
-	dir    string
-	client *client
-	gdb    *debugger
+	dir      string
+	client   *client
+	requests *inbox
+	gdb      *debugger
 	// pending are the requests that gdb has yet to answer, by number.
 	pending map[int]message
 	// held are events that wait for the next response. Before version 17, gdb may report a stop before it answers the step.
 	held                       []message
 	ready, asked, disconnected bool
-	debuggee                   *debuggee
+	// hasTerminals says that the IDE serves runInTerminal.
+	hasTerminals bool
+	debuggee     *debuggee
 }
 
 // Serve serves one IDE until it leaves or ctx ends. Then it kills what it launched, and detaches from the rest.
 func (a Adapter) Serve(ctx context.Context, in io.Reader, out io.Writer) (err error) {
-	s := &session{Adapter: a, client: &client{out: out}, pending: map[int]message{}}
-	requests := receive(bufio.NewReader(in))
+	s := &session{Adapter: a, client: &client{out: out}, requests: receive(bufio.NewReader(in)), pending: map[int]message{}}
 	s.dir, err = os.MkdirTemp("", "backstep-")
 	if err == nil {
 		defer os.RemoveAll(s.dir) //nolint:errcheck // nothing more can be done
 		s.gdb, err = startGDB(ctx, a.GDB, s.dir)
 	}
 	if err == nil {
-		err = errors.Join(s.relay(ctx, requests), s.debuggee.Close())
+		err = errors.Join(s.relay(ctx), s.debuggee.Close())
 	}
 	if err != nil && !s.disconnected {
-		s.explain(err, requests)
+		s.explain(err)
 	}
 	return err
 }
 
-func (s *session) relay(ctx context.Context, requests *inbox) (err error) {
+func (s *session) relay(ctx context.Context) (err error) {
 	replies := receive(s.gdb.out)
 	cancelled := ctx.Done()
 	leave := func(cause error) {
@@ -78,16 +80,16 @@ func (s *session) relay(ctx context.Context, requests *inbox) (err error) {
 		}
 	}
 	for {
-		var fromIDE chan message
+		var fromIDE <-chan message
 		if s.ready && !s.disconnected {
-			fromIDE = requests.messages
+			fromIDE = s.requests.next()
 		}
 		select {
 		case <-cancelled:
 			leave(nil)
 		case request, open := <-fromIDE:
 			if !open {
-				leave(requests.err)
+				leave(s.requests.err)
 			} else if request.Type == "request" {
 				s.toGDB(ctx, request)
 			}
@@ -108,6 +110,11 @@ func (s *session) relay(ctx context.Context, requests *inbox) (err error) {
 
 func (s *session) toGDB(ctx context.Context, request message) {
 	s.asked = true
+	if request.Command == "initialize" {
+		var can struct{ SupportsRunInTerminalRequest bool }
+		_ = json.Unmarshal(request.Arguments, &can) // what is missing stays false
+		s.hasTerminals = can.SupportsRunInTerminalRequest
+	}
 	if connects(request) {
 		to, err := s.start(ctx, request)
 		if err != nil {
@@ -146,7 +153,7 @@ func (s *session) start(ctx context.Context, request message) (connection, error
 	d := &debuggee{}
 	var to connection
 	if c.Target == "" {
-		err = d.start(ctx, s.Adapter, s.client, s.dir, &c)
+		err = d.start(ctx, s, &c)
 	}
 	if err == nil {
 		to, err = c.connection(d.stub)
@@ -178,8 +185,6 @@ func (s *session) fromGDB(m message) {
 		s.ready = true
 	case m.Event == "output" && body.Category == "stdout": // the program's does not pass through gdb
 		s.client.show("console", body.Output)
-	case m.Event == "output" && !strings.HasSuffix(body.Output, "\n"): // a log point's
-		s.client.show(body.Category, body.Output+"\n")
 	case m.Event == "breakpoint" && body.Breakpoint.ID < 0: // an internal one
 	case len(s.held) > 0, stop && len(s.pending) > 0:
 		s.held = append(s.held, m)
@@ -216,10 +221,10 @@ func connects(request message) bool {
 }
 
 // explain tells the IDE why the session cannot go on. It may have yet to send its first request.
-func (s *session) explain(cause error, requests *inbox) {
+func (s *session) explain(cause error) {
 	if !s.asked {
 		select {
-		case request, open := <-requests.messages:
+		case request, open := <-s.requests.messages:
 			if !open {
 				return
 			}

@@ -57,7 +57,7 @@ func TestStepBackAndDataBreakpoint(t *testing.T) {
 	c.moves("reverseContinue", "data breakpoint", 18, "flags.low=0")
 	c.do("setDataBreakpoints", object{"breakpoints": []object{}})
 	c.breakAt(source)
-	if stop := c.moves("continue", "pause", 0); !strings.Contains(stop.Description, "end") || c.output["stdout"] != "total 12\n" {
+	if stop := c.moves("continue", "pause", 25); !strings.Contains(stop.Description, "end") || c.output["stdout"] != "total 12\n" {
 		t.Errorf("the stop is %+v, after the output %q", stop, c.output["stdout"])
 	}
 	c.do("continue", object{"threadId": c.thread})
@@ -162,9 +162,11 @@ func TestRunningProgram(t *testing.T) {
 	c.breakAt(source)
 	c.do("continue", object{"threadId": c.thread})
 	c.moves("pause", "pause", 0)
-	c.send("evaluate", object{"expression": "continue", "context": "repl"})
+	c.send("evaluate", object{"expression": "`continue", "context": "repl"})
 	await[*dap.ContinuedEvent](c)
-	c.moves("pause", "signal", 0)
+	c.moves("pause", "pause", 0)
+	c.send("evaluate", object{"expression": "((int (*)(int))sleep)(1000)", "context": "repl"})
+	c.do("pause", object{"threadId": c.thread})
 	if text := c.types("info record"); !strings.Contains(text, "of 64 MiB") {
 		t.Errorf("the option has not reached the stub: %s", text)
 	}
@@ -237,7 +239,7 @@ func TestRecording(t *testing.T) {
 	c.do("launch", object{"recording": "run.rec", "cwd": dir, "part": "ledger"})
 	c.breakAt(source, 19)
 	c.do("configurationDone", nil)
-	c.stops("entry", 0)
+	c.stops("entry", 16)
 	c.moves("continue", "breakpoint", 19, "total=12", "flags.low=3")
 	c.moves("stepBack", "step", 18, "flags.low=0")
 	c.watch(c.container("total"), "total")
@@ -262,11 +264,13 @@ func TestBadConfigurations(t *testing.T) {
 	for why, configuration := range map[string]object{
 		`needs a "program"`:        {},
 		"no such file":             {"program": "./missing"},
-		"working directory":        {"program": program, "cwd": "/missing"},
+		`Correct "cwd"`:            {"program": program, "cwd": "/missing"},
 		`"args" cannot be a JSON`:  {"program": program, "args": "one two"},
 		`"stdin": open`:            {"program": program, "stdin": "/missing"},
 		"unknown flag: --nothing":  {"program": program, "options": []string{"--nothing"}},
 		"see backstep dap --help":  {"program": program, "options": []string{"--help"}},
+		"is a source file":         {"program": ledger},
+		`"console" must be`:        {"program": program, "console": "xterm"},
 		"only one of":              {"pid": 1, "target": "a"},
 		`only with a "recording"`:  {"program": program, "part": 1},
 		"must be a process id":     {"pid": -3},
@@ -289,15 +293,16 @@ func TestUnfitGDB(t *testing.T) {
 	t.Parallel()
 	for text, why := range map[string]string{
 		"echo 'GNU gdb (Debian 13.1-3) 13.1'":                         "is gdb 13, and the Debug Adapter Protocol needs gdb 14",
+		"echo 'GNU gdb (GDB) 12.1'":                                   "the backstep.gdb setting",
 		"echo 'GNU gdb (GDB) Red Hat Enterprise Linux 8.2-20.el8'":    "backstep debug -- ./prog",
 		"echo 'Interpreter dap unrecognized' >&2; exit 1 # no Python": "It says: Interpreter dap unrecognized",
 	} {
-		gdb := filepath.Join(t.TempDir(), "gdb")
+		path := filepath.Join(t.TempDir(), "gdb")
 		// Written by a child, so that no other test's fork holds it open for writing.
-		if err := exec.Command("sh", "-c", `printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod +x "$0"`, gdb, text).Run(); err != nil {
+		if err := exec.Command("sh", "-c", `printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod +x "$0"`, path, text).Run(); err != nil {
 			t.Fatal(err)
 		}
-		startAdapter(t, gdb).refuses("initialize", object{"adapterID": "backstep"}, why)
+		startAdapter(t, path).refuses("initialize", object{"adapterID": "backstep"}, why)
 	}
 	startAdapter(t, "no-such-gdb").refuses("initialize", object{"adapterID": "backstep"}, "apt install gdb")
 }
@@ -309,7 +314,7 @@ func TestNotTheProtocol(t *testing.T) {
 		"Content-Length: 99999999999\r\n\r\n": "of at most",
 		"Content-Length: 2\r\n\r\n{]":         "invalid character",
 	} {
-		adapter := testenv.Start(t, testenv.Backstep(t), "dap", "--gdb", testenv.GDB18(t))
+		adapter := testenv.Start(t, testenv.Backstep(t), "dap", "--gdb", gdb(t))
 		adapter.Send(input)
 		adapter.Expect(why)
 		adapter.ExpectExit(1)

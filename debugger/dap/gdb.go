@@ -3,9 +3,10 @@ package dap
 import (
 	"bufio"
 	"context"
-	_ "embed" // for the adapter
+	"embed"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -17,8 +18,8 @@ import (
 	"github.com/backstep-dev/backstep/debugger/frontend"
 )
 
-//go:embed adapter.py
-var adapter string
+//go:embed backstep_dap/*.py
+var adapter embed.FS
 
 const oldestGDB = 14
 
@@ -26,7 +27,7 @@ const oldestGDB = 14
 const loaded = "backstep: the scripts are loaded"
 
 const alternatives = `You can:
-- install a newer gdb (conda-forge has one), and name it with --gdb, or with "gdb" in VS Code's configuration;
+- install a newer gdb (conda-forge has one), and name it with --gdb, or in VS Code with the backstep.gdb setting;
 - use this gdb in a terminal: backstep debug -- ./prog
 - use it from an IDE that speaks gdb/MI (Eclipse, Qt Creator, CLion, VS Code's Native Debug), connected to: backstep :1234 ./prog`
 
@@ -36,7 +37,7 @@ var versionPattern = regexp.MustCompile(`^GNU gdb (?:\(.*\) )?\D*(\d+)\.\d+`)
 func findGDB(ctx context.Context, gdb frontend.GDB) (string, error) {
 	path, err := gdb.Find()
 	if err != nil {
-		return "", err
+		return "", fmt.Errorf("%w, or in VS Code with the backstep.gdb setting", err)
 	}
 	banner, _ := exec.CommandContext(ctx, path, "--version").Output() // starting it will show what is wrong
 	if found := versionPattern.FindStringSubmatch(string(banner)); found != nil {
@@ -60,7 +61,10 @@ func startGDB(ctx context.Context, gdb frontend.GDB, dir string) (*debugger, err
 	if err != nil {
 		return nil, err
 	}
-	loading, err := frontend.Load(dir, frontend.Commands, frontend.Script{Name: "adapter.py", Text: adapter})
+	if err := os.CopyFS(dir, adapter); err != nil {
+		return nil, err
+	}
+	loading, err := frontend.Load(dir, "backstep_dap")
 	if err != nil {
 		return nil, err
 	}

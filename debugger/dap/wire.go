@@ -88,10 +88,33 @@ func readMessage(in *bufio.Reader) (m message, err error) {
 type inbox struct {
 	messages chan message
 	err      error
+	// postponed has the messages that were taken while another was being waited for.
+	postponed chan message
+}
+
+// mostPostponed is far above what a client sends without an answer: a request for each file with breakpoints.
+const mostPostponed = 4096
+
+// next returns the channel that has the oldest message.
+func (box *inbox) next() <-chan message {
+	if len(box.postponed) > 0 {
+		return box.postponed
+	}
+	return box.messages
+}
+
+// postpone puts a message back, for next.
+func (box *inbox) postpone(m message) error {
+	select {
+	case box.postponed <- m:
+		return nil
+	default:
+		return fmt.Errorf("the client has sent over %d other messages meanwhile", mostPostponed)
+	}
 }
 
 func receive(in *bufio.Reader) *inbox {
-	box := &inbox{messages: make(chan message)}
+	box := &inbox{messages: make(chan message), postponed: make(chan message, mostPostponed)}
 	go func() {
 		defer close(box.messages)
 		for {

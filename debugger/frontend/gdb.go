@@ -3,29 +3,21 @@ package frontend
 
 import (
 	"context"
-	_ "embed" // for the script
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/debugger/gdbserver"
-	"github.com/backstep-dev/backstep/editors"
 	"github.com/backstep-dev/backstep/linux/front"
 	"github.com/backstep-dev/backstep/linux/shutdown"
 	"github.com/backstep-dev/backstep/linux/tty"
 )
-
-// withoutPython does the least of what editors.GDBScript does, which then replaces it.
-//
-//go:embed setup.gdb
-var withoutPython string
 
 // GDB says how to run gdb.
 type GDB struct {
@@ -44,24 +36,6 @@ func (g GDB) Find() (string, error) {
 	return path, nil
 }
 
-// Script is a file for gdb to load as it starts. The name's extension gives the language.
-type Script struct{ Name, Text string }
-
-// Commands is the script that gives gdb its commands for the stub's history.
-var Commands = Script{"backstep.py", editors.GDBScript}
-
-// Load writes scripts into dir, and returns the arguments that make gdb load them in order.
-func Load(dir string, scripts ...Script) (args []string, err error) {
-	for _, script := range scripts {
-		path := filepath.Join(dir, script.Name)
-		if err := os.WriteFile(path, []byte(script.Text), 0o600); err != nil {
-			return nil, err
-		}
-		args = append(args, "-ix", path)
-	}
-	return args, nil
-}
-
 // Run serves the stub to gdb over a private socket, and returns gdb's exit status.
 func (g GDB) Run(ctx context.Context, config gdbserver.Config) (int, error) {
 	path, err := g.Find()
@@ -73,7 +47,7 @@ func (g GDB) Run(ctx context.Context, config gdbserver.Config) (int, error) {
 		return 0, err
 	}
 	defer os.RemoveAll(dir) //nolint:errcheck // nothing more can be done
-	loading, err := Load(dir, Script{"setup.gdb", withoutPython}, Commands)
+	loading, err := Load(dir)
 	if err != nil {
 		return 0, err
 	}

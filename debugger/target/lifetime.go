@@ -38,7 +38,7 @@ func (l *lifetime) Launch(program gdbstub.Program) (gdbstub.ID, error) {
 		Path: program.Path, Args: program.Args, ShellArgs: program.ShellArgs,
 		Env: append([]string{}, program.Env...), Dir: expandHome(program.Dir), Shell: program.Shell, Randomize: program.Randomize,
 		Wrapper: l.config.Wrapper, Stdin: l.config.Stdin, Stdout: l.config.Stdout, Stderr: l.config.Stderr, Foreground: l.config.Foreground,
-		Inherit: true,
+		NewSession: l.config.NewSession, Inherit: true,
 	}
 	if l.config.AvoidShell && !command.NeedsShell() {
 		command.Shell = false

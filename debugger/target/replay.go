@@ -2,6 +2,7 @@ package target
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -53,6 +54,17 @@ func (r *replayed) Launch(gdbstub.Program) (gdbstub.ID, error) {
 	running.replayed, running.executable, running.auxv = true, r.recording.Run.Executable(), r.recording.Run.Auxv()
 	table.add(running)
 	return gdbstub.ID(p.PID), nil
+}
+
+func (r *replayed) commands() []gdbstub.MonitorCommand {
+	return []gdbstub.MonitorCommand{
+		{Name: "recording", Help: "show how the recorded history begins and ends", Run: forProcess(r.inspector.table, r.showEnds)},
+	}
+}
+
+func (r *replayed) showEnds(*process, []string) (string, error) {
+	part := r.recording.Part
+	return fmt.Sprintf("begin    the program %s\nend      the program %s", cmp.Or(part.Beginning, "started"), part.Ending), nil
 }
 
 // process returns nil between one replay and the next.

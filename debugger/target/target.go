@@ -30,10 +30,10 @@ type Config struct {
 	Recording
 	// Replay, unless nil, is served in place of live processes.
 	Replay *Replay
-	// Wrapper, Stdin, Stdout, Stderr and Foreground are those of ptrace.Command.
-	Wrapper               []string
-	Stdin, Stdout, Stderr *os.File
-	Foreground            bool
+	// Wrapper, Stdin, Stdout, Stderr, Foreground and NewSession are those of ptrace.Command.
+	Wrapper                []string
+	Stdin, Stdout, Stderr  *os.File
+	Foreground, NewSession bool
 	// AvoidShell starts a program without the shell, which changes the environment, unless it is needed.
 	AvoidShell bool
 	// Terminal, unless nil, is the program's while it runs.
@@ -89,6 +89,7 @@ func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 		replayed := &replayed{inspector: inspector{table}, lifetime: t.lifetime, tracer: tracer, recording: config.Replay.Recording}
 		t.abilities.Processes, t.abilities.Inspector, t.abilities.Archive = replayed, replayed, replayed
 		t.abilities.Host, t.abilities.NonStop = nil, nil
+		t.abilities.Monitor = append(t.abilities.Monitor, replayed.commands()...)
 	}
 	return t, nil
 }
