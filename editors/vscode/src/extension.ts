@@ -1,21 +1,15 @@
+import { basename } from "node:path";
 import * as vscode from "vscode";
 import { describeAdapter } from "./adapter";
 import { pickProcess } from "./processes";
+import { pickProgram } from "./programs";
+import { currentSession, type } from "./session";
+import { TimelineView } from "./timeline/view";
 
-const type = "backstep";
-
-/** What VS Code passes to a command in the context menu of a variable. A scope is a container too. */
+/** What VS Code passes to a command in the menu of a variable or a watch. A scope is a container too, and a watch has none. */
 interface VariableContext {
-	container: { variablesReference?: number };
+	container?: { variablesReference?: number; expression?: string };
 	variable: { name: string };
-}
-
-function currentSession(): vscode.DebugSession {
-	const session = vscode.debug.activeDebugSession;
-	if (session?.type !== type) {
-		throw new Error("This needs a debug session of type backstep.");
-	}
-	return session;
 }
 
 async function step(request: "stepBackIn" | "stepBackOut"): Promise<void> {
@@ -32,7 +26,11 @@ async function previousChange(context?: VariableContext): Promise<void> {
 	if (name) {
 		const focus = vscode.debug.activeStackItem;
 		const frameId = focus instanceof vscode.DebugStackFrame ? focus.frameId : undefined;
-		await session.customRequest("previousChange", { name, frameId, variablesReference: context?.container.variablesReference });
+		let { variablesReference, expression } = context?.container ?? {};
+		if (expression) {
+			({ variablesReference } = await session.customRequest("evaluate", { expression, frameId, context: "watch" }));
+		}
+		await session.customRequest("previousChange", { name, frameId, variablesReference });
 	}
 }
 
@@ -44,16 +42,23 @@ async function openRecording(): Promise<void> {
 	}
 }
 
-/** The configuration is empty if there is no launch.json. Then null makes VS Code write one. */
-function resolveDebugConfiguration(
+/** The configuration is empty if there is no launch.json. */
+async function resolveDebugConfiguration(
 	folder: vscode.WorkspaceFolder | undefined,
 	configuration: vscode.DebugConfiguration,
-): vscode.DebugConfiguration | null {
-	return configuration.request ? { cwd: folder?.uri.fsPath, ...configuration } : null;
+): Promise<vscode.DebugConfiguration | undefined> {
+	const defaults = { cwd: folder?.uri.fsPath, console: "integratedTerminal" };
+	if (configuration.request) {
+		return { ...defaults, ...configuration };
+	}
+	const program = await pickProgram();
+	return program ? { ...defaults, ...configuration, name: basename(program), type, request: "launch", program } : undefined;
 }
 
 export function activate(context: vscode.ExtensionContext): void {
+	const timeline = new TimelineView(context.extensionUri);
 	context.subscriptions.push(
+		...timeline.register(),
 		vscode.debug.registerDebugAdapterDescriptorFactory(type, { createDebugAdapterDescriptor: describeAdapter }),
 		vscode.debug.registerDebugConfigurationProvider(type, { resolveDebugConfiguration }),
 		vscode.commands.registerCommand("backstep.stepBackIn", () => step("stepBackIn")),
@@ -61,5 +66,6 @@ export function activate(context: vscode.ExtensionContext): void {
 		vscode.commands.registerCommand("backstep.previousChange", previousChange),
 		vscode.commands.registerCommand("backstep.openRecording", openRecording),
 		vscode.commands.registerCommand("backstep.pickProcess", pickProcess),
+		vscode.commands.registerCommand("backstep.pickProgram", pickProgram),
 	);
 }

@@ -1,7 +1,11 @@
+import { join } from "node:path";
+
 /** What a user does and sees in VS Code's window. Each method waits for what it needs, or throws. */
 export class IDE {
-	constructor(page) {
+	constructor(page, screenshots) {
 		this.page = page;
+		this.screenshots = screenshots;
+		this.timeline = page.frameLocator("iframe.webview").frameLocator("#active-frame");
 	}
 
 	shows(selector, hasText, timeout) {
@@ -14,6 +18,66 @@ export class IDE {
 
 	variable(hasText) {
 		return this.page.locator(".debug-variables .monaco-list-row", { hasText }).first();
+	}
+
+	watch(hasText) {
+		return this.page.locator(".debug-watch .monaco-list-row", { hasText }).first();
+	}
+
+	mark(hasText) {
+		return this.timeline.locator(".go", { hasText });
+	}
+
+	async photograph(name) {
+		for (const [colorScheme, theme] of Object.entries({ dark: "vs-dark", light: "vs" })) {
+			await this.page.emulateMedia({ colorScheme });
+			await this.page.locator(`.monaco-workbench.${theme}`).waitFor();
+			await this.timeline.locator(`body.vscode-${colorScheme} .bar`).waitFor();
+			await this.page.screenshot({ path: join(this.screenshots, `${name}-${colorScheme}.png`) });
+		}
+	}
+
+	async open(file, line) {
+		await this.persist(async (timeout) => {
+			await this.page.keyboard.press("F1");
+			await this.page.locator(".quick-input-box input").fill(`${file}:${line}`, { timeout });
+			await this.shows(".quick-input-list .focused", file, timeout);
+		});
+		await this.page.keyboard.press("Enter");
+		await this.shows(".tab.active", file);
+		await this.shows(".statusbar-item", `Ln ${line},`);
+	}
+
+	async breakOnHit(count) {
+		await this.run(">", "Add Conditional Breakpoint");
+		await this.page.locator(".breakpoint-widget select").first().selectOption("Hit Count");
+		await this.page.locator(".breakpoint-widget .inputContainer").click();
+		await this.page.keyboard.insertText(count);
+		await this.page.keyboard.press("Enter");
+		await this.page.locator(".breakpoint-widget").waitFor({ state: "hidden" });
+	}
+
+	async addWatch(expression) {
+		await this.run(">", "Focus on Watch View");
+		await this.page.locator(".pane-header", { hasText: "Watch" }).hover();
+		await this.page.getByRole("button", { name: "Add Expression" }).click();
+		await this.page.locator(".debug-watch input").fill(expression);
+		await this.page.keyboard.press("Enter");
+		await this.watch(expression).waitFor();
+	}
+
+	/** Types in the debug console. */
+	async type(text) {
+		await this.run(">", "Focus on Debug Console View");
+		await this.page.locator(".repl-input-wrapper .monaco-editor.focused").waitFor();
+		await this.page.keyboard.insertText(text);
+		await this.page.keyboard.press("Escape"); // or Enter would take a completion
+		await this.page.keyboard.press("Enter");
+	}
+
+	async pick(question, entry) {
+		await this.shows(".quick-input-widget", question);
+		await this.page.locator(".quick-input-list .monaco-list-row", { hasText: entry }).click();
 	}
 
 	async stopsAt(line, variable) {
@@ -47,9 +111,9 @@ export class IDE {
 		}
 	}
 
-	async useMenu(variable, name) {
+	async useMenu(row, name) {
 		await this.persist(async (timeout) => {
-			await this.variable(variable).click({ button: "right" });
+			await row.click({ button: "right", timeout });
 			await this.page.getByRole("menuitem", { name }).click({ delay: 500, timeout }); // a new menu ignores a quick click
 		});
 	}
@@ -65,9 +129,10 @@ export class IDE {
 
 	async answer(question, text) {
 		await this.shows(".quick-input-widget", question);
-		await this.page.waitForTimeout(2000); // a file dialog fills itself in, and then looks for what is typed
+		const delay = text.startsWith("/") ? 2000 : 500; // a file dialog fills itself in, and then looks for what is typed
+		await this.page.waitForTimeout(delay);
 		await this.page.locator(".quick-input-box input").fill(text);
-		await this.page.waitForTimeout(2000);
+		await this.page.waitForTimeout(delay);
 		await this.page.keyboard.press("Enter");
 	}
 

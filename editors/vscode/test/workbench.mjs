@@ -11,9 +11,13 @@ const uncluttered = {
 	"chat.disableAIFeatures": true,
 	"editor.minimap.enabled": false,
 	"editor.stickyScroll.enabled": false,
+	"terminal.integrated.gpuAcceleration": "off",
+	"window.autoDetectColorScheme": true,
 	"workbench.secondarySideBar.defaultVisibility": "hidden",
 	"workbench.startupEditor": "none",
 };
+
+const onlyLoopback = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic", "--disable-gpu"];
 
 export function writeJSON(path, value) {
 	mkdirSync(dirname(path), { recursive: true });
@@ -59,8 +63,8 @@ export async function withWorkbench({ home, folder, vsix }, use) {
 	let browser;
 	try {
 		const url = await address(server);
-		browser = await chromium.launch({ executablePath, args: ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"] });
-		const page = await browser.newPage({ viewport: { width: 1200, height: 760 } });
+		browser = await chromium.launch({ executablePath, args: onlyLoopback });
+		const page = await browser.newPage({ viewport: { width: 1200, height: 860 } });
 		page.setDefaultTimeout(60_000);
 		await page.request.post(`${url}login`, { form: { password } });
 		await page.goto(`${url}?folder=${encodeURIComponent(folder)}`);
