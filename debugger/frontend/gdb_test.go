@@ -3,6 +3,7 @@ package frontend_test
 import (
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -158,6 +159,16 @@ func TestAttach(t *testing.T) {
 		"-p", fmt.Sprint(program.Pid))
 	inOrder(t, output, "New value", "New value", "New value", "detached")
 	program.Expect("ready")
+}
+
+func TestPrettyPrintersInRecording(t *testing.T) {
+	t.Parallel()
+	recording := filepath.Join(t.TempDir(), "shop.rec")
+	program := testenv.Compile(t, "../dap/testdata/shop.cc", "-pthread")
+	testenv.Start(t, testenv.Backstep(t), "record", "-o", recording, "--", program).ExpectExit(0)
+	commands := []string{"record goto end", "break serve", "reverse-continue", "print prices", "advance 27", `last prices["bread"]`}
+	want := []string{`map with 2 elements = {\["apple"\] = 10, \["bread"\] = 25}`, "from 25 to 30"}
+	inOrder(t, debug(t, commands, "--from", recording), want...)
 }
 
 func TestBadInput(t *testing.T) {

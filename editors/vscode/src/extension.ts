@@ -47,16 +47,22 @@ async function resolveDebugConfiguration(
 	folder: vscode.WorkspaceFolder | undefined,
 	configuration: vscode.DebugConfiguration,
 ): Promise<vscode.DebugConfiguration | undefined> {
-	const defaults = { cwd: folder?.uri.fsPath, console: "integratedTerminal" };
-	if (configuration.request) {
-		return { ...defaults, ...configuration };
+	let chosen = configuration;
+	if (!chosen.request) {
+		const program = await pickProgram();
+		if (!program) {
+			return undefined;
+		}
+		chosen = { ...configuration, name: basename(program), type, request: "launch", program };
 	}
-	const program = await pickProgram();
-	return program ? { ...defaults, ...configuration, name: basename(program), type, request: "launch", program } : undefined;
+	// The debug console would open over the program's terminal.
+	const inTerminal = chosen.request === "launch" && !chosen.recording && (chosen.console ?? "integratedTerminal") === "integratedTerminal";
+	const terminal = inTerminal ? { console: "integratedTerminal", internalConsoleOptions: "neverOpen" } : {};
+	return { cwd: folder?.uri.fsPath, ...terminal, ...chosen };
 }
 
 export function activate(context: vscode.ExtensionContext): void {
-	const timeline = new TimelineView(context.extensionUri);
+	const timeline = new TimelineView(context);
 	context.subscriptions.push(
 		...timeline.register(),
 		vscode.debug.registerDebugAdapterDescriptorFactory(type, { createDebugAdapterDescriptor: describeAdapter }),

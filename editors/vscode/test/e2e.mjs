@@ -48,6 +48,7 @@ async function typeAtFirstRun(ide) {
 	await ide.page.keyboard.type("20 22 0\n");
 	await ide.stopsAt(12, /sum =\s*42/);
 	await ide.shows(".xterm-rows", "the sum is 42");
+	await ide.fold("Breakpoints");
 	await ide.photograph("typed-input");
 	await ide.button("Continue").click();
 	await ide.page.locator(".debug-toolbar").waitFor({ state: "hidden" });
@@ -64,7 +65,6 @@ async function countHitsInContainers(ide) {
 	await ide.addWatch('prices["bread"]');
 	await ide.run("debug ", "shop");
 	await ide.stopsAt(24, /i =\s*2$/);
-	await ide.fold("Breakpoints");
 	await ide.variable(/name =\s*"corner shop"/).waitFor();
 	await ide.watch(/orders.size\(\) =\s*2/).waitFor();
 	await ide.watch(/sum\(orders\) =\s*10/).waitFor();

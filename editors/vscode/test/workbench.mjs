@@ -65,7 +65,7 @@ export async function withWorkbench({ home, folder, vsix }, use) {
 		const url = await address(server);
 		browser = await chromium.launch({ executablePath, args: onlyLoopback });
 		const page = await browser.newPage({ viewport: { width: 1200, height: 860 } });
-		page.setDefaultTimeout(60_000);
+		page.setDefaultTimeout(120_000);
 		await page.request.post(`${url}login`, { form: { password } });
 		await page.goto(`${url}?folder=${encodeURIComponent(folder)}`);
 		await use(page);

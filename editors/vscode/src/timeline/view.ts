@@ -11,7 +11,7 @@ export class TimelineView implements vscode.WebviewViewProvider {
 	private timeline: Timeline = { tracks: [] };
 	private readonly stopped = new WeakSet<vscode.DebugSession>();
 
-	constructor(private readonly root: vscode.Uri) {}
+	constructor(private readonly context: vscode.ExtensionContext) {}
 
 	register(): vscode.Disposable[] {
 		return [
@@ -30,9 +30,10 @@ export class TimelineView implements vscode.WebviewViewProvider {
 		view.onDidDispose(() => {
 			this.view = undefined;
 		});
-		const uri = (path: string) => view.webview.asWebviewUri(vscode.Uri.joinPath(this.root, path));
+		const root = this.context.extensionUri;
+		const uri = (path: string) => view.webview.asWebviewUri(vscode.Uri.joinPath(root, path));
 		const source = view.webview.cspSource;
-		view.webview.options = { enableScripts: true, localResourceRoots: [this.root] };
+		view.webview.options = { enableScripts: true, localResourceRoots: [root] };
 		view.webview.onDidReceiveMessage((action: Action) => this.act(action));
 		view.webview.html = `<!DOCTYPE html>
 			<html lang="en">
@@ -54,6 +55,7 @@ export class TimelineView implements vscode.WebviewViewProvider {
 			onDidSendMessage: (message) => {
 				if (message.event === "stopped") {
 					this.stopped.add(session);
+					void this.introduce();
 				} else if (message.event === "continued" || (moves.has(message.command) && message.success)) {
 					this.stopped.delete(session);
 				} else if (message.type !== "response" || message.request_seq !== typed) {
@@ -62,6 +64,15 @@ export class TimelineView implements vscode.WebviewViewProvider {
 				void this.refresh();
 			},
 		};
+	}
+
+	/** VS Code adds a view folded. After this once, that is the user's choice. */
+	private async introduce(): Promise<void> {
+		const key = "timelineIntroduced";
+		if (!this.context.workspaceState.get(key)) {
+			await this.context.workspaceState.update(key, true);
+			await vscode.commands.executeCommand("backstep.timeline.focus", { preserveFocus: true });
+		}
 	}
 
 	private async refresh(): Promise<void> {
