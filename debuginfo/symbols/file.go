@@ -36,6 +36,7 @@ type File struct {
 	elf      *elf.File
 	separate func() *elf.File // the separate debug file, or nil
 	frames   func() *unwind.Table
+	text     func() *unwind.Text
 }
 
 // NewFile reads the headers of an ELF file, which stays in use.
@@ -51,6 +52,7 @@ func NewFile(path string, r io.ReaderAt) (*File, error) {
 	}
 	f.OS, _ = r.(*os.File)
 	f.separate, f.frames = sync.OnceValue(f.findSeparate), sync.OnceValue(f.readFrames)
+	f.text = sync.OnceValue(f.readText)
 	f.segments = &segments{f.elf, f.ABI}
 	f.symbolTable = &symbolTable{elf: f.elf, separate: f.separate, code: f.segments}
 	f.linkage = &linkage{f.elf, f.ABI, f.segments, f.symbolTable}
@@ -101,7 +103,7 @@ func checksum(r io.Reader) uint32 {
 }
 
 func (f *File) readFrames() *unwind.Table {
-	table := unwind.NewTable(f.ABI.WordSize)
+	table := unwind.NewTable(f.ABI)
 	// A section that cannot be read leaves its functions without rows, which ends stacks there.
 	if s := f.elf.Section(".eh_frame"); s != nil {
 		_ = table.Add(section(f.elf, s.Name), arch.Addr(s.Addr))

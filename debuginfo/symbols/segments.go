@@ -34,6 +34,16 @@ func (g *segments) Code(r arch.Range) []byte {
 	return code[:n]
 }
 
+// Around returns the code within a distance of an address, as far as its segment goes, and where that starts.
+func (g *segments) Around(addr arch.Addr, distance uint64) (arch.Addr, []byte) {
+	p := g.segment(addr)
+	if p == nil {
+		return addr, nil
+	}
+	start := addr - arch.Addr(min(distance, uint64(addr)-p.Vaddr))
+	return start, g.Code(arch.Range{Start: start, End: addr + arch.Addr(distance)})
+}
+
 // Offset returns where in the file an instruction is.
 func (g *segments) Offset(addr arch.Addr) (uint64, bool) {
 	if p := g.segment(addr); p != nil {

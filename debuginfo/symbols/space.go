@@ -28,6 +28,9 @@ type Space struct {
 	Images []Image
 	code   []mappedCode
 	chains map[callKey][]Frame
+	// pages is the code that ARM's kernels supply outside any file. top is the end of the highest mapping.
+	pages []*kernelPage
+	top   arch.Addr
 }
 
 type mappedCode struct {
@@ -86,8 +89,12 @@ type opener func(m procfs.Mapping, isExecutable bool) *File
 func (l *Library) read(maps []procfs.Mapping, executable string, memory arch.Memory, open opener) (*Space, error) {
 	space := &Space{}
 	for _, m := range maps {
+		space.top = max(space.top, m.End)
 		if m.Prot&unix.PROT_EXEC == 0 {
 			continue
+		}
+		if m.Path == "[sigpage]" || m.Path == "[vectors]" {
+			space.pages = append(space.pages, readKernelPage(m.Range, memory))
 		}
 		isExecutable := strings.TrimSuffix(m.Path, deleted) == strings.TrimSuffix(executable, deleted)
 		image, ok := l.fileOf(m, isExecutable, memory, open).MappedAt(m.Range, m.Offset)

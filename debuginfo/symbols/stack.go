@@ -16,6 +16,8 @@ const maxFrames = 1024
 type Frame struct {
 	PC arch.Addr
 	Place
+	// Guessed says that no table vouches for the frame, or for one that it called.
+	Guessed bool
 }
 
 // Backtrace is a stack that has been unwound, which is quick, but not yet named, which can be slow.
@@ -29,6 +31,7 @@ type step struct {
 	pc arch.Addr
 	// called says that pc follows a call, which may be the last instruction of its function.
 	called, signal bool
+	guessed        bool
 }
 
 func (s step) instruction() arch.Addr {
@@ -42,12 +45,19 @@ func (s step) instruction() arch.Addr {
 func (s *Space) PrepareToUnwind() {
 	for _, image := range s.Images {
 		image.frames()
+		if unwind.HasLinkRegister(image.ABI) {
+			image.symbols()
+		}
 	}
 }
 
 // Unwind follows the calls that led to a frame.
 func (s *Space) Unwind(frame unwind.Frame) *Backtrace {
 	t := &Backtrace{space: s, steps: make([]step, 0, 8)}
+	if unwind.HasLinkRegister(frame.ABI) {
+		t.followLinks(&frame)
+		return t
+	}
 	for interrupted := true; len(t.steps) < maxFrames; {
 		at := step{pc: frame.PC(), called: !interrupted && !s.isSignalReturn(frame.PC())}
 		var row *unwind.Row
@@ -81,12 +91,12 @@ func (t *Backtrace) Frames() (frames []Frame, complete bool) {
 			image, places = Image{}, []Place{{Function: "<signal handler called>"}}
 		} else if known {
 			places = image.Places(at.instruction() - image.Bias)
-			if at.called && callee.File != nil {
+			if at.called && callee.File != nil && !at.guessed {
 				frames = append(frames, t.space.tailCalls(image, at.pc, callee, calleePC)...)
 			}
 		}
 		for _, place := range places {
-			frames = append(frames, Frame{at.pc, place})
+			frames = append(frames, Frame{at.pc, place, at.guessed})
 		}
 		if name := places[len(places)-1].Function; name == "main" || name == "main.main" || name == "runtime.goexit" {
 			return frames, true
@@ -143,7 +153,7 @@ func (s *Space) chainsFrom(image Image, site, goal *node, outer []Frame) (chains
 	}
 	for _, next := range target.callSites() {
 		if (next.Val(dwarf.AttrCallTailCall) != nil || next.Val(attrGNUTailCall) != nil) && len(outer) < longest && len(chains) < 2 {
-			frame := Frame{next.returnPC() + image.Bias, image.Places(next.returnPC() - 1)[0]}
+			frame := Frame{PC: next.returnPC() + image.Bias, Place: image.Places(next.returnPC() - 1)[0]}
 			chains = append(chains, s.chainsFrom(image, next, goal, append([]Frame{frame}, outer...))...)
 		}
 	}

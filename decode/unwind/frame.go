@@ -1,6 +1,7 @@
 package unwind
 
 import (
+	"debug/elf"
 	"fmt"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -10,8 +11,14 @@ import (
 // Frame is the general registers in one frame of a stack.
 type Frame struct {
 	arch.Memory
-	ABI       *arch.ABI
+	ABI *arch.ABI
+	// Thumb says that the pc is in Thumb code.
+	Thumb bool
+	// Signature is the bits of a return address that pointer authentication may use.
+	Signature uint64
+
 	registers [arch.FrameRegisters]uint64
+	lostSP    bool
 	scratch   [8]byte
 }
 
@@ -22,6 +29,7 @@ func Innermost(r *arch.Registers, memory arch.Memory) Frame {
 	for n := range f.ABI.Names {
 		f.registers[n] = *all[n] & word
 	}
+	f.Thumb = f.ABI.Machine == elf.EM_ARM && r.Flags()&thumbFlag != 0
 	return f
 }
 

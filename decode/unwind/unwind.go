@@ -1,11 +1,13 @@
 // Package unwind finds a function's caller by the call frame information of .eh_frame and
-// .debug_frame, so it needs no frame pointer.
+// .debug_frame, so it needs no frame pointer. ARM code often has neither: see Text.
 package unwind
 
 import (
+	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/go-delve/delve/pkg/dwarf/frame"
@@ -18,15 +20,17 @@ import (
 // ErrOutermost says that a frame has no caller.
 var ErrOutermost = errors.New("the outermost frame")
 
+var errCorrupt = errors.New("the stack is corrupt")
+
 // Table is the call frame information of one file. It is not safe for concurrent use.
 type Table struct {
-	wordSize int
+	abi      *arch.ABI
 	sections []frame.FrameDescriptionEntries
 	rows     map[arch.Addr]*Row
 }
 
-// NewTable returns an empty table for code whose pointers have wordSize bytes.
-func NewTable(wordSize int) *Table { return &Table{wordSize: wordSize, rows: map[arch.Addr]*Row{}} }
+// NewTable returns an empty table for code of an ABI.
+func NewTable(abi *arch.ABI) *Table { return &Table{abi: abi, rows: map[arch.Addr]*Row{}} }
 
 func recoverMalformed(err *error) {
 	if cause := recover(); cause != nil {
@@ -34,11 +38,16 @@ func recoverMalformed(err *error) {
 	}
 }
 
-// Add reads .eh_frame, which was linked at addr, or with addr 0 .debug_frame.
+// Add reads .eh_frame, which was linked at addr, or with addr 0 .debug_frame. The section is the table's from then on.
 func (t *Table) Add(section []byte, addr arch.Addr) (err error) {
 	defer recoverMalformed(&err)
-	entries, err := frame.Parse(section, binary.LittleEndian, 0, t.wordSize, uint64(addr))
+	if HasLinkRegister(t.abi) && addr != 0 {
+		hideAugmentations(section)
+	}
+	entries, err := frame.Parse(section, binary.LittleEndian, 0, t.abi.WordSize, uint64(addr))
 	if err == nil {
+		// The linker moves the entries of code that it dropped to 0.
+		entries = slices.DeleteFunc(entries, func(e *frame.FrameDescriptionEntry) bool { return e.Begin() == 0 })
 		t.sections = append(t.sections, frame.FrameDescriptionEntries{}.Append(entries))
 	}
 	return err
@@ -49,6 +58,8 @@ type Row struct {
 	// Signal marks the frame that the kernel makes for a signal handler. Its caller was
 	// interrupted at its pc, and did not call from just before it.
 	Signal bool
+	// Guess says that the row comes from the code or from a convention, and not from a table.
+	Guess bool
 	// Function is the code that the table's entry covers, as linked.
 	Function arch.Range
 
@@ -56,6 +67,8 @@ type Row struct {
 	cfa                    frame.DWRule
 	rules                  []rule
 	outermost              bool
+	// losesSP says that the CFA is only the least that the caller's sp can be.
+	losesSP bool
 }
 
 type rule struct {
@@ -80,17 +93,22 @@ func (t *Table) build(pc arch.Addr) (_ *Row, err error) {
 		if err != nil {
 			continue
 		}
+		realignVersion4(entry.CIE)
+		linked := HasLinkRegister(t.abi)
+		if linked {
+			entry.Instructions = restateForLinkRegister(entry.Instructions)
+		}
 		state, err := entry.EstablishFrame(uint64(pc))
-		if err != nil || state.RetAddrReg >= arch.FrameRegisters {
+		if err != nil || state.RetAddrReg >= uint64(len(t.abi.Names)) {
 			return nil, err
 		}
-		row := &Row{Signal: strings.Contains(entry.CIE.Augmentation, "S"), wordSize: t.wordSize, returnColumn: int(state.RetAddrReg), cfa: state.CFA}
+		row := &Row{Signal: !linked && strings.Contains(entry.CIE.Augmentation, "S"), wordSize: t.abi.WordSize, returnColumn: int(state.RetAddrReg), cfa: state.CFA}
 		row.Function = arch.Range{Start: arch.Addr(entry.Begin()), End: arch.Addr(entry.End())}
 		for column, r := range state.Regs {
 			// The parser also says "undefined" of a register that an epilogue has restored.
 			if r.Rule == frame.RuleUndefined || r.Rule == frame.RuleSameVal {
-				row.outermost = row.outermost || column == state.RetAddrReg
-			} else if column < arch.FrameRegisters {
+				row.outermost = row.outermost || column == state.RetAddrReg && (!linked || r.Rule == frame.RuleUndefined)
+			} else if column < uint64(len(t.abi.Names)) {
 				row.rules = append(row.rules, rule{int(column), r})
 			}
 		}
@@ -127,6 +145,9 @@ func (r *Row) Step(f *Frame) error {
 		return ErrOutermost
 	}
 	cfa, err := r.CFA(f)
+	if f.lostSP {
+		cfa, err = r.cfaByRecord(f)
+	}
 	if err != nil {
 		return err
 	}
@@ -143,14 +164,21 @@ func (r *Row) Step(f *Frame) error {
 		}
 		// Otherwise an epilogue has popped the register, and its slot is below the stack pointer.
 	}
-	caller[f.ABI.PC] = caller[r.returnColumn]
-	if caller[f.ABI.PC] == 0 {
+	pc, thumb := caller[r.returnColumn]&^f.Signature, false
+	if f.ABI.Machine == elf.EM_ARM {
+		pc, thumb, err = r.settle32(f, pc, cfa)
+	}
+	if err != nil {
+		return err
+	}
+	caller[f.ABI.PC] = pc
+	if pc == 0 && !r.Guess {
 		return ErrOutermost
 	}
 	if !r.Signal && caller[f.ABI.SP] < f.registers[f.ABI.SP] || caller == f.registers {
-		return errors.New("the stack is corrupt")
+		return errCorrupt
 	}
-	f.registers = caller
+	f.registers, f.Thumb, f.lostSP = caller, thumb, r.losesSP
 	return nil
 }
 

@@ -46,6 +46,9 @@ func (o object) frame(f *symbols.Frame) object {
 	if f.File != "" {
 		o = o.text("file", f.File).number("line", int64(f.Line))
 	}
+	if f.Guessed {
+		o = o.value("guessed", true)
+	}
 	if f.Inlined {
 		o = o.value("inlined", true)
 	}

@@ -114,6 +114,9 @@ func AppendText(out []byte, e *Event) []byte {
 	}
 	for i := range e.Stack {
 		out = appendFrame(fmt.Appendf(out, "\n%*s#%-2d ", eventColumn+4, "", i), &e.Stack[i])
+		if e.Stack[i].Guessed {
+			out = append(out, " (guessed)"...)
+		}
 	}
 	if e.StackCut {
 		out = fmt.Appendf(out, "\n%*s(the rest of the stack is unknown)", eventColumn+4, "")

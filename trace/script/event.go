@@ -86,6 +86,7 @@ func convert(value any) starlark.Value {
 	case symbols.Frame:
 		return starlarkstruct.FromStringDict(starlark.String("frame"), starlark.StringDict{
 			"function": convert(report.FunctionName(&v)), "file": convert(v.File), "line": starlark.MakeInt(v.Line), "pc": convert(v.PC),
+			"guessed": starlark.Bool(v.Guessed),
 		})
 	case *report.Site:
 		if v != nil {
