@@ -79,6 +79,9 @@ func (r *Registers) ByPerf() [20]*uint64 {
 	}
 }
 
+// FinishSample follows the filling of ByPerf.
+func (r *Registers) FinishSample(bool) {}
+
 // Is32Bit reports whether the thread runs 32-bit code.
 func (r *Registers) Is32Bit() bool { return r.Cs == CompatCodeSegment }
 

@@ -95,6 +95,8 @@ func (r *Registers) ByPerf() []*uint64 {
 	return append(all, &r.Sp, &r.Pc)
 }
 
+func (r *Registers) FinishSample(is32Bit bool) { r.Narrow = is32Bit }
+
 // MarkRegister returns the register in which a system call stop shows whether it is an entry or an exit.
 func (r *Registers) MarkRegister() *uint64 {
 	if r.Narrow {

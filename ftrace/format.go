@@ -83,7 +83,7 @@ func parseFields(text string) (fields []Field) {
 		field.array = parts[3] != "" || field.dynamic() || size > 8
 		if count, err := strconv.Atoi(strings.Trim(parts[3], "[]")); err == nil && count > 0 {
 			field.elementSize = max(1, field.Size/count)
-		} else if element, ok := cexpr.IntType(field.elementType(), 8); ok {
+		} else if element, ok := cexpr.IntType(field.elementType(), wordSize()); ok {
 			field.elementSize = element.Size
 		}
 		fields = append(fields, field)

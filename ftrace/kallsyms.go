@@ -20,12 +20,13 @@ type kernelSymbol struct {
 var kernelSymbols = sync.OnceValue(func() (symbols []kernelSymbol) {
 	text, _ := os.ReadFile("/proc/kallsyms")
 	for line := range strings.Lines(string(text)) {
-		const nameColumn = len("ffffffff81000000 T ")
+		digits := 2 * wordSize()
+		nameColumn := digits + len(" T ")
 		if len(line) <= nameColumn {
 			continue
 		}
 		name, _, _ := strings.Cut(strings.TrimSpace(line[nameColumn:]), "\t")
-		if addr, _ := strconv.ParseUint(line[:16], 16, 64); addr != 0 {
+		if addr, _ := strconv.ParseUint(line[:digits], 16, 64); addr != 0 {
 			symbols = append(symbols, kernelSymbol{addr, name})
 		}
 	}
@@ -39,7 +40,7 @@ func Symbol(addr uint64) string { return symbolize(addr, false) }
 func symbolize(addr uint64, withOffset bool) string {
 	symbols := kernelSymbols()
 	next := sort.Search(len(symbols), func(i int) bool { return symbols[i].addr > addr })
-	if next == 0 || next == len(symbols) || int64(addr) >= 0 {
+	if next == 0 || next == len(symbols) || Is64Bit() && int64(addr) >= 0 {
 		return fmt.Sprintf("%#x", addr)
 	}
 	symbol := symbols[next-1]

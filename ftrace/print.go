@@ -1,6 +1,7 @@
 package ftrace
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -42,7 +43,8 @@ func (p *printer) fail() operand {
 
 var conversionPattern = regexp.MustCompile(`%([-+ #0]*\d{0,4}(?:\.\d{1,4})?)(hh|h|ll|l|L|z|t)?(p[[:alnum:]]*|.)`)
 
-var lengthSizes = map[string]int{"hh": 1, "h": 2, "": 4, "l": 8, "ll": 8, "L": 8, "z": 8, "t": 8}
+// lengthSizes lacks l, z and t, which are the kernel's word.
+var lengthSizes = map[string]int{"hh": 1, "h": 2, "": 4, "ll": 8, "L": 8}
 
 func (p *printer) printf(format string, args []*cexpr.Node) string {
 	var out strings.Builder
@@ -60,7 +62,7 @@ func (p *printer) printf(format string, args []*cexpr.Node) string {
 		case len(args) == 0:
 			p.fail()
 		default:
-			out.WriteString(p.convert(at[1], lengthSizes[at[2]], at[3], p.eval(args[0])))
+			out.WriteString(p.convert(at[1], cmp.Or(lengthSizes[at[2]], wordSize()), at[3], p.eval(args[0])))
 			args = args[1:]
 		}
 	}
@@ -77,7 +79,7 @@ func (p *printer) convert(flags string, size int, verb string, value operand) st
 	case verb == "s" && value.bytes != nil:
 		return fmt.Sprintf("%"+flags+"s", arch.CString(value.bytes))
 	case verb == "p" || verb == "px" || verb == "pK":
-		return fmt.Sprintf("%016x", value.Bits)
+		return fmt.Sprintf("%0*x", 2*wordSize(), value.Bits)
 	case verb == "ps" || verb == "pS":
 		return symbolize(value.Bits, verb == "pS")
 	case verb == "pI4" || verb == "pI6c":
@@ -106,7 +108,7 @@ func (p *printer) eval(node *cexpr.Node) operand {
 		}
 	case cexpr.Cast:
 		value := p.eval(node.Args[0])
-		if zero, ok := cexpr.IntType(node.Text, 8); ok {
+		if zero, ok := cexpr.IntType(node.Text, wordSize()); ok {
 			value.Int = zero.With(value.Bits)
 		} else if strings.HasPrefix(node.Text, "struct") {
 			break // arithmetic on it would need the struct's size

@@ -78,5 +78,8 @@ func Pieces(r arch.Range, kind Kind) iter.Seq[Slot] {
 	}
 }
 
+// Room returns how many slots can trap a kind of access.
+func (s *Slots) Room(kind Kind) int { return len(s.bank(kind)) }
+
 // Empty reports whether no slot is in use.
 func (s *Slots) Empty() bool { return *s == Slots{} }

@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"debug/elf"
 	"errors"
 	"fmt"
 	"slices"
@@ -103,13 +104,21 @@ func (g *group) armDebugRegisters() error {
 func (g *group) sampleSlots(sites []*site) error {
 	bySlot := map[hwbp.Slot][]*site{}
 	var all hwbp.Slots
+	if len(sites) > 0 {
+		if err := perf.CheckBreakpoints(); err != nil {
+			return err
+		}
+		for _, tid := range g.process.Engine.Threads() {
+			hwbp.Measure(tid)
+		}
+	}
 	for _, s := range sites {
 		span, kind := s.watched, hwbp.Write
 		if !s.isWatch() {
 			span, kind = arch.Span(s.addr(), 1), hwbp.Execute
 		}
 		if err := all.Add(span, kind); errors.Is(err, hwbp.ErrFull) {
-			return fmt.Errorf("the locations need more than the %d debug registers", hwbp.Count)
+			return fmt.Errorf("the locations need more than the %d debug registers", all.Room(kind))
 		} else if err != nil {
 			return err
 		}
@@ -138,8 +147,8 @@ func (g *group) armUprobes() error {
 			continue
 		}
 		offset, _ := s.image.Offset(s.scope.PC)
-		if s.image.OS == nil {
-			return fmt.Errorf("%v: a uprobe cannot be put in %s", s.probe, s.image.Path)
+		if err := s.checkUprobe(); err != nil {
+			return fmt.Errorf("%v: %w", s.probe, err)
 		}
 		if byPC[s.addr()] == nil {
 			points = append(points, ftrace.Point{File: s.image.OS, Offset: offset})
@@ -155,6 +164,18 @@ func (g *group) armUprobes() error {
 	}
 	if err != nil {
 		return fmt.Errorf("uprobes: %w", err)
+	}
+	return nil
+}
+
+func (s *site) checkUprobe() error {
+	switch thumb, _ := s.image.IsThumb(s.scope.PC); {
+	case s.image.OS == nil:
+		return fmt.Errorf("a uprobe cannot be put in %s", s.image.Path)
+	case s.image.ABI.Machine == elf.EM_ARM && ftrace.Is64Bit():
+		return errors.New("a 64-bit kernel has no uprobes for 32-bit ARM programs")
+	case thumb:
+		return errors.New("it is Thumb code, which a uprobe would corrupt")
 	}
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 // sample, which is then unharmed even if we are killed.
 func (p *process) needsLoaderTrap() bool {
 	s := p.session
-	wantsStacks := s.collector.kernel != nil && len(s.collector.kernel.ToSample()) > 0
+	wantsStacks := s.collector.kernel != nil && s.collector.kernel.WantsStacks()
 	if s.PID == 0 {
 		return len(s.probes) > 0 || wantsStacks
 	}
@@ -25,12 +25,12 @@ func (p *process) needsLoaderTrap() bool {
 
 // trapLoader stops where the loader announces libraries, or failing that at the program's entry.
 func (p *process) trapLoader(entry arch.Addr) error {
-	image, addr := p.loader, entry
+	image, addr := p.loader, entry // which, like the hook's, is a code address
 	if image.File == nil {
 		image = p.space.Images[0]
 	}
 	if hook := image.Symbol("_dl_debug_state"); hook != nil {
-		addr = hook.Start + image.Bias
+		addr = image.CodeAddress(hook.Start) + image.Bias
 		if debug := image.Symbol("_r_debug"); debug != nil {
 			p.loaderState = debug.Start + image.Bias + arch.Addr(3*image.ABI.WordSize)
 		}
@@ -47,7 +47,7 @@ func (p *process) trapLoaderAt(addr arch.Addr) error {
 	}
 	t.isLoader = true
 	if t.probe != nil {
-		return p.renewProbe(addr)
+		return p.renewProbe(p.plain(addr))
 	}
 	return nil
 }

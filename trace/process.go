@@ -91,7 +91,7 @@ func (p *process) inherit(parent *process, sharesMemory bool) error {
 	failures := []error{p.sampleKernelEvents()}
 	for addr, t := range parent.traps {
 		if t.isLoader && !sharesMemory {
-			failures = append(failures, p.trapLoaderAt(addr))
+			failures = append(failures, p.trapLoaderAt(addr|t.mode))
 		}
 	}
 	for _, g := range parent.groups {
@@ -107,6 +107,11 @@ func (p *process) inherit(parent *process, sharesMemory bool) error {
 	}
 	return errors.Join(failures...)
 }
+
+func (p *process) abi() *arch.ABI { return p.space.Images[0].ABI }
+
+// plain takes the Thumb bit off a code address.
+func (p *process) plain(code arch.Addr) arch.Addr { return code &^ p.abi().ModeBit }
 
 func (p *process) noteThread(tid ptrace.TID, alive bool) {
 	if k := p.session.collector.kernel; k != nil && alive {
@@ -150,13 +155,25 @@ func (p *process) readSpace(tid ptrace.TID) (*stoppedThread, error) {
 
 func (p *process) sampleKernelEvents() error {
 	c := p.session.collector
-	if c.kernel == nil {
+	if c.kernel == nil || len(p.space.Images) == 0 {
 		return nil
 	}
-	for _, t := range c.kernel.ToSample() {
-		contents := perf.Contents{Raw: true, Registers: true, StackBytes: expr.MaxStackBytes}
+	samplings, err := c.kernel.ToSample(p.abi().WordSize == 4)
+	if err != nil {
+		return err
+	}
+	for _, t := range samplings {
+		contents := perf.Contents{Raw: true}
+		if t.Stack {
+			contents.Registers, contents.StackBytes = true, expr.MaxStackBytes
+		}
 		event, err := c.openEvent(perf.Tracepoint(t.Format.ID, t.Filter), contents, p.Engine.Threads(), func(s *perf.Sample) {
-			c.kernel.Sampled(ftrace.Record{Time: s.Time, CPU: s.CPU, Format: t.Format, Data: slices.Clone(s.Raw)}, backtraceOf(s, p.space))
+			switch record, wantsStack, ok := t.Restate(ftrace.Record{Time: s.Time, CPU: s.CPU, Format: t.Format, Data: slices.Clone(s.Raw)}); {
+			case ok && wantsStack:
+				c.kernel.Sampled(record, backtraceOf(s, p.space))
+			case ok:
+				c.kernel.Sampled(record, nil)
+			}
 		})
 		if err != nil {
 			return fmt.Errorf("stacks at %s: %w", t.Format.Name, err)

@@ -2,6 +2,7 @@ package trace
 
 import (
 	"debug/elf"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -58,10 +59,10 @@ func (p *process) starts(pr *probe, image symbols.Image) (scopes []*symbols.Scop
 		// An address is as loaded, or else as linked.
 		holder, loaded := p.space.ImageAt(pr.offset)
 		if _, linked := image.Offset(pr.offset); linked && (pr.object != "" || !loaded && isExecutable) {
-			return []*symbols.Scope{image.ScopeAt(pr.offset)}, nil
+			return scopeAtAddress(image, pr.offset)
 		}
 		if holder == image {
-			return []*symbols.Scope{image.ScopeAt(pr.offset - image.Bias)}, nil
+			return scopeAtAddress(image, pr.offset-image.Bias)
 		}
 		return nil, nil
 	}
@@ -94,6 +95,17 @@ func (p *process) starts(pr *probe, image symbols.Image) (scopes []*symbols.Scop
 	return slices.CompactFunc(scopes, func(a, b *symbols.Scope) bool { return a.PC == b.PC }), nil
 }
 
+// scopeAtAddress takes an odd address to mean Thumb code, as ARM's function pointers do.
+func scopeAtAddress(image symbols.Image, addr arch.Addr) ([]*symbols.Scope, error) {
+	if addr&image.ABI.ModeBit != 0 {
+		addr = image.NoteCode(addr)
+	}
+	if _, certain := image.IsThumb(addr); !certain {
+		return nil, errors.New("no symbol says whether that is ARM or Thumb code; if it is Thumb, add 1 to the address")
+	}
+	return []*symbols.Scope{image.ScopeAt(addr)}, nil
+}
+
 // chosenBy returns the function that an IFUNC's resolver picked for this processor.
 func (p *process) chosenBy(image symbols.Image, resolver symbols.Symbol) (arch.Addr, error) {
 	if slot, ok := image.IndirectSlot(resolver.Start); ok {
@@ -101,7 +113,7 @@ func (p *process) chosenBy(image symbols.Image, resolver symbols.Symbol) (arch.A
 		_, _ = p.Engine.ReadMemory(slot+image.Bias, word) // zero is in no image
 		chosen := arch.Addr(cexpr.LoadInt(word, false).Bits)
 		if holder, _ := p.space.ImageAt(chosen); holder == image {
-			return chosen - image.Bias, nil
+			return image.NoteCode(chosen - image.Bias), nil
 		}
 	}
 	return 0, fmt.Errorf("%s is chosen at run time (an IFUNC); name the version that runs%s", resolver.Name,
@@ -115,6 +127,12 @@ func (pr *probe) expand(image symbols.Image, start *symbols.Scope) (spots []spot
 		if err := checkBoundary(image, function, start.PC); err != nil {
 			return nil, err
 		}
+	}
+	if image.ABI.Machine == elf.EM_AARCH64 && start.PC%4 != 0 {
+		return nil, errors.New("that is inside an instruction; each starts at a multiple of 4")
+	}
+	if image.ABI.ModeBit != 0 && pr.isRange() && function == nil {
+		return nil, errors.New("a range of ARM code must lie in a function that has a symbol, to tell its instructions from its data")
 	}
 	if pr.atReturn {
 		return returns(image, function, start), nil
@@ -148,6 +166,9 @@ func checkBoundary(image symbols.Image, function *symbols.Symbol, pc arch.Addr) 
 			return fmt.Errorf("that is inside an instruction; the nearest start at %s and %s", offsetName(function, addr), offsetName(function, next))
 		}
 	}
+	if !image.IsInstruction(pc)(pc) {
+		return errors.New("that is data among the code, or is not known to be an instruction")
+	}
 	return nil
 }
 
@@ -177,7 +198,7 @@ func returns(image symbols.Image, function *symbols.Symbol, entry *symbols.Scope
 }
 
 func disassemble(image symbols.Image, addr arch.Addr) string {
-	return image.ABI.Disassemble(image.Code(arch.Span(addr, uint64(image.ABI.MaxLen))), addr+image.Bias)
+	return image.ABI.Disassemble(image.Code(arch.Span(addr, uint64(image.ABI.MaxLen))), image.CodeAddress(addr)+image.Bias)
 }
 
 // A name shorter than this may well be one slip from a library's by chance.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/debuginfo/expr"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/unwind"
@@ -108,6 +109,9 @@ func (s *site) needsStop() error {
 	if s.viaCaller {
 		return fmt.Errorf("%v: the function may leave by a jump, so its return can be seen only by stopping the program", s.probe)
 	}
+	if !s.isWatch() && s.image.InAtomicSequence(s.scope.PC) {
+		return fmt.Errorf("%v: it is in an atomic sequence, which would never end unless the program is stopped and stepped past it", s.probe)
+	}
 	for _, e := range s.expressions() {
 		if e.NeedsStop {
 			return fmt.Errorf("%v: %q is not in a general register or on the stack, so it can be read only by stopping the program", s.probe, e.Text)
@@ -134,11 +138,15 @@ func (s *site) describe(e *report.Event, thread expr.Thread, space *symbols.Spac
 		e.Values = append(e.Values, expr.Field{Name: value.Text, Value: value.Value(thread)})
 	}
 	if s.isWatch() {
-		// The trap comes after the instruction that made the access.
+		// The trap comes after the instruction that made the access, but for a sample on ARM.
 		pc := thread.Registers().PC()
+		access := pc - 1
+		if !usesTraps(s.info.Engine) && hostarch.Of(thread.Registers()).WatchesEarly {
+			access = pc
+		}
 		e.Site = &report.Site{Engine: s.info.Engine, Frame: symbols.Frame{PC: pc}}
-		if image, ok := space.ImageAt(pc - 1); ok {
-			e.Site.Place = image.Places(pc - 1 - image.Bias)[0]
+		if image, ok := space.ImageAt(access); ok {
+			e.Site.Place = image.Places(access - image.Bias)[0]
 		}
 	}
 	if s.probe.Stack {

@@ -23,6 +23,8 @@ type trap struct {
 	// awaitsReturns says that it has had any of those.
 	awaitsReturns bool
 	isLoader      bool
+	// mode is the Thumb bit of its code address.
+	mode arch.Addr
 	probing
 }
 
@@ -41,7 +43,7 @@ func (g *group) armTraps() error {
 			p.watches = append(p.watches, s)
 			continue
 		}
-		t, err := p.trapAt(s.addr())
+		t, err := p.trapAt(s.image.CodeAddress(s.scope.PC) + s.image.Bias)
 		if err != nil {
 			return fmt.Errorf("%v: %w", s.probe, err)
 		}
@@ -50,9 +52,10 @@ func (g *group) armTraps() error {
 	return nil
 }
 
-func (p *process) trapAt(addr arch.Addr) (*trap, error) {
+func (p *process) trapAt(code arch.Addr) (*trap, error) {
+	addr := p.plain(code)
 	if p.traps[addr] == nil {
-		t := &trap{returning: map[callID][]*site{}}
+		t := &trap{returning: map[callID][]*site{}, mode: code - addr}
 		if err := p.setTrap(addr, t); err != nil {
 			return nil, err
 		}
@@ -63,7 +66,7 @@ func (p *process) trapAt(addr arch.Addr) (*trap, error) {
 
 func (p *process) setTrap(addr arch.Addr, t *trap) error {
 	return p.Points.SetBreakpoint(inferior.Breakpoint{
-		Addr: addr, Probe: t.probe,
+		Addr: addr, Thumb: t.mode != 0, Probe: t.probe,
 		Hit: func(tid ptrace.TID, _ bool) bool {
 			if r := p.session.recording; r != nil {
 				p.session.countStop()
@@ -135,16 +138,16 @@ func (p *process) hit(t *trap, addr arch.Addr, tid ptrace.TID) (stop bool) {
 
 // awaitReturn notes a call at its entry, and reports whether its caller still needs a trap.
 func (p *process) awaitReturn(s *site, thread *stoppedThread) bool {
-	addr, sp, err := hostarch.Of(&thread.regs).ReturnAddress(&thread.regs, thread)
+	code, sp, err := hostarch.Of(&thread.regs).ReturnAddress(&thread.regs, thread)
 	if err != nil {
 		return false
 	}
-	id := callID{thread.tid, sp}
+	id, addr := callID{thread.tid, sp}, p.plain(code)
 	if _, isCode := p.space.ImageAt(addr); !isCode {
 		return false
 	}
 	await := func() error {
-		t, err := p.trapAt(addr)
+		t, err := p.trapAt(code)
 		if err == nil && !slices.Contains(t.returning[id], s) {
 			t.returning[id], t.awaitsReturns = slices.Insert(t.returning[id], 0, s), true
 		}

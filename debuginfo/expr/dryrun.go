@@ -114,7 +114,7 @@ func (e *Expr) classify() {
 	// A frame can grow past its prologue's size, by alignment and by pushed arguments.
 	const slack = 256
 	r := e.runDry(noInput, 0)
-	e.NeedsStop = r.vectors
+	e.NeedsStop = e.NeedsStop || r.vectors
 	for _, read := range r.reads {
 		if read.kind == text {
 			read.End = read.Start - read.Start%textChunk + textChunk

@@ -1,6 +1,7 @@
 package expr
 
 import (
+	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -81,13 +82,20 @@ func (m *machine) integerOf(t *symbols.Type, v value) (cexpr.Int, error) {
 }
 
 func (m *machine) floatOf(t *symbols.Type, v value) (float64, error) {
-	const extendedSize = 10
+	const extendedSize, quadSize = 10, 16
 	if t.Kind != symbols.Float {
 		i, err := m.integerOf(t, v)
 		if i.Signed {
 			return float64(int64(i.Bits)), err
 		}
 		return float64(i.Bits), err
+	}
+	if t.Size == quadSize && m.ABI.Machine == elf.EM_AARCH64 {
+		data, err := m.load(v, quadSize)
+		if err != nil {
+			return 0, err
+		}
+		return quadFloat(data), nil
 	}
 	data, err := m.load(v, min(t.Size, extendedSize))
 	switch {
@@ -101,6 +109,13 @@ func (m *machine) floatOf(t *symbols.Type, v value) (float64, error) {
 		return extendedFloat(data), nil
 	}
 	return 0, fmt.Errorf("cannot show a %s", t.Name)
+}
+
+// quadFloat converts IEEE's 128-bit format, by way of the x87's, which has the same exponent.
+func quadFloat(data []byte) float64 {
+	const leadingOne = 1 << 63
+	mantissa := arch.Word(data[6:14])>>1 | leadingOne
+	return extendedFloat(append(littleEndian(mantissa, 8), data[14:]...))
 }
 
 // extendedFloat converts the x87's 80-bit format.

@@ -118,12 +118,13 @@ func (c *compiler) register(name string) (term, error) {
 	if alias, ok := abi.Aliases[name]; ok {
 		t := &symbols.Type{Kind: symbols.Integer, Size: alias.Size, Signed: true}
 		if alias.Float {
-			t = doubleType
+			t = &symbols.Type{Kind: symbols.Float, Size: alias.Size}
 		}
 		return c.variable(symbols.InRegister(t, alias.Register), c.Image), nil
 	}
 	switch n, isArgument := numbered(name, "arg"); {
 	case name == abi.FlagsName:
+		c.expr.NeedsStop = unwind.HasLinkRegister(abi) // ARM's perf samples lack it
 		return term{intType, func(m *machine) (value, error) { return value{bits: m.thread.Registers().Flags()}, nil }}, nil
 	case name == "retval":
 		return c.result(word)
@@ -154,8 +155,10 @@ func (c *compiler) result(word *symbols.Type) (term, error) {
 	switch {
 	case t == nil:
 		t = word
-	case t.Kind == symbols.Float:
+	case t.Kind == symbols.Float && !c.Returning.ReturnsFloatsAsIntegers():
 		return c.variable(symbols.InRegister(t, abi.FloatResult(t.Size)), c.Image), nil
+	case t.Kind == symbols.Struct && unwind.HasLinkRegister(abi):
+		return term{}, fmt.Errorf("$retval is %w: the function returns a struct, whose address ARM's conventions do not hand back", ErrUnknownName)
 	case t.Kind == symbols.Struct && t.Size > abi.MaxStructResult: // in memory, at the address returned
 		return dereference(c.variable(symbols.InRegister(symbols.PointerTo(t, c.word), abi.Results[0]), c.Image)), nil
 	case t.Kind == symbols.Struct || t.Kind == symbols.Void:

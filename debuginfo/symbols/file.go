@@ -37,6 +37,7 @@ type File struct {
 	separate func() *elf.File // the separate debug file, or nil
 	frames   func() *unwind.Table
 	text     func() *unwind.Text
+	noted    map[arch.Addr]bool // see NoteCode
 }
 
 // NewFile reads the headers of an ELF file, which stays in use.
@@ -48,7 +49,7 @@ func NewFile(path string, r io.ReaderAt) (*File, error) {
 	}
 	f.ABI = hostarch.ABI(&f.elf.FileHeader)
 	if f.ABI == nil {
-		return nil, fmt.Errorf("%s is not for x86-64 or i386", path)
+		return nil, fmt.Errorf("%s is not for x86-64, i386, arm64 or arm", path)
 	}
 	f.OS, _ = r.(*os.File)
 	f.separate, f.frames = sync.OnceValue(f.findSeparate), sync.OnceValue(f.readFrames)
@@ -58,6 +59,8 @@ func NewFile(path string, r io.ReaderAt) (*File, error) {
 	f.linkage = &linkage{f.elf, f.ABI, f.segments, f.symbolTable}
 	f.sourceInfo = &sourceInfo{elf: f.elf, separate: f.separate, abi: f.ABI, code: f.segments, table: f.symbolTable}
 	f.symbols, f.debug = sync.OnceValue(f.readSymbols), sync.OnceValue(f.readDebugInfo)
+	f.noted = map[arch.Addr]bool{}
+	f.NoteCode(arch.Addr(f.elf.Entry))
 	return f, nil
 }
 
@@ -115,7 +118,17 @@ func (f *File) readFrames() *unwind.Table {
 }
 
 // Row returns the call frame information at addr, or nil.
-func (f *File) Row(addr arch.Addr) *unwind.Row { return f.frames().Row(addr) }
+func (f *File) Row(addr arch.Addr) *unwind.Row {
+	row := f.frames().Row(addr)
+	if row != nil || !unwind.HasLinkRegister(f.ABI) {
+		return row
+	}
+	thumb, _ := f.IsThumb(addr)
+	if row := f.text().RowAt(unwind.Point{PC: addr, Thumb: thumb}); row != nil && !row.Guess {
+		return row
+	}
+	return nil
+}
 
 // BuildID returns the file's GNU build id, or nil.
 func (f *File) BuildID() []byte { return buildIDOf(f.elf) }

@@ -13,6 +13,9 @@ import (
 func (t *Backtrace) followLinks(frame *unwind.Frame) {
 	// A signature lies above the highest address that the kernel can map, and so above any that it has.
 	frame.Signature = ^uint64(0) << bits.Len64(uint64(t.space.top-1))
+	if frame.LacksMode {
+		frame.Thumb = t.space.isThumb(frame.PC())
+	}
 	for called, guessed := false, false; len(t.steps) < maxFrames; {
 		text, at := t.space.textAt(frame, called)
 		if guessed && called && (text == nil || !text.IsReturnAddress(at)) {
@@ -35,6 +38,16 @@ func (t *Backtrace) followLinks(frame *unwind.Frame) {
 		}
 		called, guessed = !isSignal, guessed || row.Guess
 	}
+}
+
+// isThumb is for a perf sample, which does not say. Outside files it takes alignment for the only evidence.
+func (s *Space) isThumb(pc arch.Addr) bool {
+	image, known := s.ImageAt(pc)
+	if !known {
+		return pc%4 != 0
+	}
+	thumb, _ := image.IsThumb(pc - image.Bias)
+	return thumb
 }
 
 // textAt returns the code that a frame is in, or nil, and where in that.

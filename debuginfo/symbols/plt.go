@@ -98,9 +98,9 @@ func (l *linkage) slotRelocations() (found []slotRelocation) {
 			case slices.Contains(l.abi.SymbolSlots, kind):
 				found = append(found, slotRelocation{slot: slot, symbol: info >> typeBits})
 			case kind == l.abi.IRelative && s.Type == elf.SHT_RELA:
-				found = append(found, slotRelocation{slot: slot, resolver: arch.Addr(arch.Word(addend))})
+				found = append(found, slotRelocation{slot: slot, resolver: arch.Addr(arch.Word(addend)) &^ l.abi.ModeBit})
 			case kind == l.abi.IRelative: // the addend is in the slot
-				found = append(found, slotRelocation{slot: slot, resolver: l.code.initialWord(slot)})
+				found = append(found, slotRelocation{slot: slot, resolver: l.code.initialWord(slot) &^ l.abi.ModeBit})
 			}
 		}
 	}

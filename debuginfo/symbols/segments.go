@@ -2,7 +2,6 @@ package symbols
 
 import (
 	"debug/elf"
-	"iter"
 
 	"github.com/backstep-dev/backstep/arch"
 )
@@ -60,20 +59,6 @@ func (g *segments) ThreadLocals() int64 {
 		}
 	}
 	return 0
-}
-
-// Instructions decodes the code in r, up to any that is invalid.
-func (g *segments) Instructions(r arch.Range) iter.Seq2[arch.Addr, arch.Instruction] {
-	return func(yield func(arch.Addr, arch.Instruction) bool) {
-		code := g.Code(arch.Span(r.Start, r.Len()+uint64(g.abi.MaxLen)))
-		for addr := r.Start; addr < r.End; {
-			inst, err := g.abi.Decode(code, addr)
-			if err != nil || !yield(addr, inst) {
-				return
-			}
-			addr, code = addr+arch.Addr(inst.Len), code[inst.Len:]
-		}
-	}
 }
 
 // CodeSegments yields where each executable segment was linked, and its offset in the file.

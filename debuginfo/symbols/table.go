@@ -14,8 +14,9 @@ import (
 type Symbol struct {
 	Name string
 	arch.Range
-	Type elf.SymType
-	bind elf.SymBind
+	Type  elf.SymType
+	bind  elf.SymBind
+	thumb bool
 }
 
 // isCode reports whether the symbol is a function.
@@ -27,13 +28,16 @@ type symbolTable struct {
 	separate func() *elf.File
 	code     *segments
 	symbols  func() []Symbol // by address
+	regions  []region        // by address, once symbols has run
 }
 
 func (st *symbolTable) readSymbols() (symbols []Symbol) {
 	defer survive()
 	full, _ := st.elf.Symbols()
+	sections := st.elf.Sections
 	if len(full) == 0 && st.separate() != nil {
 		full, _ = st.separate().Symbols()
+		sections = st.separate().Sections
 	}
 	dynamic, _ := st.elf.DynamicSymbols()
 	for _, s := range append(full, dynamic...) {
@@ -41,14 +45,23 @@ func (st *symbolTable) readSymbols() (symbols []Symbol) {
 		if s.Section == elf.SHN_UNDEF || s.Section >= elf.SHN_LORESERVE || s.Name == "" {
 			continue
 		}
+		if s.Name[0] == '$' && mappingSymbol.MatchString(s.Name) {
+			st.addRegion(s, sections)
+			continue
+		}
+		mode := s.Value & uint64(st.code.abi.ModeBit)
+		if kind != elf.STT_FUNC && kind != elf.STT_GNU_IFUNC {
+			mode = 0
+		}
 		if kind == elf.STT_NOTYPE && st.code.Code(arch.Span(arch.Addr(s.Value), 1)) != nil {
 			kind = elf.STT_FUNC // a label in assembly
 		}
 		if kind != elf.STT_NOTYPE && kind != elf.STT_SECTION {
 			name, _, _ := strings.Cut(s.Name, "@")
-			symbols = append(symbols, Symbol{name, arch.Span(arch.Addr(s.Value), s.Size), kind, elf.ST_BIND(s.Info)})
+			symbols = append(symbols, Symbol{name, arch.Span(arch.Addr(s.Value-mode), s.Size), kind, elf.ST_BIND(s.Info), mode != 0})
 		}
 	}
+	slices.SortStableFunc(st.regions, func(a, b region) int { return cmp.Compare(a.start, b.start) })
 	slices.SortFunc(symbols, func(a, b Symbol) int {
 		return cmp.Or(cmp.Compare(a.Start, b.Start), a.obscurity()-b.obscurity(), cmp.Compare(a.Name, b.Name))
 	})

@@ -35,10 +35,10 @@ const (
 
 // InRegister returns a variable that is in a DWARF register.
 func InRegister(t *Type, register int) *Variable {
-	return &Variable{Type: t, Location: []byte{opRegx, byte(register)}}
+	return &Variable{Type: t, Location: binary.AppendUvarint([]byte{opRegx}, uint64(register))}
 }
 
-// OnStack returns a variable that the caller put offset bytes above the return address.
+// OnStack returns a variable that the caller put offset bytes above its stack pointer.
 func OnStack(t *Type, offset int) *Variable {
 	return &Variable{Type: t, Location: binary.AppendUvarint([]byte{opCFA, opPlusConst}, uint64(offset))}
 }
@@ -101,43 +101,6 @@ func (v *Variable) inOwnFrame() bool {
 		return length > 0 && v.Location[length]&0x40 != 0 // a negative offset
 	}
 	return op == opFbreg || opBreg0 <= op && op < opRegx
-}
-
-// argument finds a parameter by the calling convention, at the first instruction of a function
-// whose parameters up to that one are all scalars.
-func (s *Scope) argument(parameter *node) *Variable {
-	function, abi := s.function(), s.source.abi
-	symbol := s.source.table.FunctionAt(s.PC)
-	if !s.AtEntry() || s.IsGo() || function.valueType().Kind == Struct || symbol == nil || cloneSuffix.MatchString(symbol.Name) || pieceSuffix.MatchString(symbol.Name) {
-		return nil
-	}
-	if len(abi.Arguments) == 0 && function.inherited(dwarf.AttrExternal) == nil {
-		return nil // on i386 the compiler passes a static function's arguments as it likes
-	}
-	integers, vectors, stack := 0, 0, 0
-	for _, n := range function.children {
-		if n.Tag != dwarf.TagFormalParameter {
-			continue
-		}
-		var v *Variable
-		switch t := n.valueType(); {
-		case t.Kind == Struct || t.Kind == Array || t.Kind == Void || t.Size > 8:
-			return nil
-		case t.Kind == Float && vectors < len(abi.FloatArguments):
-			v = InRegister(t, abi.FloatArguments[vectors])
-			vectors++
-		case t.Kind != Float && integers < len(abi.Arguments):
-			v = InRegister(t, abi.Arguments[integers])
-			integers++
-		default:
-			v = OnStack(t, stack)
-			stack += max(t.Size, abi.WordSize)
-		}
-		if n == parameter {
-			return v
-		}
-	}
-	return nil
 }
 
 // expression returns the DWARF expression that an attribute has at pc, or nil.

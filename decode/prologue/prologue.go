@@ -129,6 +129,22 @@ func (c *Code) SystemCall(at Point) int {
 	return -1
 }
 
+// Reachable returns a test of whether an instruction is on some path from start, which is like a function's address.
+func (c *Code) Reachable(start uint32) func(addr uint32) bool {
+	a := c.newAnalysis(Point{PC: start &^ 1, Thumb: isSet(start, 0)})
+	return explore(a, path{state: initialState(), pc: a.pc}, func() *everywhere { return &everywhere{halfWords{first: a.data.first}} }).has
+}
+
+// everywhere notes the instructions that a walk visits.
+type everywhere struct{ halfWords }
+
+func (e *everywhere) arrive(p *path, _ *instruction) bool {
+	e.add(p.pc)
+	return false
+}
+
+func (*everywhere) leave(*path, *instruction) bool { return false }
+
 // RunsInto reports whether the code at start, which is like a function's address, reaches a point with no frame
 // to return by. So does a program's entry.
 func (c *Code) RunsInto(start uint32, at Point) bool {

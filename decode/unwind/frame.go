@@ -1,7 +1,6 @@
 package unwind
 
 import (
-	"debug/elf"
 	"fmt"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -14,6 +13,8 @@ type Frame struct {
 	ABI *arch.ABI
 	// Thumb says that the pc is in Thumb code.
 	Thumb bool
+	// LacksMode says that Thumb is not known, since the registers came without the cpsr.
+	LacksMode bool
 	// Signature is the bits of a return address that pointer authentication may use.
 	Signature uint64
 
@@ -29,7 +30,9 @@ func Innermost(r *arch.Registers, memory arch.Memory) Frame {
 	for n := range f.ABI.Names {
 		f.registers[n] = *all[n] & word
 	}
-	f.Thumb = f.ABI.Machine == elf.EM_ARM && r.Flags()&thumbFlag != 0
+	if f.ABI.ModeBit != 0 {
+		f.Thumb, f.LacksMode = r.Flags()&thumbFlag != 0, r.Flags() == 0
+	}
 	return f
 }
 

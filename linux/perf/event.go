@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -28,6 +29,9 @@ type Trigger struct {
 // Bits of perf_event_attr that x/sys lacks. They need Linux 5.13.
 const inheritThread, removeOnExec = 1 << 35, 1 << 36
 
+// instructionLen is what the kernel wants of a breakpoint: x86's sizeof(long), or the two bytes that suit all of ARM's instruction sets.
+var instructionLen = map[string]uint64{"amd64": 8, "arm64": 2, "arm": 2}[runtime.GOARCH]
+
 // Breakpoint triggers at the accesses that a debug register can trap, made in user mode.
 func Breakpoint(slot hwbp.Slot) Trigger {
 	const write, readWrite, execute = 2, 3, 4 // HW_BREAKPOINT_
@@ -37,7 +41,7 @@ func Breakpoint(slot hwbp.Slot) Trigger {
 		Ext1:    uint64(slot.Range.Start), Ext2: slot.Range.Len(),
 	}
 	if slot.Kind == hwbp.Execute {
-		attr.Ext2 = 8 // the kernel's sizeof(long)
+		attr.Ext2 = instructionLen
 	}
 	return Trigger{attr: attr}
 }

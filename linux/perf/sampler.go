@@ -173,10 +173,15 @@ func (s *Sample) parse(body []byte, events map[uint64]*Event) bool {
 		s.Raw = take(int(order.Uint32(take(4))))
 	}
 	s.regs = (arch.Registers{})
-	if s.Event.contents.Registers && word() != unix.PERF_SAMPLE_REGS_ABI_NONE {
+	abi := uint64(unix.PERF_SAMPLE_REGS_ABI_NONE)
+	if s.Event.contents.Registers {
+		abi = word()
+	}
+	if abi != unix.PERF_SAMPLE_REGS_ABI_NONE {
 		for _, register := range s.regs.ByPerf() {
 			*register = word()
 		}
+		s.regs.FinishSample(abi == unix.PERF_SAMPLE_REGS_ABI_32)
 	}
 	if s.Event.contents.StackBytes > 0 {
 		if room := take(int(word())); len(room) > 0 {

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"runtime"
 	"slices"
 	"strings"
 
@@ -67,7 +68,8 @@ func (in *interpreter) interpret(it *item) *report.Event {
 func isArtefact(r *ftrace.Record) bool {
 	const uretprobe, uprobe = 335, 336
 	id, _ := r.Int("id")
-	return strings.HasSuffix(r.Format.Name, "_uprobe") || isSystemCall(r.Format.Name) && (id == uretprobe || id == uprobe) || r.Format.Name == enterEvent && id == -1
+	isProbe := runtime.GOARCH == "amd64" && isSystemCall(r.Format.Name) && (id == uretprobe || id == uprobe)
+	return strings.HasSuffix(r.Format.Name, "_uprobe") || isProbe || r.Format.Name == enterEvent && id == -1
 }
 
 func (in *interpreter) requestOf(format *ftrace.Format) *report.Request {

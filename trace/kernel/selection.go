@@ -34,7 +34,7 @@ func Select(requests []*report.Request, available map[string]*report.Event) (s S
 		wanted, filter := splitRequest(request.What)
 		next := selector{request: request, names: eventsNamed(strings.TrimPrefix(wanted, functionPrefix), names)}
 		if filter != "" {
-			next.filter, err = cexpr.Parse(strings.ReplaceAll(filter, " ~ ", " "+globOperator+" "))
+			next.filter, err = parseFilter(filter)
 			for i := 0; err == nil && i < len(next.names); i++ {
 				_, err = evaluate(next.filter, available[next.names[i]])
 			}
@@ -74,6 +74,14 @@ func (s selector) passes(e *report.Event) bool {
 
 // globOperator stands in for the filters' ~, which C does not have, and binds as tightly.
 const globOperator = "^"
+
+// parseFilter returns nil for an empty one.
+func parseFilter(filter string) (*cexpr.Node, error) {
+	if filter == "" {
+		return nil, nil
+	}
+	return cexpr.Parse(strings.ReplaceAll(filter, " ~ ", " "+globOperator+" "))
+}
 
 var errFilterForm = errors.New("expected comparisons of a field with a constant, joined by && and ||")
 

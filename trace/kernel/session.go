@@ -26,6 +26,7 @@ import (
 
 // Session collects the events that some requests ask for. It is not safe for concurrent use.
 type Session struct {
+	fs        *ftrace.FS
 	plan      *plan
 	instances []*ftrace.Instance
 	markers   *ftrace.Instance // the last of instances, or nil
@@ -70,7 +71,7 @@ func open(fs *ftrace.FS, requests []*report.Request, debugging bool) (*Session, 
 		return nil, err
 	}
 	events := newInterpreter(plan)
-	s := &Session{plan: plan, debugging: debugging, threads: events.threads, events: events}
+	s := &Session{fs: fs, plan: plan, debugging: debugging, threads: events.threads, events: events}
 	if err := s.createInstances(fs); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -200,9 +201,23 @@ func (s *Session) Trapped(tid ptrace.TID, cpu int, at clock.Time, code *symbols.
 	}
 }
 
-// ToSample lists the trace events that need stacks.
-func (s *Session) ToSample() []Tracepoint {
-	return slices.DeleteFunc(slices.Clone(s.plan.tracepoints), func(t Tracepoint) bool { return !t.Request.Stack })
+// WantsStacks reports whether any trace event needs them.
+func (s *Session) WantsStacks() bool {
+	return slices.ContainsFunc(s.plan.tracepoints, func(t Tracepoint) bool { return t.Request.Stack })
+}
+
+// ToSample lists the trace events that need stacks, and those that stand in for others in a 32-bit process.
+func (s *Session) ToSample(is32Bit bool) (list []Sampling, err error) {
+	standsIn := needsStandIns(is32Bit)
+	if standsIn {
+		list, err = s.plan.standIns(s.fs)
+	}
+	for _, t := range s.plan.tracepoints {
+		if t.Request.Stack && (!standsIn || !strings.HasPrefix(t.Format.Name, "syscalls:")) {
+			list = append(list, Sampling{Format: t.Format, Filter: t.Filter, Stack: true})
+		}
+	}
+	return list, err
 }
 
 // Sampled takes a record of an event that ToSample lists, with the stack of its thread.

@@ -27,12 +27,14 @@ const (
 )
 
 var (
-	interruptEvents = []string{"irq:irq_handler_entry", "irq_vectors:local_timer_entry", "irq_vectors:reschedule_entry"}
+	interruptEvents = []string{"irq:irq_handler_entry", "irq_vectors:local_timer_entry", "irq_vectors:reschedule_entry", "ipi:ipi_entry"}
 	markerEvents    = append([]string{switchEvent, generateEvent, deliverEvent, enterEvent, faultEvent, notifierEvent}, interruptEvents...)
 
 	// The kernel functions that start the handling of a trap, or a stop inside a system call.
 	trapFunctions = []string{
 		"exc_int3", "do_int3", "exc_debug", "noist_exc_debug", "notify_die", "hw_breakpoint_exceptions_notify", "uprobe_notify_resume",
+		"do_debug_exception", "do_el0_brk64", "do_breakpoint", "do_watchpoint", "do_el0_softstep", "aarch32_break_handler", // arm64
+		"break_trap", "hw_breakpoint_pending", "uprobe_trap_handler", // arm
 	}
 	stopFunctions = []string{"ptrace_notify", "ptrace_stop"}
 

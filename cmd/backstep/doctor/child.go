@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/ftrace"
 	"github.com/backstep-dev/backstep/hwbp"
@@ -41,9 +42,32 @@ func withChild(body func(child) error) error {
 }
 
 func (c child) step() error {
-	if err := c.tid.Step(0); err != nil {
+	err := c.tid.Step(0)
+	if errors.Is(err, unix.EIO) { // 32-bit ARM has no single step
+		return c.runToTrap()
+	} else if err != nil {
 		return err
 	}
+	return c.awaitTrap()
+}
+
+// runToTrap relies on the first instruction's not being a jump, as that of a Go program is not.
+func (c child) runToTrap() error {
+	memory, err := ptrace.OpenMemory(c.tid)
+	if err != nil {
+		return err
+	}
+	defer memory.Close()
+	if err := memory.Write(c.pc+4, hostarch.Arch(true).Trap.Bytes); err != nil {
+		return err
+	}
+	if err := c.tid.Continue(0); err != nil {
+		return err
+	}
+	return c.awaitTrap()
+}
+
+func (c child) awaitTrap() error {
 	event, err := c.tracer.WaitFor(c.tid)
 	if err == nil && event.Signal != unix.SIGTRAP {
 		err = fmt.Errorf("a single step ended in %v", event)
@@ -58,6 +82,7 @@ var errSilent = fmt.Errorf("%w: a breakpoint was accepted but never hit; this vi
 
 func debugRegisters() error {
 	return withChild(func(c child) error {
+		hwbp.Measure(c.tid)
 		var slots, loaded hwbp.Slots
 		if err := errors.Join(slots.Add(arch.Span(c.pc, 1), hwbp.Execute), slots.Load(c.tid, &loaded), c.step()); err != nil {
 			return err
@@ -72,6 +97,9 @@ func debugRegisters() error {
 
 // PerfBreakpoints tries to sample a program at a hardware breakpoint.
 func PerfBreakpoints() error {
+	if err := perf.CheckBreakpoints(); err != nil {
+		return err
+	}
 	return withChild(func(c child) error {
 		return c.sample(perf.Breakpoint(hwbp.Slot{Range: arch.Span(c.pc, 1), Kind: hwbp.Execute}))
 	})
