@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 const defaultShell = "/bin/sh"
@@ -24,6 +25,17 @@ func shellInvocation(wrapper, words []string, expanded string) (invocation, erro
 	}
 	script := strings.Join(append(parts, expanded), " ")
 	return invocation{path: shell, argv: []string{shell, "-c", script}, script: script}, nil
+}
+
+// Quote returns a word as it can be typed at a shell.
+func Quote(word string) string {
+	isPlain := func(r rune) bool {
+		return unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("_-+./:@,", r)
+	}
+	if word != "" && strings.TrimFunc(word, isPlain) == "" {
+		return word
+	}
+	return quote(word, false)
 }
 
 // quote writes a word so that sh, zsh, fish and csh all read it alike. They differ on \ and ! between

@@ -53,17 +53,3 @@ type Trigger struct {
 	Filter     string
 	Addr       arch.Addr
 }
-
-// Part is the history of one program in one process.
-type Part struct {
-	PID        ptrace.TID
-	Executable string
-	// Beginning and Ending complete "the program ...". Beginning is empty for a part that begins at an exec.
-	Beginning, Ending string
-	// Failed says that the program was killed, or exited with a status other than 0.
-	Failed bool
-	// System says that the program is one of the operating system's.
-	System bool
-	// Replayable is false if the history turned out to be untrue. Ending then says why.
-	Replayable bool
-}

@@ -54,8 +54,8 @@ var fileCalls = func() map[string]Call {
 		"vmsplice":        blocking(iovecs(1)).pinning(anywhere), // it writes only if it reads from the pipe
 		"splice":          blocking(fixed(1, longSize), fixed(3, longSize)),
 		"copy_file_range": blocking(fixed(1, longSize), fixed(3, longSize)),
-		"pipe":            plain(fixed(0, 2*intSize)).frequent(),
-		"pipe2":           plain(fixed(0, 2*intSize)).frequent(),
+		"pipe":            plain(fixed(0, 2*intSize)),
+		"pipe2":           plain(fixed(0, 2*intSize)),
 		"cachestat":       plain(fixed(2, 40)),
 		"statmount":       plain(array(1, 2, 1)),
 		"listmount":       plain(resultArray(1, 2, longSize)),

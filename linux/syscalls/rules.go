@@ -14,6 +14,14 @@ type Rule struct {
 	ByResult      bool // the result is the number of elements written
 	Size          uint64
 	Conditions    [2]Condition
+	// Inputs end at one whose Kind is 0. None is an Address.
+	Inputs [3]InputArg
+}
+
+// InputArg is an argument that points to an input.
+type InputArg struct {
+	Arg  uint8
+	Kind InputKind
 }
 
 // Condition holds if argument Arg, under Mask, is the number of a bit that is clear in Refused.
@@ -37,6 +45,12 @@ func (a *ABI) Rules() map[int]Rule {
 			out := call.outputs[0]
 			rule.Arg, rule.Size = uint8(out.arg), out.size
 			rule.Counted, rule.CountArg, rule.ByResult = out.counted, uint8(out.countArg), out.fill == ByResult
+		}
+		inputs := rule.Inputs[: 0 : len(rule.Inputs)-1]
+		for n, kind := range []InputKind(call.Signature()) {
+			if kind != NoInput && kind != Address {
+				inputs = append(inputs, InputArg{uint8(n), kind})
+			}
 		}
 		rules[number] = rule
 	}

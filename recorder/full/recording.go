@@ -27,7 +27,7 @@ type Recording struct {
 	history uint64
 }
 
-// OpenRecording lists a file's parts. Replay of one will take at most history bytes, beside the program's own memory.
+// OpenRecording lists a file's parts. Replay of one will take at most history bytes, beside the program's own memory and its largest event.
 func OpenRecording(file *recfile.Reader, history uint64) (*Recording, error) {
 	history = max(history, MinHistory)
 	opened, err := tracefile.Open(file, int64(min(history/4, 256<<20)))
@@ -40,6 +40,7 @@ func (r *Recording) Parts() (parts []recorder.Part) {
 		parts = append(parts, recorder.Part{
 			PID: p.PID, Executable: p.Executable, Beginning: p.Reason, Ending: describeEnding(p.Ending),
 			Failed: p.Fate == tracefile.Killed || p.Status != 0, System: IsSystemProgram(p.Executable), Replayable: p.Fate != tracefile.Invalidated,
+			Process: p.Process, Ended: p.Time,
 		})
 	}
 	return parts
@@ -77,7 +78,7 @@ type Run struct {
 
 // Load checks all of a part, and that this machine can replay it. It tells progress how far into the file it is.
 func (r *Recording) Load(part int, progress func(offset int64)) (*Run, error) {
-	loaded, err := replay.LoadPart(r.file, part, int64(r.history/2), amd64.ThisProcessor(), progress)
+	loaded, err := replay.LoadPart(r.file, part, amd64.ThisProcessor(), progress)
 	if err != nil {
 		return nil, err
 	}

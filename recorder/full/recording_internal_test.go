@@ -32,7 +32,10 @@ import (
 	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
-const keptRecording = "../../cmd/backstep/record/testdata/format-1.rec"
+const (
+	keptRecording = "../../cmd/backstep/record/testdata/format-1.rec"
+	keptFormat2   = "../../cmd/backstep/record/testdata/format-2.rec"
+)
 
 func openSections(version uint32, sections []recfiletest.Section) (*recfile.Reader, *Recording, error) {
 	file, err := recfile.Open(bytes.NewReader(recfiletest.Join(version, sections...)), nil)
@@ -143,7 +146,7 @@ func TestMissingProcessorFeaturesAreRefused(t *testing.T) {
 		testenv.Must(t, err)
 		recording, err := OpenRecording(file, MinHistory)
 		testenv.Must(t, err)
-		_, err = replay.LoadPart(recording.file, 0, MinHistory/2, plain, func(int64) {})
+		_, err = replay.LoadPart(recording.file, 0, plain, func(int64) {})
 		if (err != nil) != refused || refused && !regexp.MustCompile("needs CPU features.*sse4_2").MatchString(err.Error()) {
 			t.Errorf("%s: %v", path, err)
 		}
@@ -152,20 +155,23 @@ func TestMissingProcessorFeaturesAreRefused(t *testing.T) {
 
 // FuzzRecordingSections replaces one section of a recording, and reads all that a replay would.
 func FuzzRecordingSections(f *testing.F) {
-	original := recfiletest.Split(f, keptRecording)
-	for i, s := range original {
-		f.Add(uint8(i), uint8(s.Kind), uint32(s.Stream), s.Data)
+	originals := [][]recfiletest.Section{recfiletest.Split(f, keptRecording), recfiletest.Split(f, keptFormat2)}
+	for format, original := range originals {
+		for i, s := range original {
+			f.Add(uint8(format), uint8(i), uint8(s.Kind), uint32(s.Stream), s.Data)
+		}
 	}
-	f.Fuzz(func(t *testing.T, place, kind uint8, stream uint32, data []byte) {
-		sections := slices.Clone(original)
+	f.Fuzz(func(t *testing.T, format, place, kind uint8, stream uint32, data []byte) {
+		format %= uint8(len(originals))
+		sections := slices.Clone(originals[format])
 		sections[int(place)%len(sections)] = recfiletest.Section{Kind: recfile.Kind(kind), Stream: recfile.Stream(stream), Data: data}
-		file, recording, err := openSections(1, sections)
+		file, recording, err := openSections(uint32(format)+1, sections)
 		if err != nil {
 			return
 		}
 		for n, part := range recording.Parts() {
 			_, _ = kernel.StoredEntries(file, part.PID)
-			if loaded, err := replay.LoadPart(recording.file, n, MinHistory/2, thisProcessor, func(int64) {}); err == nil {
+			if loaded, err := replay.LoadPart(recording.file, n, thisProcessor, func(int64) {}); err == nil {
 				readAll(t, loaded)
 			}
 		}
@@ -178,7 +184,8 @@ func readAll(t *testing.T, run *replay.Part) {
 	for _, state := range run.Vectors {
 		run.AdoptXState(state)
 	}
-	for cursor := eventlog.Cursor(0); cursor < run.LogSize; {
+	const mostRead = 64 << 20 // a few bytes can stand for gigabytes of zeros
+	for cursor := eventlog.Cursor(0); cursor < run.LogSize && run.LogSize < mostRead; {
 		records, err := run.Records(cursor)
 		testenv.Must(t, err) // Load has checked them
 		for record := range eventlog.All(records) {

@@ -84,26 +84,6 @@ func Open(source Source, messages io.Writer) (*Recording, error) {
 	return r, nil
 }
 
-// List writes a line for each part, and marks the one that Open would pick.
-func List(source Source, out, messages io.Writer) error {
-	r, err := open(source, messages)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	picked, _ := pick(r.parts, source.Part)
-	for n, part := range r.parts {
-		mark := " "
-		if n == picked {
-			mark = "*"
-		}
-		if _, err := fmt.Fprintf(out, "%s%3d  %s\n", mark, n+1, Describe(part)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func open(source Source, messages io.Writer) (*Recording, error) {
 	file, err := os.OpenFile(source.Path, os.O_RDONLY|unix.O_NONBLOCK, 0) // a FIFO must not hang us
 	if err != nil {
@@ -205,7 +185,10 @@ func pick(parts []recorder.Part, name string) (int, error) {
 		}
 		return -1, fmt.Errorf("it has no part %q: give a number from 1 to %d, a pid or a program's name, as `backstep replay --list` shows them", name, len(parts))
 	}
-	first := last(func(p recorder.Part) bool { return p.PID == parts[0].PID })
+	first := last(func(p recorder.Part) bool { return p.PID == parts[0].PID && p.Replayable })
+	if first < 0 {
+		first = max(likeliest(func(p recorder.Part) bool { return p.Replayable }), 0)
+	}
 	if own := likeliest(func(p recorder.Part) bool { return !p.System && p.Replayable }); parts[first].System && own >= 0 {
 		return own, nil
 	}

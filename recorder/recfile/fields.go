@@ -37,8 +37,8 @@ func (e *Encoder) Bytes(data []byte) {
 	*e = append(*e, data...)
 }
 
-// Text is Bytes for a string.
-func (e *Encoder) Text(text string) { e.Bytes([]byte(text)) }
+// Text is Bytes for a name or a message, of which it leaves out what is beyond MaxText.
+func (e *Encoder) Text(text string) { e.Bytes([]byte(text[:min(len(text), MaxText)])) }
 
 // Decoder reads what an Encoder wrote. After a failure it yields zeros, which end every list.
 type Decoder struct {
@@ -47,6 +47,9 @@ type Decoder struct {
 	rest    []byte
 	err     error
 }
+
+// NewDecoder reads data, parts of which Bytes returns.
+func NewDecoder(data []byte) *Decoder { return &Decoder{Version: Version, rest: data} }
 
 var errShort = errors.New("a section ends in the midst of a field")
 

@@ -47,6 +47,9 @@ const Optional Kind = 128
 // Digest sums up a part's memory and vector registers at one position.
 const Digest = Optional + 8
 
+// Process tells where a part comes from, and what its process has open.
+const Process = Optional
+
 // Stream numbers the part of the run, or for Content the file, that a section belongs to.
 type Stream uint32
 

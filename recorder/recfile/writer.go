@@ -2,6 +2,7 @@ package recfile
 
 import (
 	"encoding/binary"
+	"fmt"
 	"hash/crc32"
 	"io"
 	"runtime"
@@ -20,6 +21,7 @@ type Writer struct {
 
 	compressor *zstd.Encoder
 	mu         sync.Mutex // keeps the two queues in the same order
+	sections   int
 	toPack     chan *job
 	toWrite    chan *job
 	spare      sync.Pool
@@ -53,7 +55,7 @@ func NewWriter(out io.Writer) *Writer {
 	return w
 }
 
-// Add queues a section. encode is called later, on another goroutine.
+// Add queues a section. encode is called later, on another goroutine, once those of earlier sections have begun.
 func (w *Writer) Add(kind Kind, stream Stream, encode func(*Encoder)) {
 	if w.Err() != nil {
 		return
@@ -62,6 +64,10 @@ func (w *Writer) Add(kind Kind, stream Stream, encode func(*Encoder)) {
 	j.kind, j.stream, j.encode = kind, stream, encode
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.sections++
+	if w.sections > MaxSections {
+		w.Fail(fmt.Errorf("a recording can have no more than %d sections", MaxSections))
+	}
 	w.toWrite <- j
 	w.toPack <- j
 }

@@ -46,7 +46,7 @@ func (r *run) describeOutput() string {
 	case r.failure == nil && r.out.Stream:
 		return "the recording is whole"
 	case r.failure == nil:
-		return fmt.Sprintf("`backstep debug --from %s` replays it%s", name, size)
+		return fmt.Sprintf("`backstep debug --from %s` replays it%s", ptrace.Quote(name), size)
 	case name == r.name:
 		return fmt.Sprintf("%s%s is cut short: %v", name, size, r.failure)
 	case err != nil:

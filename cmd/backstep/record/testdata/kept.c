@@ -1,4 +1,4 @@
-// The program of format-1.rec. It has no C library and asks nothing of the processor, so that any x86-64 replays it.
+// The program of format-1.rec and format-2.rec. It has no C library and asks nothing of the processor, so that any x86-64 replays it.
 // It makes most kinds of event: calls, a mapped file, rdtsc, a signal, and a second thread.
 #include <asm/unistd.h>
 #include <linux/futex.h>
@@ -41,6 +41,19 @@ __attribute__((force_align_arg_pointer)) void _start(void) {
 	long action[4] = {(long)handle, 0x04000000, (long)restore, 0};
 	call(__NR_rt_sigaction, 10, (long)action, 0, 8, 0);
 	call(__NR_kill, call(__NR_getpid, 0, 0, 0, 0, 0), 10, 0, 0, 0);
+
+#if FORMAT >= 2 // a pipe, an event that is too large for its section, and a child
+	static char large[2 << 20];
+	int ends[2];
+	call(__NR_pipe, (long)ends, 0, 0, 0, 0);
+	call(__NR_write, ends[1], (long)"piped", 5, 0, 0);
+	note(text, call(__NR_read, ends[0], (long)text, 5, 0, 0));
+	long size = call(__NR_read, call(__NR_open, (long)"/large", 0, 0, 0, 0), (long)large, sizeof large, 0, 0);
+	note(large + size - 3, size);
+	if (!call(__NR_fork, 0, 0, 0, 0, 0)) call(__NR_exit_group, 9, 0, 0, 0, 0);
+	call(__NR_wait4, -1, (long)ends, 0, 0, 0);
+	note("child", ends[0] >> 8);
+#endif
 
 	long flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID, result = __NR_clone;
 	register long cleared __asm__("r10") = (long)&helper;

@@ -92,6 +92,7 @@ type shared struct {
 	// Intercepted are the descriptors whose calls exit. Checking is 1 if any memory is checked.
 	Intercepted descriptorSet
 	Checking    uint64
+	FaultsHarm  bool
 	Slots       [slotCount]uint32
 	Batch       [batchSize]Request
 }

@@ -16,6 +16,7 @@ const ruleCount = 512
 type (
 	rule      syscalls.Rule
 	condition syscalls.Condition //nolint:unused // by the assembler
+	input     syscalls.InputArg  //nolint:unused // by the assembler
 )
 
 // For routines_amd64.s.
@@ -35,6 +36,15 @@ const (
 	headerResult     = unsafe.Offsetof(eventlog.Header{}.Result)
 	headerExtra      = unsafe.Offsetof(eventlog.Header{}.Extra)
 	checksFromShared = checksAt - sharedAt
+	headerArgs       = unsafe.Offsetof(eventlog.Header{}.Args)
+	inputNote        = eventlog.Input
+	pathInput        = syscalls.Path
+	bytesInput       = syscalls.SentBytes
+	messageInput     = syscalls.SentMessage
+	maxPath          = syscalls.MaxPath
+	maxSent          = syscalls.MaxSent
+	sentPrefix       = syscalls.SentPrefix
+	inputsRoom       = 2 * (effectHeaderSize + maxPath + 8)
 	// sitePC is how far before a call site's exit its guest pc is stored.
 	sitePC = 9
 )

@@ -45,6 +45,9 @@ func (c *Calls) LoadRules(mustExit func(number uint64) bool) {
 // Allow changes what LoadRules has decided for one of the frequent calls.
 func (c *Calls) Allow(number uint64, allowed bool) { c.shared.Rules[number].Enabled = allowed }
 
+// ForbidFaults chooses whether the routine leaves out the inputs that the kernel may not have read.
+func (c *Calls) ForbidFaults(forbid bool) { c.shared.FaultsHarm = forbid }
+
 // Contains reports whether a host address is in the call routine, gates aside.
 func (c *Calls) Contains(pc arch.Addr) bool {
 	return c.addr(c.routines.callBody) <= pc && pc < c.addr(c.routines.indirectMiss)

@@ -9,6 +9,7 @@
 #define ARG(n) (shared_Args+8*n)(BX)
 #define SUM(n) ROLQ $const_checksumRotation, R14; ADDQ REG(n), R14
 #define TAKE_ARG(n, reg) MOVQ REG(reg), AX; MOVQ AX, ARG(n)
+#define LOG_ARG(n) MOVQ ARG(n), AX; MOVQ AX, (const_headerArgs+8*n)(R12)
 
 #define REQUIRE(n) \
 	MOVQ (rule_Conditions+n*condition__size+condition_Arg)(R13), AX \
@@ -94,12 +95,13 @@ sized:
 	UNCHECKED
 
 unchecked:
-	LEAQ (const_headerSize+const_effectHeaderSize+8)(R12)(BP*1), AX
+	LEAQ (const_headerSize+const_effectHeaderSize+8+const_inputsRoom)(R12)(BP*1), AX
 	CMPQ AX, shared_Limit(BX)
 	JHI  refuse
 	MOVQ SI, const_headerSize(R12)
 	CMPB shared_CallKind(BX), $const_vdsoCall
 	JHI  timestamp
+	LOG_ARG(0); LOG_ARG(1); LOG_ARG(2); LOG_ARG(3); LOG_ARG(4); LOG_ARG(5)
 	CMPB rule_Blocks(R13), $0
 	JEQ  perform
 	CMPQ shared_Gate(BX), $0
@@ -195,6 +197,100 @@ stamp:
 	JNE  stamped
 	MOVQ saved_Flags(BX), AX
 	MOVQ AX, shared_Extra(BX)
+	LEAQ rule_Inputs(R13), R10
+
+	// Each Input, at R10, is copied from SI to DI. R9 is the result, and BP the size of the effects so far.
+input:
+	MOVBLZX input_Kind(R10), R11
+	TESTL   R11, R11
+	JEQ     stamped
+	MOVBLZX input_Arg(R10), DX
+	MOVQ    const_headerArgs(R12)(DX*8), SI
+	TESTQ   SI, SI
+	JEQ     nextInput
+	LEAQ    (const_headerSize+const_effectHeaderSize)(R12)(BP*1), DI
+	MOVQ    shared_Result(BX), R9
+	CMPL    R11, $const_pathInput
+	JNE     sent
+	MOVL    $const_maxPath, CX
+	CMPB    shared_FaultsHarm(BX), $0
+	JEQ     mayRead
+	TESTQ   R9, R9 // only success shows that the kernel could read it
+	JMI     nextInput
+
+mayRead:
+	TESTQ   BP, BP
+	JEQ     path
+	CMPL    (const_headerSize+12)(R12), $0
+	JNE     path
+	MOVQ    SI, AX // the output may have overwritten it
+	SUBQ    const_headerSize(R12), AX
+	CMPQ    AX, (const_headerSize+8)(R12)
+	JCS     nextInput
+	NEGQ    AX
+	CMPQ    AX, CX
+	CMOVQCS AX, CX
+
+path:
+	MOVBLZX (SI), AX
+	TESTL   AX, AX
+	JEQ     note
+	MOVB    AX, (DI)
+	INCQ    SI
+	INCQ    DI
+	DECL    CX
+	JNE     path
+	JMP     nextInput
+
+sent:
+	CMPB  shared_FaultsHarm(BX), $0 // a write to /dev/null succeeds with any address
+	JNE   nextInput
+	TESTQ R9, R9
+	JLE   nextInput
+	CMPQ  R9, $const_maxSent
+	JLS   kept
+	MOVL  $const_sentPrefix, R9
+
+kept:
+	CMPL R11, $const_bytesInput
+	JEQ  bytes
+	MOVQ SI, R8
+	CMPL R11, $const_messageInput
+	JNE  iovec
+	MOVQ 16(SI), R8
+
+iovec:
+	MOVQ    (R8), SI
+	MOVQ    8(R8), CX
+	CMPQ    CX, R9
+	CMOVQHI R9, CX
+	ADDQ    $16, R8
+	SUBQ    CX, R9
+	REP; MOVSB
+	JNE     iovec
+	JMP     note
+
+bytes:
+	MOVBLZX (SI), AX // REP MOVSB is slow to start, and most are short
+	MOVB    AX, (DI)
+	INCQ    SI
+	INCQ    DI
+	DECL    R9
+	JNE     bytes
+
+note:
+	LEAQ const_headerSize(R12)(BP*1), SI
+	LEAQ -const_effectHeaderSize(DI), AX
+	SUBQ SI, AX
+	MOVQ DX, (SI)
+	MOVL AX, 8(SI)
+	MOVL $const_inputNote, 12(SI)
+	LEAQ (const_effectHeaderSize+7)(BP)(AX*1), BP
+	ANDQ $-8, BP
+
+nextInput:
+	ADDQ $input__size, R10
+	JMP  input
 
 stamped:
 	RDTSC
@@ -272,7 +368,12 @@ effect:
 	MOVQ (SI), DI
 	MOVL 8(SI), CX
 	ADDQ $const_effectHeaderSize, SI
+	CMPL -4(SI), $0
+	JNE  passOver // a note
 	REP; MOVSB
+
+passOver:
+	ADDQ CX, SI
 	ADDQ $7, SI
 	ANDQ $-8, SI
 	JMP  effect

@@ -81,6 +81,7 @@ func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 	if c.Cache.Breakpoints.Probing() {
 		c.Cache.Samples.ForbidReads(c.readsAreRisky())
 	}
+	c.Cache.Calls.ForbidFaults(!c.Replays && c.readsAreRisky())
 	return c.Task.TID.Continue(0)
 }
 

@@ -14,9 +14,11 @@ import (
 	"encoding/binary"
 	"iter"
 	"math/bits"
+	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/recorder"
 )
 
@@ -61,6 +63,8 @@ type Header struct {
 	TSC    clock.TSC
 	Result uint64
 	Extra  uint64 // from Instruction on, the position's Repeats
+	// Args are a call's. Those that it does not take mean nothing, and a recording of format 1 has none.
+	Args syscalls.Args
 }
 
 // Position returns the position that the event leads away from.
@@ -105,6 +109,12 @@ const FirstNote Tag = 63
 // Digest is the note, with no address, that sums up the state after its event.
 const Digest = FirstNote + 8
 
+// The notes of a call, which leave it Simple.
+const (
+	Input      = FirstNote + iota // the number of an argument; what that points to, as far as syscalls.InputKind keeps it
+	Descriptor                    // nothing; what a descriptor names, as tracefile encodes it
+)
+
 // Effect is one change that an event made.
 type Effect struct {
 	Tag  Tag
@@ -122,7 +132,7 @@ const EffectHeaderSize = 16
 type Record []byte
 
 // New starts a record.
-func New(header Header) Record { return AppendHeader(make([]byte, 0, 256), header) }
+func New(header Header) Record { return AppendHeader(make([]byte, 0, 384), header) }
 
 // AppendHeader starts a record at the end of a run of them.
 func AppendHeader(records []byte, header Header) []byte {
@@ -135,6 +145,14 @@ func (r Record) With(tag Tag, addr arch.Addr, data []byte) Record {
 	return AppendEffect(r, 0, Effect{tag, addr, data})
 }
 
+// Reserve returns the record with room for one more effect, and where that will have its bytes.
+// If they are put there, With does not copy them.
+func (r Record) Reserve(size int) (Record, []byte) {
+	const padding = 7
+	r = slices.Grow(r, EffectHeaderSize+size+padding)
+	return r, r[len(r):cap(r)][EffectHeaderSize:][:size]
+}
+
 // AppendEffect adds an effect to the last of a run of records, which begins at start.
 func AppendEffect(records []byte, start int, effect Effect) []byte {
 	records = binary.LittleEndian.AppendUint64(records, uint64(effect.Addr))
@@ -144,7 +162,7 @@ func AppendEffect(records []byte, start int, effect Effect) []byte {
 	records = append(records, make([]byte, -len(effect.Data)&7)...)
 	header := Record(records[start:]).Header()
 	header.Size = uint32(len(records) - start)
-	if effect.Tag != Memory {
+	if effect.Tag != Memory && effect.Tag != Input && effect.Tag != Descriptor {
 		header.Flags &^= Simple
 	}
 	return records

@@ -27,6 +27,8 @@ type call struct {
 	regs    arch.Registers // before it
 	args    syscalls.Args
 	buffers []syscalls.Buffer
+	given   syscalls.Args // as the program gave them
+	inputs  []input
 
 	// exclusive calls keep other tasks from running, as their effects cannot be held back.
 	exclusive  bool
@@ -61,7 +63,7 @@ type call struct {
 // newCall describes the call that a task with these registers is about to make. number is that of a vDSO function.
 func newCall(a *addressSpace, t *task, regs arch.Registers, kind eventlog.Kind, number int) *call {
 	c := &call{kind: kind, number: regs.Rax, regs: regs, after: regs, args: restart.Args(&regs)}
-	c.entered = clock.ReadTSC()
+	c.given, c.entered = c.args, clock.ReadTSC()
 	if kind == eventlog.VDSOCall {
 		c.number = uint64(number)
 	}
@@ -168,7 +170,7 @@ func (c *call) returned(a *addressSpace, t *task, result uint64, interrupted boo
 // finish puts the call's result in an event's header. It returns the registers that replay derives
 // from that, and those that the call has left, which the log needs if they differ.
 func (c *call) finish(event *eventlog.Header, result uint64, vdsoReturn arch.Addr) (derived, actual arch.Registers) {
-	event.Number, event.Result = uint16(c.number), result
+	event.Number, event.Args, event.Result = uint16(c.number), c.given, result
 	event.Extra = codecache.CallExtra(c.kind, &c.regs, vdsoReturn)
 	derived = c.regs
 	codecache.FinishCall(&derived, event)

@@ -61,19 +61,25 @@ func (w *eventWriter) append(records []byte, last clock.TSC) error {
 	if len(records) == 0 {
 		return nil
 	}
+	if err := w.history.Log.Append(records); err != nil {
+		return err
+	}
 	w.sink.add(records)
-	err := w.history.Log.Append(records)
 	w.Cursor, w.TSC = w.history.Log.End(), last
-	return err
+	return nil
 }
 
 // withMemory adds the present contents of ranges, as far as each can be read.
 func (w *eventWriter) withMemory(record eventlog.Record, ranges ...arch.Range) eventlog.Record {
+	record = w.withRoomFor(record, ranges)
 	for _, r := range ranges {
 		if r.Len() > amd64.PageSize {
 			r = w.Space.MappedPrefix(r)
 		}
-		data := w.ReadSome(r)
+		var data []byte
+		record, data = record.Reserve(int(r.Len()))
+		n, _ := w.Memory.Read(r.Start, data) // a short count says it all
+		data = data[:n]
 		if record.Header().Kind != eventlog.Edit { // only the user writes where the program cannot
 			data = data[:changeablePrefix(w.Space, arch.Span(r.Start, uint64(len(data))))]
 		}
@@ -111,6 +117,21 @@ func (w *eventWriter) withForcedWrite(record eventlog.Record, r arch.Range) even
 		record = w.withContents(record, alias.Start, w.ReadSome(alias))
 	}
 	return record
+}
+
+// withRoomFor grows a record that will be large at one go, with some to spare for its other effects.
+func (w *eventWriter) withRoomFor(record eventlog.Record, ranges []arch.Range) eventlog.Record {
+	const large = 1 << 20
+	size := 0
+	for _, r := range ranges {
+		if r.Len() >= amd64.PageSize {
+			size += eventlog.EffectHeaderSize + int(w.Space.MappedPrefix(r).Len())
+		}
+	}
+	if size < large {
+		return record
+	}
+	return slices.Grow(record, size+size/64)
 }
 
 // changeablePrefix returns how many bytes from the start of r the program or the kernel can have written.

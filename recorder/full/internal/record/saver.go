@@ -3,7 +3,6 @@
 package record
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"sync"
 
@@ -16,18 +15,18 @@ import (
 // Saver writes the histories of any number of sessions to one file, each as a part of it.
 // A failure to write is the Writer's to tell, and never stops a process.
 type Saver struct {
-	out *recfile.Writer
-	// contents numbers the mapped files that have been written, which parts share.
-	contents map[[sha256.Size]byte]recfile.Stream
-	parts    recfile.Stream
-	buffers  sync.Pool
+	out     *recfile.Writer
+	store   *tracefile.Store
+	origins origins
+	parts   recfile.Stream
+	buffers sync.Pool
 }
 
 // NewSaver starts a recording.
 func NewSaver(out *recfile.Writer) *Saver {
 	out.Add(recfile.Machine, 0, func(e *recfile.Encoder) { tracefile.EncodeMachine(e, amd64.ThisProcessor()) })
-	s := &Saver{out: out, contents: map[[sha256.Size]byte]recfile.Stream{}}
-	s.buffers.New = func() any { return new(make([]byte, 0, tracefile.ChunkSize)) }
+	s := &Saver{out: out, store: tracefile.NewStore(out), origins: origins{}}
+	s.buffers.New = func() any { return new(make([]byte, 0, tracefile.SectionSize)) }
 	return s
 }
 
@@ -37,52 +36,29 @@ func (s *Saver) newBuffer() *[]byte {
 	return buffer
 }
 
-// write queues a section that is made from a buffer, which is then the Saver's again.
-// encode runs later, on another goroutine.
-func (s *Saver) write(kind recfile.Kind, stream recfile.Stream, buffer *[]byte, encode func(*recfile.Encoder, []byte)) {
-	s.out.Add(kind, stream, func(e *recfile.Encoder) {
-		encode(e, *buffer)
-		if cap(*buffer) <= recfile.MaxBlock {
-			s.buffers.Put(buffer)
-		}
+// writeEvents queues a batch with the records in a buffer, which is then the Saver's again.
+func (s *Saver) writeEvents(part recfile.Stream, batch tracefile.Batch, records *[]byte) {
+	s.out.Add(recfile.Events, part, func(e *recfile.Encoder) {
+		batch.Records = *records
+		batch.Encode(e)
+		s.buffers.Put(records)
 	})
 }
 
-// writeFile names a mapped file in a part, after its contents unless another part has them.
+// writeFile names a mapped file in a part, after those of its contents that the recording lacks.
 func (s *Saver) writeFile(part recfile.Stream, file *space.File, notify func(string)) {
-	id, size, name := file.ID, file.Size(), file.Name
-	hash := sha256.New()
-	_ = file.Contents(0, size, func(_ uint64, data []byte) error { // writeContents tells of a failure
-		hash.Write(data)
-		return nil
-	})
-	sum := [sha256.Size]byte(hash.Sum(nil))
-	content, known := s.contents[sum]
-	if !known {
-		content = recfile.Stream(len(s.contents) + 1)
-		s.contents[sum] = content
-		if err := s.writeContents(content, file, notify); err != nil {
-			s.out.Fail(err)
-		}
-	}
-	s.out.Add(recfile.FileName, part, func(e *recfile.Encoder) { tracefile.EncodeFileName(e, id, content, size, name) })
-}
-
-func (s *Saver) writeContents(content recfile.Stream, file *space.File, notify func(string)) error {
 	const slowToCopy = 512 << 20
 	if file.Size() > tracefile.MaxFileSize {
-		return fmt.Errorf("the program maps %q, and the limit on a mapped file is %d GiB", file.Name, tracefile.MaxFileSize>>30)
+		s.out.Fail(fmt.Errorf("the program maps %q, and the limit on a mapped file is %d GiB", file.Name, tracefile.MaxFileSize>>30))
+		return
 	}
 	if file.Size() > slowToCopy {
 		notify(fmt.Sprintf("the program waits while %d MiB of %q are copied", file.Size()>>20, file.Name))
 	}
-	buffer := s.newBuffer()
-	return file.Contents(0, file.Size(), func(at uint64, data []byte) error {
-		*buffer = append(*buffer, data...)
-		if len(*buffer) == tracefile.ChunkSize || at+uint64(len(data)) == file.Size() {
-			s.write(recfile.Content, content, buffer, func(e *recfile.Encoder, data []byte) { *e = append(*e, data...) })
-			buffer = s.newBuffer()
-		}
-		return s.out.Err()
-	})
+	read := func(use func([]byte) error) error {
+		return file.Contents(0, file.Size(), func(_ uint64, data []byte) error { return use(data) })
+	}
+	if err := s.store.WriteFile(part, file.ID, file.Name, read); err != nil {
+		s.out.Fail(err)
+	}
 }

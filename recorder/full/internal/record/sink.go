@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
@@ -31,6 +30,8 @@ type sink struct {
 	*addressSpace
 	saver  *Saver
 	notify func(string)
+	// started is the process's procfs.Stat.Started.
+	started uint64
 	part
 }
 
@@ -64,6 +65,10 @@ func (s *sink) begin(c *history.Checkpoint, first clock.Pair) error {
 	if err != nil {
 		return err
 	}
+	process := s.describeProcess()
+	if s.saver.parts == tracefile.MaxParts {
+		s.saver.out.Fail(fmt.Errorf("a recording can have no more than %d parts", tracefile.MaxParts))
+	}
 	s.saver.parts++
 	s.part = part{stream: s.saver.parts, pending: s.saver.newBuffer(), names: map[ptrace.TID]string{}, unread: map[ptrace.TID]*history.Vectors{}}
 	for _, t := range c.Threads {
@@ -76,6 +81,7 @@ func (s *sink) begin(c *history.Checkpoint, first clock.Pair) error {
 	}
 	s.writeVectors()
 	s.nameThreads(s.ThreadIDs()...)
+	s.saver.out.Add(recfile.Process, s.stream, func(e *recfile.Encoder) { tracefile.EncodeProcess(e, process) })
 	s.saver.out.Add(recfile.Begin, s.stream, b.Encode)
 	return nil
 }
@@ -124,28 +130,14 @@ func (s *sink) writePages() error {
 		}
 	}
 	written, err := pages.Find(s.Current, dirtyable, pages.Anonymous)
-	run, buffer := arch.Range{}, s.saver.newBuffer()
-	flush := func() {
-		if start := run.Start; run.Len() > 0 {
-			s.saver.write(recfile.Pages, s.stream, buffer, func(e *recfile.Encoder, data []byte) { tracefile.EncodePages(e, start, data) })
-			buffer = s.saver.newBuffer()
-		}
-	}
-	add := func(addr arch.Addr, contents []byte) {
-		if addr != run.End || run.Len() == tracefile.ChunkSize {
-			flush()
-			run.Start = addr
-		}
-		run.End = addr + amd64.PageSize
-		*buffer = append(*buffer, contents...)
-	}
+	image := s.saver.store.NewImage(s.stream)
 	for _, r := range append(whole, written...) {
-		pages.Read(s.Memory, r, add)
+		pages.Read(s.Memory, r, image.Add)
 	}
 	for addr, page := range s.shadow {
-		add(addr, page[:])
+		image.Add(addr, page[:])
 	}
-	flush()
+	image.Flush()
 	return err
 }
 
@@ -184,7 +176,7 @@ func (s *sink) nameThreads(tids ...ptrace.TID) {
 	}
 }
 
-// add takes the records that the log is about to.
+// add takes the records that the log has just taken, or is yet to.
 func (s *sink) add(records []byte) {
 	if s.pending == nil {
 		return
@@ -197,7 +189,13 @@ func (s *sink) add(records []byte) {
 	if len(*s.pending)+len(records) > cap(*s.pending) {
 		s.flush(tracefile.Mark{})
 	}
-	*s.pending = append(*s.pending, records...)
+	if len(records) <= cap(*s.pending) {
+		*s.pending = append(*s.pending, records...)
+		return
+	}
+	for record := range eventlog.All(records) {
+		s.saver.store.WriteLargeEvent(s.stream, tracefile.Batch{Clock: clock.ReadPair()}, record)
+	}
 }
 
 // flush writes the pending records, and a position unless that is zero.
@@ -205,11 +203,7 @@ func (s *sink) flush(reached tracefile.Mark) {
 	if len(*s.pending) == 0 && !s.reached.Before(reached.Position) {
 		return
 	}
-	batch := tracefile.Batch{Clock: clock.ReadPair(), Reached: reached}
-	s.saver.write(recfile.Events, s.stream, s.pending, func(e *recfile.Encoder, records []byte) {
-		batch.Records = records
-		batch.Encode(e)
-	})
+	s.saver.writeEvents(s.stream, tracefile.Batch{Clock: clock.ReadPair(), Reached: reached}, s.pending)
 	s.pending, s.reached = s.saver.newBuffer(), reached
 }
 
@@ -258,7 +252,9 @@ func (s *sink) noteStop(stop inferior.Stop) {
 }
 
 func (s *sink) end(ending tracefile.Ending) {
+	ending.Time = clock.Now()
 	s.ending, s.pending = ending, nil
+	s.noteEnd(ending.Fate)
 	s.saver.out.Add(recfile.Ending, s.stream, ending.Encode)
 }
 

@@ -111,6 +111,7 @@ func (r *syscallRecorder) prepare(t *task, c *call) (err error) {
 		return err
 	}
 	c.exclusive, c.watched = !c.Blocks, r.Remember(cpu.Everything)
+	c.readInputs(r.addressSpace, false)
 	if c.Blocks && len(r.tasks) > 1 {
 		redirectToScratch(r.addressSpace, t, c)
 	}
@@ -218,6 +219,7 @@ func (r *syscallRecorder) adopt(t *task, open codecache.OpenCall) {
 	}
 	c := newCall(r.addressSpace, t, open.Guest.Regs, open.Kind, open.Number)
 	t.call = c
+	c.readInputs(r.addressSpace, true)
 	c.redirected, c.exclusive = open.Buffer != 0 || len(c.buffers) == 0, !c.Blocks
 	if c.Blocks {
 		c.entered = open.Entered
@@ -298,6 +300,7 @@ func (r *syscallRecorder) complete(t *task) error {
 	}
 	record, result, err := r.withOutputs(r.log.event(c.kind, eventlog.Simple|eventlog.AtExit), c, c.result)
 	derived, actual := c.finish(record.Header(), result, r.vdso.Return)
+	record = c.withNotes(r.addressSpace, record)
 	if err == nil {
 		record, err = r.withConsequences(record, t, c)
 	}

@@ -91,6 +91,7 @@ func (r *threadRecorder) born(t *task, kind ptrace.EventKind) (err error) {
 		return t.TID.ContinueToSyscall(0)
 	}
 	t.bequeathPolicy(b.child)
+	r.sink.noteFork(b.child)
 	child := &cpu.Task{Tracer: r.tracer, TID: b.child, Exemption: t.Exemption}
 	if !b.has(unix.CLONE_VM) {
 		if err := r.cleanChild(child, t.rseq); err != nil && !errors.Is(err, unix.ESRCH) {
@@ -176,7 +177,7 @@ func (r *threadRecorder) exitThread(t *task, c *call) error {
 		return err
 	}
 	record := r.log.event(eventlog.Syscall, eventlog.AtExit)
-	record.Header().Number = unix.SYS_EXIT
+	record.Header().Number, record.Header().Args = unix.SYS_EXIT, c.given
 	// A leader that has exited cannot be detached from, and must not take the rest with it when we go.
 	if err := t.TID.SetOptions(ptrace.Options); err != nil {
 		return err

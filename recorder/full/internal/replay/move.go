@@ -105,7 +105,7 @@ func (s *Session) replaysUnseen(event eventlog.Record, goal recorder.Position, s
 	}
 	if s.Points.Watching() {
 		for effect := range event.Effects() {
-			if s.Points.Watches(effect.Range()) {
+			if effect.Tag == eventlog.Memory && s.Points.Watches(effect.Range()) {
 				return false
 			}
 		}

@@ -22,14 +22,14 @@ type Part struct {
 	processor amd64.Processor // this machine's
 }
 
-// LoadPart checks all of a recording's nth part, no event of which may take more than room bytes,
-// and that processor can replay it. It tells progress how far into the file it is.
-func LoadPart(recording *tracefile.Recording, n int, room int64, processor amd64.Processor, progress func(offset int64)) (*Part, error) {
+// LoadPart checks all of a recording's nth part, and that processor can replay it.
+// It tells progress how far into the file it is.
+func LoadPart(recording *tracefile.Recording, n int, processor amd64.Processor, progress func(offset int64)) (*Part, error) {
 	part := recording.Parts[n]
 	if part.Fate == tracefile.Invalidated {
 		return nil, fmt.Errorf("that part cannot be replayed truly: the program %s", part.Text)
 	}
-	loaded, err := part.Load(room, progress)
+	loaded, err := part.Load(progress)
 	if err != nil {
 		return nil, err
 	}

@@ -27,13 +27,22 @@ type Batch struct {
 	// Reached is zero if the recorder did not know where the program was.
 	Reached Mark
 	Records []byte
+	// stored has the bytes of each effect whose tag is storedMemory.
+	stored []stored
+	// omitted counts what decoding has left out of Records.
+	omitted int64
 }
+
+func (b *Batch) size() int64 { return int64(len(b.Records)) + b.omitted }
+
+// storedMemory is, in a file, a Memory effect whose bytes lie in Content sections.
+const storedMemory = eventlog.FirstNote - 1
 
 // Encode writes the section. Each event's tick, pc and time are relative to those of the one before.
 func (b *Batch) Encode(e *recfile.Encoder) {
 	encodePair(e, b.Clock)
 	e.Number(uint64(b.Reached.Tick), uint64(b.Reached.PC), b.Reached.Repeats, b.Reached.Check)
-	last := new(eventlog.Header)
+	last, arguments, counts, stored := new(eventlog.Header), new(lastArguments), argumentCounts(), b.stored
 	for record := range eventlog.All(b.Records) {
 		h := record.Header()
 		e.Number(uint64(h.Kind), uint64(h.Flags), uint64(h.Number), uint64(h.Tick-last.Tick))
@@ -42,8 +51,16 @@ func (b *Batch) Encode(e *recfile.Encoder) {
 		e.Number(h.Extra)
 		e.Word(h.Check)
 		e.Signed(int64(h.TSC - last.TSC))
+		if h.Kind <= eventlog.VDSOCall {
+			arguments.encode(e, h, counts)
+		}
 		for effect := range record.Effects() {
 			e.Number(uint64(effect.Tag)+1, uint64(effect.Addr))
+			if effect.Tag == storedMemory {
+				stored[0].encode(e)
+				stored = stored[1:]
+				continue
+			}
 			formOf(effect.Tag).encode(e, effect.Data)
 		}
 		e.Number(0)
@@ -112,8 +129,9 @@ func decodeChange(d *recfile.Decoder) []byte {
 	return eventlog.Bytes(&space.Change{Op: op, Mapping: decodeMapping(d), To: decodePages(d)})
 }
 
-// decodeBatch appends the records to buffer, and fails once they take more than room.
-func decodeBatch(d *recfile.Decoder, buffer []byte, room int64) Batch {
+// decodeBatch appends the records to buffer. Unless whole is set, stored memory is left empty.
+func (r *Recording) decodeBatch(d *recfile.Decoder, buffer []byte, whole bool) Batch {
+	arguments := new(lastArguments)
 	b := Batch{Clock: decodePair(d), Records: buffer}
 	b.Reached = Mark{recorder.Position{Tick: decodeTick(d), PC: arch.Addr(d.Number()), Repeats: d.Number()}, d.Number()}
 	for last := (eventlog.Header{}); d.More(); {
@@ -125,18 +143,25 @@ func decodeBatch(d *recfile.Decoder, buffer []byte, room int64) Batch {
 			PC:     last.PC + arch.Addr(d.Signed()), Result: uint64(d.Signed()), Extra: d.Number(), Check: d.Word(),
 			TSC: last.TSC + clock.TSC(d.Signed()),
 		}
+		if last.Kind <= eventlog.VDSOCall && d.Version >= 2 {
+			last.Args = arguments.decode(d, last.Number)
+		}
 		if last.Kind >= eventlog.Instruction {
 			last.Flags &^= eventlog.Simple
 		}
 		start := len(b.Records)
 		b.Records = eventlog.AppendHeader(b.Records, last)
 		for d.Err() == nil {
-			if int64(len(b.Records)) > room {
-				d.Fail("a section's events take more than %d bytes, which is the limit", room)
+			if b.size() > eventlog.MaxRecord {
+				d.Fail("a section's events take more than %d bytes, which is the limit", eventlog.MaxRecord)
 			}
 			tag := d.AtMost(math.MaxUint16, "the kind of an effect")
 			if tag == 0 {
 				break
+			}
+			if eventlog.Tag(tag-1) == storedMemory {
+				r.decodeStored(d, &b, start, whole)
+				continue
 			}
 			form, addr := formOf(eventlog.Tag(tag-1)), arch.Addr(0)
 			if form == nil {
@@ -152,4 +177,17 @@ func decodeBatch(d *recfile.Decoder, buffer []byte, room int64) Batch {
 		}
 	}
 	return b
+}
+
+// decodeStored adds a Memory effect to the batch's last record, which begins at start.
+func (r *Recording) decodeStored(d *recfile.Decoder, b *Batch, start int, whole bool) {
+	effect := eventlog.Effect{Tag: eventlog.Memory, Addr: arch.Addr(d.AtMost(userSpaceEnd, "an address"))}
+	contents := r.decodeMemory(d, max(0, eventlog.MaxRecord-b.size()))
+	if whole {
+		b.Records, effect.Data = eventlog.Record(b.Records).Reserve(int(contents.Size))
+		contents.readInto(d, effect.Data)
+	} else {
+		b.omitted += contents.Size + -contents.Size&7
+	}
+	b.Records = eventlog.AppendEffect(b.Records, start, effect)
 }

@@ -4,6 +4,7 @@ package tracefile
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -48,11 +49,13 @@ type placedBatch struct {
 	size  int64
 }
 
-// Load reads all of a part's events, of which no section may take more than room bytes. It
-// tells progress how far into the file it is.
-func (p *Part) Load(room int64, progress func(offset int64)) (*History, error) {
+// Load reads all of a part's events. It tells progress how far into the file it is.
+func (p *Part) Load(progress func(offset int64)) (*History, error) {
+	if len(p.needs) > 0 {
+		return nil, fmt.Errorf("that part needs what only a newer backstep has (%q): upgrade backstep", p.needs)
+	}
 	h := &History{Part: p, Files: map[space.FileID]*File{}, Names: map[ptrace.TID]string{}, Vectors: map[ptrace.TID]arch.ExtraRegisters{}}
-	file, room := p.recording.file, min(room, eventlog.MaxRecord)
+	file := p.recording.file
 	var buffer []byte
 	for _, s := range p.sections {
 		var err error
@@ -66,11 +69,9 @@ func (p *Part) Load(room int64, progress func(offset int64)) (*History, error) {
 			err = h.takeDigest(s)
 		case s.Kind == recfile.Thread:
 			err = file.Decode(s, maxDescription, h.takeThread)
-		case s.Kind == recfile.Events && s.Size > room:
-			err = fmt.Errorf("one event of the recording takes %d MiB: give --history more than twice that", s.Size>>20)
 		case s.Kind == recfile.Events:
-			err = file.Decode(s, room, func(d *recfile.Decoder) {
-				batch := decodeBatch(d, buffer[:0], room)
+			err = file.Decode(s, eventlog.MaxRecord, func(d *recfile.Decoder) {
+				batch := p.recording.decodeBatch(d, buffer[:0], false)
 				buffer = batch.Records
 				if d.Err() == nil {
 					h.takeBatch(d, s, batch)
@@ -88,10 +89,17 @@ func (p *Part) Load(room int64, progress func(offset int64)) (*History, error) {
 }
 
 func (h *History) takeFile(d *recfile.Decoder) {
-	id, content := decodeFileID(d), recfile.Stream(d.AtMost(math.MaxUint32, "a file's number"))
-	f := &File{Size: int64(d.AtMost(MaxFileSize, "a file's size")), Name: d.Text(), recording: h.recording, chunks: h.recording.contents[content]}
+	id, f, whole := decodeFileID(d), new(File), false
+	if d.Version == 1 {
+		stream, size := recfile.Stream(d.AtMost(math.MaxUint32, "a file's number")), int64(d.AtMost(MaxFileSize, "a file's size"))
+		f.Name = d.Text()
+		f.Contents, whole = h.recording.wholeStream(stream, size)
+	} else {
+		f.Name = d.Text()
+		f.Contents, whole = h.recording.decodeContents(d, MaxFileSize)
+	}
 	h.Files[id] = f
-	if id == space.NoFile || !f.isWhole() {
+	if id == space.NoFile || !whole {
 		d.Fail("the contents of %q are missing", f.Name)
 	}
 }
@@ -153,8 +161,8 @@ func (h *History) takeBatch(d *recfile.Decoder, s recfile.Section, batch Batch) 
 	}
 	h.reach(batch.Reached)
 	if len(batch.Records) > 0 {
-		h.batches = append(h.batches, placedBatch{s, h.LogSize, int64(len(batch.Records))})
-		h.LogSize = h.LogSize.After(batch.Records)
+		h.batches = append(h.batches, placedBatch{s, h.LogSize, batch.size()})
+		h.LogSize += eventlog.Cursor(batch.size())
 	}
 }
 
@@ -172,6 +180,10 @@ func (h *History) takeEffect(d *recfile.Decoder, effect eventlog.Effect) {
 		} else if change.Op == space.Move {
 			h.occupy(d, space.Mapping{Range: change.To})
 		}
+	case eventlog.Descriptor:
+		if _, err := DecodeDescriptor(effect.Data); err != nil {
+			d.Fail("%w", err)
+		}
 	case eventlog.Registers: // whoever uses cpuid first asks for leaf 0, which gives the vendor
 		regs := eventlog.Value[arch.Registers](effect.Data)
 		answer, _ := binary.Append(nil, binary.LittleEndian, []uint32{uint32(regs.Rbx), uint32(regs.Rdx), uint32(regs.Rcx)})
@@ -184,7 +196,7 @@ func (h *History) Records(cursor eventlog.Cursor) ([]byte, error) {
 	b := h.batches[sort.Search(len(h.batches), func(i int) bool { return h.batches[i].start > cursor })-1]
 	records, err := h.recording.recent.get(b.Section, func() (records []byte, err error) {
 		err = h.recording.file.Decode(b.Section, b.Size, func(d *recfile.Decoder) {
-			records = decodeBatch(d, make([]byte, 0, b.size), b.size).Records
+			records = h.recording.decodeBatch(d, make([]byte, 0, b.size+8), true).Records
 			if int64(len(records)) != b.size {
 				d.Fail("it has changed since it was opened")
 			}
@@ -203,20 +215,32 @@ func (h *History) Pages(use func(arch.Addr, []byte) error) error {
 		if s.Kind != recfile.Pages {
 			continue
 		}
-		var addr arch.Addr
-		var contents []byte
-		err := h.recording.file.Decode(s, 2*ChunkSize, func(d *recfile.Decoder) {
-			addr, contents = arch.Addr(d.AtMost(userSpaceEnd, "an address")), d.Bytes()
-			if r := arch.Span(addr, uint64(len(contents))); h.Occupied.MappedPrefix(r) != r {
-				d.Fail("it has pages at %v, where nothing is mapped", addr)
+		var failure error
+		err := h.recording.file.Decode(s, maxDescription, func(d *recfile.Decoder) {
+			for d.More() && failure == nil {
+				if addr, contents := h.decodeRun(d); d.Err() == nil {
+					failure = use(addr, contents)
+				}
 			}
 		})
-		if err == nil {
-			err = use(addr, contents)
-		}
-		if err != nil {
-			return err
+		if err != nil || failure != nil {
+			return errors.Join(err, failure)
 		}
 	}
 	return nil
+}
+
+func (h *History) decodeRun(d *recfile.Decoder) (addr arch.Addr, data []byte) {
+	addr = arch.Addr(d.AtMost(userSpaceEnd, "an address"))
+	if d.Version == 1 {
+		data = d.Bytes()
+	} else {
+		contents := h.recording.decodeMemory(d, SectionSize)
+		data = make([]byte, contents.Size)
+		contents.readInto(d, data)
+	}
+	if r := arch.Span(addr, uint64(len(data))); h.Occupied.MappedPrefix(r) != r {
+		d.Fail("it has pages at %v, where nothing is mapped", addr)
+	}
+	return addr, data
 }

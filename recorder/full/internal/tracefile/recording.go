@@ -5,9 +5,9 @@ package tracefile
 import (
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/backstep-dev/backstep/arch/amd64"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/recfile"
 )
 
@@ -26,6 +26,9 @@ type Recording struct {
 type Part struct {
 	Identity
 	Ending
+	Process recorder.Process
+	// needs name what a reader must know, beyond format 2, to replay the part.
+	needs     []string
 	recording *Recording
 	sections  []recfile.Section
 }
@@ -41,9 +44,9 @@ func Open(file *recfile.Reader, room int64) (*Recording, error) {
 			err = file.Decode(s, maxDescription, func(d *recfile.Decoder) { r.Processor = decodeMachine(d) })
 		case s.Kind == recfile.Content:
 			r.contents[s.Stream] = append(r.contents[s.Stream], s)
-		case s.Kind == recfile.KernelEvents, s.Kind == recfile.Close:
-		case parts[s.Stream] == nil && len(parts) == maxParts:
-			err = fmt.Errorf("it has more than %d parts, which is the limit", maxParts)
+		case s.Kind == recfile.KernelEvents, s.Kind == recfile.Close, s.Kind >= recfile.Optional && file.Version == 1:
+		case parts[s.Stream] == nil && len(parts) == MaxParts:
+			err = fmt.Errorf("it has more than %d parts, which is the limit", MaxParts)
 		default:
 			if parts[s.Stream] == nil {
 				parts[s.Stream] = &Part{recording: r}
@@ -54,6 +57,7 @@ func Open(file *recfile.Reader, room int64) (*Recording, error) {
 			return nil, err
 		}
 	}
+	r.resolveOrigins()
 	switch {
 	case len(r.Parts) > 0:
 		return r, nil
@@ -72,43 +76,29 @@ func (p *Part) add(s recfile.Section) error {
 	case s.Kind == recfile.Begin:
 		r.Parts = append(r.Parts, p)
 		return r.file.Decode(s, maxDescription, func(d *recfile.Decoder) { p.Identity = decodeIdentity(d) })
+	case s.Kind == recfile.Process:
+		return r.file.Decode(s, maxDescription, p.takeProcess)
 	case s.Kind == recfile.Ending:
 		return r.file.Decode(s, maxDescription, func(d *recfile.Decoder) { p.Ending = decodeEnding(d) })
 	}
 	return nil
 }
 
-// File is the contents of a mapped file.
+// resolveOrigins turns the streams of the parts' origins into their numbers. An origin must be an earlier part.
+func (r *Recording) resolveOrigins() {
+	numbers := map[int]int{}
+	for i, p := range r.Parts {
+		origin := &p.Process.Origin
+		origin.Part = numbers[origin.Part]
+		if origin.Part == 0 {
+			*origin = recorder.Origin{}
+		}
+		numbers[int(p.sections[0].Stream)] = i + 1
+	}
+}
+
+// File is a mapped file.
 type File struct {
 	Name string
-	Size int64
-
-	recording *Recording
-	chunks    []recfile.Section
-}
-
-func (f *File) isWhole() bool {
-	for i, chunk := range f.chunks {
-		if chunk.Size != min(ChunkSize, f.Size-int64(i)*ChunkSize) {
-			return false
-		}
-	}
-	return int64(len(f.chunks)) == (f.Size+ChunkSize-1)/ChunkSize
-}
-
-// ReadAt implements io.ReaderAt. Any goroutine may call it.
-func (f *File) ReadAt(buffer []byte, offset int64) (n int, err error) {
-	for n < len(buffer) {
-		at := offset + int64(n)
-		if at < 0 || at >= f.Size {
-			return n, io.EOF
-		}
-		section := f.chunks[at/ChunkSize]
-		chunk, err := f.recording.recent.get(section, func() ([]byte, error) { return f.recording.file.Read(section, ChunkSize) })
-		if err != nil {
-			return n, err
-		}
-		n += copy(buffer[n:], chunk[at%ChunkSize:])
-	}
-	return n, nil
+	Contents
 }

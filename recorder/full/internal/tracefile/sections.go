@@ -23,16 +23,17 @@ import (
 
 // The limits on what is read.
 const (
-	// ChunkSize is the size of each Content section but a file's last, and the most in a Pages section.
-	ChunkSize = 1 << 20
+	// SectionSize is the most that a Content section holds, and what an Events section is filled to.
+	SectionSize = 1 << 20
 	// MaxFileSize is that of the largest mapped file.
 	MaxFileSize = 64 << 30
-	maxParts    = 1 << 20
-	maxThreads  = 1 << 16
-	maxMappings = 1 << 20
+	// MaxParts is how many a file can have.
+	MaxParts    = 1 << 20
+	maxThreads  = 1 << 22 // as many as Linux has ids
+	maxMappings = 1 << 24
 	maxXState   = 64 << 10
 	// maxDescription is the size of the largest section that is neither events nor memory.
-	maxDescription = 64 << 20
+	maxDescription = 1 << 30
 	userSpaceEnd   = 1 << 47
 	maxTick        = 1 << 62
 	maxSyscall     = 500
@@ -158,7 +159,7 @@ func decodeTick(d *recfile.Decoder) recorder.Tick { return recorder.Tick(d.AtMos
 func encodePair(e *recfile.Encoder, pair clock.Pair) { e.Number(uint64(pair.TSC), uint64(pair.Time)) }
 
 func decodePair(d *recfile.Decoder) clock.Pair {
-	return clock.Pair{TSC: clock.TSC(d.Number()), Time: clock.Time(d.AtMost(math.MaxInt64, "a time"))}
+	return clock.Pair{TSC: clock.TSC(d.Number()), Time: decodeTime(d)}
 }
 
 // storedRegisters are the general ones, in the order of their encodings, and then these.
@@ -212,18 +213,6 @@ func decodePages(d *recfile.Decoder) arch.Range {
 	return r
 }
 
-// EncodePages writes a Pages section.
-func EncodePages(e *recfile.Encoder, addr arch.Addr, contents []byte) {
-	e.Number(uint64(addr))
-	e.Bytes(contents)
-}
-
-// EncodeFileName writes a FileName section, which follows the file's Content.
-func EncodeFileName(e *recfile.Encoder, id space.FileID, content recfile.Stream, size uint64, name string) {
-	e.Number(uint64(id), uint64(content), size)
-	e.Text(name)
-}
-
 // EncodeThread writes a Thread section: a thread's name, or its vector registers at the beginning. Either may be empty.
 func EncodeThread(e *recfile.Encoder, tid ptrace.TID, name string, vectors arch.ExtraRegisters) {
 	e.Number(uint64(tid))
@@ -251,12 +240,14 @@ type Ending struct {
 	Status int
 	Text   string
 	Sound  Mark
+	Time   clock.Time // 0 in format 1
 }
 
 // Encode writes an Ending section.
 func (n Ending) Encode(e *recfile.Encoder) {
 	e.Number(uint64(n.Fate), uint64(n.Status))
 	e.Text(n.Text)
+	e.Number(uint64(n.Time))
 	if n.Fate == Broken {
 		e.Number(uint64(n.Sound.Tick), uint64(n.Sound.PC), n.Sound.Repeats, n.Sound.Check)
 	}
@@ -264,6 +255,9 @@ func (n Ending) Encode(e *recfile.Encoder) {
 
 func decodeEnding(d *recfile.Decoder) Ending {
 	n := Ending{Fate: Fate(d.AtMost(uint64(Broken), "the kind of an ending")), Status: int(d.AtMost(math.MaxUint8, "a status")), Text: d.Text()}
+	if d.Version >= 2 {
+		n.Time = decodeTime(d)
+	}
 	if n.Fate == Broken {
 		n.Sound = Mark{recorder.Position{Tick: decodeTick(d), PC: arch.Addr(d.Number()), Repeats: d.Number()}, d.Number()}
 	}
