@@ -203,6 +203,12 @@ type Settings struct {
 	TraceRequests bool
 }
 
+// WriteLogger is an engine that has to hear of what other processes write to the memory.
+type WriteLogger interface {
+	// LogWrites follows a write to at most these ranges, since before which the process has been paused.
+	LogWrites([]arch.Range)
+}
+
 // CallHost is an engine that keeps the functions that a debugger calls apart from the program's own course.
 type CallHost interface {
 	// BeginCall precedes the changes that set a thread up to call a function. end follows those

@@ -54,7 +54,13 @@ func (d *Driver) intercept(p *Process, stop *inferior.Stop) (bool, error) {
 		return p.Leaving() && d.stepAside(p), nil
 	case inferior.TraceRequested:
 		tracee := d.traceeOf(p, stop)
-		if tracee != nil && !tracee.Untraced() {
+		writes := stop.Request.Count > 0
+		if tracee != nil && writes {
+			if _, recorded := tracee.Engine.(inferior.WriteLogger); recorded {
+				return d.passWrite(p, tracee, stop)
+			}
+		}
+		if tracee != nil && !writes && !tracee.Untraced() {
 			tracee.departure = &departure{why: "is about to get another tracer (ptrace)"}
 			if d.stepAside(tracee) && tracee == p {
 				return true, nil

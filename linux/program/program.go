@@ -18,7 +18,7 @@ import (
 
 // Traits are what the names in a program's symbol tables suggest. They know nothing of what it loads later.
 type Traits struct {
-	// Traces says that it calls ptrace, or has a leak checker that does.
+	// Traces says that it calls ptrace or process_vm_writev, or has a leak checker that does.
 	Traces bool
 	// RawCalls says that it may make system calls that its names do not tell of.
 	RawCalls bool
@@ -29,7 +29,7 @@ type Traits struct {
 }
 
 var (
-	tracingNames = []string{"ptrace\x00", "__asan_init", "__hwasan_init", "__lsan_", "libasan.so", "liblsan.so"}
+	tracingNames = []string{"ptrace\x00", "process_vm_writev\x00", "__asan_init", "__hwasan_init", "__lsan_", "libasan.so", "liblsan.so"}
 	// spawningNames are prefixes. The libraries in leafLibraries import none of them for their callers' use.
 	spawningNames = []string{
 		"exec", "fexecve", "fork", "Fork", "vfork", "clone", "posix_spawn", "system", "popen", "wordexp", "daemon", "dlopen", "dlmopen", "syscall",

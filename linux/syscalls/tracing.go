@@ -9,6 +9,8 @@ type TraceRequest struct {
 	Tracee int32
 	// Tracer, unless 0, is a process that is only given leave to attach, and may never do so.
 	Tracer int32
+	// Count, unless 0, says that it only writes to the tracee's memory, as so many iovecs at Iovecs say.
+	Iovecs, Count uint64
 }
 
 // traceRequests has a row for each call that can be one.
@@ -21,6 +23,9 @@ var traceRequests = map[string]func(Args) (TraceRequest, bool){
 	},
 	"prctl": func(args Args) (TraceRequest, bool) {
 		return TraceRequest{Tracer: int32(args[1])}, uint32(args[0]) == unix.PR_SET_PTRACER && int32(args[1]) > 0
+	},
+	"process_vm_writev": func(args Args) (TraceRequest, bool) {
+		return TraceRequest{Tracee: int32(args[0]), Iovecs: args[3], Count: args[4]}, int32(args[0]) > 0 && args[4] > 0
 	},
 	// This is how LeakSanitizer and crash reporters make the task that attaches to them.
 	"clone": func(args Args) (TraceRequest, bool) {

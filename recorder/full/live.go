@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
@@ -213,4 +214,11 @@ func (p *present) pass(_ *replay.Navigation, actions map[ptrace.TID]inferior.Act
 	}
 	p.session.Resume(carried)
 	return nil
+}
+
+// LogWrites implements inferior.WriteLogger.
+func (p *Process) LogWrites(ranges []arch.Range) {
+	if live, ok := p.control.(*liveControl); ok {
+		live.session.LogWrites(ranges)
+	}
 }

@@ -34,6 +34,8 @@ type addressSpace struct {
 	mapped  mappedFiles
 	runs    uint64 // how often instructions have been set running
 	externalState
+	// expectsWrites says that another process may write to the private memory.
+	expectsWrites bool
 
 	epoch       clock.Pair
 	keyed       keyedMemory

@@ -22,6 +22,7 @@ type changeFinder struct {
 	sink        *sink
 	budget      *budget
 	descriptors *descriptorTable
+	past        Past
 	// data are the files that are looked at in turn, at system calls.
 	data []*mappedFile
 	// exits is how many frequent calls may go by the stub just so that it can look around, as of exitsAt.
@@ -45,8 +46,6 @@ const (
 	maxExits     = 256
 )
 
-func (f *changeFinder) now() look { return look{f.Guest.Tick, f.runs} }
-
 // noteRun precedes running instructions, which may read any mapped file.
 func (f *changeFinder) noteRun() { f.runs++ }
 
@@ -61,11 +60,11 @@ func (f *changeFinder) follow(file *space.File) {
 
 // wantsCalls reports whether frequent calls are to exit too. It is by a call that a program learns
 // that another process has written, so a look after each finds the write before the program reads it.
-func (f *changeFinder) wantsCalls() bool {
+func (f *changeFinder) wantsCalls(audits *auditor) bool {
 	for len(f.data) > 0 && !f.data[len(f.data)-1].isData() {
 		f.data = f.data[:len(f.data)-1]
 	}
-	if len(f.data) == 0 && f.objects.hidden == 0 {
+	if len(f.data) == 0 && f.objects.hidden == 0 && !f.expectsWrites && audits.opens == nil {
 		return false
 	}
 	if earned := int64(time.Since(f.exitsAt) / exitInterval); earned > 0 {
@@ -129,15 +128,16 @@ func (f *changeFinder) checkEach(files []*mappedFile, thorough bool) (broken err
 		if !file.Check(compares) {
 			continue
 		}
-		views := f.fixedViews(file.Inode)
-		if err := f.judge(file, len(views) > 0 && since.runs != f.runs); err != nil {
+		record := f.log.edit()
+		var changed []arch.Range
+		if since.runs != f.runs {
+			changed = f.changedIn(file)
+		}
+		if err := f.judge(file, changed, since); err != nil {
 			broken = err
 		}
-		record := f.log.edit()
-		for _, m := range views {
-			if since.runs != f.runs {
-				record = f.log.withDoubt(record, m.Range, since.tick)
-			}
+		for _, r := range changed {
+			record = f.log.withDoubt(record, r, since.at.Tick)
 		}
 		if err := f.log.commitEdit(f.withObject(record, file.Inode)); err != nil {
 			return err
@@ -146,12 +146,24 @@ func (f *changeFinder) checkEach(files []*mappedFile, thorough bool) (broken err
 	return broken
 }
 
-// judge returns a historyBreak if a file's change leaves the history untrue.
-func (f *changeFinder) judge(file *mappedFile, mayHaveRead bool) error {
+// changedIn returns the memory that shows what has changed in a file.
+func (a *addressSpace) changedIn(file *mappedFile) (changed []arch.Range) {
+	from, to := file.Difference()
+	for _, m := range a.fixedViews(file.Inode) {
+		if r := viewed(m, from, to-from); m.File == file.ID && r.Len() > 0 {
+			changed = append(changed, r)
+		}
+	}
+	return changed
+}
+
+// judge returns a historyBreak if the history is untrue because memory has changed with a file.
+func (f *changeFinder) judge(file *mappedFile, changed []arch.Range, since look) error {
+	isCode := func(r arch.Range) bool { return f.Space.Any(r, space.Mapping.Executable) }
 	switch {
 	case file.Lost() && !f.sink.begun():
 		return historyBreak(fmt.Sprintf("mapped %q, which has changed and was too large to keep", file.Name))
-	case mayHaveRead && !file.Unverified() && !file.OnlyGrew():
+	case len(changed) > 0 && (slices.ContainsFunc(changed, isCode) || !f.past.Untouched(since.at, f.Position(), changed)):
 		return changedWhileMapped(file.Name)
 	case !file.Kept(): // the last checkpoint is of no more use
 		f.budget.interval = 0

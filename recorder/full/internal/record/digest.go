@@ -4,6 +4,7 @@ package record
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,7 +19,10 @@ import (
 	"github.com/backstep-dev/backstep/recorder/recfile"
 )
 
-var errNoneStopped = errors.New("no thread is stopped")
+var (
+	errNoneStopped = errors.New("no thread is stopped")
+	errFileChanged = errors.New("a mapped file has changed, which the log does not have yet")
+)
 
 // unsettled returns the memory that the kernel may have written for calls that the log does not have yet.
 func (a *addressSpace) unsettled() (ranges []arch.Range) {
@@ -54,6 +58,9 @@ func (a *addressSpace) digest(backing pages.Backing) (*digest.Digest, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if slices.ContainsFunc(a.mapped.all(), (*mappedFile).Differs) && backing == pages.AnyBacking {
+		return nil, errFileChanged
 	}
 	// This comes last since it fails if the process has been killed, when pages may have been missing.
 	for _, t := range a.tasks {
@@ -103,10 +110,12 @@ type digestPace struct {
 
 // writeDigestIfDue is called whenever the current task is about to run.
 func (s *sink) writeDigestIfDue() {
-	if s.pending != nil && time.Now().After(s.digests.due) {
+	if s.digestDue() {
 		s.writeDigest()
 	}
 }
+
+func (s *sink) digestDue() bool { return s.pending != nil && time.Now().After(s.digests.due) }
 
 // writeDigest writes the present state, for replay to be checked against. If that cannot be had, the next digest covers more.
 func (s *sink) writeDigest() {

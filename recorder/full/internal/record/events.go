@@ -40,7 +40,7 @@ func (w *eventWriter) commit(record eventlog.Record) error {
 	record = w.withWindow(record)
 	w.Guest.Tick = record.Header().Tick + 1
 	w.budget.worked += eventCost
-	if w.paranoid {
+	if w.paranoid && !w.expectsWrites { // the log gets those only at the next audit
 		record = w.withDigest(record)
 	}
 	err := w.append(record, record.Header().TSC)

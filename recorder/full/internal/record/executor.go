@@ -78,7 +78,7 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 		e.slot = e.Cache.Slots.Take()
 	}
 	mode, slot, limit := codecache.CallsRecorded, e.slot, e.scheduler.sliceEnd
-	if e.Points.Watching() || e.log.paranoid || t.blockedTrap != nil || e.changes.wantsCalls() { // the stub has to see what calls write, or to put that back first
+	if e.Points.Watching() || e.log.paranoid || t.blockedTrap != nil || e.changes.wantsCalls(e.calls.audits) { // the stub has to see what calls write, or to put that back first
 		mode = codecache.CallsExit
 	}
 	if t.policy.Strict { // rdtsc faults

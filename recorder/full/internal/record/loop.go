@@ -234,8 +234,17 @@ func (l *runLoop) advance(t *task) error {
 			t.passed = true
 		}
 		return nil
+	case l.calls.audits.afterCall:
+		return l.calls.audit()
 	case l.checkpoints.due():
+		if err := l.calls.audit(); err != nil {
+			return err
+		}
 		return l.checkpoints.take()
+	case l.log.sink.digestDue():
+		if err := errors.Join(l.checkpoints.checkFiles(allFiles), l.calls.audit()); err != nil {
+			return err
+		}
 	}
 	l.log.sink.writeDigestIfDue()
 	return l.executor.run(t)
@@ -357,5 +366,6 @@ func (l *runLoop) catchUp() error {
 	if slices.ContainsFunc(l.overstaying, func(c *call) bool { return c.breaksHistory() && !l.stillSleeps(c) }) {
 		return l.checkpoints.restartOnBreak(brokenSince(l.mark(), errOverstayed))
 	}
-	return errors.Join(l.checkpoints.checkFiles(allFiles), l.log.logExternalWrites())
+	l.calls.audits.listen()
+	return errors.Join(l.checkpoints.checkFiles(allFiles), l.calls.audit(), l.log.logExternalWrites())
 }

@@ -10,12 +10,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 )
 
 // Config says how to record.
@@ -46,6 +48,10 @@ type Config struct {
 type Past interface {
 	// StateBefore returns the current thread's state one instruction before a position.
 	StateBefore(recorder.Position) (codecache.Guest, error)
+	// Unlogged returns the memory in which the live process differs from a replay, and whether that could follow it.
+	Unlogged(live *history.Machine, skipped pages.Runs) (_ pages.Runs, arrived bool, _ error)
+	// Untouched reports whether the program is known not to have accessed ranges between two positions.
+	Untouched(from, to recorder.Position, ranges []arch.Range) bool
 }
 
 // Status is how far a process is from being ours to run.
@@ -88,7 +94,8 @@ func (s *Session) newProcess(a *addressSpace) *process {
 	sink := &sink{addressSpace: a, saver: s.config.Saver, notify: client.notify}
 	log := &eventWriter{addressSpace: a, sink: sink, budget: budget, paranoid: s.config.Paranoid}
 	descriptors := newDescriptorTable(a)
-	changes := &changeFinder{addressSpace: a, log: log, sink: sink, budget: budget, descriptors: descriptors}
+	changes := &changeFinder{addressSpace: a, log: log, sink: sink, budget: budget, descriptors: descriptors, past: s.config.Past}
+	audits := &auditor{addressSpace: a, log: log, past: s.config.Past}
 	files := &fileTracker{addressSpace: a, descriptors: descriptors, changes: changes}
 	writes := &writeRecorder{addressSpace: a, log: log, client: client, descriptors: descriptors, changes: changes}
 	unmapped := &fileReleaser{addressSpace: a, budget: budget, dropReplay: s.config.DropReplay}
@@ -102,7 +109,7 @@ func (s *Session) newProcess(a *addressSpace) *process {
 	rseq := new(rseqEmulator)
 	calls := &syscallRecorder{
 		addressSpace: a, log: log, client: client, scheduler: scheduler,
-		files: files, writes: writes, mappings: mappings, checkpoints: checkpoints, signals: signals, threads: threads, rseq: rseq,
+		files: files, writes: writes, audits: audits, mappings: mappings, checkpoints: checkpoints, signals: signals, threads: threads, rseq: rseq,
 		fallbacks: &fallbacks{a, map[markedFile]bool{}}, sandbox: sandboxTracker{a},
 	}
 	executor := &executor{
@@ -212,6 +219,7 @@ func (s *Session) Close() {
 		s.space.history = nil
 	}
 	s.space.objects.close()
+	s.loop.calls.audits.close()
 	s.space.Memory.Close()
 }
 

@@ -279,7 +279,7 @@ func (s *sink) finish(stops []inferior.Stop) {
 		}
 	}
 	for _, file := range s.mapped.all() {
-		if file.compared.runs != s.runs && file.Check(true) && !file.Unverified() && !file.OnlyGrew() && len(s.fixedViews(file.Inode)) > 0 {
+		if file.compared.runs != s.runs && file.Check(true) && len(s.changedIn(file)) > 0 {
 			reason := changedWhileMapped(file.Name)
 			ending = tracefile.Ending{Fate: tracefile.Invalidated, Text: string(reason)}
 			s.notify(fmt.Sprintf("the history cannot be replayed: %v", reason))

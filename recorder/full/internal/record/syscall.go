@@ -27,6 +27,7 @@ type syscallRecorder struct {
 	scheduler   *scheduler
 	files       *fileTracker
 	writes      *writeRecorder
+	audits      *auditor
 	mappings    *mappingTracker
 	checkpoints *checkpointer
 	signals     *signalRecorder
@@ -83,9 +84,18 @@ func (r *syscallRecorder) begin(t *task, c *call) error {
 	return r.issue(t)
 }
 
+func (r *syscallRecorder) audit() error { return r.checkpoints.restartOnBreak(r.audits.audit()) }
+
 // lookAround finds what other processes have written, before a call puts it out of sight.
 func (r *syscallRecorder) lookAround(c *call) error {
-	if c.Kind == syscalls.ExitsProcess || c.Kind == syscalls.Execs || c.Kind == syscalls.ExitsThread && len(r.tasks) == 1 {
+	ends := c.Kind == syscalls.ExitsProcess || c.Kind == syscalls.Execs || c.Kind == syscalls.ExitsThread && len(r.tasks) == 1
+	r.audits.listen()
+	if ends || r.expectsWrites && c.mayHearOfWrite() {
+		if err := r.audit(); err != nil {
+			return err
+		}
+	}
+	if ends {
 		return errors.Join(r.checkpoints.checkFiles(everyByte), r.writes.prepare(c), r.log.logExternalWrites())
 	}
 	for _, lost := range r.mappings.unmaps(c) {
@@ -357,6 +367,7 @@ func (r *syscallRecorder) reportReturn(t *task, c *call) {
 
 // followUp tells the other parts of a call that has been logged.
 func (r *syscallRecorder) followUp(t *task, c *call) error {
+	r.audits.noteCall(c)
 	r.scheduler.noteCall(t, c, &r.index, r.Guest.Tick)
 	if err := r.threads.awaitKilled(c); err != nil {
 		return err

@@ -20,11 +20,13 @@ type mappedFile struct {
 	checked, compared look
 }
 
-// look is a moment at which a file was as the history has it.
+// look is a moment at which something was as the history has it.
 type look struct {
-	tick recorder.Tick
+	at   recorder.Position
 	runs uint64 // how often instructions had been set running
 }
+
+func (a *addressSpace) now() look { return look{a.Position(), a.runs} }
 
 // mappedFiles counts the mappings of each file.
 type mappedFiles struct {

@@ -30,9 +30,9 @@ func (c *Client) catches(number uint64) bool {
 
 // Timeline is the user's place in a history. It has none until it first moves, and after Drop.
 type Timeline struct {
-	View   *View
-	client *Client
-	seeker *seeker
+	View             *View
+	client           *Client
+	seeker, follower *seeker
 	// reach is how many ticks the next undo log goes back. It grows while the user keeps stepping back.
 	reach recorder.Tick
 }
@@ -40,7 +40,7 @@ type Timeline struct {
 // NewTimeline returns one over source, which it does not use yet.
 func NewTimeline(source Source, client *Client) *Timeline {
 	k := newSeeker(source)
-	return &Timeline{View: &View{seeker: k}, client: client, seeker: k}
+	return &Timeline{View: &View{seeker: k}, client: client, seeker: k, follower: newFollower(source)}
 }
 
 // Position returns where the timeline stands.
@@ -50,6 +50,7 @@ func (t *Timeline) Position() recorder.Position { return t.seeker.session.Positi
 func (t *Timeline) Drop() {
 	t.View.EndDiversion()
 	t.seeker.dropSession()
+	t.follower.dropSession()
 }
 
 // Prepare must precede Navigate. The history may have started afresh when it returns.

@@ -3,6 +3,7 @@
 package space
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"time"
@@ -174,9 +175,35 @@ func (f *File) judge(disk *Handle, now stamp) state {
 	return changed
 }
 
-// OnlyGrew reports whether a file that is Held and Kept still begins with what it had.
-func (f *File) OnlyGrew() bool {
-	return f.Held() && f.Kept() && uint64(f.stamp.size) >= f.size && f.copied.equals(f.original, f.size)
+// Difference returns the offsets between which lies all that differs in a file that has changed.
+func (f *File) Difference() (from, to uint64) {
+	now := uint64(f.stamp.size)
+	if !f.Kept() {
+		if f.Unverified() && now > f.size {
+			return f.size, now
+		}
+		return 0, max(f.size, now)
+	}
+	from, to = min(f.size, now), 0
+	at := uint64(0)
+	err := f.original.chunks(from, func(data []byte) bool {
+		if old := f.copied.from(at)[:len(data)]; !bytes.Equal(old, data) {
+			for i := range data {
+				if old[i] != data[i] {
+					from, to = min(from, at+uint64(i)), at+uint64(i)+1
+				}
+			}
+		}
+		at += uint64(len(data))
+		return true
+	})
+	switch {
+	case err != nil:
+		return 0, max(f.size, now)
+	case now != f.size:
+		to = max(f.size, now)
+	}
+	return from, max(from, to)
 }
 
 // Contents passes on, in pieces, the bytes that the file has from offset on, at most size of them.

@@ -71,7 +71,7 @@ func TestACopyOutlastsAChange(t *testing.T) {
 	if !first.Check(false) || first.Check(false) || !first.Changed() {
 		t.Error("a change is not reported exactly once")
 	}
-	if text, err := contents(first, 0, 100); text != "first" || err != nil || first.Lost() || first.OnlyGrew() {
+	if text, err := contents(first, 0, 100); text != "first" || err != nil || first.Lost() {
 		t.Errorf("the copy has %q (%v); lost: %v", text, err, first.Lost())
 	}
 	second := add(t, files, first.Name)
@@ -87,8 +87,9 @@ func TestOnlyOtherContentsAreAChange(t *testing.T) {
 		t.Error("a file that has only been touched has changed")
 	}
 	write(t, file.Name, "same and more", 3)
-	if !file.Check(false) || !file.OnlyGrew() {
-		t.Errorf("after an append, changed: %v, only grew: %v", file.Changed(), file.OnlyGrew())
+	changed := file.Check(false)
+	if from, to := file.Difference(); !changed || from != 4 || to != 13 {
+		t.Errorf("after an append, changed: %v, from %d to %d", changed, from, to)
 	}
 	file = addNew(t, newFiles(t, 100), "same")
 	write(t, file.Name, "size", 1)

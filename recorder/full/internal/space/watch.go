@@ -35,13 +35,20 @@ var notifierFD = sync.OnceValues(func() (int, error) {
 
 // Watch returns nil if it cannot.
 func (n *Notices) Watch(path string, inode Inode) *Watch {
+	return n.watch(path, inode, unix.IN_OPEN|unix.IN_MODIFY)
+}
+
+// WatchOpens is Watch for opens alone.
+func (n *Notices) WatchOpens(path string) *Watch { return n.watch(path, Inode{}, unix.IN_OPEN) }
+
+func (n *Notices) watch(path string, inode Inode, events uint32) *Watch {
 	notifier.Lock()
 	defer notifier.Unlock()
 	fd, err := notifierFD()
 	if err != nil {
 		return nil
 	}
-	id, err := unix.InotifyAddWatch(fd, path, unix.IN_OPEN|unix.IN_MODIFY)
+	id, err := unix.InotifyAddWatch(fd, path, events)
 	if err != nil {
 		return nil
 	}
