@@ -84,7 +84,7 @@ func TestOwnWritesShowInEveryView(t *testing.T) {
 
 func TestWatchpointsSeeWritesByOtherWays(t *testing.T) {
 	program := fixture(t, "objects.c", "-w")
-	for name, hits := range map[string]int{"shared_file": 13, "two_views": 5, "dual_mapped_code": 6, "own_memory": 3} {
+	for name, hits := range map[string]int{"shared_file": 12, "two_views": 5, "dual_mapped_code": 6, "own_memory": 3} {
 		t.Run(name, func(t *testing.T) {
 			withSession(t, func(s *session) {
 				s.launch(program, name, dataFile(t))

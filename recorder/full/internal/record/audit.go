@@ -108,10 +108,10 @@ func (a *auditor) namesForeignWrite() bool {
 // audit logs what has been written since the last one. Its error may be a historyBreak. The current task must have no call.
 func (a *auditor) audit() error {
 	a.afterCall = false
-	began := time.Now()
 	if !a.expectsWrites || time.Until(a.spentUntil) > auditShare*auditBurst || len(a.history.Checkpoints) == 0 {
 		return nil
 	}
+	began := time.Now()
 	defer func() {
 		if a.spentUntil.Before(began) {
 			a.spentUntil = began

@@ -90,7 +90,7 @@ func (r *syscallRecorder) audit() error { return r.checkpoints.restartOnBreak(r.
 func (r *syscallRecorder) lookAround(c *call) error {
 	ends := c.Kind == syscalls.ExitsProcess || c.Kind == syscalls.Execs || c.Kind == syscalls.ExitsThread && len(r.tasks) == 1
 	r.audits.listen()
-	if ends || r.expectsWrites && c.mayHearOfWrite() {
+	if ends || c.Blocks {
 		if err := r.audit(); err != nil {
 			return err
 		}

@@ -163,6 +163,8 @@ func (f *File) become(next state) {
 func (f *File) judge(disk *Handle, now stamp) state {
 	size, untouched := uint64(now.size), now.size == f.stamp.size && now.modified == f.stamp.modified
 	switch {
+	case f.Kept() && !f.System && !untouched: // a write sets the time first, so it may be under way
+		return changed
 	case f.Kept() && size == f.size && f.copied.equals(disk, size):
 		return same
 	case f.Kept() || size < f.size:

@@ -82,6 +82,7 @@ func TestACopyOutlastsAChange(t *testing.T) {
 
 func TestOnlyOtherContentsAreAChange(t *testing.T) {
 	file := addNew(t, newFiles(t, 100), "same")
+	file.System = true
 	write(t, file.Name, "same", 2)
 	if file.Check(false) || file.Differs() {
 		t.Error("a file that has only been touched has changed")
