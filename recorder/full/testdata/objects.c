@@ -168,7 +168,8 @@ static void own_memory(void) {
 	CHECK(((int (*)(void))code)() == 1);
 	CHECK(lseek(fd, (off_t)watched, SEEK_SET) > 0 && write(dup(fd), "\2", 1) == 1), show(watched, 2);
 	CHECK(((int (*)(void))code)() == 2 && mprotect(code, PAGE, RW) == 0);
-	CHECK(syscall(SYS_process_vm_writev, getpid(), &(struct iovec){"\3", 1}, 1, &(struct iovec){(char *)watched, 1}, 1, 0) == 1), show(watched, 3);
+	long count = syscall(SYS_process_vm_writev, getpid(), &(struct iovec){"\3", 1}, 1, &(struct iovec){(char *)watched, 1}, 1, 0);
+	CHECK(count == 1), show(watched, 3);
 }
 
 // A child writes 1, 2 and then 0 again, each when it is told to.

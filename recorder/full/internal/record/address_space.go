@@ -33,6 +33,7 @@ type addressSpace struct {
 	objects objectTable
 	mapped  mappedFiles
 	runs    uint64 // how often instructions have been set running
+	began   look   // the history, or its part since the last gap
 	externalState
 	// expectsWrites says that another process may write to the private memory.
 	expectsWrites bool

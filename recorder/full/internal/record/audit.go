@@ -105,12 +105,14 @@ func (a *auditor) namesForeignWrite() bool {
 	return false
 }
 
-// audit logs what has been written since the last one. Its error may be a historyBreak. The current task must have no call.
-func (a *auditor) audit() error {
+// begins reports whether an audit is wanted, and there is time for it.
+func (a *auditor) begins() bool {
 	a.afterCall = false
-	if !a.expectsWrites || time.Until(a.spentUntil) > auditShare*auditBurst || len(a.history.Checkpoints) == 0 {
-		return nil
-	}
+	return a.expectsWrites && time.Until(a.spentUntil) < auditShare*auditBurst && len(a.history.Checkpoints) > 0
+}
+
+// audit logs what has been written since the last one. Its error may be a historyBreak.
+func (a *auditor) audit() error {
 	began := time.Now()
 	defer func() {
 		if a.spentUntil.Before(began) {
@@ -122,14 +124,15 @@ func (a *auditor) audit() error {
 	if err != nil { // the checks of replay will find what this could not
 		return nil //nolint:nilerr // recording goes on
 	}
-	since := a.clean
+	since := a.sinceGap(a.clean)
 	a.clean = a.now()
-	if begin := a.history.Begin(); since.at.Before(begin) {
-		since.at = begin
+	from := since.at.Position
+	if begin := a.history.Begin(); from.Before(begin) {
+		from = begin
 	}
 	written = coarsen(written)
-	if !arrived || len(written) > 0 && since.runs != a.runs && !a.past.Untouched(since.at, a.Position(), written) {
-		return errReadForeignWrite
+	if !arrived || len(written) > 0 && since.runs != a.runs && !a.past.Untouched(from, a.Position(), written) {
+		return brokenSince(since.at, errReadForeignWrite)
 	}
 	record := a.log.edit()
 	for _, r := range written {

@@ -3,6 +3,7 @@
 package record
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -52,7 +53,7 @@ func (f *changeFinder) noteRun() { f.runs++ }
 // follow takes a file that is about to be mapped.
 func (f *changeFinder) follow(file *space.File) {
 	if f.mapped.find(file.Inode, file.ID) == nil {
-		mapped := &mappedFile{File: file, checked: f.now(), compared: f.now()}
+		mapped := &mappedFile{File: file, checked: f.now(), compared: f.now(), mappedAt: f.now()}
 		f.mapped.add(mapped)
 		f.data = append(f.data, mapped)
 	}
@@ -121,7 +122,7 @@ func (f *changeFinder) checkEach(files []*mappedFile, thorough bool) (broken err
 		if compares && !file.Differs() {
 			since = file.compared
 		}
-		file.checked = f.now()
+		since, file.checked = f.sinceGap(since), f.now()
 		if compares {
 			file.compared = f.now()
 		}
@@ -134,7 +135,7 @@ func (f *changeFinder) checkEach(files []*mappedFile, thorough bool) (broken err
 			changed = f.changedIn(file)
 		}
 		if err := f.judge(file, changed, since); err != nil {
-			broken = err
+			broken = earlierBreak(broken, err)
 		}
 		for _, r := range changed {
 			record = f.log.withDoubt(record, r, since.at.Tick)
@@ -144,6 +145,14 @@ func (f *changeFinder) checkEach(files []*mappedFile, thorough bool) (broken err
 		}
 	}
 	return broken
+}
+
+// earlierBreak returns that of two dated breaks which leaves less of the history. The first may be nil.
+func earlierBreak(first, second error) error {
+	if dated, ok := errors.AsType[datedBreak](first); ok {
+		return brokenSince(dated.sound, second)
+	}
+	return second
 }
 
 // changedIn returns the memory that shows what has changed in a file.
@@ -162,9 +171,9 @@ func (f *changeFinder) judge(file *mappedFile, changed []arch.Range, since look)
 	isCode := func(r arch.Range) bool { return f.Space.Any(r, space.Mapping.Executable) }
 	switch {
 	case file.Lost() && !f.sink.begun():
-		return historyBreak(fmt.Sprintf("mapped %q, which has changed and was too large to keep", file.Name))
-	case len(changed) > 0 && (slices.ContainsFunc(changed, isCode) || !f.past.Untouched(since.at, f.Position(), changed)):
-		return changedWhileMapped(file.Name)
+		return brokenSince(file.mappedAt.at, historyBreak(fmt.Sprintf("mapped %q, which has changed and was too large to keep", file.Name)))
+	case len(changed) > 0 && (slices.ContainsFunc(changed, isCode) || !f.past.Untouched(since.at.Position, f.Position(), changed)):
+		return brokenSince(since.at, changedWhileMapped(file.Name))
 	case !file.Kept(): // the last checkpoint is of no more use
 		f.budget.interval = 0
 	}

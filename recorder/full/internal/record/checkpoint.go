@@ -67,6 +67,7 @@ func (k *checkpointer) beginHistory(afterGap bool) error {
 		return err
 	}
 	k.history.Checkpoints.Add(c)
+	k.began = k.now()
 	err = k.sink.begin(c, k.clock.scale[0])
 	k.budget.renew(k.addressSpace, history.Instant) // much of a program's start is translation, which replay does not repeat
 	k.clock.sample()

@@ -3,6 +3,7 @@
 package record
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -278,12 +279,21 @@ func (s *sink) finish(stops []inferior.Stop) {
 			ending = tracefile.Ending{Fate: tracefile.Execed, Text: stop.Path}
 		}
 	}
+	var broken error
 	for _, file := range s.mapped.all() {
-		if file.compared.runs != s.runs && file.Check(true) && len(s.changedIn(file)) > 0 {
-			reason := changedWhileMapped(file.Name)
-			ending = tracefile.Ending{Fate: tracefile.Invalidated, Text: string(reason)}
-			s.notify(fmt.Sprintf("the history cannot be replayed: %v", reason))
+		since := file.compared
+		if file.Differs() {
+			since = file.checked
 		}
+		if since.runs != s.runs && file.Check(true) && len(s.changedIn(file)) > 0 {
+			broken = earlierBreak(broken, brokenSince(s.sinceGap(since).at, changedWhileMapped(file.Name)))
+		}
+	}
+	if dated, ok := errors.AsType[datedBreak](broken); ok {
+		reason, _ := errors.AsType[historyBreak](broken)
+		s.notify(fmt.Sprintf("the end of the history cannot be replayed: %v", reason))
+		s.breakOff(reason, dated.sound)
+		return
 	}
 	s.end(ending)
 }

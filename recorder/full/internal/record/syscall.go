@@ -84,7 +84,16 @@ func (r *syscallRecorder) begin(t *task, c *call) error {
 	return r.issue(t)
 }
 
-func (r *syscallRecorder) audit() error { return r.checkpoints.restartOnBreak(r.audits.audit()) }
+// audit first rules out the mapped files as the cause of what it may find.
+func (r *syscallRecorder) audit() error {
+	if !r.audits.begins() {
+		return nil
+	}
+	if err := r.checkpoints.checkFiles(allFiles); err != nil {
+		return err
+	}
+	return r.checkpoints.restartOnBreak(r.audits.audit())
+}
 
 // lookAround finds what other processes have written, before a call puts it out of sight.
 func (r *syscallRecorder) lookAround(c *call) error {

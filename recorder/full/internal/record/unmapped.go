@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 )
 
 // mappedFile is a file that the history holds open, because the program maps it.
@@ -18,15 +18,24 @@ type mappedFile struct {
 	bytes int64 // of its mappings
 	// checked is when its stamp was last looked at, and compared when its contents were.
 	checked, compared look
+	mappedAt          look
 }
 
 // look is a moment at which something was as the history has it.
 type look struct {
-	at   recorder.Position
+	at   tracefile.Mark
 	runs uint64 // how often instructions had been set running
 }
 
-func (a *addressSpace) now() look { return look{a.Position(), a.runs} }
+func (a *addressSpace) now() look { return look{a.mark(), a.runs} }
+
+// sinceGap returns l, or the end of a later gap in the history.
+func (a *addressSpace) sinceGap(l look) look {
+	if l.at.Before(a.began.at.Position) {
+		return a.began
+	}
+	return l
+}
 
 // mappedFiles counts the mappings of each file.
 type mappedFiles struct {
