@@ -36,6 +36,35 @@ func ReadDescriptor(tid ptrace.TID, fd int) (d Descriptor, err error) {
 	return d, err
 }
 
+// Descriptors lists a thread's descriptors.
+func Descriptors(tid ptrace.TID) (fds []int, err error) {
+	entries, err := os.ReadDir(path(tid, "fd"))
+	for _, entry := range entries {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil {
+			fds = append(fds, fd)
+		}
+	}
+	return fds, err
+}
+
+// Traits say how a descriptor is read.
+type Traits struct {
+	Direct    bool // a file or a disk, with O_DIRECT
+	Datagrams bool // a UDP or raw socket
+}
+
+// ReadTraits returns those of a thread's descriptor. One that is not open has none.
+func ReadTraits(tid ptrace.TID, fd int) Traits {
+	var protocol [32]byte
+	if n, err := unix.Getxattr(path(tid, "fd/"+strconv.Itoa(fd)), "system.sockprotoname", protocol[:]); err == nil {
+		name := string(protocol[:n])
+		return Traits{Datagrams: strings.HasPrefix(name, "UDP") || strings.HasPrefix(name, "RAW")}
+	}
+	d, err := ReadDescriptor(tid, fd)
+	kind := d.Stat.Mode & unix.S_IFMT
+	return Traits{Direct: err == nil && d.Flags&unix.O_DIRECT != 0 && (kind == unix.S_IFREG || kind == unix.S_IFBLK)}
+}
+
 // CopyDescriptor returns a duplicate of a thread's descriptor. It needs Linux 5.6.
 func CopyDescriptor(tid ptrace.TID, fd int) (int, error) {
 	const ofThread = unix.O_EXCL // PIDFD_THREAD, since Linux 6.9

@@ -87,6 +87,9 @@ func (a *ABI) Lookup(number uint64, args Args) Call {
 		return Call{}
 	}
 	row := &rows[uint32(number)]
+	if uint32(args[row.flagsArg])&row.unknownFlags != 0 {
+		return Call{Name: row.Name}
+	}
 	if row.choose == nil {
 		return *row
 	}

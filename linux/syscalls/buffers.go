@@ -18,7 +18,9 @@ const (
 	ByResult             // from the start, as many units as the result, running on through such buffers
 	Input                // not at all: it only points to others
 	Shared               // at any time, to a word that must stay where it is
-	OnWaking             // only as a signal ends the call
+	TimeLeft             // as a signal ends a sleep, whose length the argument before it points to
+	OnWaking             // likewise, but to a place that the kernel has noted already
+	Unknown              // in ways that only comparing memory can find
 	Revents              // to the revents of each pollfd
 )
 
@@ -61,9 +63,11 @@ type collector struct {
 	args    Args
 	memory  Reader
 	buffers []Buffer
+	unknown bool
 }
 
-// Buffers returns the memory that a call is about to be given to write.
+// Buffers returns the memory that a call is about to be given to write. If what that memory holds makes
+// the call one that its row does not know, there is one buffer, which is Unknown.
 func (c Call) Buffers(args Args, memory Reader) []Buffer {
 	return collect(c.outputs, args, memory)
 }
@@ -91,18 +95,26 @@ func collect(outputs []output, args Args, memory Reader) []Buffer {
 			found.addArg(out)
 		}
 	}
+	if found.unknown {
+		return []Buffer{{Range: everywhere, Fill: Unknown}}
+	}
 	return found.buffers
 }
+
+// LateErrors are those that can come after a call has written to its buffers: for a bad address, a bad
+// disk block, a bad authentication tag, or an offset that has become too large.
+var LateErrors = []unix.Errno{unix.EFAULT, unix.EIO, unix.EBADMSG, unix.EOVERFLOW}
 
 // Written returns, for each buffer, the part that a call with this result may have changed.
 func Written(buffers []Buffer, result uint64) []arch.Range {
 	parts, errno := make([]arch.Range, len(buffers)), Errno(result)
+	failedEarly := errno != 0 && !slices.Contains(LateErrors, errno)
 	for i, b := range buffers {
 		size := b.Len()
 		switch {
-		case b.Fill == Input, b.Fill == ByResult && errno != 0 && errno != unix.EFAULT:
+		case b.Fill == Input, b.Fill == ByResult && failedEarly:
 			size = 0
-		case b.Fill == Revents && errno != 0 && errno != unix.EFAULT && errno != unix.EINTR && !Restarts(errno):
+		case b.Fill == Revents && failedEarly && errno != unix.EINTR && !Restarts(errno):
 			size = 0
 		case b.Fill == ByResult && errno == 0:
 			size = min(size, min(result, MaxTransfer)*b.Unit)
@@ -113,10 +125,11 @@ func Written(buffers []Buffer, result uint64) []arch.Range {
 	return parts
 }
 
-// add returns the index of the new buffer, or false for a null or empty one.
+// add returns the index of the new buffer, or false for a null or empty one. A null one among
+// those that a result runs through is kept, as that is where the call will fault.
 func (c *collector) add(b Buffer, addr, size uint64) (int, bool) {
 	const userSpaceEnd = 1 << 56
-	if addr == 0 || size == 0 || addr >= userSpaceEnd {
+	if addr == 0 && (b.Fill != ByResult || b.Parent == InArgs) || size == 0 || addr >= userSpaceEnd {
 		return 0, false
 	}
 	b.Range = arch.Span(arch.Addr(addr), min(size, MaxTransfer))
@@ -149,10 +162,8 @@ func (c *collector) addField(parent int, offset uint64, countSize int, unit uint
 }
 
 const (
-	iovecSize   = 16
-	maxIovecs   = 1024
-	msghdrSize  = 56
-	mmsghdrSize = 64
+	iovecSize = 16
+	maxIovecs = 1024
 )
 
 func (c *collector) addIovecs(array int, fill Fill) {
@@ -163,8 +174,10 @@ func (c *collector) addIovecs(array int, fill Fill) {
 
 // The vocabulary of outputs.
 
+var everywhere = arch.Range{End: ^arch.Addr(0)}
+
 var anywhere = output{expand: func(c *collector, _ output) {
-	c.buffers = append(c.buffers, Buffer{Range: arch.Range{End: ^arch.Addr(0)}})
+	c.buffers = append(c.buffers, Buffer{Range: everywhere})
 }}
 
 func fixed(arg int, size uint64) output { return output{arg: arg, size: size} }
@@ -195,8 +208,10 @@ func sized(arg int, size func(*collector) uint64) output {
 // withLength is a buffer followed by a pointer to its length, which is updated.
 func withLength(arg int) output {
 	return output{arg: arg, expand: func(c *collector, out output) {
-		if _, ok := c.addArg(fixed(out.arg+1, 4)); ok {
-			c.addArg(fixed(out.arg, c.word(arch.Addr(c.args[out.arg+1]), 4)))
+		if _, ok := c.addArg(fixed(out.arg+1, intSize)); ok {
+			length := c.word(arch.Addr(c.args[out.arg+1]), intSize)
+			c.addArg(fixed(out.arg, length))
+			c.unknown = int32(length) < 0 // some take it as an error, and some as huge
 		}
 	}}
 }
@@ -211,21 +226,6 @@ func iovecs(arg int) output {
 	return output{arg: arg, expand: func(c *collector, out output) {
 		if index, ok := c.addArg(array(out.arg, out.arg+1, iovecSize).filled(Input)); ok {
 			c.addIovecs(index, ByResult)
-		}
-	}}
-}
-
-// messages is the array of msghdr or mmsghdr that headers describes, with all that they point to.
-func messages(headers output, data Fill) output {
-	const nameAt, iovecsAt, controlAt = 0, 16, 32
-	return output{expand: func(c *collector, _ output) {
-		index, ok := c.addArg(headers)
-		for at := uint64(0); ok && at < min(c.buffers[index].Len(), maxIovecs*headers.size); at += headers.size {
-			c.addField(index, at+nameAt, 4, 1, Whole)
-			c.addField(index, at+controlAt, 8, 1, Whole)
-			if vector, ok := c.addField(index, at+iovecsAt, 8, iovecSize, Input); ok {
-				c.addIovecs(vector, data)
-			}
 		}
 	}}
 }

@@ -5,7 +5,8 @@
 // operations, such as ioctl, chooses a further row by its arguments. An ABI gives one
 // architecture's numbers to the rows.
 //
-// To describe a call, add a row to its family's file. What has no row may write anywhere.
+// To describe a call, add a row to its family's file. What has no row may write anywhere, and so may a
+// call with a flag, option or request that its row does not know.
 package syscalls
 
 // Args are a call's arguments.
@@ -30,6 +31,18 @@ const (
 	ExitsProcess
 )
 
+// Yield says how a call that succeeds can give the program a descriptor on which reads write more than they return.
+type Yield uint8
+
+// The yields.
+const (
+	NoFile      Yield = iota
+	OpenedFile        // as its result
+	CopiedFile        // as its result, if its first argument is one
+	ChangedFile       // by changing its first argument, and every copy of that
+	PassedFiles       // in control messages
+)
+
 // Call describes a system call, or one of its operations.
 type Call struct {
 	// Name is empty for a number that the ABI does not have.
@@ -39,6 +52,7 @@ type Call struct {
 	Blocks bool
 	// CountsDescriptors marks a call whose first argument the kernel reduces to the size of the table of descriptors.
 	CountsDescriptors bool
+	Yields            Yield
 	// Why explains a Refused, Unsupported or Opaque call, as in "the program ...".
 	Why string
 
@@ -46,9 +60,12 @@ type Call struct {
 	// pinned must be writable too, though the call leaves it as it is.
 	pinned []output
 	choose func(Args) Call
+	// unknownFlags are the bits of argument flagsArg that make the call Compared.
+	flagsArg, unknownFlags uint32
 	// fast marks a frequent call, to be logged inside the target when conditions hold.
 	fast       bool
 	conditions []Condition
+	onFile     bool // see Rule
 }
 
 // The vocabulary of the table.
@@ -66,6 +83,23 @@ func opaque(why string) Call { return Call{Kind: Opaque, Why: why} }
 // frequent logs the call inside the target. Under its conditions, only the first output can be written.
 func (c Call) frequent(conditions ...Condition) Call {
 	c.fast, c.conditions = true, conditions
+	return c
+}
+
+// knowing lists the flags of an argument whose effects the row describes. It comes after frequent.
+func (c Call) knowing(arg, flags uint32) Call {
+	c.flagsArg, c.unknownFlags = arg, ^flags
+	return c
+}
+
+func (c Call) yielding(yield Yield) Call {
+	c.Yields = yield
+	return c
+}
+
+// ofFile marks a frequent call that reads or copies the descriptor in its first argument.
+func (c Call) ofFile() Call {
+	c.onFile = true
 	return c
 }
 

@@ -8,14 +8,16 @@ import (
 
 var changesMappings = Call{Kind: Maps}
 
-// GuardRemove is MADV_GUARD_REMOVE.
-const GuardRemove = 103
+// MADV_GUARD_INSTALL and MADV_GUARD_REMOVE.
+const (
+	GuardInstall = 102
+	GuardRemove  = 103
+)
 
 var advice = func() map[uint32]Call {
-	const guardInstall = 102
 	known := rows(map[uint32]Call{}, changesMappings,
 		unix.MADV_DONTNEED, unix.MADV_DONTNEED_LOCKED, unix.MADV_FREE, unix.MADV_REMOVE, unix.MADV_DONTFORK,
-		unix.MADV_DOFORK, unix.MADV_WIPEONFORK, unix.MADV_KEEPONFORK, guardInstall, GuardRemove)
+		unix.MADV_DOFORK, unix.MADV_WIPEONFORK, unix.MADV_KEEPONFORK, GuardInstall, GuardRemove)
 	rows(known, unsupported("poisons memory (madvise)"), unix.MADV_HWPOISON)
 	rows(known, plain().pinning(anywhere), unix.MADV_POPULATE_WRITE)
 	return rows(known, plain(),
@@ -23,50 +25,6 @@ var advice = func() map[uint32]Call {
 		unix.MADV_UNMERGEABLE, unix.MADV_HUGEPAGE, unix.MADV_NOHUGEPAGE, unix.MADV_DONTDUMP, unix.MADV_DODUMP,
 		unix.MADV_COLD, unix.MADV_PAGEOUT, unix.MADV_POPULATE_READ, unix.MADV_COLLAPSE)
 }()
-
-// Operations of futex.
-const (
-	futexWait = iota
-	futexWake
-	_
-	futexRequeue
-	futexCmpRequeue
-	futexWakeOp
-	futexLockPI
-	futexUnlockPI
-	futexTrylockPI
-	futexWaitBitset
-	futexWakeBitset
-	futexWaitRequeuePI
-	futexCmpRequeuePI
-	futexLockPI2
-	futexOperationMask = 0x7f
-)
-
-var futexOperations = map[uint32]Call{
-	futexWait: blocking(), futexWaitBitset: blocking(),
-	futexWake: plain(), futexWakeBitset: plain(), futexRequeue: plain(), futexCmpRequeue: plain(),
-	futexLockPI: blocking(futexWord(0)), futexLockPI2: blocking(futexWord(0)),
-	futexUnlockPI: plain(futexWord(0)), futexTrylockPI: plain(futexWord(0)),
-	futexWaitRequeuePI: blocking(futexWord(4)),
-	futexCmpRequeuePI:  plain(futexWord(4)), futexWakeOp: plain(futexWord(4)),
-}
-
-// FutexRole says whether a call of futex is a plain wait, or a plain wake.
-func FutexRole(args Args) (waits, wakes bool) {
-	operation := uint32(args[1]) & futexOperationMask
-	return operation == futexWait || operation == futexWaitBitset, operation == futexWake || operation == futexWakeBitset
-}
-
-// futex allows for the kernel's refusing a shared futex in a read-only anonymous page, even to wait.
-func futex(args Args) Call {
-	const private = 128
-	call := futexOperations[uint32(args[1])&futexOperationMask]
-	if args[1]&private == 0 {
-		return call.pinning(futexWord(0), futexWord(4))
-	}
-	return call
-}
 
 // ipcControl is shmctl or msgctl, or with the command at 2 semctl, whose other commands are Compared.
 func ipcControl(commandArg int, statusSize uint64, noOutput ...uint32) Call {
@@ -77,20 +35,21 @@ func ipcControl(commandArg int, statusSize uint64, noOutput ...uint32) Call {
 
 var memoryCalls = func() map[string]Call {
 	const getPid, getVal, getNcnt, getZcnt, setVal, setAll = 11, 12, 14, 15, 16, 17
+	const barrierCommands = 1<<10 - 1
+	const policyQueries, msgFlags = 0x7, unix.IPC_NOWAIT | 0o70000 // MSG_NOERROR, MSG_EXCEPT, MSG_COPY
 	calls := map[string]Call{
 		"madvise":          chosen(byArg(2, ^uint32(0), advice)),
 		"mincore":          plain(sized(2, func(c *collector) uint64 { return uint64(arch.Addr(c.args[1]).PageUp() / arch.PageSize) })),
-		"futex":            plain().frequent(oneOf(1, futexOperationMask, futexWake, futexWakeBitset)).orChosen(futex),
-		"get_robust_list":  plain(fixed(1, longSize), fixed(2, longSize)),
-		"get_mempolicy":    plain(fixed(0, intSize), sized(1, func(c *collector) uint64 { return (c.args[2] + 63) / 64 * 8 })),
-		"move_pages":       plain(array(4, 1, intSize)),
-		"process_vm_readv": plain(iovecs(1)),
+		"get_mempolicy":    plain(fixed(0, intSize), sized(1, func(c *collector) uint64 { return (c.args[2] + 63) / 64 * 8 })).knowing(4, policyQueries),
+		"move_pages":       plain(array(4, 1, intSize)).knowing(5, unix.MPOL_MF_MOVE|unix.MPOL_MF_MOVE_ALL),
+		"process_vm_readv": plain(iovecs(1)).knowing(5, 0),
 		"pkey_alloc":       {Kind: SetsState},
 		"shmctl":           ipcControl(1, 112),
 		"msgctl":           ipcControl(1, 120),
 		"semctl":           ipcControl(2, 104, getPid, getVal, getNcnt, getZcnt, setVal, setAll),
 		"semtimedop":       blocking(),
-		"msgrcv":           blocking(sized(1, func(c *collector) uint64 { return longSize + min(c.args[2], MaxTransfer) })),
+		"msgrcv":           blocking(sized(1, func(c *collector) uint64 { return longSize + min(c.args[2], MaxTransfer) })).knowing(4, msgFlags),
+		"membarrier":       plain().knowing(0, barrierCommands),
 		"mq_timedreceive":  blocking(resultBytes(1), fixed(3, intSize)),
 		"mq_getsetattr":    plain(fixed(2, 64)),
 
@@ -103,9 +62,8 @@ var memoryCalls = func() map[string]Call {
 	}
 	rows(calls, changesMappings, "mmap", "mremap", "munmap", "mprotect", "pkey_mprotect", "brk", "shmat", "shmdt")
 	rows(calls, blocking(), "msync", "semop", "msgsnd", "mq_timedsend")
-	rows(calls, blocking().pinning(anywhere), "futex_waitv", "futex_wait")
-	rows(calls, plain().pinning(anywhere), "futex_wake", "futex_requeue", "mlock", "mlock2", "mlockall", "mseal")
+	rows(calls, plain().pinning(anywhere), "mlock", "mlock2", "mlockall", "mseal")
 	return rows(calls, plain(),
-		"munlock", "munlockall", "mbind", "set_mempolicy", "set_mempolicy_home_node", "migrate_pages", "membarrier", "pkey_free",
-		"process_mrelease", "set_robust_list", "shmget", "semget", "msgget", "mq_open", "mq_unlink", "mq_notify")
+		"munlock", "munlockall", "mbind", "set_mempolicy", "set_mempolicy_home_node", "migrate_pages", "pkey_free",
+		"process_mrelease", "shmget", "semget", "msgget", "mq_open", "mq_unlink", "mq_notify")
 }()

@@ -52,13 +52,15 @@ func seccompOperation(args Args) Call {
 	return plain(fixed(2, 6))
 }
 
+const waitOptions = unix.WNOHANG | unix.WSTOPPED | unix.WEXITED | unix.WCONTINUED | unix.WNOWAIT | unix.WNOTHREAD | unix.WALL | unix.WCLONE
+
 var processCalls = func() map[string]Call {
 	threeIDs := plain(fixed(0, intSize), fixed(1, intSize), fixed(2, intSize))
 	calls := map[string]Call{
 		"exit":       {Kind: ExitsThread},
 		"exit_group": {Kind: ExitsProcess},
-		"wait4":      blocking(fixed(1, intSize), fixed(3, rusageSize)),
-		"waitid":     blocking(fixed(2, siginfoSize), fixed(4, rusageSize)),
+		"wait4":      blocking(fixed(1, intSize), fixed(3, rusageSize)).knowing(2, waitOptions),
+		"waitid":     blocking(fixed(2, siginfoSize), fixed(4, rusageSize)).knowing(3, waitOptions),
 		"prctl":      chosen(byArg(0, ^uint32(0), prctlOptions)),
 		"arch_prctl": chosen(byArg(0, ^uint32(0), archPrctlCodes)),
 		"seccomp":    chosen(seccompOperation),
@@ -77,8 +79,8 @@ var processCalls = func() map[string]Call {
 		"sched_yield":           blocking().frequent(),
 		"sched_getparam":        plain(fixed(1, intSize)),
 		"sched_getaffinity":     plain(resultArray(2, 1, 1)).frequent(),
-		"sched_getattr":         plain(array(1, 2, 1)),
-		"sched_setattr":         plain(fixed(1, intSize)),
+		"sched_getattr":         plain(array(1, 2, 1)).knowing(3, 0),
+		"sched_setattr":         plain(fixed(1, intSize)).knowing(2, 0),
 		"sched_rr_get_interval": plain(fixed(1, timespecSize)),
 		"get_thread_area":       plain(fixed(0, 16)),
 		"set_thread_area":       ownsItsSegments,

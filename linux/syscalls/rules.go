@@ -1,5 +1,12 @@
 package syscalls
 
+import "slices"
+
+const (
+	maxConditions = 2
+	lowHalf       = 1<<32 - 1
+)
+
 // Rule describes a frequent call, which has at most one output, simply enough for machine code
 // inside the program to log it.
 type Rule struct {
@@ -12,8 +19,10 @@ type Rule struct {
 	Arg, CountArg uint8
 	Counted       bool
 	ByResult      bool // the result is the number of elements written
-	Size          uint64
-	Conditions    [2]Condition
+	// OnFile says that the call reads or copies the descriptor in its first argument.
+	OnFile     bool
+	Size       uint64
+	Conditions [maxConditions]Condition
 	// Inputs end at one whose Kind is 0. None is an Address.
 	Inputs [3]InputArg
 }
@@ -25,11 +34,13 @@ type InputArg struct {
 }
 
 // Condition holds if argument Arg, under Mask, is the number of a bit that is clear in Refused.
-// The zero Condition always holds.
+// It also holds if argument IfArg, under IfMask, is not IfValue. The zero Condition always holds.
 type Condition struct {
 	Arg     uint64
 	Mask    uint64
 	Refused uint64
+
+	IfArg, IfMask, IfValue uint64
 }
 
 // Rules returns those of the frequent calls, by number.
@@ -39,8 +50,8 @@ func (a *ABI) Rules() map[int]Rule {
 		if !call.fast {
 			continue
 		}
-		rule := Rule{Enabled: true, Blocks: call.Blocks, OfDescriptor: call.DescriptorUse().OfOpenFile()}
-		copy(rule.Conditions[:], call.conditions)
+		rule := Rule{Enabled: true, Blocks: call.Blocks, OfDescriptor: call.DescriptorUse().OfOpenFile(), OnFile: call.onFile}
+		copy(rule.Conditions[:], call.allConditions())
 		if len(call.outputs) > 0 {
 			out := call.outputs[0]
 			rule.Arg, rule.Size = uint8(out.arg), out.size
@@ -55,6 +66,28 @@ func (a *ABI) Rules() map[int]Rule {
 		rules[number] = rule
 	}
 	return rules
+}
+
+// allConditions adds to a row's conditions that it has no unknown flags.
+func (c Call) allConditions() []Condition {
+	conditions := slices.Clone(c.conditions)
+	if c.unknownFlags == 0 {
+		return conditions
+	}
+	known := without(uint64(c.flagsArg), uint64(c.unknownFlags))
+	for i, other := range conditions {
+		if other == without(known.Arg, other.Mask) {
+			conditions[i].Mask |= known.Mask
+			return conditions
+		}
+	}
+	return append(conditions, known)
+}
+
+// when limits a condition to the calls with this value in an argument.
+func (c Condition) when(arg, value uint64) Condition {
+	c.IfArg, c.IfMask, c.IfValue = arg, lowHalf, value
+	return c
 }
 
 func oneOf(arg, mask uint64, values ...uint) Condition {

@@ -4,6 +4,15 @@ import "golang.org/x/sys/unix"
 
 func remaining(arg int) output { return fixed(arg, timespecSize).filled(OnWaking) }
 
+func sleeps(leftArg int) Call { return blocking(fixed(leftArg, timespecSize).filled(TimeLeft)) }
+
+func sleepsOnClock(args Args) Call {
+	if args[1]&unix.TIMER_ABSTIME != 0 {
+		return blocking()
+	}
+	return sleeps(3)
+}
+
 // A restart_syscall found on attaching continues a sleep, a futex wait or a poll, and the
 // arguments do not say which. To log memory that did not change does no harm.
 func restarted(args Args) Call {
@@ -34,14 +43,14 @@ var signalCalls = func() map[string]Call {
 		"clock_getres":    plain(fixed(1, timespecSize)).frequent(),
 		"clock_adjtime":   plain(fixed(1, timexSize)),
 		"adjtimex":        plain(fixed(0, timexSize)),
-		"nanosleep":       blocking(remaining(1)),
-		"clock_nanosleep": blocking(remaining(3)),
+		"nanosleep":       sleeps(1),
+		"clock_nanosleep": chosen(sleepsOnClock).knowing(1, unix.TIMER_ABSTIME),
 		"getitimer":       plain(fixed(1, itimerSize)),
 		"setitimer":       plain(fixed(2, itimerSize)),
 		"timer_create":    plain(fixed(2, intSize)),
-		"timer_settime":   plain(fixed(3, itimerSize)),
+		"timer_settime":   plain(fixed(3, itimerSize)).knowing(1, unix.TIMER_ABSTIME),
 		"timer_gettime":   plain(fixed(1, itimerSize)),
-		"timerfd_settime": plain(fixed(3, itimerSize)).frequent(),
+		"timerfd_settime": plain(fixed(3, itimerSize)).frequent().knowing(1, unix.TFD_TIMER_ABSTIME|unix.TFD_TIMER_CANCEL_ON_SET),
 		"timerfd_gettime": plain(fixed(1, itimerSize)),
 	}
 	return rows(calls, plain(),

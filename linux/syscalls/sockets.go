@@ -2,49 +2,53 @@ package syscalls
 
 import "golang.org/x/sys/unix"
 
+// messageFlags are the MSG_ flags whose effects are known.
+const messageFlags = 0xffff | unix.MSG_WAITFORONE | unix.MSG_BATCH | unix.MSG_ZEROCOPY | unix.MSG_FASTOPEN | unix.MSG_CMSG_CLOEXEC
+
 // receiving allows for MSG_TRUNC, with which a stream's result counts bytes that were not written.
-func receiving(flagsArg int, outputs func(data Fill) []output) func(Args) Call {
+func receiving(flagsArg int, row func(data Fill) Call) func(Args) Call {
 	return func(args Args) Call {
 		if args[flagsArg]&unix.MSG_TRUNC != 0 {
-			return blocking(outputs(Whole)...)
+			return row(Whole)
 		}
-		return blocking(outputs(ByResult)...)
+		return row(ByResult)
 	}
 }
 
-// getsockopt's few options that write elsewhere than to the value, or more than its length.
-func socketOption(args Args) Call {
-	level, name := int32(args[1]), int32(args[2])
-	const firstNetfilterOption = 64
-	switch {
-	case level == unix.SOL_SOCKET && name == unix.SO_GET_FILTER,
-		level == unix.SOL_TCP && name == unix.TCP_ZEROCOPY_RECEIVE,
-		level == unix.SOL_IP && name >= firstNetfilterOption,
-		level == unix.IPPROTO_SCTP:
-		return Call{Kind: Compared}
-	}
-	return plain(withLength(3))
+func receiveFrom(data Fill) Call { return blocking(withSender(resultBytes(1).filled(data), 4)) }
+
+func receiveMessage(data Fill) Call {
+	return blocking(messages(fixed(1, msghdrSize), data)).yielding(PassedFiles)
 }
+
+func newSocket(args Args) Call {
+	if family := int32(args[0]); family == unix.AF_INET || family == unix.AF_INET6 {
+		return plain().yielding(OpenedFile)
+	}
+	return plain()
+}
+
+const socketTypeMask = 0xf
 
 var socketCalls = map[string]Call{
-	"socket":      plain().frequent(),
+	"socket":      plain().frequent(oneOf(1, socketTypeMask, unix.SOCK_STREAM, unix.SOCK_SEQPACKET)).orChosen(newSocket),
 	"socketpair":  plain(fixed(3, 2*intSize)),
 	"bind":        blocking(),
 	"listen":      plain(),
 	"connect":     blocking(),
 	"shutdown":    plain().frequent(),
-	"accept":      blocking(withLength(1)),
-	"accept4":     blocking(withLength(1)),
-	"getsockname": plain(withLength(1)),
-	"getpeername": plain(withLength(1)),
-	"setsockopt":  plain().frequent(),
-	"getsockopt":  chosen(socketOption),
-	"sendto":      blocking().frequent(),
-	"sendmsg":     blocking().frequent(),
-	"sendmmsg":    blocking(array(1, 2, mmsghdrSize)),
-	"recvmmsg":    blocking(messages(array(1, 2, mmsghdrSize), Whole), fixed(4, timespecSize)),
-	"recvfrom": blocking(resultBytes(1)).frequent(null(5), without(3, unix.MSG_TRUNC)).orChosen(
-		receiving(3, func(data Fill) []output { return []output{resultBytes(1).filled(data), withLength(4)} })),
-	"recvmsg": chosen(
-		receiving(2, func(data Fill) []output { return []output{messages(fixed(1, msghdrSize), data)} })),
+	"accept":      blocking(socketAddress(1)),
+	"accept4":     blocking(socketAddress(1)).knowing(3, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC),
+	"getsockname": plain(socketAddress(1)),
+	"getpeername": plain(socketAddress(1)),
+	"setsockopt":  plain().frequent(commonOptions()...).orChosen(setOption),
+	"getsockopt":  chosen(getOption),
+	"sendto":      blocking().frequent().knowing(3, messageFlags),
+	"sendmsg":     blocking().frequent().knowing(2, messageFlags),
+	"sendmmsg":    blocking(array(1, 2, mmsghdrSize)).knowing(3, messageFlags),
+	"recvmsg":     chosen(receiving(2, receiveMessage)).knowing(2, messageFlags),
+	"recvmmsg": blocking(messages(array(1, 2, mmsghdrSize), Whole), fixed(4, timespecSize)).
+		yielding(PassedFiles).knowing(3, messageFlags),
+	"recvfrom": blocking(resultBytes(1)).frequent(null(4), without(3, unix.MSG_TRUNC)).
+		orChosen(receiving(3, receiveFrom)).knowing(3, messageFlags),
 }

@@ -1,15 +1,22 @@
 package syscalls
 
+import "golang.org/x/sys/unix"
+
+var logActions = rows(
+	rows(map[uint32]Call{}, blocking(resultBytes(1)), unix.SYSLOG_ACTION_READ, unix.SYSLOG_ACTION_READ_ALL, unix.SYSLOG_ACTION_READ_CLEAR),
+	plain(), unix.SYSLOG_ACTION_SIZE_UNREAD, unix.SYSLOG_ACTION_SIZE_BUFFER)
+
 var systemCalls = func() map[string]Call {
+	const singleModule = 1
 	calls := map[string]Call{
 		"uname":             plain(fixed(0, 390)).frequent(),
 		"sysinfo":           plain(fixed(0, 112)).frequent(),
-		"getrandom":         plain(resultBytes(0)).frequent(),
-		"syslog":            blocking(resultBytes(1)),
+		"getrandom":         plain(resultBytes(0)).frequent().knowing(2, unix.GRND_NONBLOCK|unix.GRND_RANDOM|unix.GRND_INSECURE),
+		"syslog":            chosen(byArg(0, lowHalf, logActions)),
 		"perf_event_open":   plain(fixed(0, 2*intSize)),
-		"lsm_list_modules":  plain(withLength(0)),
-		"lsm_get_self_attr": plain(withLength(1)),
-		"listns":            plain(resultArray(1, 2, longSize)),
+		"lsm_list_modules":  plain(withLength(0)).knowing(2, 0),
+		"lsm_get_self_attr": plain(withLength(1)).knowing(3, singleModule),
+		"listns":            plain(resultArray(1, 2, longSize)).knowing(3, 0),
 		"uselib":            opaque("called uselib"),
 	}
 	rows(calls, Call{Kind: Compared}, "bpf", "keyctl")

@@ -28,7 +28,7 @@ const (
 // table has a row for every call, by name. One that it lacks is Compared, the zero Call.
 var table = func() map[string]Call {
 	all := map[string]Call{}
-	for _, family := range []map[string]Call{fileCalls, socketCalls, memoryCalls, processCalls, signalCalls, systemCalls} {
+	for _, family := range []map[string]Call{fileCalls, socketCalls, memoryCalls, futexCalls, processCalls, signalCalls, systemCalls} {
 		maps.Copy(all, family)
 	}
 	return all

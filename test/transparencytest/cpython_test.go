@@ -90,7 +90,7 @@ func runSuite(t *testing.T, mode, suite string) map[string]verdict {
 	if mode != "native" {
 		argv = slices.Concat(argv, []string{r.backstep}, pythonModes[mode])
 	}
-	r.wait(r.start(append(argv, python, r.copyIn("testdata/cpython.py"), suite, r.path("results"))...))
+	r.wait(r.start(append(argv, python, r.sandbox.CopyIn("testdata/cpython.py"), suite, r.path("results"))...))
 	results, err := os.ReadFile(r.path("results"))
 	if err != nil {
 		t.Fatalf("the suite did not finish:\n%s", r.lastOutput())

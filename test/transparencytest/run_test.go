@@ -32,8 +32,8 @@ type run struct {
 	*testing.T
 	backstep, executable string
 	env                  []string
-	// wrapper goes before the command that starts the program.
-	wrapper  []string
+	// sandbox is zero, and so adds nothing to a command, unless the run is isolated.
+	sandbox  testenv.Sandbox
 	patience time.Duration
 	// dir has backstep's files, and the program's directory "cwd".
 	dir string
@@ -89,7 +89,7 @@ func (r *run) start(argv ...string) process {
 	testenv.Must(r, err)
 	messages, err := os.Create(r.path("messages"))
 	testenv.Must(r, err)
-	argv = slices.Concat(r.wrapper, argv)
+	argv = slices.Concat(r.sandbox.Wrapper, argv)
 	command := exec.Command(argv[0], argv[1:]...)
 	command.Dir, command.Env = r.path("cwd"), r.env
 	command.Stdout, command.Stderr = output, messages

@@ -73,22 +73,24 @@ type shared struct {
 	BranchCursor, BranchRoom uint64
 
 	// The rest belongs to the call routine.
-	Mode      CallMode
-	Site      uint64
-	CallKind  uint64
-	CallNr    uint64
-	Args      [6]uint64
-	Performed uint64
-	Result    uint64
-	Extra     uint64
-	Gate      uint64
-	Buffer    uint64
-	Targets   [MaxTargets]arch.Range
-	Entered   uint64
-	Cursor    uint64
-	Limit     uint64
-	LastTSC   uint64
-	Rules     [ruleCount]rule
+	Mode       CallMode
+	Site       uint64
+	CallKind   uint64
+	CallNr     uint64
+	Args       [6]uint64
+	Performed  uint64
+	Result     uint64
+	Extra      uint64
+	Gate       uint64
+	Buffer     uint64
+	Targets    [MaxTargets]arch.Range
+	Entered    uint64
+	Cursor     uint64
+	Limit      uint64
+	LastTSC    uint64
+	Rules      [ruleCount]rule
+	LateErrors [256]bool // by errno: the call may have written its output
+	Diverted   [descriptorClasses]bool
 	// Intercepted are the descriptors whose calls exit. Checking is 1 if any memory is checked.
 	Intercepted descriptorSet
 	Checking    uint64

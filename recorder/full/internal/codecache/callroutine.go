@@ -5,12 +5,18 @@ package codecache
 import (
 	"unsafe"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 )
 
-const ruleCount = 512
+const (
+	ruleCount = 512
+	// descriptorClasses is the modulus by which the routine tells descriptors apart.
+	descriptorClasses = 4096
+)
 
 // These are declared here for their offsets in go_asm.h.
 type (
@@ -117,6 +123,9 @@ func (t *translator) finishCall(i *Instruction) {
 func (r *routines) emitCallWrapper() {
 	site := field(r.arena, &r.shared.Site)
 	r.shared.Rules[numberRdtsc].Enabled, r.shared.Rules[numberRdtscp].Enabled = true, true
+	for _, errno := range append([]unix.Errno{unix.EINTR}, syscalls.LateErrors...) {
+		r.shared.LateErrors[errno] = true
+	}
 	r.callEnter = r.here()
 	r.local(qword, opStore, x86.RCX, site)
 	for reg := range x86.Reg(16) {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"iter"
 	"sync"
 	"sync/atomic"
 
@@ -47,6 +48,14 @@ func (c *Calls) Allow(number uint64, allowed bool) { c.shared.Rules[number].Enab
 
 // ForbidFaults chooses whether the routine leaves out the inputs that the kernel may not have read.
 func (c *Calls) ForbidFaults(forbid bool) { c.shared.FaultsHarm = forbid }
+
+// DivertFiles has the calls exit that read or copy one of these descriptors, or one that is far above it.
+func (c *Calls) DivertFiles(fds iter.Seq[int32]) {
+	clear(c.shared.Diverted[:])
+	for fd := range fds {
+		c.shared.Diverted[fd%descriptorClasses] = true
+	}
+}
 
 // Contains reports whether a host address is in the call routine, gates aside.
 func (c *Calls) Contains(pc arch.Addr) bool {

@@ -11,15 +11,33 @@
 #define TAKE_ARG(n, reg) MOVQ REG(reg), AX; MOVQ AX, ARG(n)
 #define LOG_ARG(n) MOVQ ARG(n), AX; MOVQ AX, (const_headerArgs+8*n)(R12)
 
-#define REQUIRE(n) \
+#define REQUIRE(n, unmet, met) \
 	MOVQ (rule_Conditions+n*condition__size+condition_Arg)(R13), AX \
 	MOVQ shared_Args(BX)(AX*8), AX \
 	ANDQ (rule_Conditions+n*condition__size+condition_Mask)(R13), AX \
 	CMPQ AX, $64 \
-	JAE  refuse \
+	JAE  unmet \
 	MOVQ (rule_Conditions+n*condition__size+condition_Refused)(R13), CX \
 	BTQ  AX, CX \
-	JCS  refuse
+	JCC  met \
+unmet: \
+	MOVQ (rule_Conditions+n*condition__size+condition_IfArg)(R13), AX \
+	MOVQ shared_Args(BX)(AX*8), AX \
+	ANDQ (rule_Conditions+n*condition__size+condition_IfMask)(R13), AX \
+	CMPQ AX, (rule_Conditions+n*condition__size+condition_IfValue)(R13) \
+	JEQ  refuse \
+met:
+
+// IN_TARGET goes on if the bytes from SI to AX lie in one of the Targets.
+#define IN_TARGET(next, otherwise) \
+	MOVL $(16*const_MaxTargets), CX \
+next: \
+	SUBL $16, CX \
+	JCS  otherwise \
+	CMPQ SI, shared_Targets(BX)(CX*1) \
+	JCS  next \
+	CMPQ AX, (shared_Targets+8)(BX)(CX*1) \
+	JHI  next
 
 // UNCHECKED refuses a call if the address in AX is in the table of checked memory.
 #define UNCHECKED \
@@ -55,8 +73,16 @@ record:
 	CMPB  rule_Enabled(R13), $0
 	JEQ   refuse
 	TAKE_ARG(0, 7); TAKE_ARG(1, 6); TAKE_ARG(2, 2); TAKE_ARG(3, 10); TAKE_ARG(4, 8); TAKE_ARG(5, 9)
-	REQUIRE(0)
-	REQUIRE(1)
+	REQUIRE(0, firstUnmet, firstMet)
+	REQUIRE(1, secondUnmet, secondMet)
+	CMPB  rule_OnFile(R13), $0
+	JEQ   permitted
+	MOVL  ARG(0), AX
+	ANDL  $(const_descriptorClasses-1), AX
+	CMPB  shared_Diverted(BX)(AX*1), $0
+	JNE   refuse
+
+permitted:
 	CMPB    rule_OfDescriptor(R13), $0
 	JEQ     allowed
 	MOVL    ARG(0), AX
@@ -121,15 +147,7 @@ unchecked:
 	MOVQ SI, AX
 	ADDQ BP, AX
 	JCS  refuse
-	MOVL $(16*const_MaxTargets), CX
-
-target:
-	SUBL $16, CX
-	JCS  refuse
-	CMPQ SI, shared_Targets(BX)(CX*1)
-	JCS  target
-	CMPQ AX, (shared_Targets+8)(BX)(CX*1)
-	JHI  target
+	IN_TARGET(target, refuse)
 	MOVQ DI, shared_Args(BX)(DX*8)
 	CMPB rule_ByResult(R13), $0
 	JNE  perform
@@ -158,18 +176,34 @@ performed:
 	MOVQ  $1, shared_Performed(BX)
 	CMPQ  AX, $-4095
 	JCS   succeeded
-	CMPQ  AX, $-14 // EFAULT and EINTR can come after a part has been written
-	JEQ   handOver
-	CMPQ  AX, $-4
-	JEQ   handOver
+	NEGL  AX
+	MOVBLZX AX, AX
+	CMPB  shared_LateErrors(BX)(AX*1), $0
+	JNE   handOver
 	XORL  BP, BP
+	JMP   stamp
 
 succeeded:
 	CMPB    rule_ByResult(R13), $0
 	JEQ     measured
 	IMULQ   rule_Size(R13), AX
 	CMPQ    AX, BP
-	CMOVQCS AX, BP
+	JAE     measured
+	XCHGQ   AX, BP
+	TESTQ   BP, BP
+	JEQ     stamp
+
+	// A result can also be short because a fault has cut off the next piece, of which a part is then written.
+	MOVBLZX rule_Arg(R13), DX
+	MOVQ    const_headerSize(R12), SI
+	CMPQ    SI, shared_Args(BX)(DX*8)
+	JNE     measured
+	LEAQ    -1(SI)(AX*1), CX
+	XORQ    SI, CX
+	SHRQ    $12, CX
+	JEQ     measured
+	ADDQ    SI, AX
+	IN_TARGET(shortTarget, handOver)
 
 measured:
 	TESTQ   BP, BP

@@ -79,7 +79,8 @@ const MaxTargets = 8
 
 // Use opens a slot for the thread that runs next. If buffered, the output of a call reaches the guest's
 // memory only when the call is logged. That would be too late to fault, so the routine then makes
-// only calls whose buffers lie in one of targets, which must be writable.
+// only calls whose buffers lie in one of targets, which must be writable. If not buffered, it needs
+// targets to know that a short result is all that was written.
 func (s *Slots) Use(slot Slot, buffered bool, targets []arch.Range) {
 	clear(s.shared.Targets[:])
 	copy(s.shared.Targets[:], targets)

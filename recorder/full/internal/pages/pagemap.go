@@ -15,6 +15,7 @@ import (
 // Bits of an entry of /proc/PID/pagemap.
 const (
 	exclusive    = 1 << 56
+	guard        = 1 << 58 // it counts as swapped
 	fileOrShared = 1 << 61
 	swapped      = 1 << 62
 	present      = 1 << 63
@@ -24,7 +25,9 @@ const (
 type Filter func(entry uint64) bool
 
 // Anonymous picks the pages that no file backs.
-func Anonymous(entry uint64) bool { return entry&(present|swapped) != 0 && entry&fileOrShared == 0 }
+func Anonymous(entry uint64) bool {
+	return entry&(present|swapped) != 0 && entry&(fileOrShared|guard) == 0
+}
 
 // Unshared picks the pages that may have been written since a fork that still exists.
 func Unshared(entry uint64) bool { return Anonymous(entry) && entry&(exclusive|swapped) != 0 }

@@ -63,15 +63,19 @@ func (a *addressSpace) accessible(t *task, r arch.Range, writes bool) arch.Range
 			break
 		}
 	}
-	return a.keyed.permitted(t, r, writes)
+	return a.keyed.permitted(t, a.backedPrefix(r), writes)
 }
 
-// noteWritable lets the call routine hold back the output of calls whose buffers lie in the same mappings as r.
+// noteWritable tells the call routine that buffers in the same mappings as r do not fault.
 func (a *addressSpace) noteWritable(r arch.Range) {
 	first, _ := a.Space.At(r.Start)
 	last, _ := a.Space.At(r.End - 1)
-	r = arch.Range{Start: first.Start, End: last.End}
-	if r.Start < r.End && !slices.Contains(a.slotTargets, r) {
+	r = a.guards.exclude(arch.Range{Start: first.Start, End: last.End}, r.Start)
+	if r.Start >= r.End || slices.Contains(a.slotTargets, r) {
+		return
+	}
+	r = a.backedPrefix(r)
+	if r.Len() > 0 && !slices.Contains(a.slotTargets, r) {
 		a.slotTargets = slices.Insert(a.slotTargets, 0, r)
 		a.slotTargets = a.slotTargets[:min(len(a.slotTargets), codecache.MaxTargets)]
 	}

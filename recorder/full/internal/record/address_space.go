@@ -40,6 +40,8 @@ type addressSpace struct {
 
 	epoch       clock.Pair
 	keyed       keyedMemory
+	guards      guardPages
+	reads       readTracker
 	slotTargets []arch.Range // where the buffers of recent calls lay, the latest first
 
 	filtered      map[uint64]bool // the frequent calls that a seccomp policy may refuse
@@ -54,6 +56,9 @@ func (a *addressSpace) noteAttributes(t *task) {
 	a.history.Clones.Barred = a.history.Clones.Barred || a.movesChildren
 	a.impliesExec = a.impliesExec || readImpliesExec(t.TID)
 }
+
+// holdsBackOutput reports whether a call that may block must write elsewhere than to the program's buffers.
+func (a *addressSpace) holdsBackOutput() bool { return len(a.tasks) > 1 || a.reads.datagrams }
 
 // current returns the task whose registers are the Guest's.
 func (a *addressSpace) current() *task { return a.byID[a.Current] }

@@ -27,6 +27,7 @@ type call struct {
 	regs    arch.Registers // before it
 	args    syscalls.Args
 	buffers []syscalls.Buffer
+	fault   faultPoint
 	given   syscalls.Args // as the program gave them
 	inputs  []input
 
@@ -79,7 +80,7 @@ func newCall(a *addressSpace, t *task, regs arch.Registers, kind eventlog.Kind, 
 		status, _ := procfs.ReadStatus(t.TID) // fails only if it has been killed
 		c.args[0] = min(uint64(uint32(c.args[0])), status.DescriptorRoom)
 	}
-	c.buffers = c.Buffers(c.args, a.Memory)
+	c.findBuffers(a, t)
 	return c
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
 const (
@@ -91,7 +92,7 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 	if contended { // nothing would tell the stub that it waits
 		slot = codecache.NoSlot
 	}
-	e.Cache.Slots.Use(slot, len(e.tasks) > 1, e.checkedSlotTargets())
+	e.Cache.Slots.Use(slot, e.holdsBackOutput(), e.checkedSlotTargets())
 	e.Cache.Calls.Allow(unix.SYS_FUTEX, !e.client.catches(unix.SYS_FUTEX) && !e.filtered[unix.SYS_FUTEX] && e.index.find(mayStarve, (*task).starves) == nil)
 	e.calls.writes.limitCalls()
 	e.Cache.Calls.Start(mode, nil)
@@ -293,6 +294,10 @@ func (e *executor) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.S
 		accessed = []arch.Range{wideOperand(inst, &before)}
 	case inst.Opcode == x86.OpCpuid:
 		hideFeatures(&before, &after)
+	}
+	if e.Space.HasAny(arch.Span(inst.PC, 1), space.VDSO) {
+		// At a step in the midst of the vDSO's robust unlock, the kernel clears the pending pointer that rdx has.
+		accessed = append(accessed, arch.Span(arch.Addr(before.Rdx), 8))
 	}
 	record = e.log.withMemory(record, accessed...)
 	record = e.log.withRegisters(record, e.Current, after)

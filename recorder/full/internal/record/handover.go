@@ -119,6 +119,7 @@ func (h *handover) install(bound uint64) error {
 	h.Cache = arena.Cache
 	h.Cache.Calls.LoadRules(h.client.catches)
 	sandbox.restrictCalls()
+	h.reads.inspectAll(h.addressSpace)
 	h.history = history.New(h.tracer, h.pid, arena, bound)
 	h.history.Files.Room = bound / 4
 	for _, t := range h.tasks {
@@ -145,10 +146,10 @@ func (h *handover) continueInterrupted(t *task) {
 		return
 	}
 	c.exclusive = !c.Blocks
-	if c.Blocks && len(h.tasks) > 1 {
+	if c.Blocks && h.holdsBackOutput() {
 		redirectToScratch(h.addressSpace, t, c)
 	}
-	if c.scratch != nil {
+	if c.scratch != nil && !c.divertSleep(h.addressSpace, t) {
 		c.dropRestartBlock(h.addressSpace, t)
 	}
 }
@@ -159,6 +160,9 @@ func (h *handover) release() (inferior.Handover, error) {
 		detachChildren(t)
 		if t.phase == departed {
 			h.removeTask(t)
+		}
+		if t.isStopped() && t.call != nil {
+			t.call.restoreSleep(h.addressSpace, t)
 		}
 		if t.isStopped() && t.hasCallToSettle() {
 			h.settleUnlogged(t)

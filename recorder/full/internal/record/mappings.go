@@ -177,12 +177,11 @@ func (k *mappingTracker) prepare(c *call) error {
 // withChanges adds what a call did to the mappings to a record, and to the model.
 func (k *mappingTracker) withChanges(record eventlog.Record, c *call) (eventlog.Record, error) {
 	number, errno := uint32(c.number), syscalls.Errno(c.result)
-	// These two do what they can of a range that has holes.
-	partly := errno == unix.ENOMEM && (number == unix.SYS_MADVISE || number == unix.SYS_MPROTECT)
-	if errno != 0 && !partly {
-		return record, nil
+	find := mappingCalls[number]
+	if errno != 0 {
+		find = (*mappingTracker).leftHalfDone
 	}
-	changes, err := mappingCalls[number](k, c)
+	changes, err := find(k, c)
 	for _, change := range changes {
 		if err == nil {
 			err = k.correct(c, &change)
@@ -243,9 +242,6 @@ func (k *mappingTracker) mprotect(c *call) ([]space.Change, error) {
 	r := space.PageSpan(c.args[0], c.args[1])
 	change := space.NewChange(space.Protect, k.Space.MappedPrefix(r))
 	change.Prot = uint16(c.args[2] & space.ProtBits)
-	if c.result != 0 && change.Range == r { // no hole explains the failure
-		return nil, historyBreak("ran out of mappings in the midst of mprotect")
-	}
 	if stack, ok := k.Space.At(r.Start); ok && c.args[2]&unix.PROT_GROWSDOWN != 0 {
 		change.Start = stack.Start
 	}

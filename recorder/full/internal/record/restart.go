@@ -59,6 +59,7 @@ func (c *call) resultSoFar() uint64 {
 // written returns, for each buffer, the part that a call with this result may have changed since it was last settled.
 func (c *call) written(result uint64) []arch.Range {
 	parts := syscalls.Written(c.buffers, result)
+	c.fault.addSpill(parts, c.buffers, result)
 	if c.stored == 0 {
 		return parts
 	}
@@ -127,7 +128,7 @@ func takeCallBack(a *addressSpace, t *task, regs arch.Registers) {
 	c.takeOver(t.aside.rest)
 	t.call, t.passed, t.announced, t.aside = c, true, false, asideCall{}
 	c.exclusive = !c.Blocks
-	if c.Blocks && len(a.tasks) > 1 {
+	if c.Blocks && a.holdsBackOutput() {
 		redirectToScratch(a, t, c)
 	}
 }

@@ -94,8 +94,11 @@ func redirectToScratch(a *addressSpace, t *task, c *call) {
 
 // moveBuffers gives a call the scratch that it needs, if any, and reports whether it could.
 func moveBuffers(a *addressSpace, t *task, c *call) bool {
-	for _, b := range c.buffers {
+	for i, b := range c.buffers {
 		a.checkIfShared(b)
+		if b.Fill == syscalls.TimeLeft && a.accessible(t, b.Range, true).Len() == 0 { // the kernel cannot write it either
+			c.buffers[i].Fill = syscalls.OnWaking
+		}
 	}
 	extents, ok := extentsOf(a, t, c.buffers)
 	if len(extents) == 0 || !ok {
@@ -127,17 +130,21 @@ func allocateScratch(a *addressSpace, t *task, size uint64, fenced bool) (arch.R
 
 // load copies in what the kernel may read, and points the arguments and the buffers at each other's places.
 func (s *scratch) load(a *addressSpace, buffers []syscalls.Buffer, extents []extent) bool {
+	// At a fence the kernel writes more than it owns to, which only the bytes from before can show.
+	byResultAlone := !extents[len(extents)-1].fenced
 	for i, b := range buffers {
 		if !movable(b) {
 			continue
 		}
 		e := extents[slices.IndexFunc(extents, func(e extent) bool { return e.Contains(b.Start) })]
 		s.places[i] = arch.Span(s.area.Start+e.offset+b.Start-e.Start, b.Intersect(e.Range).Len())
-		if b.Fill == syscalls.ByResult {
-			if s.places[i].Start+arch.Addr(b.Len()) > userSpaceEnd {
-				return false
-			}
-		} else if _, err := a.Memory.Read(b.Start, a.Cache.Bytes(s.places[i])); err != nil {
+		if s.places[i].Start+arch.Addr(b.Len()) > userSpaceEnd {
+			return false
+		}
+		if b.Fill == syscalls.ByResult && byResultAlone {
+			continue
+		}
+		if _, err := a.Memory.Read(b.Start, a.Cache.Bytes(s.places[i])); err != nil {
 			return false
 		}
 	}
@@ -151,7 +158,7 @@ func (s *scratch) load(a *addressSpace, buffers []syscalls.Buffer, extents []ext
 		}
 	}
 	for i, b := range buffers {
-		if b.Fill == syscalls.Whole {
+		if b.Fill == syscalls.Whole || b.Fill == syscalls.TimeLeft || b.Fill == syscalls.ByResult && !byResultAlone {
 			s.given[i] = slices.Clone(a.Cache.Bytes(s.places[i]))
 		}
 	}
@@ -177,15 +184,19 @@ func copyOutputs(a *addressSpace, c *call, result uint64) bool {
 	}
 	ok := true
 	for i, part := range c.written(result) {
-		b, place := c.buffers[i], c.scratch.places[i]
-		if b.Fill == syscalls.ByResult && syscalls.Errno(result) != 0 && place.Len() == b.Len() { // only a fence says how far it came
+		b, place, given := c.buffers[i], c.scratch.places[i], c.scratch.given[i]
+		if b.Fill == syscalls.ByResult && syscalls.Errno(result) != 0 && given == nil { // nothing says how far it came
 			continue
 		}
 		part = part.Intersect(arch.Span(b.Start, place.Len()))
-		if part.Len() > 0 {
-			output := a.Cache.Bytes(place)[part.Start-b.Start:][:part.Len()]
-			ok = storeOutput(a, b, part.Start, output, c.scratch.given[i]) && ok
+		if part.Len() == 0 {
+			continue
 		}
+		if given != nil {
+			given = given[part.Start-b.Start:]
+		}
+		output := a.Cache.Bytes(place)[part.Start-b.Start:][:part.Len()]
+		ok = storeOutput(a, b, part.Start, output, given) && ok
 	}
 	return ok
 }

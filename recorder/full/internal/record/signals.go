@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
@@ -143,8 +144,11 @@ func (r *signalRecorder) showTasksToCoreDump() {
 func (r *signalRecorder) enterHandler(t *task, signal unix.Signal) error {
 	record, watched := r.log.event(eventlog.Delivery, 0), r.Remember(cpu.Everything)
 	entered, err := t.EnterHandler(signal)
-	if err != nil || !entered {
+	if err != nil {
 		return err
+	}
+	if !entered {
+		return r.logPartialFrame(t)
 	}
 	regs, err := t.TID.Registers()
 	if err != nil {
@@ -163,6 +167,24 @@ func (r *signalRecorder) enterHandler(t *task, signal unix.Signal) error {
 	r.scheduler.chargeExit()
 	r.client.finishStep(t, regs.PC(), r.Changed(watched))
 	return nil
+}
+
+// logPartialFrame logs the part of a frame that the kernel can have written before it ran out of stack, on either of the task's.
+func (r *signalRecorder) logPartialFrame(t *task) error {
+	const largestFrame, sizeAt, stackSize = 16 << 10, 16, 24
+	answer := r.history.Clones.Arena.Scratch(stackSize).Start
+	if _, err := t.Inject(r.Cache, []codecache.Request{cpu.Request(unix.SYS_SIGALTSTACK, 0, uint64(answer))}); err != nil {
+		return err
+	}
+	record := r.log.edit()
+	for _, top := range []arch.Addr{r.Guest.Regs.SP(), arch.Addr(r.Word(answer) + r.Word(answer+sizeAt))} {
+		for page := (top - min(top, largestFrame)).PageDown(); page < top; page += amd64.PageSize {
+			if part := arch.Span(page, amd64.PageSize); r.writable(part) {
+				record = r.log.withMemory(record, part)
+			}
+		}
+	}
+	return r.log.commitEdit(record)
 }
 
 // frame returns what the kernel has pushed for a handler that is about to start. The

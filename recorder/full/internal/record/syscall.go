@@ -131,7 +131,7 @@ func (r *syscallRecorder) prepare(t *task, c *call) (err error) {
 	}
 	c.exclusive, c.watched = !c.Blocks, r.Remember(cpu.Everything)
 	c.readInputs(r.addressSpace, false)
-	if c.Blocks && len(r.tasks) > 1 {
+	if c.Blocks && r.holdsBackOutput() {
 		redirectToScratch(r.addressSpace, t, c)
 	}
 	switch c.Kind {
@@ -174,7 +174,7 @@ func (r *syscallRecorder) issue(t *task) error {
 func (r *syscallRecorder) reissue(t *task) (err error) {
 	c := t.call
 	c.watched = r.Remember(cpu.Everything)
-	if c.reference != nil {
+	if c.reference != nil || c.Kind == syscalls.Compared {
 		c.reference.discard()
 		c.reference, err = newReference(r.addressSpace)
 	}
@@ -287,7 +287,7 @@ func (r *syscallRecorder) withOutputs(record eventlog.Record, c *call, result ui
 	if !copyOutputs(r.addressSpace, c, result) && c.done {
 		result = syscalls.Failure(unix.EFAULT)
 	}
-	record = r.log.withMemory(record, written...)
+	record = r.log.withMemory(record, r.pastReadOnlyEdges(written)...)
 	if c.reference == nil {
 		return record, result, nil
 	}
@@ -353,6 +353,7 @@ func (r *syscallRecorder) withConsequences(record eventlog.Record, t *task, c *c
 		return r.log.withXState(record, t)
 	case c.Kind == syscalls.Maps:
 		r.keyed.follow(c)
+		r.noteGuardPages(c)
 		return r.mappings.withChanges(record, c)
 	case c.birth.madeThread():
 		return r.threads.withThread(record, t, c.birth.child)
@@ -381,6 +382,7 @@ func (r *syscallRecorder) followUp(t *task, c *call) error {
 	if err := r.threads.awaitKilled(c); err != nil {
 		return err
 	}
+	r.reads.follow(r.addressSpace, c)
 	switch {
 	case c.number == unix.SYS_RT_SIGACTION && c.args[1] != 0:
 		return r.signals.readActions()

@@ -231,7 +231,7 @@ func (r *threadRecorder) awaitExit(t *task) error {
 
 // wordsWrittenAtExit returns the task's id word, and the robust futexes that it holds.
 func (r *threadRecorder) wordsWrittenAtExit(t *task) (words []arch.Addr, known bool, err error) {
-	const maxRobust, priorityInheritance = 2048, 1
+	const maxRobust, priorityInheritance = 2048, 1 // ROBUST_LIST_LIMIT
 	answers := r.history.Clones.Arena.Scratch(24)
 	at := uint64(answers.Start)
 	requests := []codecache.Request{
@@ -248,8 +248,12 @@ func (r *threadRecorder) wordsWrittenAtExit(t *task) (words []arch.Addr, known b
 		if pending := link(head + 16); pending != 0 {
 			words = append(words, pending+offset)
 		}
-		for entry := link(head); entry != head && entry != 0 && len(words) < maxRobust; entry = link(entry) {
+		limit := len(words) + maxRobust
+		for entry := link(head); entry != head && len(words) < limit; entry = link(entry) {
 			words = append(words, entry+offset)
+			if entry == 0 {
+				break
+			}
 		}
 	}
 	return words, requests[0].Result == 0, nil
