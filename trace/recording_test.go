@@ -18,6 +18,7 @@ func recordRun(t testing.TB, args ...string) string {
 	if r := run(t, command(t, testenv.Backstep(t), append([]string{"record", "-o", path}, args...)...)); !strings.Contains(r.stderr, "replays it") {
 		t.Fatal(r.stderr)
 	}
+	testenv.Verify(t, path)
 	return path
 }
 

@@ -2,5 +2,19 @@
 
 package full
 
+import "github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+
 // FlipFlags changes the flags in the past, as another processor might have left them.
 func (p *Process) FlipFlags(flags uint64) { p.past.Machine().Guest.Regs.Eflags ^= flags }
+
+// LoggedEvents yields the live history's records, in place.
+func (p *Process) LoggedEvents(yield func(eventlog.Record) bool) {
+	h := p.navigator.source.History()
+	for cursor := h.Checkpoints[0].Cursor; cursor < h.Log.End(); {
+		event := eventlog.First(h.Log.From(cursor))
+		if !yield(event) {
+			return
+		}
+		cursor = cursor.After(event)
+	}
+}

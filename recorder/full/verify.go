@@ -18,6 +18,12 @@ func (r *Run) open(tracer *ptrace.Tracer) (*replay.File, error) {
 	return replay.OpenFile(r.part, tracer, r.bound)
 }
 
+// Unchecked returns the position after which the run has no digest, unless that is its end.
+func (r *Run) Unchecked() (from recorder.Position, some bool) {
+	from = r.part.LastDigest()
+	return from, from != r.part.End.Position
+}
+
 // Verify replays the run to its end, on a tracer's thread of its own, and fails at the first
 // difference. It tells progress what share of that is done.
 func (r *Run) Verify(progress func(share float64)) (verdict recorder.Verdict, err error) {

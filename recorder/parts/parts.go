@@ -54,6 +54,8 @@ type Run interface {
 	// File and FileNamed return the contents of a file that the program mapped, or nil.
 	File(inode uint64) *io.SectionReader
 	FileNamed(name string) *io.SectionReader
+	// Unchecked returns the position after which the recording has no digest, unless that is its end.
+	Unchecked() (from recorder.Position, some bool)
 	// Verify replays it to its end, and tells progress what share of that is done.
 	Verify(progress func(share float64)) (recorder.Verdict, error)
 }
@@ -80,6 +82,9 @@ func Open(source Source, messages io.Writer) (*Recording, error) {
 		r.say("replaying part %d of %d (`backstep replay --list` shows them, and --part picks one): %s", n+1, len(r.parts), Describe(r.Part))
 	} else {
 		r.say("replaying %s", Describe(r.Part))
+	}
+	if from, some := r.Run.Unchecked(); some {
+		r.say("it has nothing to check memory against after %v, so there only the general registers are checked", from)
 	}
 	return r, nil
 }

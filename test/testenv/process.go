@@ -25,6 +25,7 @@ func Eventually(t testing.TB, what string, holds func() bool) {
 }
 
 // Process is a program that a test talks to. It is ended with the test, and a failed test logs its output.
+// Any recording that it has written is verified then.
 type Process struct {
 	*os.Process
 	// Stdin is the program's standard input.
@@ -66,6 +67,7 @@ func StartCommand(t testing.TB, command *exec.Cmd) *Process {
 	}()
 	t.Cleanup(func() {
 		p.end()
+		VerifyMentioned(t, command.Dir, p.Output())
 		if t.Failed() {
 			t.Logf("%s printed:\n%s", command, p.Output())
 		}

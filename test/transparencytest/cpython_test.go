@@ -109,7 +109,7 @@ func runSuite(t *testing.T, mode, suite string) map[string]verdict {
 		t.Error("no test of the module passed")
 	}
 	if mode == "record" {
-		r.replay()
+		r.verify()
 	}
 	return verdicts
 }

@@ -1,6 +1,6 @@
 // Package transparencytest checks that a program behaves under backstep as it does alone. Each
 // testdata/NAME.c is run natively and in every mode, in an empty directory. Its output, its exit
-// status and the files that it leaves must be the same, and a recording must replay to its end.
+// status and the files that it leaves must be the same, and a recording must pass `backstep verify`.
 //
 // A program prints only what is the same in every native run, and includes harness/harness.h.
 // A new file needs no entry anywhere. These lines in it change how it is run:
@@ -22,6 +22,8 @@
 // They can be joined, as in thread+handled. With -separately, each part is also run by itself.
 //
 // A program that calls attach_now is also run in the modes that attach to it there.
+//
+// If BACKSTEP_TEST_PARANOID is set, each is also recorded with --paranoid, and its live history is gone back over.
 //
 // CPython's suites are compared too, test by test, if BACKSTEP_TEST_CPYTHON is set.
 package transparencytest

@@ -19,6 +19,8 @@ type mode struct {
 	launch          func(r *run) int
 	attach          attacher
 	writesRecording bool
+	// checks names the mode of which this one is a slower form, for the programs that run in that.
+	checks string
 }
 
 // attacher returns when the process runs under backstep.
@@ -28,10 +30,12 @@ var native = mode{launch: func(r *run) int { return r.wait(r.start(r.executable)
 
 var modes = []mode{
 	{name: "record", launch: launchBy("record", "-o", "../recording"), writesRecording: true},
+	{name: "record-paranoid", launch: launchBy("record", "--paranoid", "-o", "../recording"), writesRecording: true, checks: "record"},
 	{name: "trace", launch: launchBy("trace", "-o", "../trace", "--engine=ptrace", "-b", "main")},
 	{name: "sample", launch: sample},
 	{name: "stub", launch: launchByStub("--record=off")},
 	{name: "stub-recording", launch: launchByStub("--record=auto")},
+	{name: "stub-recording-rewound", launch: launchByStub("--stop-at-exit"), checks: "stub-recording"},
 	{name: "attach-record", attach: attachRecorder, writesRecording: true},
 	{name: "attach-trace", attach: attachTracer},
 	{name: "attach-stub", attach: attachStub("--record=off")},
@@ -77,18 +81,9 @@ func (r *run) interrupt(backstep *testenv.Process) {
 	backstep.ExpectExit(0)
 }
 
-// replay runs each part of the recording to its end.
-func (r *run) replay() {
-	list, err := exec.Command(r.backstep, "replay", "--list", r.path("recording")).CombinedOutput()
-	if err != nil {
-		r.Fatalf("replay --list: %v\n%s", err, list)
-	}
-	for part := range strings.Count(string(list), "(process ") {
-		stub := testenv.StartStub(r, []string{"replay", "--once", fmt.Sprint("--part=", part+1)}, r.path("recording"))
-		client := testenv.Dial(r, "tcp", stub.Address, "")
-		if reply := resume(client); !strings.Contains(reply, "replaylog:end") {
-			r.Errorf("part %d replays until %.60s: %s\n%s", part+1, reply, client.Console, list)
-		}
-		testenv.Must(r, client.Close())
+// verify requires every part of the recording to replay exactly.
+func (r *run) verify() {
+	if output, err := exec.Command(r.backstep, "verify", r.path("recording")).CombinedOutput(); err != nil {
+		r.Errorf("backstep verify: %v\n%s", err, output)
 	}
 }

@@ -1,6 +1,7 @@
 package transparencytest
 
 import (
+	"cmp"
 	"flag"
 	"os"
 	"path/filepath"
@@ -72,7 +73,10 @@ func (p program) runsIn(m mode) bool {
 	if m.attach != nil && !p.attaches || strings.Contains(m.name, "record") && slices.Contains(p.flags, "-m32") {
 		return false
 	}
-	return len(p.modes) == 0 || slices.Contains(p.modes, m.name)
+	if m.checks != "" && os.Getenv("BACKSTEP_TEST_PARANOID") == "" {
+		return false
+	}
+	return len(p.modes) == 0 || slices.Contains(p.modes, cmp.Or(m.checks, m.name))
 }
 
 func TestPrograms(t *testing.T) {

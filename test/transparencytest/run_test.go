@@ -61,7 +61,7 @@ func (r *run) in(m mode) outcome {
 		status = m.launch(r)
 	}
 	if m.writesRecording {
-		r.replay()
+		r.verify()
 	}
 	return outcome{status, r.read("output"), r.describeFiles()}
 }

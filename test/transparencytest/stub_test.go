@@ -48,6 +48,26 @@ func resume(client *testenv.Client) string {
 	return reply
 }
 
+// rewind goes back from the program's end to the beginning, which checks every segment, and then lets the program end.
+func rewind(r *run, client *testenv.Client) string {
+	for reply := ""; !strings.Contains(reply, "replaylog:begin"); {
+		reply = client.Ask("bc")
+		if !strings.HasPrefix(reply, "T") {
+			r.Fatalf("going back gave %.100q: %s", reply, client.Console)
+		}
+	}
+	reply := resume(client)
+	for range 2 {
+		if strings.Contains(reply, "replaylog:end") {
+			reply = resume(client)
+		}
+	}
+	if strings.Contains(client.Console, "differs") {
+		r.Errorf("the stub said: %s", client.Console)
+	}
+	return reply
+}
+
 func launchByStub(option string) func(*run) int {
 	return func(r *run) int {
 		stub := r.start(r.backstep, option, "--once", "unix:"+r.path("socket"), r.executable)
@@ -55,6 +75,9 @@ func launchByStub(option string) func(*run) int {
 		client := r.dialAsOwner(r.path("socket"), "exec-events+")
 		client.Ask("?")
 		reply := resume(client)
+		if strings.Contains(reply, "replaylog:end") {
+			reply = rewind(r, client)
+		}
 		testenv.Must(r, client.Close())
 		r.wait(stub)
 		number, _, _ := strings.Cut(reply[1:], ";")

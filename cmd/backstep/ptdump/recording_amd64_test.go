@@ -20,6 +20,7 @@ func record(t *testing.T, command ...string) Options {
 	if output, err := exec.Command(testenv.Backstep(t), append([]string{"record", "-o", path, "--"}, command...)...).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
+	testenv.Verify(t, path)
 	return Options{Path: path, History: 1 << 30}
 }
 

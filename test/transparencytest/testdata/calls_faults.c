@@ -48,6 +48,7 @@ int main(void) {
 	TRY(page[5] = 1);
 	TRY(((void (*)(void))page)());
 	TRY(*(volatile char *)0x8000000000000000 = 1);
+	TRY(((void (*volatile)(void))0x8000000000000000)());
 	TRY(asm volatile("ud2"));
 	TRY(asm volatile("hlt"));
 	TRY(asm volatile("int3"));

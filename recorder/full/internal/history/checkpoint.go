@@ -37,6 +37,10 @@ type Checkpoint struct {
 	Cost      uint64 // bytes that it keeps and the next checkpoint does not
 	// Unsettled is memory that the kernel may have written for calls that end later.
 	Unsettled []arch.Range
+	// Untouched, in one of the live process, says what that has not written since the one before.
+	Untouched Untouched
+	// Written, in one made by replay, is what that has written since it began at one of the live process.
+	Written pages.Runs
 	// Replayed ones were made by replay. Of those, Temporary ones are near where the user was looking.
 	Replayed, Temporary bool
 }

@@ -55,9 +55,11 @@ type Clones struct {
 	Tracer *ptrace.Tracer
 	Arena  *Arena
 	// PID is the program's. That of a recording must never reach the kernel.
-	PID     ptrace.TID
-	living  map[ptrace.TID]*Clone
-	zombies []uint64 // for the program to reap
+	PID ptrace.TID
+	// LiveForked says that the program has been forked, by itself or by us, since this was last cleared.
+	LiveForked bool
+	living     map[ptrace.TID]*Clone
+	zombies    []uint64 // for the program to reap
 
 	// Barred says that the live process must not be forked, so its checkpoints are images.
 	Barred       bool

@@ -12,9 +12,9 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 )
 
-// Digest sums up a checkpoint that was taken of the live process.
-func (c *Checkpoint) Digest() (*digest.Digest, error) {
-	d := new(digest.Digest)
+// Digest sums up a checkpoint that was taken of the live process, for a replay that has left some pages untouched.
+func (c *Checkpoint) Digest(replay Untouched) (*digest.Digest, error) {
+	d := &digest.Digest{Skipped: c.Untouched.Common(replay)}
 	d.Skip(c.Unsettled...)
 	for _, t := range c.Threads {
 		if t.Vectors != nil && t.Vectors.ExtraRegisters != nil {

@@ -69,6 +69,7 @@ func (cs *Clones) ForkLive(task *cpu.Task, mappings *space.Space, absent []arch.
 			}
 		}
 	}
+	cs.LiveForked = true
 	c, err := cs.forkAway(task, before, after)
 	if err == nil {
 		err = cs.Isolate(c, absent)

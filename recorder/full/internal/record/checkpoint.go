@@ -25,6 +25,8 @@ const (
 	// A small process starts its history with an image, and a large one with a fork.
 	maxImageBytes = 16 << 20
 	maxImageSpan  = 8 << 30
+	// Up to this much memory, replay compares all of it, and the program need not wait while its written pages are listed.
+	quickToCompare = 32 << 20
 )
 
 // checkpointer takes checkpoints: the first, which begins a history, and those that follow.
@@ -132,12 +134,15 @@ func (k *checkpointer) capture(usage pages.Usage, image bool) (*history.Checkpoi
 	if err := k.savePages(c, k.plan(c)); err != nil || image {
 		return c, err
 	}
+	if usage.Anonymous > quickToCompare {
+		c.Untouched = k.untouched()
+	}
 	program := k.planDisguise(c)
 	clone, err := k.history.Clones.ForkLive(k.Task, k.Space, c.Absent, program)
 	if err != nil {
 		return nil, err
 	}
-	c.Clone = clone
+	c.Clone, k.history.Clones.LiveForked = clone, false
 	c.Cost += pages.Tables(clone.TID)
 	return c, nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/digest"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 	"github.com/backstep-dev/backstep/recorder/recfile"
@@ -24,6 +25,8 @@ var (
 	errFileChanged = errors.New("a mapped file has changed, which the log does not have yet")
 )
 
+var allMemory = arch.Range{End: userSpaceEnd}
+
 // unsettled returns the memory that the kernel may have written for calls that the log does not have yet.
 func (a *addressSpace) unsettled() (ranges []arch.Range) {
 	for _, t := range a.tasks {
@@ -33,7 +36,7 @@ func (a *addressSpace) unsettled() (ranges []arch.Range) {
 		}
 		ahead := c.done || c.unsettled || !t.isStopped() // of the log
 		if ahead && !c.redirected && c.Kind != syscalls.Plain {
-			return []arch.Range{{End: userSpaceEnd}}
+			return []arch.Range{allMemory}
 		}
 		for _, b := range c.buffers {
 			if !movable(b) || ahead && !c.redirected {
@@ -44,13 +47,23 @@ func (a *addressSpace) unsettled() (ranges []arch.Range) {
 	return ranges
 }
 
-// digest sums up the process at the present position. It has the vector registers of the tasks that are stopped.
-func (a *addressSpace) digest(backing pages.Backing) (*digest.Digest, error) {
+// untouched returns the pages that the program has not written since the last checkpoint. Another fork hides which they are.
+func (a *addressSpace) untouched() history.Untouched {
+	h := a.history
+	if h.Clones.LiveForked || len(h.Checkpoints) == 0 {
+		return history.Untouched{}
+	}
+	shared, _, _ := history.SplitPages(a.firstStopped().TID, a.Space) // else all are compared
+	return history.Untouched{Since: h.OriginalBefore(a.Position()).Position(), Pages: shared}
+}
+
+// digest sums up the process at the present position, but for skipped. It has the vector registers of the tasks that are stopped.
+func (a *addressSpace) digest(backing pages.Backing, skipped pages.Runs) (*digest.Digest, error) {
 	witness := a.firstStopped()
 	if !witness.isStopped() {
 		return nil, errNoneStopped
 	}
-	d, process := new(digest.Digest), digest.Process{TID: witness.TID, Memory: a.Memory, Space: a.Space}
+	d, process := &digest.Digest{Skipped: skipped}, digest.Process{TID: witness.TID, Memory: a.Memory, Space: a.Space}
 	d.Skip(a.unsettled()...)
 	populated, err := process.Populated(backing)
 	if err == nil {
@@ -76,15 +89,33 @@ func (a *addressSpace) digest(backing pages.Backing) (*digest.Digest, error) {
 	return d, nil
 }
 
-// Digest sums up the paused process.
-func (s *Session) Digest() (*digest.Digest, error) { return s.space.digest(pages.AnonymousOnly) }
+// Digest sums up the paused process, for a replay that has left some pages untouched.
+func (s *Session) Digest(replay history.Untouched) (*digest.Digest, error) {
+	return s.space.digest(pages.AnonymousOnly, s.space.untouched().Common(replay))
+}
+
+// servesStorm reports whether an event only serves a timer that fires as fast as its signals are recorded.
+// With a digest for each, a call that fails while a signal is pending would never get through.
+func (w *eventWriter) servesStorm(event *eventlog.Header) bool {
+	throttle := &w.current().throttle
+	if throttle.consecutive == 0 && !throttle.deferredLast {
+		return false
+	}
+	switch event.Kind {
+	case eventlog.SignalSeen, eventlog.Delivery, eventlog.Switch, eventlog.Edit:
+		return event.Flags&eventlog.Faulted == 0
+	case eventlog.Syscall:
+		return event.Number == unix.SYS_RT_SIGRETURN
+	}
+	return false
+}
 
 // withDigest adds the state that an event leaves. If that cannot be had, the next digest covers the event.
 func (w *eventWriter) withDigest(record eventlog.Record) eventlog.Record {
 	began := time.Now()
-	d, err := w.digest(pages.AnyBacking)
+	d, err := w.digest(pages.AnyBacking, nil)
 	w.budget.worked += time.Since(began) // replay takes as long
-	if err != nil {
+	if err != nil || slices.Contains(d.Skipped, allMemory) {
 		return record
 	}
 	record = record.With(eventlog.Digest, 0, d.Encode())
@@ -123,7 +154,7 @@ func (s *sink) writeDigest() {
 	if s.pending == nil || !pace.last.Before(s.Position()) {
 		return
 	}
-	if d, err := s.digest(pages.AnyBacking); err == nil {
+	if d, err := s.digest(pages.AnyBacking, nil); err == nil && !slices.Contains(d.Skipped, allMemory) {
 		s.writeVectors()
 		s.catchUp()
 		mark, data := tracefile.Mark{Position: s.Position(), Check: eventlog.Checksum(&s.Guest.Regs)}, d.Encode()

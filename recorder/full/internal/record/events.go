@@ -40,7 +40,8 @@ func (w *eventWriter) commit(record eventlog.Record) error {
 	record = w.withWindow(record)
 	w.Guest.Tick = record.Header().Tick + 1
 	w.budget.worked += eventCost
-	if w.paranoid && !w.expectsWrites { // the log gets those only at the next audit
+	// The log gets expected writes only at the next audit.
+	if w.paranoid && !w.expectsWrites && !w.servesStorm(record.Header()) {
 		record = w.withDigest(record)
 	}
 	err := w.append(record, record.Header().TSC)

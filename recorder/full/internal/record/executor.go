@@ -195,11 +195,13 @@ func isCanonical(addr arch.Addr) bool { return int64(addr)<<16>>16 == int64(addr
 // no longer knows where it came from. The history does.
 func (e *executor) takeBackBranch(t *task) error {
 	branch, err := e.past.StateBefore(e.Position())
-	if err == nil {
-		e.Guest = branch
-		t.passed, t.needsStub = true, true
+	if err != nil {
+		return err
 	}
-	return err
+	pushed := arch.Range{Start: e.Guest.Regs.SP(), End: max(e.Guest.Regs.SP(), branch.Regs.SP())} // by a call, which replay never makes
+	e.Guest = branch
+	t.passed, t.needsStub = true, true
+	return e.log.commitEdit(e.log.withMemory(e.log.edit(), pushed))
 }
 
 // step runs one instruction in the stub's care.

@@ -53,9 +53,13 @@ func (r *signalRecorder) receive(t *task) error {
 		flags = eventlog.Faulted
 	}
 	record := r.log.event(eventlog.SignalSeen, flags).With(eventlog.Signal, arch.Addr(t.TID), info[:])
+	var err error
+	if info.IsFault() { // an instruction that faults may have set exception flags, or done part of a gather
+		record, err = r.log.withXState(record, t)
+	}
 	r.NoteSignal(t.TID, info)
 	r.client.offerSignal(t, info)
-	return r.log.commit(record)
+	return errors.Join(err, r.log.commit(record))
 }
 
 // postpone blocks the timers' signals, and gives this one back to the kernel.

@@ -90,6 +90,7 @@ func (r *threadRecorder) born(t *task, kind ptrace.EventKind) (err error) {
 	if b.madeThread() {
 		return t.TID.ContinueToSyscall(0)
 	}
+	r.history.Clones.LiveForked = true
 	t.bequeathPolicy(b.child)
 	r.sink.noteFork(b.child)
 	child := &cpu.Task{Tracer: r.tracer, TID: b.child, Exemption: t.Exemption}

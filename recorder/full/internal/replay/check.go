@@ -4,12 +4,13 @@ package replay
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/digest"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 )
 
@@ -20,14 +21,14 @@ import (
 // else a checkpoint of the live process, or that process itself.
 type reference struct {
 	tracefile.Mark
-	load func() (*digest.Digest, error)
+	load func(history.Untouched) (*digest.Digest, error)
 }
 
 // referenceAfter returns the first that is later than p, if there is one.
 func referenceAfter(source Source, p recorder.Position) (reference, bool) {
 	if file := source.File(); file != nil {
 		stored, ok := file.part.DigestAfter(p)
-		return reference{stored.Mark, func() (*digest.Digest, error) { return file.part.loadDigest(stored) }}, ok
+		return reference{stored.Mark, func(history.Untouched) (*digest.Digest, error) { return file.part.loadDigest(stored) }}, ok
 	}
 	all := source.History().Checkpoints
 	gap, broken := source.History().GapAfter(p)
@@ -54,19 +55,9 @@ func (p *Part) loadDigest(stored tracefile.StoredDigest) (*digest.Digest, error)
 	return digest.Decode(data)
 }
 
-// originalBefore returns the last checkpoint before p that is no product of replay.
-func originalBefore(h *history.History, p recorder.Position) *history.Checkpoint {
-	for _, c := range slices.Backward(h.Checkpoints[:h.Checkpoints.FirstAfter(p)]) {
-		if !c.Replayed && c.Position().Before(p) {
-			return c
-		}
-	}
-	return h.Checkpoints[0]
-}
-
 // lastSound returns the last position of p's segment, or of a recording, that is known to be true.
 func lastSound(h *history.History, p recorder.Position) recorder.Position {
-	return earlier(h.Checked.Reach(originalBefore(h, p).Position()), p)
+	return earlier(h.Checked.Reach(h.OriginalBefore(p).Position()), p)
 }
 
 // isSound reports whether a session at p is known to be as the program was.
@@ -97,12 +88,33 @@ func (s *Session) checking(goal recorder.Position, move func(goal recorder.Posit
 	case eventlog.Checksum(&s.Guest.Regs) != next.Check:
 		return s.diverged("its registers are different")
 	}
-	d, err := next.load()
+	d, err := next.load(s.untouched())
 	if err != nil {
 		s.spoilt = true
 		return err
 	}
 	return s.compareWith(d)
+}
+
+// untouched returns the pages that the replay of a live history has not written in this segment.
+func (s *Session) untouched() history.Untouched {
+	if s.source.File() != nil {
+		return history.Untouched{}
+	}
+	shared, _, _ := history.SplitPages(s.Task.TID, s.Space) // else all are compared
+	return history.Untouched{Since: s.source.History().OriginalBefore(s.Position()).Position(), Pages: shared.Without(s.written)}
+}
+
+// noteWrites precedes a fork of the session, after which its written pages look like the others.
+func (s *Session) noteWrites() {
+	if s.source.File() != nil {
+		return
+	}
+	_, written, err := history.SplitPages(s.Task.TID, s.Space)
+	if err != nil {
+		written = pages.Runs{cpu.Everything}
+	}
+	s.written = pages.Join(s.written, written)
 }
 
 // checkEvent compares the session with the digest in an event that it has just applied.
@@ -140,7 +152,7 @@ func (s *Session) compareWith(d *digest.Digest) error {
 		}
 	}
 	h := s.source.History()
-	h.Checked.Add(originalBefore(h, s.Position()).Position(), s.Position())
+	h.Checked.Add(h.OriginalBefore(s.Position()).Position(), s.Position())
 	return nil
 }
 

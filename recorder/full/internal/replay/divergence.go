@@ -27,7 +27,7 @@ func (s *Session) memoryDiverged(d *digest.Difference) error {
 	if d.Pages > 1 {
 		what += fmt.Sprintf(", the first of %d pages", d.Pages)
 	}
-	return s.divergence(what, s.blame(func(event eventlog.Record) suspicion { return suspectOfWriting(event, d.First) }))
+	return s.divergence(what, s.blame(func(event eventlog.Record) suspicion { return s.suspectOfWriting(event, d.First) }))
 }
 
 func (s *Session) vectorsDiverged(tid ptrace.TID, group string) error {
@@ -65,31 +65,38 @@ const (
 	likely
 )
 
-// suspectOfWriting takes a call that has logged writes elsewhere, or has failed, to be the less likely.
-func suspectOfWriting(event eventlog.Record, r arch.Range) suspicion {
-	elsewhere := false
+// suspectOfWriting finds an event likely if it logged a write to r, or was given r to write to.
+// Any call that writes at all is possible, since the table may be wrong about it.
+func (s *Session) suspectOfWriting(event eventlog.Record, r arch.Range) suspicion {
+	level := cleared
 	for effect := range event.Effects() {
 		switch effect.Tag {
 		case eventlog.Memory:
 			if effect.Range().Overlaps(r) {
 				return likely
 			}
-			elsewhere = true
+			level = possible
 		case eventlog.Mapping:
-			if change := eventlog.Value[space.Change](effect.Data); change.Op != space.Protect && (change.Overlaps(r) || change.To.Overlaps(r)) {
-				return likely
+			if change := eventlog.Value[space.Change](effect.Data); change.Overlaps(r) || change.To.Overlaps(r) {
+				level = possible
 			}
 		}
 	}
-	switch header := event.Header(); {
-	case header.Kind > eventlog.VDSOCall && header.Kind != eventlog.Delivery:
-		return cleared
-	case header.Kind <= eventlog.VDSOCall && !syscalls.AMD64.MayWrite(uint64(header.Number)):
-		return cleared
-	case elsewhere || syscalls.Errno(header.Result) != 0:
-		return possible
+	header := event.Header()
+	if header.Kind > eventlog.VDSOCall {
+		return level
 	}
-	return likely
+	call := syscalls.AMD64.Lookup(uint64(header.Number), header.Args)
+	if call.Kind == syscalls.Compared {
+		level = possible
+	}
+	for _, buffer := range call.Buffers(header.Args, s.Memory) { // nested pointers may have changed since
+		if buffer.Overlaps(r) {
+			return likely
+		}
+		level = possible
+	}
+	return level
 }
 
 // blame names the last of the most suspect events since the session was last known to be right.

@@ -66,7 +66,7 @@ func (f *File) Records(cursor eventlog.Cursor) ([]byte, error) {
 func (f *File) End() tracefile.Mark { return f.part.End }
 
 // Digest implements Source.
-func (f *File) Digest() (*digest.Digest, error) { return nil, errors.ErrUnsupported }
+func (f *File) Digest(history.Untouched) (*digest.Digest, error) { return nil, errors.ErrUnsupported }
 
 // Clock implements Source.
 func (f *File) Clock() Clock { return storedClock(f.part.Scale) }

@@ -30,7 +30,7 @@ func gapMark(gap history.Gap) tracefile.Mark {
 
 // gapReference has only the general registers, since the gap was found too late for more.
 func gapReference(gap history.Gap) reference {
-	return reference{gapMark(gap), func() (*digest.Digest, error) { return digest.Blank(), nil }}
+	return reference{gapMark(gap), func(history.Untouched) (*digest.Digest, error) { return digest.Blank(), nil }}
 }
 
 // pass moves over a gap to its other side.

@@ -126,7 +126,8 @@ func (k *seeker) startAt(c *history.Checkpoint) error {
 	}
 	s, err := newSession(k.source, m, c.State, c.Mappings, onDisk)
 	if err == nil {
-		k.session, s.Await, s.unchecked = s, k.await, k.unchecked
+		s.Await, s.unchecked, s.written = k.await, k.unchecked, c.Written
+		k.session = s
 	}
 	return err
 }
@@ -139,12 +140,13 @@ func (k *seeker) leaveCheckpoint() *history.Checkpoint {
 		return nil
 	}
 	usage := pages.Measure(s.Task.TID)
+	s.noteWrites()
 	copied, err := h.Clones.ForkSibling(s.mapper.clone)
 	if err != nil {
 		return nil
 	}
 	c := &history.Checkpoint{
-		State: at, Mappings: s.Space.Clone(), Clone: copied, OnDisk: s.onDisk, Replayed: true,
+		State: at, Mappings: s.Space.Clone(), Clone: copied, OnDisk: s.onDisk, Replayed: true, Written: s.written,
 		Cost: usage.Private + pages.Tables(copied.TID), Anonymous: usage.Anonymous,
 	}
 	h.Checkpoints.Add(c)

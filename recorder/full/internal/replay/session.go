@@ -14,6 +14,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
@@ -27,6 +28,8 @@ type Session struct {
 	onDisk    []*space.File
 	needsStub bool // for the instruction at the pc
 	undoLog   undoLog
+	// written are the pages that it, or those that it comes from, had written when they were last forked.
+	written pages.Runs
 	// spoilt says that it has failed a check, and unchecked that nobody sees its memory, so that it needs none.
 	spoilt, unchecked bool
 	// executed, unless nil, hears of each instruction that execute runs.
@@ -59,11 +62,16 @@ func (s *Session) fork() (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.noteWrites()
 	m, err := forkMapper(s.source.History(), s.mapper.clone)
 	if err != nil {
 		return nil, err
 	}
-	return newSession(s.source, m, at, s.Space, s.onDisk)
+	copied, err := newSession(s.source, m, at, s.Space, s.onDisk)
+	if err == nil {
+		copied.written = s.written
+	}
+	return copied, err
 }
 
 // load takes over a state that has the current thread's vector registers in it.

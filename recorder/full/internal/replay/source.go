@@ -32,8 +32,8 @@ type Source interface {
 	Records(eventlog.Cursor) ([]byte, error)
 	// End returns the last position, with the checksum of the registers there.
 	End() tracefile.Mark
-	// Digest sums up the live process, which is at the end.
-	Digest() (*digest.Digest, error)
+	// Digest sums up the live process, which is at the end, for a replay that has left some pages untouched.
+	Digest(history.Untouched) (*digest.Digest, error)
 	Clock() Clock
 	// Replayable says why the history cannot be replayed now, if it cannot.
 	Replayable() error

@@ -52,6 +52,16 @@ func (h *History) DigestAfter(p recorder.Position) (StoredDigest, bool) {
 	return h.digests[i], true
 }
 
+// LastDigest returns the position of the last one that is not past the End, or else the beginning.
+func (h *History) LastDigest() recorder.Position {
+	for _, stored := range slices.Backward(h.digests) {
+		if !h.End.Before(stored.Position) {
+			return stored.Position
+		}
+	}
+	return h.begin
+}
+
 // ReadDigest returns a digest's bytes.
 func (h *History) ReadDigest(stored StoredDigest) (digest []byte, err error) {
 	err = h.recording.file.Decode(stored.section, maxDigestSection, func(d *recfile.Decoder) {

@@ -40,6 +40,7 @@ type History struct {
 
 	batches []placedBatch
 	digests []StoredDigest
+	begin   recorder.Position
 	next    recorder.Tick // the first that no event has taken
 }
 
@@ -112,6 +113,7 @@ func (h *History) takeBeginning(d *recfile.Decoder) {
 	b := &h.Beginning
 	first := &b.Threads[slices.IndexFunc(b.Threads, func(t Thread) bool { return t.ID == b.Current })]
 	h.End = Mark{recorder.Position{Tick: b.Tick, PC: first.Regs.PC(), Repeats: first.Repeats}, eventlog.Checksum(&first.Regs)}
+	h.begin = h.End.Position
 	h.Scale, h.next = clock.Scale{b.Clock}, b.Tick
 	h.AskedProcessor = b.Reason != ""
 	for _, m := range b.Mappings {
