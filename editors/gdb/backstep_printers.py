@@ -10,6 +10,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+import shutil
 import warnings
 from typing import Any
 
@@ -19,6 +20,7 @@ TRUSTED = ("/usr/share/gdb/auto-load", "/usr/local/share/gdb/auto-load")
 SUFFIX = "-gdb.py"
 # The printers of these serve a copy of the library from anywhere, such as a container or another distribution.
 PORTABLE = ("libstdc++.so",)
+GO_ROOTS = ("/usr/local/go", "/usr/lib/go", "/usr/lib/golang")
 
 
 class LocalObjfile:
@@ -67,10 +69,26 @@ def run_script(script: str, objfile: LocalObjfile) -> None:
         gdb.current_objfile = current_objfile
 
 
+def go_script() -> str | None:
+    """Returns the script of the Go that is installed here, which has `info goroutines`. A program names its own, which is not trusted."""
+    go = shutil.which("go")
+    roots = [os.path.dirname(os.path.dirname(os.path.realpath(go)))] if go and os.path.isabs(go) else []
+    scripts = (os.path.join(root, "src/runtime/runtime-gdb.py") for root in (*roots, *GO_ROOTS))
+    return next(filter(os.path.isfile, scripts), None)
+
+
+def load_go(objfile: gdb.Objfile) -> None:
+    script = go_script()
+    if script and objfile.lookup_global_symbol("runtime.allgs"):
+        run_script(script, LocalObjfile(objfile, objfile.filename))
+
+
 def load(event: gdb.NewObjFileEvent) -> None:
     objfile = event.new_objfile
     if objfile.owner or objfile.pretty_printers or not gdb.parameter("auto-load python-scripts"):
         return
+    if objfile.filename == objfile.progspace.filename:
+        load_go(objfile)
     found = None if gdb_finds_script(objfile.filename) else find_script(objfile.filename)
     if found:
         directory, library = found

@@ -25,10 +25,7 @@ func prepare(t *testing.T) setup {
 	if err != nil {
 		testenv.Unavailable(t, "set BACKSTEP_TEST_DELVE to the path of dlv: go install github.com/go-delve/delve/cmd/dlv@latest")
 	}
-	s := setup{t, t.TempDir(), delve, filepath.Join(t.TempDir(), "workers")}
-	if output, err := exec.Command("go", "build", "-gcflags=-N -l", "-o", s.program, "./testdata/workers").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
+	s := setup{t, t.TempDir(), delve, buildWorkers(t)}
 	for _, name := range []string{"rr", "lldb-server"} {
 		testenv.Must(t, os.Symlink(testenv.Backstep(t), filepath.Join(s.dir, name)))
 	}
