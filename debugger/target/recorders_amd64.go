@@ -80,6 +80,7 @@ func (r recorders) startFull(p *process) error {
 			History: r.config.History, StopAtExit: r.config.StopAtExit, Chaos: r.config.Chaos, ChaosSeed: r.config.Seed, Paranoid: r.config.Paranoid,
 			Notify:   func(text string) { r.table.remark(p.Process, text) },
 			Resuming: func() { r.lendTerminal(p) },
+			Ended:    func(ended *full.Ended) { p.recording.ended = ended },
 		})
 	})
 }

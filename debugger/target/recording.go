@@ -7,6 +7,7 @@ import (
 	"log"
 	"slices"
 
+	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 )
@@ -33,6 +34,16 @@ type recordingState struct {
 	// refusal says why the program is not recorded although that is wanted. An exec clears it.
 	refusal   string
 	bookmarks []bookmark
+	// ended is the history that the full recorder has just left behind, or nil.
+	ended endedHistory
+}
+
+// endedHistory keeps the past within reach, over the engine of a program that runs on unrecorded.
+type endedHistory interface {
+	inferior.Process
+	Over(inferior.Process)
+	Engine() inferior.Process
+	Close()
 }
 
 // inherited is the state of a child, or of the next program.
@@ -160,6 +171,9 @@ func (r recorders) lendTerminal(p *process) {
 // afterExec is told why the new program cannot be recorded, if it cannot.
 func (r *recording) afterExec(p *process, refusal string) {
 	p.recording = p.recording.inherited()
+	if ended, ok := p.Engine.(endedHistory); ok {
+		_ = r.table.driver.Wrap(p.Process, ended.Engine()) // it has no watchpoint to clear
+	}
 	if refusal != "" {
 		r.afterGivingUp(p, refusal)
 	}
@@ -167,16 +181,27 @@ func (r *recording) afterExec(p *process, refusal string) {
 
 // afterGivingUp follows the full recorder's leaving a process to the native engine.
 func (r *recording) afterGivingUp(p *process, why string) {
-	p.recording.refusal = why
-	r.fallBackToPT(p, why)
+	ended := p.recording.ended
+	p.recording.refusal, p.recording.ended = why, nil
+	traced := r.fallBackToPT(p, why)
+	switch {
+	case ended == nil:
+	case traced || r.config.Mode == RecordPTSoft:
+		ended.Close()
+	default:
+		ended.Over(p.Engine)
+		if err := r.table.driver.Wrap(p.Process, ended); err != nil {
+			r.log.Printf("A watchpoint may be set twice: %v.", err)
+		}
+	}
 }
 
 // startOnRequest is `monitor record start`.
 func (r *recording) startOnRequest(p *process, _ []string) (string, error) {
-	switch {
+	switch _, ended := p.Engine.(endedHistory); {
 	case r.config.Mode == RecordOff:
 		return "", errors.New("the client was told that this stub cannot go backwards: start it without --record=off")
-	case p.history() != nil:
+	case p.history() != nil && !ended:
 		return "Already recording.", nil
 	}
 	err := r.start(p)

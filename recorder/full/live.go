@@ -36,10 +36,14 @@ type liveControl struct {
 func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Process, error) {
 	source, end := new(liveSource), new(present)
 	n := newNavigator(source, end, config)
+	var ended func(*record.Ended)
+	if config.Ended != nil {
+		ended = func(kept *record.Ended) { config.Ended(newEnded(kept, config)) }
+	}
 	session, err := record.Start(tracer, process, record.Config{
 		History: config.History, StopAtExit: config.StopAtExit, Chaos: config.Chaos, ChaosSeed: config.ChaosSeed, Paranoid: config.Paranoid,
 		Notify: config.Notify, Resuming: config.Resuming, Saver: (*record.Saver)(config.Saver),
-		Points: &n.client.Points, Past: n.timeline, DropReplay: n.timeline.Drop,
+		Points: &n.client.Points, Past: n.timeline, DropReplay: n.timeline.Drop, Ended: ended,
 	})
 	if err != nil {
 		return nil, err

@@ -46,6 +46,8 @@ type Config struct {
 	HitsWhereResumed bool
 	// Saver, unless nil, takes the history, of which little then stays in memory.
 	Saver *Saver
+	// Ended, unless nil, is given the history during the Release that follows an Unrecordable stop, and must close it.
+	Ended func(*Ended)
 }
 
 // Process is a recorded process, or a recording that is replayed as one. It implements

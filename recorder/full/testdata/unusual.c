@@ -226,6 +226,10 @@ static void stops_recording(void) {
 	mark();
 	NEED(syscall(SYS_io_setup, 1, &context) == 0);
 	seen = 2;
+	mark();
+	signal(SIGUSR1, count);
+	raise(SIGUSR1);
+	CHECK(counter == 1 && execl(program, program, "remaps", NULL) == 0);
 }
 
 static pid_t cleared;

@@ -75,6 +75,16 @@ func (cs *Clones) Adopt(pid ptrace.TID) *Clone {
 // Len returns how many have yet to be reported dead.
 func (cs *Clones) Len() int { return len(cs.living) }
 
+// AnyForProgramToReap reports whether a clone is the program's child, and so must not outlast recording.
+func (cs *Clones) AnyForProgramToReap() bool {
+	for _, c := range cs.living {
+		if c.orphanID != 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // Owns reports whether the events of tid are for Hear.
 func (cs *Clones) Owns(tid ptrace.TID) bool { return cs.living[tid] != nil }
 

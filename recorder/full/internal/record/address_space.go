@@ -29,11 +29,13 @@ type addressSpace struct {
 	byID        map[ptrace.TID]*task
 
 	history *history.History // nil until the recorder is installed, and after it has gone
-	vdso    codecache.VDSO
-	objects objectTable
-	mapped  mappedFiles
-	runs    uint64 // how often instructions have been set running
-	began   look   // the history, or its part since the last gap
+	// historyParted says that the history is no longer ours to close.
+	historyParted bool
+	vdso          codecache.VDSO
+	objects       objectTable
+	mapped        mappedFiles
+	runs          uint64 // how often instructions have been set running
+	began         look   // the history, or its part since the last gap
 	externalState
 	// expectsWrites says that another process may write to the private memory.
 	expectsWrites bool

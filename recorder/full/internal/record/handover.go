@@ -170,7 +170,9 @@ func (h *handover) release() (inferior.Handover, error) {
 	}
 	var err error
 	if h.history != nil {
-		h.history.Clones.KillAll()
+		if !h.historyParted {
+			h.history.Clones.KillAll()
+		}
 		err = h.uninstall()
 	}
 	process := inferior.Handover{PID: h.pid, Launched: h.launched}

@@ -16,7 +16,6 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
-	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 )
 
 // maxTurns is how much schedule does before it lets the event loop look around.
@@ -36,6 +35,8 @@ type runLoop struct {
 	calls       *syscallRecorder
 	executor    *executor
 	revisited   bool // the user has been in the past since the program last ran
+	keepsEnded  bool
+	ended       *Ended // or nil
 }
 
 // survive keeps an error from harming the program: it goes on natively, unless it is being killed.
@@ -138,19 +139,6 @@ func (l *runLoop) schedule() error {
 		}
 	}
 	return nil
-}
-
-// noteEnd keeps the history as far as before, if t has met something there that stops recording.
-func (l *runLoop) noteEnd(t *task, before tracefile.Mark, err error) {
-	if !errors.As(err, new(unrecordable)) || l.status != Recording {
-		return
-	}
-	if l.mark() == before && t.call == nil {
-		l.log.sink.writeDigest()
-	}
-	if l.log.sink.pending != nil {
-		l.log.sink.flush(before)
-	}
 }
 
 // resumeCalls puts tasks that were only interrupted back in their calls. History need not know.

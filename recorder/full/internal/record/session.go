@@ -42,6 +42,8 @@ type Config struct {
 	Past   Past
 	// DropReplay is called before checkpoints or the log's beginning are dropped.
 	DropReplay func()
+	// Ended, unless nil, is given the history if Release follows a stop for something that cannot be recorded.
+	Ended func(*Ended)
 }
 
 // Past is all that recording needs of replay.
@@ -118,7 +120,7 @@ func (s *Session) newProcess(a *addressSpace) *process {
 	}
 	loop := &runLoop{
 		addressSpace: a, log: log, client: client, scheduler: scheduler, clock: &s.clock,
-		checkpoints: checkpoints, signals: signals, threads: threads, calls: calls, executor: executor,
+		checkpoints: checkpoints, signals: signals, threads: threads, calls: calls, executor: executor, keepsEnded: s.config.Ended != nil,
 	}
 	handover := &handover{addressSpace: a, client: client, checkpoints: checkpoints, signals: signals, rseq: rseq}
 	return &process{a, sink, checkpoints, threads, loop, handover, &editor{a, log}}
@@ -195,6 +197,11 @@ func (s *Session) Release() (inferior.Handover, error) {
 	}
 	s.sink.finish(s.client.processStops)
 	s.space.status = Gone
+	if told := len(s.client.processStops) == 0; told {
+		if ended := s.partWithHistory(); ended != nil {
+			s.config.Ended(ended)
+		}
+	}
 	return s.handover.release()
 }
 
@@ -214,10 +221,10 @@ func (s *Session) Close() {
 	if err := s.releaseSharers(); err != nil {
 		s.client.notify(fmt.Sprintf("a child that shares the program's memory may not run as it would have: %v", err))
 	}
-	if s.space.history != nil {
+	if s.space.history != nil && !s.space.historyParted {
 		s.space.history.Close()
-		s.space.history = nil
 	}
+	s.space.history = nil
 	s.space.objects.close()
 	s.loop.calls.audits.close()
 	s.space.Memory.Close()

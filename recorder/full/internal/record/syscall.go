@@ -307,7 +307,7 @@ func (r *syscallRecorder) complete(t *task) error {
 	c := t.call
 	if lack := crowdedOut(r.addressSpace, c); lack != "" {
 		r.dropCall(t) // it is made again, natively
-		return unrecordable(fmt.Sprintf("has reached its limit on %s, of which recording takes a part", lack))
+		return crowded{unrecordable(fmt.Sprintf("has reached its limit on %s, of which recording takes a part", lack))}
 	}
 	r.writes.learn(c)
 	if err := r.checkpoints.checkFiles(dataFiles); err != nil {
