@@ -3,7 +3,6 @@
 package full_test
 
 import (
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -61,12 +60,14 @@ func TestBreakKeepsThePast(t *testing.T) {
 func TestHistoryIsSoundWhileAVforkChildSleeps(t *testing.T) {
 	program := fixture(t, "unusual.c")
 	withSession(t, func(s *session) {
-		s.launch(program, "vfork_needs_thread")
+		s.launch(program, "vfork_races")
 		s.runToEnd()
-		s.Require(slices.ContainsFunc(s.notices, func(text string) bool { return strings.Contains(text, "has a gap") }), "the notices are %q", s.notices)
-		s.runBackToEdge("gap before this")
-		s.runBackTo("rest")
-		s.Require(s.variable("seen") == 2, "the child's store and the thread's have come to %d", s.variable("seen"))
+		s.runBackTo("mark")
+		if len(s.notices) > 0 { // else the child happened to wake between turns
+			s.runBackToEdge("gap before this")
+		}
+		s.runBackTo("mark")
+		s.Require(s.variable("seen") == 1, "the thread saw %d while the child slept", s.variable("seen"))
 		s.runBackTo("main")
 	})
 }

@@ -80,6 +80,7 @@ func (s *session) checkUnbroken(program, name string) {
 	s.finish()
 
 	open := s.saveTo()
+	s.config.Paranoid = true
 	s.launch(program, name)
 	shots = s.marks()
 	s.finish()
@@ -93,13 +94,19 @@ func TestHistoryGoesOn(t *testing.T) {
 	program := fixture(t, "unusual.c")
 	for _, name := range []string{
 		"grows_down", "huge_pages", "huge_reservation", "remaps", "readable_code", "locks", "vfork_maps", "vfork_sleeps", "new_namespaces",
-		"i386_calls", "vsyscalls", "gives_pages", "splices_under_timer", "shares_memory",
+		"i386_calls", "vsyscalls", "gives_pages", "splices_under_timer", "shares_memory", "vfork_needs_thread",
 	} {
 		t.Run(name, func(t *testing.T) {
 			needScenario(t, program, name)
 			withSession(t, func(s *session) { s.checkUnbroken(program, name) })
 		})
 	}
+}
+
+func TestHugePagesInAGuest(t *testing.T) {
+	program := testenv.Compile(t, "testdata/unusual.c", "-static", "-pthread")
+	guest := testenv.StartCommand(t, testenv.Guest(t, "testdata/huge-init.sh", "null", program))
+	guest.Expect(`(?s)status 0\b.*1 .*exited with status 0: replays exactly\s.*all done`)
 }
 
 func TestChildThatSharesMemoryOutlivesTheRecording(t *testing.T) {

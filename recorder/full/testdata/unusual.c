@@ -173,7 +173,7 @@ static void vfork_maps(void) {
 }
 
 static void *tick(void *unused) {
-	for (;; usleep(1000))
+	for (;; usleep(20000))
 		counter += 1 + seen;
 }
 
@@ -193,21 +193,44 @@ static void vfork_sleeps(void) {
 static void *wake_child(void *unused) {
 	usleep(400000);
 	seen++;
-	rest();
+	poll(NULL, 0, 70);
 	CHECK(write(pipes[1], "x", 1) == 1);
 	return NULL;
 }
 
-// The child runs natively, so the history has a gap from where it may have woken.
 static void vfork_needs_thread(void) {
 	CHECK(pipe(pipes) == 0);
 	pthread_t thread = start(wake_child);
 	pid_t child = vfork();
 	if (child == 0) {
 		seen = 1;
-		_exit(read(pipes[0], (void *)&counter, 1));
+		int got = read(pipes[0], (void *)&counter, 1);
+		seen -= 2;
+		_exit(got);
 	}
-	CHECK(WEXITSTATUS(status_of(child)) == 1 && pthread_join(thread, NULL) == 0 && seen == 2);
+	CHECK(WEXITSTATUS(status_of(child)) == 1 && pthread_join(thread, NULL) == 0 && seen == 0);
+}
+
+static void *spin(void *unused) {
+	while (!seen)
+		poll(NULL, 0, 0);
+	mark();
+	while (seen == 1)
+		counter++;
+	return NULL;
+}
+
+// The child runs natively, and wakes while the thread is running.
+static void vfork_races(void) {
+	pthread_t thread = start(spin);
+	pid_t child = vfork();
+	if (child == 0) {
+		seen = 1;
+		poll(NULL, 0, 500);
+		seen = 2;
+		_exit(0);
+	}
+	CHECK(status_of(child) == 0 && pthread_join(thread, NULL) == 0);
 }
 
 // Whether or not the kernel agrees, nothing says what the call does.
@@ -484,7 +507,7 @@ int main(int argc, char **argv) {
 		SCENARIO(vfork_maps), SCENARIO(vfork_sleeps), SCENARIO(new_namespaces), SCENARIO(i386_calls), SCENARIO(vsyscalls),
 		SCENARIO(gives_pages), SCENARIO(splices_under_timer), SCENARIO(filters), SCENARIO(filters_and_execs), SCENARIO(filtered),
 		SCENARIO(killed_by_filter), SCENARIO(strict), SCENARIO(notifies), SCENARIO(shares_memory), SCENARIO(leaves_sharer),
-		SCENARIO(vfork_needs_thread), SCENARIO(breaks_history), SCENARIO(stops_recording),
+		SCENARIO(vfork_needs_thread), SCENARIO(vfork_races), SCENARIO(breaks_history), SCENARIO(stops_recording),
 	};
 	program = argv[0];
 	mark();

@@ -5,11 +5,7 @@ package record
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"time"
 
-	"github.com/backstep-dev/backstep/linux/procfs"
-	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
@@ -84,81 +80,4 @@ func (a *addressSpace) soundUntil() tracefile.Mark {
 		}
 	}
 	return sound
-}
-
-// overstay follows an exclusive call during which other tasks run. The history stays sound
-// for as long as whoever could write for it is known to have slept.
-type overstay struct {
-	sound     tracefile.Mark
-	sleeper   ptrace.TID // 0 once it may have woken
-	sleeps    uint64
-	checkedAt time.Time
-}
-
-// beginOverstay logs what the current task's call has done so far.
-func (r *syscallRecorder) beginOverstay(t *task) error {
-	c := t.call
-	c.overstay = overstay{sound: r.mark()}
-	r.overstaying = append(r.overstaying, c)
-	sleeper := t.TID
-	if t.phase == inVfork {
-		sleeper = c.birth.child
-	}
-	status, err := procfs.ReadStatus(sleeper)
-	if err != nil || status.State != 'S' || c.reference == nil {
-		return nil
-	}
-	if layout, err := readLayout(t.TID); err != nil || !slices.Equal(layout, c.reference.layout) {
-		return nil
-	}
-	changed, err := c.reference.changes(r.addressSpace, c)
-	if err != nil { // it is found again when the call ends
-		return nil
-	}
-	record, err := r.mappings.withDiscards(r.log.edit(), c.reference)
-	if err := errors.Join(err, r.log.commitEdit(r.log.withMemory(record, changed...))); err != nil {
-		return err
-	}
-	c.overstay.sleeper, c.overstay.sleeps = sleeper, status.Sleeps
-	return nil
-}
-
-// stillSleeps moves the sound mark to the present if it can. No task may be running instructions.
-func (a *addressSpace) stillSleeps(c *call) bool {
-	o := &c.overstay
-	if o.sleeper == 0 {
-		return false
-	}
-	if status, err := procfs.ReadStatus(o.sleeper); err != nil || status.State != 'S' || status.Sleeps != o.sleeps {
-		o.sleeper = 0
-		return false
-	}
-	o.sound, o.checkedAt = a.mark(), time.Now()
-	return true
-}
-
-// watchOverstays comes between turns.
-func (a *addressSpace) watchOverstays() {
-	const interval = 200 * time.Microsecond
-	for _, c := range a.overstaying {
-		if time.Since(c.overstay.checkedAt) > interval {
-			a.stillSleeps(c)
-		}
-	}
-}
-
-// endOverstay follows the stop of a task whose call only the stub's halting of every task has woken.
-func (a *addressSpace) endOverstay(t *task) {
-	c := t.call
-	if c.overstay.sleeper != t.TID || c.interrupted == 0 {
-		return
-	}
-	if status, err := procfs.ReadStatus(t.TID); err == nil && status.Sleeps == c.overstay.sleeps+1 {
-		c.overstayed = false
-		a.forgetOverstay(c)
-	}
-}
-
-func (a *addressSpace) forgetOverstay(c *call) {
-	a.overstaying = slices.DeleteFunc(a.overstaying, func(other *call) bool { return other == c })
 }

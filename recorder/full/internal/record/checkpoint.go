@@ -89,6 +89,9 @@ func (k *checkpointer) take() error {
 		return err
 	}
 	h, began := k.history, time.Now()
+	if len(k.overstaying) > 0 {
+		k.runs++ // a fork hides which pages a sleeper that wakes meanwhile has written
+	}
 	k.dropReplay()
 	h.Checkpoints.DropDead()
 	h.Checkpoints.DropIf(func(c *history.Checkpoint) bool { return c.Temporary })

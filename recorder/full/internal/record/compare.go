@@ -21,6 +21,8 @@ type reference struct {
 	// written are the pages that no file backs, and copies has those of them that the clone does not.
 	written []arch.Range
 	copies  pages.Set
+	// stale says that other tasks have run since, so that a page which is as it was may have changed twice.
+	stale bool
 }
 
 // maxComparedSpan is the most address space whose page tables are worth scanning.

@@ -89,11 +89,12 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 		limit, slot = min(limit, t.throttle.maskedUntil), codecache.NoSlot
 	}
 	contended := e.index.contend(t)
-	if contended { // nothing would tell the stub that it waits
+	if contended || e.watchesSleeper() { // nothing would tell the stub that it waits, or wakes that
 		slot = codecache.NoSlot
 	}
 	e.Cache.Slots.Use(slot, e.holdsBackOutput(), e.checkedSlotTargets())
-	e.Cache.Calls.Allow(unix.SYS_FUTEX, !e.client.catches(unix.SYS_FUTEX) && !e.filtered[unix.SYS_FUTEX] && e.index.find(mayStarve, (*task).starves) == nil)
+	seesFutexes := e.client.catches(unix.SYS_FUTEX) || e.filtered[unix.SYS_FUTEX] || e.watchesSleeper()
+	e.Cache.Calls.Allow(unix.SYS_FUTEX, !seesFutexes && e.index.find(mayStarve, (*task).starves) == nil)
 	e.calls.writes.limitCalls()
 	e.Cache.Calls.Start(mode, nil)
 	e.enteredAt = e.Guest.Tick

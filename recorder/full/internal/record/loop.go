@@ -109,7 +109,9 @@ func (l *runLoop) schedule() error {
 			return nil
 		}
 		if l.scheduler.running == nil {
-			l.watchOverstays()
+			if err := l.watchOverstays(); err != nil {
+				return err
+			}
 		}
 		if len(l.sharers) > 0 && l.scheduler.running == nil {
 			if err := l.threads.logDepartures(); err != nil || l.client.halted {
@@ -329,6 +331,11 @@ func (l *runLoop) pause() error {
 
 // catchUp logs all that the stopped tasks' calls, and other processes, have done.
 func (l *runLoop) catchUp() error {
+	if l.scheduler.running == nil {
+		if err := l.watchOverstays(); err != nil {
+			return err
+		}
+	}
 	if err := l.threads.logDepartures(); err != nil {
 		return err
 	}

@@ -55,6 +55,9 @@ func (r *reference) copyUnforked(a *addressSpace) (err error) {
 
 // holds reports whether a page had these contents. buffer has room for one.
 func (r *reference) holds(addr arch.Addr, contents, buffer []byte) bool {
+	if r.stale {
+		return false
+	}
 	if r.clone == nil || r.copies[addr] != nil {
 		return r.copies.Holds(addr, contents)
 	}

@@ -134,6 +134,9 @@ func (r *syscallRecorder) prepare(t *task, c *call) (err error) {
 	if c.Blocks && r.holdsBackOutput() {
 		redirectToScratch(r.addressSpace, t, c)
 	}
+	if len(r.overstaying) > 0 && (c.Kind == syscalls.Compared || c.Kind == syscalls.Clones) {
+		r.runs++ // a fork hides which pages a sleeper that wakes meanwhile has written
+	}
 	switch c.Kind {
 	case syscalls.Compared:
 		c.reference, err = newReference(r.addressSpace)
