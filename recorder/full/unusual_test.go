@@ -103,6 +103,25 @@ func TestHistoryGoesOn(t *testing.T) {
 	}
 }
 
+func TestRecordingBeginsAfterMlockall(t *testing.T) {
+	program := fixture(t, "unusual.c")
+	needScenario(t, program, "locks")
+	withSession(t, func(s *session) {
+		s.recordFrom(s.spawn(program, "locks"), ptrace.Signalled)
+	})
+}
+
+// recordFrom runs a process natively to its first event, and checks its history from there.
+func (s *session) recordFrom(handover inferior.Handover, kind ptrace.EventKind) {
+	s.Must(handover.PID.Continue(0))
+	event, err := s.Tracer.WaitFor(handover.PID)
+	s.Require(err == nil && event.Kind == kind, "got %v, %v", event, err)
+	s.record(handover)
+	s.revisit(s.marks())
+	s.replayAll()
+	s.finish()
+}
+
 func TestHugePagesInAGuest(t *testing.T) {
 	program := testenv.Compile(t, "testdata/unusual.c", "-static", "-pthread")
 	guest := testenv.StartCommand(t, testenv.Guest(t, "testdata/huge-init.sh", "null", program))
@@ -172,13 +191,7 @@ func TestPoliciesThatMustBeSuspended(t *testing.T) {
 		withSession(t, func(s *session) {
 			handover := s.spawn(program, "filters_and_execs")
 			s.needSuspension(handover.PID)
-			s.Must(handover.PID.Continue(0))
-			event, err := s.Tracer.WaitFor(handover.PID)
-			s.Require(err == nil && event.Kind == ptrace.Execed, "got %v, %v", event, err)
-			s.record(handover)
-			s.revisit(s.marks())
-			s.replayAll()
-			s.finish()
+			s.recordFrom(handover, ptrace.Execed)
 		})
 	})
 }

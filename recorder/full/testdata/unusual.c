@@ -148,6 +148,7 @@ static void locks(void) {
 	CHECK(mlockall(MCL_CURRENT) == -1 && errno == ENOMEM && locked_kib() == 0 && munmap(big, 16 << 20) == 0);
 	CHECK(mlockall(MCL_CURRENT | MCL_FUTURE) == 0);
 	long before = locked_kib();
+	raise(SIGURG); // where a test begins to record
 	*map(16 * PAGE, RW, 0) = 1;
 	CHECK(before > 0 && locked_kib() == before + 64);
 	rest();

@@ -130,8 +130,11 @@ func callWithText(task *cpu.Task, memory *ptrace.Memory, gate arch.Addr, number 
 // mapArena maps, and closes, the task's descriptor of the arena. After an error nothing is mapped.
 func mapArena(task *cpu.Task, gate arch.Addr, fd uint64, base arch.Addr) error {
 	at := uint64(base)
-	_, err := task.Syscall(gate, unix.SYS_MMAP, at, codecache.ArenaSize, unix.PROT_READ|unix.PROT_WRITE,
+	_, err := task.Syscall(gate, unix.SYS_MMAP, at, amd64.PageSize, unix.PROT_READ|unix.PROT_WRITE,
 		unix.MAP_SHARED|unix.MAP_FIXED_NOREPLACE|unix.MAP_NORESERVE, fd, 0)
+	if err == nil {
+		err = growArena(task, gate, at)
+	}
 	if err == nil {
 		// ThreadSanitizer takes code that is not writable for a library's, and shadows all of it with a file.
 		_, protectErr := task.Syscall(gate, unix.SYS_MPROTECT, at, codecache.ExecutableSize, space.ProtBits)
@@ -148,6 +151,17 @@ func mapArena(task *cpu.Task, gate arch.Addr, fd uint64, base arch.Addr) error {
 		return fmt.Errorf("map %d MiB for translated code: %w", codecache.ArenaSize>>20, err)
 	}
 	return nil
+}
+
+// growArena gives a mapping of one page its whole size, or else unmaps it. Mapped at once, all of it would be locked after MCL_FUTURE.
+func growArena(task *cpu.Task, gate arch.Addr, at uint64) error {
+	_, _ = task.Syscall(gate, unix.SYS_MUNLOCK, at, amd64.PageSize) // if that matters, the next fails
+	_, err := task.Syscall(gate, unix.SYS_MREMAP, at, amd64.PageSize, codecache.ArenaSize, 0)
+	if err != nil {
+		_, unmapErr := task.Syscall(gate, unix.SYS_MUNMAP, at, amd64.PageSize)
+		err = errors.Join(err, unmapErr)
+	}
+	return err
 }
 
 // UnmapArena takes the arena at base out of a task's process. The task does not return to the gate, which may lie in it.
