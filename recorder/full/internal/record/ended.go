@@ -35,17 +35,18 @@ func (e *Ended) CheckFiles() error {
 // crowded is an unrecordable after which the program needs all that the history holds.
 type crowded struct{ unrecordable }
 
-// noteEnd keeps the history as far as before, if t has met something there that stops recording.
-func (l *runLoop) noteEnd(t *task, before tracefile.Mark, err error) {
+// noteEnd keeps the history as far as the last turn, if err says that the program cannot be recorded.
+func (l *runLoop) noteEnd(err error) {
 	lack, isCrowded := errors.AsType[crowded](err)
 	reason, ok := errors.AsType[unrecordable](err)
 	if isCrowded {
 		reason, ok = lack.unrecordable, true
 	}
-	if !ok || l.status != Recording {
+	if !ok {
 		return
 	}
-	sink, unchanged := l.log.sink, l.mark() == before && t.call == nil
+	t, sink, before := l.current(), l.log.sink, l.turnBegan
+	unchanged := t != nil && t.isStopped() && t.call == nil && l.mark() == before
 	switch {
 	case sink.pending != nil:
 		if unchanged {

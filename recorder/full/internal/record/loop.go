@@ -16,6 +16,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 )
 
 // maxTurns is how much schedule does before it lets the event loop look around.
@@ -34,7 +35,8 @@ type runLoop struct {
 	threads     *threadRecorder
 	calls       *syscallRecorder
 	executor    *executor
-	revisited   bool // the user has been in the past since the program last ran
+	revisited   bool           // the user has been in the past since the program last ran
+	turnBegan   tracefile.Mark // where a task last advanced from
 	keepsEnded  bool
 	ended       *Ended // or nil
 }
@@ -46,6 +48,7 @@ func (l *runLoop) survive(err error) {
 	case errors.Is(err, unix.ESRCH) && !slices.ContainsFunc(l.sharers, (*task).isKilled):
 		l.status = Dying
 	default:
+		l.noteEnd(err)
 		l.status = GivenUp
 		l.client.halt(inferior.Stop{Reason: inferior.Unrecordable, TID: l.Current, Message: stoppedBecause(err)})
 	}
@@ -134,9 +137,8 @@ func (l *runLoop) schedule() error {
 		if err := l.switchTo(t); err != nil || l.client.halted {
 			return err
 		}
-		before := l.mark()
+		l.turnBegan = l.mark()
 		if err := l.advance(t); err != nil {
-			l.noteEnd(t, before, err)
 			return err
 		}
 	}

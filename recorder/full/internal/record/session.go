@@ -197,7 +197,7 @@ func (s *Session) Release() (inferior.Handover, error) {
 	}
 	s.sink.finish(s.client.processStops)
 	s.space.status = Gone
-	if told := len(s.client.processStops) == 0; told {
+	if len(s.client.processStops) == 0 { // the client has heard why
 		if ended := s.partWithHistory(); ended != nil {
 			s.config.Ended(ended)
 		}
