@@ -114,3 +114,20 @@ func TestProgramWithoutLines(t *testing.T) {
 		t.Errorf("the exit code is %d", code)
 	}
 }
+
+// Nearly all the time goes to the calls, so that is where a request finds the program.
+func TestPauseAmidConditions(t *testing.T) {
+	c := newIDE(t)
+	source, program := build(t, talker)
+	c.do("launch", object{"program": program})
+	busy := object{"line": 12, "condition": "((int (*)(int))usleep)(20000) == 0", "logMessage": "passed {ticks}"}
+	c.setBreakpoints(source, busy)
+	c.do("configurationDone", nil)
+	c.awaitOutput("console", "passed 2")
+	c.setBreakpoints(source, busy, object{"line": 26})
+	c.awaitOutput("console", "passed 5")
+	c.moves("pause", "pause", 0)
+	if strings.Contains(c.output["console"], "Cannot") {
+		t.Errorf("the console has %s", c.output["console"])
+	}
+}

@@ -14,6 +14,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -24,6 +25,9 @@ import (
 
 // exitTimeout is how long a peer is waited for, when the session is over.
 const exitTimeout = 3 * time.Second
+
+// remoteChatter is what gdb says of its link to the stub. A user who has started none can do nothing about it.
+var remoteChatter = regexp.MustCompile(`^(Reading .* from remote target\.\.\.|warning: File transfers from remote targets .*|warning: Can not parse XML target description.*)\n$`)
 
 // Adapter says how to run gdb and the stub.
 type Adapter struct {
@@ -183,6 +187,7 @@ func (s *session) fromGDB(m message) {
 	case !s.ready && strings.TrimSpace(body.Output) == "":
 	case !s.ready && strings.TrimSpace(body.Output) == loaded:
 		s.ready = true
+	case m.Event == "output" && s.debuggee.isLocal() && remoteChatter.MatchString(body.Output):
 	case m.Event == "output" && body.Category == "stdout": // the program's does not pass through gdb
 		s.client.show("console", body.Output)
 	case m.Event == "breakpoint" && body.Breakpoint.ID < 0: // an internal one

@@ -80,6 +80,8 @@ func (d *debuggee) openStreams(client *client, to *target.Config) error {
 	return nil
 }
 
+func (d *debuggee) isLocal() bool { return d != nil && d.stub != nil }
+
 // flush sends the program's output, which must come before the news of its stop.
 func (d *debuggee) flush() {
 	if d != nil {

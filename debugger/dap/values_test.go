@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -77,7 +78,7 @@ func (c *ide) showsContainers() {
 	if got := c.children(object{"variablesReference": orders.VariablesReference}); len(got) != 10 || got[6] != "[6]={id = 6, total = 60}" {
 		c.t.Errorf("the vector has %q", got)
 	}
-	if text := c.output["console"] + c.output["stderr"]; strings.Contains(text, "Warning") || strings.Contains(text, "Python") {
+	if text := c.output["console"] + c.output["stderr"]; regexp.MustCompile("Warning|Python|remote target").MatchString(text) {
 		c.t.Errorf("the console has %s", text)
 	}
 }
@@ -100,6 +101,12 @@ func (s shop) testValues(t *testing.T) {
 		t.Errorf("after a call the locals are %q", got)
 	}
 	c.do("scopes", object{"frameId": frame})
+
+	tagged := c.shows("watch", "tagged", "{kind = 1, {count = 2, mask = 2}}")
+	if got := c.children(object{"variablesReference": tagged}); !slices.Equal(got, []string{"kind=1", "count=2", "mask=2"}) {
+		t.Errorf("the members are %q", got)
+	}
+	c.shows("watch", "*unbuilt", "<unreadable>")
 
 	// Containers of any size are read in pieces.
 	huge := "*(std::vector<Order, std::allocator<Order> > *)rubbish"

@@ -172,6 +172,8 @@ def go(command: str) -> None:
 
 
 pins = itertools.count(1)
+# A condition pins the same element at every hit, and gdb never frees a variable.
+pinned_at: dict[int, str] = {}
 
 
 def pin(value: gdb.Value, member: str | None = None) -> str | None:
@@ -185,8 +187,10 @@ def pin(value: gdb.Value, member: str | None = None) -> str | None:
         value = value.dereference()
     if value.address is None:
         return None
-    name = f"_backstep_pin{next(pins)}"
-    gdb.set_convenience_variable(name, value.address)
+    name = pinned_at.get(int(value.address))
+    if not name or gdb.convenience_variable(name).type != value.address.type:
+        name = pinned_at[int(value.address)] = f"_backstep_pin{next(pins)}"
+        gdb.set_convenience_variable(name, value.address)
     return f"(*${name}).{member}" if member else f"*${name}"
 
 

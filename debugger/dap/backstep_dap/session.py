@@ -42,6 +42,7 @@ MOVES = {
 # A client knows that any other request's command runs the program.
 UNANNOUNCED = (None, *MOVES["stepBackIn"], *MOVES["stepBackOut"])
 HALT_SECONDS = 30
+CALL_SECONDS = 5
 SETTINGS = (
     "suppress-cli-notifications on", "print thread-events off", "confirm off", "style enabled off", "width 0", "unwindonsignal on",
 )
@@ -318,10 +319,23 @@ def plain(command: str | None) -> str | None:
 
 
 def interrupt() -> None:
-    """Between the parts of a move there is nothing to interrupt."""
     history.interruption.set()
+    deliver_interrupt()
+
+
+def deliver_interrupt() -> None:
+    """A function that a condition calls is left to finish, unless it hangs. Between the parts of a move nothing runs."""
+    if not history.interruption.is_set():
+        return
     thread = gdb.selected_thread()
-    if not thread or not thread.is_stopped():
+    if calls.under_way:
+        call = calls.under_way[-1]
+        patience = threading.Timer(CALL_SECONDS, gdb.post_event, [lambda: call in calls.under_way and gdb.execute("interrupt")])
+        with gdb.blocked_signals():
+            patience.start()
+        call.callback(patience.cancel)
+        call.callback(gdb.post_event, deliver_interrupt)
+    elif not thread or not thread.is_stopped():
         gdb.execute("interrupt")
 
 

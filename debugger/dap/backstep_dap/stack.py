@@ -54,7 +54,7 @@ def stack_trace(handler: Callable[..., Body], /, **arguments: Any) -> Body:
     for frame in found:
         if not has_source(frame.get("source", {}).get("path", "")):
             frame.pop("source", None)
-            frame.update(line=0, presentationHint="subtle")
+            frame["line"] = 0
     return body
 
 

@@ -39,6 +39,8 @@ def by_breakpoints(hit: list[gdb.Breakpoint]) -> Body:
     reason = getattr(points[0], "reason", "breakpoint")
     if points[0].type in backstep.WATCHPOINTS:
         reason = "data breakpoint"
+    elif points[0].type == gdb.BP_CATCHPOINT:
+        reason = "exception"
     return {"reason": reason, "hitBreakpointIds": [point.number for point in points]}
 
 

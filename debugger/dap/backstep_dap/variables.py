@@ -91,6 +91,8 @@ class Members(Container):
         if hint(printer) == "map":
             values = (as_value(child) for _, child in printer.children())
             return ((f"[{show(key, BRIEFLY)}]", value) for key, value in itertools.islice(zip(values, values), start, None))
+        if isinstance(printer, gdb.printing.NoOpStructPrinter):
+            return itertools.islice(fields(self.value), start, None)
         if (length := array_length(printer)) is not None:
             children = map(printer.child, range(start, length))
         else:
@@ -123,6 +125,17 @@ def find_container(reference: int) -> Container:
     return containers[reference - 1]
 
 
+def fields(record: gdb.Value) -> Iterator[Child]:
+    """gdb would leave out the members of an anonymous union or struct."""
+    for field in record.type.strip_typedefs().fields():
+        if not hasattr(field, "bitpos"):  # it is static
+            continue
+        if field.name:
+            yield field.name, record[field]
+        elif field.type.strip_typedefs().code in (gdb.TYPE_CODE_STRUCT, gdb.TYPE_CODE_UNION):
+            yield from fields(record[field])
+
+
 def as_value(child: Any) -> gdb.Value:
     return child if isinstance(child, gdb.Value) else gdb.Value(child)
 
@@ -143,7 +156,9 @@ def show(value: gdb.Value, limits: dict[str, int]) -> str:
         if not kind.is_string_like or value.address is None:
             return "{...}"
         value = value[0].address
-    return value.format_string(deref_refs=True, pretty_structs=False, pretty_arrays=False, static_members=False, **limits)
+    with gdb.with_parameter("python print-stack", "none"):  # a printer may fail on what is yet to be constructed
+        text = value.format_string(deref_refs=True, pretty_structs=False, pretty_arrays=False, static_members=False, **limits)
+    return text or "<unreadable>"
 
 
 def describe(value: gdb.Value | gdb.error, limits: dict[str, int] = BRIEFLY) -> Body:

@@ -40,5 +40,14 @@ int sum(const std::vector<Order> &all) {
 	return total;
 }
 
+struct {
+	int kind;
+	union { int count; unsigned mask; };
+} tagged = {1, {2}};
+
+// As a map, this has more elements than Python can count.
+long ones[6] = {-1, -1, -1, -1, -1, -1};
+auto *unbuilt = (decltype(prices) *)ones;
+
 // As a vector, this has a billion elements.
 long rubbish[32] = {(long)rubbish, (long)rubbish + (8L << 30), (long)rubbish + (8L << 30)};

@@ -106,7 +106,7 @@ async function replay(ide) {
 	await ide.timeline.locator(".here", { hasText: "last order" }).waitFor();
 	await ide.photograph("recording");
 	await ide.endSession();
-	await ide.run(">", "Close All Editors");
+	await ide.run(">", "View: Close All Editors");
 }
 
 async function findTheOverflow(ide) {
@@ -115,7 +115,7 @@ async function findTheOverflow(ide) {
 	await ide.run(">", "Clear Console");
 	await ide.fold("Watch");
 	await ide.expand(/order =/, /value/);
-	await ide.useMenu(ide.variable(/customer =/), "Go to Previous Change");
+	await ide.useMenu(ide.variable(/^customer =/), "Go to Previous Change");
 	await ide.stopsAt(19, /text =/);
 	await ide.expand(/Locals/);
 	await ide.stopsAt(19, /i =\s*22/);
@@ -123,7 +123,7 @@ async function findTheOverflow(ide) {
 	await ide.stopsAt(18, /i =\s*21/);
 	await ide.button(/^Step Back$/).click();
 	await ide.stopsAt(19, /i =\s*21/);
-	await ide.variable(/customer =\s*0x5\w6f64207478/).waitFor(); // one more of its bytes is as it was
+	await ide.variable(/^customer =\s*0x5\w6f64207478/).waitFor(); // one more of its bytes is as it was
 	await ide.shows(".debug-call-stack .label", "main");
 	await ide.photograph("step-back");
 
@@ -144,7 +144,7 @@ async function attach(ide) {
 	const sleeper = spawn("sleep", ["600"]);
 	try {
 		await ide.run("debug ", "attach");
-		await ide.answer("Attach to", String(sleeper.pid));
+		await ide.pick("Attach to", new RegExp(`^${sleeper.pid}\\s*sleep 600`), String(sleeper.pid));
 		await ide.shows(".debug-call-stack", "nanosleep");
 		await ide.endSession();
 	} finally {

@@ -75,9 +75,10 @@ export class IDE {
 		await this.page.keyboard.press("Enter");
 	}
 
-	async pick(question, entry) {
+	async pick(question, entry, filter = "") {
 		await this.shows(".quick-input-widget", question);
-		await this.page.locator(".quick-input-list .monaco-list-row", { hasText: entry }).click();
+		await this.page.locator(".quick-input-box input").fill(filter);
+		await this.page.locator(".quick-input-list .monaco-icon-label", { hasText: entry }).click();
 	}
 
 	async stopsAt(line, variable) {

@@ -11,6 +11,8 @@ const uncluttered = {
 	"chat.disableAIFeatures": true,
 	"editor.minimap.enabled": false,
 	"editor.stickyScroll.enabled": false,
+	"git.enabled": false,
+	"remote.autoForwardPorts": false,
 	"terminal.integrated.gpuAcceleration": "off",
 	"window.autoDetectColorScheme": true,
 	"workbench.secondarySideBar.defaultVisibility": "hidden",
@@ -64,7 +66,7 @@ export async function withWorkbench({ home, folder, vsix }, use) {
 	try {
 		const url = await address(server);
 		browser = await chromium.launch({ executablePath, args: onlyLoopback });
-		const page = await browser.newPage({ viewport: { width: 1200, height: 860 } });
+		const page = await browser.newPage({ viewport: { width: 1200, height: 940 } });
 		page.setDefaultTimeout(120_000);
 		await page.request.post(`${url}login`, { form: { password } });
 		await page.goto(`${url}?folder=${encodeURIComponent(folder)}`);

@@ -69,13 +69,9 @@ function drawTrack(track: Track, running: boolean): HTMLElement {
 	if (marks.at(-1)?.position !== end.position) {
 		rows.push({ ...end, kind: "edge", label: "End", location: "" });
 	}
-	return element(
-		"section",
-		"",
-		element("header", "", element("span", "label", track.name), element("span", "location", status)),
-		drawBar(track),
-		element("ul", "", ...rows.map((mark) => drawRow(track, mark))),
-	);
+	const header = element("header", "", element("span", "label", track.name), element("span", "location", status));
+	const list = element("ul", "", ...rows.map((mark) => drawRow(track, mark)));
+	return element("section", "", element("div", "overview", header, drawBar(track)), list);
 }
 
 window.addEventListener("message", ({ data: state }: MessageEvent<State>) => {
