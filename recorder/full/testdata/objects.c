@@ -172,16 +172,22 @@ static void own_memory(void) {
 	CHECK(count == 1), show(watched, 3);
 }
 
-// A child writes 1, 2 and then 0 again, each when it is told to.
+static int late_flags;
+
+// A child writes 1, 2 and then 0, each when it is told to. Without a view, the file is mapped after the child has mapped it.
 static void in_step_with_child(volatile char *view, void (*write_byte)(char)) {
 	int down[2], up[2];
 	char byte;
 	CHECK(pipe(down) == 0 && pipe(up) == 0);
 	if (fork() == 0) {
 		close(down[1]);
+		if (!view) watched = map(PAGE, RW, MAP_SHARED, open(path, O_RDWR));
+		CHECK(write(up[1], "", 1) == 1);
 		while (read(down[0], &byte, 1) == 1) write_byte(byte), CHECK(write(up[1], "", 1) == 1);
 		_exit(0);
 	}
+	CHECK(read(up[0], &byte, 1) == 1);
+	if (!view) view = map(PAGE, PROT_READ, late_flags, open(path, O_RDONLY));
 	for (char n = 1; n <= 3; n++) {
 		byte = n % 3;
 		CHECK(write(down[1], &byte, 1) == 1 && read(up[0], &byte, 1) == 1);
@@ -198,6 +204,9 @@ static void child_stores(void) { in_step_with_child(watched = map(PAGE, RW, MAP_
 static void child_stores_to_much(void) { in_step_with_child(watched = map(64 << 20, RW, MAP_SHARED, -1), store); }
 static void child_writes_shared_file(void) { in_step_with_child(map(PAGE, PROT_READ, MAP_SHARED, open(path, O_RDONLY)), write_file); }
 static void child_writes_private_file(void) { in_step_with_child(map(PAGE, PROT_READ, MAP_PRIVATE, open(path, O_RDONLY)), write_file); }
+
+static void child_maps_first(void) { late_flags = MAP_SHARED, in_step_with_child(NULL, store); }
+static void child_maps_before_private(void) { late_flags = MAP_PRIVATE, in_step_with_child(NULL, store); }
 
 static void child_stores_unnoticed(void) {
 	if (fork() == 0) _exit(0);
@@ -235,6 +244,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
 	SCENARIO(two_views), SCENARIO(view_after_close), SCENARIO(segment), SCENARIO(duplicated), SCENARIO(dual_mapped_code),
 	SCENARIO(own_memory), SCENARIO(child_stores), SCENARIO(child_stores_to_much), SCENARIO(child_writes_shared_file),
 	SCENARIO(child_writes_private_file), SCENARIO(child_stores_unnoticed), SCENARIO(child_writes_memory), SCENARIO(changed_while_running),
+	SCENARIO(child_maps_first), SCENARIO(child_maps_before_private),
 };
 
 int main(int argc, char **argv) {

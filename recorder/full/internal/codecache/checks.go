@@ -3,8 +3,8 @@
 package codecache
 
 import (
+	"math"
 	"math/bits"
-	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
@@ -35,19 +35,29 @@ const granule = 256
 // It may exit for accesses nearby too.
 func (c *Checks) Set(level CheckLevel, ranges []arch.Range) {
 	c.level, c.shared.Checking = level, uint64(min(len(ranges), 1))
-	if !slices.Equal(ranges, c.ranges) {
-		c.fill(0)
-		c.ranges = slices.Clone(ranges)
-		c.fill(1)
+	gone, added := c.ranges, ranges
+	for len(gone) > 0 && len(added) > 0 && gone[0] == added[0] {
+		gone, added = gone[1:], added[1:]
+	}
+	for len(gone) > 0 && len(added) > 0 && gone[len(gone)-1] == added[len(added)-1] {
+		gone, added = gone[:len(gone)-1], added[:len(added)-1]
+	}
+	if len(gone)+len(added) > 0 {
+		c.count(gone, -1)
+		c.count(added, 1)
+		c.ranges = append(c.ranges[:0], ranges...)
 	}
 }
 
-func (c *Checks) fill(value byte) {
+// count changes the number of ranges that each entry of the table stands for. One that is full stays so.
+func (c *Checks) count(ranges []arch.Range, by int) {
 	table := c.memory[checksAt:][:checksSize]
-	for _, r := range c.ranges {
+	for _, r := range ranges {
 		start := (r.Start - x86.MaxAccess + 1) &^ (granule - 1)
 		for done := arch.Addr(0); done < min(r.End-start, 1<<32); done += granule {
-			table[bits.ReverseBytes32(uint32(start+done))] = value
+			if entry := &table[bits.ReverseBytes32(uint32(start+done))]; *entry != math.MaxUint8 {
+				*entry += byte(by)
+			}
 		}
 	}
 }

@@ -32,12 +32,17 @@ func (m *Machine) NoteObserved(event eventlog.Record) {
 	}
 }
 
+// Observed returns the memory that is known at the present position although others may write to it.
+func (m *Machine) Observed() []arch.Range {
+	if o := m.observed; o.cursor == m.Cursor && m.Guest.Tick-o.tick < observationTicks {
+		return o.ranges
+	}
+	return nil
+}
+
 // KnownPrefix returns r up to its first byte of which h does not know the value at the present position.
 func (m *Machine) KnownPrefix(h *History, r arch.Range) arch.Range {
-	var observed []arch.Range
-	if o := m.observed; o.cursor == m.Cursor && m.Guest.Tick-o.tick < observationTicks {
-		observed = o.ranges
-	}
+	observed := m.Observed()
 	exclude := func(unknown arch.Range) {
 		for unknown = unknown.Intersect(r); unknown.Start < unknown.End; {
 			i := slices.IndexFunc(observed, func(o arch.Range) bool { return o.Contains(unknown.Start) })

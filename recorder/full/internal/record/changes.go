@@ -42,6 +42,8 @@ const (
 
 const (
 	filesPerCall = 4
+	// Up to this size, a file or all objects together are compared at each call.
+	cheapToCompare = 64 << 10
 	// An exit takes about a fiftieth of exitInterval.
 	exitInterval = 2 * time.Millisecond
 	maxExits     = 256
@@ -59,13 +61,21 @@ func (f *changeFinder) follow(file *space.File) {
 	}
 }
 
+// sweepIfCheap follows each call that the stub has logged. It finds a process that had an object mapped before the program did.
+func (f *changeFinder) sweepIfCheap() error {
+	if f.objects.files == 0 || f.objects.keptBytes > cheapToCompare || len(f.objects.byInode) > filesPerCall {
+		return nil
+	}
+	return f.log.logExternalWrites()
+}
+
 // wantsCalls reports whether frequent calls are to exit too. It is by a call that a program learns
 // that another process has written, so a look after each finds the write before the program reads it.
 func (f *changeFinder) wantsCalls(audits *auditor) bool {
 	for len(f.data) > 0 && !f.data[len(f.data)-1].isData() {
 		f.data = f.data[:len(f.data)-1]
 	}
-	if len(f.data) == 0 && f.objects.hidden == 0 && !f.expectsWrites && audits.opens == nil {
+	if len(f.data) == 0 && f.objects.hidden+f.objects.watched == 0 && !f.expectsWrites && audits.opens == nil {
 		return false
 	}
 	if earned := int64(time.Since(f.exitsAt) / exitInterval); earned > 0 {
@@ -94,9 +104,9 @@ func (f *changeFinder) inTurn() (files []*mappedFile) {
 // check looks for mapped files that have changed. The error is a historyBreak if the history is not true for that.
 func (f *changeFinder) check(scope fileScope) error {
 	if scope == dataFiles {
-		return f.checkEach(f.inTurn(), false)
+		return f.checkEach(f.inTurn(), scope)
 	}
-	return f.checkEach(f.mapped.all(), scope == everyByte)
+	return f.checkEach(f.mapped.all(), scope)
 }
 
 // checkWithin is check of every byte of the files that are to lose their last mappings with r.
@@ -113,12 +123,13 @@ func (f *changeFinder) checkWithin(r arch.Range) error {
 			last = append(last, file)
 		}
 	}
-	return f.checkEach(last, true)
+	return f.checkEach(last, everyByte)
 }
 
-func (f *changeFinder) checkEach(files []*mappedFile, thorough bool) (broken error) {
+func (f *changeFinder) checkEach(files []*mappedFile, scope fileScope) (broken error) {
 	for _, file := range files {
-		since, compares := file.checked, thorough && file.compared.runs != f.runs
+		since := file.checked
+		compares := scope == everyByte && file.compared.runs != f.runs || scope == dataFiles && file.Size() <= cheapToCompare
 		if compares && !file.Differs() {
 			since = file.compared
 		}
@@ -222,7 +233,7 @@ func (f *changeFinder) objectOf(path string, stat *unix.Stat_t, exposed bool) *o
 			o.watch = f.objects.notices.Watch(path, inode)
 			o.exposed = o.watch == nil
 		}
-		f.objects.add(o)
+		f.objects.insert(o)
 		f.Cache.Calls.InterceptAll(true)
 	}
 	o.size = uint64(stat.Size)

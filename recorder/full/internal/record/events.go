@@ -170,15 +170,15 @@ func (w *eventWriter) withChange(record eventlog.Record, change space.Change) ev
 	if change.Len() == 0 {
 		return record
 	}
-	external := change.Has(space.ExternallyWritable) ||
-		w.Space.HasAny(change.Range, space.ExternallyWritable) || w.Space.HasAny(change.To, space.ExternallyWritable)
+	touched := map[*object]bool{}
+	w.objects.within(w.Space, touched, change.Range, change.To)
 	w.keepFiles(slices.Collect(w.Space.Within(change.Range))...)
 	w.mapped.count(w.Space, -1, change.Range, change.To)
 	w.ChangeMappings(change, w.NextVersion())
 	w.mapped.count(w.Space, 1, change.Range, change.To)
 	record = record.With(eventlog.Mapping, 0, eventlog.Bytes(&change))
-	if !external {
+	if len(touched) == 0 && !change.Has(space.ExternallyWritable) {
 		return record
 	}
-	return w.withExternalChange(record, change)
+	return w.withExternalChange(record, change, touched)
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
@@ -150,6 +149,7 @@ func (w *eventWriter) withFlags(record eventlog.Record, o *object) eventlog.Reco
 // withExposure adds that others may write to an object from now on.
 func (w *eventWriter) withExposure(record eventlog.Record, o *object) eventlog.Record {
 	o.exposed = true
+	w.objects.recount(o)
 	return w.withFlags(record, o)
 }
 
@@ -208,7 +208,11 @@ func (w *eventWriter) sweep(ranges ...arch.Range) error {
 
 // logExternalWrites sweeps all of memory.
 func (w *eventWriter) logExternalWrites() error {
-	err := w.sweep(cpu.Everything)
+	var views []arch.Range
+	for m := range w.Space.External() {
+		views = append(views, m.Range)
+	}
+	err := w.sweep(views...)
 	w.sweptAt = w.Guest.Tick
 	return err
 }
@@ -230,10 +234,13 @@ func (w *eventWriter) logExternalCode() error {
 	return w.commitEdit(record)
 }
 
-// withExternalChange follows a change of the mappings that has touched externally writable ones.
-func (w *eventWriter) withExternalChange(record eventlog.Record, change space.Change) eventlog.Record {
+// withExternalChange follows a change of the mappings that involves externally writable ones. touched are the objects that were mapped there.
+func (w *eventWriter) withExternalChange(record eventlog.Record, change space.Change, touched map[*object]bool) eventlog.Record {
 	w.updateChecks()
-	w.objects.index(w.Space)
+	w.objects.within(w.Space, touched, change.Range, change.To)
+	for o := range touched {
+		w.objects.index(w.Space, o, change.Range, change.To)
+	}
 	fresh := change.Range
 	switch {
 	case change.Op == space.Move:

@@ -95,7 +95,7 @@ func (f *fileTracker) describeMemory(m *space.Mapping, exposed bool) error {
 	}
 	m.Inode, m.Offset = space.Inode{Device: found.Device, Number: found.Inode}, found.Offset
 	if f.objects.byInode[m.Inode] == nil {
-		f.objects.add(&object{inode: m.Inode, size: endless, writable: true, exposed: exposed})
+		f.objects.insert(&object{inode: m.Inode, size: endless, writable: true, exposed: exposed})
 	}
 	m.Flags |= f.objects.of(m.Inode).flags(*m)
 	return nil

@@ -64,7 +64,7 @@ func (k *mappingTracker) load() (complete bool, err error) {
 		k.Space.Apply(space.Change{Op: space.Map, Mapping: m}, k.NextVersion())
 	}
 	k.mapped.count(k.Space, 1, cpu.Everything)
-	k.objects.index(k.Space)
+	k.objects.indexAll(k.Space)
 	for _, o := range k.objects.byInode {
 		for _, view := range o.views {
 			for _, change := range o.corrections(view) {
@@ -72,7 +72,7 @@ func (k *mappingTracker) load() (complete bool, err error) {
 			}
 		}
 	}
-	k.objects.index(k.Space)
+	k.objects.indexAll(k.Space)
 	k.unmapped.releaseUnmapped()
 	k.updateChecks()
 	brk, err := k.Task.Syscall(k.Cache.SyscallAddr(), unix.SYS_BRK, 0)

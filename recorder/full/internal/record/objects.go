@@ -4,8 +4,10 @@ package record
 
 import (
 	"math"
+	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
@@ -27,6 +29,7 @@ type object struct {
 	exposed bool
 	large   bool
 	watch   *space.Watch // of a file that is not exposed
+	counted tally
 }
 
 // viewed returns the addresses at which a view shows size bytes of its object from offset on.
@@ -74,31 +77,70 @@ func (o *object) corrections(view space.Mapping) (changes []space.Change) {
 	return changes
 }
 
+// tally counts the objects that are files, that have a watch and that are shown only as observed, and the bytes of views that are kept.
+type tally struct{ files, watched, hidden, keptBytes int }
+
+func (t *tally) add(other tally, sign int) {
+	t.files += sign * other.files
+	t.watched += sign * other.watched
+	t.hidden += sign * other.hidden
+	t.keptBytes += sign * other.keptBytes
+}
+
 // objectTable has the objects that the program maps.
 type objectTable struct {
 	byInode map[space.Inode]*object
 	notices space.Notices
-	// These count the objects that are files, that have a watch, that are shown only as observed, and that have no view.
-	files, watched, hidden, unmapped int
+	tally
+	// unmapped have been without a view since forgetUnmapped.
+	unmapped []*object
 }
 
 // of returns an object, and adds one that anybody may write if it is new.
 func (t *objectTable) of(inode space.Inode) *object {
 	if t.byInode[inode] == nil {
-		t.add(&object{inode: inode, size: endless, writable: true, exposed: true})
+		t.insert(&object{inode: inode, size: endless, writable: true, exposed: true})
 	}
 	return t.byInode[inode]
 }
 
-func (t *objectTable) add(o *object) {
+func (t *objectTable) insert(o *object) {
 	if t.byInode == nil {
 		t.byInode = map[space.Inode]*object{}
 	}
 	t.byInode[o.inode] = o
 }
 
-// index finds the views anew.
-func (t *objectTable) index(mappings *space.Space) {
+// within adds the objects that have views in ranges to a set.
+func (t *objectTable) within(mappings *space.Space, set map[*object]bool, ranges ...arch.Range) {
+	for _, r := range ranges {
+		for m := range mappings.Within(r) {
+			if m.Has(space.ExternallyWritable) {
+				set[t.of(m.Inode)] = true
+			}
+		}
+	}
+}
+
+// index finds an object's views anew, after a change of the mappings in ranges.
+func (t *objectTable) index(mappings *space.Space, o *object, ranges ...arch.Range) {
+	ranges = slices.Clone(ranges)
+	for _, view := range o.views {
+		ranges = append(ranges, view.Range)
+	}
+	o.views = nil
+	for _, r := range pages.Join(ranges) {
+		for m := range mappings.Within(r) {
+			if m.Has(space.ExternallyWritable) && m.Inode == o.inode {
+				o.views = append(o.views, m)
+			}
+		}
+	}
+	t.recount(o)
+}
+
+// indexAll is index for a new model of the mappings.
+func (t *objectTable) indexAll(mappings *space.Space) {
 	for _, o := range t.byInode {
 		o.views = nil
 	}
@@ -106,31 +148,39 @@ func (t *objectTable) index(mappings *space.Space) {
 		o := t.of(m.Inode)
 		o.views = append(o.views, m)
 	}
-	t.files, t.watched, t.hidden, t.unmapped = 0, 0, 0, 0
 	for _, o := range t.byInode {
-		if o.exposed {
-			o.watch.Close()
-			o.watch = nil
-		}
-		t.files += count(o.isFile)
-		t.watched += count(o.watch != nil)
-		t.hidden += count(o.exposed || o.large)
-		t.unmapped += count(len(o.views) == 0)
+		t.recount(o)
 	}
 }
 
-// forgetUnmapped drops the objects that have no views.
-func (t *objectTable) forgetUnmapped(mappings *space.Space) {
-	if t.unmapped == 0 {
-		return
+func (t *objectTable) recount(o *object) {
+	if o.exposed {
+		o.watch.Close()
+		o.watch = nil
 	}
-	for inode, o := range t.byInode {
-		if len(o.views) == 0 {
-			o.watch.Close()
-			delete(t.byInode, inode)
+	if len(o.views) == 0 {
+		t.unmapped = append(t.unmapped, o)
+	}
+	t.add(o.counted, -1)
+	o.counted = tally{files: count(o.isFile), watched: count(o.watch != nil), hidden: count(o.exposed || o.large)}
+	for _, view := range o.views {
+		if !view.Has(space.Unknown) {
+			o.counted.keptBytes += int(view.Len())
 		}
 	}
-	t.index(mappings)
+	t.add(o.counted, 1)
+}
+
+// forgetUnmapped drops the objects that have no views.
+func (t *objectTable) forgetUnmapped() {
+	for _, o := range t.unmapped {
+		if len(o.views) == 0 && t.byInode[o.inode] == o {
+			o.watch.Close()
+			t.add(o.counted, -1)
+			delete(t.byInode, o.inode)
+		}
+	}
+	t.unmapped = nil
 }
 
 func (t *objectTable) close() {

@@ -381,6 +381,9 @@ func (r *syscallRecorder) reportReturn(t *task, c *call) {
 // followUp tells the other parts of a call that has been logged.
 func (r *syscallRecorder) followUp(t *task, c *call) error {
 	r.audits.noteCall(c)
+	if err := r.files.changes.sweepIfCheap(); err != nil {
+		return err
+	}
 	r.scheduler.noteCall(t, c, &r.index, r.Guest.Tick)
 	if err := r.threads.awaitKilled(c); err != nil {
 		return err

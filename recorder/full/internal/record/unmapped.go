@@ -114,7 +114,7 @@ func (r *fileReleaser) releaseUnmapped() {
 		}
 	}
 	r.mapped.unused = nil
-	r.objects.forgetUnmapped(r.Space)
+	r.objects.forgetUnmapped()
 }
 
 func (r *fileReleaser) release(file *space.File) {

@@ -151,7 +151,7 @@ func (r *writeRecorder) withNotices(record eventlog.Record, own space.Inode) eve
 func (r *writeRecorder) withWrites(record eventlog.Record, c *call) eventlog.Record {
 	use, t := c.DescriptorUse(), &c.target
 	t.found = t.found && syscalls.Errno(c.result) == 0
-	if _, writes := r.descriptors.writers[t.inode()]; t.found && writes {
+	if _, writes := r.descriptors.writers[t.inode()]; t.found && writes && !use.OfOpenFile() {
 		record = r.changes.withObject(record, t.inode())
 	}
 	own := t.inode()

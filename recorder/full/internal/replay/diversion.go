@@ -40,8 +40,35 @@ func newDiversion(from *Session) (*Diversion, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := s.protectUnknown(); err != nil {
+		s.discard()
+		return nil, err
+	}
 	// Its versions of the code are like no others.
 	return &Diversion{Session: s, shown: true, version: 1<<63 | space.Version(s.Task.TID)<<32}, nil
+}
+
+// protectUnknown makes a function fault where it would read shared memory whose contents are not known.
+func (s *Session) protectUnknown() error {
+	var requests []codecache.Request
+	protect := func(r arch.Range, prot uint16) {
+		requests = append(requests, cpu.Request(unix.SYS_MPROTECT, uint64(r.Start), r.Len(), uint64(prot)))
+	}
+	for m := range s.Space.External() {
+		if m.Executable() || s.KnownPrefix(s.mapper.history, m.Range) == m.Range {
+			continue
+		}
+		protect(m.Range, unix.PROT_NONE)
+		for _, observed := range s.Observed() {
+			if observed.Overlaps(m.Range) {
+				protect(observed, m.Prot)
+			}
+		}
+	}
+	if len(requests) == 0 {
+		return nil
+	}
+	return s.mapper.inject(requests...)
 }
 
 // rewind readies a kept diversion for the next call: it has the past's registers again, and its own memory still.
