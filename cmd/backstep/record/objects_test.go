@@ -29,3 +29,16 @@ func TestAGrowingLogIsStoredAboutOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestWhatAChildMayHaveWrittenIsUnavailable(t *testing.T) {
+	path := record(t, 0, "--", testenv.Compile(t, "testdata/objects.c", "-w"), "unread")
+	replayInGDB(t, overPipe(t, path)).Script(`
+		break mark
+		continue => n=1
+		print *shared => Cannot access memory
+		set unwindonsignal on
+		print peek() => SIGSEGV
+		continue => n=7
+		print *shared => = 7
+		print peek() => = 7`)
+}

@@ -46,8 +46,22 @@ static void grow(const char *path, const char *how) {
 	}
 }
 
+volatile long *shared;
+long peek(void) { return *shared; }
+
+// At the first mark the program has not seen its child's store, and at the second it has.
+static void unread(void) {
+	shared = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (fork() == 0) usleep(1000), *shared = 7, _exit(0);
+	for (volatile int i = 0; i < 1000000; i++) {}
+	mark(1);
+	wait(NULL);
+	mark(peek());
+}
+
 int main(int argc, char **argv) {
 	if (argc == 1) mailbox();
+	else if (argc == 2) unread();
 	else grow(argv[1], argv[2]);
 	return 0;
 }

@@ -44,8 +44,8 @@ const (
 	filesPerCall = 4
 	// Up to this size, a file or all objects together are compared at each call.
 	cheapToCompare = 64 << 10
-	// An exit takes about a fiftieth of exitInterval.
-	exitInterval = 2 * time.Millisecond
+	// Even on a busy machine an exit takes a small part of exitInterval.
+	exitInterval = 20 * time.Millisecond
 	maxExits     = 256
 )
 
