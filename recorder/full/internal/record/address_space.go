@@ -46,17 +46,7 @@ type addressSpace struct {
 	reads       readTracker
 	slotTargets []arch.Range // where the buffers of recent calls lay, the latest first
 
-	filtered      map[uint64]bool // the frequent calls that a seccomp policy may refuse
-	impliesExec   bool            // a task has had READ_IMPLIES_EXEC
-	hasVsyscalls  bool
-	movesChildren bool // to another namespace
-}
-
-// noteAttributes reads those of a task's attributes that change what its forks and mappings come to.
-func (a *addressSpace) noteAttributes(t *task) {
-	a.movesChildren = a.movesChildren || movesChildren(t.TID)
-	a.history.Clones.Barred = a.history.Clones.Barred || a.movesChildren
-	a.impliesExec = a.impliesExec || readImpliesExec(t.TID)
+	attributes
 }
 
 // holdsBackOutput reports whether a call that may block must write elsewhere than to the program's buffers.

@@ -22,9 +22,9 @@
 //	eventWriter         builds events and appends them to the log
 //	sink                copies the history to a file
 //
-// Two errors have a meaning. After a historyBreak the past cannot be replayed truly, so a new
-// history begins. An unrecordable, like any other error or a panic, ends recording, and leaves
-// the program able to run on natively.
+// Two errors have a meaning. After a historyBreak the past cannot be replayed truly from some mark
+// on, so the history has a gap up to the present. An unrecordable, like any other error or a panic, ends
+// recording, and leaves the program able to run on natively.
 //
 // Everything runs on the tracer's thread.
 package record

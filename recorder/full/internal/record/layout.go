@@ -5,10 +5,7 @@ package record
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -16,7 +13,6 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/linux/syscalls"
-	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
@@ -45,14 +41,6 @@ func endBelow(maps []procfs.Mapping, addr arch.Addr) (end arch.Addr) {
 		}
 	}
 	return end
-}
-
-// readImpliesExec reports whether a thread's personality makes what it maps readable executable too.
-func readImpliesExec(tid ptrace.TID) bool {
-	const flag = 0x0400000
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/personality", tid)) // fails only if it has been killed
-	personality, _ := strconv.ParseUint(strings.TrimSpace(string(text)), 16, 32)
-	return personality&flag != 0
 }
 
 // mapsHugePages reports whether the call is an mmap of hugetlbfs.

@@ -3,27 +3,13 @@
 package record
 
 import (
-	"fmt"
-	"os"
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
-	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
-
-// movesChildren reports whether a thread's forks go to another namespace. One of ours would become
-// the first process there, or be seen there, or fix its clocks.
-func movesChildren(tid ptrace.TID) bool {
-	return slices.ContainsFunc([]string{"pid", "time"}, func(kind string) bool {
-		path := fmt.Sprintf("/proc/%d/ns/%s", tid, kind)
-		own, _ := os.Readlink(path) // both are empty without such namespaces
-		children, _ := os.Readlink(path + "_for_children")
-		return own != children
-	})
-}
 
 // copyUnforked notes which pages have been written, and copies those that the reference has no clone of.
 func (r *reference) copyUnforked(a *addressSpace) (err error) {

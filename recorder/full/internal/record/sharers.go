@@ -76,17 +76,17 @@ func (r *threadRecorder) awaitSharer(t *task) error {
 	}
 }
 
-// awaitKilled follows a call that may have sent SIGKILL, so that no task runs while a sharer dies.
-func (r *threadRecorder) awaitKilled(c *call) (err error) {
-	if !slices.Contains([]uint64{unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_PIDFD_SEND_SIGNAL}, c.number) {
-		return nil
-	}
+var killCalls = []uint64{unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_PIDFD_SEND_SIGNAL}
+
+// withKilled waits for the sharers that a call has sent SIGKILL, and adds what their deaths write.
+func (r *threadRecorder) withKilled(record eventlog.Record) (_ eventlog.Record, err error) {
 	for _, t := range r.sharers {
 		if t.isKilled() {
 			err = errors.Join(err, r.awaitSharer(t))
+			record = r.log.withMemory(record, t.sharer.idWords...)
 		}
 	}
-	return err
+	return record, err
 }
 
 // sharerExeced lets a sharer run its new program natively.

@@ -358,6 +358,8 @@ func (r *syscallRecorder) withConsequences(record eventlog.Record, t *task, c *c
 		r.keyed.follow(c)
 		r.noteGuardPages(c)
 		return r.mappings.withChanges(record, c)
+	case len(r.sharers) > 0 && slices.Contains(killCalls, c.number):
+		return r.threads.withKilled(record)
 	case c.birth.madeThread():
 		return r.threads.withThread(record, t, c.birth.child)
 	case c.Kind == syscalls.Opaque && syscalls.Errno(c.result) == 0:
@@ -385,9 +387,6 @@ func (r *syscallRecorder) followUp(t *task, c *call) error {
 		return err
 	}
 	r.scheduler.noteCall(t, c, &r.index, r.Guest.Tick)
-	if err := r.threads.awaitKilled(c); err != nil {
-		return err
-	}
 	r.reads.follow(r.addressSpace, c)
 	switch {
 	case c.number == unix.SYS_RT_SIGACTION && c.args[1] != 0:
