@@ -102,6 +102,9 @@ func TestVerifySaysWhatItProved(t *testing.T) {
 	start(t, "replay", "127.0.0.1:0", kept).Expect("only the general registers are checked")
 	finish(t, start(t, "verify", kept), 0, "format 1 has nothing to check memory")
 
+	unrecorded := record(t, 0, "--", testenv.Compile(t, "testdata/unrecordable.c"))
+	finish(t, start(t, "verify", unrecorded), 0, "ran on unrecorded.*: replays exactly\n")
+
 	killed := newPath(t)
 	recorder := start(t, "record", "-o", killed, "--", "sh", "-c", "echo $$; read line")
 	var pid int

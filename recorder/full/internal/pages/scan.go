@@ -40,7 +40,7 @@ type scanRequest struct {
 // scanRegion is the kernel's struct page_region.
 type scanRegion struct {
 	arch.Range
-	categories uint64
+	_ uint64 // its categories
 }
 
 // The request PAGEMAP_SCAN, and its categories of pages.

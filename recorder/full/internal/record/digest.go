@@ -179,3 +179,9 @@ func (c *call) mayEndProgram() bool {
 	arg, sends := signalArgs[c.number]
 	return c.Kind == syscalls.Execs || sends && unix.Signal(int32(c.args[arg])) == unix.SIGKILL
 }
+
+// stopBefore ends recording before a call that cannot be recorded, with a digest for the last segment.
+func (r *syscallRecorder) stopBefore(why string) error {
+	r.log.sink.writeDigest()
+	return unrecordable(why)
+}

@@ -56,14 +56,14 @@ func (r *syscallRecorder) begin(t *task, c *call) error {
 		return err
 	}
 	if hidesProgram(c) {
-		return unrecordable("changes its user or stops being dumpable, which needs backstep to have CAP_SYS_PTRACE")
+		return r.stopBefore("changes its user or stops being dumpable, which needs backstep to have CAP_SYS_PTRACE")
 	}
 	switch c.Kind {
 	case syscalls.Unsupported:
-		return unrecordable(c.Why)
+		return r.stopBefore(c.Why)
 	case syscalls.Refused:
 		if emulated := c.number == unix.SYS_RSEQ && r.rseq.inUse; !emulated && !r.fallbacks.exists(c) {
-			return unrecordable(c.Why)
+			return r.stopBefore(c.Why)
 		}
 		c.done, c.result = true, syscalls.Failure(unix.ENOSYS)
 		if c.number == unix.SYS_RSEQ && r.rseq.emulate(t, c.args) {
