@@ -17,6 +17,8 @@ type Arch struct {
 	PlanStep func(regs *Registers, memory Memory) Plan
 	// Emulate, unless nil, does the work of the instruction at the pc, or reports false. It stores nothing.
 	Emulate func(code []byte, regs *Registers, memory Memory) (done bool)
+	// CallsReturnToEntry says that gdb makes a function that it calls return to the program's entry point.
+	CallsReturnToEntry bool
 	// WatchesEarly says that a debug register stops a thread before the instruction, and again each time that it is resumed.
 	WatchesEarly bool
 	// Describe returns the registers that this processor gives such a thread.
@@ -34,7 +36,9 @@ type Arch struct {
 type Plan struct {
 	Successors []Addr
 	// Through, unless empty, is an atomic sequence that the step takes as a whole.
+	// Store is where that has its store.
 	Through Range
+	Store   Addr
 }
 
 // Trap is the instruction of a software breakpoint.

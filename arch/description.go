@@ -18,6 +18,8 @@ type Description struct {
 	// PC numbers the instruction pointer. Expedited are the registers that locate a frame.
 	PC        int
 	Expedited []int
+	// StepsAfterWatchpoint says that gdb takes a watchpoint to stop a thread before the access, and so steps it once.
+	StepsAfterWatchpoint bool
 
 	xml, basicXML string
 	registers     []Register

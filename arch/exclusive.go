@@ -71,6 +71,9 @@ func (a *ABI) planThrough(line []placed) Plan {
 		plan.Successors = []Addr{code.End}
 	}
 	for _, inst := range line {
+		if inst.Exclusive == StoreExclusive {
+			plan.Store = inst.pc &^ a.ModeBit
+		}
 		if inst.Flow.Direct() && !code.Contains(inst.Target) {
 			plan.Successors = append(plan.Successors, inst.Target)
 		}

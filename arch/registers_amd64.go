@@ -131,6 +131,9 @@ func (r *Registers) PrepareSyscall(gate Addr, number int) {
 	r.Eflags = r.Eflags&^TrapFlag | ResumeFlag
 }
 
+// NoteSyscall says which call the thread is leaving, where the kernel has not. Here it always has.
+func (r *Registers) NoteSyscall(int, uint64) {}
+
 // ReplaceSyscall makes a thread at a syscall-enter-stop make another call.
 func (r *Registers) ReplaceSyscall(number int) { r.OrigRax = uint64(number) }
 

@@ -158,6 +158,10 @@ func (r *Registers) PrepareSyscall(gate Addr, number int) {
 	*r.numberRegister(), r.Call = uint64(number), SyscallState{}
 }
 
+func (r *Registers) NoteSyscall(number int, firstArg uint64) {
+	r.Call = SyscallState{Entered: true, Number: number, FirstArg: firstArg}
+}
+
 func (r *Registers) ReplaceSyscall(number int) {
 	r.Call.Number, *r.numberRegister() = number, uint64(number)
 }

@@ -5,9 +5,9 @@ func (i *Instruction) Successors(pc Addr) []Addr {
 	switch next := pc + Addr(i.Len); i.Flow {
 	case Next:
 		return []Addr{next}
-	case Jump:
+	case Jump, Call:
 		return []Addr{i.Target}
-	case Branch, Call: // a call may have a condition too
+	case Branch:
 		return []Addr{i.Target, next}
 	}
 	return nil

@@ -44,6 +44,7 @@ type clientBreakpoint struct {
 	conditions, commands []agent.Expression
 	// persistent commands go on after the client has left.
 	persistent bool
+	kind       uint64
 }
 
 type watchKey struct {
@@ -83,6 +84,9 @@ func (b *breakpoints) setSite(key siteKey, changed site) error {
 		return points.ClearBreakpoint(key.pid, key.addr, key.hardware)
 	}
 	breakpoint := Breakpoint{Addr: key.addr, Hardware: key.hardware}
+	if changed.client != nil {
+		breakpoint.Kind = changed.client.kind
+	}
 	if changed.tracer != nil || len(changed.client.conditions)+len(changed.client.commands) > 0 {
 		breakpoint.Hit = func(thread Thread, replaying bool) bool {
 			wanted := changed.client != nil && b.stopsAt(changed.client, thread, replaying)

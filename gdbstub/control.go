@@ -17,6 +17,8 @@ type runControl struct {
 	// stops has the last reported stop of each thread that has not run since.
 	stops  map[Thread]Stop
 	latest Stop
+	// doneSteps are those that the target had made before the client asked: see skipWatchedSteps.
+	doneSteps []Stop
 	// clientSteps has the threads that the client, and not just a tracepoint, is stepping.
 	clientSteps map[Thread]bool
 	// unclaimed are the threads that go on running if a new client chooses non-stop mode before it hears of a stop.
@@ -38,8 +40,11 @@ func (c *runControl) admitClient() {
 	c.lingering, c.unclaimed = 0, nil
 	nonStop := c.target.Abilities().NonStop
 	seen := map[ID]bool{}
-	for thread := range c.stops {
+	for thread, stop := range c.stops {
 		seen[thread.PID] = true
+		if stop.Reason == HitWatchpoint { // not of this client's
+			c.stops[thread] = trapped(thread)
+		}
 	}
 	var previous Thread
 	for _, thread := range c.target.Threads() {
@@ -89,6 +94,19 @@ func (c *runControl) resume(actions map[Thread]Action) error {
 	return c.target.Resume(actions)
 }
 
+// skipWatchedSteps takes from gdb's actions the step that it makes after a watchpoint's hit on ARM, since a
+// target has always done the access by then. It reports whether there was one.
+func (c *runControl) skipWatchedSteps(actions map[Thread]Action) bool {
+	for thread, action := range actions {
+		if c.stops[thread].Reason == HitWatchpoint && action == (Action{Step: true}) && c.target.Description(thread.PID).StepsAfterWatchpoint {
+			delete(actions, thread)
+			delete(c.stops, thread)
+			c.doneSteps = append(c.doneSteps, Stop{Reason: Stepped, Thread: thread})
+		}
+	}
+	return len(c.doneSteps) > 0
+}
+
 // resumeProcess lets every thread of a process run, with no signal.
 func (c *runControl) resumeProcess(pid ID) error {
 	actions := map[Thread]Action{}
@@ -102,6 +120,10 @@ func (c *runControl) resumeProcess(pid ID) error {
 
 // next returns the next stop that is not just the server's own business.
 func (c *runControl) next(wait source) (Stop, bool, error) {
+	if done := c.doneSteps; len(done) > 0 {
+		c.doneSteps = done[1:]
+		return done[0], true, nil
+	}
 	for {
 		stop, ok, err := wait()
 		if err != nil || !ok {

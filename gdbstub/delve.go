@@ -20,7 +20,7 @@ type delvePackets struct {
 	monitor  *monitor
 
 	// arrived, unless 0, is the thread that a restart has come to. The next resumption is only to hear of it.
-	arrived ID
+	arrived     ID
 	checkpoints []checkpoint
 	lastID      int
 }

@@ -38,6 +38,7 @@ func (p *pointPackets) changePoint(args *wire.Args, insert bool) error {
 		return wire.ErrUnsupported
 	case insert:
 		breakpoint = parseBreakpoint(args)
+		breakpoint.kind = size
 	}
 	thread, err := p.threads.current(args)
 	switch {

@@ -99,6 +99,9 @@ func (r *resumer) obey(orders []order) error {
 			actions[thread] = orders[i].action
 		}
 	}
+	if !r.client.lldb && r.control.skipWatchedSteps(actions) && !r.client.nonStop {
+		return r.waiter.awaitResult(nil)
+	}
 	if r.client.nonStop {
 		r.notifier.greeting = false
 		return errors.Join(r.control.resume(actions), r.target.Abilities().NonStop.Halt(halts))

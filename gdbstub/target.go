@@ -81,6 +81,8 @@ type Breakpoints interface {
 type Breakpoint struct {
 	Addr     arch.Addr
 	Hardware bool
+	// Kind is the Z packet's, or 0 for a tracepoint. On 32-bit ARM, 2 and 3 say that the code is Thumb.
+	Kind uint64
 	// Hit, unless nil, decides whether the thread stops. It may read registers and memory.
 	// It has no side effect when told that the target is replaying its history.
 	Hit func(thread Thread, replaying bool) bool

@@ -5,6 +5,7 @@ package hwbp
 import (
 	"fmt"
 	"math"
+	"slices"
 	"sync/atomic"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -78,6 +79,9 @@ func (s Slot) control(offset arch.Addr) uint32 {
 // before the slot, or elsewhere in a block that one instruction clears.
 func (s *Slots) Hits(thread Thread) ([]Slot, error) {
 	info, err := thread.Siginfo()
+	if err == nil && !info.IsFault() { // it has merged with a SIGTRAP that was pending, so any may be the one
+		return slices.DeleteFunc(slices.Clone(s.slots[:]), func(slot Slot) bool { return slot.Kind == Execute }), nil
+	}
 	if err != nil || info.Code() != ptrace.CodeTrapHardware {
 		return nil, err
 	}

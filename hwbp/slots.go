@@ -83,3 +83,19 @@ func (s *Slots) Room(kind Kind) int { return len(s.bank(kind)) }
 
 // Empty reports whether no slot is in use.
 func (s *Slots) Empty() bool { return *s == Slots{} }
+
+// BreaksAt reports whether a slot traps the instruction at pc.
+func (s *Slots) BreaksAt(pc arch.Addr) bool {
+	return slices.Contains(s.slots[:], Slot{arch.Span(pc, 1), Execute})
+}
+
+// Without returns the slots less those that are unwanted. The rest keep their registers.
+func (s *Slots) Without(unwanted func(Slot) bool) Slots {
+	rest := *s
+	for i, slot := range s.slots {
+		if unwanted(slot) {
+			rest.slots[i] = Slot{}
+		}
+	}
+	return rest
+}

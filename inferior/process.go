@@ -145,6 +145,14 @@ type Breakpoint struct {
 	Ignore *Count
 }
 
+// CodeAddr returns Addr as a code address.
+func (b *Breakpoint) CodeAddr() arch.Addr {
+	if b.Thumb {
+		return b.Addr | 1
+	}
+	return b.Addr
+}
+
 // Holds reports whether a thread that is at the breakpoint hits it.
 func (b *Breakpoint) Holds(tid ptrace.TID, replaying bool) bool {
 	return b.Hit == nil || b.Hit(tid, replaying)

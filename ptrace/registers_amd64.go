@@ -16,6 +16,9 @@ func (t TID) Registers() (arch.Registers, error) {
 	return fetch[arch.Registers](t, "read registers of", unix.PTRACE_GETREGS, 0)
 }
 
+// RecoverCall has nothing to add.
+func (t TID) RecoverCall(*arch.Registers) {}
+
 // SetRegisters writes the general registers.
 func (t TID) SetRegisters(regs *arch.Registers) error {
 	return transfer(t, "write registers of", unix.PTRACE_SETREGS, 0, regs)

@@ -50,7 +50,7 @@ func (t TID) Registers() (arch.Registers, error) {
 		number, firstArg = regs.NextSyscallNumber(), regs.X[0]
 	}
 	if number != noCall && !returnsFromSignal(&regs, number) {
-		regs.Call = arch.SyscallState{Entered: true, Number: number, FirstArg: firstArg}
+		regs.NoteSyscall(number, firstArg)
 	}
 	return regs, nil
 }
@@ -92,7 +92,7 @@ func (t TID) RecoverCall(regs *arch.Registers) {
 		_ = t.setCallNumber(noCall) // fails only if it has been killed
 	}
 	if known && number == regs.NextSyscallNumber() && firstArg != byException {
-		regs.Call = arch.SyscallState{Entered: true, Number: number, FirstArg: firstArg}
+		regs.NoteSyscall(number, firstArg)
 	}
 }
 

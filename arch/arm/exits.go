@@ -66,6 +66,9 @@ func RangeExits(code []byte, span arch.Range, pc arch.Addr) (outside, inside []a
 		if err != nil {
 			return nil
 		}
+		if inst.Conditional && inst.Flow == arch.Call {
+			return []arch.Addr{inst.Target, at + arch.Addr(inst.Len)}
+		}
 		if inst.Governs == 0 {
 			return inst.Successors(at)
 		}

@@ -47,5 +47,6 @@ func describe() *arch.Description {
 	}
 	d := arch.NewDescription(ABI, "arm", "arm-unknown-linux-gnueabihf", []arch.Feature{core}, extended)
 	d.Expedited = append(d.Expedited, d.Number("r7"), d.Number("lr"), d.Number("cpsr")) // for Thumb's frames
+	d.StepsAfterWatchpoint = true
 	return d
 }

@@ -16,7 +16,7 @@ import (
 var Arch = &arch.Arch{
 	ABI: ABI, Stepper: stepper{}, PlanStep: planStep, Emulate: emulate, Describe: sync.OnceValue(describe),
 	Blank: arch.Registers{Narrow: true}, Trap: arch.Trap{Bytes: armTrap, For: TrapFor, Code: 1},
-	Syscall: []byte{0x00, 0xdf}, SyscallAlign: 2, WatchesEarly: true,
+	Syscall: []byte{0x00, 0xdf}, SyscallAlign: 2, WatchesEarly: true, CallsReturnToEntry: true,
 }
 
 // kernelSteps is false of a 32-bit build even under a 64-bit kernel, where traps work as well.

@@ -55,7 +55,9 @@ func describe() *arch.Description {
 			word("pauth_cmask", "int", func(r *arch.Registers) *uint64 { return &r.CodeMask })))
 	}
 	extended = append(extended, feature("tls", "", word("tpidr", "data_ptr", (*arch.Registers).ThreadRegister)))
-	return arch.NewDescription(ABI, "aarch64", "aarch64-unknown-linux-gnu", basic, extended)
+	d := arch.NewDescription(ABI, "aarch64", "aarch64-unknown-linux-gnu", basic, extended)
+	d.StepsAfterWatchpoint = true
+	return d
 }
 
 var controls = []arch.Register{

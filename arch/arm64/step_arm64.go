@@ -14,7 +14,7 @@ var Arch = &arch.Arch{
 	ABI: ABI, Stepper: stepper{}, Emulate: emulate, Describe: sync.OnceValue(describe),
 	PlanStep: func(regs *arch.Registers, memory arch.Memory) arch.Plan { return ABI.PlanSequence(regs.PC(), memory) },
 	Trap:     arch.Trap{Bytes: []byte{0x00, 0x00, 0x20, 0xd4}, Code: 1}, // brk #0
-	Syscall:  []byte{0x01, 0x00, 0x00, 0xd4}, SyscallAlign: a64.Len, WatchesEarly: true,
+	Syscall:  []byte{0x01, 0x00, 0x00, 0xd4}, SyscallAlign: a64.Len, WatchesEarly: true, CallsReturnToEntry: true,
 }
 
 func emulate(code []byte, regs *arch.Registers, memory arch.Memory) bool {

@@ -36,7 +36,7 @@ type call struct {
 // inferiorCalls is the one recogniser of the functions that a client calls in a program.
 //
 // The protocol has no word for a call, so it is known by its shape. gdb puts a trap just below the
-// stack pointer, to return to, and lldb has the stub save the registers. Either then sets up the
+// stack pointer, to return to, or on ARM points the link register at the program's entry. lldb has the stub save the registers. Either then sets up the
 // arguments and resumes the thread, and at last restores its registers. Calls nest.
 type inferiorCalls struct {
 	program *program
@@ -84,6 +84,23 @@ func (cs *inferiorCalls) beforeMemoryWrite(addr arch.Addr, data []byte) {
 		if err == nil && addr < regs.SP()-cs.program.arch().RedZone && regs.SP()-addr <= reach {
 			cs.begin(tid, false)
 		}
+	}
+}
+
+// beforeRegisterWrite looks for the return address with which gdb begins a call on ARM.
+func (cs *inferiorCalls) beforeRegisterWrite(tid ptrace.TID, old, regs *arch.Registers) {
+	const atEntry = 9
+	host := cs.program.arch()
+	if !host.CallsReturnToEntry || regs.SP() != old.SP() {
+		return
+	}
+	before, _, _ := host.ReturnAddress(old, nil) // it is in a register
+	after, _, _ := host.ReturnAddress(regs, nil)
+	if c := cs.innermost(tid); before == after || c != nil && (c.entry == nil || c.restoring) {
+		return
+	}
+	if after|host.ModeBit == cs.program.reader().auxiliary(atEntry)|host.ModeBit {
+		cs.begin(tid, false)
 	}
 }
 
@@ -209,7 +226,12 @@ func (cs *inferiorCalls) orphan(tid ptrace.TID) (err error) {
 		return err
 	}
 	c.orphaned = true
-	return errors.Join(err, cs.program.Points.SetBreakpoint(inferior.Breakpoint{Addr: c.back}))
+	return errors.Join(err, cs.program.Points.SetBreakpoint(cs.breakpointAfter(c)))
+}
+
+func (cs *inferiorCalls) breakpointAfter(c *call) inferior.Breakpoint {
+	thumb := c.back & cs.program.arch().ModeBit
+	return inferior.Breakpoint{Addr: c.back - thumb, Thumb: thumb != 0}
 }
 
 // endOrphan unwinds a thread whose stop is the return of an orphaned call, or a crash inside it.
@@ -221,12 +243,12 @@ func (cs *inferiorCalls) endOrphan(stop inferior.Stop) (ended bool, err error) {
 	regs, regsErr := cs.program.Engine.Registers(stop.TID)
 	info, infoErr := cs.program.Engine.Siginfo(stop.TID)
 	crashed := stop.Reason == inferior.Signalled && (info.IsFault() || stop.Signal == unix.SIGABRT)
-	returned := stop.Reason == inferior.HitBreakpoint && regs.PC() == c.back
+	returned := stop.Reason == inferior.HitBreakpoint && regs.CodePC() == c.back
 	if regsErr != nil || infoErr != nil || !crashed && !returned || !cs.inside(c, &regs) {
 		return false, nil
 	}
 	err = cs.unwind(stop.TID)
-	return true, errors.Join(err, cs.program.Points.ClearBreakpoint(c.back, false), cs.orphan(stop.TID))
+	return true, errors.Join(err, cs.program.Points.ClearBreakpoint(cs.breakpointAfter(c).Addr, false), cs.orphan(stop.TID))
 }
 
 // unwindAll puts back every thread that is still inside a call, and lists them. No thread may be running.

@@ -2,6 +2,7 @@ package target
 
 import (
 	"errors"
+	"fmt"
 	"io"
 )
 
@@ -54,6 +55,9 @@ type PTOptions struct {
 
 // Check refuses options that cannot work on this machine, before any process is touched.
 func (r *Recording) Check() error {
+	if errNoRecorder != nil && (r.Mode != RecordAuto && r.Mode != RecordOff || r.Chaos || r.Paranoid) {
+		return fmt.Errorf("cannot record: %w; --record=off debugs without a history", errNoRecorder)
+	}
 	if r.Mode == RecordPT {
 		return checkPT(r.PT)
 	}

@@ -1,6 +1,7 @@
 package target
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -25,12 +26,12 @@ type points struct {
 // SetBreakpoint inserts or replaces a breakpoint.
 func (ps *points) SetBreakpoint(pid gdbstub.ID, wanted gdbstub.Breakpoint) error {
 	return ps.table.with(pid, func(p *process) error {
-		breakpoint := inferior.Breakpoint{Addr: wanted.Addr, Hardware: wanted.Hardware}
+		breakpoint := inferior.Breakpoint{Addr: wanted.Addr, Hardware: wanted.Hardware, Thumb: p.isThumb(wanted)}
 		if wanted.Hit == nil {
 			return ps.set(p, breakpoint)
 		}
 		// Only the client knows whether to skip a trap of the program's own, so it hears of every hit.
-		permanent := holdsTrap(p.program, wanted.Addr)
+		permanent := holdsTrap(p.program, breakpoint.CodeAddr())
 		breakpoint.Probe = wanted.Probe
 		breakpoint.Hit = func(tid ptrace.TID, replaying bool) bool {
 			owner := cmp.Or(ps.table.driver.Owner(tid), p.Process) // which may be the child of a vfork
@@ -45,10 +46,18 @@ func (ps *points) SetBreakpoint(pid gdbstub.ID, wanted gdbstub.Breakpoint) error
 	})
 }
 
-// holdsTrap reports whether the program has a breakpoint instruction of its own at addr.
-func holdsTrap(p *program, addr arch.Addr) bool {
-	trap := p.arch().Trap.Bytes
-	return p.reader().number(addr, arch.Addr(len(trap))) == arch.Addr(arch.Word(trap))
+// holdsTrap reports whether the program has a breakpoint instruction of its own at a code address.
+func holdsTrap(p *program, pc arch.Addr) bool {
+	trap, code := p.arch().Trap.Bytes, make([]byte, len(p.arch().Trap.Bytes))
+	_, _ = p.Engine.ReadMemory(pc&^p.arch().ModeBit, code) // then it has none
+	inst, _ := p.arch().Decode(code, pc)
+	return inst.Traps || bytes.Equal(code, trap)
+}
+
+// isThumb reports whether a breakpoint is in Thumb code.
+func (p *program) isThumb(b gdbstub.Breakpoint) bool {
+	const narrow, wide = 2, 3
+	return p.arch().ModeBit != 0 && (b.Kind == narrow || b.Kind == wide)
 }
 
 func (ps *points) set(p *process, b inferior.Breakpoint) error {

@@ -13,6 +13,9 @@ import (
 	"github.com/backstep-dev/backstep/recorder/pt"
 )
 
+// errNoRecorder says why nothing can be recorded on this architecture, if so.
+var errNoRecorder error
+
 var (
 	_ recorder.History     = (*full.Process)(nil)
 	_ inferior.CallHost    = (*full.Process)(nil)

@@ -4,12 +4,11 @@ package target
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/backstep-dev/backstep/gdbstub"
 )
 
-var errNoRecorder = fmt.Errorf("recording needs an x86-64 machine (%w)", errors.ErrUnsupported)
+var errNoRecorder = errors.New("the recorders need an x86-64 machine")
 
 func checkPT(PTOptions) error                              { return errNoRecorder }
 func trustPT() error                                       { return errNoRecorder }

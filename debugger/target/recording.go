@@ -64,6 +64,10 @@ func (r *recording) afterStart(p *process) error {
 	if mode == RecordOff || p.Leaving() {
 		return nil
 	}
+	if errNoRecorder != nil {
+		r.stepAside(p, errNoRecorder)
+		return nil
+	}
 	if p.Attached && mode == RecordAuto && !r.config.Attached {
 		r.recordLightly(p)
 		return nil
@@ -199,6 +203,8 @@ func (r *recording) afterGivingUp(p *process, why string) {
 // startOnRequest is `monitor record start`.
 func (r *recording) startOnRequest(p *process, _ []string) (string, error) {
 	switch _, ended := p.Engine.(endedHistory); {
+	case errNoRecorder != nil:
+		return "", fmt.Errorf("cannot record: %w", errNoRecorder)
 	case r.config.Mode == RecordOff:
 		return "", errors.New("the client was told that this stub cannot go backwards: start it without --record=off")
 	case p.history() != nil && !ended:

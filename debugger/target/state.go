@@ -83,6 +83,7 @@ func (s state) WriteRegisters(thread gdbstub.Thread, numbers []int, values []byt
 			return err
 		}
 		if regs != oldRegs {
+			p.calls.beforeRegisterWrite(tid, &oldRegs, &regs)
 			if err := p.Engine.SetRegisters(tid, regs); err != nil {
 				return err
 			}

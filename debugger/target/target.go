@@ -81,7 +81,7 @@ func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 		Inspector: inspector{table}, Locals: locals{table}, Host: host{table}, BeforeCall: t.beforeCall,
 		Monitor: slices.Concat(points.commands(), navigation.commands(), kernelEvents.commands()),
 	}
-	if config.Mode != RecordOff {
+	if config.Mode != RecordOff && errNoRecorder == nil {
 		t.abilities.Reverser = t.execution
 	}
 	offerPT(&t.abilities, recording, kernelEvents)

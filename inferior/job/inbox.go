@@ -1,7 +1,6 @@
 package job
 
 import (
-	"errors"
 	"os"
 	"slices"
 	"time"
@@ -29,13 +28,10 @@ type handlerState struct {
 
 var state handlerState
 
-// handlerAddress is set by the assembly file of an architecture that has one.
+// handlerAddress is set by the assembly file of each architecture.
 var handlerAddress uintptr
 
 func openInbox() (*inbox, error) {
-	if handlerAddress == 0 {
-		return nil, errors.ErrUnsupported
-	}
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
 		return nil, err

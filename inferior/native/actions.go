@@ -108,9 +108,18 @@ func (k *actionKeeper) restoreForRelease() error {
 	return t.tolerateDeath(k.restore(t))
 }
 
-// exchange brings the engine's and the kernel's notes of an action into agreement. It halts the other
-// threads: it borrows memory, and to ignore a signal would discard a trap that one of them has just taken.
+// exchange brings the engine's and the kernel's notes of an action into agreement. The other threads
+// must be halted, since to ignore a signal would discard a trap that one of them has just taken.
 func (k *actionKeeper) exchange(t *thread, signal unix.Signal) error {
+	if err := k.halter.halt((*thread).mayRunCode); err != nil || t.state != stopped {
+		return err
+	}
+	defer func() { k.image.actions.of(signal).reset = false }()
+	return k.withRoom(t, func(room arch.Addr) error { return k.exchangeAt(t, signal, room) })
+}
+
+// withRoom borrows memory for a struct sigaction, with the other threads halted, if the thread can safely make calls of ours.
+func (k *actionKeeper) withRoom(t *thread, use func(room arch.Addr) error) error {
 	const redZone, actionSize = 128, 32
 	if err := k.halter.halt((*thread).mayRunCode); err != nil || t.state != stopped {
 		return err
@@ -119,8 +128,7 @@ func (k *actionKeeper) exchange(t *thread, signal unix.Signal) error {
 	if err != nil {
 		return err
 	}
-	action, memory := k.image.actions.of(signal), k.image.space.memory
-	defer func() { action.reset = false }()
+	memory := k.image.space.memory
 	room, saved := (regs.SP()-redZone-actionSize)&^15, make([]byte, actionSize)
 	if _, err := memory.Read(room, saved); err != nil {
 		room = regs.SP() // the stack has yet to grow
@@ -128,7 +136,7 @@ func (k *actionKeeper) exchange(t *thread, signal unix.Signal) error {
 	if _, err := memory.Read(room, saved); err != nil || procfs.Sandboxed(t.tid) {
 		return nil // a call of ours could be the end of it
 	}
-	body := func() error { return errors.Join(k.exchangeAt(t, signal, room), memory.Write(room, saved)) }
+	body := func() error { return errors.Join(use(room), memory.Write(room, saved)) }
 	if span := arch.Span(room, actionSize); k.image.guards.anyClosed(span) {
 		err = k.protector.withGuardsOpen(span, body)
 	} else {
@@ -140,26 +148,34 @@ func (k *actionKeeper) exchange(t *thread, signal unix.Signal) error {
 	return nil // the program is no worse off than if we had not tried
 }
 
-// exchangeAt has room for a struct sigaction, whose first words are the handler and the flags.
-func (k *actionKeeper) exchangeAt(t *thread, signal unix.Signal, room arch.Addr) error {
-	const resetHandler, maskSize = 0x80000000, 8
-	action, memory, size := k.image.actions.of(signal), k.image.space.memory, wordSize(&t.regs)
+func (k *actionKeeper) sigaction(t *thread, signal unix.Signal, set, get arch.Addr) error {
+	const maskSize = 8
 	maps, err := procfs.Maps(t.tid)
-	gate, gateErr := procfs.FindSyscall(maps, memory, t.regs.Is32Bit())
+	gate, gateErr := procfs.FindSyscall(maps, k.image.space.memory, t.regs.Is32Bit())
 	if err := errors.Join(err, gateErr); err != nil {
 		return err
 	}
-	sigaction := func(set, get arch.Addr) error {
-		return k.protector.call(t, gate, true, "rt_sigaction", uint64(signal), uint64(set), uint64(get), maskSize)
-	}
+	return k.protector.call(t, gate, true, "rt_sigaction", uint64(signal), uint64(set), uint64(get), maskSize)
+}
+
+// readAction has room for a struct sigaction, whose first words are the handler and the flags.
+func (k *actionKeeper) readAction(t *thread, signal unix.Signal, room arch.Addr) (handler, flags uint64, err error) {
+	size := wordSize(&t.regs)
 	words := make([]byte, 2*size)
-	if err := sigaction(0, room); err != nil {
+	if err := k.sigaction(t, signal, 0, room); err != nil {
+		return 0, 0, err
+	}
+	_, err = k.image.space.memory.Read(room, words)
+	return arch.Word(words[:size]), arch.Word(words[size:]), err
+}
+
+func (k *actionKeeper) exchangeAt(t *thread, signal unix.Signal, room arch.Addr) error {
+	const resetHandler = 0x80000000
+	action, memory, size := k.image.actions.of(signal), k.image.space.memory, wordSize(&t.regs)
+	handler, flags, err := k.readAction(t, signal, room)
+	if err != nil {
 		return err
 	}
-	if _, err := memory.Read(room, words); err != nil {
-		return err
-	}
-	handler, flags := arch.Word(words[:size]), arch.Word(words[size:])
 	if handler != sigDefault || !action.reset || action.delivered && flags&resetHandler != 0 {
 		*action = forcedAction{handler: handler}
 		return nil
@@ -167,7 +183,7 @@ func (k *actionKeeper) exchangeAt(t *thread, signal unix.Signal, room arch.Addr)
 	if err := memory.Write(room, binary.LittleEndian.AppendUint64(nil, action.handler)[:size]); err != nil {
 		return err
 	}
-	return sigaction(room, 0)
+	return k.sigaction(t, signal, room, 0)
 }
 
 func wordSize(regs *arch.Registers) int {

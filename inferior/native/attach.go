@@ -93,7 +93,7 @@ func (p *Process) seize(tid ptrace.TID) error {
 		return ptrace.ExplainRefusal(err)
 	}
 	t := p.group.add(&thread{tid: tid})
-	t.state, t.callStart.seized = running, began
+	t.state, t.callStart.seized, t.hidden.unseen = running, began, !ptrace.ShowsCalls
 	t.interrupt()
 	if p.image.space == nil {
 		return p.image.openSpace(tid)

@@ -72,21 +72,22 @@ func (s *space) stripClosedCopy(tracer *ptrace.Tracer, child ptrace.TID) error {
 		return err
 	}
 	c := caller{tracer, child, regs.SyscallGate(), regs.Is32Bit()}
-	restore := func(addr arch.Addr) {
-		word := make([]byte, c.wordSize())
-		addr -= addr % arch.Addr(len(word))
-		if s.Read(addr, word) == nil { // or it has been unmapped
-			err = errors.Join(err, c.storeCode(addr, word))
+	restore := func(code arch.Range) {
+		word, size := make([]byte, c.wordSize()), arch.Addr(c.wordSize())
+		for addr := code.Start - code.Start%size; addr < code.End; addr += size {
+			if s.Read(addr, word) == nil { // or it has been unmapped
+				err = errors.Join(err, c.storeCode(addr, word))
+			}
 		}
 	}
-	for addr := range s.sites {
-		if holds(s.memory, addr, s.trap) {
-			restore(addr)
+	for addr, site := range s.sites {
+		if holds(s.memory, addr, site.trap) {
+			restore(site.span())
 		}
 	}
-	for addr, original := range s.moribund {
-		if holds(s.memory, addr, original) {
-			restore(addr)
+	for addr, site := range s.moribund {
+		if holds(s.memory, addr, site.original) {
+			restore(site.span())
 		}
 	}
 	return err

@@ -36,7 +36,7 @@ func (s *space) displace(site *site, code []byte, t *thread) *displacedCopy {
 		}
 		d := &displacedCopy{from: site.addr, instruction: code, slot: slot}
 		var reaches bool
-		d.Displaced, reaches = t.arch().Displace(code, d.from, slot)
+		d.Displaced, reaches = t.arch().Displace(code, d.from|site.mode, slot)
 		if !reaches || d.install(s.memory) != nil {
 			return nil
 		}

@@ -52,6 +52,7 @@ func (d *dispatcher) stopped(t *thread, event ptrace.Event) error {
 	}
 	d.group.ready = append(d.group.ready, t)
 	d.group.endExclusive(t)
+	planned := t.planned
 	exits := d.image.space.endRun(t)
 	if _, err := t.registers(); err != nil {
 		return err
@@ -64,6 +65,11 @@ func (d *dispatcher) stopped(t *thread, event ptrace.Event) error {
 		return err
 	}
 	d.writes.check(t)
+	d.traps.followEarlyHit(t)
+	if planned.enteredHandler(t) {
+		d.image.guards.release(t)
+		d.stops.finishStep(t)
+	}
 
 	switch event.Kind {
 	case ptrace.Signalled:
@@ -77,6 +83,7 @@ func (d *dispatcher) stopped(t *thread, event ptrace.Event) error {
 		d.clones.reclaimMemory(t)
 	default:
 		// Without job control, as with gdbserver, a group stop does not hold a thread that the client resumed.
+		t.recoverCall(d.image.space)
 		t.retryCall(d.image.space, true)
 	}
 	return nil
@@ -94,12 +101,15 @@ func (d *dispatcher) syscallStop(t *thread, interrupted bool) error {
 		t.phase, t.stepOverAt = enteringCall, 0
 		if !t.reentering && !t.action.Step && catches(d.settings, t.call) {
 			d.stops.add(t, inferior.Stop{Reason: inferior.SyscallEntry, Syscall: t.call})
+			t.caught = true
 		}
 		t.reentering = false
 		d.noteRequest(t)
 		return nil
 	}
-	d.image.guards.release(t)
+	if ptrace.ShowsCalls || !ptrace.WillRestart(&t.regs) { // closing pages would cost an ARM thread its restart
+		d.image.guards.release(t)
+	}
 	if interrupted || !t.action.Step && !catches(d.settings, t.call) {
 		t.retryCall(d.image.space, interrupted)
 	}

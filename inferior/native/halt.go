@@ -66,10 +66,10 @@ func (h *halter) leaveCall(t *thread) error {
 		regs.UndoSyscallEntry()
 		t.regsDirty, t.reentering, t.stepOverAt = true, true, regs.PC()
 	}
+	t.interrupted = true
 	if err := errors.Join(t.tid.Interrupt(), t.start(freely, 0)); err != nil {
 		return err
 	}
-	t.interrupted = true
 	return h.halt(func(other *thread) bool { return other == t && t.state == running })
 }
 

@@ -28,7 +28,7 @@ func (b *points) SetBreakpoint(breakpoint inferior.Breakpoint) error {
 			return err
 		}
 	}
-	site, err := b.image.space.acquire(breakpoint.Addr)
+	site, err := b.image.space.acquire(breakpoint.CodeAddr())
 	if err != nil {
 		return fmt.Errorf("insert a breakpoint: %w", err)
 	}

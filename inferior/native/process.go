@@ -23,6 +23,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/hwbp"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/restart"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -102,6 +103,7 @@ func (p *Process) adoptThread(t *thread, held inferior.HeldThread) error {
 		return err
 	}
 	t.arrive(kind)
+	hwbp.Measure(t.tid)
 	if t.phase == insideCall {
 		t.lastChild, _ = t.tid.EventTID() // fails only if it has been killed
 	}
@@ -112,6 +114,8 @@ func (p *Process) adoptThread(t *thread, held inferior.HeldThread) error {
 		if err != nil {
 			return err
 		}
+		held.Call.NoteIn(regs)
+		t.noteRegisters(regs)
 		t.retry = retry{rest: held.Call, regs: *regs}
 	}
 	for _, info := range held.Pending {

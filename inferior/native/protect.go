@@ -41,7 +41,7 @@ func (r *protector) adjustGuards(t *thread) error {
 	case t.signalDue():
 		g.claim(t, everywhere)
 	}
-	if !g.unsettled() || t.phase == insideCall {
+	if !g.unsettled() || t.phase == insideCall || t.mayBeSuspended(r.image.space) {
 		return nil
 	}
 	if t.phase == enteringCall {
@@ -206,6 +206,7 @@ func (r *protector) protect(t *thread, span arch.Range, prot int) error {
 
 // call has a thread that is stopped outside any system call make one for the engine.
 func (r *protector) call(t *thread, gate arch.Addr, noTrap bool, name string, args ...uint64) error {
+	t.beforeOwnCall()
 	if err := t.flush(); err != nil {
 		return err
 	}
@@ -214,7 +215,7 @@ func (r *protector) call(t *thread, gate arch.Addr, noTrap bool, name string, ar
 		DeliversStop: r.tracer.JobControl, Intruded: func(info ptrace.Siginfo) { r.stops.addSignal(t, info) },
 	})
 	t.atSignal = true
-	return err
+	return errors.Join(err, t.afterOwnCall())
 }
 
 // rescan lists the pages to be guarded, with the program's protection of each.

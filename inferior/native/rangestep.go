@@ -17,25 +17,16 @@ func (m *image) insertRangeExits(t *thread) bool {
 	span := t.action.Range
 	regs, err := t.registers()
 	if err != nil || span.Len() > maxNativeRange || t.stepOverAt != 0 || len(t.deliver)+len(t.raised) > 0 ||
-		m.space.lent || m.guards.mustStep(t) || ptrace.WillRestart(regs) {
+		m.space.lent || m.guards.mustStep(t) || ptrace.WillRestart(regs) || regs.Conditional() || t.early.pc != 0 {
 		return false
 	}
 	code := make([]byte, span.Len()+uint64(t.arch().MaxLen))
 	n, _ := m.space.read(span.Start, code) // what is unreadable becomes an exit
-	outside, inside := t.arch().RangeExits(code[:n], span, regs.PC())
-	return !slices.Contains(inside, regs.PC()) && m.space.insertExits(t, slices.Concat(outside, inside)) == nil
+	outside, inside := t.arch().RangeExits(code[:n], span, regs.CodePC())
+	return !slices.Contains(inside, regs.CodePC()) && m.space.insertExits(t, slices.Concat(outside, inside)) == nil
 }
 
-// planStep precedes a step, and inserts the traps that make it if the hardware cannot.
-func (s *space) planStep(t *thread) error {
-	regs, err := t.registers()
-	if err != nil || t.arch().PlanStep == nil {
-		return err
-	}
-	return s.insertExits(t, t.arch().PlanStep(regs, s).Successors)
-}
-
-// insertExits inserts all of the traps or none.
+// insertExits inserts all of the traps, at code addresses, or none.
 func (s *space) insertExits(t *thread, exits []arch.Addr) error {
 	for _, addr := range exits {
 		site, err := s.acquire(addr)
@@ -44,18 +35,20 @@ func (s *space) insertExits(t *thread, exits []arch.Addr) error {
 			return err
 		}
 		site.exitUsers++
-		t.exits = append(t.exits, addr)
+		t.exits = append(t.exits, site.addr)
 	}
 	return nil
 }
 
 // endRun undoes what was done to memory for one run of a thread, and returns the exits that it had.
 func (s *space) endRun(t *thread) []arch.Addr {
-	if site := t.uninserted; site != nil && s.sites[site.addr] == site {
-		_ = s.insert(site) // fails only for code that has been unmapped
+	for _, site := range t.uninserted {
+		if s.sites[site.addr] == site {
+			_ = s.insert(site) // fails only for code that has been unmapped
+		}
 	}
 	exits := t.exits
-	t.uninserted, t.exits = nil, nil
+	t.uninserted, t.exits, t.planned = nil, nil, plannedStep{}
 	for _, addr := range exits {
 		if site := s.sites[addr]; site != nil {
 			site.exitUsers--

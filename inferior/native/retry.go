@@ -74,6 +74,7 @@ func (t *thread) retryCall(s *space, interrupted bool) {
 // thread and be taken by another, and then no further stop comes.
 func (t *thread) mayHaveEndedEarly() bool {
 	regs, err := t.tid.Registers()
+	t.noteRegisters(&regs)
 	return err == nil && restart.New(regs.Is32Bit(), regs.SyscallNumber(), restart.Args(&regs), regs.SyscallResult(), clock.Now, t.woken) != nil
 }
 
@@ -140,6 +141,7 @@ func (t *thread) noteFirstStop(s *space) {
 		return
 	}
 	t.callStart.seized = nil
+	t.recoverCall(s)
 	if since, ok := restart.Reclaim(s.memory, &t.regs); ok {
 		t.callStart.known, t.regsDirty = since, true
 	} else if currentCall(&t.regs).Restart(restart.Args(&t.regs)) != (syscalls.Restart{}) {

@@ -1,6 +1,7 @@
 package native_test
 
 import (
+	"flag"
 	"testing"
 
 	"github.com/backstep-dev/backstep/inferior"
@@ -9,12 +10,14 @@ import (
 	"github.com/backstep-dev/backstep/test/inferiortest"
 )
 
+var program = flag.String("program", "", "run the scenarios on this build of their program, where there is no compiler")
+
 func adopt(tracer *ptrace.Tracer, handover inferior.Handover) (inferior.Process, error) {
 	return native.Adopt(tracer, handover)
 }
 
 func TestScenarios(t *testing.T) {
-	inferiortest.Run(t, inferiortest.Engine{Adopt: adopt})
+	inferiortest.Run(t, inferiortest.Engine{Adopt: adopt, Program: *program})
 }
 
 func TestScenariosIn32Bits(t *testing.T) {

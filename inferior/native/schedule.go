@@ -1,6 +1,7 @@
 package native
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -68,6 +69,9 @@ func (s *scheduler) Pause() error {
 	if err := s.halter.leaveSteps(); err != nil {
 		return err
 	}
+	if err := s.halter.revealAllRegisters(); err != nil {
+		return err
+	}
 	s.group.ready = s.group.ready[:0]
 	for _, t := range s.group.living {
 		t.resumed = false
@@ -89,6 +93,9 @@ func (s *scheduler) NextStop() (inferior.Stop, bool) {
 	stop, found := s.stops.take()
 	if t := stop.thread; t != nil {
 		t.resumed, t.reported = false, stop.info
+		if t.regs.HidesRegister() {
+			_ = s.halter.revealRegisters(t) // or the stop is shown as it is
+		}
 		t.flushIfAlive()
 		if t.phase == outsideCall {
 			s.image.guards.release(t)
@@ -115,7 +122,7 @@ func (s *scheduler) outdated(stop pendingStop) bool {
 		if stop.Hardware {
 			return s.image.watch.breakpoint(stop.pc) == nil || moved()
 		}
-		return s.image.space.breakpoint(stop.pc) == nil && (!stop.claimed || !holds(s.image.space.memory, stop.pc, s.image.space.trap)) || moved()
+		return s.image.space.breakpoint(stop.pc) == nil && (!stop.claimed || !s.image.space.holdsTrap(t.regs.CodePC())) || moved()
 	case inferior.HitWatchpoint:
 		return s.image.watch.find(stop.Watchpoint) < 0
 	case inferior.SyscallEntry, inferior.SyscallReturn:
@@ -169,6 +176,9 @@ func (s *scheduler) run(t *thread) error {
 	if s.tracer.StoppedBy(t.tid) != 0 { // it has joined a group stop in a call of ours
 		return t.stayStopped()
 	}
+	if err := s.keeper.prepareHandler(t); err != nil || !s.group.startable(t, s.image.space) {
+		return err
+	}
 	if err := t.continueRetry(s.image.space); err != nil {
 		return err
 	}
@@ -176,12 +186,15 @@ func (s *scheduler) run(t *thread) error {
 	if err != nil || !s.group.startable(t, s.image.space) {
 		return err
 	}
-	if how == oneStep && t.phase == outsideCall {
-		if err := s.image.space.planStep(t); err != nil {
+	if how == oneStep {
+		how, err = s.image.space.planStep(t)
+		if err != nil || !s.group.startable(t, s.image.space) { // its traps cannot go in while a vfork's child runs
+			s.image.space.endRun(t)
+			s.group.endExclusive(t)
 			return err
 		}
 	}
-	if err := s.image.watch.slots.Load(t.tid, &t.slots); err != nil {
+	if err := t.loadSlots(&s.image.watch.slots); err != nil {
 		return err
 	}
 	if s.image.guards.active() {
@@ -195,7 +208,7 @@ func (s *scheduler) run(t *thread) error {
 	}
 	signal, err := t.nextSignal()
 	if err == nil {
-		err = s.keeper.starting(t, how, signal)
+		err = errors.Join(s.keeper.starting(t, how, signal), t.stopAtHandler(how, signal))
 	}
 	if err != nil {
 		return err
@@ -208,7 +221,7 @@ func (s *scheduler) chooseMode(t *thread) (resumeMode, error) {
 	switch guarded := s.image.guards.active(); {
 	case guarded && t.phase != outsideCall:
 		return toSyscall, nil
-	case t.action.Step || s.image.guards.mustStep(t):
+	case t.passesSlot() || t.action.Step || s.image.guards.mustStep(t):
 		how = oneStep
 		if s.image.changesSignals(t) {
 			how = toSyscall

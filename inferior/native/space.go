@@ -42,12 +42,12 @@ func (m *image) openSpace(tid ptrace.TID) error {
 // overwrite or unmap any of those, so each is looked for before it is hidden or undone.
 type space struct {
 	memory *ptrace.Memory
-	trap   []byte
+	host   *arch.Arch
 	users  int // a vfork's child shares it
 
 	sites map[arch.Addr]*site
 	// moribund sites may live on in the child of a fork that is still to be reported.
-	moribund map[arch.Addr][]byte
+	moribund map[arch.Addr]*site
 	lent     bool // no site is inserted, for an untraced child runs here
 
 	copies    map[arch.Addr]*displacedCopy // by slot
@@ -58,6 +58,8 @@ type space struct {
 // site is a place that needs a trap.
 type site struct {
 	addr      arch.Addr
+	mode      arch.Addr // what makes addr a code address
+	trap      []byte
 	original  []byte
 	inserted  bool
 	client    *inferior.Breakpoint
@@ -68,8 +70,8 @@ type site struct {
 func newSpace(memory *ptrace.Memory, tid ptrace.TID) *space {
 	regs, _ := tid.Registers() // fails only for a thread that will not be given a breakpoint
 	return &space{
-		memory: memory, users: 1, trap: hostarch.Of(&regs).Trap.Bytes,
-		sites: map[arch.Addr]*site{}, moribund: map[arch.Addr][]byte{},
+		memory: memory, users: 1, host: hostarch.Of(&regs),
+		sites: map[arch.Addr]*site{}, moribund: map[arch.Addr]*site{},
 		copies: map[arch.Addr]*displacedCopy{}, copyOf: map[arch.Addr]*displacedCopy{},
 	}
 }
@@ -102,11 +104,12 @@ func holds(memory *ptrace.Memory, addr arch.Addr, want []byte) bool {
 	return err == nil && bytes.Equal(got, want)
 }
 
-// acquire returns the inserted site at addr. The caller makes itself a user of it.
-func (s *space) acquire(addr arch.Addr) (*site, error) {
+// acquire returns the inserted site at a code address. The caller makes itself a user of it.
+func (s *space) acquire(pc arch.Addr) (*site, error) {
+	addr := pc &^ s.host.ModeBit
 	found := s.sites[addr]
 	if found == nil {
-		found = &site{addr: addr, original: make([]byte, len(s.trap))}
+		found = &site{addr: addr, mode: pc - addr}
 	}
 	if err := s.insert(found); err != nil {
 		return nil, err
@@ -120,33 +123,61 @@ func (s *space) release(site *site) {
 	if site.client == nil && site.exitUsers == 0 {
 		s.uninsert(site)
 		delete(s.sites, site.addr)
-		s.moribund[site.addr] = site.original
+		s.moribund[site.addr] = site
 	}
 }
 
 // insert is idempotent, and inserts the trap again if the program has overwritten it.
 func (s *space) insert(site *site) error {
 	var buffer [arch.MaxTrapLen]byte
-	current := buffer[:len(s.trap)]
-	if _, err := s.memory.Read(site.addr, current); err != nil || s.lent || site.inserted && bytes.Equal(current, s.trap) {
+	trap, current, err := s.trapAt(site.addr|site.mode, &buffer)
+	if err != nil || s.lent || site.inserted && bytes.Equal(current, site.trap) {
 		return err
 	}
-	copy(site.original, current)
-	err := s.memory.Write(site.addr, s.trap)
+	site.trap, site.original = trap, append(site.original[:0], current...)
+	err = s.memory.Write(site.addr, trap)
 	site.inserted = err == nil
 	return err
 }
 
+// trapAt returns the trap for a code address, and the bytes that it would cover.
+func (s *space) trapAt(pc arch.Addr, buffer *[arch.MaxTrapLen]byte) (trap, current []byte, err error) {
+	trap = s.host.Trap.Bytes
+	n, err := s.memory.Read(pc&^s.host.ModeBit, buffer[:len(trap)])
+	if s.host.Trap.For != nil {
+		trap = s.host.Trap.For(buffer[:], pc)
+	}
+	if n < len(trap) {
+		return nil, nil, err
+	}
+	return trap, buffer[:len(trap)], nil
+}
+
+// holdsTrap reports whether the instruction at a code address is the one that debuggers insert.
+func (s *space) holdsTrap(pc arch.Addr) bool {
+	trap, current, err := s.trapAt(pc, new([arch.MaxTrapLen]byte))
+	return err == nil && bytes.Equal(current, trap)
+}
+
+// coversTrap reports whether the program has a trap of its own beneath a site.
+func (s *space) coversTrap(site *site) bool {
+	if s.host.Trap.Advance > 0 {
+		return bytes.Equal(site.original, site.trap)
+	}
+	inst, _ := s.host.Decode(site.original, site.addr|site.mode) // it is whole
+	return inst.Traps
+}
+
 func (s *space) uninsert(site *site) {
 	if site.inserted {
-		s.restoreCode(s.memory, site.addr, site.original)
+		site.restoreCode(s.memory)
 	}
 	site.inserted = false
 }
 
-func (s *space) restoreCode(memory *ptrace.Memory, addr arch.Addr, original []byte) {
-	if holds(memory, addr, s.trap) {
-		_ = memory.Write(addr, original) // it was writable, and is still there
+func (s *site) restoreCode(memory *ptrace.Memory) {
+	if holds(memory, s.addr, s.trap) {
+		_ = memory.Write(s.addr, s.original) // it was writable, and is still there
 	}
 }
 
@@ -175,12 +206,12 @@ func (s *space) strip() {
 
 // stripCopy undoes every change in the copy of the space that a fork has made.
 func (s *space) stripCopy(child *ptrace.Memory) {
-	for addr, site := range s.sites {
-		s.restoreCode(child, addr, site.original)
+	for _, site := range s.sites {
+		site.restoreCode(child)
 	}
-	for addr, original := range s.moribund {
-		if s.sites[addr] == nil && holds(s.memory, addr, original) {
-			s.restoreCode(child, addr, original)
+	for addr, site := range s.moribund {
+		if s.sites[addr] == nil && holds(s.memory, addr, site.original) {
+			site.restoreCode(child)
 		}
 	}
 	for _, d := range s.copies {
@@ -203,7 +234,7 @@ func (s *space) read(addr arch.Addr, buffer []byte) (int, error) {
 	n, err := s.memory.Read(addr, buffer)
 	got := arch.Span(addr, uint64(n))
 	s.eachSite(got, func(site *site) {
-		if part, at := overlap(buffer[:n], addr, site.span()); site.inserted && bytes.HasPrefix(s.trap[at:], part) {
+		if part, at := overlap(buffer[:n], addr, site.span()); site.inserted && bytes.HasPrefix(site.trap[at:], part) {
 			copy(part, site.original[at:])
 		}
 	})
@@ -236,7 +267,7 @@ func (s *space) write(addr arch.Addr, data []byte) error {
 	for _, site := range covered {
 		part, at := overlap(data, addr, site.span())
 		copy(site.original[at:], part)
-		copy(part, s.trap[at:])
+		copy(part, site.trap[at:])
 	}
 	return s.memory.Write(addr, data)
 }
@@ -251,17 +282,16 @@ func (s *site) span() arch.Range { return arch.Span(s.addr, uint64(len(s.origina
 
 // eachSite visits those that overlap r.
 func (s *space) eachSite(r arch.Range, visit func(*site)) {
-	r.Start -= min(r.Start, arch.Addr(len(s.trap)-1))
 	if r.Len() < uint64(len(s.sites)) {
-		for addr := r.Start; addr < r.End; addr++ {
-			if site := s.sites[addr]; site != nil {
+		for addr := r.Start - min(r.Start, arch.Addr(len(s.host.Trap.Bytes)-1)); addr < r.End; addr++ {
+			if site := s.sites[addr]; site != nil && site.span().Overlaps(r) {
 				visit(site)
 			}
 		}
 		return
 	}
-	for addr, site := range s.sites {
-		if r.Contains(addr) {
+	for _, site := range s.sites {
+		if site.span().Overlaps(r) {
 			visit(site)
 		}
 	}
@@ -271,7 +301,7 @@ func (s *space) eachSite(r arch.Range, visit func(*site)) {
 func (s *space) instruction(t *thread) (arch.Instruction, []byte, error) {
 	code := make([]byte, t.arch().MaxLen)
 	n, readErr := s.read(t.regs.PC(), code)
-	inst, err := t.arch().Decode(code[:n], t.regs.PC())
+	inst, err := t.arch().Decode(code[:n], t.regs.CodePC())
 	if err != nil {
 		return inst, nil, errors.Join(err, readErr)
 	}

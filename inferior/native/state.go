@@ -31,6 +31,9 @@ func (in *inspector) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 		return err
 	}
 	t.regsValid, t.regsDirty = false, false // the kernel may mask what it is given
+	if t.retry.rest != nil {                // these may be the call's registers again, after a function of the client's
+		t.noteRegisters(&t.retry.regs)
+	}
 	return tid.SetRegisters(&regs)
 }
 

@@ -22,9 +22,7 @@ func TestScenariosWhereTrapsMakeSteps(t *testing.T) {
 		return arch.Plan{Successors: inst.Successors(regs.PC())}
 	}
 	defer func() { amd64.Long.PlanStep = nil }()
-	inferiortest.Run(t, inferiortest.Engine{Adopt: adopt, Skip: map[string]string{
-		"SignalDuringStep": "a step that traps make runs through a handler, and does not stop at its start",
-	}})
+	inferiortest.Run(t, inferiortest.Engine{Adopt: adopt})
 	if planned == 0 {
 		t.Error("no step was made by traps")
 	}

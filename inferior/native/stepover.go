@@ -21,6 +21,9 @@ func (o *stepOver) prepare(t *thread, how resumeMode) (resumeMode, error) {
 		return how, err
 	}
 	site := o.image.space.sites[regs.PC()]
+	if site == nil && t.early.pc != 0 {
+		return how, nil
+	}
 	if site == nil || t.stepOverAt != regs.PC() {
 		t.stepOverAt = 0
 		return how, nil
@@ -30,11 +33,12 @@ func (o *stepOver) prepare(t *thread, how resumeMode) (resumeMode, error) {
 	}
 	inst, code, err := o.image.space.instruction(t)
 	byTraps := how == oneStep && t.arch().PlanStep != nil // which cannot lie in a copy
-	if err == nil && !o.settings.InPlace && !byTraps {
-		if how != oneStep && o.emulateCall(t, inst) {
+	sequence := o.endedSequence(t, inst)
+	if err == nil && !o.settings.InPlace && !byTraps && sequence == nil {
+		if how != oneStep && o.emulate(t, inst, code) {
 			return how, nil
 		}
-		if inst.Movable {
+		if inst.Movable && !regs.Conditional() {
 			t.displaced = o.image.space.displace(site, code, t)
 		}
 		if t.displaced != nil {
@@ -45,17 +49,40 @@ func (o *stepOver) prepare(t *thread, how resumeMode) (resumeMode, error) {
 	if err := o.halter.halt((*thread).mayRunCode); err != nil || !o.group.startable(t, o.image.space) {
 		return how, err
 	}
-	o.group.exclusive, t.uninserted = t, site
-	o.image.space.uninsert(site)
-	if inst.Flow == arch.Syscall {
+	o.group.exclusive, t.uninserted = t, append(sequence, site)
+	for _, site := range t.uninserted {
+		o.image.space.uninsert(site)
+	}
+	if inst.Flow == arch.Syscall && t.arch().PlanStep == nil {
 		return toSyscall, nil // the others need not wait for the call to return
 	}
 	return oneStep, nil
 }
 
-// emulateCall does a direct call for a thread, since a copy would push the wrong address.
-func (o *stepOver) emulateCall(t *thread, inst arch.Instruction) bool {
-	if inst.Flow != arch.Call || len(o.image.watch.watches) > 0 || !t.arch().EmulateCall(inst, &t.regs, &t.tid) {
+// endedSequence returns the sites in an atomic sequence, if a thread is at the last of them between the load and the store.
+// That trap has made the store fail, so they all have to be out for the next try.
+func (o *stepOver) endedSequence(t *thread, inst arch.Instruction) (sites []*site) {
+	if t.arch().PlanStep == nil || inst.Exclusive == arch.LoadExclusive {
+		return nil
+	}
+	plan, last := t.arch().PlanSequence(t.regs.CodePC(), o.image.space), true
+	o.image.space.eachSite(plan.Through, func(site *site) {
+		sites, last = append(sites, site), last && (site.addr <= t.regs.PC() || site.addr > plan.Store)
+	})
+	if !last {
+		return nil
+	}
+	return sites
+}
+
+// emulate does an instruction for a thread, such as a direct call, whose copy would push the wrong address.
+func (o *stepOver) emulate(t *thread, inst arch.Instruction, code []byte) bool {
+	host := t.arch()
+	switch {
+	case len(o.image.watch.watches) > 0:
+		return false
+	case host.Emulate != nil && host.Emulate(code, &t.regs, o.image.space):
+	case inst.Flow != arch.Call || !host.EmulateCall(inst, &t.regs, &t.tid):
 		return false
 	}
 	t.regsDirty, t.stepOverAt = true, 0

@@ -72,24 +72,28 @@ type thread struct {
 	callStart    callStart
 	retry        retry
 	callsToWatch int  // for a trace request
+	caught       bool // the client is told of this stop at its entry
 	reentering   bool // its next entry repeats one that was seen
 
 	stepOverAt    arch.Addr      // a breakpoint that it has hit to no effect, and is to pass
 	displaced     *displacedCopy // where it was sent to do so
-	uninserted    *site          // or what was taken out of its way
+	uninserted    []*site        // or what was taken out of its way
 	stoppedInCopy arch.Addr      // the displaced copy at whose start it last stopped, or 0
 
 	midRange bool        // a step has just left it within its range
 	exits    []arch.Addr // traps that end its run through that range, or its step
 
-	mask threadMask
+	planned plannedStep
+	early   earlyHit
+	hidden  hiddenCall
+	mask    threadMask
 	guardUse
 }
 
 // arrive notes a stop of the given kind.
 func (t *thread) arrive(kind ptrace.EventKind) {
 	t.state, t.interrupted, t.regsValid, t.regsDirty = stopped, false, false, false
-	t.atSignal, t.vforking = kind == ptrace.Signalled, kind == ptrace.Vforked
+	t.atSignal, t.vforking, t.caught = kind == ptrace.Signalled, kind == ptrace.Vforked, false
 	switch kind {
 	case ptrace.Forked, ptrace.Vforked, ptrace.VforkDone, ptrace.Cloned, ptrace.Execed:
 		t.phase = insideCall
@@ -105,13 +109,14 @@ func (t *thread) start(how resumeMode, signal unix.Signal) error {
 	resume := [...]func(ptrace.TID, unix.Signal) error{
 		freely: ptrace.TID.Continue, toSyscall: ptrace.TID.ContinueToSyscall, oneStep: ptrace.TID.Step,
 	}[how]
-	if how == oneStep && len(t.exits) > 0 { // traps make the step
+	if t.planned.byTraps {
 		resume = ptrace.TID.Continue
 	}
 	follows := t.mask.follows || t.stopsAtRisk > 0
 	if how == freely && follows {
 		resume = ptrace.TID.ContinueToSyscall
 	}
+	t.noteStart(how != freely || follows)
 	if err := resume(t.tid, signal); err != nil {
 		return err
 	}
@@ -161,6 +166,7 @@ func (t *thread) registers() (*arch.Registers, error) {
 			return nil, err
 		}
 		t.regsValid = true
+		t.noteRegisters(&t.regs)
 	}
 	return &t.regs, nil
 }
@@ -176,6 +182,7 @@ func (t *thread) flush() error {
 		return nil
 	}
 	t.regsDirty = false
+	t.noteRegisters(&t.regs)
 	return t.tid.SetRegisters(&t.regs)
 }
 

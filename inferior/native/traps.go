@@ -1,7 +1,6 @@
 package native
 
 import (
-	"bytes"
 	"errors"
 	"slices"
 
@@ -47,6 +46,9 @@ func (h *trapHandler) signalled(t *thread, exits []arch.Addr) error {
 			return errors.Join(err, h.undoSignal(t, &info, merged))
 		}
 	}
+	if !info.IsFault() {
+		t.recoverCall(h.image.space)
+	}
 	t.retryCall(h.image.space, true) // untraced, a signal that is ignored would not have woken the call
 	if info.IsFault() {
 		if slot := t.stoppedInCopy; slot != 0 && info.Addr() == slot {
@@ -90,6 +92,9 @@ func (h *trapHandler) trapped(t *thread, code int32, exits []arch.Addr) (bool, e
 	case t.arch().Trap.Code:
 		return h.hitTrap(t, exits)
 	case ptrace.CodeTrapHardware:
+		if t.arch().WatchesEarly {
+			return h.hitSlotsEarly(t)
+		}
 		return true, h.hitSlots(t)
 	case ptrace.CodeTrapTrace:
 		if !stepping {
@@ -128,7 +133,7 @@ func (h *trapHandler) hitTrap(t *thread, exits []arch.Addr) (bool, error) {
 		h.stops.finishStep(t)
 		return true, nil
 	}
-	programsOwn := site != nil && bytes.Equal(site.original, h.image.space.trap)
+	programsOwn := site != nil && h.image.space.coversTrap(site)
 	if !isExit && (site == nil || site.client == nil && programsOwn) {
 		return h.hitUnknownTrap(t, addr), nil
 	}
@@ -152,18 +157,24 @@ func (h *trapHandler) hitTrap(t *thread, exits []arch.Addr) (bool, error) {
 func (h *trapHandler) hitUnknownTrap(t *thread, addr arch.Addr) bool {
 	endsAtPC := func(other []byte) bool { return holds(h.image.space.memory, t.regs.PC()-arch.Addr(len(other)), other) }
 	switch {
-	case holds(h.image.space.memory, addr, h.image.space.trap):
+	case h.image.space.holdsTrap(t.regs.CodePC() - t.arch().Trap.Advance):
 		if !h.settings.ClaimTraps {
 			return false
 		}
 		t.jump(addr)
 		h.stops.add(t, inferior.Stop{Reason: inferior.HitBreakpoint}).claimed = true
-	case slices.ContainsFunc(t.arch().Trap.Others, endsAtPC):
+	case slices.ContainsFunc(t.arch().Trap.Others, endsAtPC), h.atOwnTrap(t):
 		return false
 	default: // it has been removed since
 		t.jump(addr)
 	}
 	return true
+}
+
+// atOwnTrap reports whether a thread is at a trap of the program's that has left the pc there.
+func (h *trapHandler) atOwnTrap(t *thread) bool {
+	inst, _, _ := h.image.space.instruction(t) // then it is none
+	return inst.Traps
 }
 
 // completeInstruction ends a thread's step over a breakpoint, unless the instruction has more to repeat.
@@ -174,27 +185,21 @@ func (h *trapHandler) completeInstruction(t *thread) {
 		}
 	}
 	t.stepOverAt = 0
+	if len(t.early.watched) == 0 { // it may have branched to itself
+		t.early = earlyHit{}
+	}
 }
 
 // hitSlots follows a debug exception.
 func (h *trapHandler) hitSlots(t *thread) error {
-	if t.slots.Empty() {
+	if t.slots.Empty() || t.arch().WatchesEarly {
 		return nil
 	}
 	triggered, err := t.slots.Hits(t.tid)
 	if err != nil {
 		return err
 	}
-	var hit *inferior.Stop
-	for i := range h.image.watch.watches {
-		w := &h.image.watch.watches[i]
-		at := slices.IndexFunc(triggered, func(slot hwbp.Slot) bool {
-			return slot.Kind == w.kind() && w.Range.Intersect(slot.Range) == slot.Range
-		})
-		if at >= 0 && !w.guarded && (w.Access != inferior.Read || !w.changed(h.image.space)) && hit == nil {
-			hit = &inferior.Stop{Reason: inferior.HitWatchpoint, Watchpoint: w.Watchpoint, Addr: triggered[at].Range.Start}
-		}
-	}
+	hit := h.watchHit(triggered)
 	breakpoint := h.image.watch.breakpoint(t.regs.PC())
 	atBreakpoint := breakpoint != nil && slices.Contains(triggered, hwbp.Slot{Range: arch.Span(t.regs.PC(), 1), Kind: hwbp.Execute})
 	if hit == nil && atBreakpoint && breakpoint.Stops(t.tid, false) {
@@ -208,4 +213,18 @@ func (h *trapHandler) hitSlots(t *thread) error {
 		h.stops.add(t, *hit)
 	}
 	return nil
+}
+
+// watchHit returns the stop for the first watchpoint that the slots serve, if it has one.
+func (h *trapHandler) watchHit(triggered []hwbp.Slot) (hit *inferior.Stop) {
+	for i := range h.image.watch.watches {
+		w := &h.image.watch.watches[i]
+		at := slices.IndexFunc(triggered, func(slot hwbp.Slot) bool {
+			return slot.Kind == w.kind() && w.Range.Intersect(slot.Range) == slot.Range
+		})
+		if at >= 0 && !w.guarded && (w.Access != inferior.Read || !w.changed(h.image.space)) && hit == nil {
+			hit = &inferior.Stop{Reason: inferior.HitWatchpoint, Watchpoint: w.Watchpoint, Addr: triggered[at].Range.Start}
+		}
+	}
+	return hit
 }

@@ -9,7 +9,10 @@ import (
 const lastSignal = 64
 
 // sigaction is the kernel's.
-type sigaction struct{ handler, _, _, _ uint64 }
+type sigaction struct {
+	handler, _, _ uintptr
+	_             uint64
+}
 
 type entryState struct {
 	mask    uint64
@@ -17,7 +20,7 @@ type entryState struct {
 	closed  [3]bool
 }
 
-// atEntry is filled before the runtime starts, by entry_amd64.s. In a build with cgo it stays empty.
+// atEntry is filled before the runtime starts, by entry_GOARCH.s. In a build with cgo it stays empty.
 var atEntry entryState
 
 // Ignored and Blocked are the signals that were so at the start, with bit 0 for signal 1.

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 )
@@ -26,6 +27,9 @@ type Call struct {
 	is32Bit bool
 	number  int
 	began   clock.Time // what its timeout counts from
+	// made is the number that the program gave, and firstArg what the result may have replaced.
+	made     int
+	firstArg uint64
 	// kernelRestarts marks a call that is followed only for its timeout.
 	kernelRestarts bool
 
@@ -61,11 +65,15 @@ func New(is32Bit bool, number int, args syscalls.Args, result int64, began func(
 	if result > 0 && !mayBePart(row, args, result) && !(mayWaitForMore(row, args, result) && woken()) {
 		return nil
 	}
+	c := &Call{row: row, is32Bit: is32Bit, number: number, began: began(), made: number, firstArg: args[0], kernelRestarts: syscalls.Restarts(errno)}
 	if row.Name != "" {
-		number = abi.Number(row.Name)
+		c.number = abi.Number(row.Name)
 	}
-	return &Call{row: row, is32Bit: is32Bit, number: number, began: began(), kernelRestarts: syscalls.Restarts(errno)}
+	return c
 }
+
+// NoteIn adds the call to the registers of its thread, where the kernel does not show it.
+func (c *Call) NoteIn(regs *arch.Registers) { regs.NoteSyscall(c.made, c.firstArg) }
 
 // mayBePart rules out most results without a look at the process.
 func mayBePart(row syscalls.Restart, args syscalls.Args, result int64) bool {

@@ -82,6 +82,8 @@ var restarts = func() map[string]Restart {
 		"sendmsg":         moves(ToSend, Message, 2),
 		"sendmmsg":        moves(ToSend, Messages, 3),
 		"recvfrom":        moves(ToReceive, Bytes, 3),
+		"send":            moves(ToSend, Bytes, 3), // 32-bit ARM's
+		"recv":            moves(ToReceive, Bytes, 3),
 		"recvmsg":         moves(ToReceive, Message, 2),
 		"connect":         {Waits: ToConnect},
 		"splice":          {Waits: ToSend, FD: 2, Data: Spliced, Count: 4, NoWait: unix.SPLICE_F_NONBLOCK},

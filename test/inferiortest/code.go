@@ -58,8 +58,12 @@ func falseConditionsInThreads(s *session) {
 
 func (s *session) instructions(function string) (addrs []arch.Addr) {
 	abi, span := hostarch.Of(s.regs(s.PID())).ABI, s.program.symbols[function]
+	mode := arch.Addr(0)
+	if s.program.thumb {
+		mode = abi.ModeBit
+	}
 	for pc := span.Start; pc < span.End; {
-		inst, err := abi.Decode(s.read(pc, uint64(abi.MaxLen)), pc)
+		inst, err := abi.Decode(s.read(pc, uint64(abi.MaxLen)), pc|mode)
 		s.Must(err)
 		addrs = append(addrs, pc)
 		pc += arch.Addr(inst.Len)
@@ -142,15 +146,19 @@ func codeRewritten(s *session) {
 	code, hits := arch.Addr(s.variable("where")), 0
 	s.countHits(code, &hits)
 	s.runTo("done")
-	s.Require(hits >= 2 && s.read(code, 1)[0] == 0x31, "%d hits, and the code reads %x", hits, s.read(code, 3))
+	s.Require(hits >= 2 && uint64(s.read(code, 1)[0]) == s.variable("rewritten"), "%d hits, and the code reads %x", hits, s.read(code, 3))
 	s.Must(s.ClearBreakpoint(code, false))
 	s.runToExit()
 }
 
 func programsOwnTrap(s *session) {
 	stop := s.next()
-	s.expectAt(stop, inferior.Signalled, "after_trap")
+	s.expectAt(stop, inferior.Signalled, "trapped")
 	s.Require(stop.Signal == unix.SIGTRAP, "got %v", stop.Signal)
+	if hostarch.Of(s.regs(stop.TID)).Trap.Advance == 0 {
+		s.expectExit(s.alone(stop.TID, inferior.Action{Signal: stop.Signal}), 0)
+		return
+	}
 	s.runToExit()
 }
 
@@ -158,8 +166,8 @@ func vectorRegister(s *session) {
 	tid := s.runTo("mark")
 	a := hostarch.Of(s.regs(tid))
 	d := a.Describe()
-	numbers := []int{d.Number(a.FloatName) + 3}
-	want := []byte("sixteen bytes ok")[:d.Size(numbers...)]
+	numbers := []int{max(d.Number(a.FloatName), d.Number("v0"), d.Number("z0")) + 3}
+	want := bytes.Repeat([]byte("sixteen bytes ok"), 16)[:d.Size(numbers...)]
 	state, err := s.ExtraRegisters(tid)
 	s.Must(err)
 	s.Must(d.Write(numbers, want, nil, state))
@@ -199,5 +207,35 @@ func handoverAtSyscall(s *session) {
 	s.adopt(s.release())
 	s.runTo("raw_return")
 	s.expectParentID()
+	s.runToExit()
+}
+
+func stepsThroughAtomics(s *session) {
+	tid := s.runTo("add_one")
+	for steps := 0; !s.program.symbols["add_rounds"].Contains(s.regs(tid).PC()); steps++ {
+		s.Require(steps < 100, "still at %v after %d steps", s.regs(tid).PC(), steps)
+		s.expect(s.alone(tid, inferior.Action{Step: true}), inferior.Stepped)
+	}
+	s.runToExit()
+}
+
+func passAtomics(s *session) {
+	calls, others := 0, 0
+	addrs := s.instructions("add_one")
+	s.countHits(addrs[0], &calls)
+	for _, addr := range addrs[1:] {
+		s.countHits(addr, &others)
+	}
+	s.runToExit()
+	s.Require(calls == threadCount*rounds/10 && others > calls, "%d calls, and %d other hits", calls, others)
+}
+
+func stepsThroughRecursion(s *session) {
+	tid := s.runTo("descend")
+	for steps := 0; s.regs(tid).PC() != s.at("done"); steps++ {
+		before := *s.regs(tid)
+		s.expect(s.alone(tid, inferior.Action{Step: true}), inferior.Stepped)
+		s.Require(*s.regs(tid) != before && steps < 200, "step %d, at %v, got nowhere", steps, before.PC())
+	}
 	s.runToExit()
 }

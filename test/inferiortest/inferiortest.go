@@ -3,6 +3,7 @@
 package inferiortest
 
 import (
+	"debug/elf"
 	_ "embed"
 	"maps"
 	"os"
@@ -11,19 +12,27 @@ import (
 	"testing"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/test/testenv"
 )
 
+// Source is the program that the scenarios run.
+//
 //go:embed testdata/scenarios.c
-var source []byte
+var Source []byte
+
+// Flags are those that it must be compiled with.
+var Flags = []string{"-no-pie", "-fno-pie", "-pthread"}
 
 // Engine is what is under test.
 type Engine struct {
 	Adopt func(*ptrace.Tracer, inferior.Handover) (inferior.Process, error)
 	// CompilerFlags build the program, for example with -m32.
 	CompilerFlags []string
+	// Program, unless empty, is Source as it was compiled elsewhere with Flags.
+	Program string
 	// Skip gives, by the name of a scenario, the reason why it does not apply.
 	Skip map[string]string
 }
@@ -44,38 +53,44 @@ var scenarios = map[string]scenario{
 	"CodeRewritten":              {"jit", codeRewritten},
 	"ProgramsOwnTrap":            {"traps", programsOwnTrap},
 	"RangeMatchesSteps":          {"medleys", rangeMatchesSteps},
+	"StepsThroughAtomics":        {"threads_add", stepsThroughAtomics},
+	"PassAtomics":                {"threads_add", passAtomics},
+	"StepsThroughRecursion":      {"recurses", stepsThroughRecursion},
 	"VectorRegister":             {"marks", vectorRegister},
 	"CatchSyscall":               {"asks_parent", catchSyscall},
 
-	"Vfork":                   {"vforks", detachedChild(inferior.Vforked)},
-	"ThreadsVfork":            {"threads_vfork", threadsVfork},
-	"Fork":                    {"forks", detachedChild(inferior.Forked)},
-	"RangeWhileOthersFork":    {"fork_while_busy", rangeWhileOthersFork},
-	"LeaderExitsFirst":        {"leader_exits", leaderExitsFirst},
-	"ThreadExecs":             {"thread_execs", threadExecs},
-	"StepOverExit":            {"threads_exit", stepOverExit},
-	"StepOverClone":           {"clones", stepOverClone},
-	"ExitAmongHits":           {"exit_among_hits", exitAmongHits},
-	"EveryHitIsReported":      {"threads_mark", everyHitIsReported},
-	"DetachOneOfTwo":          {"threads_mark", detachOneOfTwo},
-	"DetachAfterManyStops":    {"threads_spin", detachAfterManyStops},
-	"DetachKeepsSignals":      {"threads_signal", detachKeepsSignals},
-	"PauseIsUnseen":           {"blocks_interrupt", pauseIsUnseen},
-	"EpollGoesOnWaiting":      {"polls", epollGoesOnWaiting},
-	"EpollStillTimesOut":      {"times_out", epollStillTimesOut},
-	"SignalDuringStep":        {"awaits_signal", signalDuringStep},
-	"HandoverAtEveryStop":     {"threads_signal", handoverAtEveryStop},
-	"HandoverAtSyscall":       {"asks_parent", handoverAtSyscall},
-	"ManyWatchpoints":         {"stores", manyWatchpoints},
-	"UnalignedWatchpoint":     {"stores", unalignedWatchpoint},
-	"ReadAndAccess":           {"stores", readAndAccess},
-	"NoSlotLeaks":             {"stores", noSlotLeaks},
-	"WatchThreads":            {"threads_store", watchThreads(8)},
-	"WatchThreadsLarge":       {"threads_store", watchThreads(56)},
-	"WatchKernelWrites":       {"kernel_writes", watchKernelWrites},
-	"WatchWithSignalsBlocked": {"stores_while_blocking", watchWithSignalsBlocked},
-	"WatchThreadLocal":        {"thread_local", watchThreadLocal},
-	"ForkedChildIsUnwatched":  {"forks", forkedChildIsUnwatched},
+	"Vfork":                      {"vforks", detachedChild(inferior.Vforked)},
+	"ThreadsVfork":               {"threads_vfork", threadsVfork},
+	"Fork":                       {"forks", detachedChild(inferior.Forked)},
+	"RangeWhileOthersFork":       {"fork_while_busy", rangeWhileOthersFork},
+	"LeaderExitsFirst":           {"leader_exits", leaderExitsFirst},
+	"ThreadExecs":                {"thread_execs", threadExecs},
+	"StepOverExit":               {"threads_exit", stepOverExit},
+	"StepOverClone":              {"clones", stepOverClone},
+	"ExitAmongHits":              {"exit_among_hits", exitAmongHits},
+	"EveryHitIsReported":         {"threads_mark", everyHitIsReported},
+	"DetachOneOfTwo":             {"threads_mark", detachOneOfTwo},
+	"DetachAfterManyStops":       {"threads_spin", detachAfterManyStops},
+	"DetachKeepsSignals":         {"threads_signal", detachKeepsSignals},
+	"PauseIsUnseen":              {"blocks_interrupt", pauseIsUnseen},
+	"EpollGoesOnWaiting":         {"polls", epollGoesOnWaiting},
+	"EpollStillTimesOut":         {"times_out", epollStillTimesOut},
+	"SignalsEndCalls":            {"interrupted_calls", signalsEndCalls(false)},
+	"SignalsEndCallsWhenWatched": {"interrupted_calls", signalsEndCalls(true)},
+	"WriteGoesOn":                {"writes_much", writeGoesOn},
+	"SignalDuringStep":           {"awaits_signal", signalDuringStep},
+	"HandoverAtEveryStop":        {"threads_signal", handoverAtEveryStop},
+	"HandoverAtSyscall":          {"asks_parent", handoverAtSyscall},
+	"ManyWatchpoints":            {"stores", manyWatchpoints},
+	"UnalignedWatchpoint":        {"stores", unalignedWatchpoint},
+	"ReadAndAccess":              {"stores", readAndAccess},
+	"NoSlotLeaks":                {"stores", noSlotLeaks},
+	"WatchThreads":               {"threads_store", watchThreads(8)},
+	"WatchThreadsLarge":          {"threads_store", watchThreads(56)},
+	"WatchKernelWrites":          {"kernel_writes", watchKernelWrites},
+	"WatchWithSignalsBlocked":    {"stores_while_blocking", watchWithSignalsBlocked},
+	"WatchThreadLocal":           {"thread_local", watchThreadLocal},
+	"ForkedChildIsUnwatched":     {"forks", forkedChildIsUnwatched},
 
 	"HarmlessBreakpoints":          {"shuns_traps", breakpointsAreHarmless(false)},
 	"HarmlessHardwareBreakpoints":  {"shuns_traps", breakpointsAreHarmless(true)},
@@ -87,7 +102,7 @@ var scenarios = map[string]scenario{
 
 // Run runs every scenario as a subtest.
 func Run(t *testing.T, engine Engine) {
-	program := build(t, engine.CompilerFlags)
+	program := build(t, engine)
 	for _, name := range slices.Sorted(maps.Keys(scenarios)) {
 		t.Run(name, func(t *testing.T) {
 			if reason, skip := engine.Skip[name]; skip {
@@ -106,13 +121,35 @@ func Run(t *testing.T, engine Engine) {
 type program struct {
 	path    string
 	symbols map[string]arch.Range
+	// thumb says that its code is of that instruction set.
+	thumb bool
 }
 
-func build(t *testing.T, flags []string) program {
-	path := filepath.Join(t.TempDir(), "scenarios.c")
-	testenv.Must(t, os.WriteFile(path, source, 0o600))
-	path = testenv.Compile(t, path, append([]string{"-no-pie", "-fno-pie", "-pthread"}, flags...)...)
-	symbols, err := testenv.Symbols(path)
+func build(t *testing.T, engine Engine) program {
+	p := program{path: engine.Program}
+	if p.path == "" {
+		source := filepath.Join(t.TempDir(), "scenarios.c")
+		testenv.Must(t, os.WriteFile(source, Source, 0o600))
+		p.path = testenv.Compile(t, source, slices.Concat(Flags, engine.CompilerFlags)...)
+	}
+	var err error
+	p.symbols, err = testenv.Symbols(p.path)
 	testenv.Must(t, err)
-	return program{path, symbols}
+	p.thumb = hostarch.Arch(true).ModeBit&p.symbols["main"].Start != 0
+	if p.thumb {
+		p.clearThumbBits(t)
+	}
+	return p
+}
+
+func (p *program) clearThumbBits(t *testing.T) {
+	file, err := elf.Open(p.path)
+	testenv.Must(t, err)
+	defer func() { _ = file.Close() }()
+	text := arch.Span(arch.Addr(file.Section(".text").Addr), file.Section(".text").Size)
+	for name, r := range p.symbols {
+		if text.Contains(r.Start) {
+			p.symbols[name] = arch.Span(r.Start&^1, r.Len())
+		}
+	}
 }

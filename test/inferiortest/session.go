@@ -214,3 +214,9 @@ func (s *session) awaitUntraced() {
 	s.ended = event.Gone()
 	s.Require(event.Kind == ptrace.Exited && event.Code == 0, "after detaching: %v", event)
 }
+
+// SetBreakpoint takes a breakpoint in the program's own file to be of its instruction set.
+func (s *session) SetBreakpoint(b inferior.Breakpoint) error {
+	b.Thumb = s.program.thumb && b.Addr < s.at("_end")
+	return s.Process.SetBreakpoint(b)
+}

@@ -121,3 +121,37 @@ func handoverAtEveryStop(s *session) {
 	}
 	s.expectExit(stop, 0)
 }
+
+func signalsEndCalls(watched bool) func(*session) {
+	return func(s *session) {
+		s.Configure(inferior.Settings{PassSignals: ptrace.SignalSet(0).With(unix.SIGALRM)})
+		s.runTo("mark")
+		if watched {
+			watchBuffer(s)
+		}
+		s.runToExit()
+	}
+}
+
+// writeGoesOn stops a write that has done a part, and detaches from it twice.
+func writeGoesOn(s *session) {
+	s.breakAt("mark")
+	s.expectAt(s.pastForks(nil), inferior.HitBreakpoint, "mark")
+	s.Must(s.ClearBreakpoint(s.at("mark"), false))
+	for range 2 {
+		for range 3 {
+			s.runFor(moment)
+		}
+		s.detach()
+		for !s.asleep() {
+			time.Sleep(moment)
+		}
+		handover, err := native.Attach(s.Tracer, s.PID())
+		s.Must(err)
+		s.adopt(handover)
+	}
+	s.detach()
+	_, err := s.input.WriteString("x")
+	s.Must(err)
+	s.awaitUntraced()
+}

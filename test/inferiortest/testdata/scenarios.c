@@ -10,6 +10,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,12 +23,22 @@ char buffer[3 * 4096] __attribute__((aligned(4096)));
 __thread volatile int per_thread[16];
 volatile void *volatile where;
 
+#if defined __x86_64__ || defined __i386__
 void mark(void) { __sync_fetch_and_add(&hits, 1); }
+#else /* where that is a sequence, which no breakpoint passes in one trap */
+static void add_one(volatile int *to);
+void mark(void) { add_one(&hits); }
+#endif
 void done(void) {}
 
 /* long raw(long number, long a, long b), whose system call instruction is at raw_call. */
 long raw(long, long, long);
-#ifdef __x86_64__
+#if defined __aarch64__
+__asm__(".text; raw: mov x8,x0; mov x0,x1; mov x1,x2; mov x2,0; raw_call: svc 0; raw_return: cbnz x0,1f; ldr x30,[sp]; 1: ret");
+#elif defined __arm__
+__asm__(".text; .syntax unified; .align 2; .type raw,%function; raw: push {r7,lr}; mov r7,r0; mov r0,r1; mov r1,r2;"
+        "raw_call: svc 0; raw_return: pop {r7,pc}");
+#elif defined __x86_64__
 __asm__(".text; raw: mov %rdi,%rax; mov %rsi,%rdi; mov %rdx,%rsi; raw_call: syscall; raw_return: nop; ret");
 #else
 __asm__(".text; raw: push %ebx; mov 8(%esp),%eax; mov 12(%esp),%ebx; mov 16(%esp),%ecx;"
@@ -46,6 +57,9 @@ static void reap(pid_t child) {
   CHECK(waitpid(child, &status, __WALL) == child && status == 0);
 }
 
+/* Without LSE, ARM makes this of a load-exclusive and a store-exclusive. */
+static void add_one(volatile int *to) { __sync_fetch_and_add(to, 1); }
+static void *add_rounds(void *unused) { for (int i = 0; i < ROUNDS / 10; i++) add_one(&hits); return unused; }
 static void *mark_rounds(void *unused) { for (int i = 0; i < ROUNDS; i++) mark(); return unused; }
 static void *mark_until_told(void *unused) { while (!finish) mark(); return unused; }
 static void count_signal(int signal) { handled++; }
@@ -53,6 +67,7 @@ static void count_signal(int signal) { handled++; }
 static void nothing(void) {}
 static void marks(void) { mark_rounds(0); done(); CHECK(hits == ROUNDS); }
 static void threads_mark(void) { in_threads(mark_rounds, nothing); CHECK(hits == THREADS * ROUNDS); }
+static void threads_add(void) { in_threads(add_rounds, nothing); CHECK(hits == THREADS * ROUNDS / 10); }
 static void threads_spin(void) { in_threads(mark_until_told, nothing); }
 
 static void exit_soon(void) { while (hits < 50) sched_yield(); _exit(7); }
@@ -204,6 +219,30 @@ static void threads_vfork(void) { in_threads(vfork_often, nothing); }
 
 static void thread_local(void) { where = per_thread; mark(); usleep(1000); per_thread[9] = 1; done(); }
 
+/* Machine code, for jit. */
+#if defined __aarch64__
+#define RETURN_1 "\x20\0\x80\x52\xc0\x03\x5f\xd6"
+#define RETURN_0 "\0\0\x80\x52\xc0\x03\x5f\xd6"
+#elif defined __arm__
+#define RETURN_1 "\x01\0\xa0\xe3\x1e\xff\x2f\xe1"
+#define RETURN_0 "\0\0\xa0\xe3\x1e\xff\x2f\xe1"
+#endif
+unsigned char rewritten;
+#ifdef RETURN_1
+static void jit(void) {
+  char *code = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  int (*function)(void) = (void *)code;
+  memcpy(code, RETURN_1, 8), __builtin___clear_cache(code, code + 8);
+  where = code;
+  mark();
+  CHECK(function() == 1 && function() == 1);
+  memcpy(code, RETURN_0, 8), __builtin___clear_cache(code, code + 8);
+  rewritten = *code;
+  CHECK(function() == 0);
+  done();
+  CHECK(function() == 0);
+}
+#else
 static void jit(void) {
   unsigned char *code = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   int (*function)(void) = (void *)code;
@@ -214,15 +253,50 @@ static void jit(void) {
   code[1] = 2;
   CHECK(function() == 2);
   memcpy(code, "\x31\xc0\xc3", 3); /* xor %eax,%eax; ret */
+  rewritten = *code;
   CHECK(function() == 0);
   done();
   CHECK(function() == 0);
 }
 
-static void traps(void) { __asm__("int3; after_trap:"); }
+#endif
+
+/* ARM leaves the pc at a trap, so there the handler has to move it on. */
+#if defined __aarch64__
+static void skip_trap(int number, siginfo_t *info, void *context) { ((ucontext_t *)context)->uc_mcontext.pc += 4; }
+#define TRAP "trapped: brk 1000"
+#elif defined __arm__
+static void skip_trap(int number, siginfo_t *info, void *context) { ((ucontext_t *)context)->uc_mcontext.arm_pc += 4; }
+#ifdef __thumb__
+#define TRAP "trapped: bkpt; nop"
+#else
+#define TRAP "trapped: bkpt"
+#endif
+#else
+static void skip_trap(int number, siginfo_t *info, void *context) { CHECK(0); }
+#define TRAP "int3; trapped:"
+#endif
+static void traps(void) {
+  struct sigaction action = {.sa_sigaction = skip_trap, .sa_flags = SA_SIGINFO};
+  sigaction(SIGTRAP, &action, 0);
+  __asm__(TRAP);
+}
 static void asks_parent(void) { mark(); raw(SYS_getppid, 0, 0); }
 
 /* Every kind of instruction that a breakpoint may cover. */
+#if defined __aarch64__
+#define ADD_COUNT __asm__ volatile("1: add %w1,%w1,1; sub %0,%0,1; tbnz %0,0,1b; cbnz %0,1b" : "+r"(count), "+r"(counter))
+#elif defined __arm__
+/* The flags change inside the block, and it has instructions of both lengths. */
+#define ADD_COUNT __asm__ volatile(".syntax unified; 1: cmp %0,0; itete ne; addne %1,%1,257; moveq %1,0; subsne %0,%0,1; subeq %1,%1,0;" \
+                                   "sub %1,%1,256; it ne; bne 1b" : "+r"(count), "+r"(counter) : : "cc")
+#endif
+#ifdef ADD_COUNT
+#define FILL while (count--) *to++ = 7
+#else
+#define ADD_COUNT __asm__ volatile("1: incl %1; loop 1b" : "+c"(count), "+m"(counter))
+#define FILL __asm__ volatile("rep stosb" : "+D"(to), "+c"(count) : "a"(7) : "memory")
+#endif
 int twice(int n) { return 2 * n; }
 void medley(void) {
   int (*volatile indirect)(int) = twice;
@@ -235,13 +309,65 @@ void medley(void) {
     case 2: counter = indirect(counter); break;
     case 3: counter *= 2.5; break;
     case 4: counter += raw(SYS_getppid, 0, 0) >= 0; break;
-    case 5: __asm__ volatile("1: incl %1; loop 1b" : "+c"(count), "+m"(counter)); break;
+    case 5: ADD_COUNT; break;
     }
   }
   count = 3;
-  __asm__ volatile("rep stosb" : "+D"(to), "+c"(count) : "a"(7) : "memory");
+  FILL;
 }
 static void medleys(void) { mark(); medley(); done(); CHECK(counter == 16 && buffer[2] == 7 && !buffer[3]); }
+
+/* On ARM its last instruction returns to itself. */
+__attribute__((optimize("O1", "no-inline"))) void descend(int depth) { if (depth) descend(depth - 1); __asm__ volatile(""); }
+static void recurses(void) { descend(5); done(); }
+
+/* Calls that signals end, or restart, while a watchpoint has the engine make calls of its own. */
+static void write_byte(int signal) { CHECK(write(pipe_ends[1], "x", 1) == 1); }
+static void alarm_soon(void (*handler)(int), int flags) {
+  struct sigaction action = {.sa_handler = handler, .sa_flags = flags};
+  struct itimerval soon = {.it_value.tv_usec = 20000, .it_interval.tv_usec = 200000};
+  sigaction(SIGALRM, &action, 0), setitimer(ITIMER_REAL, &soon, 0);
+}
+static void interrupted_calls(void) {
+  struct epoll_event event;
+  sigset_t alarm, none;
+  char byte;
+  mark();
+  CHECK(pipe(pipe_ends) == 0);
+  alarm_soon(count_signal, 0);
+  CHECK(read(pipe_ends[0], &byte, 1) == -1 && errno == EINTR);
+  alarm_soon(count_signal, SA_RESTART);
+  CHECK(pause() == -1 && errno == EINTR);
+  alarm_soon(count_signal, SA_RESTART);
+  CHECK(sleep(100) > 0);
+  alarm_soon(count_signal, SA_RESTART);
+  CHECK(epoll_wait(epoll_create1(0), &event, 1, -1) == -1 && errno == EINTR);
+  sigemptyset(&none), sigemptyset(&alarm), sigaddset(&alarm, SIGALRM), sigprocmask(SIG_BLOCK, &alarm, 0);
+  alarm_soon(count_signal, SA_RESTART);
+  CHECK(sigsuspend(&none) == -1 && errno == EINTR);
+  sigprocmask(SIG_UNBLOCK, &alarm, 0);
+  alarm_soon(write_byte, SA_RESTART);
+  CHECK(read(pipe_ends[0], &byte, 1) == 1);
+}
+
+/* One write of more than a pipe holds, which a child reads only once standard input has a byte. */
+static void writes_much(void) {
+  static char data[1 << 18];
+  CHECK(pipe(pipe_ends) == 0);
+  pid_t child = fork();
+  if (child == 0) {
+    CHECK(read(0, buffer, 1) == 1);
+    for (size_t done = 0; done < sizeof data; done++) {
+      if (done % 256 == 0) CHECK(read(pipe_ends[0], buffer, 256) == 256);
+      CHECK(buffer[done % 256] == (char)(done % 251));
+    }
+    _exit(0);
+  }
+  for (size_t i = 0; i < sizeof data; i++) data[i] = i % 251;
+  mark();
+  CHECK(write(pipe_ends[1], data, sizeof data) == sizeof data);
+  reap(child);
+}
 
 static void on_forced(int number) { CHECK(0); }
 static void check_forced(void (*handler)(int), int blocked, int pending) {
@@ -289,7 +415,8 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
   SCENARIO(threads_signal), SCENARIO(stores), SCENARIO(threads_store), SCENARIO(kernel_writes), SCENARIO(thread_local),
   SCENARIO(jit), SCENARIO(traps), SCENARIO(asks_parent), SCENARIO(medleys), SCENARIO(times_out),
   SCENARIO(stores_while_blocking), SCENARIO(threads_vfork), SCENARIO(busy_then_done),
-  SCENARIO(shuns_traps), SCENARIO(threads_ignore_traps),
+  SCENARIO(threads_add), SCENARIO(recurses), SCENARIO(interrupted_calls),
+  SCENARIO(writes_much), SCENARIO(shuns_traps), SCENARIO(threads_ignore_traps),
 };
 
 int main(int argc, char **argv) {
