@@ -107,9 +107,7 @@ func (d *dispatcher) syscallStop(t *thread, interrupted bool) error {
 		d.noteRequest(t)
 		return nil
 	}
-	if ptrace.ShowsCalls || !ptrace.WillRestart(&t.regs) { // closing pages would cost an ARM thread its restart
-		d.image.guards.release(t)
-	}
+	d.image.guards.releaseUnlessRestarting(t)
 	if interrupted || !t.action.Step && !catches(d.settings, t.call) {
 		t.retryCall(d.image.space, interrupted)
 	}

@@ -87,6 +87,14 @@ func (g *guardSet) release(t *thread) {
 	delete(g.claims, t)
 }
 
+// releaseUnlessRestarting keeps the claims of an interrupted call. To close their pages takes a call of ours,
+// which would end the temporary mask of a sigsuspend before its signal was delivered.
+func (g *guardSet) releaseUnlessRestarting(t *thread) {
+	if !ptrace.WillRestart(&t.regs) {
+		g.release(t)
+	}
+}
+
 func (g *guardSet) claimed(addr arch.Addr) bool {
 	for _, ranges := range g.claims {
 		if slices.ContainsFunc(ranges, arch.Span(addr, uint64(arch.PageSize)).Overlaps) {

@@ -40,7 +40,7 @@ func (h *trapHandler) signalled(t *thread, exits []arch.Addr) error {
 	if merged {
 		code = h.lostCode(t, exits)
 	}
-	h.image.guards.release(t)
+	h.image.guards.releaseUnlessRestarting(t)
 	if info.Signal() == unix.SIGTRAP {
 		if ours, err := h.trapped(t, code, exits); ours || err != nil {
 			return errors.Join(err, h.undoSignal(t, &info, merged))

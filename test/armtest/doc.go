@@ -1,2 +1,2 @@
-// Package armtest runs backstep's ARM builds under QEMU's user-mode emulator.
+// Package armtest runs backstep's ARM builds: in guests, where they debug programs, and under QEMU's user-mode emulator.
 package armtest

@@ -62,7 +62,14 @@ func (s *session) instructions(function string) (addrs []arch.Addr) {
 	if s.program.thumb {
 		mode = abi.ModeBit
 	}
-	for pc := span.Start; pc < span.End; {
+	for pc, inData := span.Start, false; pc < span.End; {
+		if isData, changes := s.program.isData[pc]; changes {
+			inData = isData
+		}
+		if inData {
+			pc++
+			continue
+		}
 		inst, err := abi.Decode(s.read(pc, uint64(abi.MaxLen)), pc|mode)
 		s.Must(err)
 		addrs = append(addrs, pc)

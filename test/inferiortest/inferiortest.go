@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -123,6 +124,8 @@ type program struct {
 	symbols map[string]arch.Range
 	// thumb says that its code is of that instruction set.
 	thumb bool
+	// isData says, at each address where that changes, whether data begins or instructions do.
+	isData map[arch.Addr]bool
 }
 
 func build(t *testing.T, engine Engine) program {
@@ -135,21 +138,25 @@ func build(t *testing.T, engine Engine) program {
 	var err error
 	p.symbols, err = testenv.Symbols(p.path)
 	testenv.Must(t, err)
-	p.thumb = hostarch.Arch(true).ModeBit&p.symbols["main"].Start != 0
-	if p.thumb {
-		p.clearThumbBits(t)
+	if hostarch.Arch(true).ModeBit != 0 {
+		p.readModes(t)
 	}
 	return p
 }
 
-func (p *program) clearThumbBits(t *testing.T) {
+// readModes takes the Thumb bits out of the symbols, and finds the data among the code.
+func (p *program) readModes(t *testing.T) {
 	file, err := elf.Open(p.path)
 	testenv.Must(t, err)
 	defer func() { _ = file.Close() }()
-	text := arch.Span(arch.Addr(file.Section(".text").Addr), file.Section(".text").Size)
-	for name, r := range p.symbols {
-		if text.Contains(r.Start) {
-			p.symbols[name] = arch.Span(r.Start&^1, r.Len())
+	symbols, err := file.Symbols()
+	testenv.Must(t, err)
+	p.thumb, p.isData = p.symbols["main"].Start&1 != 0, map[arch.Addr]bool{}
+	for _, symbol := range symbols {
+		if strings.HasPrefix(symbol.Name, "$") {
+			p.isData[arch.Addr(symbol.Value)] = symbol.Name == "$d"
+		} else if elf.ST_TYPE(symbol.Info) == elf.STT_FUNC {
+			p.symbols[symbol.Name] = arch.Span(arch.Addr(symbol.Value&^1), symbol.Size)
 		}
 	}
 }

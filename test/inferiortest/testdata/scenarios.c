@@ -288,8 +288,8 @@ static void asks_parent(void) { mark(); raw(SYS_getppid, 0, 0); }
 #define ADD_COUNT __asm__ volatile("1: add %w1,%w1,1; sub %0,%0,1; tbnz %0,0,1b; cbnz %0,1b" : "+r"(count), "+r"(counter))
 #elif defined __arm__
 /* The flags change inside the block, and it has instructions of both lengths. */
-#define ADD_COUNT __asm__ volatile(".syntax unified; 1: cmp %0,0; itete ne; addne %1,%1,257; moveq %1,0; subsne %0,%0,1; subeq %1,%1,0;" \
-                                   "sub %1,%1,256; it ne; bne 1b" : "+r"(count), "+r"(counter) : : "cc")
+#define ADD_COUNT __asm__ volatile(".syntax unified; 1: cmp %0,0; itete ne; addne %1,%1,260; moveq %1,0; subsne %0,%0,1; subeq %1,%1,0;" \
+                                   "sub %1,%1,256; sub %1,%1,3; it ne; bne 1b" : "+r"(count), "+r"(counter) : : "cc")
 #endif
 #ifdef ADD_COUNT
 #define FILL while (count--) *to++ = 7
