@@ -13,8 +13,6 @@ import (
 	"github.com/backstep-dev/backstep/test/testenv"
 )
 
-func TestMain(m *testing.M) { armguest.Main(m) }
-
 var scenarios = flag.String("scenarios", "", "run only the scenarios that match this")
 
 func runScenarios(t *testing.T, g armguest.Guest, flags ...string) {
