@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/agent"
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/inferior"
@@ -26,7 +27,11 @@ type points struct {
 // SetBreakpoint inserts or replaces a breakpoint.
 func (ps *points) SetBreakpoint(pid gdbstub.ID, wanted gdbstub.Breakpoint) error {
 	return ps.table.with(pid, func(p *process) error {
-		breakpoint := inferior.Breakpoint{Addr: wanted.Addr, Hardware: wanted.Hardware, Thumb: p.isThumb(wanted)}
+		thumb, err := p.isThumb(wanted)
+		if err != nil {
+			return err
+		}
+		breakpoint := inferior.Breakpoint{Addr: wanted.Addr, Hardware: wanted.Hardware, Thumb: thumb}
 		if wanted.Hit == nil {
 			return ps.set(p, breakpoint)
 		}
@@ -54,10 +59,24 @@ func holdsTrap(p *program, pc arch.Addr) bool {
 	return inst.Traps || bytes.Equal(code, trap)
 }
 
-// isThumb reports whether a breakpoint is in Thumb code.
-func (p *program) isThumb(b gdbstub.Breakpoint) bool {
+// isThumb reports whether a breakpoint is in Thumb code. Of a tracepoint the client does not say, so the symbols must.
+func (p *program) isThumb(b gdbstub.Breakpoint) (bool, error) {
 	const narrow, wide = 2, 3
-	return p.arch().ModeBit != 0 && (b.Kind == narrow || b.Kind == wide)
+	if p.arch().ModeBit == 0 || b.Kind != 0 {
+		return p.arch().ModeBit != 0 && (b.Kind == narrow || b.Kind == wide), nil
+	}
+	var library symbols.Library
+	defer library.Close()
+	space, err := library.Read(p.AnyThread(), p.reader())
+	if err != nil {
+		return false, err
+	}
+	if image, found := space.ImageAt(b.Addr); found {
+		if thumb, certain := image.IsThumb(b.Addr - image.Bias); certain {
+			return thumb, nil
+		}
+	}
+	return false, fmt.Errorf("no symbol says whether the code at %v is ARM or Thumb: set a breakpoint there too", b.Addr)
 }
 
 func (ps *points) set(p *process, b inferior.Breakpoint) error {

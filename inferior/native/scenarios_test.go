@@ -11,13 +11,14 @@ import (
 )
 
 var program = flag.String("program", "", "run the scenarios on this build of their program, where there is no compiler")
+var patience = flag.Duration("patience", 0, "allow each scenario this long, as under emulation")
 
 func adopt(tracer *ptrace.Tracer, handover inferior.Handover) (inferior.Process, error) {
 	return native.Adopt(tracer, handover)
 }
 
 func TestScenarios(t *testing.T) {
-	inferiortest.Run(t, inferiortest.Engine{Adopt: adopt, Program: *program})
+	inferiortest.Run(t, inferiortest.Engine{Adopt: adopt, Program: *program, Patience: *patience})
 }
 
 func TestScenariosIn32Bits(t *testing.T) {

@@ -234,7 +234,7 @@ func (s *space) read(addr arch.Addr, buffer []byte) (int, error) {
 	n, err := s.memory.Read(addr, buffer)
 	got := arch.Span(addr, uint64(n))
 	s.eachSite(got, func(site *site) {
-		if part, at := overlap(buffer[:n], addr, site.span()); site.inserted && bytes.HasPrefix(site.trap[at:], part) {
+		if part, at := overlap(buffer[:n], addr, site.span()); site.inserted && site.shows(part, s.memory) {
 			copy(part, site.original[at:])
 		}
 	})
@@ -279,6 +279,11 @@ func overlap(data []byte, addr arch.Addr, r arch.Range) (part []byte, offset arc
 }
 
 func (s *site) span() arch.Range { return arch.Span(s.addr, uint64(len(s.original))) }
+
+// shows reports whether bytes that were read from the site are its trap's. A part of it does not tell.
+func (s *site) shows(part []byte, memory *ptrace.Memory) bool {
+	return bytes.Equal(part, s.trap) || len(part) < len(s.trap) && holds(memory, s.addr, s.trap)
+}
 
 // eachSite visits those that overlap r.
 func (s *space) eachSite(r arch.Range, visit func(*site)) {

@@ -20,7 +20,7 @@ func runScenarios(t *testing.T, g armguest.Guest, flags ...string) {
 	testenv.Must(t, os.WriteFile(source, inferiortest.Source, 0o600))
 	program := g.Put(t, g.Compile(t, source, append(flags, inferiortest.Flags...)...))
 	tests := g.Put(t, g.Machine.Go(t, "native.test", "test", "-c", "../../inferior/native"))
-	output := g.Must(t, fmt.Sprintf("%s -test.v -test.run %s -program %s", tests, armguest.Quote("^TestScenarios$/"+*scenarios), program))
+	output := g.Must(t, fmt.Sprintf("%s -test.v -patience 2m -test.run %s -program %s", tests, armguest.Quote("^TestScenarios$/"+*scenarios), program))
 	if !strings.Contains(output, "--- PASS: TestScenarios/") || strings.Contains(output, "--- SKIP") {
 		t.Errorf("not all were run:\n%s", output)
 	}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/hostarch"
@@ -34,6 +35,8 @@ type Engine struct {
 	CompilerFlags []string
 	// Program, unless empty, is Source as it was compiled elsewhere with Flags.
 	Program string
+	// Patience, unless 0, is how long a scenario may take.
+	Patience time.Duration
 	// Skip gives, by the name of a scenario, the reason why it does not apply.
 	Skip map[string]string
 }

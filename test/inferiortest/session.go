@@ -1,6 +1,7 @@
 package inferiortest
 
 import (
+	"cmp"
 	"encoding/binary"
 	"os"
 	"time"
@@ -39,7 +40,7 @@ func (s *session) launch(argument string) {
 	s.Must(err)
 	s.Must(stdin.Close())
 	s.input = input
-	s.KillAfter(patience, handover.PID)
+	s.KillAfter(cmp.Or(s.engine.Patience, patience), handover.PID)
 	s.adopt(handover)
 }
 
