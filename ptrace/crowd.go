@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,6 +16,8 @@ const (
 	crowdSize = 64
 	// After so many events that were ready at once, the rest are found sooner by asking each tracee.
 	burstSize = 8
+	// longestUnseen bounds how long the expected threads keep the events of the others waiting.
+	longestUnseen = 20 * time.Millisecond
 )
 
 func (t *Tracer) crowded() bool { return len(t.known) >= crowdSize }
@@ -35,10 +38,15 @@ func (t *Tracer) waitBriefly(tid TID) (Event, bool) {
 	return event, err == nil
 }
 
+// collectDue reports whether it is time for every thread to get a turn.
+func (t *Tracer) collectDue() bool {
+	return t.waits >= max(fairnessInterval, len(t.known)/fairnessInterval) || t.expected != 0 && time.Since(t.collected) > longestUnseen
+}
+
 // collect defers every event that is ready. wait4 favours the oldest threads, which could
 // otherwise keep the events of the others waiting for ever.
 func (t *Tracer) collect() {
-	t.waits = 0
+	t.waits, t.collected = 0, time.Now()
 	for found := 0; ; found++ {
 		if found == burstSize && t.crowded() {
 			t.pollEach()

@@ -15,7 +15,7 @@ const bellSignal = unix.Signal(62)
 // A signal that lands just before the tracer enters wait4 is lost, so it is repeated.
 const ringInterval = 200 * time.Microsecond
 
-// briefWait is about the longest that a limited wait lasts.
+// A limited wait lasts from one to two times briefWait.
 const briefWait = 4 * time.Millisecond
 
 // doorbell interrupts the tracer thread's wait4, which no descriptor can do.
@@ -26,9 +26,9 @@ type doorbell struct {
 	repeat   *time.Timer
 	alarm    *time.Timer
 	deadline time.Time
-	// cutoff ends a limited wait. It is left armed from one to the next, which may so end early.
-	cutoff         *time.Timer
-	limited, armed atomic.Bool
+	// cutoff ends a limited wait. It is left armed from one to the next, and spares one that is fresh.
+	cutoff                *time.Timer
+	limited, fresh, armed atomic.Bool
 }
 
 var prepareSignals = sync.OnceValue(func() error {
@@ -61,6 +61,7 @@ func (b *doorbell) close() {
 
 // limitWait has the thread interrupted soon, unless endLimit comes first.
 func (b *doorbell) limitWait() {
+	b.fresh.Store(true)
 	b.limited.Store(true)
 	b.arm()
 }
@@ -75,10 +76,13 @@ func (b *doorbell) arm() {
 
 func (b *doorbell) cutWait() {
 	b.armed.Store(false)
-	if b.limited.Load() {
-		_ = unix.Tgkill(unix.Getpid(), b.thread, bellSignal) // fails only once the tracer is gone
-		b.arm()
+	if !b.limited.Load() {
+		return
 	}
+	if !b.fresh.Swap(false) {
+		_ = unix.Tgkill(unix.Getpid(), b.thread, bellSignal) // fails only once the tracer is gone
+	}
+	b.arm()
 }
 
 func (b *doorbell) ring() {

@@ -24,9 +24,10 @@ type Tracer struct {
 
 	borrowHooks []*func(TID) (giveBack func())
 
-	bell     *doorbell
-	deferred []Event // seen while waiting for another thread
-	waits    int     // since the last collect
+	bell      *doorbell
+	deferred  []Event // seen while waiting for another thread
+	waits     int     // since the last collect
+	collected time.Time
 	// known are the threads that have had an event, and not ended. Some may have been detached.
 	known    map[TID]struct{}
 	expected TID
@@ -75,7 +76,7 @@ func (t *Tracer) Wake() { t.bell.ring() }
 func (t *Tracer) Wait(deadline time.Time) (Event, error) {
 	if len(t.deferred) == 0 {
 		t.waits++
-		if t.waits >= max(fairnessInterval, len(t.known)/fairnessInterval) {
+		if t.collectDue() {
 			t.collect()
 		}
 	}

@@ -11,9 +11,11 @@ type Encoder []byte
 
 // Number appends unsigned LEB128 numbers.
 func (e *Encoder) Number(numbers ...uint64) {
+	out := *e
 	for _, n := range numbers {
-		*e = binary.AppendUvarint(*e, n)
+		out = binary.AppendUvarint(out, n)
 	}
+	*e = out
 }
 
 // Signed appends a zigzag number.

@@ -97,12 +97,7 @@ func (c *CPU) load(regs *arch.Registers, slots *hwbp.Slots) error {
 // handler of a fault that it finds blocked or ignored, and a probe cannot tell memory whose past is not kept.
 func (c *CPU) readsAreRisky() bool {
 	if c.Replays {
-		for m := range c.Space.External() {
-			if m.Has(space.Unknown | space.Exposed) {
-				return true
-			}
-		}
-		return c.Doubtful != nil && c.Doubtful()
+		return c.Space.HasUnkept() || c.Doubtful != nil && c.Doubtful()
 	}
 	return c.IgnoresFaults || c.Task.ownMask.Has(unix.SIGSEGV) || c.Task.ownMask.Has(unix.SIGBUS)
 }

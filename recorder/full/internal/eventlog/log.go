@@ -20,9 +20,15 @@ const MaxRecord = 1<<32 - 8
 
 const segmentSize = 2 << 20
 
+// MaxSpare is the most memory that a Log keeps to use again.
+const MaxSpare = 64 << 20
+
 // Log keeps records outside Go's heap, so that what it drops is given back at once.
 // The slices that it returns are valid until DropBefore passes them.
 type Log struct {
+	// Reuses keeps some of what is dropped, since new memory has to be cleared by the kernel.
+	Reuses   bool
+	spare    [][]byte
 	segments []segment
 	end      Cursor
 	size     uint64
@@ -47,11 +53,10 @@ func (l *Log) Append(records []byte) error {
 	last := len(l.segments) - 1
 	if last < 0 || cap(l.segments[last].data)-len(l.segments[last].data) < len(records) {
 		size := max(len(records), segmentSize)
-		data, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		data, err := l.allocate(size)
 		if err != nil {
 			return fmt.Errorf("allocate memory for the log: %w", err)
 		}
-		_ = unix.Madvise(data, unix.MADV_HUGEPAGE) // only saves page faults
 		l.segments = append(l.segments, segment{l.end, data[:0]})
 		l.size += uint64(size)
 		last++
@@ -59,6 +64,19 @@ func (l *Log) Append(records []byte) error {
 	l.segments[last].data = append(l.segments[last].data, records...)
 	l.end += Cursor(len(records))
 	return nil
+}
+
+func (l *Log) allocate(size int) ([]byte, error) {
+	if last := len(l.spare) - 1; last >= 0 && size == segmentSize {
+		data := l.spare[last]
+		l.spare = l.spare[:last]
+		return data, nil
+	}
+	data, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err == nil {
+		_ = unix.Madvise(data, unix.MADV_HUGEPAGE) // only saves page faults
+	}
+	return data, err
 }
 
 // From returns a run of whole records that starts at cursor. It is empty only at the End.
@@ -75,7 +93,15 @@ func (l *Log) DropBefore(cursor Cursor) {
 	for len(l.segments) > 0 && l.segments[0].start+Cursor(len(l.segments[0].data)) <= cursor {
 		data := l.segments[0].data
 		l.size -= uint64(cap(data))
-		_ = unix.Munmap(data[:cap(data)]) // cannot fail for a whole mapping
-		l.segments = l.segments[1:]
+		l.spare, l.segments = append(l.spare, data[:cap(data)]), l.segments[1:]
 	}
+	kept := l.spare[:0]
+	for _, data := range l.spare {
+		if l.Reuses && len(data) == segmentSize && len(kept) < MaxSpare/segmentSize {
+			kept = append(kept, data)
+		} else {
+			_ = unix.Munmap(data) // cannot fail for a whole mapping
+		}
+	}
+	l.spare = kept
 }

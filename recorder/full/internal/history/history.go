@@ -122,6 +122,7 @@ func (h *History) Clear(tick recorder.Tick) {
 
 // Close frees everything, and waits until the clones are gone.
 func (h *History) Close() {
+	h.Log.Reuses = false
 	h.Clear(math.MaxUint64)
 	h.Clones.KillAll()
 	h.Clones.Arena.Close()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/backstep-dev/backstep/arch/amd64"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 )
@@ -15,15 +16,21 @@ const (
 	eventCost = 50 * time.Microsecond
 	// pollInterval is the work between looks at how much memory the program has written.
 	pollInterval = 10 * time.Millisecond
+	// A look takes longer for each task, so it is that much rarer for each so many.
+	tasksPerPoll = 256
+	// Checkpoints take one part in this many of a run that is saved to a file.
+	savedShare = 100
 	// This much memory is left to the program, whatever the bound.
 	memoryReserve = 128 << 20
 )
 
 // budget is the time and memory that the history may take. It decides when a checkpoint is due.
 type budget struct {
-	room      uint64
-	interval  time.Duration // of work, between checkpoints
-	resumedAt time.Time     // when the user began to wait
+	room     uint64
+	interval time.Duration // of work, between checkpoints
+	// trimAfter, unless 0, is the work after which a checkpoint is worth taking so that the log can use its memory again.
+	trimAfter time.Duration
+	resumedAt time.Time // when the user began to wait
 
 	// These count from the last checkpoint.
 	worked   time.Duration
@@ -38,7 +45,10 @@ func (b *budget) checkpointDue(a *addressSpace) bool {
 		return true
 	}
 	growth := uint64(h.Log.End() - h.Checkpoints[len(h.Checkpoints)-1].Cursor)
-	if b.worked-b.polledAt >= pollInterval {
+	if growth > eventlog.MaxSpare/2 && b.trimAfter != 0 && b.worked >= b.trimAfter {
+		return true
+	}
+	if b.worked-b.polledAt >= pollInterval*time.Duration(1+len(a.tasks)/tasksPerPoll) {
 		b.polledAt = b.worked
 		growth += (pages.Faults(a.pid) - b.faults) * amd64.PageSize
 	}
@@ -49,7 +59,7 @@ func (b *budget) checkpointDue(a *addressSpace) bool {
 // history that is saved to a file: its last checkpoint is kept only for takeBackBranch.
 func (b *budget) intervalAfter(cost time.Duration, saved bool) time.Duration {
 	if saved {
-		return max(2*time.Second, 100*cost)
+		return max(2*time.Second, savedShare*cost)
 	}
 	return history.CheckpointInterval(cost, time.Since(b.resumedAt))
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
@@ -113,6 +114,7 @@ func (k *checkpointer) take() error {
 	k.budget.renew(k.addressSpace, k.budget.intervalAfter(cost, k.sink.begun()))
 	k.clock.sample()
 	if k.sink.begun() {
+		h.Log.Reuses, k.budget.trimAfter = k.budget.room > history.GrowthDivisor*eventlog.MaxSpare, savedShare*cost
 		h.Trim(0)
 	}
 	h.Trim(k.budget.room - 2*k.budget.room/history.GrowthDivisor)

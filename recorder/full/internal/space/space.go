@@ -80,12 +80,14 @@ type Space struct {
 	mappings, external btree.Map[arch.Addr, Mapping]
 	// uses counts the mappings of each file that has any.
 	uses btree.Map[FileID, int]
-	Code Version
+	// unkept counts the external mappings that are Unknown or Exposed.
+	unkept int
+	Code   Version
 }
 
 // Clone returns an independent copy, in constant time.
 func (s *Space) Clone() *Space {
-	return &Space{*s.mappings.Copy(), *s.external.Copy(), *s.uses.Copy(), s.Code}
+	return &Space{*s.mappings.Copy(), *s.external.Copy(), *s.uses.Copy(), s.unkept, s.Code}
 }
 
 // All returns the mappings in order.
@@ -97,6 +99,11 @@ func (s *Space) External() iter.Seq[Mapping] {
 		s.external.Scan(func(_ arch.Addr, m Mapping) bool { return yield(m) })
 	}
 }
+
+// HasUnkept reports whether any externally writable memory is Unknown or Exposed.
+func (s *Space) HasUnkept() bool { return s.unkept > 0 }
+
+func (m Mapping) unkept() bool { return m.Has(ExternallyWritable) && m.Has(Unknown|Exposed) }
 
 // Maps reports whether any mapping is of the file.
 func (s *Space) Maps(file FileID) bool {
@@ -154,12 +161,18 @@ func (s *Space) insert(m Mapping) {
 	if m.Has(ExternallyWritable) {
 		s.external.Set(m.End, m)
 	}
+	if m.unkept() {
+		s.unkept++
+	}
 	s.countUse(m.File, 1)
 }
 
 func (s *Space) remove(m Mapping) {
 	s.mappings.Delete(m.End)
 	s.external.Delete(m.End)
+	if m.unkept() {
+		s.unkept--
+	}
 	s.countUse(m.File, -1)
 }
 
