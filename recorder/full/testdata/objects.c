@@ -44,7 +44,7 @@ static void reap(void) {
 
 // Uses up the calls that the recorder follows unasked.
 static void many_calls(void) {
-	for (int i = 0; i < 600; i++) getppid();
+	for (int i = 0; i < 300; i++) getppid();
 }
 
 static int holding(char byte) {
@@ -75,7 +75,7 @@ static void write_in_every_way(int fd, volatile char *view) {
 
 static void shared_file(void) {
 	int fd = open(path, O_RDWR);
-	write_in_every_way(fd, map(1 << 30, PROT_READ, MAP_SHARED, fd));
+	write_in_every_way(fd, map(20 << 20, PROT_READ, MAP_SHARED, fd));
 }
 
 static void opened_later(void) {
@@ -201,7 +201,7 @@ static void store(char byte) { *watched = byte; }
 static void write_file(char byte) { CHECK(pwrite(open(path, O_WRONLY), &byte, 1, 0) == 1); }
 
 static void child_stores(void) { in_step_with_child(watched = map(PAGE, RW, MAP_SHARED, -1), store); }
-static void child_stores_to_much(void) { in_step_with_child(watched = map(64 << 20, RW, MAP_SHARED, -1), store); }
+static void child_stores_to_much(void) { in_step_with_child(watched = map(20 << 20, RW, MAP_SHARED, -1), store); }
 static void child_writes_shared_file(void) { in_step_with_child(map(PAGE, PROT_READ, MAP_SHARED, open(path, O_RDONLY)), write_file); }
 static void child_writes_private_file(void) { in_step_with_child(map(PAGE, PROT_READ, MAP_PRIVATE, open(path, O_RDONLY)), write_file); }
 

@@ -94,7 +94,7 @@ func (f *File) adopt(handle *Handle, now stamp) bool {
 	case f.state != same || uint64(now.size) != f.size:
 		return false
 	case trusted && (f.Held() || !f.Kept()):
-	case !f.Kept() && !(f.Held() && f.stamp == now), f.Kept() && !f.copied.equals(handle, f.size):
+	case !f.Kept() && (!f.Held() || f.stamp != now), f.Kept() && !f.copied.equals(handle, f.size):
 		return false
 	}
 	f.stamp, f.racy = now, now.racy()
