@@ -127,6 +127,14 @@ func TestPauseAmidConditions(t *testing.T) {
 	c.setBreakpoints(source, busy, object{"line": 26})
 	c.awaitOutput("console", "passed 5")
 	c.moves("pause", "pause", 0)
+	for range 10 {
+		seen := len(c.output["console"])
+		c.do("continue", object{"threadId": c.thread})
+		for !strings.Contains(c.output["console"][seen:], "passed") {
+			c.next()
+		}
+		c.moves("pause", "pause", 0)
+	}
 	if strings.Contains(c.output["console"], "Cannot") {
 		t.Errorf("the console has %s", c.output["console"])
 	}

@@ -39,10 +39,16 @@ class Point(gdb.Breakpoint):  # type: ignore[misc]
             return False
         if not (self.hits or self.wanted.get("condition") or self.wanted.get("logMessage")):
             return True
+        if self.is_wanted():
+            calls.interrupt_taken = False
+            return True
+        return calls.interrupt_taken
+
+    def is_wanted(self) -> bool:
         backwards = going_back()
         with suppress_new_breakpoint_event(), calls.in_condition(backwards):
             try:
-                if not self.holds():
+                if not calls.past_interrupt(self.holds):
                     return False
             except gdb.error as failure:
                 say(f"Cannot test the condition {self.wanted['condition']}: {failure}")
@@ -84,7 +90,7 @@ def holds_in_scope(condition: str) -> bool:
 
 def interpolate(field: re.Match[str]) -> str:
     try:
-        return str(backstep.evaluate(field[1]))
+        return str(calls.past_interrupt(lambda: backstep.evaluate(field[1])))
     except gdb.error as failure:
         return f"<{failure}>"
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import backstep
 import gdb
 from gdb.dap.breakpoint import suppress_new_breakpoint_event
+
+T = TypeVar("T")
 
 
 class Calls:
@@ -19,6 +22,9 @@ class Calls:
         self.disabling = False
         # Whether `set exec-direction` has been left in reverse by a condition.
         self.direction_changed = False
+        # An interrupt that crosses a breakpoint's report lands in the next call. That hit then stands for it.
+        self.interrupt_sent = False
+        self.interrupt_taken = False
 
     def notice(self, event: gdb.InferiorCallPreEvent | gdb.InferiorCallPostEvent) -> None:
         if isinstance(event, gdb.InferiorCallPostEvent):
@@ -52,6 +58,16 @@ class Calls:
             self.unseen = False
             if backwards:
                 gdb.execute("set exec-direction reverse")
+
+    def past_interrupt(self, evaluate: Callable[[], T]) -> T:
+        """Evaluates again if an interrupt that was not meant for a call has ended one."""
+        try:
+            return evaluate()
+        except gdb.error as failure:
+            if not self.interrupt_sent or "while in a function called from GDB" not in " ".join(str(failure).split()):
+                raise
+        self.interrupt_sent, self.interrupt_taken = False, True
+        return evaluate()
 
     def restore_direction(self, _: gdb.StopEvent) -> None:
         if self.direction_changed and not self.under_way:

@@ -250,7 +250,7 @@ class Session:
             scopes.set_finish_value(details["finish-value"])
         if not self.started:
             self.arrive(None)
-        elif stops.is_interrupt(event) and (self.pausing or self.halting):
+        elif (stops.is_interrupt(event) or calls.interrupt_taken) and (self.pausing or self.halting):
             resumable = self.command in stops.CONTINUES or self.configuration["noDebug"]
             self.interrupted = None if self.pausing or not resumable else plain(self.command)
             self.arrive(None if self.interrupted else stops.PAUSE)
@@ -279,6 +279,7 @@ class Session:
             self.announce(stop)
         self.command, self.pausing, self.halting = None, False, False
         history.interruption.clear()
+        calls.interrupt_sent = calls.interrupt_taken = False
         self.halted.set()
 
     def announce(self, stop: Body) -> None:
@@ -336,6 +337,7 @@ def deliver_interrupt() -> None:
         call.callback(patience.cancel)
         call.callback(gdb.post_event, deliver_interrupt)
     elif not thread or not thread.is_stopped():
+        calls.interrupt_sent = True
         gdb.execute("interrupt")
 
 
