@@ -61,16 +61,16 @@ func (p *Part) Load(progress func(offset int64)) (*History, error) {
 	for _, s := range p.sections {
 		var err error
 		progress(s.Offset)
-		switch {
-		case s.Kind == recfile.FileName:
+		switch s.Kind {
+		case recfile.FileName:
 			err = file.Decode(s, maxDescription, h.takeFile)
-		case s.Kind == recfile.Begin:
+		case recfile.Begin:
 			err = file.Decode(s, maxDescription, h.takeBeginning)
-		case s.Kind == recfile.Digest:
+		case recfile.Digest:
 			err = h.takeDigest(s)
-		case s.Kind == recfile.Thread:
+		case recfile.Thread:
 			err = file.Decode(s, maxDescription, h.takeThread)
-		case s.Kind == recfile.Events:
+		case recfile.Events:
 			err = file.Decode(s, eventlog.MaxRecord, func(d *recfile.Decoder) {
 				batch := p.recording.decodeBatch(d, buffer[:0], false)
 				buffer = batch.Records
