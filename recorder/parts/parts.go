@@ -37,6 +37,8 @@ type Recording struct {
 	// Run and Part are the part that was picked.
 	Run  Run
 	Part recorder.Part
+	// Number is that part's, from 1.
+	Number int
 
 	file     *os.File
 	size     int64
@@ -77,7 +79,7 @@ func Open(source Source, messages io.Writer) (*Recording, error) {
 		r.Close()
 		return nil, fmt.Errorf("%s: %w", source.Path, err)
 	}
-	r.Part = r.parts[n]
+	r.Part, r.Number = r.parts[n], n+1
 	if len(r.parts) > 1 {
 		r.say("replaying part %d of %d (`backstep replay --list` shows them, and --part picks one): %s", n+1, len(r.parts), Describe(r.Part))
 	} else {
@@ -185,7 +187,9 @@ func pick(parts []recorder.Part, name string) (int, error) {
 		return last(wanted)
 	}
 	if name != "" {
-		if n := likeliest(func(p recorder.Part) bool { return p.Executable == name || path.Base(p.Executable) == name || fmt.Sprint(p.PID) == name }); n >= 0 {
+		if n := likeliest(func(p recorder.Part) bool {
+			return p.Executable == name || path.Base(p.Executable) == name || fmt.Sprint(p.PID) == name
+		}); n >= 0 {
 			return n, nil
 		}
 		return -1, fmt.Errorf("it has no part %q: give a number from 1 to %d, a pid or a program's name, as `backstep replay --list` shows them", name, len(parts))

@@ -24,6 +24,9 @@ var conditionFlags = [8][]Span{
 	{flag(sign)}, {flag(parity)}, {flag(sign), flag(overflow)}, {flag(zero), flag(sign), flag(overflow)},
 }
 
+// Tested returns the flags that a conditional instruction tests.
+func Tested(inst *x86.Inst) []Span { return conditionFlags[inst.Condition()>>1] }
+
 func (b *builder) conditionHolds() bool {
 	set := func(n int) bool { return b.Registers.Eflags>>FlagBits[n]&1 != 0 }
 	less := set(sign) != set(overflow)
