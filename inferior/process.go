@@ -189,6 +189,8 @@ const (
 type Watchpoint struct {
 	Range  arch.Range
 	Access Access
+	// EveryWrite has a replay report even a system call, or a new mapping, that leaves the bytes as they were.
+	EveryWrite bool
 }
 
 // Settings choose which happenings are stops.

@@ -79,7 +79,7 @@ func (c *cursor) stepBack() error {
 
 // backToWrite goes to just before the last write to some memory, by any thread.
 func (c *cursor) backToWrite(r arch.Range) error {
-	watch := inferior.Watchpoint{Range: r, Access: inferior.Write}
+	watch := inferior.Watchpoint{Range: r, Access: inferior.Write, EveryWrite: true}
 	if err := c.history.SetWatchpoint(watch); err != nil {
 		return err
 	}

@@ -222,12 +222,14 @@ func (w *walker) noteOriginal(s subject) error {
 	}
 	addr := arch.Addr(s.Start)
 	if !w.at.holds(s.Span, s.contents) {
-		return fmt.Errorf("the program never wrote to %v, which was mapped with that value", addr)
+		return errUnexplained
 	}
-	if place := w.mappedAt(addr); place != "" {
-		return fmt.Errorf("%v, in %s, had that value when the history began", addr, place)
+	place := w.mappedAt(addr)
+	if !strings.HasPrefix(place, "/") || w.names.recording.Part.Beginning != "" {
+		return fmt.Errorf("%v had that value when the history began", addr)
 	}
-	return fmt.Errorf("%v had that value when the history began", addr)
+	w.note(Constant, fmt.Sprintf("%q, at %v, in the file %s", s.contents, addr, place))
+	return nil
 }
 
 // chooseInput returns the one input of a computation that is worth following, or else lists them.

@@ -86,6 +86,16 @@ func (c *CPU) Remember(ranges ...arch.Range) Watched {
 	return watched
 }
 
+// Overwritten returns the access of an event that replaces a range, if a watchpoint wants EveryWrite there.
+func (c *CPU) Overwritten(r arch.Range) *Access {
+	for _, w := range c.Points.watchpoints {
+		if w.EveryWrite && w.Range.Overlaps(r) {
+			return &Access{w, max(w.Range.Start, r.Start), c.Guest.Position()}
+		}
+	}
+	return nil
+}
+
 // Changed returns the first change since Remember, or nil.
 func (c *CPU) Changed(watched Watched) *Access {
 	for _, old := range watched {

@@ -96,7 +96,8 @@ func (c *chaos) pick(tasks *taskIndex, current *task) (next *task, due time.Time
 	}
 	eligible := c.isHigh
 	if tasks.find(isStopped, eligible) == nil {
-		if due = c.starve(tasks); !due.IsZero() {
+		due = c.starve(tasks)
+		if !due.IsZero() {
 			return nil, due
 		}
 		eligible = (*task).isRunnable

@@ -3,6 +3,7 @@
 package replay
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -40,15 +41,19 @@ func (s *Session) applyEvent(event eventlog.Record) (*cpu.Access, error) {
 		return nil, s.diverged("its registers are different")
 	}
 	var watched cpu.Watched
+	var overwritten *cpu.Access
 	var digest []byte
 	for effect := range event.Effects() {
 		switch effect.Tag {
 		case eventlog.Memory:
 			watched = append(watched, s.Remember(effect.Range())...)
+			overwritten = cmp.Or(overwritten, s.Overwritten(effect.Range()))
 		case eventlog.Digest:
 			digest = effect.Data
 		case eventlog.Mapping:
-			watched = append(watched, s.Remember(eventlog.Value[space.Change](effect.Data).Range)...)
+			change := eventlog.Value[space.Change](effect.Data)
+			watched = append(watched, s.Remember(change.Range, change.To)...)
+			overwritten = cmp.Or(overwritten, s.Overwritten(change.Replaced()))
 		}
 	}
 	if header.Kind == eventlog.Delivery {
@@ -63,10 +68,11 @@ func (s *Session) applyEvent(event eventlog.Record) (*cpu.Access, error) {
 	s.Guest.Tick++
 	s.Cursor, s.TSC, s.needsStub = s.Cursor.After(event), header.TSC, false
 	s.NoteObserved(event)
+	access := cmp.Or(s.Changed(watched), overwritten)
 	if digest != nil {
-		return s.Changed(watched), s.checkEvent(digest)
+		return access, s.checkEvent(digest)
 	}
-	return s.Changed(watched), nil
+	return access, nil
 }
 
 func (s *Session) applyEffect(e eventlog.Effect) error {

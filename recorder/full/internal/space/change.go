@@ -90,3 +90,16 @@ func (s *Space) move(from, to arch.Range) {
 	s.replace(from)
 	s.replace(to, parts...)
 }
+
+// Replaced returns the addresses that a change gives new contents.
+func (c Change) Replaced() arch.Range {
+	switch {
+	case c.Op == Map || c.Op == Discard:
+		return c.Range
+	case c.Op == Move && c.To.Start == c.Start:
+		return arch.Range{Start: min(c.End, c.To.End), End: c.To.End}
+	case c.Op == Move:
+		return c.To
+	}
+	return arch.Range{}
+}
