@@ -87,10 +87,18 @@ func (c *Call) pollsFirst(tid ptrace.TID) bool {
 // mayPoll is false under a seccomp filter of the program's own, which may forbid the poll.
 func (c *Call) mayPoll(tid ptrace.TID) bool {
 	status, err := procfs.ReadStatus(tid)
-	return err == nil && c.pollNumber() >= 0 && (!status.Seccomp || status.SeccompFilters > 0 && status.SeccompFilters == ownFilters())
+	return err == nil && (!status.Seccomp || status.SeccompFilters > 0 && status.SeccompFilters == ownFilters())
 }
 
-func (c *Call) pollNumber() int { return syscalls.Host(c.is32Bit).Number("poll") }
+// onlyPpoll is true of 64-bit ARM, which has no poll.
+func (c *Call) onlyPpoll() bool { return syscalls.Host(c.is32Bit) == syscalls.ARM64 }
+
+func (c *Call) pollNumber() int {
+	if c.onlyPpoll() {
+		return syscalls.ARM64.Number("ppoll")
+	}
+	return syscalls.Host(c.is32Bit).Number("poll")
+}
 
 // total returns the result of a call that moves all that it waits for.
 func (c *Call) total(t thread) int64 {
@@ -150,6 +158,13 @@ func (p *planner) poll() Step {
 	}
 	if p.least > 0 && p.file.gap != 0 {
 		timeout = milliseconds(p.left(p.file.gap))
+	}
+	if p.onlyPpoll() {
+		timespec := p.put(8, timeout/1000, timeout%1000*uint64(time.Millisecond))
+		if timeout == math.MaxUint32 {
+			timespec = 0
+		}
+		timeout = timespec
 	}
 	pollfd := p.put(4, p.thread.Args[p.row.FD], events)
 	return Step{Number: p.pollNumber(), Args: syscalls.Args{pollfd, 1, timeout}, polls: true, count: 1}

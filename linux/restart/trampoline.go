@@ -27,8 +27,8 @@ type trampoline struct {
 	returns arch.Addr // where its system call does
 }
 
-// noteSize is that of the time, the number and the pollfd.
-const noteSize, pollfdSize = 24, 8
+// noteSize is that of the time, the number and the poll's data, which ends with the pollfd.
+const noteSize = 16 + pollDataSize
 
 // Leave readies a thread that is about to be detached, with the signals in pending, to finish its
 // call by itself. Where that cannot be done, the program gets the Result so far.
@@ -78,6 +78,7 @@ func (c *Call) enterTrampoline(tid ptrace.TID, regs *arch.Registers) bool {
 
 // frame returns where the first step is, and what lies from there to the saved registers.
 func (c *Call) frame(t thread, saved arch.Addr) (arch.Addr, []byte) {
+	const pollfdSize = 8
 	const neverReturned = 1 << 31 // as a 32-bit number too, it is no count and no error
 	p := planner{Call: c, thread: t, room: saved - noteSize - Room}
 	var steps []byte
@@ -90,7 +91,10 @@ func (c *Call) frame(t thread, saved arch.Addr) (arch.Addr, []byte) {
 		steps = appendWords(steps, t.word, step.Args[:]...)
 		steps = appendWords(steps, t.word, next, uint64(base), ending, uint64(saved))
 	}
-	poller := planner{Call: c, thread: t, room: saved - pollfdSize}
+	poller := planner{Call: c, thread: t, room: saved - pollDataSize}
+	if !c.onlyPpoll() {
+		poller.data = make([]byte, pollDataSize-pollfdSize)
+	}
 	poll := poller.poll()
 	switch {
 	case !c.pollsFirst(t.TID):

@@ -35,6 +35,8 @@ var trampolines = map[bool]trampoline{
 // hosts are the mappings that may take a trampoline, and padding is what their unused ends repeat.
 var hosts, padding = []string{"[vdso]"}, []string{"\x00"}
 
+const pollDataSize = 8
+
 // savedWords are the arguments, the flags and the pc. They lie just below the red zone.
 const savedWords = 8
 

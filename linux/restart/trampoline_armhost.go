@@ -44,7 +44,8 @@ var trampolines = map[bool]trampoline{
 var hosts, padding = []string{"[vdso]", "[sigpage]"}, []string{"\x00\x00\x00\x00", words(0xe7fddef1)}
 
 const (
-	narrowWords = 16
+	pollDataSize = 24
+	narrowWords  = 16
 	// Offsets in a 64-bit rt_sigframe.
 	stackFlagsAt, maskAt, registersAt, recordsAt = 152, 168, 312, 592
 )

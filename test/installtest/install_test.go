@@ -45,7 +45,7 @@ func TestGoInstall(t *testing.T) {
 func TestPackages(t *testing.T) {
 	dpkg, out := testenv.Tool(t, "dpkg-deb", "dpkg"), t.TempDir()
 	t.Setenv("GOFLAGS", "-trimpath=false") // or every library would be compiled afresh
-	run(t, checkout, "scripts/package", out)
+	run(t, checkout, "scripts/package", out, "amd64")
 	archives, _ := filepath.Glob(out + "/*")
 	if len(archives) != 2 {
 		t.Fatalf("got %q, want a tarball and a .deb", archives)
