@@ -3,9 +3,8 @@
 package ptrace
 
 import (
+	"encoding/binary"
 	"errors"
-	"fmt"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -33,26 +32,22 @@ func (t TID) Registers() (arch.Registers, error) {
 	if err != nil {
 		return regs, err
 	}
-	kind, err := t.StopKind()
-	switch kind {
-	case Signalled, Interrupted:
+	stop, err := t.Siginfo()
+	kind := stop.StopKind()
+	if err != nil || kind == Signalled || kind == Interrupted {
 		return regs, err
-	case SyscallStop:
-		regs.Marked = true
-		if *regs.MarkRegister() == 0 {
-			regs.Call.Entering = true
-			regs.Call.Number, err = t.enteredNumber()
-			return regs, err
-		}
 	}
-	number, firstArg, known := t.lastCall()
-	if !known && kind != SyscallStop && kind != Exiting { // it is making a thread or a process, and has no result yet
-		number, firstArg = regs.NextSyscallNumber(), regs.X[0]
+	regs.Marked = kind == SyscallStop
+	if regs.Marked && *regs.MarkRegister() == 0 {
+		regs.Call.Entering = true
+		regs.Call.Number, _, err = t.enteredCall()
+		return regs, err
 	}
+	number, firstArg, err := t.lastCall(&stop)
 	if number != noCall && !returnsFromSignal(&regs, number) {
 		regs.NoteSyscall(number, firstArg)
 	}
-	return regs, nil
+	return regs, err
 }
 
 func returnsFromSignal(regs *arch.Registers, number int) bool {
@@ -60,39 +55,37 @@ func returnsFromSignal(regs *arch.Registers, number int) bool {
 	return regs.Narrow && (number == sigreturn || number == rtSigreturn)
 }
 
-func (t TID) enteredNumber() (int, error) {
-	var info struct {
-		_      [3]uint64
-		number uint64
-	}
-	const size = 32
-	err := transfer(t, "read the system call of", unix.PTRACE_GET_SYSCALL_INFO, size, &info)
-	return int(int32(info.number)), err
+// enteredCall needs the thread at the entry to a call.
+func (t TID) enteredCall() (number int, firstArg uint64, err error) {
+	const numberWord, argWord = 3, 4 // of ptrace_syscall_info
+	var info [argWord + 1]uint64
+	err = transfer(t, "read the system call of", unix.PTRACE_GET_SYSCALL_INFO, uintptr(8*len(info)), &info)
+	return int(int32(info[numberWord])), info[argWord], err
 }
 
-// lastCall returns what the kernel has kept of a thread's call. That is not known if the process is not dumpable.
-func (t TID) lastCall() (number int, firstArg uint64, known bool) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", t))
-	if err == nil {
-		_, err = fmt.Sscan(string(text), &number, &firstArg)
+// lastCall returns what the kernel has kept of a thread's latest call. It tells that only at an entry, and
+// knows the kind of a stop by its siginfo, so for a moment the thread is given that of a seccomp stop.
+func (t TID) lastCall(stop *Siginfo) (number int, firstArg uint64, err error) {
+	entry := NewSiginfo(unix.SIGTRAP)
+	binary.LittleEndian.PutUint32(entry[codeOffset:], unix.PTRACE_EVENT_SECCOMP<<8|uint32(unix.SIGTRAP))
+	if err := t.SetSiginfo(&entry); err != nil {
+		return noCall, 0, err
 	}
-	if err != nil {
-		return noCall, 0, false
-	}
-	return number, firstArg, true
+	number, firstArg, err = t.enteredCall()
+	return number, firstArg, errors.Join(err, t.SetSiginfo(stop))
 }
 
 // RecoverCall adds its call to the registers of a thread that is at a signal's stop or an interrupt's, just after a
 // system call instruction. The caller must be sure that the thread has not come there by returning from a handler.
 func (t TID) RecoverCall(regs *arch.Registers) {
 	const byException = 1<<32 - 1 // what a 32-bit kernel keeps as the argument
-	number, firstArg, known := t.lastCall()
-	if known && number == noCall && t.setCallNumber(regs.NextSyscallNumber()) == nil { // the argument is still there
-		number, firstArg, known = t.lastCall()
-		_ = t.setCallNumber(noCall) // fails only if it has been killed
+	stop, err := t.Siginfo()
+	if err != nil {
+		return
 	}
-	if known && number == regs.NextSyscallNumber() && firstArg != byException {
-		regs.NoteSyscall(number, firstArg)
+	number, firstArg, err := t.lastCall(&stop) // a 64-bit kernel still has the argument, but no number
+	if err == nil && (number == noCall || number == regs.NextSyscallNumber() && firstArg != byException) {
+		regs.NoteSyscall(regs.NextSyscallNumber(), firstArg)
 	}
 }
 
@@ -135,6 +128,7 @@ func (s *narrowSet) registers() arch.Registers {
 	for n, value := range s[:cpsrWord] {
 		*all[n] = uint64(value)
 	}
+	regs.Pc &^= 1 // the kernel leaves a handler's Thumb bit there
 	return regs
 }
 

@@ -49,7 +49,7 @@ func epollGoesOnWaiting(s *session) {
 	s.runFor(moment)
 	s.Must(unix.Kill(int(s.PID()), unix.SIGCHLD)) // ignored, but it wakes a tracee
 	s.runFor(moment)
-	s.Configure(inferior.Settings{CatchSyscall: func(int) bool { return false }})
+	s.Configure(inferior.Settings{PassSignals: ptrace.SignalSet(0).With(unix.SIGCHLD), CatchSyscall: func(int) bool { return false }})
 	s.runFor(moment)
 	s.detach()
 	for !s.asleep() {

@@ -325,7 +325,7 @@ static void recurses(void) { descend(5); done(); }
 static void write_byte(int signal) { CHECK(write(pipe_ends[1], "x", 1) == 1); }
 static void alarm_soon(void (*handler)(int), int flags) {
   struct sigaction action = {.sa_handler = handler, .sa_flags = flags};
-  struct itimerval soon = {.it_value.tv_usec = 20000, .it_interval.tv_usec = 200000};
+  struct itimerval soon = {.it_value.tv_usec = 20000, .it_interval.tv_sec = 2};
   sigaction(SIGALRM, &action, 0), setitimer(ITIMER_REAL, &soon, 0);
 }
 static void interrupted_calls(void) {
