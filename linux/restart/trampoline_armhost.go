@@ -48,6 +48,8 @@ const (
 	narrowWords  = 16
 	// Offsets in a 64-bit rt_sigframe.
 	stackFlagsAt, maskAt, registersAt, recordsAt = 152, 168, 312, 592
+	// recordsRoom must be within the address space, used or not.
+	recordsRoom = 4096
 )
 
 func cursor(regs *arch.Registers) *uint64 {
@@ -77,7 +79,7 @@ func saveRegisters(tid ptrace.TID, regs *arch.Registers) (arch.Addr, []byte) {
 	binary.LittleEndian.PutUint64(frame[maskAt:], uint64(mask))
 	copy(frame[registersAt:], appendWords(nil, 8, slices.Concat([]uint64{*regs.SyscallArg(0)}, regs.X[1:], []uint64{regs.Sp, regs.Pc, regs.Pstate})...))
 	frame = slices.Concat(frame, appendWords(nil, 8, fpsimdRecord), vectors[vectorsSize:][:8], vectors[:vectorsSize], make([]byte, 16))
-	return (regs.SP() - arch.Addr(len(frame))) &^ 15, frame
+	return (regs.SP() - recordsAt - recordsRoom) &^ 15, frame
 }
 
 // enter sets a thread to run the trampoline at start.
