@@ -16,6 +16,9 @@ func (f *hostFiles) register(t *table) { t.add("vFile", hasFiles, f.hostIO) }
 
 func (f *hostFiles) hostIO(args *wire.Args) error {
 	abilities := f.target.Abilities()
+	if abilities.StandIns != nil {
+		f.host.StandIns, f.archived.StandIns = abilities.StandIns.StandIn, abilities.StandIns.StandIn
+	}
 	if abilities.Archive != nil {
 		return f.archived.Serve(args.Expect(":"), &f.out, abilities.Archive.Open)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/agent"
+	"github.com/backstep-dev/backstep/gdbstub/internal/hostio"
 )
 
 // ID names a process or a thread. It is positive, and no two threads share one.
@@ -61,6 +62,7 @@ type Abilities struct {
 	Locals       ThreadLocals
 	Host         Host
 	Archive      Archive
+	StandIns     StandIns
 	// BeforeCall is told of a thread whose registers the client has the server save, as lldb does to call a function.
 	BeforeCall func(Thread)
 	// Monitor lists commands for gdb's `monitor`, beside the server's own.
@@ -235,6 +237,15 @@ type Host interface {
 type Archive interface {
 	// Open returns nil if there is no such file.
 	Open(path string) *io.SectionReader
+}
+
+// StandIn is shown in place of a file.
+type StandIn = hostio.StandIn
+
+// StandIns is the ability to show some files of a Host or an Archive otherwise than they are now.
+type StandIns interface {
+	// StandIn returns false for a path that has none.
+	StandIn(path string) (StandIn, bool)
 }
 
 // MonitorCommand is a command for gdb's `monitor`.

@@ -40,6 +40,13 @@ func NewSiginfo(signal unix.Signal) Siginfo {
 	return s
 }
 
+// NewBreakpointSiginfo returns what x86's int3 raises.
+func NewBreakpointSiginfo() (info Siginfo) {
+	binary.LittleEndian.PutUint32(info[:], uint32(unix.SIGTRAP))
+	binary.LittleEndian.PutUint32(info[codeOffset:], CodeKernel)
+	return info
+}
+
 // Signal returns si_signo.
 func (s *Siginfo) Signal() unix.Signal { return unix.Signal(binary.LittleEndian.Uint32(s[:])) }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -23,6 +24,17 @@ type History interface {
 	// Time returns when the last event before the user's position happened, and the first after it.
 	Time() (last, next clock.Time)
 	PositionAt(clock.Time) Position
+}
+
+// Surroundings is the ability of a History to tell what /proc did, where the user is. What it does not know is empty.
+type Surroundings interface {
+	Layout() []procfs.Mapping
+	// Knows reports whether all of a range of memory can be shown.
+	Knows(arch.Range) bool
+	ThreadName(ptrace.TID) string
+	Directory() string
+	// CommandLine returns the arguments, each ended by a zero byte.
+	CommandLine() []byte
 }
 
 // ControlFlow is a History of branches alone, laid over the engine that runs the present.

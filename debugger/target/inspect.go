@@ -25,9 +25,14 @@ func (i inspector) Auxv(pid gdbstub.ID) ([]byte, error) {
 	return ask(i.table, pid, func(p *process) ([]byte, error) { return p.auxv, nil })
 }
 
-// Mappings returns what the live process has mapped.
+// Mappings returns what the process has mapped, where the user is.
 func (i inspector) Mappings(pid gdbstub.ID) ([]gdbstub.Mapping, error) {
-	maps, err := ask(i.table, pid, func(p *process) ([]procfs.Mapping, error) { return procfs.Maps(p.AnyThread()) })
+	maps, err := ask(i.table, pid, func(p *process) ([]procfs.Mapping, error) {
+		if past := p.past(); past != nil {
+			return past.Layout(), nil
+		}
+		return procfs.Maps(p.AnyThread())
+	})
 	return showMappings(maps), err
 }
 
@@ -39,10 +44,12 @@ func showMappings(maps []procfs.Mapping) (mappings []gdbstub.Mapping) {
 	return mappings
 }
 
-// ThreadInfo describes a thread. One that exists only in the past has no name or core.
+// ThreadInfo describes a thread. In the past it has no core.
 func (i inspector) ThreadInfo(thread gdbstub.Thread) gdbstub.ThreadInfo {
 	info := gdbstub.ThreadInfo{Core: -1, Handle: i.threadHandle(thread)}
-	if stat, err := procfs.ReadThreadStat(ptrace.TID(thread.PID), ptrace.TID(thread.TID)); err == nil {
+	if p, err := i.table.find(thread.PID); err == nil && p.past() != nil {
+		info.Name = p.past().ThreadName(ptrace.TID(thread.TID))
+	} else if stat, err := procfs.ReadThreadStat(ptrace.TID(thread.PID), ptrace.TID(thread.TID)); err == nil {
 		info.Name, info.Core = stat.Name, stat.Core
 	}
 	return info

@@ -1,7 +1,6 @@
 package target
 
 import (
-	"bytes"
 	"cmp"
 	"debug/elf"
 	"errors"
@@ -9,7 +8,6 @@ import (
 	"io"
 	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -89,12 +87,12 @@ func (r *replayed) mappings() []procfs.Mapping {
 	return nil
 }
 
-func (r *replayed) Mappings(gdbstub.ID) ([]gdbstub.Mapping, error) {
-	return showMappings(r.mappings()), nil
-}
-
 func (r *replayed) ThreadInfo(thread gdbstub.Thread) gdbstub.ThreadInfo {
-	return gdbstub.ThreadInfo{Core: -1, Name: r.recording.Run.ThreadName(ptrace.TID(thread.TID)), Handle: r.threadHandle(thread)}
+	info := gdbstub.ThreadInfo{Core: -1, Handle: r.threadHandle(thread)}
+	if p := r.process(); p != nil {
+		info.Name = p.past().ThreadName(ptrace.TID(thread.TID))
+	}
+	return info
 }
 
 func mappingAt(mappings []procfs.Mapping, addr arch.Addr) procfs.Mapping {
@@ -122,10 +120,6 @@ func (r *replayed) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
 func (r *replayed) Open(name string) *io.SectionReader {
 	mappings, name := r.mappings(), path.Clean(name)
 	if p := r.process(); p != nil {
-		if strings.HasPrefix(name, fmt.Sprintf("/proc/%d/", p.PID)) && path.Base(name) == "maps" {
-			text := formatMaps(mappings)
-			return io.NewSectionReader(bytes.NewReader(text), 0, int64(len(text)))
-		}
 		if addr, found := r.loadedAs(p, name); found {
 			return r.recording.Run.File(mappingAt(mappings, addr).Inode)
 		}
@@ -151,12 +145,4 @@ func (r *replayed) loadedAs(p *process, name string) (arch.Addr, bool) {
 	addr, found := memory.segment(elf.PT_INTERP)
 	interpreter, _ := arch.ReadString(p.Engine.ReadMemory, addr, unix.PathMax) // a part of it matches nothing
 	return memory.auxiliary(atBase), found && path.Clean(interpreter) == name
-}
-
-// formatMaps writes what /proc/PID/maps had, from which gdb learns where the vDSO is.
-func formatMaps(mappings []procfs.Mapping) (text []byte) {
-	for _, m := range mappings {
-		text = fmt.Appendf(text, "%08x-%08x %s %08x 00:00 %d %s\n", uint64(m.Start), uint64(m.End), m.Modes(), m.Offset, m.Inode, strings.ReplaceAll(m.Path, "\n", `\012`))
-	}
-	return text
 }

@@ -103,11 +103,11 @@ var fileCalls = func() map[string]Call {
 	rows(calls, blocking().frequent().ofFile().yielding(CopiedFile), "dup", "dup2", "dup3")
 	rows(calls, blocking().frequent(),
 		"write", "pwrite64", "writev", "pwritev", "close", "lseek", "access", "faccessat", "faccessat2",
-		"fsync", "fdatasync", "ftruncate", "chdir", "fchdir", "rename", "renameat", "renameat2", "mkdir", "mkdirat",
+		"fsync", "fdatasync", "ftruncate", "rename", "renameat", "renameat2", "mkdir", "mkdirat",
 		"rmdir", "unlink", "unlinkat", "chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat", "utimensat",
 		"fadvise64")
 	rows(calls, blocking(),
-		"flock", "link", "linkat", "symlink", "symlinkat", "mknod", "mknodat", "utime", "utimes", "futimesat", "sync",
+		"chdir", "fchdir", "flock", "link", "linkat", "symlink", "symlinkat", "mknod", "mknodat", "utime", "utimes", "futimesat", "sync",
 		"syncfs", "sync_file_range", "fallocate", "readahead", "tee", "setxattr", "lsetxattr", "fsetxattr", "setxattrat",
 		"removexattr", "lremovexattr", "fremovexattr", "removexattrat", "fchmodat2", "file_setattr", "close_range", "mount",
 		"umount2", "chroot", "pivot_root", "open_tree", "open_tree_attr", "move_mount", "fsopen", "fsconfig", "fsmount",

@@ -76,6 +76,32 @@ func TestNeedsWritable(t *testing.T) {
 	}
 }
 
+func TestWhatARowDoesNotKnowIsCompared(t *testing.T) {
+	for _, c := range []struct {
+		name           string
+		known, unknown Args
+	}{
+		{"futex", Args{8, futexWake | futexRobustUnlock}, Args{8, futexWake | 0x800}},
+		{"recvfrom", Args{1, 8, 1, unix.MSG_PEEK}, Args{1, 8, 1, 0x2000000}},
+		{"getsockopt", Args{1, unix.SOL_TCP, unix.TCP_INFO}, Args{1, unix.SOL_TCP, 99}},
+		{"setsockopt", Args{1, unix.SOL_IP, unix.IP_TTL}, Args{1, unix.SOL_IP, 64}},
+		{"preadv2", Args{5: unix.RWF_NOWAIT}, Args{5: 1 << 20}},
+	} {
+		number := uint64(AMD64.Number(c.name))
+		if known, unknown := AMD64.Lookup(number, c.known), AMD64.Lookup(number, c.unknown); known.Kind != Plain || unknown.Kind != Compared {
+			t.Errorf("%s is of kind %d with %x, and of kind %d with %x", c.name, known.Kind, c.known, unknown.Kind, c.unknown)
+		}
+	}
+}
+
+func TestRulesHaveRoomForTheirConditions(t *testing.T) {
+	for _, call := range AMD64.rows() {
+		if call.fast && len(call.allConditions()) > maxConditions {
+			t.Errorf("%s has too many", call.Name)
+		}
+	}
+}
+
 type zeros struct{}
 
 func (zeros) Read(_ arch.Addr, buffer []byte) (int, error) { return len(buffer), nil }

@@ -18,8 +18,10 @@ import (
 	"time"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/replay"
 )
@@ -96,6 +98,38 @@ func (p *Process) ReadMemory(addr arch.Addr, buffer []byte) (int, error) {
 		}
 	}
 	return p.state.ReadMemory(addr, buffer)
+}
+
+// SetRegisters implements inferior.State. A debugger passes an int3 of the program's that it has a breakpoint
+// at by moving the pc. In the past that is a step.
+func (p *Process) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
+	const mostEvents = 8 // between a thread's reaching an instruction and its running it
+	if p.skipsTrap(tid, regs) {
+		origin := p.Position()
+		for ticks := range recorder.Tick(mostEvents) {
+			if p.GoTo(recorder.Position{Tick: origin.Tick + 1 + ticks}) != nil {
+				break
+			}
+			if now, _ := p.Registers(tid); now == regs {
+				return nil
+			}
+		}
+		if err := p.GoTo(origin); err != nil {
+			return err
+		}
+	}
+	return p.state.SetRegisters(tid, regs)
+}
+
+func (p *Process) skipsTrap(tid ptrace.TID, regs arch.Registers) bool {
+	if !p.inPast() || p.past.Diverted() {
+		return false
+	}
+	now, err := p.Registers(tid)
+	var code [1]byte
+	_, readErr := p.ReadMemory(now.PC(), code[:])
+	now.Rip++
+	return err == nil && readErr == nil && now == regs && x86.Opcode(code[0]) == x86.OpInt3
 }
 
 // state is embedded under a name that is not exported.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/clock"
-	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
@@ -90,9 +89,6 @@ func (r *Run) Executable() string { return r.part.Executable }
 
 // Auxv returns the auxiliary vector that the program started with.
 func (r *Run) Auxv() []byte { return r.part.Beginning.Auxv }
-
-// ThreadName returns the last name that a thread was seen to have.
-func (r *Run) ThreadName(tid ptrace.TID) string { return r.part.Names[tid] }
 
 // File returns the contents of a file that the program mapped, by a Mapping's Inode; or nil.
 func (r *Run) File(inode uint64) *io.SectionReader {

@@ -17,7 +17,6 @@ import (
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
-	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/recfile"
 )
@@ -52,7 +51,6 @@ type Recording struct {
 type Run interface {
 	Executable() string
 	Auxv() []byte
-	ThreadName(ptrace.TID) string
 	// File and FileNamed return the contents of a file that the program mapped, or nil.
 	File(inode uint64) *io.SectionReader
 	FileNamed(name string) *io.SectionReader
@@ -121,6 +119,7 @@ func open(source Source, messages io.Writer) (*Recording, error) {
 // Replay is an engine that runs a part, and has no present.
 type Replay interface {
 	recorder.History
+	recorder.Surroundings
 	Mappings() []procfs.Mapping
 }
 

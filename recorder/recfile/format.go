@@ -47,6 +47,9 @@ const Optional Kind = 128
 // Digest sums up a part's memory and vector registers at one position.
 const Digest = Optional + 8
 
+// Surroundings has what /proc tells of a process at a part's beginning.
+const Surroundings = Optional + 24
+
 // Process tells where a part comes from, and what its process has open.
 const Process = Optional
 

@@ -1,6 +1,7 @@
 package hostio
 
 import (
+	"bytes"
 	"errors"
 	"io"
 
@@ -12,8 +13,9 @@ import (
 // Archive is one client's open files, for a target whose files are not the server's.
 // They can only be read, and no path reaches the kernel. The zero value has none.
 type Archive struct {
-	open map[int]*io.SectionReader
-	last int
+	StandIns StandIns
+	open     map[int]*io.SectionReader
+	last     int
 }
 
 const maxOpen = 1 << 16
@@ -21,6 +23,9 @@ const maxOpen = 1 << 16
 // Serve answers one packet. find returns a file, or nil.
 func (a *Archive) Serve(args *wire.Args, out *wire.Reply, find func(path string) *io.SectionReader) error {
 	return serve(args, out, func(c call) (result, error) {
+		if standIn, found := a.StandIns.lookUp(c); found {
+			return standIn.answer(c, a.openContents)
+		}
 		switch c.operation {
 		case "setfs":
 			return result{}, nil
@@ -33,6 +38,8 @@ func (a *Archive) Serve(args *wire.Args, out *wire.Reply, find func(path string)
 			return readArchived(a.open[c.fd], c.size, c.offset)
 		case "fstat":
 			return describeArchived(a.open[c.fd], unix.EBADF)
+		case "readlink":
+			return result{}, unix.ENOENT
 		case "stat", "lstat":
 			return describeArchived(find(c.path), unix.ENOENT)
 		}
@@ -54,6 +61,10 @@ func (a *Archive) openFile(file *io.SectionReader, flags int) (result, error) {
 	a.last++
 	a.open[a.last] = file
 	return result{value: a.last}, nil
+}
+
+func (a *Archive) openContents(contents []byte) (result, error) {
+	return a.openFile(io.NewSectionReader(bytes.NewReader(contents), 0, int64(len(contents))), 0)
 }
 
 func readArchived(file *io.SectionReader, size, offset int64) (result, error) {

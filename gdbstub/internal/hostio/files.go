@@ -1,6 +1,7 @@
 package hostio
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 
@@ -11,9 +12,10 @@ import (
 
 // Files are one client's open files. The zero value has none.
 type Files struct {
-	open   map[int]bool
-	root   string // of the file system that paths are in, unless that is the server's
-	buffer []byte
+	StandIns StandIns
+	open     map[int]bool
+	root     string // of the file system that paths are in, unless that is the server's
+	buffer   []byte
 }
 
 // Close closes what the client has left open.
@@ -32,6 +34,9 @@ func (f *Files) Serve(args *wire.Args, out *wire.Reply, root func(pid int) (stri
 func (f *Files) perform(c call, root func(pid int) (string, error)) (_ result, err error) {
 	if !f.open[c.fd] {
 		c.fd = -1 // not the client's, so the kernel is to refuse it
+	}
+	if standIn, found := f.StandIns.lookUp(c); found {
+		return standIn.answer(c, f.openContents)
 	}
 	dir, name := filepath.Split(c.path)
 	switch c.operation {
@@ -114,13 +119,30 @@ func (f *Files) openFile(path string, wanted, mode int) (result, error) {
 		return result{}, unix.EINVAL
 	}
 	fd, err := f.openPath(path, flags, uint32(mode&0o777))
-	if err == nil {
-		if f.open == nil {
-			f.open = map[int]bool{}
-		}
-		f.open[fd] = true
+	if err != nil {
+		return result{}, err
 	}
-	return result{value: fd}, err
+	return f.give(fd), nil
+}
+
+func (f *Files) openContents(contents []byte) (result, error) {
+	fd, err := unix.MemfdCreate("stand-in", unix.MFD_CLOEXEC)
+	if err != nil {
+		return result{}, err
+	}
+	if _, err := unix.Write(fd, contents); err != nil {
+		return result{}, errors.Join(err, unix.Close(fd))
+	}
+	return f.give(fd), nil
+}
+
+// give makes a descriptor the client's.
+func (f *Files) give(fd int) result {
+	if f.open == nil {
+		f.open = map[int]bool{}
+	}
+	f.open[fd] = true
+	return result{value: fd}
 }
 
 // describe returns the protocol's struct stat.

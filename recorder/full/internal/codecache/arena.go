@@ -71,6 +71,7 @@ type shared struct {
 	Sampling sampling
 
 	BranchCursor, BranchRoom uint64
+	LastX87                  uint32
 
 	// The rest belongs to the call routine.
 	Mode       CallMode

@@ -142,6 +142,7 @@ func (t *translator) instruction(i *Instruction) {
 		t.guestInR11()
 	}
 	t.checkAccesses(i)
+	t.noteX87(i)
 	switch {
 	case i.Flow != x86.Next:
 		t.transfer(i)

@@ -109,6 +109,12 @@ const FirstNote Tag = 63
 // Digest is the note, with no address, that sums up the state after its event.
 const Digest = FirstNote + 8
 
+// The notes of what /proc would tell.
+const (
+	ThreadName = FirstNote + 24 + iota // thread; its new name
+	Directory                          // nothing; the new working directory
+)
+
 // The notes of a call, which leave it Simple.
 const (
 	Input      = FirstNote + iota // the number of an argument; what that points to, as far as syscalls.InputKind keeps it

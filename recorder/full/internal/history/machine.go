@@ -124,7 +124,7 @@ func isFixed(m space.Mapping) bool { return !m.Writable() && !m.Has(space.Extern
 // there had run. When the handler returns, the thread does not reach that instruction anew.
 type Interruption struct {
 	pc, sp arch.Addr
-	// Passed says that a breakpoint there has been dealt with. Only the live process knows.
+	// Passed says that a breakpoint there has been dealt with.
 	Passed bool
 }
 

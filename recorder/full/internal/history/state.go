@@ -10,6 +10,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
@@ -18,7 +19,8 @@ import (
 
 // Thread is one of the program's threads. It is never changed in place, so that States can share it.
 type Thread struct {
-	ID ptrace.TID
+	ID   ptrace.TID
+	Name string
 	// These three are stale while the thread is current. The live process keeps no Vectors here.
 	Regs    arch.Registers
 	Repeats uint64
@@ -42,6 +44,9 @@ type Context struct {
 	Current ptrace.TID
 	Cursor  eventlog.Cursor // of the next event
 	TSC     clock.TSC       // of the last event
+
+	Directory string
+	Landmarks procfs.Landmarks
 
 	observed observation
 }
@@ -89,9 +94,22 @@ func (c *Context) EditThread(tid ptrace.TID, change func(*Thread)) {
 	}
 }
 
-// AddThread adds a thread that has no registers yet.
+// AddThread adds a thread that has no registers yet, and the name of the current one.
 func (c *Context) AddThread(tid ptrace.TID) {
-	c.Threads = append(slices.Clip(c.Threads), &Thread{ID: tid})
+	born := &Thread{ID: tid}
+	if i := c.indexOf(c.Current); i >= 0 {
+		born.Name = c.Threads[i].Name
+	}
+	c.Threads = append(slices.Clip(c.Threads), born)
+}
+
+// ApplyNote follows a change of a thread's name, or of the working directory.
+func (c *Context) ApplyNote(note eventlog.Effect) {
+	if note.Tag == eventlog.Directory {
+		c.Directory = string(note.Data)
+		return
+	}
+	c.EditThread(ptrace.TID(note.Addr), func(t *Thread) { t.Name = string(note.Data) })
 }
 
 // RemoveThread forgets a thread.

@@ -41,6 +41,7 @@ type addressSpace struct {
 	expectsWrites bool
 
 	epoch       clock.Pair
+	nameFiles   map[int32]bool // descriptors that may be of a thread's comm file
 	keyed       keyedMemory
 	guards      guardPages
 	reads       readTracker

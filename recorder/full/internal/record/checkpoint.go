@@ -53,6 +53,7 @@ func (k *checkpointer) beginHistory(afterGap bool) error {
 		return err
 	}
 	k.mappings.complete = complete
+	k.readSurroundings()
 	k.keepFiles(k.Space.All()...)
 	if !afterGap {
 		k.history.Clear(k.Guest.Tick)

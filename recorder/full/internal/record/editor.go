@@ -11,6 +11,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 )
 
 // editor is the inferior.State of the stopped process. What the user changes is an event like any other.
@@ -34,6 +35,11 @@ func (e *editor) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 	if err != nil || regs == shown {
 		return err
 	}
+	past := shown
+	past.Rip++
+	if t.claimedTrap == shown.PC() && tid == e.Current && regs == past {
+		return e.finishTrap(t, regs)
+	}
 	// The kernel refuses some values, and corrects others.
 	if err := tid.SetRegisters(&regs); err != nil {
 		return err
@@ -53,6 +59,18 @@ func (e *editor) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 	}
 	takeCallBack(e.addressSpace, t, regs)
 	return e.log.commit(e.log.withRegisters(e.log.edit(), tid, regs))
+}
+
+// finishTrap takes the client's moving a task past an int3 that it has found to be the program's own.
+// The history gets what would have happened without a client: the instruction, and then its signal.
+func (e *editor) finishTrap(t *task, regs arch.Registers) error {
+	if err := e.log.commit(e.log.withRegisters(e.log.event(eventlog.Instruction, eventlog.AtExit), t.TID, regs)); err != nil {
+		return err
+	}
+	t.moved()
+	info := ptrace.NewBreakpointSiginfo()
+	t.reported = &info
+	return e.log.commitSignal(t, info)
 }
 
 // atCallEntry reports whether regs are such as Registers shows on entry to a call.

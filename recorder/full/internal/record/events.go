@@ -156,11 +156,13 @@ func (w *eventWriter) withRegisters(record eventlog.Record, tid ptrace.TID, regs
 func (w *eventWriter) withXState(record eventlog.Record, t *task) (eventlog.Record, error) {
 	state, err := t.TID.ExtraRegisters()
 	t.vectors.forget()
+	w.Cache.ForgetX87()
 	return record.With(eventlog.ExtraRegisters, arch.Addr(t.TID), state), err
 }
 
 // commitSwitch ends a record by making t the current task, and commits it.
 func (w *eventWriter) commitSwitch(record eventlog.Record, t *task) error {
+	w.Cache.ForgetX87()
 	err := w.makeCurrent(t)
 	return errors.Join(err, w.commit(record.With(eventlog.RunThread, arch.Addr(t.TID), nil)))
 }

@@ -241,6 +241,9 @@ func (e *executor) step(t *task) error {
 	if inst.Class == codecache.Logged || inst.Class == codecache.Call || mayAccess(&inst, &e.Guest.Regs, e.Checked) {
 		run = e.runLogged
 	}
+	if inst.StoresX87Pointer() {
+		run = e.runLogged
+	}
 	stepped, err := run(&inst, repeats)
 	switch {
 	case err != nil || !stepped.Ran:
@@ -248,6 +251,7 @@ func (e *executor) step(t *task) error {
 	case inst.Class == codecache.Invalid:
 		return unrecordable(fmt.Sprintf("runs code that the recorder cannot read, at %v", inst.PC))
 	}
+	e.Cache.NoteX87(&inst)
 	t.moved()
 	e.client.finishStep(t, e.Guest.Regs.PC(), stepped.Access)
 	return nil
@@ -256,6 +260,7 @@ func (e *executor) step(t *task) error {
 // claimTrap reports the program's own int3 as a breakpoint, which clients expect at its last byte.
 func (e *executor) claimTrap(t *task, inst *codecache.Instruction) error {
 	e.client.report(t, inferior.Stop{Reason: inferior.HitBreakpoint})
+	t.claimedTrap = inst.End() - 1
 	regs := e.Guest.Regs
 	regs.Rip = uint64(inst.End() - 1)
 	if regs == e.Guest.Regs {
@@ -291,6 +296,8 @@ func (e *executor) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.S
 	switch {
 	case inst.Repeats():
 		accessed = cpu.StringAccesses(inst, &before, before.Rcx-after.Rcx)
+	case inst.StoresX87Pointer():
+		accessed = []arch.Range{e.restoreX87Pointer(inst.Address(&before))}
 	case inst.SavesXState():
 		accessed = []arch.Range{arch.Span(inst.Address(&before), uint64(len(vectors)))}
 	case !known && !inst.OnlyLoadsWidely():

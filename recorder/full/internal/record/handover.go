@@ -35,7 +35,7 @@ func adoptProcess(tracer *ptrace.Tracer, process inferior.Handover, points *cpu.
 	if err != nil {
 		return nil, err
 	}
-	a := &addressSpace{tracer: tracer, pid: process.PID, launched: process.Launched, byID: map[ptrace.TID]*task{}}
+	a := &addressSpace{tracer: tracer, pid: process.PID, launched: process.Launched, byID: map[ptrace.TID]*task{}, nameFiles: map[int32]bool{}}
 	a.epoch, a.filtered = clock.ReadPair(), map[uint64]bool{}
 	a.Memory, a.Points, a.Space = memory, points, new(space.Space)
 	for _, held := range process.Threads {

@@ -48,18 +48,23 @@ func (r *signalRecorder) receive(t *task) error {
 	if !waiting && t.throttle.defers(&info, r.Guest.Position()) {
 		return r.postpone(t, info)
 	}
+	r.client.offerSignal(t, info)
+	return r.log.commitSignal(t, info)
+}
+
+// commitSignal logs a signal's reaching the current task.
+func (w *eventWriter) commitSignal(t *task, info ptrace.Siginfo) error {
 	var flags eventlog.Flags
 	if info.IsFault() {
 		flags = eventlog.Faulted
 	}
-	record := r.log.event(eventlog.SignalSeen, flags).With(eventlog.Signal, arch.Addr(t.TID), info[:])
+	record := w.event(eventlog.SignalSeen, flags).With(eventlog.Signal, arch.Addr(t.TID), info[:])
 	var err error
 	if info.IsFault() { // an instruction that faults may have set exception flags, or done part of a gather
-		record, err = r.log.withXState(record, t)
+		record, err = w.withXState(record, t)
 	}
-	r.NoteSignal(t.TID, info)
-	r.client.offerSignal(t, info)
-	return errors.Join(err, r.log.commit(record))
+	w.NoteSignal(t.TID, info)
+	return errors.Join(err, w.commit(record))
 }
 
 // postpone blocks the timers' signals, and gives this one back to the kernel.
@@ -89,7 +94,6 @@ func (r *signalRecorder) deliver(t *task) error {
 	ignored := status.Ignored.Has(signal) || signal == unix.SIGTRAP && r.trapIgnored && !blocked || !blocked && status.Shielded(info)
 	fatal := !ignored && !caught && !blocked && !harmless.Has(signal)
 	if fatal && !t.clientChose && t.sharer == nil {
-		r.sink.nameThreads(r.ThreadIDs()...)
 		if err := r.log.logExternalWrites(); err != nil {
 			return err
 		}

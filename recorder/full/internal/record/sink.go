@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -46,9 +45,6 @@ type part struct {
 	first    recorder.Position
 	reached  tracefile.Mark
 	lastFile space.FileID
-	names    map[ptrace.TID]string
-	// lastNamed is an index of tasks.
-	lastNamed int
 	// unread are the vector registers of tasks that were in the kernel when the part began.
 	unread  map[ptrace.TID]*history.Vectors
 	ending  tracefile.Ending
@@ -71,7 +67,7 @@ func (s *sink) begin(c *history.Checkpoint, first clock.Pair) error {
 		s.saver.out.Fail(fmt.Errorf("a recording can have no more than %d parts", tracefile.MaxParts))
 	}
 	s.saver.parts++
-	s.part = part{stream: s.saver.parts, pending: s.saver.newBuffer(), names: map[ptrace.TID]string{}, unread: map[ptrace.TID]*history.Vectors{}}
+	s.part = part{stream: s.saver.parts, pending: s.saver.newBuffer(), unread: map[ptrace.TID]*history.Vectors{}}
 	for _, t := range c.Threads {
 		s.unread[t.ID] = t.Vectors
 	}
@@ -81,7 +77,7 @@ func (s *sink) begin(c *history.Checkpoint, first clock.Pair) error {
 		return err
 	}
 	s.writeVectors()
-	s.nameThreads(s.ThreadIDs()...)
+	s.saver.out.Add(recfile.Surroundings, s.stream, s.surroundings().Encode)
 	s.saver.out.Add(recfile.Process, s.stream, func(e *recfile.Encoder) { tracefile.EncodeProcess(e, process) })
 	s.saver.out.Add(recfile.Begin, s.stream, b.Encode)
 	return nil
@@ -163,20 +159,6 @@ func (s *sink) writeVectors() {
 	}
 }
 
-// nameThreads writes the names that have changed.
-func (s *sink) nameThreads(tids ...ptrace.TID) {
-	if !s.begun() {
-		return
-	}
-	for _, tid := range tids {
-		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/comm", s.pid, tid)) // one that has gone keeps its name
-		if name := strings.TrimSuffix(string(text), "\n"); name != "" && name != s.names[tid] {
-			s.names[tid] = name
-			s.saver.out.Add(recfile.Thread, s.stream, func(e *recfile.Encoder) { tracefile.EncodeThread(e, tid, name, nil) })
-		}
-	}
-}
-
 // add takes the records that the log has just taken, or is yet to.
 func (s *sink) add(records []byte) {
 	if s.pending == nil {
@@ -221,25 +203,12 @@ func (s *sink) catchUp() {
 	s.flush(reached)
 }
 
-// sync is catchUp, with the threads' names if the program has moved.
+// sync is catchUp, if a part is being written.
 func (s *sink) sync() {
 	if s.pending == nil {
 		return
 	}
-	before := s.reached
 	s.catchUp()
-	if s.reached != before {
-		s.nameSomeThreads()
-	}
-}
-
-// nameSomeThreads takes the threads in turns, so that a sync costs the same however many there are.
-func (s *sink) nameSomeThreads() {
-	const mostAtOnce = 32
-	for range min(mostAtOnce, len(s.tasks)) {
-		s.lastNamed = (s.lastNamed + 1) % len(s.tasks)
-		s.nameThreads(s.tasks[s.lastNamed].TID)
-	}
 }
 
 // noteStop keeps the reason why recording stops, which the client is being told.

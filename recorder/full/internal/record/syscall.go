@@ -322,7 +322,7 @@ func (r *syscallRecorder) complete(t *task) error {
 	}
 	record, result, err := r.withOutputs(r.log.event(c.kind, eventlog.Simple|eventlog.AtExit), c, c.result)
 	derived, actual := c.finish(record.Header(), result, r.vdso.Return)
-	record = c.withNotes(r.addressSpace, record)
+	record = r.withSurroundings(c.withNotes(r.addressSpace, record), t, c)
 	if err == nil {
 		record, err = r.withConsequences(record, t, c)
 	}

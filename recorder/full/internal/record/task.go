@@ -5,6 +5,7 @@ package record
 import (
 	"slices"
 
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/seccomp"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -44,6 +45,8 @@ type task struct {
 	passed    bool // any breakpoint there has been dealt with
 	needsStub bool // translated code cannot run it
 	announced bool // the entry to its system call has been reported
+	// claimedTrap is the address of an int3 of the program's that has been reported as a breakpoint, or 0.
+	claimedTrap arch.Addr
 
 	call  *call
 	aside asideCall
@@ -83,7 +86,9 @@ func (t *task) hasSignalStop() bool {
 }
 
 // moved notes that the task is no longer at the same instruction.
-func (t *task) moved() { t.passed, t.needsStub, t.announced = false, false, false }
+func (t *task) moved() {
+	t.passed, t.needsStub, t.announced, t.claimedTrap = false, false, false, 0
+}
 
 // taskList holds tasks, the oldest first.
 type taskList []*task

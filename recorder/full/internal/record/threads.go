@@ -154,7 +154,6 @@ func (r *threadRecorder) exit(t *task, c *call) error {
 	if t.sharer != nil || c.Kind == syscalls.ExitsThread && len(r.tasks)-len(r.sharers) > 1 {
 		return r.exitThread(t, c)
 	}
-	r.sink.nameThreads(r.ThreadIDs()...)
 	r.sink.writeDigest()
 	how := fmt.Sprintf("exit with status %d", uint8(c.args[0]))
 	if c.sandbox.killedBy != 0 {
@@ -172,7 +171,6 @@ func (r *threadRecorder) exit(t *task, c *call) error {
 }
 
 func (r *threadRecorder) exitThread(t *task, c *call) error {
-	r.sink.nameThreads(t.TID)
 	words, known, err := r.wordsWrittenAtExit(t)
 	if err != nil || len(t.Signals) > 0 {
 		return err

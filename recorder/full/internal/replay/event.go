@@ -12,6 +12,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
@@ -56,9 +57,6 @@ func (s *Session) applyEvent(event eventlog.Record) (*cpu.Access, error) {
 			overwritten = cmp.Or(overwritten, s.Overwritten(change.Replaced()))
 		}
 	}
-	if header.Kind == eventlog.Delivery {
-		s.NoteDelivery(false)
-	}
 	codecache.FinishCall(&s.Guest.Regs, header)
 	for effect := range event.Effects() {
 		if err := s.applyEffect(effect); err != nil {
@@ -96,6 +94,11 @@ func (s *Session) applyEffect(e eventlog.Effect) error {
 		return err
 	case eventlog.NewThread:
 		s.AddThread(tid)
+		if file := s.source.File(); file != nil && file.part.LastNames[tid] != "" {
+			s.EditThread(tid, func(t *history.Thread) { t.Name = file.part.LastNames[tid] })
+		}
+	case eventlog.ThreadName, eventlog.Directory:
+		s.ApplyNote(e)
 	case eventlog.RunThread:
 		return s.switchTo(tid)
 	case eventlog.ThreadExit:

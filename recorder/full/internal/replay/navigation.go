@@ -111,8 +111,7 @@ func (n *Navigation) hitBeforeRunning(next eventlog.Record, stepping bool) *infe
 	case stepping:
 		return n.signalHere(true)
 	}
-	runsNext := next == nil || next.Header().Kind.Executes() || next.Header().Flags&eventlog.Faulted != 0
-	stop := n.hitHere(next, runsNext)
+	stop := n.hitHere(next, runsInstruction(next))
 	if stop != nil && stop.Reason == inferior.HitBreakpoint && n.client.Points.Ignores(n.session.Guest.Regs.PC()) {
 		return nil
 	}

@@ -3,6 +3,7 @@
 package replay
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -66,9 +67,10 @@ func (p *Part) firstCheckpoint() *history.Checkpoint {
 	b := &p.Beginning
 	first := &history.Checkpoint{Image: true, Mappings: new(space.Space)}
 	first.Current, first.TSC = b.Current, b.Clock.TSC
+	first.Directory, first.Landmarks = p.Surroundings.Directory, p.Surroundings.Landmarks
 	for _, t := range b.Threads {
 		vectors := &history.Vectors{ExtraRegisters: p.AdoptXState(p.Vectors[t.ID])}
-		first.Threads = append(first.Threads, &history.Thread{ID: t.ID, Regs: t.Regs, Repeats: t.Repeats, Vectors: vectors})
+		first.Threads = append(first.Threads, &history.Thread{ID: t.ID, Name: cmp.Or(p.Surroundings.Names[t.ID], p.LastNames[t.ID]), Regs: t.Regs, Repeats: t.Repeats, Vectors: vectors})
 		if t.ID == b.Current {
 			first.Guest = codecache.Guest{Regs: t.Regs, Tick: b.Tick, Repeats: t.Repeats}
 		}

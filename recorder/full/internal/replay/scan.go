@@ -3,8 +3,6 @@
 package replay
 
 import (
-	"golang.org/x/sys/unix"
-
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
@@ -137,10 +135,12 @@ func (c *scanner) hitOnArrival(tid ptrace.TID, event eventlog.Record) (*inferior
 		return nil, err
 	}
 	arrived := isStep(event) && s.Current == tid && points.Breaks(s.Guest.Regs.PC())
-	sigreturn := event != nil && event.Header().Kind == eventlog.Syscall && event.Header().Number == unix.SYS_RT_SIGRETURN
-	if sigreturn && points.Counts(s.Guest.Regs.PC()) { // its arrival before the handler is the one to count
-		_, resumed := s.ResumedInterruption()
-		arrived = arrived && !resumed
+	if arrived {
+		interrupted, err := s.handlerComesFirst()
+		if err != nil {
+			return nil, err
+		}
+		arrived = !interrupted
 	}
 	if arrived {
 		arrived, err = c.leavesBeforeOrigin()

@@ -24,11 +24,13 @@ type History struct {
 	*Part
 	Beginning Beginning
 	// End is the last position that is known.
-	End     Mark
-	Scale   clock.Scale
-	Files   map[space.FileID]*File
-	Names   map[ptrace.TID]string
-	Vectors map[ptrace.TID]arch.ExtraRegisters // at the beginning
+	End          Mark
+	Scale        clock.Scale
+	Files        map[space.FileID]*File
+	Surroundings Surroundings
+	// LastNames are all that format 1 has of the threads' names.
+	LastNames map[ptrace.TID]string
+	Vectors   map[ptrace.TID]arch.ExtraRegisters // at the beginning
 	// Occupied has every address that is ever mapped.
 	Occupied space.Space
 	// AskedProcessor says that the program may have chosen its instructions by cpuid.
@@ -55,7 +57,7 @@ func (p *Part) Load(progress func(offset int64)) (*History, error) {
 	if len(p.needs) > 0 {
 		return nil, fmt.Errorf("that part needs what only a newer backstep has (%q): upgrade backstep", p.needs)
 	}
-	h := &History{Part: p, Files: map[space.FileID]*File{}, Names: map[ptrace.TID]string{}, Vectors: map[ptrace.TID]arch.ExtraRegisters{}}
+	h := &History{Part: p, Files: map[space.FileID]*File{}, LastNames: map[ptrace.TID]string{}, Vectors: map[ptrace.TID]arch.ExtraRegisters{}}
 	file := p.recording.file
 	var buffer []byte
 	for _, s := range p.sections {
@@ -68,6 +70,8 @@ func (p *Part) Load(progress func(offset int64)) (*History, error) {
 			err = file.Decode(s, maxDescription, h.takeBeginning)
 		case recfile.Digest:
 			err = h.takeDigest(s)
+		case recfile.Surroundings:
+			err = file.Decode(s, maxDescription, h.Surroundings.decode)
 		case recfile.Thread:
 			err = file.Decode(s, maxDescription, h.takeThread)
 		case recfile.Events:
@@ -124,7 +128,7 @@ func (h *History) takeBeginning(d *recfile.Decoder) {
 func (h *History) takeThread(d *recfile.Decoder) {
 	tid, name, vectors := decodeTID(d), d.Text(), d.Text()
 	if name != "" {
-		h.Names[tid] = name
+		h.LastNames[tid] = name
 	}
 	if vectors != "" {
 		h.Vectors[tid] = arch.ExtraRegisters(vectors)
