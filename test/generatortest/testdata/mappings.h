@@ -50,9 +50,21 @@ static void map_some(void) {
 	close(fd);
 }
 
+// move_with_holes moves several mappings at once, which Linux 6.17 allows, onto others.
+static void move_with_holes(void) {
+	long from = (long)playground, to = from + 8 * PAGE;
+	CALL(SYS_mmap, from, 12 * PAGE, RW, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+	syscall(SYS_getrandom, from, 12 * PAGE, 0);
+	CALL(SYS_munmap, from + (1 + below(3)) * PAGE, PAGE);
+	CALL(SYS_mremap, from, 4 * PAGE, 4 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, to);
+}
+
 static void change_mappings(void) {
 	long size = some_pages();
-	switch (below(12)) {
+	switch (below(13)) {
+	case 12:
+		move_with_holes();
+		break;
 	case 0:
 		CALL(SYS_munmap, some_page(), PAGE);
 		break;

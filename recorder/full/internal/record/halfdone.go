@@ -113,6 +113,16 @@ func (k *mappingTracker) partlyMoved(from, to arch.Range) ([]space.Change, error
 	return changes, err
 }
 
+// movedAroundHoles splits the move of a range that has holes. What lies opposite them stays.
+func (k *mappingTracker) movedAroundHoles(whole space.Change) (changes []space.Change) {
+	for m := range k.Space.Within(whole.Range) {
+		part := space.NewChange(space.Move, m.Range)
+		part.To = arch.Span(m.Start-whole.Start+whole.To.Start, m.Len())
+		changes = append(changes, part)
+	}
+	return changes
+}
+
 func (k *mappingTracker) takenAdvice(r arch.Range, advice uint32) ([]space.Change, error) {
 	before := k.modelled(r)
 	if len(before) == 0 {

@@ -254,6 +254,9 @@ func (k *mappingTracker) mremap(c *call) ([]space.Change, error) {
 	}
 	change := space.NewChange(space.Move, space.PageSpan(c.args[0], c.args[1]))
 	change.To = space.PageSpan(c.result, c.args[2])
+	if change.Start != change.To.Start && change.Len() == change.To.Len() && k.Space.MappedPrefix(change.Range) != change.Range {
+		return k.movedAroundHoles(change), nil
+	}
 	if m, _ := k.Space.At(change.Start); m.Has(space.ExternallyWritable) && change.To.Len() > maxKeptExternal { // until its flags are corrected
 		return []space.Change{space.FlagChange(space.Flag, change.Range, space.Unknown), change}, nil
 	}
