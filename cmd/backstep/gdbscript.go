@@ -20,7 +20,7 @@ func gdbScriptCommand() *cobra.Command {
 		if len(args) > 0 {
 			return errors.New("gdb-script takes no arguments, and prints the file: `backstep gdb-script > backstep.py`")
 		}
-		_, err := fmt.Print(editors.GDBScript)
+		_, err := fmt.Print(editors.GDBScript())
 		return err
 	}
 	return command

@@ -33,7 +33,7 @@ func Load(dir string, modules ...string) (args []string, err error) {
 		sourced    bool
 	}{
 		{"setup.gdb", withoutPython, true},
-		{"backstep.py", editors.GDBScript, true},
+		{"backstep.py", editors.GDBScript(), true},
 		{"backstep_printers.py", editors.GDBPrinters, false},
 		{"importer.py", fmt.Sprintf(importer, strings.Join(modules, ", ")), true},
 	} {

@@ -1,0 +1,30 @@
+"""gdb's commands for the history that a backstep stub keeps. The names here are those that other modules use."""
+
+from .bookmarks import bookmark_name, delete_bookmark
+from .changes import Search, go_to_change
+from .commands import install
+from .connection import quietly, stub
+from .expressions import evaluate, is_bit_field, pin, pin_expression, without_effects
+from .navigation import navigator
+from .points import BREAKPOINTS, WATCHPOINTS, stub_evaluates, without_breakpoints
+
+__all__ = [
+    "BREAKPOINTS",
+    "WATCHPOINTS",
+    "Search",
+    "bookmark_name",
+    "delete_bookmark",
+    "evaluate",
+    "go_to_change",
+    "is_bit_field",
+    "navigator",
+    "pin",
+    "pin_expression",
+    "quietly",
+    "stub",
+    "stub_evaluates",
+    "without_breakpoints",
+    "without_effects",
+]
+
+install()

@@ -1,0 +1,140 @@
+"""Jumps through the history, and the way back from them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+from collections.abc import Callable
+
+import gdb
+
+from .connection import Place, stub
+from .points import WATCHPOINTS
+
+MOST_UNDONE = 10_000
+
+
+class Navigator:
+    """Keeps gdb's picture true when the stub moves unasked by gdb, and remembers the way for `undo`."""
+
+    def __init__(self) -> None:
+        self.visited: deque[Place] = deque(maxlen=MOST_UNDONE)
+        # While it is busy, stops are only parts of one move. The listeners hear of the whole.
+        self.busy = False
+        self.listeners: list[Callable[[], None]] = []
+        self.origin: Place | None = None
+
+    def visit(self, place: Place | None) -> None:
+        if not place or (self.visited and self.visited[-1].pid != place.pid):
+            self.visited.clear()
+        if place and (not self.visited or self.visited[-1] != place):
+            self.visited.append(place)
+
+    def stopped(self, _: gdb.StopEvent) -> None:
+        if stub.goes_back():
+            # In history all threads move, even those that gdb believes it has held still.
+            if len(gdb.selected_inferior().threads()) > 1:
+                gdb.execute("maintenance flush register-cache")
+            if not self.busy:
+                self.visit(stub.place())
+        if print_when.value and not self.busy:
+            with contextlib.suppress(gdb.GdbError):
+                gdb.write(stub.ask("when"))
+
+    def depart(self) -> None:
+        self.origin = stub.place()
+        # Changing a variable makes a new position, but is no move.
+        if self.origin and self.visited and self.visited[-1].pid == self.origin.pid:
+            self.visited.pop()
+        self.visit(self.origin)
+
+    def arrive(self, resumed: bool = False) -> None:
+        place = stub.place()
+        self.visit(place)
+        if place != self.origin or resumed:
+            forget_state(place)
+            for listener in self.listeners:
+                listener()
+
+    def before_monitor(self) -> None:
+        if stub.command is None:
+            self.depart()
+
+    def after_monitor(self) -> None:
+        if stub.command is None:
+            self.arrive()
+
+    def move(self, command: str) -> str:
+        """Runs a monitor command that may move the program, and returns what it prints."""
+        self.depart()
+        try:
+            return stub.ask(command)
+        finally:
+            self.arrive()
+
+
+def forget_state(place: Place | None) -> None:
+    """Makes gdb read the threads, registers, memory and libraries afresh."""
+    threads = gdb.selected_inferior().threads()  # which asks the stub
+    current = [thread for thread in threads if place and thread.ptid[1] == place.tid]
+    if threads and (current or gdb.selected_thread() not in threads):
+        (current or threads)[0].switch()
+    gdb.execute("maintenance flush register-cache")
+    gdb.execute("maintenance flush dcache")
+    with contextlib.suppress(gdb.error):
+        gdb.execute("sharedlibrary" if gdb.parameter("auto-solib-add") else "sharedlibrary ^$")
+    for point in gdb.breakpoints():
+        if point.type in WATCHPOINTS and point.enabled:
+            point.enabled = False  # so that it forgets its old value
+            with contextlib.suppress(gdb.error):  # gdb has said why it cannot be watched here
+                point.enabled = True
+
+
+def go(command: str) -> None:
+    navigator.move(command)
+    gdb.execute("frame")
+
+
+def when(_: str) -> None:
+    """Show the position in the history, its thread and its time.
+    Usage: when
+    `record goto POSITION` comes back here."""
+    gdb.write(stub.ask("when"))
+
+
+def undo(_: str) -> None:
+    """Return to where the program was before the last move, in either direction.
+    Usage: undo
+    Repeat it to undo the moves before that."""
+    if not stub.place():
+        stub.ask("history")  # which explains why there is none
+    navigator.depart()
+    if len(navigator.visited) < 2:
+        raise gdb.GdbError("There is no move to undo.")
+    stub.ask(f"goto {navigator.visited[-2].position}")
+    navigator.visited.pop()
+    navigator.visited.pop()
+    navigator.arrive()
+    gdb.execute("frame")
+
+
+def kernel_events(argument: str) -> None:
+    """List the kernel events on each side of the current position, or go to one.
+    Usage: kernel-events [COUNT]
+           kernel-events goto NUMBER
+    backstep collects them if it is given --kernel-events."""
+    if argument.startswith("goto"):
+        go(f"kernel {argument}")
+    else:
+        gdb.write(stub.ask(f"kernel {argument}"))
+
+
+class PrintWhen(gdb.Parameter):  # type: ignore[misc]
+    """Its time is on the clock of the kernel events."""
+
+    set_doc = "Set whether each stop shows its position in backstep's history."
+    show_doc = "Show whether each stop shows its position in backstep's history."
+
+
+navigator = Navigator()
+print_when = PrintWhen("print when", gdb.COMMAND_RUNNING, gdb.PARAM_BOOLEAN)
