@@ -148,7 +148,7 @@ func (s *session) replayStep() (ended bool, err error) {
 	case stop.Reason == inferior.HistoryEnd && engine.Position() == engine.Extent().Present:
 		return true, nil
 	}
-	return true, fmt.Errorf("the trace ends early, and the last hits that have one time may be untrue: %s", printable.Escape(stop.Message))
+	return true, fmt.Errorf("the trace ends early, and the hits that share its last time may be wrong: %s", printable.Escape(stop.Message))
 }
 
 func (s *session) showProgress() {

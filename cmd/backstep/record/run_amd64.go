@@ -203,6 +203,9 @@ func (r *run) serve(ctx context.Context) error {
 	}
 	r.began = time.Now()
 	err := r.first.ResumeAll()
+	if err == nil && r.PID != 0 {
+		r.say("recording process %d; Ctrl-C ends the recording, and the process runs on", r.PID)
+	}
 	for err == nil && r.first.End == nil && r.driver.Len() > 0 {
 		if r.driver.Woken() && !r.attend(ctx) {
 			break

@@ -50,8 +50,12 @@ func untilFailure(ctx context.Context, options *Options, launcher *job.Job) (sta
 		})
 	}
 	jobs.Wait()
-	if err := cmp.Or(failures...); s.failed == nil && err != nil {
-		return 0, fmt.Errorf("stopped after %s: %w", s.tally(), err)
+	err = cmp.Or(failures...)
+	if s.failed == nil && err != nil {
+		if s.passed > 0 {
+			err = fmt.Errorf("stopped after %s: %w", s.tally(), err)
+		}
+		return 0, err
 	}
 	if s.failed == nil {
 		options.say("stopped after %s; nothing is kept", s.tally())
@@ -60,10 +64,15 @@ func untilFailure(ctx context.Context, options *Options, launcher *job.Job) (sta
 	r := s.failed
 	options.say("run %d %s%s", r.number, r.outcome(), r.repeatAdvice())
 	r.report()
-	return r.status(), cmp.Or(failures...)
+	return r.status(), err
 }
 
-func (s *series) tally() string { return fmt.Sprintf("%d runs, none of which failed", s.passed) }
+func (s *series) tally() string {
+	if s.passed == 1 {
+		return "1 run, which did not fail"
+	}
+	return fmt.Sprintf("%d runs, none of which failed", s.passed)
+}
 
 func (s *series) repeat(ctx, abandoned context.Context, launcher *job.Job) error {
 	input, _ := os.Stdin.Seek(0, io.SeekCurrent)
