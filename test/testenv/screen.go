@@ -37,13 +37,14 @@ func StartOnTerminal(t testing.TB, command *exec.Cmd) *Screen {
 	return s
 }
 
-// Expect reads up to the end of the pattern's next match.
-func (s *Screen) Expect(pattern string) {
+// Expect reads up to the end of the pattern's next match, and returns what it has read.
+func (s *Screen) Expect(pattern string) string {
 	s.t.Helper()
 	for timeout := time.After(Patience); ; {
 		if found := regexp.MustCompile(pattern).FindStringIndex(s.unread); found != nil {
+			read := s.unread[:found[1]]
 			s.unread = s.unread[found[1]:]
-			return
+			return read
 		}
 		select {
 		case chunk := <-s.chunks:
