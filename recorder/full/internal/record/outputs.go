@@ -32,6 +32,19 @@ func (c *call) findBuffers(a *addressSpace, t *task) {
 	}
 }
 
+// allowForDroppedPackets is for a call whose output cannot be held back. It adds the room that a datagram
+// can have taken before the kernel found its sum to be wrong.
+func (c *call) allowForDroppedPackets() {
+	left := uint64(64 << 10)
+	for _, b := range c.buffers {
+		if b.Fill == syscalls.ByResult && left > 0 {
+			room := arch.Span(b.Start, min(b.Len(), left))
+			c.buffers = append(c.buffers, syscalls.Buffer{Range: room})
+			left -= room.Len()
+		}
+	}
+}
+
 // faultPoint is where a call whose result counts its output would fault, if it came so far.
 type faultPoint struct {
 	exists bool

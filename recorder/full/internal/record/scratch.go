@@ -90,6 +90,9 @@ func layOut(extents []extent) (size arch.Addr) {
 func redirectToScratch(a *addressSpace, t *task, c *call) {
 	c.redirected = moveBuffers(a, t, c)
 	c.exclusive = !c.redirected
+	if c.exclusive && a.reads.datagrams {
+		c.allowForDroppedPackets()
+	}
 }
 
 // moveBuffers gives a call the scratch that it needs, if any, and reports whether it could.
