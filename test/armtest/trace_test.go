@@ -1,0 +1,136 @@
+package armtest
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/backstep-dev/backstep/test/armguest"
+)
+
+const conventionsStatus = 7
+
+func TestTraceEngines(t *testing.T) {
+	// What each engine says if it refuses. QEMU's 32-bit processors cannot step past a perf breakpoint.
+	refusals := map[string]string{
+		"compat -mthumb uprobe": "no uprobes for 32-bit", "armhf -mthumb uprobe": "Thumb code, which a uprobe would corrupt",
+		"armhf -mthumb hwbp": "saw 1 of 3 hits", "armhf -marm hwbp": "saw 1 of 3 hits",
+	}
+	builds := map[string][]string{"arm64": {"-mbranch-protection=standard"}, "compat": {"-mthumb"}, "armhf": {"-mthumb", "-marm"}}
+	const getppid = "syscalls:sys_enter_getppid"
+	armguest.Each(t, tracedKinds, func(t *testing.T, guest armguest.Guest) {
+		for _, flag := range builds[guest.Name] {
+			program := buildFor(t, guest, "conventions.c", "-O2 "+flag)
+			for _, engine := range []string{"hwbp", "uprobe", "ptrace"} {
+				t.Run(flag+" "+engine, func(t *testing.T) {
+					status, events, messages := traceIn(t, guest, "--engine "+engine+" -b add -b add%return --if 'b == 10' -k sys_enter_getppid --stack"+printOptions("a $retval")+" "+program)
+					if refusal := refusals[guest.Name+" "+flag+" "+engine]; refusal != "" {
+						if status != 1 || !strings.Contains(messages, refusal) {
+							t.Errorf("got status %d and %q, want %q", status, messages, refusal)
+						}
+						return
+					}
+					if status != conventionsStatus || len(events) == 0 || events[0].Engine != engine {
+						t.Fatalf("got status %d and %+v\n%s", status, events, messages)
+					}
+					expectStack(t, events[0], "add main")
+					expectEvents(t, events, "$retval", "add", "add%return 10", getppid, "add", "add%return 11", getppid, "add", "add%return 12", getppid)
+				})
+			}
+		}
+	})
+}
+
+func TestCallingConventions(t *testing.T) {
+	const values = "a b c d e f g h v q a5 a9 last $retval"
+	var locations string
+	for function := range strings.FieldsSeq("wide mixed halve variadic extended many") {
+		locations += " -b " + function
+	}
+	var returns string
+	for function := range strings.FieldsSeq("wide mixed halve variadic extended many forward either") {
+		returns += " -b " + function + "%return"
+	}
+	builds := map[string][]string{"arm64": {"-O0", "-O2"}, "compat": {"-O2"}, "armhf": {"-O0", "-O2 -marm"}}
+	armguest.Each(t, tracedKinds, func(t *testing.T, guest armguest.Guest) {
+		for _, flags := range builds[guest.Name] {
+			t.Run(flags, func(t *testing.T) {
+				program := buildFor(t, guest, "conventions.c", flags)
+				events := mustTrace(t, guest, conventionsStatus, locations+returns+printOptions(values+" per_thread $arg9")+" "+program)
+				isReturn := func(e traceEvent) bool { return strings.HasSuffix(e.Name, "%return") }
+				calls := slices.DeleteFunc(slices.Clone(events), isReturn)
+				expectEvents(t, calls, values, "wide 1 5000000000 -3 -7000000000", "mixed 0.5 1.25 2", "halve 5", "variadic 1.5", "extended -1.5", "many 5 9 10")
+				expectEvents(t, calls[len(calls)-1:], "per_thread", "many 41")
+				expectEvents(t, slices.DeleteFunc(events, func(e traceEvent) bool { return !isReturn(e) }), "$retval",
+					"wide%return -2000000002", "mixed%return 3.75", "halve%return 2.5", "variadic%return 3", "extended%return -4.5", "many%return 25",
+					"forward%return 21", "either%return 305419897")
+			})
+		}
+	})
+}
+
+// A breakpoint on a literal would change the result, and one of the wrong instruction set would crash.
+func TestRangesPassOverData(t *testing.T) {
+	guest := armguest.ARMHF.Guest(t)
+	t.Parallel()
+	for _, flags := range []string{"-O2 -mcpu=arm1176jzf-s -mfpu=vfp -marm", "-O2 -s -rdynamic"} {
+		t.Run(flags, func(t *testing.T) {
+			program := buildFor(t, guest, "conventions.c", flags)
+			events := mustTrace(t, guest, conventionsStatus, "-b either/100 -b many -b main/1000 -b strlen -k sys_enter_pread64"+printOptions("$arg5 $arg9")+" "+program)
+			expectEvents(t, slices.DeleteFunc(slices.Clone(events), func(e traceEvent) bool { return e.Name != "many" }), "$arg5 $arg9", "many 5 9")
+			expectEvents(t, slices.DeleteFunc(events, func(e traceEvent) bool { return e.Fields == nil }), "count pos", "syscalls:sys_enter_pread64 7 5000000000")
+		})
+	}
+}
+
+// A trap between an exclusive load and its store makes the store fail, every time.
+func TestTraceInAtomicSequence(t *testing.T) {
+	armguest.Each(t, []armguest.Kind{armguest.A72, armguest.ARMHF}, func(t *testing.T, guest armguest.Guest) {
+		flags := map[bool]string{false: "-O2 -mno-outline-atomics", true: "-O2 -marm"}[guest.Is32Bit()]
+		events := mustTrace(t, guest, conventionsStatus, "-b increment/100 -b increment%return --print '$retval' "+buildFor(t, guest, "conventions.c", flags))
+		expectEvents(t, slices.DeleteFunc(events, func(e traceEvent) bool { return e.Name != "increment%return" }), "$retval", "increment%return 1", "increment%return 2")
+	})
+}
+
+func TestTraceWatches(t *testing.T) {
+	armguest.Each(t, tracedKinds, func(t *testing.T, guest armguest.Guest) {
+		events := mustTrace(t, guest, conventionsStatus, "-w counter "+buildFor(t, guest, "conventions.c", "-O2"))
+		expectEvents(t, events, "counter", "counter 10", "counter 11", "counter 12")
+		if events[0].Function != "main" {
+			t.Errorf("written in %q", events[0].Function)
+		}
+	})
+}
+
+func TestKernelEvents(t *testing.T) {
+	armguest.Each(t, tracedKinds, func(t *testing.T, guest armguest.Guest) {
+		program := buildFor(t, guest, "conventions.c", "-O2")
+		events := mustTrace(t, guest, conventionsStatus, "-k 'sys_enter_pread64 if count == 7' -k 'sys_enter_getppid if __syscall_nr < 0' -k sys_exit_pread64 -k sched_process_exit "+program)
+		expectEvents(t, events, "count pos ret", "syscalls:sys_enter_pread64 7 5000000000", "syscalls:sys_exit_pread64 -9", "sched:sched_process_exit")
+		if text := events[len(events)-1].Text; !regexp.MustCompile(`^comm=conventions pid=\d+ prio=120$`).MatchString(text) {
+			t.Errorf("the exit reads %q", text)
+		}
+	})
+}
+
+// The function tracers patch the kernel, which takes an emulator some seconds.
+func TestKernelFunctions(t *testing.T) {
+	armguest.Each(t, []armguest.Kind{armguest.A72, armguest.ARMHF}, func(t *testing.T, guest armguest.Guest) {
+		events := mustTrace(t, guest, conventionsStatus, "-b halve -k function:ksys_pread64 -k function:force_sig_fault "+buildFor(t, guest, "conventions.c", "-O2"))
+		expectEvents(t, events, "", "halve", "ksys_pread64")
+	})
+}
+
+func TestDoctor(t *testing.T) {
+	armguest.Each(t, []armguest.Kind{armguest.ARM64, armguest.ARMHF}, func(t *testing.T, guest armguest.Guest) {
+		var lacking []string
+		for _, match := range regexp.MustCompile(`(?m)^(\S.*?) +no +for`).FindAllStringSubmatch(guest.Must(t, guest.Backstep(t)+" doctor"), -1) {
+			lacking = append(lacking, match[1])
+		}
+		want := map[string][]string{"arm64": {"Intel PT"}, "armhf": {"perf", "Intel PT"}}[guest.Name]
+		if !slices.Equal(lacking, want) {
+			t.Errorf("doctor finds no %q, want %q", lacking, want)
+		}
+	})
+}
