@@ -52,10 +52,25 @@ func FrameRecordRow(abi *arch.ABI) *Row {
 
 // cfaByRecord finds the CFA of a frame whose sp is unknown, by where the row keeps the frame record.
 func (r *Row) cfaByRecord(f *Frame) (uint64, error) {
+	if r.Signal {
+		return signalCFAByRecord(f)
+	}
 	for _, rule := range r.rules {
-		if rule.column == f.ABI.FP && !r.Signal {
+		if rule.column == f.ABI.FP {
 			return f.registers[f.ABI.FP] - uint64(rule.Offset), nil
 		}
 	}
 	return 0, errCorrupt
+}
+
+// signalCFAByRecord relies on the kernel's frame record, which lies just above a signal frame of the usual size and repeats its x29 and x30.
+func signalCFAByRecord(f *Frame) (uint64, error) {
+	const usualSize = 4688
+	var record, saved [16]byte
+	fp := arch.Addr(f.registers[f.ABI.FP])
+	cfa := fp - usualSize + registersInSignalFrame64
+	if f.Read(fp, record[:]) != nil || f.Read(cfa+8*arch.Addr(f.ABI.FP), saved[:]) != nil || record != saved {
+		return 0, errCorrupt
+	}
+	return uint64(cfa), nil
 }
