@@ -3,6 +3,7 @@ package symbols
 import (
 	"cmp"
 	"debug/dwarf"
+	"debug/elf"
 	"slices"
 	"strings"
 
@@ -151,7 +152,7 @@ func (src *sourceInfo) Global(name string) *Variable {
 				if n.enclosing(isFunction) != nil || !query.matches(qualified) || qualified != name && strings.Contains(qualified, ".") && qualified != "main."+name {
 					continue
 				}
-				if n.Val(dwarf.AttrDeclaration) == nil {
+				if n.Val(dwarf.AttrDeclaration) == nil && !src.isUnplacedThreadLocal(n) {
 					return (&Scope{source: src}).variable(n)
 				}
 				declared = n.valueType()
@@ -162,6 +163,15 @@ func (src *sourceInfo) Global(name string) *Variable {
 		return symbolVariable(symbol, declared, src.abi.WordSize)
 	}
 	return nil
+}
+
+// isUnplacedThreadLocal recognizes those of GCC for arm64, whose place only their symbol gives.
+func (src *sourceInfo) isUnplacedThreadLocal(n *node) bool {
+	if n.Val(dwarf.AttrLocation) != nil || n.inherited(dwarf.AttrExternal) == nil {
+		return false
+	}
+	symbol := src.table.Symbol(n.name())
+	return symbol != nil && symbol.Type == elf.STT_TLS
 }
 
 // FrameSize returns the least that the frame pointer is above the stack pointer in the body of

@@ -79,7 +79,7 @@ func TestRangesPassOverData(t *testing.T) {
 			program := buildFor(t, guest, "conventions.c", flags)
 			events := mustTrace(t, guest, conventionsStatus, "-b either/100 -b many -b main/1000 -b strlen -k sys_enter_pread64"+printOptions("$arg5 $arg9")+" "+program)
 			expectEvents(t, slices.DeleteFunc(slices.Clone(events), func(e traceEvent) bool { return e.Name != "many" }), "$arg5 $arg9", "many 5 9")
-			expectEvents(t, slices.DeleteFunc(events, func(e traceEvent) bool { return e.Fields == nil }), "count pos", "syscalls:sys_enter_pread64 7 5000000000")
+			expectEvents(t, slices.DeleteFunc(events, func(e traceEvent) bool { return e.Fields == nil }), "count", "syscalls:sys_enter_pread64 7")
 		})
 	}
 }
@@ -107,7 +107,11 @@ func TestKernelEvents(t *testing.T) {
 	armguest.Each(t, tracedKinds, func(t *testing.T, guest armguest.Guest) {
 		program := buildFor(t, guest, "conventions.c", "-O2")
 		events := mustTrace(t, guest, conventionsStatus, "-k 'sys_enter_pread64 if count == 7' -k 'sys_enter_getppid if __syscall_nr < 0' -k sys_exit_pread64 -k sched_process_exit "+program)
-		expectEvents(t, events, "count pos ret", "syscalls:sys_enter_pread64 7 5000000000", "syscalls:sys_exit_pread64 -9", "sched:sched_process_exit")
+		position := "5000000000"
+		if guest.Kind == armguest.ARMHF { // whose kernel records the unused register before the pair
+			position = `"<unavailable>"`
+		}
+		expectEvents(t, events, "count pos ret", "syscalls:sys_enter_pread64 7 "+position, "syscalls:sys_exit_pread64 -9", "sched:sched_process_exit")
 		if text := events[len(events)-1].Text; !regexp.MustCompile(`^comm=conventions pid=\d+ prio=120$`).MatchString(text) {
 			t.Errorf("the exit reads %q", text)
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/debuginfo/expr"
 	"github.com/backstep-dev/backstep/decode/cexpr"
 	"github.com/backstep-dev/backstep/ftrace"
 	"github.com/backstep-dev/backstep/linux/syscalls"
@@ -97,7 +98,7 @@ func (s *Sampling) Restate(raw ftrace.Record) (r ftrace.Record, wantsStack, ok b
 	}
 	r = raw
 	r.Format, r.Data = wanted.Format, restate(&raw, wanted.Format, number)
-	passes := selector{filter: wanted.filter}.passes(&report.Event{Fields: fields(&r)})
+	passes := selector{filter: wanted.filter}.passes(&report.Event{Fields: append(fields(&r), expr.Field{Name: "__syscall_nr", Value: number})})
 	return r, wanted.Request.Stack, passes
 }
 
@@ -116,7 +117,7 @@ func restate(raw *ftrace.Record, format *ftrace.Format, number int64) []byte {
 	for _, field := range format.Fields[1:] {
 		value := registers[next]
 		switch {
-		case field.Type == "loff_t" || field.Type == "u64" || field.Type == "__u64" || field.Name == "length" && isWideLength(number): // in an even pair
+		case isPair(&field) || field.Name == "length" && isWideLength(number): // in an even pair
 			next += next % 2
 			value = registers[next] | registers[next+1]<<32
 			next++
@@ -126,6 +127,10 @@ func restate(raw *ftrace.Record, format *ftrace.Format, number int64) []byte {
 		data, next = binary.LittleEndian.AppendUint64(data, value), next+1
 	}
 	return data
+}
+
+func isPair(field *ftrace.Field) bool {
+	return field.Type == "loff_t" || field.Type == "u64" || field.Type == "__u64"
 }
 
 func isWideLength(number int64) bool {

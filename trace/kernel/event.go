@@ -145,6 +145,7 @@ func (in *interpreter) loss(it *item) *report.Event {
 
 func fields(r *ftrace.Record) []expr.Field {
 	list := make([]expr.Field, 0, len(r.Format.Fields))
+	misplaced := false
 	for i := range r.Format.Fields {
 		field := &r.Format.Fields[i]
 		if field.Name == "__syscall_nr" {
@@ -155,6 +156,11 @@ func fields(r *ftrace.Record) []expr.Field {
 			value = arch.Addr(bits)
 		} else if ok && (field.Type == "int" || field.Type == "pid_t") { // a system call's argument, widened
 			value = int64(int32(bits))
+		}
+		// A 32-bit kernel records one register for each argument of a system call, even for those that take a pair.
+		misplaced = misplaced || field.Size == 4 && isPair(field)
+		if misplaced {
+			value = expr.Word("<unavailable>")
 		}
 		list = append(list, expr.Field{Name: field.Name, Value: value})
 	}
