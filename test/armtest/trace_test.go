@@ -121,8 +121,9 @@ func TestKernelEvents(t *testing.T) {
 // The function tracers patch the kernel, which takes an emulator some seconds.
 func TestKernelFunctions(t *testing.T) {
 	armguest.Each(t, []armguest.Kind{armguest.A72, armguest.ARMHF}, func(t *testing.T, guest armguest.Guest) {
-		events := mustTrace(t, guest, conventionsStatus, "-b halve -k function:ksys_pread64 -k function:force_sig_fault "+buildFor(t, guest, "conventions.c", "-O2"))
-		expectEvents(t, events, "", "halve", "ksys_pread64")
+		function := map[bool]string{false: "ksys_pread64", true: "sys_pread64"}[guest.Is32Bit()]
+		events := mustTrace(t, guest, conventionsStatus, "-b halve -k function:"+function+" -k function:force_sig_fault "+buildFor(t, guest, "conventions.c", "-O2"))
+		expectEvents(t, events, "", "halve", function)
 	})
 }
 
