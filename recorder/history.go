@@ -65,3 +65,6 @@ type Trigger struct {
 	Filter     string
 	Addr       arch.Addr
 }
+
+// CrashTeller is a History that knows whether a signal ends the program at its end.
+type CrashTeller interface{ Crashed() bool }

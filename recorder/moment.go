@@ -13,7 +13,18 @@ type Moment struct {
 }
 
 // String gives PART@POSITION.
-func (m Moment) String() string { return fmt.Sprintf("%d@%v", m.Part, m.Position) }
+func (m Moment) String() string { return string(m.Append(nil)) }
+
+// Append appends what String gives, fast enough for each hit of a trace.
+func (m Moment) Append(out []byte) []byte {
+	out = append(strconv.AppendInt(out, int64(m.Part), 10), '@')
+	out = append(strconv.AppendUint(out, uint64(m.Tick), 10), ":0x"...)
+	out = strconv.AppendUint(out, uint64(m.PC), 16)
+	if m.Repeats != 0 {
+		out = strconv.AppendUint(append(out, ':'), m.Repeats, 10)
+	}
+	return out
+}
 
 // MarshalText makes a moment a string in JSON.
 func (m Moment) MarshalText() ([]byte, error) { return []byte(m.String()), nil }

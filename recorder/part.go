@@ -21,6 +21,8 @@ type Part struct {
 	// Replayable is false if the history turned out to be untrue. Ending then says why.
 	Replayable bool
 
+	Landmarks
+
 	// Process and Ended are zero in a recording of format 1. So is Ended if the part is cut short.
 	Process
 	Ended clock.Time

@@ -11,6 +11,7 @@ import (
 	"github.com/backstep-dev/backstep/ftrace"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/trace/kernel"
 	"github.com/backstep-dev/backstep/trace/report"
 )
@@ -156,6 +157,7 @@ type origin struct {
 	time        clock.Time
 	tid         ptrace.TID
 	cpu, source int
+	moment      recorder.Moment
 }
 
 // addHits records one trap, which is a hit of any number of sites. For a uprobe, probed is the process's code.
@@ -164,7 +166,7 @@ func (c *collector) addHits(sites []*site, thread expr.Thread, p *process, at or
 		c.kernel.Trapped(at.tid, at.cpu, at.time, probed)
 	}
 	for _, s := range sites {
-		e := &report.Event{Time: at.time, PID: p.PID, TID: at.tid, CPU: at.cpu}
+		e := &report.Event{Time: at.time, PID: p.PID, TID: at.tid, CPU: at.cpu, Moment: at.moment}
 		if s.describe(e, thread, p.space) {
 			if s.watchedValue != nil && at.source == trapSource {
 				e.Values = slices.Insert(e.Values, 0, expr.Field{Name: s.name, Value: s.watchedValue.Value(thread)})

@@ -198,7 +198,7 @@ func (g *group) sample(trigger perf.Trigger, sites []*site, byPC map[arch.Addr][
 		if byPC != nil {
 			hit, probed = byPC[sample.Registers().PC()], p.space
 		}
-		c.addHits(hit, sample, p, origin{sample.Time, sample.TID, sample.CPU, sampleSource + sample.CPU}, probed)
+		c.addHits(hit, sample, p, origin{time: sample.Time, tid: sample.TID, cpu: sample.CPU, source: sampleSource + sample.CPU}, probed)
 	})
 	if err == nil {
 		g.events = append(g.events, event)

@@ -119,6 +119,7 @@ func (p *process) sampled(t *trap, tid ptrace.TID, sample *agent.Sample) {
 	}
 	for _, e := range r.hits {
 		e.Time, e.PID, e.TID, e.CPU = r.clock.At(tick), p.PID, tid, -1
+		e.Moment = recorder.Moment{Part: r.Part.Part, Position: recorder.Position{Tick: tick, PC: sample.Regs.PC()}}
 		p.session.collector.pending.Push(trapSource, e.Time, e)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"slices"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/output"
-	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/parts"
 	"github.com/backstep-dev/backstep/trace/kernel"
@@ -85,9 +83,7 @@ func (r *recording) newEvent() *report.Event {
 }
 
 func (r *recording) readSpace(library *symbols.Library, thread expr.Thread) (*symbols.Space, error) {
-	return library.ReadStored(r.engine.Mappings(), r.Run.Executable(), thread, func(m procfs.Mapping) io.ReaderAt {
-		return cmp.Or(r.Run.File(m.Inode), io.NewSectionReader(nil, 0, 0))
-	})
+	return library.ReadStored(r.engine.Mappings(), r.Run.Executable(), thread, r.Run)
 }
 
 // replay is session.run for a recording.

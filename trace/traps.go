@@ -13,6 +13,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 )
 
 // trap is a ptrace breakpoint, and all that it is there for.
@@ -177,7 +178,8 @@ func (p *process) watchHit(stop inferior.Stop) {
 func (p *process) originOf(tid ptrace.TID) origin {
 	o := origin{time: clock.Now(), tid: tid, cpu: -1, source: trapSource}
 	if r := p.session.recording; r != nil {
-		o.time = r.clock.At(r.engine.Position().Tick)
+		o.moment = recorder.Moment{Part: r.Part.Part, Position: r.engine.Position()}
+		o.time = r.clock.At(o.moment.Tick)
 		return o
 	}
 	if p.statOf != tid {

@@ -2,7 +2,6 @@ package origin
 
 import (
 	"cmp"
-	"io"
 	"slices"
 	"strings"
 
@@ -27,9 +26,7 @@ type namer struct {
 
 func (n *namer) space() *symbols.Space {
 	if mappings := n.at.history.Mappings(); n.known == nil || !slices.Equal(mappings, n.mappings) {
-		space, _ := n.library.ReadStored(mappings, n.recording.Run.Executable(), n.at, func(m procfs.Mapping) io.ReaderAt {
-			return cmp.Or(n.recording.Run.File(m.Inode), io.NewSectionReader(nil, 0, 0))
-		})
+		space, _ := n.library.ReadStored(mappings, n.recording.Run.Executable(), n.at, n.recording.Run)
 		n.mappings, n.known = mappings, cmp.Or(space, new(symbols.Space)) // without it there are only addresses
 	}
 	return n.known
@@ -50,7 +47,7 @@ func (n *namer) isOwn(frame symbols.Frame) bool {
 
 func (n *namer) site() Site {
 	site := Site{
-		Moment: recorder.Moment{Part: n.recording.Number, Position: n.at.history.Position()},
+		Moment: recorder.Moment{Part: n.recording.Part.Part, Position: n.at.history.Position()},
 		PID:    n.recording.Part.PID, TID: n.at.tid, Function: n.at.regs.PC().String(),
 	}
 	frames, _ := n.space().Unwind(unwind.Innermost(&n.at.regs, n.at)).Frames()

@@ -64,6 +64,7 @@ func addDAPFlags(flags *pflag.FlagSet, gdb *frontend.GDB) *gdbserver.Config {
 	config := defaultServer()
 	config.Target.StopAtExit = true
 	addGDBFlags(flags, gdb)
+	addAtFlag(flags, &config.ReplayAt)
 	addRecordingFlags(flags, &config.Target.Recording)
 	return &config
 }

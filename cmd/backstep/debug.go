@@ -24,19 +24,22 @@ func debugCommand() *cobra.Command {
 		Use: "debug", Short: "start gdb, already connected to a program that is being recorded",
 		Example: `backstep debug [OPTIONS] -- PROG [ARGS...]
 backstep debug [OPTIONS] -p PID
-backstep debug [OPTIONS] --from FILE`,
+backstep debug [OPTIONS] --from FILE [--at MOMENT]`,
 	}
 	config, gdb := defaultServer(), frontend.GDB{}
 	config.Target.StopAtExit = true
 	flags := newFlags(command)
 	pid := flags.StringP("pid", "p", "", "attach to the running process `PID`, and record from there")
 	addGDBFlags(flags, &gdb)
-	flags.StringVar(&config.Replay, "from", "", "replay the recording in `FILE`, from its beginning")
+	flags.StringVar(&config.Replay, "from", "", "replay the recording in `FILE`, from its beginning or from --at")
 	addPartFlag(flags, &config.ReplayPart)
+	addAtFlag(flags, &config.ReplayAt)
 	addRecordingFlags(flags, &config.Target.Recording)
 	command.RunE = func(_ *cobra.Command, args []string) (err error) {
 		switch {
 		case config.Replay != "" && *pid == "" && len(args) == 0:
+		case config.Replay == "" && config.ReplayAt != "":
+			return errors.New("--at names a place in a recording: add --from FILE")
 		case config.Replay != "" || config.ReplayPart != "":
 			return errors.New("--from takes the place of a program or -p, and --part goes only with --from")
 		case (*pid == "") == (len(args) == 0):

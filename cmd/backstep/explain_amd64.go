@@ -18,7 +18,6 @@ import (
 	"github.com/backstep-dev/backstep/linux/output"
 	"github.com/backstep-dev/backstep/linux/shutdown"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/parts"
 )
 
@@ -36,7 +35,7 @@ Ctrl-C prints the chain so far.`,
 	format := "text"
 	flags := newFlags(command)
 	flags.SetInterspersed(true)
-	at := flags.String("at", "", "start at `MOMENT`, and not at the end")
+	flags.StringVar(&source.At, "at", "end", "start at `MOMENT`, such as 1@1200:0x401136; or at begin, end, crash, a bookmark or a time")
 	addChoice(flags, &format, "format", "write `FORMAT`: text (the default) or json", []string{"text", "json"})
 	addPartFlag(flags, &source.Part)
 	addSomeRecordingFlags(flags, &recording, "history")
@@ -50,7 +49,7 @@ Ctrl-C prints the chain so far.`,
 		}
 		ctx, stop := untilSignalled(shutdown.Signals...)
 		defer stop()
-		explanation, err := explain(ctx, source, *at, append(args, "")[1])
+		explanation, err := explain(ctx, source, append(args, "")[1])
 		if err != nil {
 			return err
 		}
@@ -62,15 +61,7 @@ Ctrl-C prints the chain so far.`,
 	return command
 }
 
-func explain(ctx context.Context, source parts.Source, at, expression string) (explanation *origin.Explanation, err error) {
-	var moment recorder.Moment
-	if at != "" {
-		moment, err = recorder.ParseMoment(at)
-		if err != nil {
-			return nil, err
-		}
-		source.Part = fmt.Sprint(moment.Part)
-	}
+func explain(ctx context.Context, source parts.Source, expression string) (explanation *origin.Explanation, err error) {
 	recording, err := parts.Open(source, stderr)
 	if err != nil {
 		return nil, err
@@ -82,10 +73,7 @@ func explain(ctx context.Context, source parts.Source, at, expression string) (e
 			return err
 		}
 		defer func() { err = errors.Join(err, history.Kill()) }()
-		if at == "" {
-			moment.Position = history.Extent().Present
-		}
-		if err := history.GoTo(moment.Position); err != nil {
+		if err := recording.GoToStart(history); err != nil {
 			return err
 		}
 		explanation, err = origin.Explain(ctx, recording, history, expression, searchProgress(history))

@@ -107,6 +107,10 @@ func addPartFlag(flags *pflag.FlagSet, part *string) {
 	flags.StringVar(part, "part", "", "of a recording that has several programs, replay `PART`: a number, a pid or a program's name")
 }
 
+func addAtFlag(flags *pflag.FlagSet, at *string) {
+	flags.StringVar(at, "at", "", "open the recording at `MOMENT`, such as 1@1200:0x401136; or at begin, end, crash, a bookmark or a time")
+}
+
 // addSomeRecordingFlags is addRecordingFlags, for a command to which only the named ones mean anything.
 func addSomeRecordingFlags(flags *pflag.FlagSet, recording *target.Recording, names ...string) {
 	all := new(pflag.FlagSet)

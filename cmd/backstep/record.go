@@ -17,6 +17,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/inherited"
 	"github.com/backstep-dev/backstep/linux/shutdown"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 )
 
 func recordCommand() *cobra.Command {
@@ -28,7 +29,7 @@ backstep record [OPTIONS] -o FILE -p PID`,
 		Long: `Writes a run to FILE, for backstep replay, debug --from and trace --from.
 The exit status is the program's; 124 after --run-timeout; or 75 if --until-failure saw no run fail.`,
 	}
-	options, fixedAddresses := record.Options{Children: record.OwnChildren, Keep: record.KeepAlways, Messages: stderr}, true
+	options, fixedAddresses := record.Options{Children: record.OwnChildren, Keep: record.KeepAlways, Sources: recorder.EmbedSources, Messages: stderr}, true
 	flags := newFlags(command)
 	flags.StringVarP(&options.Output, "output", "o", "", "write the recording to `FILE`, in which %p is the pid, %n the program's name and %t the time")
 	pid := flags.StringP("pid", "p", "", "attach to the running process `PID`, and record until it ends or you interrupt")
@@ -38,6 +39,8 @@ The exit status is the program's; 124 after --run-timeout; or 75 if --until-fail
 	flags.DurationVar(&options.RunTimeout, "run-timeout", 0, "kill a run after `DURATION`, such as 30s, and count it as failed")
 	addChoice(flags, &options.Keep, "keep", "`WHEN` to keep the recording: always (the default), or failed", record.KeepChoices)
 	addChoice(flags, &options.Children, "children", "`WHICH` children to record: own (the default: those that exec a program that is not the system's), all or none", record.ChildrenChoices)
+	flags.BoolVar(&options.Ring, "ring", false, "keep only the last --history, in memory, and write it when the program ends or you interrupt")
+	addChoice(flags, &options.Sources, "sources", "`HOW` to keep the sources: embed (the default), or hash, which only tells when they have changed", recorder.SourcesChoices)
 	addSwitch(flags, &fixedAddresses, "disable-randomization", "turn address space randomization off; --until-failure leaves it on")
 	addSomeRecordingFlags(flags, &options.Recording, "record", "history", "kernel-events", "chaos", "paranoid")
 	flags.Lookup("record").Hidden = true

@@ -18,7 +18,7 @@ func replayCommand() *cobra.Command {
 		Use: "replay", Short: "serve a recording to a debugger",
 		Example: `backstep replay [OPTIONS] COMM FILE
 backstep replay --list [--format text|tree|json] FILE`,
-		Long: `Serves a recording to a debugger, from its beginning.
+		Long: `Serves a recording to a debugger, from its beginning or from --at.
 COMM is :PORT (this machine only), HOST:PORT, unix:PATH, a serial device, or - for stdio.`,
 	}
 	config := defaultServer()
@@ -29,11 +29,14 @@ COMM is :PORT (this machine only), HOST:PORT, unix:PATH, a serial device, or - f
 	format := flags.String("format", "text", "list the parts in `FORMAT`: text; or tree or json, with their origins, arguments and times")
 	manual.Offer(flags, "format", "text", "tree", "json")
 	addPartFlag(flags, &config.ReplayPart)
+	addAtFlag(flags, &config.ReplayAt)
 	flags.BoolVar(&config.Once, "once", false, "end when the first client has left")
 	addSomeRecordingFlags(flags, &config.Target.Recording, "history", "stop-at-exit")
 	debugFile := addDebugFlags(flags, &config.Server)
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		switch {
+		case *list && flags.Changed("at"):
+			return errors.New("--at says where to replay from: leave out --list")
 		case *list && len(args) == 1:
 			if err := (output.Inputs{Recording: args[0]}).CheckStdout(); err != nil {
 				return err

@@ -26,6 +26,7 @@ type configuration struct {
 	Target    string      `json:"target"`
 	Recording string      `json:"recording"`
 	Part      part        `json:"part"`
+	At        string      `json:"at"`
 
 	Args    []string           `json:"args"`
 	Cwd     string             `json:"cwd"`
@@ -69,6 +70,8 @@ func parseConfiguration(request message) (c configuration, err error) {
 		return c, errors.New(`a launch configuration needs a "program" or a "recording"`)
 	case c.Part != "" && c.Recording == "":
 		return c, errors.New(`"part" goes only with a "recording"`)
+	case c.At != "" && c.Recording == "":
+		return c, errors.New(`"at" goes only with a "recording"`)
 	case c.Console != "" && c.Console != "internalConsole" && terminalKinds[c.Console] == "":
 		return c, fmt.Errorf(`"console" must be "integratedTerminal", "externalTerminal" or "internalConsole", not %q`, c.Console)
 	case c.Target != "" && len(c.Options) > 0:
@@ -113,6 +116,8 @@ func (c *configuration) apply(stub *gdbserver.Config) error {
 		stub.Attach = gdbstub.ID(pid)
 	case c.Recording != "":
 		stub.Replay, stub.ReplayPart = c.path(c.Recording), string(c.Part)
+		c.At = cmp.Or(c.At, stub.ReplayAt)
+		stub.ReplayAt = c.At
 	default:
 		stub.Server.Program = gdbstub.Program{Path: c.Program, Args: c.Args, Dir: c.Cwd, Env: c.environment()}
 		if c.NoDebug {
@@ -163,7 +168,7 @@ func (c *configuration) connection(stub *frontend.Stub) (connection, error) {
 	if c.StopOnEntry != nil {
 		to.StopOnEntry = *c.StopOnEntry
 	}
-	to.Browse = c.Recording != "" && c.StopOnEntry == nil && !c.StopAtMain
+	to.Browse = c.Recording != "" && c.At == "" && c.StopOnEntry == nil && !c.StopAtMain
 	if c.NoDebug && c.launches() {
 		to.NoDebug, to.StopOnEntry, to.StopAtMain = true, false, false
 	}
@@ -173,6 +178,9 @@ func (c *configuration) connection(stub *frontend.Stub) (connection, error) {
 	if stub != nil {
 		to.Target, to.Sysroot, to.Local = "extended-remote "+stub.Socket, cmp.Or(c.Sysroot, stub.Sysroot), true
 		to.Program = cmp.Or(to.Program, stub.Program)
+		if stub.Script != "" {
+			to.InitCommands = append(to.InitCommands, "source "+stub.Script)
+		}
 	}
 	if c.launches() {
 		to.Program = "" // the stub knows what the name has led to

@@ -3,6 +3,7 @@ package dap_test
 import (
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -47,6 +48,15 @@ func (s shop) testLiveCrash(t *testing.T) {
 
 	c.do("goToPosition", object{"position": marks[1].Position})
 	c.stops("goto", reports, `name="corner shop"`)
+	saved := filepath.Join(t.TempDir(), "saved run.rec")
+	c.do("saveRecording", object{"path": saved})
+	t.Run("saved", func(t *testing.T) {
+		c := newIDE(t)
+		c.do("launch", object{"recording": saved, "at": "all taken"})
+		c.do("configurationDone", nil)
+		c.stops("entry", reports, `name="corner shop"`)
+		c.timeline("bookmark all taken shop.cc:27", crashMark)
+	})
 	c.do("deleteBookmark", object{"name": "all taken"})
 	if now := c.timeline(mainMark, crashMark); now.Current.Position != marks[1].Position || now.Current.Tick >= now.End.Tick {
 		t.Errorf("the timeline is %+v", now)

@@ -68,6 +68,9 @@ func (g GDB) Run(ctx context.Context, config gdbserver.Config) (int, error) {
 
 func (g GDB) arguments(config gdbserver.Config, stub *Stub) []string {
 	args := []string{"-q", "-iex", "set sysroot " + stub.Sysroot, "-ex", "target extended-remote " + stub.Socket}
+	if stub.Script != "" {
+		args = append(args, "-ix", stub.Script)
+	}
 	if len(config.Target.KernelEvents) > 0 {
 		args = append(args, "-ex", "set print when on")
 	}

@@ -19,6 +19,8 @@ type Stub struct {
 	Sysroot string
 	// Program is the executable for gdb to read, or empty if gdb is to ask the stub.
 	Program string
+	// Script, unless it is empty, has commands for gdb to run before it connects.
+	Script string
 
 	cancel context.CancelFunc
 	served chan error
@@ -33,6 +35,7 @@ func Serve(ctx context.Context, config gdbserver.Config, scripts string) (*Stub,
 	}
 	config.Connected = func() { _, _ = os.RemoveAll(dir), os.RemoveAll(scripts) } // nothing more can be done
 	s := &Stub{Socket: filepath.Join(dir, "stub"), Sysroot: sysroot(config), Program: config.Server.Program.Path, served: make(chan error, 1)}
+	config.Unpacked = func(script string) { s.Script = script }
 	ready := make(chan struct{})
 	config.Ready = func() { close(ready) }
 	config.Comm, config.Once, config.Log = "unix:"+s.Socket, true, io.Discard

@@ -28,8 +28,8 @@ type Config struct {
 	Comm string
 	// Attach is a process to attach to. If it is 0, Server.Program is launched, unless that has no Path.
 	Attach gdbstub.ID
-	// Replay is a recording to serve in place of a process, and ReplayPart a parts.Source's Part.
-	Replay, ReplayPart string
+	// Replay is a recording to serve in place of a process, and ReplayPart and ReplayAt are a parts.Source's Part and At.
+	Replay, ReplayPart, ReplayAt string
 	// Multi keeps the stub running with no process. Once ends it with its first client.
 	Multi, Once bool
 	// Log takes what the stub tells its user. It stands in for the Log of both Target and Server.
@@ -40,6 +40,8 @@ type Config struct {
 	Ready func()
 	// Replaying, unless nil, is called in place of announcing where to connect. It needs Replay, and TCP.
 	Replaying func(recording *parts.Recording, address string) error
+	// Unpacked, unless nil, is given the script that shows gdb a recording's own sources, in place of telling the user.
+	Unpacked func(script string)
 	// Connected, unless nil, is called there as each client comes.
 	Connected func()
 	// OwnsThread makes the caller's thread the tracer: see ptrace.RunHere.
@@ -57,6 +59,8 @@ func Run(ctx context.Context, config Config) error {
 			return err
 		}
 		defer config.Target.Replay.Recording.Close()
+		defer config.Target.Replay.Files.Close() //nolint:errcheck // nothing more can be done
+		config.offerScript(config.Target.Replay.Files.Script())
 	}
 	listener, err := transport.Listen(config.Comm, config.Log)
 	if err != nil {
@@ -254,7 +258,7 @@ func (c *Config) openRecording() error {
 	if t.Mode != "" && t.Mode != target.RecordAuto && t.Mode != target.RecordFull || t.Chaos || t.Paranoid || len(t.KernelEvents) > 0 || t.FreezeOn != "" {
 		return errors.New("a recording is replayed as it was made: give --record, --chaos, --paranoid, --kernel-events and --freeze-on only with a live program")
 	}
-	opened, err := parts.Open(parts.Source{Path: c.Replay, Part: c.ReplayPart, History: t.History}, cmp.Or(t.Warnings, c.Log))
+	opened, err := parts.Open(parts.Source{Path: c.Replay, Part: c.ReplayPart, At: c.ReplayAt, History: t.History}, cmp.Or(t.Warnings, c.Log))
 	if err != nil {
 		return err
 	}
@@ -263,7 +267,22 @@ func (c *Config) openRecording() error {
 		opened.Close()
 		return err
 	}
+	files, err := opened.Unpack()
+	if err != nil {
+		opened.Close()
+		return err
+	}
 	c.Server.Program.Path = opened.Part.Executable // which `run` needs
-	t.Replay = &target.Replay{Recording: opened, KernelEntries: entries}
+	t.Replay = &target.Replay{Recording: opened, KernelEntries: entries, Files: files}
 	return nil
+}
+
+func (c *Config) offerScript(script string) {
+	switch {
+	case script == "":
+	case c.Unpacked != nil:
+		c.Unpacked(script)
+	default:
+		_, _ = fmt.Fprintf(c.Log, "backstep: for the recording's own sources and debug files, start gdb on this machine with -ix %s\n", ptrace.Quote(script))
+	}
 }

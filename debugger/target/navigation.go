@@ -6,17 +6,13 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/recorder"
 )
 
-type bookmark struct {
-	name string
-	at   recorder.Position
-}
-
-func named(name string) func(bookmark) bool {
-	return func(b bookmark) bool { return b.name == name }
+func named(name string) func(recorder.Bookmark) bool {
+	return func(b recorder.Bookmark) bool { return b.Name == name }
 }
 
 // navigation is the monitor commands that show a history, and move through it.
@@ -30,10 +26,10 @@ func (n *navigation) commands() []gdbstub.MonitorCommand {
 		{Name: "record start", Help: "record from here on", Run: forProcess(n.table, n.recording.startOnRequest)},
 		{Name: "record stop", Help: "drop the history, and run natively from the present on", Run: forHistory(n.table, n.stopRecording)},
 		{Name: "history", Help: "show what the history covers, and the bookmarks", Run: forHistory(n.table, showHistory)},
-		{Name: "when", Usage: "[briefly]", Help: "show the current position and its time; briefly does not read a PT history", Run: forProcess(n.table, showWhen)},
+		{Name: "when", Usage: "[briefly]", Help: "show the current position, its time and its moment; briefly does not read a PT history", Run: forProcess(n.table, showWhen)},
 		{Name: "bookmark", Usage: "[NAME]", Help: "name the current position", Run: forHistory(n.table, addBookmark)},
 		{Name: "delete bookmark", Usage: "[NAME]", Help: "forget that bookmark, or all", Run: forHistory(n.table, deleteBookmark)},
-		{Name: "goto", Usage: "begin|end|NAME|POSITION", Help: "move through the history", Run: forHistory(n.table, n.goToNamed)},
+		{Name: "goto", Usage: "begin|end|crash|NAME|MOMENT|TIME", Help: "move through the history", Run: forHistory(n.table, n.goToNamed)},
 	}
 }
 
@@ -62,8 +58,8 @@ func showHistory(p *process, _ []string) (string, error) {
 		extent.Begin, p.history().Position(), extent.Present,
 		float64(extent.Bytes)/mebibyte, float64(extent.Bound)/mebibyte, float64(extent.LogBytes)/mebibyte, extent.Checkpoints)
 	for _, b := range p.recording.bookmarks {
-		text += fmt.Sprintf("\nbookmark %s at %v", b.name, b.at)
-		if b.at.Before(extent.Begin) {
+		text += fmt.Sprintf("\nbookmark %s at %v", printable.Escape(b.Name), b.At)
+		if b.At.Before(extent.Begin) {
 			text += " (no longer in the history)"
 		}
 	}
@@ -85,10 +81,12 @@ func showWhen(p *process, args []string) (string, error) {
 		return fmt.Sprintf("position %s, thread %d", flow.Mark(), history.Current()), nil
 	}
 	last, next := history.Time()
+	times := fmt.Sprintf("%v to %v", last, next)
 	if p.atPresent() {
-		return fmt.Sprintf("position %v, thread %d, time %v (the present)", history.Position(), history.Current(), next), nil
+		times = fmt.Sprintf("%v (the present)", next)
 	}
-	return fmt.Sprintf("position %v, thread %d, time %v to %v", history.Position(), history.Current(), last, next), nil
+	here := recorder.Moment{Part: p.part, Position: history.Position()}
+	return fmt.Sprintf("position %v, thread %d, time %s, moment %v", here.Position, history.Current(), times, here), nil
 }
 
 func addBookmark(p *process, args []string) (string, error) {
@@ -102,7 +100,7 @@ func addBookmark(p *process, args []string) (string, error) {
 		return "", fmt.Errorf("%q already names a position: choose another name", name)
 	}
 	p.recording.bookmarks = slices.DeleteFunc(p.recording.bookmarks, named(name))
-	p.recording.bookmarks = append(p.recording.bookmarks, bookmark{name, p.history().Position()})
+	p.recording.bookmarks = append(p.recording.bookmarks, recorder.Bookmark{Name: name, At: p.history().Position()})
 	return fmt.Sprintf("bookmark %s at %v", name, p.history().Position()), nil
 }
 
@@ -128,15 +126,15 @@ func (n *navigation) goToNamed(p *process, args []string) (string, error) {
 		text, err := showWhen(p, briefly)
 		return text + n.cacheAdvice(), err
 	}
-	extent := p.history().Extent()
-	places := append([]bookmark{{"begin", extent.Begin}, {"end", extent.Present}}, p.recording.bookmarks...)
-	goal, err := recorder.ParsePosition(name)
-	if i := slices.IndexFunc(places, named(name)); i >= 0 {
-		goal = places[i].at
-	} else if err != nil {
-		return "", fmt.Errorf("expected begin, end, a bookmark, or a position as `monitor when` shows it, not %q", name)
+	landmarks := recorder.Landmarks{Part: p.part, Bookmarks: p.recording.bookmarks}
+	if teller, ok := p.underlying().(recorder.CrashTeller); ok && name == recorder.Crash {
+		landmarks.Crashed = teller.Crashed()
 	}
-	return n.goTo(p, goal)
+	if err := landmarks.GoTo(p.history(), name); err != nil {
+		return "", err
+	}
+	text, err := showWhen(p, nil)
+	return text + n.cacheAdvice(), err
 }
 
 // goTo moves a recorded process, and returns what to tell the user.

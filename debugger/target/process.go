@@ -40,7 +40,9 @@ func (p *process) setProgram(running *program) {
 type program struct {
 	*driver.Process
 	// replayed ones come from a recording, and have no present.
-	replayed   bool
+	replayed bool
+	// part is its history's number in a moment.
+	part       int
 	is32Bit    bool
 	executable string
 	auxv       []byte
@@ -51,7 +53,7 @@ type program struct {
 }
 
 func newProgram(p *driver.Process) *program {
-	return &program{Process: p, symbols: map[string]arch.Addr{}, ignored: map[arch.Addr]*inferior.Count{}}
+	return &program{Process: p, part: 1, symbols: map[string]arch.Addr{}, ignored: map[arch.Addr]*inferior.Count{}}
 }
 
 // readProgram describes what a live process now runs. If the process has been killed meanwhile

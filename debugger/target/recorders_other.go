@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
 var errNoRecorder = errors.New("the recorders need an x86-64 machine")
@@ -15,3 +16,5 @@ func trustPT() error                                       { return errNoRecorde
 func offerPT(*gdbstub.Abilities, *recording, kernelEvents) {}
 func (recorders) startFull(*process) error                 { return errNoRecorder }
 func (recorders) startPT(*process) error                   { return errNoRecorder }
+
+func offerSave(*gdbstub.Abilities, *recording, *kernel.Journal) {}

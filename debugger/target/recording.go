@@ -33,7 +33,7 @@ type recordingState struct {
 	light bool
 	// refusal says why the program is not recorded although that is wanted. An exec clears it.
 	refusal   string
-	bookmarks []bookmark
+	bookmarks []recorder.Bookmark
 	// ended is the history that the full recorder has just left behind, or nil.
 	ended endedHistory
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/parts"
+	"github.com/backstep-dev/backstep/recorder/unpack"
 	"github.com/backstep-dev/backstep/trace/kernel"
 )
 
@@ -24,6 +25,7 @@ import (
 type Replay struct {
 	Recording     *parts.Recording
 	KernelEntries []kernel.Entry
+	Files         *unpack.Files
 }
 
 // replayed stands in for those abilities that would take a recorded id or name to this machine's kernel.
@@ -32,6 +34,9 @@ type replayed struct {
 	*lifetime
 	tracer    *ptrace.Tracer
 	recording *parts.Recording
+	files     *unpack.Files
+	// started says that the first replay, which opens where the user asked, has begun.
+	started bool
 }
 
 // Launch starts the replay again, whatever program the client names.
@@ -48,9 +53,16 @@ func (r *replayed) Launch(gdbstub.Program) (gdbstub.ID, error) {
 		return 0, err
 	}
 	p = table.driver.Add(engine)
+	if !r.started {
+		r.started = true
+		if err := r.recording.GoToStart(engine); err != nil {
+			return 0, errors.Join(err, table.driver.Kill(p))
+		}
+	}
 	running := newProgram(p)
-	running.replayed, running.executable, running.auxv = true, r.recording.Run.Executable(), r.recording.Run.Auxv()
-	table.add(running)
+	running.replayed, running.executable, running.auxv = true, r.files.Shown(r.recording.Run.Executable()), r.recording.Run.Auxv()
+	running.part = r.recording.Part.Part
+	table.add(running).recording.bookmarks = slices.Clone(r.recording.Part.Bookmarks)
 	return gdbstub.ID(p.PID), nil
 }
 
@@ -108,8 +120,9 @@ func (r *replayed) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
 	mappings := r.mappings()
 	for _, namespace := range namespaces {
 		for i, library := range namespace.Libraries {
-			if m := mappingAt(mappings, library.Dynamic); library.Name != "" && !path.IsAbs(library.Name) && m.Inode != 0 {
-				namespace.Libraries[i].Name = m.Path
+			m := mappingAt(mappings, library.Dynamic)
+			if shown := r.files.Shown(m.Path); library.Name != "" && m.Inode != 0 && (!path.IsAbs(library.Name) || shown != m.Path) {
+				namespace.Libraries[i].Name = shown
 			}
 		}
 	}
@@ -118,16 +131,20 @@ func (r *replayed) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
 
 // Open finds a file by the name that the kernel had for it, or by the one that the loader has, which may be a symbolic link's.
 func (r *replayed) Open(name string) *io.SectionReader {
-	mappings, name := r.mappings(), path.Clean(name)
+	mappings, name := r.mappings(), r.files.Original(path.Clean(name))
 	if p := r.process(); p != nil {
 		if addr, found := r.loadedAs(p, name); found {
-			return r.recording.Run.File(mappingAt(mappings, addr).Inode)
+			return r.file(mappingAt(mappings, addr).Inode)
 		}
 	}
 	if i := slices.IndexFunc(mappings, func(m procfs.Mapping) bool { return m.Path == name }); i >= 0 {
-		return r.recording.Run.File(mappings[i].Inode)
+		return r.file(mappings[i].Inode)
 	}
-	return r.recording.Run.FileNamed(name)
+	return cmp.Or(r.file(r.recording.Run.InodeNamed(name)), r.files.Linked(name))
+}
+
+func (r *replayed) file(inode uint64) *io.SectionReader {
+	return cmp.Or(r.files.Patched(inode), r.recording.Run.File(inode))
 }
 
 // loadedAs returns an address in the library that the program knows by a name.

@@ -84,9 +84,10 @@ func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 	if config.Mode != RecordOff && errNoRecorder == nil {
 		t.abilities.Reverser = t.execution
 	}
+	offerSave(&t.abilities, recording, journal)
 	offerPT(&t.abilities, recording, kernelEvents)
 	if config.Replay != nil {
-		replayed := &replayed{inspector: inspector{table}, lifetime: t.lifetime, tracer: tracer, recording: config.Replay.Recording}
+		replayed := &replayed{inspector: inspector{table}, lifetime: t.lifetime, tracer: tracer, recording: config.Replay.Recording, files: config.Replay.Files}
 		t.abilities.Processes, t.abilities.Inspector, t.abilities.Archive = replayed, replayed, replayed
 		t.abilities.Host, t.abilities.NonStop = nil, nil
 		t.abilities.Monitor = append(t.abilities.Monitor, replayed.commands()...)

@@ -37,7 +37,9 @@ type File struct {
 	separate func() *elf.File // the separate debug file, or nil
 	frames   func() *unwind.Table
 	text     func() *unwind.Text
-	noted    map[arch.Addr]bool // see NoteCode
+	// kept, unless nil, returns a recording's copy of the separate debug file, or nil.
+	kept  func() *io.SectionReader
+	noted map[arch.Addr]bool // see NoteCode
 }
 
 // NewFile reads the headers of an ELF file, which stays in use.
@@ -66,13 +68,37 @@ func NewFile(path string, r io.ReaderAt) (*File, error) {
 
 const debugRoot = "/usr/lib/debug"
 
-// findSeparate looks where gdb does, and accepts only a file made from this very build.
+// BuildIDPath returns where a debug directory has the file with an id, which is at least 2 bytes.
+func BuildIDPath(id []byte) string {
+	return filepath.Join(".build-id", hex.EncodeToString(id[:1]), hex.EncodeToString(id[1:])+".debug")
+}
+
+// DebugStrings returns an ELF file's .debug_str and where in the file that lies, unless it is compressed.
+func DebugStrings(r io.ReaderAt) (data []byte, offset int64) {
+	if file := parseELF(r); file != nil {
+		if s := file.Section(".debug_str"); s != nil && s.Flags&elf.SHF_COMPRESSED == 0 {
+			return section(file, s.Name), int64(s.Offset)
+		}
+	}
+	return nil, 0
+}
+
 func (f *File) findSeparate() *elf.File {
+	if f.kept != nil {
+		if kept := f.kept(); kept != nil {
+			return parseELF(kept)
+		}
+	}
+	debug, _ := f.openSeparate(OpenRegular)
+	return debug
+}
+
+// openSeparate looks where gdb does, and accepts only a file made from this very build.
+func (f *File) openSeparate(open Opener) (*elf.File, *os.File) {
 	var paths []string
 	buildID := f.BuildID()
 	if len(buildID) > 1 {
-		id := hex.EncodeToString(buildID)
-		paths = append(paths, filepath.Join(debugRoot, ".build-id", id[:2], id[2:]+".debug"))
+		paths = append(paths, filepath.Join(debugRoot, BuildIDPath(buildID)))
 	}
 	link := section(f.elf, ".gnu_debuglink")
 	if len(link) > 4 {
@@ -82,21 +108,21 @@ func (f *File) findSeparate() *elf.File {
 		}
 	}
 	for _, path := range paths {
-		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || path == f.Path {
+		if path == f.Path {
 			continue
 		}
-		file, err := os.Open(path)
-		if err != nil {
+		file := open(path)
+		if file == nil {
 			continue
 		}
 		debug := parseELF(file)
 		if buildID != nil && bytes.Equal(buildIDOf(debug), buildID) ||
 			buildID == nil && checksum(file) == f.elf.ByteOrder.Uint32(link[len(link)-4:]) {
-			return debug
+			return debug, file
 		}
 		_ = file.Close()
 	}
-	return nil
+	return nil, nil
 }
 
 func checksum(r io.Reader) uint32 {

@@ -75,10 +75,23 @@ func (l *Library) Read(tid ptrace.TID, memory arch.Memory) (*Space, error) {
 	return l.read(maps, executable, memory, func(m procfs.Mapping, isExecutable bool) *File { return openMapped(tid, m, isExecutable) })
 }
 
-// ReadStored is Read for a process whose files are not this machine's.
-func (l *Library) ReadStored(maps []procfs.Mapping, executable string, memory arch.Memory, contents func(procfs.Mapping) io.ReaderAt) (*Space, error) {
+// Stored has the files of a process that is not this machine's, by its mappings' inodes. Either method may return nil.
+type Stored interface {
+	File(inode uint64) *io.SectionReader
+	DebugFile(inode uint64) *io.SectionReader
+}
+
+// ReadStored is Read for such a process.
+func (l *Library) ReadStored(maps []procfs.Mapping, executable string, memory arch.Memory, stored Stored) (*Space, error) {
 	return l.read(maps, executable, memory, func(m procfs.Mapping, _ bool) *File {
-		file, _ := NewFile(strings.TrimSuffix(m.Path, deleted), contents(m))
+		contents := stored.File(m.Inode)
+		if contents == nil {
+			return nil
+		}
+		file, err := NewFile(strings.TrimSuffix(m.Path, deleted), contents)
+		if err == nil {
+			file.kept = func() *io.SectionReader { return stored.DebugFile(m.Inode) }
+		}
 		return file
 	})
 }

@@ -15,15 +15,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/record"
 	"github.com/backstep-dev/backstep/recorder/full/internal/replay"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
-	"github.com/backstep-dev/backstep/recorder/recfile"
 )
-
-// Saver writes the histories of any number of processes to one file, each as a part of it.
-// A failure to write is the Writer's to tell, and never stops a process.
-type Saver record.Saver
-
-// NewSaver starts a recording.
-func NewSaver(out *recfile.Writer) *Saver { return (*Saver)(record.NewSaver(out)) }
 
 // liveControl runs a process that is being recorded, at the present or in its past.
 type liveControl struct {
@@ -42,7 +34,7 @@ func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Pr
 	}
 	session, err := record.Start(tracer, process, record.Config{
 		History: config.History, StopAtExit: config.StopAtExit, Chaos: config.Chaos, ChaosSeed: config.ChaosSeed, Paranoid: config.Paranoid,
-		Notify: config.Notify, Resuming: config.Resuming, Saver: (*record.Saver)(config.Saver),
+		Notify: config.Notify, Resuming: config.Resuming, Saver: config.Saver, Ring: config.Ring,
 		Points: &n.client.Points, Past: n.timeline, DropReplay: n.timeline.Drop, Ended: ended,
 	})
 	if err != nil {

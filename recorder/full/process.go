@@ -48,6 +48,8 @@ type Config struct {
 	HitsWhereResumed bool
 	// Saver, unless nil, takes the history, of which little then stays in memory.
 	Saver *Saver
+	// Ring, unless nil, is given the history once that has ended.
+	Ring *Ring
 	// Ended, unless nil, is given the history during the Release that follows an Unrecordable stop, and must close it.
 	Ended func(*Ended)
 }

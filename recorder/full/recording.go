@@ -5,11 +5,13 @@ package full
 import (
 	"fmt"
 	"io"
-	"strings"
+	"maps"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch/amd64"
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
@@ -35,20 +37,19 @@ func OpenRecording(file *recfile.Reader, history uint64) (*Recording, error) {
 
 // Parts returns them in the order in which they began.
 func (r *Recording) Parts() (parts []recorder.Part) {
-	for _, p := range r.file.Parts {
+	for i, p := range r.file.Parts {
 		parts = append(parts, recorder.Part{
 			PID: p.PID, Executable: p.Executable, Beginning: p.Reason, Ending: describeEnding(p.Ending),
 			Failed: p.Fate == tracefile.Killed || p.Status != 0, System: IsSystemProgram(p.Executable), Replayable: p.Fate != tracefile.Invalidated,
 			Process: p.Process, Ended: p.Time,
+			Landmarks: recorder.Landmarks{Part: i + 1, Bookmarks: p.Marks.Bookmarks, Crashed: p.Fate == tracefile.Killed},
 		})
 	}
 	return parts
 }
 
 // IsSystemProgram reports whether a program came with the operating system, as shells and make do.
-func IsSystemProgram(path string) bool {
-	return space.IsSystemFile(path) && !strings.HasPrefix(path, "/usr/local/") && !strings.HasPrefix(path, "/usr/src/")
-}
+func IsSystemProgram(path string) bool { return space.IsSystemProgram(path) }
 
 func describeEnding(e tracefile.Ending) string {
 	switch e.Fate {
@@ -101,14 +102,44 @@ func (r *Run) File(inode uint64) *io.SectionReader {
 }
 
 // FileNamed returns the contents of the first file that the program mapped by a name; or nil.
-func (r *Run) FileNamed(name string) *io.SectionReader {
-	first := uint64(0)
+func (r *Run) FileNamed(name string) *io.SectionReader { return r.File(r.InodeNamed(name)) }
+
+// InodeNamed returns that of the first file that the program mapped by a name, or 0.
+func (r *Run) InodeNamed(name string) (first uint64) {
 	for id, file := range r.part.Files {
 		if file.Name == name && (first == 0 || uint64(id) < first) {
 			first = uint64(id)
 		}
 	}
-	return r.File(first)
+	return first
+}
+
+// Binaries returns the mapped files for which sources or debug files were kept.
+func (r *Run) Binaries() (all []recorder.Binary, _ error) {
+	for _, id := range slices.Sorted(maps.Keys(r.part.Files)) {
+		file := r.part.Files[id]
+		companions, err := file.Companions()
+		if err != nil {
+			return nil, err
+		}
+		if len(companions) > 0 {
+			all = append(all, recorder.Binary{Inode: uint64(id), Name: file.Name, Contents: io.NewSectionReader(file, 0, file.Size), Companions: companions})
+		}
+	}
+	return all, nil
+}
+
+// DebugFile returns the separate debug file of a mapped file, by a Mapping's Inode; or nil.
+func (r *Run) DebugFile(inode uint64) *io.SectionReader {
+	file := r.part.Files[space.FileID(inode)]
+	if file == nil {
+		return nil
+	}
+	companions, _ := file.Companions() // then it has no symbols
+	if i := slices.IndexFunc(companions, func(c recorder.Companion) bool { return c.Kind == symbols.Separate }); i >= 0 {
+		return companions[i].Contents
+	}
+	return nil
 }
 
 // Clock tells the times of a run's ticks, which must be asked for in order.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/recorder/recfile"
 	"github.com/backstep-dev/backstep/test/testenv"
@@ -46,8 +47,9 @@ func (s *session) withoutCapability(capability int) (restore func()) {
 func (s *session) saveTo() (open func() *full.Recording) {
 	var file bytes.Buffer
 	writer := recfile.NewWriter(&file)
-	s.config.Saver = full.NewSaver(writer)
+	s.config.Saver = full.NewSaver(writer, recorder.HashSources, func(string) {})
 	return func() *full.Recording {
+		s.config.Saver.Finish()
 		s.config.Saver = nil
 		s.Must(writer.Close())
 		reader, err := recfile.Open(bytes.NewReader(file.Bytes()), func(int64) {})

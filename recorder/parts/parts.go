@@ -14,11 +14,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/recfile"
+	"github.com/backstep-dev/backstep/recorder/unpack"
 )
 
 // Source names a part of a recording.
@@ -26,6 +28,8 @@ type Source struct {
 	Path string
 	// Part is a number from List, a pid, or a program's name. If it is empty, the likeliest is picked.
 	Part string
+	// At, unless it is empty, is where to open the recording: a goal for recorder.Landmarks. It may pick the part.
+	At string
 	// History bounds the memory that replay takes.
 	History uint64
 }
@@ -36,9 +40,8 @@ type Recording struct {
 	// Run and Part are the part that was picked.
 	Run  Run
 	Part recorder.Part
-	// Number is that part's, from 1.
-	Number int
 
+	at       string
 	file     *os.File
 	size     int64
 	parts    []recorder.Part
@@ -51,9 +54,12 @@ type Recording struct {
 type Run interface {
 	Executable() string
 	Auxv() []byte
-	// File and FileNamed return the contents of a file that the program mapped, or nil.
-	File(inode uint64) *io.SectionReader
+	symbols.Stored
+	// InodeNamed and FileNamed are for the first file that the program mapped by a name. They return 0 or nil if there is none.
+	InodeNamed(name string) uint64
 	FileNamed(name string) *io.SectionReader
+	// Binaries returns the mapped files for which sources or debug files were kept.
+	Binaries() ([]recorder.Binary, error)
 	// Unchecked returns the position after which the recording has no digest, unless that is its end.
 	Unchecked() (from recorder.Position, some bool)
 	// Verify replays it to its end, and tells progress what share of that is done.
@@ -69,7 +75,8 @@ func Open(source Source, messages io.Writer) (*Recording, error) {
 	if err != nil {
 		return nil, err
 	}
-	n, err := pick(r.parts, source.Part)
+	r.at = source.At
+	n, err := pickAt(r.parts, source.Part, source.At)
 	if err == nil {
 		r.Run, err = r.load(n, r.progress("reading"))
 	}
@@ -77,7 +84,7 @@ func Open(source Source, messages io.Writer) (*Recording, error) {
 		r.Close()
 		return nil, fmt.Errorf("%s: %w", source.Path, err)
 	}
-	r.Part, r.Number = r.parts[n], n+1
+	r.Part = r.parts[n]
 	if len(r.parts) > 1 {
 		r.say("replaying part %d of %d (`backstep replay --list` shows them, and --part picks one): %s", n+1, len(r.parts), Describe(r.Part))
 	} else {
@@ -134,6 +141,19 @@ type Clock interface {
 	At(recorder.Tick) clock.Time
 	// Err says whether the file could be read.
 	Err() error
+}
+
+// Unpack readies the part's sources and debug files for gdb. What cannot be is only told of.
+func (r *Recording) Unpack() (*unpack.Files, error) {
+	binaries, err := r.Run.Binaries()
+	if err != nil {
+		return nil, err
+	}
+	files, err := unpack.Unpack(binaries, func(text string) { r.say("%s", printable.Escape(text)) })
+	if err != nil {
+		r.say("warning: not all of the recording's sources and debug files can be unpacked, so gdb may show changed ones: %s", printable.Escape(err.Error()))
+	}
+	return files, nil
 }
 
 // Close closes the file.

@@ -53,6 +53,12 @@ const Surroundings = Optional + 24
 // Process tells where a part comes from, and what its process has open.
 const Process = Optional
 
+// Marks has the bookmarks and the debugger's calls of a history that was saved from a live session.
+const Marks = Optional + 1
+
+// Companions has the sources and debug files of a mapped file. Its stream is a number of its own, which FileName gives.
+const Companions = Optional + 2
+
 // Stream numbers the part of the run, or for Content the file, that a section belongs to.
 type Stream uint32
 

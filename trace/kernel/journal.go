@@ -28,6 +28,8 @@ type Entry struct {
 	TID    ptrace.TID
 	CPU    int
 	Name   string
+	// stored is the event as a recording holds it, if it is a Journal's.
+	stored recfile.Encoder
 }
 
 // Samples returns the entries that are not losses, as a perf.data holds them.
@@ -47,7 +49,7 @@ type listing struct {
 	count   int
 }
 
-func (l *listing) add(e *report.Event) {
+func (l *listing) add(e *report.Event, stored recfile.Encoder) {
 	if len(l.entries) == MaxEntries {
 		l.entries = slices.Delete(l.entries, 0, MaxEntries/4)
 	}
@@ -56,7 +58,7 @@ func (l *listing) add(e *report.Event) {
 		at--
 	}
 	l.count++
-	l.entries = slices.Insert(l.entries, at, Entry{l.count, e.Time, e.PID, string(report.AppendText(nil, e)), e.TID, e.CPU, e.Name})
+	l.entries = slices.Insert(l.entries, at, Entry{l.count, e.Time, e.PID, string(report.AppendText(nil, e)), e.TID, e.CPU, e.Name, stored})
 }
 
 // Journal keeps the latest kernel events of debugged processes. Its methods belong to the tracer thread.
@@ -152,7 +154,9 @@ func (j *Journal) add(e *report.Event) {
 		}
 		return
 	}
-	j.listing.add(e)
+	var stored recfile.Encoder
+	encodeEvent(&stored, e)
+	j.listing.add(e, stored)
 }
 
 // Follow adds a stopped process.

@@ -28,6 +28,23 @@ func (j *Journal) SaveTo(out *recfile.Writer) {
 	j.out = out
 }
 
+// SaveKept writes the events that have been kept to a recording. A nil Journal has none.
+func (j *Journal) SaveKept(out *recfile.Writer) {
+	if j == nil {
+		return
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.catchUp(0)
+	for entries := range slices.Chunk(slices.Clone(j.listing.entries), eventsPerSection) {
+		out.Add(recfile.KernelEvents, 0, func(e *recfile.Encoder) {
+			for _, entry := range entries {
+				*e = append(*e, entry.stored...)
+			}
+		})
+	}
+}
+
 // save writes the events that have come since it last did.
 func (j *Journal) save() {
 	events := j.unsaved
@@ -162,7 +179,7 @@ func StoredEntries(file *recfile.Reader, pid ptrace.TID) ([]Entry, error) {
 		if n := len(l.entries); n > 0 { // an event that is far out of order would be slow to insert
 			event.Time = max(event.Time, l.entries[max(0, n-eventsPerSection)].Time)
 		}
-		l.add(event)
+		l.add(event, nil)
 		text += len(l.entries[len(l.entries)-1].Text)
 		if text > maxText {
 			l.entries, text = slices.Clone(l.entries[len(l.entries)/2:]), text/2

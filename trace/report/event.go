@@ -8,6 +8,7 @@ import (
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 )
 
 // Kind is the kind of an event, as JSON names it.
@@ -39,6 +40,8 @@ type Event struct {
 	Kind     Kind
 	Name     string
 
+	// Moment is that of a hit in a recording. Otherwise its Part is 0.
+	Moment recorder.Moment
 	// Site is where a hit was.
 	Site *Site
 	// Values are the expressions of a hit, and Fields those of a kernel event.

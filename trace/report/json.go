@@ -57,6 +57,9 @@ func (o object) frame(f *symbols.Frame) object {
 
 // details appends what only some events have.
 func (o object) details(e *Event) object {
+	if e.Moment.Part != 0 {
+		o = append(e.Moment.Append(append(o.key("moment"), '"')), '"')
+	}
 	if e.Site != nil {
 		o = o.text("engine", e.Site.Engine).frame(&e.Site.Frame).optional("instruction", e.Site.Instruction)
 	}

@@ -112,6 +112,9 @@ func AppendText(out []byte, e *Event) []byte {
 	} else if e.Site != nil {
 		out = appendLine(out, "  at ", &e.Site.Frame)
 	}
+	if e.Moment.Part != 0 {
+		out = append(e.Moment.Append(append(out, "  ["...)), ']')
+	}
 	for i := range e.Stack {
 		out = appendFrame(fmt.Appendf(out, "\n%*s#%-2d ", eventColumn+4, "", i), &e.Stack[i])
 		if e.Stack[i].Guessed {

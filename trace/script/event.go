@@ -34,6 +34,14 @@ var eventAttributes = map[string]func(*report.Event) any{
 	"depth":       func(e *report.Event) any { return int64(e.Depth) },
 	"duration_ns": func(e *report.Event) any { return int64(e.Duration) },
 	"site":        func(e *report.Event) any { return e.Site },
+	"moment":      momentOf,
+}
+
+func momentOf(e *report.Event) any {
+	if e.Moment.Part == 0 {
+		return nil
+	}
+	return e.Moment.String()
 }
 
 func (e event) Attr(name string) (starlark.Value, error) {

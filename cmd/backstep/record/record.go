@@ -9,6 +9,7 @@ import (
 
 	"github.com/backstep-dev/backstep/debugger/target"
 	"github.com/backstep-dev/backstep/gdbstub"
+	"github.com/backstep-dev/backstep/recorder"
 )
 
 // Children says which descendants of the first process are recorded.
@@ -52,6 +53,9 @@ type Options struct {
 	PID      gdbstub.ID
 	Children Children
 	Keep     Keep
+	Sources  recorder.Sources
+	// Ring keeps the last History of each process in memory, and writes that when it ends.
+	Ring bool
 	// RunTimeout, unless 0, is when a launched program is killed, and counts as failed.
 	RunTimeout time.Duration
 	// UntilFailure makes up to MaxRuns, unless that is 0, and Jobs of them at a time.

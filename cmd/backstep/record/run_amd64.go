@@ -38,6 +38,7 @@ type run struct {
 	out     *output.File
 	writer  *recfile.Writer
 	saver   *full.Saver
+	ring    *full.Ring      // or nil
 	journal *kernel.Journal // or nil
 	job     *job.Job        // or nil, for an attached process or one of several jobs
 	capture capture         // of one of several jobs
@@ -96,13 +97,15 @@ func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
 		return err
 	}
 	r.writer = recfile.NewWriter(r.out)
-	r.saver = full.NewSaver(r.writer)
-	if r.journal != nil {
+	r.saver = full.NewSaver(r.writer, r.Sources, func(text string) { r.say("%s", text) })
+	if r.Ring {
+		r.ring = r.newRing()
+	} else if r.journal != nil {
 		r.journal.SaveTo(r.writer)
 	}
 
 	err = r.start()
-	if err == nil && r.wanted == nil {
+	if err == nil && r.wanted == nil && !r.Ring {
 		r.kept = true
 		err = r.out.Begin()
 	}
@@ -112,7 +115,7 @@ func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
 		err = errors.Join(err, r.killUnstarted())
 	}
 	err = errors.Join(err, r.finish())
-	if r.wanted != nil && err == nil && r.wanted(r) {
+	if err == nil && !r.kept && r.isWanted() {
 		r.kept = true
 		err = r.out.Begin()
 	}
@@ -161,10 +164,14 @@ func (r *run) startRecorder(p *driver.Process) error {
 		return err
 	}
 	return r.driver.ChangeEngine(p, func(tracer *ptrace.Tracer, handover inferior.Handover) (inferior.Process, error) {
-		return full.Start(tracer, handover, full.Config{
-			History: r.History, Chaos: r.Chaos, ChaosSeed: r.seed, Paranoid: r.Paranoid, Saver: r.saver,
+		config := full.Config{
+			History: r.History, Chaos: r.Chaos, ChaosSeed: r.seed, Paranoid: r.Paranoid, Ring: r.ring,
 			Notify: func(text string) { r.say("%s", text) },
-		})
+		}
+		if !r.Ring {
+			config.Saver = r.saver
+		}
+		return full.Start(tracer, handover, config)
 	})
 }
 
@@ -226,6 +233,7 @@ func (r *run) attend(ctx context.Context) bool {
 			recorded.Flush()
 		}
 	}
+	r.flushRing()
 	r.job.Attend()
 	if r.killIfDue() {
 		return false
@@ -321,7 +329,16 @@ func (r *run) finish() (err error) {
 	for _, p := range r.driver.Processes() {
 		err = errors.Join(err, r.driver.Detach(p, nil))
 	}
+	r.flushRing()
+	if r.Ring {
+		r.journal.SaveKept(r.writer)
+	}
 	err = errors.Join(err, r.journal.Close())
+	if r.wanted != nil && r.first != nil && r.first.End != nil && r.status() == 0 {
+		r.saver.Abandon()
+	} else {
+		r.saver.Finish()
+	}
 	r.failure = cmp.Or(r.writer.Close(), r.out.Flush())
 	if r.failure != nil && err == nil {
 		r.say("recording has stopped: cannot write %s: %v", r.name, r.failure)

@@ -72,8 +72,13 @@ def delete_bookmark(**arguments: Any) -> None:
     backstep.delete_bookmark(arguments["name"])
 
 
+def save_recording(**arguments: Any) -> Body:
+    return {"message": backstep.save_history(str(arguments["path"])).splitlines()[-1]}
+
+
 def install() -> None:
     serve("timeline", timeline)
     serve("goToPosition", go_to_position)
+    serve("saveRecording", save_recording)
     serve("addBookmark", add_bookmark)
     serve("deleteBookmark", delete_bookmark)

@@ -7,6 +7,7 @@ from .connection import quietly, stub
 from .expressions import evaluate, is_bit_field, pin, pin_expression, without_effects
 from .navigation import navigator
 from .points import BREAKPOINTS, WATCHPOINTS, stub_evaluates, without_breakpoints
+from .records import save_history
 
 __all__ = [
     "BREAKPOINTS",
@@ -21,6 +22,7 @@ __all__ = [
     "pin",
     "pin_expression",
     "quietly",
+    "save_history",
     "stub",
     "stub_evaluates",
     "without_breakpoints",

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+import os
+
 import gdb
 
 from .connection import quietly, stub
@@ -30,8 +33,8 @@ def before_record_stop() -> None:
 
 def record_goto(argument: str) -> None:
     """Go to a place in the history.
-    Usage: record goto begin|end|BOOKMARK|POSITION
-    `when` shows a position. Under `record btrace`, give the number of an instruction."""
+    Usage: record goto begin|end|crash|BOOKMARK|MOMENT|POSITION|TIME
+    `when` shows the last three. Under `record btrace`, give the number of an instruction."""
     goal = "begin" if argument == "start" else argument
     own = gdb.current_recording()
     if own is None:
@@ -44,6 +47,24 @@ def record_goto(argument: str) -> None:
         own.goto(own.instruction_history[number - 1])
     else:
         raise gdb.GdbError("No such instruction.")
+
+
+def save_history(path: str) -> str:
+    """A stub at a local socket takes a relative name as gdb would."""
+    if os.path.isabs(getattr(gdb.selected_inferior().connection, "details", None) or ""):
+        path = os.path.join(os.getcwd(), os.path.expanduser(path))
+    return stub.ask("save " + json.dumps(path, ensure_ascii=False).replace(" ", r"\u0020"))
+
+
+def record_save(argument: str) -> None:
+    """Write the history as a recording, for `backstep debug --from FILE`.
+    Usage: record save FILE
+    The file is on the stub's machine. It has the whole history, wherever you are in it, and the bookmarks."""
+    if gdb.current_recording() is not None:
+        raise gdb.GdbError("gdb's `record save` has given way to backstep's: start a new gdb to use it.")
+    if not argument:
+        raise gdb.GdbError("Expected the name of a file, as in `record save run.rec`.")
+    gdb.write(save_history(argument.removeprefix('"').removesuffix('"')))
 
 
 def info_record(_: str) -> None:

@@ -42,6 +42,20 @@ async function openRecording(): Promise<void> {
 	}
 }
 
+async function saveRecording(): Promise<void> {
+	const session = currentSession();
+	const folder = session.workspaceFolder?.uri;
+	const file = await vscode.window.showSaveDialog({
+		title: "Save the history as a recording",
+		defaultUri: folder && vscode.Uri.joinPath(folder, "run.rec"),
+	});
+	if (file) {
+		const options = { location: vscode.ProgressLocation.Notification, title: `Saving ${basename(file.fsPath)}` };
+		const { message } = await vscode.window.withProgress(options, () => session.customRequest("saveRecording", { path: file.fsPath }));
+		void vscode.window.showInformationMessage(message);
+	}
+}
+
 /** The configuration is empty if there is no launch.json. */
 async function resolveDebugConfiguration(
 	folder: vscode.WorkspaceFolder | undefined,
@@ -71,6 +85,7 @@ export function activate(context: vscode.ExtensionContext): void {
 		vscode.commands.registerCommand("backstep.stepBackOut", () => step("stepBackOut")),
 		vscode.commands.registerCommand("backstep.previousChange", previousChange),
 		vscode.commands.registerCommand("backstep.openRecording", openRecording),
+		vscode.commands.registerCommand("backstep.saveRecording", saveRecording),
 		vscode.commands.registerCommand("backstep.pickProcess", pickProcess),
 		vscode.commands.registerCommand("backstep.pickProgram", pickProgram),
 	);

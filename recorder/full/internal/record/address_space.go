@@ -32,6 +32,8 @@ type addressSpace struct {
 	// historyParted says that the history is no longer ours to close.
 	historyParted bool
 	vdso          codecache.VDSO
+	program       *programInfo
+	foreseen      foreseen
 	objects       objectTable
 	mapped        mappedFiles
 	runs          uint64 // how often instructions have been set running

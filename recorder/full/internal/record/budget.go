@@ -56,7 +56,7 @@ func (b *budget) checkpointDue(a *addressSpace) bool {
 }
 
 // intervalAfter returns the work to follow a checkpoint that cost so much. Nobody goes back in a
-// history that is saved to a file: its last checkpoint is kept only for takeBackBranch.
+// history that is meant for a file.
 func (b *budget) intervalAfter(cost time.Duration, saved bool) time.Duration {
 	if saved {
 		return max(2*time.Second, savedShare*cost)

@@ -112,7 +112,7 @@ func (k *checkpointer) take() error {
 		return err
 	}
 	cost := time.Since(began) + time.Duration(copied/amd64.PageSize)*history.PageCopyTime
-	k.budget.renew(k.addressSpace, k.budget.intervalAfter(cost, k.sink.begun()))
+	k.budget.renew(k.addressSpace, k.budget.intervalAfter(cost, k.sink.begun() || k.sink.keeper.ring != nil))
 	k.clock.sample()
 	if k.sink.begun() {
 		h.Log.Reuses, k.budget.trimAfter = k.budget.room > history.GrowthDivisor*eventlog.MaxSpare, savedShare*cost

@@ -16,8 +16,6 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
-	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
-	"github.com/backstep-dev/backstep/recorder/recfile"
 )
 
 var (
@@ -150,20 +148,27 @@ func (s *sink) digestDue() bool { return s.pending != nil && time.Now().After(s.
 
 // writeDigest writes the present state, for replay to be checked against. If that cannot be had, the next digest covers more.
 func (s *sink) writeDigest() {
+	s.keeper.noteDigest(s.addressSpace)
 	pace, began := &s.digests, time.Now()
 	if s.pending == nil || !pace.last.Before(s.Position()) {
 		return
 	}
-	if d, err := s.digest(pages.AnyBacking, nil); err == nil && !slices.Contains(d.Skipped, allMemory) {
+	if present := s.digestHere(); present.digest != nil {
 		s.writeVectors()
 		s.catchUp()
-		mark, data := tracefile.Mark{Position: s.Position(), Check: eventlog.Checksum(&s.Guest.Regs)}, d.Encode()
-		if len(data) <= tracefile.MaxDigest {
-			s.saver.out.Add(recfile.Digest, s.stream, func(e *recfile.Encoder) { tracefile.EncodeDigest(e, mark, data) })
-		}
+		s.saver.writeDigest(s.stream, present)
 	}
 	interval := min(max(time.Since(pace.began)/8, minDigestInterval), maxDigestInterval)
 	pace.last, pace.due = s.Position(), time.Now().Add(max(interval, digestShare*time.Since(began)))
+}
+
+// digestHere returns the present state, without a digest if that cannot be had.
+func (a *addressSpace) digestHere() markedDigest {
+	d, err := a.digest(pages.AnyBacking, nil)
+	if err != nil || slices.Contains(d.Skipped, allMemory) {
+		d = nil
+	}
+	return markedDigest{a.mark(), d}
 }
 
 // newDigestPace returns that of a part that begins at a position.

@@ -17,8 +17,9 @@ type Ended struct {
 	End     tracefile.Mark
 	Clock   *Clock
 	// Reason completes "the program ...".
-	Reason string
-	held   []*space.File
+	Reason  string
+	held    []*space.File
+	program *programInfo
 }
 
 // CheckFiles looks for changes to the files that the checkpoints map.
@@ -60,7 +61,7 @@ func (l *runLoop) noteEnd(err error) {
 		if unchanged {
 			_ = l.checkpoints.take() // without it the end is checked by its registers alone
 		}
-		l.ended = &Ended{End: before, Clock: l.clock, Reason: string(reason)}
+		l.ended = &Ended{End: before, Clock: l.clock, Reason: string(reason), program: l.program}
 	}
 }
 

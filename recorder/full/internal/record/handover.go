@@ -122,6 +122,7 @@ func (h *handover) install(bound uint64) error {
 	h.reads.inspectAll(h.addressSpace)
 	h.history = history.New(h.tracer, h.pid, arena, bound)
 	h.history.Files.Room = bound / 4
+	h.program = h.describeProgram()
 	for _, t := range h.tasks {
 		h.noteAttributes(t)
 		if err := h.rseq.suspend(h.addressSpace, t); err != nil {

@@ -74,15 +74,19 @@ func (s *sink) noteEnd(fate tracefile.Fate) {
 
 // describeProcess tells of the process whose part is beginning. What /proc will not say stays empty.
 func (s *sink) describeProcess() *recorder.Process {
-	stat, _ := procfs.ReadStat(s.pid)
+	p, stat := readProcess(s.pid, s.Current)
 	s.started = stat.Started
-	p := &recorder.Process{
-		Parent: stat.Parent, Origin: s.saver.origins.find(s.pid, stat, s.Guest.Regs.PC()), Began: clock.Now(), Date: time.Now(),
-		Descriptors: procfs.OpenFiles(s.Current, tracefile.MaxDescriptors),
-	}
-	p.Directory, _ = os.Readlink(fmt.Sprintf("/proc/%d/cwd", s.Current))
-	if line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", s.Current)); len(line) > 0 {
+	p.Origin, p.Descriptors = s.saver.origins.find(s.pid, stat, s.Guest.Regs.PC()), procfs.OpenFiles(s.Current, tracefile.MaxDescriptors)
+	return &p
+}
+
+// readProcess leaves out the origin and the descriptors.
+func readProcess(pid, tid ptrace.TID) (recorder.Process, procfs.Stat) {
+	stat, _ := procfs.ReadStat(pid)
+	p := recorder.Process{Parent: stat.Parent, Began: clock.Now(), Date: time.Now()}
+	p.Directory, _ = os.Readlink(fmt.Sprintf("/proc/%d/cwd", tid))
+	if line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", tid)); len(line) > 0 {
 		p.Arguments = strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
 	}
-	return p
+	return p, stat
 }

@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"github.com/backstep-dev/backstep/arch/amd64"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 	"github.com/backstep-dev/backstep/recorder/recfile"
@@ -20,14 +22,39 @@ type Saver struct {
 	origins origins
 	parts   recfile.Stream
 	buffers sync.Pool
+	sources *sourceKeeper
 }
 
-// NewSaver starts a recording.
-func NewSaver(out *recfile.Writer) *Saver {
+// NewSaver starts a recording. Any goroutine may call notify.
+func NewSaver(out *recfile.Writer, sources recorder.Sources, notify func(string)) *Saver {
 	out.Add(recfile.Machine, 0, func(e *recfile.Encoder) { tracefile.EncodeMachine(e, amd64.ThisProcessor()) })
 	s := &Saver{out: out, store: tracefile.NewStore(out), origins: origins{}}
+	s.sources = newSourceKeeper(s.store, sources, notify)
 	s.buffers.New = func() any { return new(make([]byte, 0, tracefile.SectionSize)) }
 	return s
+}
+
+// Finish waits until the sources have been kept.
+func (s *Saver) Finish() { s.sources.finish(true) }
+
+// Abandon is Finish for a recording that is not wanted.
+func (s *Saver) Abandon() { s.sources.finish(false) }
+
+// Empty reports whether no part has begun.
+func (s *Saver) Empty() bool { return s.parts == 0 }
+
+func (s *Saver) newPart() recfile.Stream {
+	if s.parts == tracefile.MaxParts {
+		s.out.Fail(fmt.Errorf("a recording can have no more than %d parts", tracefile.MaxParts))
+	}
+	s.parts++
+	return s.parts
+}
+
+func (s *Saver) writeDigest(part recfile.Stream, at markedDigest) {
+	if data := at.digest.Encode(); len(data) <= tracefile.MaxDigest {
+		s.out.Add(recfile.Digest, part, func(e *recfile.Encoder) { tracefile.EncodeDigest(e, at.Mark, data) })
+	}
 }
 
 func (s *Saver) newBuffer() *[]byte {
@@ -46,7 +73,7 @@ func (s *Saver) writeEvents(part recfile.Stream, batch tracefile.Batch, records 
 }
 
 // writeFile names a mapped file in a part, after those of its contents that the recording lacks.
-func (s *Saver) writeFile(part recfile.Stream, file *space.File, notify func(string)) {
+func (s *Saver) writeFile(part recfile.Stream, pid ptrace.TID, file *space.File, notify func(string)) {
 	const slowToCopy = 512 << 20
 	if file.Size() > tracefile.MaxFileSize {
 		s.out.Fail(fmt.Errorf("the program maps %q, and the limit on a mapped file is %d GiB", file.Name, tracefile.MaxFileSize>>30))
@@ -58,7 +85,7 @@ func (s *Saver) writeFile(part recfile.Stream, file *space.File, notify func(str
 	read := func(use func([]byte) error) error {
 		return file.Contents(0, file.Size(), func(_ uint64, data []byte) error { return use(data) })
 	}
-	if err := s.store.WriteFile(part, file.ID, file.Name, read); err != nil {
+	if err := s.store.WriteFile(part, file.ID, file.Name, s.sources.of(pid, file), read); err != nil {
 		s.out.Fail(err)
 	}
 }

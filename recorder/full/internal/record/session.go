@@ -37,6 +37,8 @@ type Config struct {
 	Resuming func()
 	// Saver, unless nil, takes the history, of which little then stays in memory.
 	Saver *Saver
+	// Ring, unless nil, is given the history once that has ended.
+	Ring *Ring
 	// Points are the breakpoints and watchpoints. An exec clears them.
 	Points *cpu.Points
 	Past   Past
@@ -93,7 +95,7 @@ type process struct {
 // newProcess joins an address space's parts to each other and to the session's, from the bottom up.
 func (s *Session) newProcess(a *addressSpace) *process {
 	client, scheduler, budget := &s.client, &s.scheduler, &s.budget
-	sink := &sink{addressSpace: a, saver: s.config.Saver, notify: client.notify}
+	sink := &sink{addressSpace: a, saver: s.config.Saver, notify: client.notify, keeper: ringKeeper{ring: s.config.Ring, clock: &s.clock}}
 	log := &eventWriter{addressSpace: a, sink: sink, budget: budget, paranoid: s.config.Paranoid}
 	descriptors := newDescriptorTable(a)
 	changes := &changeFinder{addressSpace: a, log: log, sink: sink, budget: budget, descriptors: descriptors, past: s.config.Past}

@@ -17,6 +17,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 )
 
 // signalRecorder takes the current task's signals from arrival, by way of the client, to delivery.
@@ -98,6 +99,7 @@ func (r *signalRecorder) deliver(t *task) error {
 			return err
 		}
 		r.sink.writeDigest()
+		r.foresee(tracefile.Killed, int(signal))
 		if r.client.announceEnd(t, "be ended by "+history.SignalName(signal)) {
 			return nil
 		}

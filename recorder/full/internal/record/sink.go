@@ -16,6 +16,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
@@ -32,6 +33,7 @@ type sink struct {
 	notify func(string)
 	// started is the process's procfs.Stat.Started.
 	started uint64
+	keeper  ringKeeper
 	part
 }
 
@@ -56,6 +58,7 @@ func (s *sink) begun() bool { return s.stream != 0 }
 // begin starts a part at the history's first checkpoint, which is the present.
 func (s *sink) begin(c *history.Checkpoint, first clock.Pair) error {
 	if s.saver == nil {
+		s.keeper.noteFiles(s.addressSpace)
 		return nil
 	}
 	b, err := s.beginning(first)
@@ -63,11 +66,7 @@ func (s *sink) begin(c *history.Checkpoint, first clock.Pair) error {
 		return err
 	}
 	process := s.describeProcess()
-	if s.saver.parts == tracefile.MaxParts {
-		s.saver.out.Fail(fmt.Errorf("a recording can have no more than %d parts", tracefile.MaxParts))
-	}
-	s.saver.parts++
-	s.part = part{stream: s.saver.parts, pending: s.saver.newBuffer(), unread: map[ptrace.TID]*history.Vectors{}}
+	s.part = part{stream: s.saver.newPart(), pending: s.saver.newBuffer(), unread: map[ptrace.TID]*history.Vectors{}}
 	for _, t := range c.Threads {
 		s.unread[t.ID] = t.Vectors
 	}
@@ -77,29 +76,37 @@ func (s *sink) begin(c *history.Checkpoint, first clock.Pair) error {
 		return err
 	}
 	s.writeVectors()
-	s.saver.out.Add(recfile.Surroundings, s.stream, s.surroundings().Encode)
+	s.saver.out.Add(recfile.Surroundings, s.stream, surroundingsOf(&s.Context).Encode)
 	s.saver.out.Add(recfile.Process, s.stream, func(e *recfile.Encoder) { tracefile.EncodeProcess(e, process) })
 	s.saver.out.Add(recfile.Begin, s.stream, b.Encode)
 	return nil
 }
 
-func (s *sink) beginning(first clock.Pair) (_ *tracefile.Beginning, err error) {
+// runningAlready is the Reason of a part that begins in mid-run.
+const runningAlready = "was running already"
+
+func newBeginning(at history.State, mappings *space.Space, vdso codecache.VDSO, first clock.Pair) *tracefile.Beginning {
 	b := &tracefile.Beginning{
-		Tick: s.Guest.Tick, Clock: first, Current: s.Current, Mappings: slices.Clone(s.Space.All()),
-		VDSOFunctions: s.vdso.Functions, VDSOReturn: s.vdso.Return,
+		Tick: at.Guest.Tick, Clock: first, Current: at.Current, Mappings: slices.Clone(mappings.All()),
+		VDSOFunctions: vdso.Functions, VDSOReturn: vdso.Return,
 	}
+	for _, t := range at.Threads {
+		thread := tracefile.Thread{ID: t.ID, Regs: t.Regs, Repeats: t.Repeats}
+		if t.ID == at.Current {
+			thread.Regs, thread.Repeats = at.Guest.Regs, at.Guest.Repeats
+		}
+		b.Threads = append(b.Threads, thread)
+	}
+	return b
+}
+
+func (s *sink) beginning(first clock.Pair) (_ *tracefile.Beginning, err error) {
+	b := newBeginning(s.Snapshot(), s.Space, s.vdso, first)
 	b.PID = s.pid
 	if s.begun() {
 		b.Reason = s.ending.Text
 	} else if s.Guest.Regs.ThreadPointer() != 0 { // an exec leaves none
-		b.Reason = "was running already"
-	}
-	for _, t := range s.Threads {
-		thread := tracefile.Thread{ID: t.ID, Regs: t.Regs, Repeats: t.Repeats}
-		if t.ID == s.Current {
-			thread.Regs, thread.Repeats = s.Guest.Regs, s.Guest.Repeats
-		}
-		b.Threads = append(b.Threads, thread)
+		b.Reason = runningAlready
 	}
 	b.Executable, err = procfs.Executable(s.Current)
 	if err == nil {
@@ -108,15 +115,11 @@ func (s *sink) beginning(first clock.Pair) (_ *tracefile.Beginning, err error) {
 	return b, err
 }
 
-// writePages writes the memory that neither files nor zeros tell.
-func (s *sink) writePages() error {
-	maps, err := procfs.Maps(s.Current)
-	if err != nil {
-		return err
-	}
-	var whole, dirtyable []arch.Range
+// imageRanges returns the memory of a process that an image needs whole, and that of which it needs the written pages.
+func imageRanges(tid ptrace.TID, mappings *space.Space) (whole, dirtyable []arch.Range, _ error) {
+	maps, err := procfs.Maps(tid)
 	for _, found := range maps {
-		for m := range s.Space.Within(found.Range) {
+		for m := range mappings.Within(found.Range) {
 			switch {
 			case m.Has(space.ExternallyWritable): // the shadow has it
 			case m.Has(space.VDSO), m.File == space.NoFile && found.Inode != 0:
@@ -125,6 +128,15 @@ func (s *sink) writePages() error {
 				dirtyable = append(dirtyable, m.Range)
 			}
 		}
+	}
+	return whole, dirtyable, err
+}
+
+// writePages writes the memory that neither files nor zeros tell.
+func (s *sink) writePages() error {
+	whole, dirtyable, err := imageRanges(s.Current, s.Space)
+	if err != nil {
+		return err
 	}
 	written, err := pages.Find(s.Current, dirtyable, pages.Anonymous)
 	image := s.saver.store.NewImage(s.stream)
@@ -144,7 +156,7 @@ func (s *sink) writeFiles() {
 		s.lastFile++
 		if file := s.history.Files.Get(s.lastFile); file != nil {
 			s.flush(tracefile.Mark{}) // so that a file that is cut short has as many events as it can
-			s.saver.writeFile(s.stream, file, s.notify)
+			s.saver.writeFile(s.stream, s.pid, file, s.notify)
 		}
 	}
 }
@@ -162,6 +174,7 @@ func (s *sink) writeVectors() {
 // add takes the records that the log has just taken, or is yet to.
 func (s *sink) add(records []byte) {
 	if s.pending == nil {
+		s.keeper.noteFiles(s.addressSpace)
 		return
 	}
 	s.writeFiles()
@@ -230,10 +243,24 @@ func (s *sink) end(ending tracefile.Ending) {
 
 // finish ends the part of a process that has ended or execed, as one of stops says, or is about to be released.
 func (s *sink) finish(stops []inferior.Stop) {
+	if s.keeper.ring != nil {
+		s.finishRing(stops)
+	}
 	if s.pending == nil {
 		return
 	}
 	s.catchUp()
+	broken := s.changedAtEnd()
+	if dated, ok := errors.AsType[datedBreak](broken); ok {
+		reason, _ := errors.AsType[historyBreak](broken)
+		s.notify(fmt.Sprintf("the end of the history cannot be replayed: %v", reason))
+		s.breakOff(reason, dated.sound)
+		return
+	}
+	s.end(s.endingBy(stops))
+}
+
+func (s *sink) endingBy(stops []inferior.Stop) tracefile.Ending {
 	ending := tracefile.Ending{Fate: tracefile.Stopped, Text: s.ending.Text}
 	if s.status == Gone {
 		ending = tracefile.Ending{Fate: tracefile.Killed, Status: int(unix.SIGKILL)}
@@ -248,7 +275,11 @@ func (s *sink) finish(stops []inferior.Stop) {
 			ending = tracefile.Ending{Fate: tracefile.Execed, Text: stop.Path}
 		}
 	}
-	var broken error
+	return ending
+}
+
+// changedAtEnd returns a datedBreak if a mapped file has changed since it was last looked at, too late to be logged.
+func (s *sink) changedAtEnd() (broken error) {
 	for _, file := range s.mapped.all() {
 		since := file.compared
 		if file.Differs() {
@@ -258,11 +289,5 @@ func (s *sink) finish(stops []inferior.Stop) {
 			broken = earlierBreak(broken, brokenSince(s.sinceGap(since).at, changedWhileMapped(file.Name)))
 		}
 	}
-	if dated, ok := errors.AsType[datedBreak](broken); ok {
-		reason, _ := errors.AsType[historyBreak](broken)
-		s.notify(fmt.Sprintf("the end of the history cannot be replayed: %v", reason))
-		s.breakOff(reason, dated.sound)
-		return
-	}
-	s.end(ending)
+	return broken
 }

@@ -35,9 +35,9 @@ func (a *addressSpace) readSurroundings() {
 	a.Landmarks, _ = procfs.ReadLandmarks(a.Current)
 }
 
-func (a *addressSpace) surroundings() *tracefile.Surroundings {
-	s := &tracefile.Surroundings{Landmarks: a.Landmarks, Directory: a.Directory, Names: map[ptrace.TID]string{}}
-	for _, t := range a.Threads {
+func surroundingsOf(c *history.Context) *tracefile.Surroundings {
+	s := &tracefile.Surroundings{Landmarks: c.Landmarks, Directory: c.Directory, Names: map[ptrace.TID]string{}}
+	for _, t := range c.Threads {
 		s.Names[t.ID] = t.Name
 	}
 	return s

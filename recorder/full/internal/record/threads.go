@@ -22,6 +22,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 )
 
 // threadRecorder follows the calls that make and end tasks: clone, exit and exec. A child process
@@ -156,7 +157,9 @@ func (r *threadRecorder) exit(t *task, c *call) error {
 	}
 	r.sink.writeDigest()
 	how := fmt.Sprintf("exit with status %d", uint8(c.args[0]))
+	r.foresee(tracefile.Exited, int(uint8(c.args[0])))
 	if c.sandbox.killedBy != 0 {
+		r.foresee(tracefile.Killed, int(c.sandbox.killedBy))
 		how = fmt.Sprintf("be ended by %s, as its seccomp policy forbids %v", history.SignalName(c.sandbox.killedBy), c)
 	}
 	if r.client.announceEnd(t, how) {

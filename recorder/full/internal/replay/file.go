@@ -40,7 +40,7 @@ func OpenFile(part *Part, tracer *ptrace.Tracer, bound uint64) (*File, error) {
 	for id, file := range part.Files {
 		f.history.Files.AddStored(id, file.Name, fedReader{file, &f.watchdog}, file.Size)
 	}
-	f.history.Doubts = part.Doubts
+	f.history.Doubts, f.history.Calls = part.Doubts, slices.Clone(part.Marks.Calls)
 	f.history.Checkpoints.Add(part.firstCheckpoint())
 	return f, nil
 }

@@ -65,7 +65,8 @@ type File struct {
 
 	owner    *Files
 	size     uint64
-	stamp    stamp // as last seen
+	stamp    stamp         // as last seen
+	modified unix.Timespec // when it was mapped
 	racy     bool
 	state    state
 	original *Handle     // nil in a recording, and after Release

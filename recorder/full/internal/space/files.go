@@ -60,7 +60,7 @@ func (fs *Files) AddCopy(original *Handle, name string) *File {
 func (fs *Files) examine(original *Handle, name string) (*File, error) {
 	stat, err := original.stat()
 	now := stampOf(&stat)
-	return &File{Inode: InodeOf(&stat), Name: name, owner: fs, size: uint64(stat.Size), stamp: now, racy: now.racy(), original: original}, err
+	return &File{Inode: InodeOf(&stat), Name: name, owner: fs, size: uint64(stat.Size), stamp: now, modified: stat.Mtim, racy: now.racy(), original: original}, err
 }
 
 // copy reads a file if there is room.

@@ -102,6 +102,9 @@ func (h *History) takeFile(d *recfile.Decoder) {
 	} else {
 		f.Name = d.Text()
 		f.Contents, whole = h.recording.decodeContents(d, MaxFileSize)
+		if whole && d.More() {
+			f.companions = recfile.Stream(d.AtMost(math.MaxUint32, "a Companions section's number"))
+		}
 	}
 	h.Files[id] = f
 	if id == space.NoFile || !whole {

@@ -17,9 +17,10 @@ type Recording struct {
 	// Parts are those whose beginning is whole, in the order in which they began.
 	Parts []*Part
 
-	file     *recfile.Reader
-	contents map[recfile.Stream][]recfile.Section
-	recent   recent
+	file       *recfile.Reader
+	contents   map[recfile.Stream][]recfile.Section
+	companions map[recfile.Stream]recfile.Section
+	recent     recent
 }
 
 // Part is the history of one program in one process.
@@ -27,6 +28,7 @@ type Part struct {
 	Identity
 	Ending
 	Process recorder.Process
+	Marks   Marks
 	// needs name what a reader must know, beyond format 2, to replay the part.
 	needs     []string
 	recording *Recording
@@ -36,6 +38,7 @@ type Part struct {
 // Open lists the parts. They keep at most room bytes of what they have read.
 func Open(file *recfile.Reader, room int64) (*Recording, error) {
 	r := &Recording{file: file, contents: map[recfile.Stream][]recfile.Section{}, recent: recent{room: room}}
+	r.companions = map[recfile.Stream]recfile.Section{}
 	parts := map[recfile.Stream]*Part{}
 	for _, s := range file.Sections {
 		var err error
@@ -44,6 +47,8 @@ func Open(file *recfile.Reader, room int64) (*Recording, error) {
 			err = file.Decode(s, maxDescription, func(d *recfile.Decoder) { r.Processor = decodeMachine(d) })
 		case s.Kind == recfile.Content:
 			r.contents[s.Stream] = append(r.contents[s.Stream], s)
+		case s.Kind == recfile.Companions && s.Stream != 0 && file.Version > 1:
+			r.companions[s.Stream] = s
 		case s.Kind == recfile.KernelEvents, s.Kind == recfile.Close, s.Kind >= recfile.Optional && file.Version == 1:
 		case parts[s.Stream] == nil && len(parts) == MaxParts:
 			err = fmt.Errorf("it has more than %d parts, which is the limit", MaxParts)
@@ -78,6 +83,8 @@ func (p *Part) add(s recfile.Section) error {
 		return r.file.Decode(s, maxDescription, func(d *recfile.Decoder) { p.Identity = decodeIdentity(d) })
 	case s.Kind == recfile.Process:
 		return r.file.Decode(s, maxDescription, p.takeProcess)
+	case s.Kind == recfile.Marks:
+		return r.file.Decode(s, maxDescription, p.takeMarks)
 	case s.Kind == recfile.Ending:
 		return r.file.Decode(s, maxDescription, func(d *recfile.Decoder) { p.Ending = decodeEnding(d) })
 	}
@@ -101,4 +108,5 @@ func (r *Recording) resolveOrigins() {
 type File struct {
 	Name string
 	Contents
+	companions recfile.Stream
 }

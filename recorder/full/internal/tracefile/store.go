@@ -19,11 +19,12 @@ const chunkSize = 64 << 10
 var zeroChunk [chunkSize]byte
 
 // Store writes the contents of files and of memory. A chunk is written only the first time that
-// its hash is seen, in whichever file or part, and never if it is all zeros. One goroutine uses a
+// its hash is seen, in whichever file or part, and never if it is all zeros. Any goroutine may use a
 // Store, which leaves the hashing to the Writer's.
 type Store struct {
 	out     *recfile.Writer
-	open    *bundle // or nil
+	adding  sync.Mutex // guards open and last
+	open    *bundle    // or nil
 	last    recfile.Stream
 	buffers sync.Pool
 
@@ -57,10 +58,12 @@ func NewStore(out *recfile.Writer) *Store {
 
 // add appends a copy of data to contents.
 func (s *Store) add(contents stored, data []byte) stored {
+	s.adding.Lock()
+	defer s.adding.Unlock()
 	for len(data) > 0 {
 		size := min(len(data), chunkSize)
 		if s.open != nil && len(*s.open.data)+size > SectionSize {
-			s.flush()
+			s.queueOpen()
 		}
 		if s.open == nil {
 			s.last++
@@ -77,6 +80,12 @@ func (s *Store) add(contents stored, data []byte) stored {
 
 // flush must come before any section that names what has been added.
 func (s *Store) flush() {
+	s.adding.Lock()
+	defer s.adding.Unlock()
+	s.queueOpen()
+}
+
+func (s *Store) queueOpen() {
 	if b := s.open; b != nil {
 		s.open = nil
 		s.out.Add(recfile.Content, b.stream, func(e *recfile.Encoder) { s.encodeBundle(e, b) })
@@ -134,7 +143,7 @@ func (contents stored) encode(e *recfile.Encoder) {
 }
 
 // WriteFile writes a part's FileName section. read passes the file's contents to its argument, in order.
-func (s *Store) WriteFile(part recfile.Stream, id space.FileID, name string, read func(use func([]byte) error) error) error {
+func (s *Store) WriteFile(part recfile.Stream, id space.FileID, name string, companions recfile.Stream, read func(use func([]byte) error) error) error {
 	var contents stored
 	if err := read(func(data []byte) error {
 		contents = s.add(contents, data)
@@ -147,6 +156,7 @@ func (s *Store) WriteFile(part recfile.Stream, id space.FileID, name string, rea
 		e.Number(uint64(id))
 		e.Text(name)
 		contents.encode(e)
+		e.Number(uint64(companions))
 	})
 	return nil
 }
