@@ -60,12 +60,18 @@ var varying = []struct{ shown, printed string }{
 	{`client=\d`, `client=\d+`}, // a descriptor
 }
 
+// printedNumber is a value from gdb, which is no id however long it is.
+var printedNumber = regexp.MustCompile(`^\$\d+ = \d+$`)
+
 func linePattern(shown string) string {
 	var forms []string
 	for _, v := range varying {
 		forms = append(forms, "("+v.shown+")")
 	}
 	shown = strings.TrimSpace(shown)
+	if printedNumber.MatchString(shown) {
+		return `(?m:^` + regexp.QuoteMeta(shown) + `$)`
+	}
 	var pattern strings.Builder
 	end := 0
 	for _, match := range regexp.MustCompile(strings.Join(forms, "|")).FindAllStringSubmatchIndex(shown, -1) {
@@ -96,13 +102,13 @@ func firstMissing(shown []string, output string) string {
 }
 
 func TestOnlyIdsAndAddressesMayDiffer(t *testing.T) {
-	shown := []string{"process 4100 at 0x401136 in f (...)", "$1 = 22"}
+	shown := []string{"process 4100 at 0x401136 in f (...)", "$1 = 31337"}
 	for output, want := range map[string]string{
-		"process 7 at 0x55aa in f (n=1)\nmore\n$1 = 22\n": "",
-		"process 7 at 0x55aa in g (n=1)\n$1 = 22\n":       shown[0],
-		"process 7 at 0x55aa in f (n=1)\n$1 = 23\n":       shown[1],
-		"process 7 at 0x55aa in f (n=1)\n$1 = 220\n":      shown[1],
-		"$1 = 22\nprocess 7 at 0x55aa in f (n=1)\n":       shown[1],
+		"process 7 at 0x55aa in f (n=1)\nmore\n$1 = 31337\n": "",
+		"process 7 at 0x55aa in g (n=1)\n$1 = 31337\n":       shown[0],
+		"process 7 at 0x55aa in f (n=1)\n$1 = 31338\n":       shown[1],
+		"process 7 at 0x55aa in f (n=1)\n$1 = 313370\n":      shown[1],
+		"$1 = 31337\nprocess 7 at 0x55aa in f (n=1)\n":       shown[1],
 	} {
 		if got := firstMissing(shown, output); got != want {
 			t.Errorf("in %q, %q is missing, want %q", output, got, want)
