@@ -17,10 +17,10 @@ func buildDebugged(t *testing.T, g armguest.Guest) string {
 	return g.Put(t, g.Compile(t, "testdata/debugged.c", flags...))
 }
 
-// serve starts a stub for a command line, and returns it with its port.
+// serve starts a stub for a command line, and returns it with its port. The guest's network reaches only the host's loopback address.
 func serve(t testing.TB, g armguest.Guest, server, commandLine string) (*testenv.Process, int) {
 	port := g.Port()
-	stub := g.Start(t, fmt.Sprintf("%s :%d %s", server, port, commandLine))
+	stub := g.Start(t, fmt.Sprintf("%s 0.0.0.0:%d %s", server, port, commandLine))
 	stub.Expect("Listening on port")
 	return stub, port
 }

@@ -1,7 +1,6 @@
 package armtest
 
 import (
-	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,18 +12,19 @@ import (
 	"github.com/backstep-dev/backstep/test/testenv"
 )
 
-var scenarios = flag.String("scenarios", "", "run only the scenarios that match this")
-
 func runScenarios(t *testing.T, g armguest.Guest, flags ...string) {
 	source := filepath.Join(t.TempDir(), "scenarios.c")
 	testenv.Must(t, os.WriteFile(source, inferiortest.Source, 0o600))
 	program := g.Put(t, g.Compile(t, source, append(flags, inferiortest.Flags...)...))
 	tests := g.Put(t, g.Machine.Go(t, "native.test", "test", "-c", "../../inferior/native"))
-	output := g.Must(t, fmt.Sprintf("%s -test.v -patience 2m -test.run %s -program %s", tests, armguest.Quote("^TestScenarios$/"+*scenarios), program))
-	if !strings.Contains(output, "--- PASS: TestScenarios/") || strings.Contains(output, "--- SKIP") {
-		t.Errorf("not all were run:\n%s", output)
+	for _, initials := range []string{"A-D", "E", "F-G", "H", "I-R", "S-T", "U-Z"} { // a job has only so long
+		t.Run(initials, func(t *testing.T) {
+			output := g.Must(t, fmt.Sprintf("%s -test.v -test.run '^TestScenarios$/^[%s]' -patience 2m -program %s", tests, initials, program))
+			if !strings.Contains(output, "--- PASS: TestScenarios/") || strings.Contains(output, "--- SKIP") {
+				t.Errorf("not all were run:\n%s", output)
+			}
+		})
 	}
-	t.Log(output)
 }
 
 func TestScenarios(t *testing.T) {
