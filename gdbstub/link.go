@@ -3,6 +3,7 @@ package gdbstub
 import (
 	"fmt"
 	"io"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -75,7 +76,9 @@ func parseOffers(list string) offers {
 	return offers{
 		multiprocess: has("multiprocess"), swbreak: has("swbreak"), hwbreak: has("hwbreak"), noResumed: has("no-resumed"),
 		forkEvents: has("fork-events"), vforkEvents: has("vfork-events"), execEvents: has("exec-events"),
-		xml: strings.Contains(";"+list, ";xmlRegisters="), errorMessages: has("error-message"), singleArgument: has("single-inf-arg"),
+		// Only a gdb for x86 says that it reads XML.
+		xml:           strings.Contains(";"+list, ";xmlRegisters=") || runtime.GOARCH != "amd64",
+		errorMessages: has("error-message"), singleArgument: has("single-inf-arg"),
 	}
 }
 

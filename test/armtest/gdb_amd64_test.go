@@ -45,8 +45,8 @@ var registerChecks = map[string]string{
 		stepi
 		p $z9.d.u[7] + $p3[1] => = 82`,
 	armguest.A72.Name:    `p $v0.d.f[0] => = 1.5`,
-	armguest.Compat.Name: `p $q0.f64[0] => = 1.5`,
-	armguest.ARMHF.Name:  `p $q0.f64[0] => = 1.5`,
+	armguest.Compat.Name: `p $d0 => 1.5`,
+	armguest.ARMHF.Name:  `p $d0 => 1.5`,
 }
 
 func TestGDB(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,7 +16,7 @@ import (
 func runScenarios(t *testing.T, g armguest.Guest, flags ...string) {
 	source := filepath.Join(t.TempDir(), "scenarios.c")
 	testenv.Must(t, os.WriteFile(source, inferiortest.Source, 0o600))
-	program := g.Put(t, g.Compile(t, source, append(flags, inferiortest.Flags...)...))
+	program := g.Put(t, g.Compile(t, source, slices.Concat(flags, inferiortest.Flags, []string{"-DTHREAD_ROUNDS=25"})...))
 	tests := g.Put(t, g.Machine.Go(t, "native.test", "test", "-c", "../../inferior/native"))
 	for _, initials := range []string{"A-D", "E", "F-G", "H", "I-R", "S-T", "U-Z"} { // a job has only so long
 		t.Run(initials, func(t *testing.T) {

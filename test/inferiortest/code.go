@@ -51,8 +51,8 @@ func falseConditionsInThreads(s *session) {
 	for i, addr := range s.instructions("mark")[:len(counts)] {
 		s.countHits(addr, &counts[i])
 	}
+	want := threadCount * int(s.variable("thread_rounds"))
 	s.runToExit()
-	const want = threadCount * rounds
 	s.Require(counts == [...]int{want, want, want}, "counted %v hits, want %d each", counts, want)
 }
 
@@ -227,14 +227,14 @@ func stepsThroughAtomics(s *session) {
 }
 
 func passAtomics(s *session) {
-	calls, others := 0, 0
+	calls, others, want := 0, 0, threadCount*int(s.variable("thread_rounds")/5)
 	addrs := s.instructions("add_one")
 	s.countHits(addrs[0], &calls)
 	for _, addr := range addrs[1:] {
 		s.countHits(addr, &others)
 	}
 	s.runToExit()
-	s.Require(calls == threadCount*rounds/10 && others > calls, "%d calls, and %d other hits", calls, others)
+	s.Require(calls == want && others > calls, "%d calls, and %d other hits", calls, others)
 }
 
 func stepsThroughRecursion(s *session) {

@@ -138,8 +138,9 @@ func (s *session) countStops() (count int) {
 
 func everyHitIsReported(s *session) {
 	s.breakAt("mark")
+	want := threadCount * int(s.variable("thread_rounds"))
 	count := s.countStops()
-	s.Require(count == threadCount*rounds, "%d hits were reported", count)
+	s.Require(count == want, "%d hits were reported", count)
 }
 
 func detachOneOfTwo(s *session) {

@@ -17,6 +17,11 @@
 #define CHECK(holds) do { if (!(holds)) _exit(__LINE__ % 200 + 50); } while (0)
 enum { THREADS = 4, ROUNDS = 200, CELLS = 8 };
 
+#ifndef THREAD_ROUNDS /* an emulator is given fewer */
+#define THREAD_ROUNDS ROUNDS
+#endif
+const volatile int thread_rounds = THREAD_ROUNDS;
+
 volatile int finish, hits, handled, counter;
 volatile long long cells[CELLS] __attribute__((aligned(64)));
 char buffer[3 * 4096] __attribute__((aligned(4096)));
@@ -59,15 +64,16 @@ static void reap(pid_t child) {
 
 /* Without LSE, ARM makes this of a load-exclusive and a store-exclusive. */
 static void add_one(volatile int *to) { __sync_fetch_and_add(to, 1); }
-static void *add_rounds(void *unused) { for (int i = 0; i < ROUNDS / 10; i++) add_one(&hits); return unused; }
+static void *add_rounds(void *unused) { for (int i = 0; i < thread_rounds / 5; i++) add_one(&hits); return unused; }
 static void *mark_rounds(void *unused) { for (int i = 0; i < ROUNDS; i++) mark(); return unused; }
 static void *mark_until_told(void *unused) { while (!finish) mark(); return unused; }
 static void count_signal(int signal) { handled++; }
 
 static void nothing(void) {}
 static void marks(void) { mark_rounds(0); done(); CHECK(hits == ROUNDS); }
-static void threads_mark(void) { in_threads(mark_rounds, nothing); CHECK(hits == THREADS * ROUNDS); }
-static void threads_add(void) { in_threads(add_rounds, nothing); CHECK(hits == THREADS * ROUNDS / 10); }
+static void *mark_thread_rounds(void *unused) { for (int i = 0; i < thread_rounds; i++) mark(); return unused; }
+static void threads_mark(void) { in_threads(mark_thread_rounds, nothing); CHECK(hits == THREADS * thread_rounds); }
+static void threads_add(void) { in_threads(add_rounds, nothing); CHECK(hits == THREADS * (thread_rounds / 5)); }
 static void threads_spin(void) { in_threads(mark_until_told, nothing); }
 
 static void exit_soon(void) { while (hits < 50) sched_yield(); _exit(7); }
