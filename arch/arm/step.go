@@ -31,8 +31,12 @@ func stateOf(regs *arch.Registers) *a32.State {
 }
 
 func planStep(regs *arch.Registers, memory arch.Memory) arch.Plan {
-	if plan := ABI.PlanSequence(regs.CodePC(), memory); plan.Successors != nil || kernelSteps {
+	if plan := ABI.PlanSequence(regs.CodePC(), memory); plan.Successors != nil {
 		return plan
+	}
+	// The hardware would stop at what an IT block skips.
+	if inst, _ := fetch(regs.CodePC(), memory); kernelSteps && inst.Governs == 0 && !regs.Conditional() {
+		return arch.Plan{}
 	}
 	return arch.Plan{Successors: Successors(stateOf(regs), memory)}
 }

@@ -1,6 +1,7 @@
 package inferiortest
 
 import (
+	"math/bits"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -76,7 +77,7 @@ func epollStillTimesOut(s *session) {
 }
 
 func signalDuringStep(s *session) {
-	const valueAt = 24
+	const valueAt = 16 + bits.UintSize/8
 	tid := s.runTo("mark")
 	s.Must(unix.Kill(int(s.PID()), realTimeBase))
 	stop := s.alone(tid, inferior.Action{Step: true})
