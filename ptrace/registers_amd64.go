@@ -2,6 +2,7 @@ package ptrace
 
 import (
 	"errors"
+	"math"
 
 	"golang.org/x/sys/unix"
 
@@ -18,6 +19,25 @@ func (t TID) Registers() (arch.Registers, error) {
 
 // RecoverCall has nothing to add.
 func (t TID) RecoverCall(*arch.Registers) {}
+
+// CallRegisters returns the registers to read the thread's system call from. A call that 64-bit code
+// makes by int $0x80 has the numbers and the arguments of i386, so for that they are a 32-bit copy.
+func (t TID) CallRegisters(regs *arch.Registers) *arch.Registers {
+	if regs.Is32Bit() || regs.SyscallNumber() < 0 || regs.Rcx == regs.Rip { // `syscall` leaves its return address there
+		return regs
+	}
+	var info struct{ _, arch uint32 }
+	const size = 8
+	if transfer(t, "read the system call of", unix.PTRACE_GET_SYSCALL_INFO, size, &info) != nil || info.arch != unix.AUDIT_ARCH_I386 {
+		return regs
+	}
+	narrow := *regs
+	narrow.Cs = arch.CompatCodeSegment
+	for n := range 6 {
+		*narrow.SyscallArg(n) &= math.MaxUint32
+	}
+	return &narrow
+}
 
 // SetRegisters writes the general registers.
 func (t TID) SetRegisters(regs *arch.Registers) error {

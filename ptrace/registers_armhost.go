@@ -50,6 +50,9 @@ func (t TID) Registers() (arch.Registers, error) {
 	return regs, err
 }
 
+// CallRegisters returns the registers to read the thread's system call from. Here code has only its own kind of call.
+func (t TID) CallRegisters(regs *arch.Registers) *arch.Registers { return regs }
+
 func returnsFromSignal(regs *arch.Registers, number int) bool {
 	const sigreturn, rtSigreturn = 119, 173 // a 64-bit kernel forgets them itself
 	return regs.Narrow && (number == sigreturn || number == rtSigreturn)

@@ -39,7 +39,7 @@ func (h *cloneHandler) cloned(t *thread, kind ptrace.EventKind) error {
 		return err
 	}
 	_ = t.giveOwnMask(tid) // fails only if it has been killed
-	sharesMemory := h.sharesMemory(&t.regs, kind)
+	sharesMemory := h.sharesMemory(t.callRegisters(), kind)
 	if sharesMemory && kind != ptrace.Vforked {
 		h.threadBorn(t, tid)
 		return nil

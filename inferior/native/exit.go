@@ -25,6 +25,7 @@ type exitHandler struct {
 // exiting follows a thread's exit stop.
 func (h *exitHandler) exiting(t *thread) error {
 	regs, regsErr := t.tid.Registers()
+	regs = *t.tid.CallRegisters(&regs)
 	status, statusErr := t.tid.ExitStatus()
 	// A seccomp filter can kill one thread, by SIGSYS. Whatever else ends a thread ends them all.
 	alone := t.sibling || status.Signal == unix.SIGSYS || currentCall(&regs).Kind == syscalls.ExitsThread && status.Kind == ptrace.Exited

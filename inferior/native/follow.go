@@ -177,6 +177,7 @@ func (m *image) noteCall(t *thread) error {
 		return err
 	}
 	if entering {
+		regs = *t.tid.CallRegisters(&regs)
 		t.mask.setting, t.mask.handler = handlerBeingSet(&regs, m.space.memory)
 		t.mask.stopsTracer = !t.action.Step && stopsTracer(&regs)
 		return nil

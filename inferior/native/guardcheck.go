@@ -18,8 +18,8 @@ type guardChecker struct {
 
 // check keeps a stop for each guarded watchpoint that a thread has changed since it started.
 func (c *guardChecker) check(t *thread) {
-	if ptrace.WillRestart(&t.regs) && currentCall(&t.regs).Name != "restart_syscall" {
-		t.suspendedCall = currentCall(&t.regs)
+	if ptrace.WillRestart(&t.regs) && currentCall(t.callRegisters()).Name != "restart_syscall" {
+		t.suspendedCall = currentCall(t.callRegisters())
 	}
 	touches := t.touches
 	t.touches = t.touches[:0]

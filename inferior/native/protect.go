@@ -35,7 +35,7 @@ func (r *protector) adjustGuards(t *thread) error {
 	case err != nil:
 		return err
 	case t.phase == enteringCall:
-		for _, span := range syscallWrites(regs, t.suspendedCall, r.image.space.memory) {
+		for _, span := range syscallWrites(t.tid.CallRegisters(regs), t.suspendedCall, r.image.space.memory) {
 			g.claim(t, span)
 		}
 	case t.signalDue():

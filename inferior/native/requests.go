@@ -45,8 +45,9 @@ func (d *dispatcher) noteRequest(t *thread) {
 	if !d.settings.TraceRequests || t.action.Step || t.pendingStops > 0 {
 		return
 	}
-	call := currentCall(&t.regs)
-	if request, ok := call.TraceRequest(restart.Args(&t.regs)); ok {
+	regs := t.callRegisters()
+	call := currentCall(regs)
+	if request, ok := call.TraceRequest(restart.Args(regs)); ok {
 		d.stops.add(t, inferior.Stop{Reason: inferior.TraceRequested, Request: request})
 	}
 }

@@ -11,6 +11,9 @@ func currentCall(regs *arch.Registers) syscalls.Call {
 	return syscalls.Host(regs.Is32Bit()).Lookup(uint64(regs.SyscallNumber()), restart.Args(regs))
 }
 
+// callRegisters returns the cached registers as the thread's system call sees them.
+func (t *thread) callRegisters() *arch.Registers { return t.tid.CallRegisters(&t.regs) }
+
 // syscallWrites returns ranges that hold all that the call being entered may write or remap.
 // A restart_syscall goes on with the suspended call.
 func syscallWrites(regs *arch.Registers, suspended syscalls.Call, memory syscalls.Reader) []arch.Range {

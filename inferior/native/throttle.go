@@ -101,8 +101,9 @@ func (s *scheduler) throttle(t *thread, how resumeMode) (resumeMode, error) {
 
 // startsAfresh reports whether the call being entered gets nowhere while a signal is pending.
 func (t *thread) startsAfresh() bool {
-	call := currentCall(&t.regs)
-	return call.Kind == syscalls.Clones || call.Restart(restart.Args(&t.regs)).Data == syscalls.Spliced
+	regs := t.callRegisters()
+	call := currentCall(regs)
+	return call.Kind == syscalls.Clones || call.Restart(restart.Args(regs)).Data == syscalls.Spliced
 }
 
 // endThrottling stops the threads that have run for long enough with their timers masked.
