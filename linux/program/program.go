@@ -26,6 +26,8 @@ type Traits struct {
 	NeverTraces bool
 	// Leaf says that it has no way to run another program.
 	Leaf bool
+	// Cancels says that it cancels threads, and has destructors or cleanups that run only if their stacks can be unwound.
+	Cancels bool
 }
 
 var (
@@ -81,7 +83,10 @@ func readTraits(path string) (traits Traits) {
 	defer func() { _ = file.Close() }()
 	imported := stringTable(file, ".dynstr")
 	libraries, _ := file.ImportedLibraries() // without any, it counts as static
-	traits.Traces = containsAny(imported, tracingNames...) || containsAny(stringTable(file, ".strtab"), tracingNames...)
+	linked := stringTable(file, ".strtab")
+	names := func(parts ...string) bool { return containsAny(imported, parts...) || containsAny(linked, parts...) }
+	traits.Traces = names(tracingNames...)
+	traits.Cancels = names("pthread_cancel\x00") && names("_Unwind_Resume\x00", "__cxa_end_cleanup\x00")
 	traits.RawCalls = len(libraries) == 0 || containsAny(imported, "syscall\x00") || file.Section(".go.buildinfo") != nil
 	if traits.Traces || traits.RawCalls || slices.ContainsFunc(libraries, func(name string) bool { return !startsWithAny(name, leafLibraries) }) {
 		return traits

@@ -9,6 +9,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/program"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -61,6 +62,10 @@ func (c *Call) enterTrampoline(tid ptrace.TID, regs *arch.Registers) bool {
 		return false
 	}
 	if _, timed := t.timeout(c.row.Timeout); c.done == 0 && !timed && !c.pollsFirst(tid) {
+		return false
+	}
+	// No unwind table covers the trampoline. A timeout that starts again does less harm than a lock that is never released.
+	if c.done == 0 && program.TraitsOf(tid).Cancels {
 		return false
 	}
 	savedAt, saved := saveRegisters(tid, regs)
