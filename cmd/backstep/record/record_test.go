@@ -3,6 +3,7 @@ package record_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -92,6 +93,17 @@ func TestARunThatTimesOutIsKeptToItsLastMoment(t *testing.T) {
 	if values, _ := marks(t, path); strings.Contains(recorder.Output(), "line 1") && !countsUp(values) {
 		t.Errorf("the recording has %v", values)
 	}
+}
+
+func TestAKilledRunTakesItsOrphansWithIt(t *testing.T) {
+	// The second run fails once the first has made an orphan, which runs untraced and holds a lock.
+	const script = `cd "$0"; mkdir first && { (exec 3>lock; flock 3; sleep 1000 & echo $! >pid); touch ready; exec sleep 1000; }
+		until [ -e ready ] && grep -q sleep /proc/$(cat pid)/comm; do sleep 0.05; done; exit 9`
+	dir := t.TempDir()
+	finish(t, start(t, "record", "--until-failure", "--jobs=2", "-o", newPath(t), "--", "sh", "-c", script, dir), 9)
+	testenv.Eventually(t, "the orphan has ended", func() bool {
+		return exec.Command("flock", "--nonblock", filepath.Join(dir, "lock"), "true").Run() == nil
+	})
 }
 
 func TestAnInterruptedRunHasNotFailed(t *testing.T) {

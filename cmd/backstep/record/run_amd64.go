@@ -18,7 +18,6 @@ import (
 	"github.com/backstep-dev/backstep/inferior/job"
 	"github.com/backstep-dev/backstep/linux/inherited"
 	"github.com/backstep-dev/backstep/linux/output"
-	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/linux/program"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
@@ -61,6 +60,8 @@ type run struct {
 	failure error
 	// skipped are the names of the programs that children ran unrecorded.
 	skipped []string
+	// untraced has the start time of each process that has left the driver alive, if the run may have to be killed.
+	untraced map[ptrace.TID]uint64
 }
 
 func (r *run) perform(ctx context.Context) (err error) {
@@ -79,6 +80,7 @@ func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
 		Settings:   inferior.Settings{PassSignals: ^ptrace.SignalSet(0)},
 		JobControl: true,
 		Warn:       func(_ *driver.Process, text string) { r.say("%s", text) },
+		Removed:    r.noteRemoved,
 	})
 	watching, stopWatching := context.WithCancel(context.Background())
 	defer stopWatching()
@@ -246,30 +248,6 @@ func (r *run) attend(ctx context.Context) bool {
 	return r.writer.Err() == nil && !r.interrupted.Load()
 }
 
-// killIfDue ends a launched program that is out of time or not needed, with its descendants, and reports whether it has.
-func (r *run) killIfDue() bool {
-	if r.first.End != nil {
-		return false
-	}
-	r.timedOut = r.RunTimeout > 0 && time.Since(r.began) > r.RunTimeout
-	r.cut = r.timedOut || r.abandoned.Err() != nil
-	if !r.cut {
-		return false
-	}
-	for _, p := range r.driver.Processes() {
-		_ = p.Pause() // so that its recording reaches this moment; it may have died
-	}
-	for _, pid := range procfs.Descendants(r.first.PID) {
-		if r.driver.Owner(pid) == nil {
-			_ = unix.Kill(int(pid), unix.SIGKILL) // it may have ended
-		}
-	}
-	for _, p := range r.driver.Processes() {
-		_ = r.driver.Kill(p) // likewise
-	}
-	return true
-}
-
 func (r *run) follow(stop *driver.Stop) (err error) {
 	if stop.Message != "" {
 		r.say("%s", strings.TrimPrefix(stop.Message, "backstep: "))
@@ -351,8 +329,8 @@ func (r *run) awaitUnrecorded() (err error) {
 	for err == nil && r.driver.HasDetachedChildren() {
 		err = r.driver.Advance(time.Time{})
 		r.job.Attend()
-		if !r.cut && r.killIfDue() {
-			_ = unix.Kill(int(r.first.PID), unix.SIGKILL) // it has yet to be reaped
+		if !r.cut {
+			r.killIfDue()
 		}
 	}
 	r.job.Attend()
