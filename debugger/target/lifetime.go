@@ -89,7 +89,7 @@ func (l *lifetime) start(driven *driver.Process) (err error) {
 		err = l.recording.afterStart(p)
 	}
 	if err != nil {
-		return errors.Join(err, l.EndAll())
+		return errors.Join(err, l.end(gdbstub.ID(p.PID)))
 	}
 	return nil
 }
@@ -202,13 +202,16 @@ func (l *lifetime) Kill(pid gdbstub.ID) error {
 // EndAll kills the processes that were launched, and detaches from the rest.
 func (l *lifetime) EndAll() (err error) {
 	for _, pid := range l.Processes() {
-		if l.Attached(pid) {
-			err = errors.Join(err, l.Detach(pid))
-		} else {
-			err = errors.Join(err, l.Kill(pid))
-		}
+		err = errors.Join(err, l.end(pid))
 	}
 	return err
+}
+
+func (l *lifetime) end(pid gdbstub.ID) error {
+	if l.Attached(pid) {
+		return l.Detach(pid)
+	}
+	return l.Kill(pid)
 }
 
 // Outlive waits for the launched processes that were detached, which are still the

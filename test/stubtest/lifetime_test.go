@@ -93,6 +93,15 @@ func TestKillWhileThreadsAreBeingMade(t *testing.T) {
 	}
 }
 
+func TestAProgramThatCannotBeRecordedEndsNoOther(t *testing.T) {
+	f := plain(t)
+	stub := f.stub("--record=full --once --no-startup-with-shell", f.compile(serviceSource))
+	client := f.dial(stub, "multiprocess+")
+	client.OK("!")
+	client.Expect(fmt.Sprintf("vRun;%x", f.compile(serviceSource, "-m32")), "E.*")
+	client.OK(fmt.Sprintf("Tp%x.%[1]x", int(f.launched(stub))))
+}
+
 func TestLaunchedProcessDiesWithAKilledStub(t *testing.T) {
 	f := plain(t)
 	stub := f.stub("", f.compile(serviceSource))
