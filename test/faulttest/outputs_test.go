@@ -100,7 +100,8 @@ func TestStandardStreamsAsOutputs(t *testing.T) {
 	r.shell("$B record -o /dev/fd/3 $P 1 1 3>&1 >/dev/null | cat >rec; $B replay --list rec", "is whole.*exited with status 0")
 	r.shell("echo first >log; $B trace -b turn -o /dev/stdout $P 1 1 >>log; cat log", "first\n.*(turn.*done|done.*turn)")
 	testenv.AttachToAny(t)
-	r.shell("$P 1000000000 0 >/dev/null & p=$!; $B record -o - -p $p >new & until [ -s new ]; do sleep 0.1; done; kill $!; wait $!; kill $p; $B replay --list new",
+	r.shell("$P 1000000000 0 >/dev/null & p=$!; until [ /proc/$p/exe -ef $P ]; do sleep 0.1; done; "+
+		"$B record -o - -p $p >new & until [ -s new ]; do sleep 0.1; done; kill $!; wait $!; kill $p; $B replay --list new",
 		"is whole.*noisy")
 }
 
