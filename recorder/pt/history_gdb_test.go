@@ -304,7 +304,11 @@ func TestGDBShowsTheCallersButNotTheWordsThatAStrayStoreMayHaveChanged(t *testin
 				backtrace => (?s)#1 .* flips .*#2 .* strays_back .*#3 .* main
 				print $target[0] => Cannot access memory
 				x/gx $target + 1 => Cannot access memory
-				x/gx $target + 1 => Cannot access memory`)
+				x/gx $target + 1 => Cannot access memory
+				print *(char (*)[64]) ((long) ($target + 1) & -64) => Cannot access memory
+				x/gx $target + 1 => Cannot access memory
+				print *(char (*)[64]) ((long) ($target + 1) & -64) => Cannot access memory
+				x/wx $target + 1 => Cannot access memory`)
 		})
 	}
 }

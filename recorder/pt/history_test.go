@@ -44,18 +44,32 @@ func (s share) report(b *testing.B) {
 
 const stackLooked = 256
 
-// readAsUnwinder reads a word as gdb's cache of the stack does.
+// readAsUnwinder reads as much of a word as gdb's cache of the stack gets.
 func (h *twoHistories) readAsUnwinder(addr arch.Addr) []byte {
-	var line [64]byte
-	for done := 0; done < len(line); {
-		n, _ := h.traced.ReadMemory(addr&^63+arch.Addr(done), line[done:])
+	var word [8]byte
+	for done := 0; done < len(word); {
+		if line := h.readLine(addr &^ 63); line != nil {
+			return line[addr&63:][:8]
+		}
+		n, _ := h.traced.ReadMemory(addr+arch.Addr(done), word[done:])
 		if n == 0 {
-			n, _ = h.traced.ReadMemory(addr, line[:8])
-			return line[:n]
+			return word[:done]
 		}
 		done += n
 	}
-	return line[addr&63:][:8]
+	return word[:]
+}
+
+func (h *twoHistories) readLine(addr arch.Addr) []byte {
+	line := make([]byte, 64)
+	for done := 0; done < len(line); {
+		n, _ := h.traced.ReadMemory(addr+arch.Addr(done), line[done:])
+		if n == 0 {
+			return nil
+		}
+		done += n
+	}
+	return line
 }
 
 func (h *twoHistories) claim(withMemory bool, tally *share) claim {

@@ -118,11 +118,11 @@ func (v *view) ReadMemory(addr arch.Addr, buffer []byte) (int, error) {
 	if v.at.past == nil {
 		return v.Process.ReadMemory(addr, buffer)
 	}
-	known := memory(v.at.past.byteAt)
-	if v.unwinder.begin(arch.Span(addr, uint64(len(buffer)))) {
-		known = v.at.past.unwoundByteAt
+	unwound := v.unwinder.begin(arch.Span(addr, uint64(len(buffer))))
+	n := memory(v.at.past.byteAt).prefix(addr, buffer)
+	if n < len(buffer) && unwound > 0 {
+		n = memory(v.at.past.unwoundByteAt).prefix(addr, buffer[:unwound])
 	}
-	n := known.prefix(addr, buffer)
 	v.unwinder.end(n)
 	if n < len(buffer) {
 		return n, errUnavailable
