@@ -26,22 +26,34 @@ type sleep struct {
 
 // Watch starts to look at the threads of a process, until that ends or Close is called.
 func Watch(pid ptrace.TID) *Sleeps {
-	const interval, idlePerBusy = 40 * time.Millisecond, 100
 	s := new(Sleeps)
 	s.seen.Store(new(map[ptrace.TID]sleep))
-	go func() {
-		const costPerThread = 20 * time.Microsecond
-		time.Sleep(interval)
-		for !s.ended.Load() {
-			tids, err := procfs.Threads(pid)
-			if err != nil {
-				return
-			}
-			s.look(tids)
-			time.Sleep(max(interval, time.Duration(len(tids))*costPerThread*idlePerBusy))
-		}
-	}()
+	go s.watch(pid)
 	return s
+}
+
+const shortestInterval = 40 * time.Millisecond
+
+// watchedThreads counts those of every watch, since the watches share a hundredth of a processor.
+var watchedThreads atomic.Int64
+
+func interval() time.Duration {
+	const costPerThread, idlePerBusy = 20 * time.Microsecond, 100
+	return max(shortestInterval, time.Duration(watchedThreads.Load())*costPerThread*idlePerBusy)
+}
+
+func (s *Sleeps) watch(pid ptrace.TID) {
+	time.Sleep(shortestInterval)
+	for !s.ended.Load() {
+		tids, err := procfs.Threads(pid)
+		if err != nil {
+			return
+		}
+		watchedThreads.Add(int64(len(tids)))
+		s.look(tids)
+		time.Sleep(interval())
+		watchedThreads.Add(-int64(len(tids)))
+	}
 }
 
 func (s *Sleeps) look(tids []ptrace.TID) {
