@@ -34,6 +34,7 @@ func TestBreakKeepsThePast(t *testing.T) {
 		s.runBackToEdge("gap before this")
 		s.runBackTo("main")
 		s.expectMessage(s.run(), inferior.HistoryEnd, "gap after this")
+		s.Require(strings.Contains(strings.Join(s.notices, "\n"), "only the general registers are checked"), "the notices are %q", s.notices)
 		last := s.Position()
 		s.expect(s.step(s.Current()), inferior.Stepped)
 		s.expect(s.stepBack(), inferior.Stepped)

@@ -102,6 +102,7 @@ func TestWhatOthersWriteIsTrueOrUnavailable(t *testing.T) {
 	for _, name := range []string{
 		"child_stores", "child_stores_to_much", "child_writes_shared_file", "child_writes_private_file", "child_stores_unnoticed",
 		"child_writes_memory", "changed_while_running", "child_maps_first", "child_maps_before_private",
+		"child_undoes_shared", "child_undoes_writable", "child_undoes_private", "child_undoes_write",
 	} {
 		eachPast(t, program, name, func(s *session) { s.Require(s.checkShown() == 1, "what the program read is not shown") })
 	}

@@ -97,6 +97,7 @@ func TestHistoryGoesOn(t *testing.T) {
 	for _, name := range []string{
 		"grows_down", "huge_pages", "huge_reservation", "remaps", "readable_code", "locks", "vfork_maps", "vfork_sleeps", "new_namespaces",
 		"i386_calls", "vsyscalls", "gives_pages", "splices_under_timer", "shares_memory", "vfork_needs_thread",
+		"vfork_hides", "vfork_discards", "sharer_holds_lock",
 	} {
 		t.Run(name, func(t *testing.T) {
 			needScenario(t, program, name)

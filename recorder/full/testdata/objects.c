@@ -208,6 +208,47 @@ static void child_writes_private_file(void) { in_step_with_child(map(PAGE, PROT_
 static void child_maps_first(void) { late_flags = MAP_SHARED, in_step_with_child(NULL, store); }
 static void child_maps_before_private(void) { late_flags = MAP_PRIVATE, in_step_with_child(NULL, store); }
 
+// Too large to compare at each call. The child's page is dirty already, so its stores leave the file's times alone.
+static void child_undoes(int flags, int access) {
+	int down[2], up[2];
+	char byte;
+	CHECK(pipe(down) == 0 && pipe(up) == 0 && truncate(path, 64 * PAGE) == 0);
+	if (fork() == 0) {
+		close(down[1]);
+		watched = map(PAGE, RW, MAP_SHARED, open(path, O_RDWR));
+		for (byte = 'o'; store(byte), write(up[1], "", 1) == 1 && read(down[0], &byte, 1) == 1;) {}
+		_exit(0);
+	}
+	CHECK(read(up[0], &byte, 1) == 1);
+	volatile char *view = map(64 * PAGE, PROT_READ, flags, open(path, access));
+	for (const char *next = "no"; *next; next++)
+		CHECK(write(down[1], next, 1) == 1 && read(up[0], &byte, 1) == 1), show_if_known(view, *next);
+	CHECK(*view == 'o'), show(view, 'o');
+	close(down[1]), reap();
+}
+
+static void child_undoes_shared(void) { child_undoes(MAP_SHARED, O_RDONLY); }
+static void child_undoes_writable(void) { child_undoes(MAP_SHARED, O_RDWR); }
+static void child_undoes_private(void) { child_undoes(MAP_PRIVATE, O_RDONLY); }
+
+// The child writes a byte and puts it back, while the program makes no call.
+static void child_undoes_write(void) {
+	volatile char *view = map(PAGE, PROT_READ, MAP_PRIVATE, open(path, O_RDONLY)), *turn = map(PAGE, RW, MAP_SHARED, -1);
+	if (fork() == 0) {
+		for (int n = 0; n < 2; n++) {
+			while (*turn != 2 * n + 1) usleep(100);
+			write_file("no"[n]), ++*turn;
+		}
+		_exit(0);
+	}
+	for (int n = 0; n < 2; n++) {
+		for (++*turn; *turn % 2;) {}
+		show_if_known(view, "no"[n]);
+	}
+	reap();
+	CHECK(*view == 'o'), show(view, 'o');
+}
+
 static void child_stores_unnoticed(void) {
 	if (fork() == 0) _exit(0);
 	reap();
@@ -244,7 +285,8 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
 	SCENARIO(two_views), SCENARIO(view_after_close), SCENARIO(segment), SCENARIO(duplicated), SCENARIO(dual_mapped_code),
 	SCENARIO(own_memory), SCENARIO(child_stores), SCENARIO(child_stores_to_much), SCENARIO(child_writes_shared_file),
 	SCENARIO(child_writes_private_file), SCENARIO(child_stores_unnoticed), SCENARIO(child_writes_memory), SCENARIO(changed_while_running),
-	SCENARIO(child_maps_first), SCENARIO(child_maps_before_private),
+	SCENARIO(child_maps_first), SCENARIO(child_maps_before_private), SCENARIO(child_undoes_shared),
+	SCENARIO(child_undoes_writable), SCENARIO(child_undoes_private), SCENARIO(child_undoes_write),
 };
 
 int main(int argc, char **argv) {

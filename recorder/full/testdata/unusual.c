@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -173,6 +174,34 @@ static void vfork_maps(void) {
 	CHECK(heap[PAGE] == 2);
 }
 
+// Nothing that the child does here shows in the mappings, or in which pages the parent has to itself.
+static void vfork_hides(void) {
+	char *area = map(4 * PAGE, RW, 0);
+	memset(area, 1, 4 * PAGE);
+	CHECK(pipe(pipes) == 0 && mprotect(area + 3 * PAGE, PAGE, PROT_READ) == 0);
+	pid_t child = vfork();
+	if (child == 0) {
+		madvise(area, PAGE, MADV_DONTNEED), mmap(area + PAGE, PAGE, RW, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+		area[2 * PAGE] = 2 + area[0] + area[PAGE];
+		mprotect(area + 3 * PAGE, PAGE, RW), area[3 * PAGE] = 3, mprotect(area + 3 * PAGE, PAGE, PROT_READ);
+		if (syscall(SYS_fork) == 0)
+			close(pipes[1]), _exit(read(pipes[0], area, 1));
+		_exit(0);
+	}
+	CHECK(status_of(child) == 0);
+	mark();
+	CHECK(area[0] == 0 && area[PAGE] == 0 && area[2 * PAGE] == 2 && area[3 * PAGE] == 3);
+}
+
+// The same discard, in a program that is too large to compare whole.
+static void vfork_discards(void) {
+	char *area = memset(map(34 << 20, RW, 0), 1, 34 << 20);
+	pid_t child = vfork();
+	if (child == 0)
+		madvise(area, PAGE, MADV_DONTNEED), _exit(*(volatile char *)area);
+	CHECK(status_of(child) == 0 && munmap(area + PAGE, (34 << 20) - PAGE) == 0 && *(volatile char *)area == 0);
+}
+
 static void *tick(void *unused) {
 	for (;; usleep(20000))
 		counter += 1 + seen;
@@ -292,6 +321,31 @@ static void shares_memory(void) {
 	cleared = 1;
 	CHECK(WEXITSTATUS(status_of(share_with(execs, SIGCHLD))) == 6 && cleared == 0 && waitpid(-1, NULL, __WALL | WNOHANG) == -1);
 	rest();
+}
+
+static struct robust_list_head held;
+static struct { struct robust_list link; volatile int word; } lock;
+
+static int holds_lock(void *unused) {
+	held = (struct robust_list_head){.list = {&lock.link}, .futex_offset = sizeof lock.link};
+	lock.link.next = &held.list, lock.word = syscall(SYS_set_tid_address, &counter);
+	CHECK(syscall(SYS_set_robust_list, &held, sizeof held) == 0);
+	seen = 1;
+	while (seen != 2)
+		poll(NULL, 0, 1);
+	return execs(NULL);
+}
+
+static void sharer_holds_lock(void) {
+	for (const int *signal = (const int[]){SIGKILL, SIGTERM, 0, -1}; *signal >= 0; signal++) {
+		seen = 0, counter = 1;
+		pid_t child = share_with(holds_lock, SIGCHLD);
+		while (!seen)
+			poll(NULL, 0, 1);
+		seen = *signal ? 1 : 2;
+		CHECK(kill(child, *signal) == 0 && status_of(child) != 0 && counter == 0 && lock.word == FUTEX_OWNER_DIED);
+		mark();
+	}
 }
 
 static int outlives(void *unused) {
@@ -509,6 +563,7 @@ int main(int argc, char **argv) {
 		SCENARIO(gives_pages), SCENARIO(splices_under_timer), SCENARIO(filters), SCENARIO(filters_and_execs), SCENARIO(filtered),
 		SCENARIO(killed_by_filter), SCENARIO(strict), SCENARIO(notifies), SCENARIO(shares_memory), SCENARIO(leaves_sharer),
 		SCENARIO(vfork_needs_thread), SCENARIO(vfork_races), SCENARIO(breaks_history), SCENARIO(stops_recording),
+		SCENARIO(vfork_hides), SCENARIO(vfork_discards), SCENARIO(sharer_holds_lock),
 	};
 	program = argv[0];
 	mark();

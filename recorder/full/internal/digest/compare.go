@@ -4,6 +4,7 @@ package digest
 
 import (
 	"crypto/subtle"
+	"iter"
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -61,12 +62,58 @@ func (d *Digest) compareListed(p Process, listed pages.Runs) (found Difference, 
 		}
 		wanted = wanted[1:]
 	})
-	subtle.XORBytes(first[:], first[:], residue[:])
-	if found.Pages > 0 && sum(first[:]) == firstSum { // the residue mends the page, so it is that page's alone
-		found.First = firstSet(found.First.Start, residue[:])
+	if found.Pages == 0 {
+		return found, err
+	}
+	guesses := partsOf(residue)
+	if d.Original != nil {
+		var exact pages.Page
+		subtle.XORBytes(exact[:], first[:], d.Original(found.First.Start))
+		guesses = slices.Values([]pages.Page{exact})
+	}
+	if offset, ok := mend(first, firstSum, guesses); ok {
+		found.First = arch.Span(found.First.Start+arch.Addr(offset), 1)
 	}
 	return found, err
 }
+
+// mend returns the offset of the first wrong byte in a page, if the XOR with one of guesses gives that the right sum.
+func mend(page pages.Page, right uint32, guesses iter.Seq[pages.Page]) (offset int, ok bool) {
+	for guess := range guesses {
+		var mended pages.Page
+		subtle.XORBytes(mended[:], page[:], guess[:])
+		if sum(mended[:]) == right {
+			return slices.IndexFunc(guess[:], isSet), true
+		}
+	}
+	return 0, false
+}
+
+// partsOf yields the XOR of the differences in several pages, and then each stretch of it that
+// zeros or a page's edge set off. One is a single page's, unless the differences are at the same offsets.
+func partsOf(residue pages.Page) iter.Seq[pages.Page] {
+	const mostEdges = 64
+	edges := []int{0}
+	for i := 1; i < len(residue) && len(edges) < mostEdges; i++ {
+		if residue[i-1] == 0 && residue[i] != 0 {
+			edges = append(edges, i)
+		}
+	}
+	edges = append(edges, len(residue))
+	return func(yield func(pages.Page) bool) {
+		for i, start := range edges {
+			for _, end := range slices.Backward(edges[i+1:]) {
+				var part pages.Page
+				copy(part[start:], residue[start:end])
+				if !yield(part) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func isSet(b byte) bool { return b != 0 }
 
 func (d *Difference) add(r arch.Range) {
 	if d.Pages == 0 || r.Start < d.First.Start {
@@ -77,5 +124,5 @@ func (d *Difference) add(r arch.Range) {
 
 // firstSet returns the first byte of a page at addr that is not zero.
 func firstSet(addr arch.Addr, contents []byte) arch.Range {
-	return arch.Span(addr+arch.Addr(slices.IndexFunc(contents, func(b byte) bool { return b != 0 })), 1)
+	return arch.Span(addr+arch.Addr(slices.IndexFunc(contents, isSet)), 1)
 }

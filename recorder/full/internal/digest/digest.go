@@ -31,6 +31,8 @@ type Digest struct {
 	pages   []pageSum
 	// parity is the XOR of all pages. If one alone differs, it tells which bytes.
 	parity pages.Page
+	// Original, unless nil, returns what a page of the digest's holds, or nil.
+	Original func(arch.Addr) []byte
 }
 
 type pageSum struct {
@@ -89,6 +91,15 @@ func (p Process) read(runs pages.Runs, use func(arch.Addr, []byte)) error {
 		}
 	}
 	return nil
+}
+
+// Page returns the contents of one, or nil.
+func (p Process) Page(addr arch.Addr) []byte {
+	contents := make([]byte, amd64.PageSize)
+	if _, err := p.Memory.Read(addr, contents); err != nil {
+		return nil
+	}
+	return contents
 }
 
 // AddPages adds those of a process's pages in runs that are not Skipped.

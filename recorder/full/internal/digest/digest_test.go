@@ -8,6 +8,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 )
 
 func FuzzDigest(f *testing.F) {
@@ -55,5 +56,20 @@ func TestEqualRegistersHaveEqualSums(t *testing.T) {
 		if group := want.Compare(state); (group == "") != c.same {
 			t.Errorf("%s: the difference is in %q", name, group)
 		}
+	}
+}
+
+func TestWrongByteIsFoundAmongSeveralPages(t *testing.T) {
+	var right, wrong, residue pages.Page
+	copy(right[100:], "ab\x00cd")
+	copy(residue[100:], "ab\x00cd")
+	copy(residue[7:], "of a second page")
+	copy(residue[4000:], "of a third")
+	if offset, ok := mend(wrong, sum(right[:]), partsOf(residue)); !ok || offset != 100 {
+		t.Errorf("got %d, %v", offset, ok)
+	}
+	residue[101] ^= 1
+	if offset, ok := mend(wrong, sum(right[:]), partsOf(residue)); ok {
+		t.Errorf("differences that overlap give %d", offset)
 	}
 }

@@ -14,7 +14,7 @@ import (
 
 // Digest sums up a checkpoint that was taken of the live process, for a replay that has left some pages untouched.
 func (c *Checkpoint) Digest(replay Untouched) (*digest.Digest, error) {
-	d := &digest.Digest{Skipped: c.Untouched.Common(replay)}
+	d := &digest.Digest{Skipped: c.Untouched.Common(replay), Original: c.page}
 	d.Skip(c.Unsettled...)
 	for _, t := range c.Threads {
 		if t.Vectors != nil && t.Vectors.ExtraRegisters != nil {
@@ -41,6 +41,22 @@ func (c *Checkpoint) Digest(replay Untouched) (*digest.Digest, error) {
 		return nil, errors.Join(ErrCloneKilled, dead)
 	}
 	return d, err
+}
+
+// page returns what one held, or nil.
+func (c *Checkpoint) page(addr arch.Addr) []byte {
+	if saved := c.Pages[addr]; saved != nil {
+		return saved[:]
+	}
+	if c.Image {
+		return nil
+	}
+	memory, err := ptrace.OpenMemory(c.Clone.TID)
+	if err != nil {
+		return nil
+	}
+	defer memory.Close()
+	return digest.Process{Memory: memory}.Page(addr)
 }
 
 // addClonePages adds the pages that the program had written, but for those in except.

@@ -5,6 +5,7 @@ package record
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -141,14 +142,15 @@ func (f *changeFinder) checkEach(files []*mappedFile, scope fileScope) (broken e
 			continue
 		}
 		record := f.log.edit()
-		var changed []arch.Range
+		var changed, doubted []arch.Range
 		if since.runs != f.runs {
 			changed = f.changedIn(file)
+			doubted = f.doubtedIn(file, changed)
 		}
 		if err := f.judge(file, changed, since); err != nil {
 			broken = earlierBreak(broken, err)
 		}
-		for _, r := range changed {
+		for _, r := range doubted {
 			record = f.log.withDoubt(record, r, since.at.Tick)
 		}
 		if err := f.log.commitEdit(f.withObject(record, file.Inode)); err != nil {
@@ -175,6 +177,18 @@ func (a *addressSpace) changedIn(file *mappedFile) (changed []arch.Range) {
 		}
 	}
 	return changed
+}
+
+// doubtedIn returns the memory that may have been otherwise for a while. Whoever has changed
+// a data file may have changed any of it, and put that back.
+func (a *addressSpace) doubtedIn(file *mappedFile, changed []arch.Range) (doubted []arch.Range) {
+	if file.System || !file.Changed() {
+		return changed
+	}
+	for _, m := range a.fixedViews(file.Inode) {
+		doubted = append(doubted, m.Range)
+	}
+	return doubted
 }
 
 // judge returns a historyBreak if the history is untrue because memory has changed with a file.
@@ -231,7 +245,8 @@ func (f *changeFinder) objectOf(path string, stat *unix.Stat_t, exposed bool) *o
 		o = &object{inode: inode, isFile: true, exposed: exposed}
 		if !exposed && stat.Nlink > 0 { // without a name, others have only /proc to find it by
 			o.watch = f.objects.notices.Watch(path, inode)
-			o.exposed = o.watch == nil
+			name, _ := os.Readlink(path) // without it, the device has to match
+			o.exposed = o.watch == nil || f.hasOutsider(stat, name, f.descriptors.isPrivate(inode))
 		}
 		f.objects.insert(o)
 		f.Cache.Calls.InterceptAll(true)

@@ -53,7 +53,7 @@ func (r *reference) changes(a *addressSpace, c *call) ([]arch.Range, error) {
 	var ranges []arch.Range
 	span := uint64(0)
 	for _, m := range a.Space.All() {
-		if m.Writable() && !m.Has(space.ExternallyWritable) {
+		if (m.Writable() || m.Has(space.Dirtyable)) && !m.Has(space.ExternallyWritable) {
 			ranges = append(ranges, m.Range)
 			span += m.Len()
 		}
@@ -61,7 +61,11 @@ func (r *reference) changes(a *addressSpace, c *call) ([]arch.Range, error) {
 	if r.copies == nil || r.clone != nil && r.clone.Dead || span > maxComparedSpan {
 		return nil, historyBreak(fmt.Sprintf("made %v, and its effects could not be found", c))
 	}
-	unshared, err := pages.Find(a.Current, ranges, pages.Unshared)
+	suspect := pages.Unshared
+	if c.birth.child != 0 && !r.stale && r.isSmall() { // a vfork child that forks shares its pages again
+		suspect = pages.Anonymous
+	}
+	unshared, err := pages.Find(a.Current, ranges, suspect)
 	var changed []arch.Range
 	old := make([]byte, amd64.PageSize)
 	for _, run := range unshared {

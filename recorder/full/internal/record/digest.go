@@ -25,8 +25,11 @@ var (
 
 var allMemory = arch.Range{End: userSpaceEnd}
 
-// unsettled returns the memory that the kernel may have written for calls that the log does not have yet.
+// unsettled returns the memory that the kernel may have written for calls, and deaths, that the log does not have yet.
 func (a *addressSpace) unsettled() (ranges []arch.Range) {
+	for _, t := range a.sharers { // one can be killed at any moment
+		ranges = append(ranges, a.partingWords(t)...)
+	}
 	for _, t := range a.tasks {
 		c := t.call
 		if c == nil {
@@ -62,6 +65,7 @@ func (a *addressSpace) digest(backing pages.Backing, skipped pages.Runs) (*diges
 		return nil, errNoneStopped
 	}
 	d, process := &digest.Digest{Skipped: skipped}, digest.Process{TID: witness.TID, Memory: a.Memory, Space: a.Space}
+	d.Original = process.Page
 	d.Skip(a.unsettled()...)
 	populated, err := process.Populated(backing)
 	if err == nil {

@@ -49,12 +49,15 @@ func (f *fileTracker) describe(m *space.Mapping, path string, fd int) error {
 		return nil
 	}
 	m.Inode = space.InodeOf(&stat)
+	own := f.descriptors.isPrivate(m.Inode)
 	canWrite := m.Has(space.Shared) && m.Writable() || fd != noDescriptor && writable(path)
 	if !canWrite && f.objects.byInode[m.Inode] == nil {
 		canWrite = f.descriptors.writes(m.Inode)
 	}
-	if canWrite || f.objects.byInode[m.Inode] != nil || m.Has(space.Shared) && !system {
-		exposed := fd == noDescriptor || canWrite && !f.descriptors.isPrivate(m.Inode) || !canWrite && isSharedMemory(name)
+	isObject := canWrite || f.objects.byInode[m.Inode] != nil || m.Has(space.Shared) && !system
+	storedTo := !isObject && !system && f.changesUnseen(path, &stat, name, own)
+	if isObject || storedTo {
+		exposed := storedTo || fd == noDescriptor || canWrite && !f.descriptors.isPrivate(m.Inode) || !canWrite && isSharedMemory(name)
 		o := f.changes.objectOf(path, &stat, exposed)
 		o.writable = o.writable || canWrite
 		m.Flags |= o.flags(*m)

@@ -265,9 +265,12 @@ func (k *mappingTracker) withDiscards(record eventlog.Record, r *reference) (eve
 			ranges = append(ranges, m.Range)
 		}
 	}
-	discarded, err := pages.Find(k.Current, ranges, func(entry uint64) bool { return !pages.Anonymous(entry) })
-	for _, run := range discarded {
+	left, err := pages.Populated(k.Current, ranges, pages.AnonymousOnly) // a read since has mapped the zero page
+	if err != nil {
+		return record, err
+	}
+	for _, run := range pages.Join(ranges).Without(left) {
 		record = k.log.withChange(record, space.NewChange(space.Discard, run))
 	}
-	return record, err
+	return record, nil
 }

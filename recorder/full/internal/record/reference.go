@@ -24,7 +24,7 @@ func (r *reference) copyUnforked(a *addressSpace) (err error) {
 	if span > maxComparedSpan {
 		return nil
 	}
-	r.written, err = pages.Find(a.Current, ranges, pages.Anonymous)
+	r.written, err = pages.Populated(a.Current, ranges, pages.AnonymousOnly)
 	if r.clone == nil && pages.Measure(a.Current).Anonymous > a.history.Bound {
 		return err
 	}
@@ -37,6 +37,15 @@ func (r *reference) copyUnforked(a *addressSpace) (err error) {
 		}
 	}
 	return err
+}
+
+// isSmall reports whether all that has been written is quick to compare.
+func (r *reference) isSmall() bool {
+	size := uint64(0)
+	for _, run := range r.written {
+		size += run.Len()
+	}
+	return size <= quickToCompare
 }
 
 // holds reports whether a page had these contents. buffer has room for one.

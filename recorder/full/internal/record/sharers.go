@@ -23,7 +23,27 @@ import (
 // sharing is what only a sharer has.
 type sharing struct {
 	// idWords are where the kernel may clear its id when it is killed or execs.
-	idWords []arch.Range
+	idWords    []arch.Range
+	robustList arch.Addr
+}
+
+// noteCall follows a call of the sharer's that has ended.
+func (s *sharing) noteCall(c *call) {
+	switch {
+	case c.number == unix.SYS_SET_TID_ADDRESS && !c.sandbox.denied:
+		s.idWords = []arch.Range{arch.Span(arch.Addr(c.args[0]), 4)}
+	case c.number == unix.SYS_SET_ROBUST_LIST && c.result == 0:
+		s.robustList = arch.Addr(c.args[0])
+	}
+}
+
+// partingWords returns what the kernel may write when a sharer is killed or execs.
+func (a *addressSpace) partingWords(t *task) []arch.Range {
+	words := slices.Clone(t.sharer.idWords)
+	for _, addr := range a.robustFutexes(t.sharer.robustList) {
+		words = append(words, arch.Span(addr, 4))
+	}
+	return words
 }
 
 const errSharerLost unrecordable = "shares its memory with a child that was killed in the midst of its turn"
@@ -83,7 +103,7 @@ func (r *threadRecorder) withKilled(record eventlog.Record) (_ eventlog.Record, 
 	for _, t := range r.sharers {
 		if t.isKilled() {
 			err = errors.Join(err, r.awaitSharer(t))
-			record = r.log.withMemory(record, t.sharer.idWords...)
+			record = r.log.withMemory(record, r.partingWords(t)...)
 		}
 	}
 	return record, err
@@ -114,7 +134,7 @@ func (r *threadRecorder) logDepartures() error {
 		if t.phase != departed {
 			continue
 		}
-		record := r.log.withMemory(r.log.edit(), t.sharer.idWords...).With(eventlog.ThreadExit, arch.Addr(t.TID), nil)
+		record := r.log.withMemory(r.log.edit(), r.partingWords(t)...).With(eventlog.ThreadExit, arch.Addr(t.TID), nil)
 		wasCurrent := r.Current == t.TID
 		r.removeTask(t)
 		var err error

@@ -302,7 +302,14 @@ func (r *syscallRecorder) withOutputs(record eventlog.Record, c *call, result ui
 		return record, result, err
 	}
 	changed, err := c.reference.changes(r.addressSpace, c)
-	return r.log.withMemory(record, changed...), result, err
+	for _, page := range changed {
+		if r.writable(page) {
+			record = r.log.withMemory(record, page)
+		} else { // it was writable for a while
+			record = r.log.withForcedWrite(record, page)
+		}
+	}
+	return record, result, err
 }
 
 // complete logs the current task's call, which has ended, and moves the task past it.
@@ -383,6 +390,9 @@ func (r *syscallRecorder) reportReturn(t *task, c *call) {
 // followUp tells the other parts of a call that has been logged.
 func (r *syscallRecorder) followUp(t *task, c *call) error {
 	r.audits.noteCall(c)
+	if t.sharer != nil {
+		t.sharer.noteCall(c)
+	}
 	if err := r.files.changes.sweepIfCheap(); err != nil {
 		return err
 	}

@@ -233,7 +233,6 @@ func (r *threadRecorder) awaitExit(t *task) error {
 
 // wordsWrittenAtExit returns the task's id word, and the robust futexes that it holds.
 func (r *threadRecorder) wordsWrittenAtExit(t *task) (words []arch.Addr, known bool, err error) {
-	const maxRobust, priorityInheritance = 2048, 1 // ROBUST_LIST_LIMIT
 	answers := r.history.Clones.Arena.Scratch(24)
 	at := uint64(answers.Start)
 	requests := []codecache.Request{
@@ -243,22 +242,29 @@ func (r *threadRecorder) wordsWrittenAtExit(t *task) (words []arch.Addr, known b
 	if _, err := t.Inject(r.Cache, requests); err != nil {
 		return nil, false, err
 	}
-	words = []arch.Addr{arch.Addr(r.Word(answers.Start))}
-	if head := arch.Addr(r.Word(answers.Start + 8)); head != 0 {
-		link := func(at arch.Addr) arch.Addr { return arch.Addr(r.Word(at) &^ priorityInheritance) }
-		offset := arch.Addr(r.Word(head + 8))
-		if pending := link(head + 16); pending != 0 {
-			words = append(words, pending+offset)
-		}
-		limit := len(words) + maxRobust
-		for entry := link(head); entry != head && len(words) < limit; entry = link(entry) {
-			words = append(words, entry+offset)
-			if entry == 0 {
-				break
-			}
+	words = append(r.robustFutexes(arch.Addr(r.Word(answers.Start+8))), arch.Addr(r.Word(answers.Start)))
+	return words, requests[0].Result == 0, nil
+}
+
+// robustFutexes returns those on a task's list, whose head may be 0.
+func (a *addressSpace) robustFutexes(head arch.Addr) (words []arch.Addr) {
+	const maxRobust, priorityInheritance = 2048, 1 // ROBUST_LIST_LIMIT
+	if head == 0 {
+		return nil
+	}
+	link := func(at arch.Addr) arch.Addr { return arch.Addr(a.Word(at) &^ priorityInheritance) }
+	offset := arch.Addr(a.Word(head + 8))
+	if pending := link(head + 16); pending != 0 {
+		words = append(words, pending+offset)
+	}
+	limit := len(words) + maxRobust
+	for entry := link(head); entry != head && len(words) < limit; entry = link(entry) {
+		words = append(words, entry+offset)
+		if entry == 0 {
+			break
 		}
 	}
-	return words, requests[0].Result == 0, nil
+	return words
 }
 
 // died takes a death that no task's own exit call explains: the process is ending or execing.

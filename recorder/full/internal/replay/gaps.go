@@ -33,6 +33,21 @@ func gapReference(gap history.Gap) reference {
 	return reference{gapMark(gap), func(history.Untouched) (*digest.Digest, error) { return digest.Blank(), nil }}
 }
 
+// warnBeforeGap tells the user, on coming into a segment that a gapReference ends, how little that checks.
+func (n *Navigation) warnBeforeGap() {
+	h, here := n.source.History(), n.session.Position()
+	gap, found := h.GapAfter(here)
+	last := h.OriginalBefore(gap.End).Position()
+	if c := h.Checkpoints.AtOrBefore(gap.End); !c.Replayed {
+		last = c.Position()
+	}
+	wasThere := n.timeline.beforeGap
+	n.timeline.beforeGap = found && last.Before(here)
+	if n.timeline.beforeGap && !wasThere {
+		n.client.Notify(fmt.Sprintf("from %v to the gap at %v there is nothing to check memory against, so only the general registers are checked", last, gap.End))
+	}
+}
+
 // pass moves over a gap to its other side.
 func (n *Navigation) pass(gap history.Gap, to recorder.Position) error {
 	if err := n.GoTo(to); err != nil {

@@ -101,7 +101,13 @@ func (n *Navigation) checkIfObserved() error {
 }
 
 // Check must follow a move that has succeeded, before anything is shown. If it fails, the navigation has to Retreat.
-func (n *Navigation) Check() error { return n.checkHere() }
+func (n *Navigation) Check() error {
+	if err := n.checkHere(); err != nil {
+		return err
+	}
+	n.warnBeforeGap()
+	return nil
+}
 
 // hitBeforeRunning is hitHere for going forwards.
 func (n *Navigation) hitBeforeRunning(next eventlog.Record, stepping bool) *inferior.Stop {

@@ -35,6 +35,8 @@ type Timeline struct {
 	seeker, follower *seeker
 	// reach is how many ticks the next undo log goes back. It grows while the user keeps stepping back.
 	reach recorder.Tick
+	// beforeGap says that the last move ended where memory cannot be checked, which the user has been told.
+	beforeGap bool
 }
 
 // NewTimeline returns one over source, which it does not use yet.
