@@ -56,6 +56,13 @@ var damages = map[string]func(*session) (recorder.Position, string){
 		data[0] ^= 1
 		return event, fmt.Sprintf(`memory at %v is different.*written it is the call of read at`, s.symbol("inbox").Start+109)
 	},
+	"two pages": func(s *session) (recorder.Position, string) {
+		_, _, frame := s.lastLogged(eventlog.Memory, "in a vector reg.")
+		event, _, data := s.lastLogged(eventlog.Memory, "kernel wrote")
+		frame[0] ^= 1
+		data[0] ^= 1
+		return event, fmt.Sprintf(`memory at %v is different.*written it is the call of read at`, s.symbol("inbox").Start+109)
+	},
 	"dropped write": func(s *session) (recorder.Position, string) {
 		const lengthAt = 8
 		event, header, _ := s.lastLogged(eventlog.Memory, "kernel wrote")
@@ -77,7 +84,7 @@ func (s *session) expectRefusal(route, said, want string, stays recorder.Positio
 
 func TestWrongLivePastIsNeverShown(t *testing.T) {
 	program := fixture(t, "witness.c", "-Wl,-z,now")
-	for _, name := range []string{"flipped byte", "dropped write", "changed vector", "dropped write: big", "dropped write: big fork"} {
+	for _, name := range []string{"flipped byte", "two pages", "dropped write", "changed vector", "dropped write: big", "dropped write: big fork"} {
 		t.Run(name, func(t *testing.T) {
 			withSession(t, func(s *session) {
 				damage, options, _ := strings.Cut(name, ": ")

@@ -105,7 +105,7 @@ func (o *oracle) follow(end arch.Addr, stride func() int) (compared int) {
 		o.Require(*got == o.now, "after %v, translated code has\n%+x\nand native steps have\n%+x", seen, *got, o.now)
 		state, err := o.tid.ExtraRegisters()
 		o.Must(err)
-		clear(state[512:576])
+		clear(state[464:576]) // as vectors does
 		vectors := o.vectors(o.Process, o.Current())
 		o.Require(slices.Equal(vectors, state), "after %v: %s", seen, difference(vectors, state))
 		if compared%1000 == 0 {

@@ -4,6 +4,8 @@ package full_test
 
 import (
 	"bytes"
+	"encoding/binary"
+	"fmt"
 	"os/exec"
 	"strings"
 	"testing"
@@ -12,6 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/inferior/native"
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/seccomp"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full"
@@ -167,6 +172,47 @@ func TestHistoryGoesOnUnderSeccomp(t *testing.T) {
 			s.expect(s.run(), inferior.HistoryEnd)
 			s.Require(s.expect(s.run(), inferior.Killed).Signal == unix.SIGSYS, "it was not killed by SIGSYS")
 		})
+	})
+}
+
+// The filter goes on honouring the key, so the program must not be left with that.
+func TestDetachLeavesASandboxWhole(t *testing.T) {
+	program := fixture(t, "unusual.c")
+	needScenario(t, program, "filters")
+	var args [6]uint64
+	seccomp.AddKey(unix.SYS_READ, &args)
+	key := args[5]
+	withSession(t, func(s *session) {
+		defer s.withoutCapability(unix.CAP_SYS_ADMIN)()
+		s.launch(program, "waits_in_sandbox")
+		pid, told := s.PID(), s.symbol("counter").Start
+		for range 2 {
+			s.runTo("mark")
+			s.stepAlone(pid)
+		}
+		for waited := false; !waited; waited = s.regs(pid).Rax == unix.SYS_READ {
+			s.runUntil(time.Now().Add(50*time.Millisecond), nil)
+		}
+		memory, err := ptrace.OpenMemory(pid)
+		s.Must(err)
+		defer memory.Close()
+		handover, err := s.Release()
+		s.Must(err)
+		s.ended = true
+		s.Must(native.Detach(s.Tracer, handover))
+
+		testenv.Eventually(t, "it reads again", func() bool { return strings.HasPrefix(procText(pid, "syscall"), "0 ") })
+		s.Require(!strings.Contains(procText(pid, "syscall"), fmt.Sprintf("%x", key)), "its registers have the key")
+		maps, err := procfs.Maps(pid)
+		s.Must(err)
+		for _, m := range maps {
+			contents := make([]byte, m.Len())
+			n, _ := memory.Read(m.Start, contents) // the program cannot read the rest either
+			s.Require(!bytes.Contains(contents[:n], binary.LittleEndian.AppendUint64(nil, key)), "%+v has the key", m)
+		}
+		s.Must(memory.Write(told, []byte{1}))
+		event, err := s.Tracer.WaitFor(pid)
+		s.Require(err == nil && event.Kind == ptrace.Exited && event.Code == 0, "after detaching: %v, %v", event, err)
 	})
 }
 

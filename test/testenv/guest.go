@@ -23,5 +23,5 @@ func Guest(t testing.TB, script, port string, files ...string) *exec.Cmd {
 	initrd := filepath.Join(t.TempDir(), "initrd")
 	Must(t, os.WriteFile(initrd, archive, 0o600))
 	return exec.Command(qemu, "-accel", "tcg", "-cpu", "max", "-m", "768", "-nic", "none", "-display", "none", "-no-reboot",
-		"-serial", "stdio", "-serial", port, "-kernel", kernel, "-initrd", initrd, "-append", "console=ttyS0 quiet panic=-1 mitigations=off")
+		"-serial", "stdio", "-serial", port, "-kernel", kernel, "-initrd", initrd, "-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check")
 }

@@ -500,6 +500,24 @@ static void filters(void) {
 	rest();
 }
 
+static void *writes_when_told(void *unused) {
+	while (!counter)
+		poll(NULL, 0, 1);
+	CHECK(write(pipes[1], "x", 1) == 1);
+	for (;;)
+		poll(NULL, 0, -1);
+}
+
+// The recorder moves the buffer of this read, which the filter would refuse.
+static void waits_in_sandbox(void) {
+	CHECK(pipe(pipes) == 0);
+	start(writes_when_told);
+	poll(NULL, 0, 20);
+	sandbox();
+	mark();
+	CHECK(read(pipes[0], (void *)&seen, 1) == 1 && seen == 'x' && syscall(SYS_getuid) == -1 && errno == EACCES);
+}
+
 static struct sock_filter against_recording[] = {
 	LOAD(nr), ON(memfd_create, KILL_PROCESS), ON(clone, KILL_PROCESS), ON(madvise, KILL_PROCESS), ON(getuid, ERRNO | EACCES), RETURN(ALLOW),
 };
@@ -563,7 +581,7 @@ int main(int argc, char **argv) {
 		SCENARIO(gives_pages), SCENARIO(splices_under_timer), SCENARIO(filters), SCENARIO(filters_and_execs), SCENARIO(filtered),
 		SCENARIO(killed_by_filter), SCENARIO(strict), SCENARIO(notifies), SCENARIO(shares_memory), SCENARIO(leaves_sharer),
 		SCENARIO(vfork_needs_thread), SCENARIO(vfork_races), SCENARIO(breaks_history), SCENARIO(stops_recording),
-		SCENARIO(vfork_hides), SCENARIO(vfork_discards), SCENARIO(sharer_holds_lock),
+		SCENARIO(vfork_hides), SCENARIO(vfork_discards), SCENARIO(sharer_holds_lock), SCENARIO(waits_in_sandbox),
 	};
 	program = argv[0];
 	mark();

@@ -47,8 +47,7 @@ func (r *reference) discard() {
 	}
 }
 
-// changes returns the memory that the call c has made differ from the reference. A page that has been
-// written is no longer shared with it, so only such pages are compared.
+// changes returns the memory that the call c has made differ from the reference.
 func (r *reference) changes(a *addressSpace, c *call) ([]arch.Range, error) {
 	var ranges []arch.Range
 	span := uint64(0)
@@ -61,14 +60,10 @@ func (r *reference) changes(a *addressSpace, c *call) ([]arch.Range, error) {
 	if r.copies == nil || r.clone != nil && r.clone.Dead || span > maxComparedSpan {
 		return nil, historyBreak(fmt.Sprintf("made %v, and its effects could not be found", c))
 	}
-	suspect := pages.Unshared
-	if c.birth.child != 0 && !r.stale && r.isSmall() { // a vfork child that forks shares its pages again
-		suspect = pages.Anonymous
-	}
-	unshared, err := pages.Find(a.Current, ranges, suspect)
+	suspects, err := r.suspects(a.Current, ranges, c)
 	var changed []arch.Range
 	old := make([]byte, amd64.PageSize)
-	for _, run := range unshared {
+	for _, run := range suspects {
 		pages.Read(a.Memory, run, func(addr arch.Addr, now []byte) {
 			if !r.holds(addr, now, old) {
 				changed = append(changed, arch.Span(addr, amd64.PageSize))
@@ -76,6 +71,15 @@ func (r *reference) changes(a *addressSpace, c *call) ([]arch.Range, error) {
 		})
 	}
 	return changed, err
+}
+
+// suspects returns the pages in ranges that are worth comparing. One that has been written is no longer
+// shared with the reference. But a vfork child that forks shares it again, so a small program is compared whole.
+func (r *reference) suspects(tid ptrace.TID, ranges []arch.Range, c *call) ([]arch.Range, error) {
+	if c.birth.child != 0 && !r.stale && r.isSmall() {
+		return pages.Populated(tid, ranges, pages.AnonymousOnly)
+	}
+	return pages.Find(tid, ranges, pages.Unshared)
 }
 
 // readLayout returns a process's mappings without what changes by itself: the growth of the stack, and names.
