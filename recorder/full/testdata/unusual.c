@@ -501,8 +501,8 @@ static void filters(void) {
 }
 
 static void *writes_when_told(void *unused) {
-	while (!counter)
-		poll(NULL, 0, 1);
+	seen = 1;
+	while (!counter) {} // after any stop, Linux resumes a timed wait by restart_syscall, which the filter forbids
 	CHECK(write(pipes[1], "x", 1) == 1);
 	for (;;)
 		poll(NULL, 0, -1);
@@ -512,7 +512,8 @@ static void *writes_when_told(void *unused) {
 static void waits_in_sandbox(void) {
 	CHECK(pipe(pipes) == 0);
 	start(writes_when_told);
-	poll(NULL, 0, 20);
+	while (!seen)
+		poll(NULL, 0, 1);
 	sandbox();
 	mark();
 	CHECK(read(pipes[0], (void *)&seen, 1) == 1 && seen == 'x' && syscall(SYS_getuid) == -1 && errno == EACCES);
