@@ -77,7 +77,7 @@ func (l Landmarks) resolve(extent Extent, goal string) (Position, error) {
 	}
 	position, err := ParsePosition(goal)
 	if err != nil {
-		return position, fmt.Errorf("expected begin, end, crash, a bookmark, or a moment, a position or a time as `when` shows them, not %q", goal)
+		return position, fmt.Errorf("expected begin, end, a bookmark, crash, or a moment, a position or a time as `when` shows them, not %q", goal)
 	}
 	return position, nil
 }

@@ -55,7 +55,7 @@ func TestSaveFromThePast(t *testing.T) {
 		"print secret; record goto worker; when; record goto begin; record goto "+moment+"; record goto 2@1; record goto 1.0; record goto "+time+"; record save again.rec",
 		"was ended by SIGSEGV", "// CRASH", `\$1 = `+found(`\$2 = (\d+)`, live), " work ", "moment "+moment, "#0  work ", "is in part 2", "outside the history", "#0 ", "copy that file")
 	session(t, dir, []string{"--from", path, "--at", "worker"}, "when", "moment "+moment)
-	session(t, dir, []string{"--from", path, "--at", "nowhere"}, "when", `--at: expected begin, end, crash.* not "nowhere"`)
+	session(t, dir, []string{"--from", path, "--at", "nowhere"}, "when", `--at: expected begin, end, a bookmark.* not "nowhere"`)
 }
 
 func TestSaveATrimmedHistory(t *testing.T) {
