@@ -13,17 +13,23 @@ import (
 //go:embed numbers/*.txt
 var numbers embed.FS
 
+// MaxCalls is more than the number of any call.
+const MaxCalls = 512
+
 // ABI is one architecture's numbering of the calls.
 type ABI struct {
-	rows func() []Call // by number
+	// WordSize is that of a pointer and of a long.
+	WordSize int
+	names    func() []string // by number
+	rows     func() []Call
 }
 
 // The ABIs.
 var (
-	AMD64 = newABI("amd64", rowOf)
-	I386  = newABI("386", narrowRowOf)
-	ARM64 = newABI("arm64", rowOf)
-	ARM   = newABI("arm", narrowRowOf)
+	AMD64 = newABI("amd64", 8, rowOf)
+	I386  = newABI("386", 4, narrowRowOf)
+	ARM64 = newABI("arm64", 8, rowOf)
+	ARM   = newABI("arm", 4, narrowRowOf)
 )
 
 // Host returns the ABI of this machine's 32-bit or 64-bit programs.
@@ -39,18 +45,34 @@ func Host(is32Bit bool) *ABI {
 	return AMD64
 }
 
-func newABI(name string, row func(string) Call) *ABI {
-	return &ABI{sync.OnceValue(func() []Call {
-		const maxCalls = 512
-		rows := make([]Call, maxCalls)
+func newABI(name string, wordSize int, row func(string) Call) *ABI {
+	names := sync.OnceValue(func() []string {
+		names := make([]string, MaxCalls)
 		list, _ := numbers.ReadFile("numbers/" + name + ".txt") // it is embedded
 		for line := range strings.Lines(string(list)) {
 			digits, name, _ := strings.Cut(strings.TrimSpace(line), " ")
 			number, _ := strconv.Atoi(digits)
-			rows[number] = row(name)
+			names[number] = name
+		}
+		return names
+	})
+	return &ABI{wordSize, names, sync.OnceValue(func() []Call {
+		rows := make([]Call, MaxCalls)
+		for number, name := range names() {
+			if name != "" {
+				rows[number] = row(name)
+			}
 		}
 		return rows
 	})}
+}
+
+// Name returns the kernel's name for a call, whereas a variant's row has that of the call that it is like. It is empty for an unknown one.
+func (a *ABI) Name(number uint64) string {
+	if names := a.names(); uint32(number) < uint32(len(names)) {
+		return names[uint32(number)]
+	}
+	return ""
 }
 
 func rowOf(name string) Call {
