@@ -1,8 +1,11 @@
 package gdbstub
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/gdbstub/internal/tracing"
@@ -19,6 +22,8 @@ type runControl struct {
 	latest Stop
 	// doneSteps are those that the target had made before the client asked: see skipWatchedSteps.
 	doneSteps []Stop
+	// withheld are the signals that came with a skipped step, for when their threads do run.
+	withheld map[Thread]unix.Signal
 	// clientSteps has the threads that the client, and not just a tracepoint, is stepping.
 	clientSteps map[Thread]bool
 	// unclaimed are the threads that go on running if a new client chooses non-stop mode before it hears of a stop.
@@ -31,7 +36,7 @@ func newRunControl(b *backend) *runControl {
 	experiment := tracing.NewExperiment()
 	points := &breakpoints{backend: b, variables: experiment, sites: map[siteKey]site{}, watches: map[watchKey]bool{}}
 	tracer := &tracer{backend: b, points: points, experiment: experiment, collected: map[Thread]arch.Addr{}, ownStops: map[Thread]Reason{}}
-	return &runControl{backend: b, points: points, tracer: tracer, stops: map[Thread]Stop{}, clientSteps: map[Thread]bool{}}
+	return &runControl{backend: b, points: points, tracer: tracer, stops: map[Thread]Stop{}, clientSteps: map[Thread]bool{}, withheld: map[Thread]unix.Signal{}}
 }
 
 // admitClient prepares for a new client. Unclaimed are the threads that are running, and of a process that no client
@@ -84,6 +89,9 @@ func (c *runControl) resume(actions map[Thread]Action) error {
 	}
 	for thread, action := range actions {
 		delete(c.stops, thread)
+		action.Signal = cmp.Or(action.Signal, c.withheld[thread])
+		actions[thread] = action
+		delete(c.withheld, thread)
 		if action.Step {
 			c.clientSteps[thread] = true
 		} else {
@@ -105,6 +113,22 @@ func (c *runControl) skipWatchedSteps(actions map[Thread]Action) bool {
 		}
 	}
 	return len(c.doneSteps) > 0
+}
+
+// skipStep reports the step among the actions as done, if there is one, and lets no thread run.
+func (c *runControl) skipStep(actions map[Thread]Action) bool {
+	for thread, action := range actions {
+		if action.Step {
+			c.doneSteps = append(c.doneSteps, Stop{Reason: Stepped, Thread: thread})
+		}
+	}
+	if len(c.doneSteps) == 0 {
+		return false
+	}
+	for thread, action := range actions {
+		c.withheld[thread] = cmp.Or(action.Signal, c.withheld[thread])
+	}
+	return true
 }
 
 // resumeProcess lets every thread of a process run, with no signal.
@@ -186,6 +210,7 @@ func (c *runControl) mayStillExplain(stop Stop) bool {
 
 func (c *runControl) reverse(thread Thread, step, alone bool) error {
 	clear(c.stops)
+	clear(c.withheld)
 	clear(c.tracer.collected)
 	c.clientSteps[thread] = true
 	return c.target.Abilities().Reverser.Reverse(thread, step, alone)
@@ -210,6 +235,7 @@ func (c *runControl) detach(pid ID) error {
 // forgetProcess drops what was known of a process that is gone, or has been replaced.
 func (c *runControl) forgetProcess(pid ID) {
 	deleteThreads(c.stops, pid)
+	deleteThreads(c.withheld, pid)
 	deleteThreads(c.clientSteps, pid)
 	c.points.forgetProcess(pid)
 	c.tracer.forgetProcess(pid)

@@ -54,6 +54,8 @@ type link struct {
 	transfer   transfer
 	// done ends the connection after the reply in hand, and exit the server too.
 	done, exit bool
+	// skipStep has the next step answered without a move.
+	skipStep bool
 }
 
 // dialect is how a client wants to be spoken to.

@@ -25,6 +25,7 @@ func (m *monitor) commands() []MonitorCommand {
 		{"exit", "", "end the server: kill what it launched, and detach from the rest", m.endServer},
 		{"set debug", "on|off", "log each resumption and stop", toggle(&m.options.Debug, "Debug output")},
 		{"set remote-debug", "on|off", "log each packet", toggle(&m.options.DebugPackets, "Protocol debug output")},
+		{"set skip-step", "on|off", "answer the next step without moving, so that gdb sees a stop after a jump", toggle(&m.skipStep, "Skipping the next step")},
 		{"set debug-format", "all|none", "put the time on those lines", toggle(&m.options.Timestamps, "All extra debug format options")},
 	}, m.target.Abilities().Monitor...)
 }

@@ -1,6 +1,7 @@
 package gdbstub
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -99,6 +100,11 @@ func (r *resumer) obey(orders []order) error {
 			actions[thread] = orders[i].action
 		}
 	}
+	if r.skipStep && !r.client.nonStop && r.control.skipStep(actions) {
+		r.skipStep = false
+		r.stepOver.begin(Thread{}, false)
+		return r.waiter.awaitResult(nil)
+	}
 	if !r.client.lldb && r.control.skipWatchedSteps(actions) && !r.client.nonStop {
 		return r.waiter.awaitResult(nil)
 	}
@@ -126,10 +132,11 @@ func (r *resumer) namesLostThread(o order) bool {
 
 // reverse serves bs and bc. Unless it locks the scheduler, gdb 13 names no thread by Hc, and its
 // last Hg may be for another thread than the selected one; selecting a thread sends T.
+// That is only a guess, since gdb looks at other threads before it resumes, so our script says which it is.
 func (r *resumer) reverse(step bool) handler {
 	return func(args *wire.Args) error {
 		alone := r.threads.resumed.TID != 0
-		thread, err := r.threads.find(r.threads.named)
+		thread, err := r.threads.find(cmp.Or(r.threads.selected, r.threads.named))
 		if alone || err != nil {
 			thread, err = r.threads.find(r.threads.resumed)
 		}

@@ -15,12 +15,15 @@ type selection struct {
 	*link
 	// general and resumed are what Hg and Hc chose. named is the thread last named by a stop, Hg or T.
 	general, resumed, named Thread
-	unlisted                []Thread // what is left for qsThreadInfo
+	// selected is the user's thread, if backstep's script for gdb has told us.
+	selected Thread
+	unlisted []Thread // what is left for qsThreadInfo
 }
 
 func (s *selection) register(t *table) {
 	t.add("H", always, s.selectThread)
 	t.add("T", always, storing(s.argument, &s.named))
+	t.add("QSelectedThread", always, storing(s.selectedArgument, &s.selected))
 	t.add("qC", always, s.currentThread)
 	t.add("qfThreadInfo", always, bare(s.firstThreads))
 	t.add("qsThreadInfo", always, bare(s.moreThreads))
@@ -79,6 +82,10 @@ func (s *selection) argument(args *wire.Args) (Thread, error) {
 	return s.resolve(args, parseThread(args))
 }
 
+func (s *selection) selectedArgument(args *wire.Args) (Thread, error) {
+	return s.argument(args.Expect(":"))
+}
+
 // current returns the thread that a fully parsed packet is about. Only its process need still exist.
 func (s *selection) current(args *wire.Args) (Thread, error) {
 	if s.general.PID == 0 || args.End() != nil {
@@ -88,7 +95,7 @@ func (s *selection) current(args *wire.Args) (Thread, error) {
 }
 
 func (s *selection) forgetProcess(pid ID) {
-	for _, chosen := range []*Thread{&s.general, &s.resumed, &s.named} {
+	for _, chosen := range []*Thread{&s.general, &s.resumed, &s.named, &s.selected} {
 		if chosen.PID == pid {
 			*chosen = Thread{}
 		}

@@ -120,6 +120,11 @@ func addSomeRecordingFlags(flags *pflag.FlagSet, recording *target.Recording, na
 	}
 }
 
+// describeHistory says what --history bounds in a command that keeps no history of a live program.
+func describeHistory(flags *pflag.FlagSet, purpose string) {
+	flags.Lookup("history").Usage = "use at most `SIZE` of memory " + purpose + " (default 2G)"
+}
+
 // programOrPID takes what a command is to run: the arguments, or else the process that -p names.
 func programOrPID(args []string, pid string, program *gdbstub.Program) (gdbstub.ID, error) {
 	if pid == "" {

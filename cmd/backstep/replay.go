@@ -32,6 +32,7 @@ COMM is :PORT (this machine only), HOST:PORT, unix:PATH, a serial device, or - f
 	addAtFlag(flags, &config.ReplayAt)
 	flags.BoolVar(&config.Once, "once", false, "end when the first client has left")
 	addSomeRecordingFlags(flags, &config.Target.Recording, "history", "stop-at-exit")
+	describeHistory(flags, "for checkpoints; the whole recording stays within reach")
 	debugFile := addDebugFlags(flags, &config.Server)
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		switch {

@@ -39,6 +39,7 @@ instructions: FUNC/COUNT or FUNC+OFFSET..FUNC+OFFSET. LIBRARY: before it says wh
 	addPartFlag(flags, &options.From.Part)
 	var recording target.Recording
 	addSomeRecordingFlags(flags, &recording, "history")
+	describeHistory(flags, "for checkpoints, with --from; the whole recording is traced")
 	manual.Offer(flags, "engine", "auto", "hwbp", "uprobe", "ptrace")
 	manual.Offer(flags, "format", "text", "json", "perfetto")
 	command.RunE = func(_ *cobra.Command, args []string) error {

@@ -22,6 +22,7 @@ The exit status is 0 only if every part replays exactly, to its end.`,
 	flags := newFlags(command)
 	flags.SetInterspersed(true)
 	addSomeRecordingFlags(flags, &recording, "history")
+	describeHistory(flags, "for checkpoints; the whole recording is checked")
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		if len(args) != 1 {
 			return errors.New("expected a recording, as in `backstep verify run.rec`")

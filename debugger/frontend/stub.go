@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/backstep-dev/backstep/debugger/gdbserver"
 )
@@ -36,6 +37,9 @@ func Serve(ctx context.Context, config gdbserver.Config, scripts string) (*Stub,
 	config.Connected = func() { _, _ = os.RemoveAll(dir), os.RemoveAll(scripts) } // nothing more can be done
 	s := &Stub{Socket: filepath.Join(dir, "stub"), Sysroot: sysroot(config), Program: config.Server.Program.Path, served: make(chan error, 1)}
 	config.Unpacked = func(script string) { s.Script = script }
+	if strings.HasPrefix(s.Sysroot, "/proc/") { // after a chroot, the executable's path has the root in it already
+		s.Program = fmt.Sprintf("/proc/%d/exe", config.Attach)
+	}
 	ready := make(chan struct{})
 	config.Ready = func() { close(ready) }
 	config.Comm, config.Once, config.Log = "unix:"+s.Socket, true, io.Discard
@@ -60,6 +64,11 @@ func (s *Stub) Close() error {
 
 func sysroot(stub gdbserver.Config) string {
 	if stub.Replay != "" { // the files are in the recording
+		return "target:"
+	}
+	// Under /proc/PID/root, a container's absolute symbolic links would lead to this machine's files.
+	mounts, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", stub.Attach))
+	if ours, _ := os.Readlink("/proc/self/ns/mnt"); err == nil && mounts != ours {
 		return "target:"
 	}
 	root := fmt.Sprintf("/proc/%d/root", stub.Attach)

@@ -42,6 +42,9 @@ type inferiorCalls struct {
 	program *program
 	// present and past hold each thread's calls, the innermost last. Those in the past need no undoing.
 	present, past map[ptrace.TID][]*call
+	// The latest call took the stack pointer of lastCaller from lastSP to lastFrame.
+	lastCaller        ptrace.TID
+	lastSP, lastFrame arch.Addr
 }
 
 func newInferiorCalls(p *program) *inferiorCalls {
@@ -73,7 +76,8 @@ func (cs *inferiorCalls) begin(tid ptrace.TID, saved bool) {
 }
 
 // beforeMemoryWrite looks for the trap with which gdb begins a call. It lies beyond the
-// red zone, where the same byte would be the new value of a local variable.
+// red zone, where the same byte would be the new value of a local variable, and beyond what
+// earlier calls in the same expression have returned.
 func (cs *inferiorCalls) beforeMemoryWrite(addr arch.Addr, data []byte) {
 	const reach = 256 // the red zone, and some padding
 	if !bytes.Equal(data, cs.program.arch().Trap.Bytes) {
@@ -81,7 +85,11 @@ func (cs *inferiorCalls) beforeMemoryWrite(addr arch.Addr, data []byte) {
 	}
 	for _, tid := range cs.program.Engine.Threads() {
 		regs, err := cs.program.Engine.Registers(tid)
-		if err == nil && addr < regs.SP()-cs.program.arch().RedZone && regs.SP()-addr <= reach {
+		if err != nil || addr >= regs.SP()-cs.program.arch().RedZone {
+			continue
+		}
+		belowResult := tid == cs.lastCaller && regs.SP() == cs.lastSP && cs.lastFrame <= addr+reach
+		if regs.SP()-addr <= reach || belowResult {
 			cs.begin(tid, false)
 		}
 	}
@@ -163,6 +171,7 @@ func (cs *inferiorCalls) beforeResume(tid ptrace.TID) {
 		regs, err := cs.program.Engine.Registers(tid)
 		if err == nil && c.entry == nil && regs.SP() < c.regs.SP() {
 			c.entry = new(regs)
+			cs.lastCaller, cs.lastSP, cs.lastFrame = tid, c.regs.SP(), regs.SP()
 			c.back, _ = cs.returnOf(c)
 		}
 		c.restoring = false
@@ -194,6 +203,16 @@ func (cs *inferiorCalls) unwind(tid ptrace.TID) error {
 	cs.forget(tid)
 	defer c.end()
 	return errors.Join(cs.program.Engine.SetRegisters(tid, c.regs), cs.program.Engine.SetExtraRegisters(tid, c.state), cs.program.Engine.SetSiginfo(tid, c.signal))
+}
+
+// insidePastCall reports whether a function that was called in the past has begun, and not ended.
+func (cs *inferiorCalls) insidePastCall() bool {
+	for _, calls := range cs.past {
+		if slices.ContainsFunc(calls, func(c *call) bool { return c.entry != nil && !c.restoring }) {
+			return true
+		}
+	}
+	return false
 }
 
 // abandonPast ends the calls in the past, so that the next client sees the past itself.

@@ -73,6 +73,7 @@ func (e *execution) Reverse(thread gdbstub.Thread, step, alone bool) error {
 			if err := p.Pause(); err != nil {
 				return err
 			}
+			clear(p.calls.past)
 			refusal = p.Reverse(ptrace.TID(thread.TID), step, alone)
 		}
 		if refusal != nil {

@@ -30,6 +30,7 @@ func (n *navigation) commands() []gdbstub.MonitorCommand {
 		{Name: "bookmark", Usage: "[NAME]", Help: "name the current position", Run: forHistory(n.table, addBookmark)},
 		{Name: "delete bookmark", Usage: "[NAME]", Help: "forget that bookmark, or all", Run: forHistory(n.table, deleteBookmark)},
 		{Name: "goto", Usage: "begin|end|crash|NAME|MOMENT|TIME", Help: "move through the history", Run: forHistory(n.table, n.goToNamed)},
+		copyCommand(n.table),
 	}
 }
 
@@ -139,6 +140,7 @@ func (n *navigation) goToNamed(p *process, args []string) (string, error) {
 
 // goTo moves a recorded process, and returns what to tell the user.
 func (n *navigation) goTo(p *process, goal recorder.Position) (string, error) {
+	clear(p.calls.past)
 	if err := p.history().GoTo(goal); err != nil {
 		return "", err
 	}

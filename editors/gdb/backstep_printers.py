@@ -14,6 +14,7 @@ import shutil
 import warnings
 from typing import Any
 
+import backstep
 import gdb
 
 TRUSTED = ("/usr/share/gdb/auto-load", "/usr/local/share/gdb/auto-load")
@@ -55,18 +56,21 @@ def find_script(filename: str) -> tuple[str, str] | None:
     return None
 
 
-def run_script(script: str, objfile: LocalObjfile) -> None:
+def run_script(script: str, objfile: LocalObjfile) -> dict[str, Any]:
+    """Returns the names that the script defines."""
+    names = {"__name__": "__main__", "__file__": script, "gdb": gdb}
     current_objfile = gdb.current_objfile
     gdb.current_objfile = lambda: objfile
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             with open(script, "rb") as source:
-                exec(compile(source.read(), script, "exec"), {"__name__": "__main__", "__file__": script, "gdb": gdb})  # noqa: S102
+                exec(compile(source.read(), script, "exec"), names)  # noqa: S102
     except Exception as failure:  # noqa: BLE001
         gdb.write(f"warning: cannot load the pretty-printers in {script}: {failure}\n", gdb.STDERR)
     finally:
         gdb.current_objfile = current_objfile
+    return names
 
 
 def go_script() -> str | None:
@@ -79,8 +83,11 @@ def go_script() -> str | None:
 
 def load_go(objfile: gdb.Objfile) -> None:
     script = go_script()
-    if script and objfile.lookup_global_symbol("runtime.allgs"):
-        run_script(script, LocalObjfile(objfile, objfile.filename))
+    if not script or not objfile.lookup_global_symbol("runtime.allgs"):
+        return
+    goroutine = run_script(script, LocalObjfile(objfile, objfile.filename)).get("GoroutineCmd")
+    if goroutine:  # it sets $sp and $pc to a goroutine's, which only a copy of the past allows
+        goroutine.invoke = backstep.in_copy()(goroutine.invoke)
 
 
 def load(event: gdb.NewObjFileEvent) -> None:

@@ -122,9 +122,14 @@ func (n *navigator) goTo(goal recorder.Position) error {
 
 // Reverse implements inferior.Recorded.
 func (n *navigator) Reverse(tid ptrace.TID, step, alone bool) error {
+	inCall := n.view.inPast() && n.timeline.View.Calling()
 	nav, err := n.begin()
 	if err != nil {
 		return err
+	}
+	if inCall {
+		n.report(&inferior.Stop{Reason: inferior.HistoryBegin, TID: tid, Message: "a function that you call in the past has no history: back at where you called it"})
+		return nil
 	}
 	from := n.view.machine().Snapshot()
 	if !from.HasThread(tid) {

@@ -26,5 +26,12 @@ func TestGDBListsGoroutinesInAReplay(t *testing.T) {
 	run(gdb, `
 		break main.square => Breakpoint 1
 		continue => main.square \(n=
-		info goroutines => \* +\d+ running +main.main.gowrap1`)
+		info goroutines => \* +\d+ running +main.main.gowrap1
+		print/x $sp => \$1 = 0x
+		goroutine 1 backtrace => main\.main \(
+		goroutine all frame => runtime\.gopark
+		print $sp == $1 => = true
+		frame => main.square \(n=
+		set var n = 77 => read-only
+		reverse-finish => main.work`)
 }

@@ -1,6 +1,7 @@
 """gdb's commands for the history that a backstep stub keeps. The names here are those that other modules use."""
 
 from .bookmarks import bookmark_name, delete_bookmark
+from .calls import going_back, in_copy
 from .changes import Search, go_to_change
 from .commands import install
 from .connection import quietly, stub
@@ -17,6 +18,8 @@ __all__ = [
     "delete_bookmark",
     "evaluate",
     "go_to_change",
+    "going_back",
+    "in_copy",
     "is_bit_field",
     "navigator",
     "pin",

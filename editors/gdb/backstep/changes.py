@@ -3,89 +3,127 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import gdb
 
 from .connection import stub
-from .expressions import pin_expression
-from .navigation import navigator
+from .expressions import pin_expression, shown, without_effects
+from .navigation import navigator, show_place
+from .optimized import (
+    follow_in_frame,
+    follow_register,
+    locals_in,
+    needs_steps,
+    with_pinned_locals,
+)
 from .points import without_breakpoints
-
-
-@contextlib.contextmanager
-def only_watching(expression: str) -> Iterator[gdb.Breakpoint]:
-    with without_breakpoints():
-        watchpoint = gdb.Breakpoint(expression, gdb.BP_WATCHPOINT, gdb.WP_WRITE, internal=True)
-        try:
-            yield watchpoint
-        finally:
-            if watchpoint.is_valid():
-                watchpoint.delete()
-
-
-def search_back(watched: str) -> bool:
-    """Goes back until the expression changes, past signals. Returns False if the history ends first."""
-    stops: list[gdb.StopEvent] = []
-    note = stops.append
-    gdb.events.stop.connect(note)
-    try:
-        with only_watching(watched) as watchpoint, gdb.with_parameter("suppress-cli-notifications", True):
-            while True:
-                gdb.execute("continue" if gdb.parameter("exec-direction") == "reverse" else "reverse-continue")
-                if not stops or not isinstance(stops[-1], gdb.SignalEvent):
-                    return watchpoint.is_valid() and watchpoint.hit_count > 0
-                if stops.pop().stop_signal == "SIGINT":
-                    raise gdb.GdbError("Interrupted, with no change found so far. `undo` goes back to the start.")
-    finally:
-        gdb.events.stop.disconnect(note)
-
-
-def shown(expression: str) -> str:
-    try:
-        return str(gdb.parse_and_eval(expression))
-    except gdb.error as failure:
-        return f"<{failure}>"
+from .walks import Halted, run_back
 
 
 class Search(NamedTuple):
     name: str
     watched: str
+    # Whether the value has no one address, and so is followed by steps.
+    by_steps: bool = False
 
 
 searches: list[Search] = []
+
+
+def search_for(expression: str) -> Search:
+    pinned = pin_expression(expression)
+    with without_effects():
+        if needs_steps(expression, has_address=pinned is not None):
+            return Search(expression, expression, by_steps=True)
+        return Search(expression, pinned or with_pinned_locals(expression))
+
+
+def watch(search: Search) -> str:
+    """Goes back until the value changes, past signals, and returns what it has found."""
+    after = shown(search.watched)
+    watchpoint = gdb.Breakpoint(search.watched, gdb.BP_WATCHPOINT, gdb.WP_WRITE, internal=True)
+    try:
+        while isinstance(run_back("continue"), gdb.SignalEvent):
+            pass
+        if not watchpoint.is_valid() or watchpoint.hit_count == 0:
+            raise Halted
+    finally:
+        if watchpoint.is_valid():
+            watchpoint.delete()
+    return f"{search.name} is about to change from {shown(search.watched)} to {after}."
+
+
+def follow(search: Search) -> str:
+    if not search.by_steps:
+        return watch(search)
+    if locals_in(search.watched) or gdb.selected_frame().level() > 0:
+        return follow_in_frame(search.name, search.watched)
+    return follow_register(search.name, search.watched)
+
+
+def explain_halt(search: Search, after: str) -> str:
+    """Says that nothing has changed only if the search has covered all the history, and the value was the same then."""
+    edges = dict(re.findall(r"(?m)^(begin|current) +(\S+)", stub.ask("history")))
+    if edges["begin"] != edges["current"]:
+        raise gdb.GdbError(f"The search stopped at {edges['current']}, short of the history's beginning, so an earlier change of {search.name} may have been missed.")
+    first = after if search.by_steps else shown(search.watched)
+    if first != after or first.startswith("<error"):
+        return f"No store to {search.name} was found, but the history begins with it as {first}: its memory was mapped since, or written from outside."
+    return f"No earlier change of {search.name} is in the history, so the program has not moved."
+
+
+@contextlib.contextmanager
+def searching() -> Iterator[None]:
+    with contextlib.ExitStack() as modes:
+        modes.enter_context(without_breakpoints())
+        for name, value in (("suppress-cli-notifications", True), ("scheduler-locking", "off"), ("exec-direction", "forward")):
+            modes.enter_context(gdb.with_parameter(name, value))
+        modes.enter_context(gdb.with_parameter("may-call-functions", False))
+        yield
 
 
 def go_to_change(search: Search) -> None:
     stub.ask("history")  # which explains if there is none
     searches[:] = [search]
     after = shown(search.watched)
+    thread, level = gdb.selected_thread(), gdb.selected_frame().level()
     navigator.depart()
-    origin = navigator.origin
+    origin, returned = navigator.origin, False
     navigator.busy = True
     try:
-        found = search_back(search.watched)
-        if not found and origin:
+        with searching():
+            outcome = follow(search)
+    except Halted:
+        outcome = explain_halt(search, after)
+        if origin:
             stub.ask(f"goto {origin.position}")
+            returned = True
+    except KeyboardInterrupt:
+        raise gdb.GdbError("Interrupted, with no change found so far. `undo` goes back to the start.") from None
     finally:
         navigator.busy = False
-        navigator.arrive(resumed=True)
-    if found:
-        gdb.write(f"{search.name} is about to change from {shown(search.watched)} to {after}.\n")
+        navigator.arrive(resumed=True, jumped=returned)
+    if returned:
+        gdb.execute(f"thread {thread.num}", to_string=True)
+        gdb.execute(f"select-frame {level}")
     else:
-        gdb.write(f"No earlier change of {search.name} is in the history, so the program has not moved.\n")
-    gdb.execute("frame")
+        gdb.newest_frame().select()
+    gdb.write(outcome + "\n")
+    show_place()
 
 
 def last(expression: str) -> None:
     """Go back to the previous change of a value.
     Usage: last [EXPRESSION]
-    It stops just before the store, whatever breakpoints lie between. A value in memory is followed
-    by its address, out of its scope too. With no expression, it follows the same value further back."""
+    It stops just before the change, whatever breakpoints lie between. A value in memory is followed
+    by its address, out of its scope too. An optimized variable is followed through registers, as far
+    as the call of its function. With no expression, it follows the same value further back."""
     if expression:
-        go_to_change(Search(expression, pin_expression(expression) or expression))
-    elif searches:
-        go_to_change(searches[0])
-    else:
+        go_to_change(search_for(expression))
+    elif not searches:
         raise gdb.GdbError("Expected an expression, as in `last order->customer`.")
+    else:
+        go_to_change(search_for(searches[0].name) if searches[0].by_steps else searches[0])

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import gdb
 
-from .bookmarks import bookmark, delete_bookmark, goto_bookmark, info_bookmarks
+from . import calls
+from .bookmarks import (
+    bookmark,
+    checkpoint,
+    delete_bookmark,
+    delete_checkpoint,
+    goto_bookmark,
+    info_bookmarks,
+    info_checkpoints,
+    restart,
+)
 from .changes import last
 from .connection import quietly, stub
 from .navigation import kernel_events, navigator, undo, when
@@ -26,6 +37,7 @@ def define(name: str, run: Callable[[str], None], completer: int = gdb.COMPLETE_
         except gdb.error as failure:
             raise gdb.GdbError(str(failure)) from None
 
+    summaries[name] = summary(run)
     members: dict[str, Any] = {"__doc__": re.sub(r"\n    ", "\n", run.__doc__ or ""), "invoke": invoke}
     type("Command", (gdb.Command,), members)(name, gdb.COMMAND_RUNNING, completer)
 
@@ -55,13 +67,42 @@ RECORD_COMMANDS = {
     "goto-bookmark": goto_bookmark,
     "info bookmarks": info_bookmarks,
     "delete bookmark": delete_bookmark,
+    "checkpoint": checkpoint,
+    "restart": restart,
+    "info checkpoints": info_checkpoints,
+    "delete checkpoint": delete_checkpoint,
 }
+BANNER = "backstep: go back with reverse-continue, reverse-next or `last EXPR`; see also `when`, `undo` and `help backstep`.\n"
+HELP = """Go back through the history that backstep keeps.
+gdb's reverse-continue, reverse-next, reverse-step, reverse-finish and reverse-stepi work. So do these:
+
+{}
+
+`help COMMAND` says more, and `monitor help` lists the stub's own commands."""
+# The first line of each command's help.
+summaries: dict[str, str] = {}
+
+
+def summary(run: Callable[[str], None]) -> str:
+    return (run.__doc__ or "").partition("\n")[0]
+
+
+def define_help() -> None:
+    def backstep(_: str) -> None:
+        gdb.execute("help backstep")
+
+    listed = {**summaries, **{name: summary(run) for name, run in RECORD_COMMANDS.items()}}
+    rows = (f"  {name.replace('target record-full', 'record'):18} {text}" for name, text in listed.items())
+    backstep.__doc__ = HELP.format("\n".join(rows))
+    define("backstep", backstep)
 
 
 def take_over_record_commands(_: gdb.StopEvent) -> None:
     """gdb cannot have a command back, so this waits for a stub: the file does no harm in a .gdbinit."""
     if not RECORD_COMMANDS or not stub.goes_back():
         return
+    if "backstep_dap" not in sys.modules:  # an IDE has buttons
+        gdb.write(BANNER)
     hook("record hook-stop", "before-record-stop")
     while RECORD_COMMANDS:
         define(*RECORD_COMMANDS.popitem())
@@ -73,13 +114,16 @@ def install() -> None:
     define("undo", undo, repeats=True)
     define("kernel-events", kernel_events)
     define("pass-hits", pass_hits)
+    define_help()
     define("backstep-hook", run_hook)
     # These abbreviations would otherwise have become ambiguous.
-    for short, command in (("la", "layout"), ("whe", "where"), ("und", "undisplay")):
+    for short, command in (("la", "layout"), ("whe", "where"), ("und", "undisplay"), ("ba", "backtrace"), ("bac", "backtrace"), ("back", "backtrace")):
         with contextlib.suppress(gdb.error):
             quietly(f"alias -a {short} = {command}")
     hook("hook-monitor", "before-monitor")
     hook("hookpost-monitor", "after-monitor")
+    calls.install()
+    gdb.events.cont.connect(stub.name_thread)
     gdb.events.stop.connect(take_over_record_commands)
     gdb.events.stop.connect(navigator.stopped)
     gdb.events.breakpoint_deleted.connect(forget_passes)

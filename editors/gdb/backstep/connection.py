@@ -34,6 +34,7 @@ class Stub:
         self.command: str | None = None
         self.failure: gdb.error | None = None
         self.known: dict[int, bool] = {}
+        self.selected: tuple[int, int, int] | None = None  # connection, process and thread
 
     def ask(self, command: str) -> str:
         """Returns what the stub prints, or raises its complaint."""
@@ -66,6 +67,19 @@ class Stub:
                 offered = "enabled" in quietly("show remote reverse-continue-packet")
                 self.known[connection.num] = offered and "record start" in self.ask("help")
         return self.known[connection.num]
+
+    def has_met(self) -> bool:
+        """Is goes_back without asking, for while the program runs."""
+        connection = gdb.selected_inferior().connection
+        return bool(connection and self.known.get(connection.num))
+
+    def name_thread(self, _: gdb.ContinueEvent) -> None:
+        """gdb's packet for a step back does not say which thread is to take it."""
+        thread, connection = gdb.selected_thread(), gdb.selected_inferior().connection
+        if thread and self.has_met() and self.selected != (connection.num, *thread.ptid[:2]):
+            with contextlib.suppress(gdb.error):  # the program is running already
+                connection.send_packet(f"QSelectedThread:p{thread.ptid[0]:x}.{thread.ptid[1]:x}")
+                self.selected = (connection.num, thread.ptid[0], thread.ptid[1])
 
     def place(self) -> Place | None:
         """Returns None without a history. It is asked at every stop, so it must not read a PT history."""

@@ -114,3 +114,10 @@ def pin_expression(expression: str) -> str | None:
                 if is_bit_field(parent, member) and parent[member].address == value.address:
                     return pin(parent, member)
         return pin(value)
+
+
+def shown(expression: str) -> str:
+    try:
+        return str(gdb.parse_and_eval(expression))
+    except gdb.error as failure:
+        return f"<error: {failure}>"

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import gdb
 
-from .connection import Place, stub
-from .points import WATCHPOINTS
+from .connection import Place, quietly, stub
+from .points import WATCHPOINTS, without_breakpoints
 
 MOST_UNDONE = 10_000
 
@@ -34,7 +34,7 @@ class Navigator:
         if stub.goes_back():
             # In history all threads move, even those that gdb believes it has held still.
             if len(gdb.selected_inferior().threads()) > 1:
-                gdb.execute("maintenance flush register-cache")
+                quietly("maintenance flush register-cache")
             if not self.busy:
                 self.visit(stub.place())
         if print_when.value and not self.busy:
@@ -48,13 +48,27 @@ class Navigator:
             self.visited.pop()
         self.visit(self.origin)
 
-    def arrive(self, resumed: bool = False) -> None:
+    def arrive(self, resumed: bool = False, jumped: bool = True) -> None:
+        """Ends a move. With resumed, gdb has run the program in it; with jumped, gdb has not seen its last part."""
         place = stub.place()
         self.visit(place)
         if place != self.origin or resumed:
             forget_state(place)
+            if jumped and place:
+                self.stop_here()
             for listener in self.listeners:
                 listener()
+
+    def stop_here(self) -> None:
+        """Has gdb take a step that the stub skips. Only a stop renews all that gdb, its TUI and a front end know."""
+        was_busy, self.busy = self.busy, True
+        try:
+            stub.ask("set skip-step on")
+            with without_breakpoints(), gdb.with_parameter("suppress-cli-notifications", True):
+                gdb.execute("with exec-direction forward -- with scheduler-locking on -- stepi")
+        finally:
+            self.busy = was_busy
+            stub.ask("set skip-step off")
 
     def before_monitor(self) -> None:
         if stub.command is None:
@@ -79,8 +93,8 @@ def forget_state(place: Place | None) -> None:
     current = [thread for thread in threads if place and thread.ptid[1] == place.tid]
     if threads and (current or gdb.selected_thread() not in threads):
         (current or threads)[0].switch()
-    gdb.execute("maintenance flush register-cache")
-    gdb.execute("maintenance flush dcache")
+    quietly("maintenance flush register-cache")
+    quietly("maintenance flush dcache")
     with contextlib.suppress(gdb.error):
         gdb.execute("sharedlibrary" if gdb.parameter("auto-solib-add") else "sharedlibrary ^$")
     for point in gdb.breakpoints():
@@ -90,9 +104,16 @@ def forget_state(place: Place | None) -> None:
                 point.enabled = True
 
 
+def show_place() -> None:
+    gdb.execute("frame")
+    gdb.execute("display")
+    if print_when.value:
+        gdb.write(stub.ask("when"))
+
+
 def go(command: str) -> None:
     navigator.move(command)
-    gdb.execute("frame")
+    show_place()
 
 
 def when(_: str) -> None:
@@ -115,7 +136,7 @@ def undo(_: str) -> None:
     navigator.visited.pop()
     navigator.visited.pop()
     navigator.arrive()
-    gdb.execute("frame")
+    show_place()
 
 
 def kernel_events(argument: str) -> None:

@@ -3,15 +3,14 @@
 package replay
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"math"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
-	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
@@ -33,6 +32,10 @@ type Diversion struct {
 	// unread is the next byte of what the last call's result points to, while the debugger is printing that.
 	unread  arch.Addr
 	version space.Version
+	calls   *divertedCalls
+	results callResults
+	// trap is where the first call was to return to, and second the register in which a result of two words ends.
+	trap, second arch.Addr
 }
 
 func newDiversion(from *Session) (*Diversion, error) {
@@ -45,7 +48,9 @@ func newDiversion(from *Session) (*Diversion, error) {
 		return nil, err
 	}
 	// Its versions of the code are like no others.
-	return &Diversion{Session: s, shown: true, version: 1<<63 | space.Version(s.Task.TID)<<32}, nil
+	d := &Diversion{Session: s, shown: true, version: 1<<63 | space.Version(s.Task.TID)<<32}
+	d.calls = newDivertedCalls(d)
+	return d, nil
 }
 
 // protectUnknown makes a function fault where it would read shared memory whose contents are not known.
@@ -81,12 +86,32 @@ func (d *Diversion) rewind(to *Session) error {
 	return d.load(at)
 }
 
+// hide follows the end of a call, whose thread has its stack at sp again.
+func (d *Diversion) hide(past *Session, sp arch.Addr) {
+	const redZone, mostStack = 128, 8 << 20
+	d.shown, d.unread = false, d.result.Start
+	if lowest := d.results.stack.Start; lowest < sp-redZone && sp-lowest < mostStack {
+		d.results.stack.End = sp - redZone
+	} else {
+		d.results.stack = arch.Range{}
+	}
+	d.results.collect(d.Session, past, d.result.Start, d.second)
+}
+
+// amongTemporaries reports whether a call that returns to addr belongs to the same expression as the
+// last. gdb then keeps the earlier results on the stack, and builds the new frame below them.
+func (d *Diversion) amongTemporaries(addr arch.Addr) bool {
+	const padding = 256
+	return addr < d.trap && d.results.stack.Start <= addr+padding
+}
+
 func (d *Diversion) newVersion() space.Version {
 	d.version++
 	return d.version
 }
 
 func (d *Diversion) write(addr arch.Addr, data []byte) error {
+	d.trap = cmp.Or(d.trap, addr)
 	d.NoteWrite(arch.Span(addr, uint64(len(data))), d.newVersion())
 	return d.Memory.Write(addr, data)
 }
@@ -101,11 +126,13 @@ func (d *Diversion) run(client *Client, tid ptrace.TID, step bool, poll func() e
 	d.Points = &client.Points
 	if !d.ran {
 		d.ran, d.firstArg = true, d.Guest.Regs.Rdi
+		d.results.beginCall(tid, d.Guest.Regs.SP())
 	}
 	for {
 		if pc := d.Guest.Regs.PC(); d.Guest.Repeats == 0 && d.Points.Breaks(pc) {
 			if stop := d.Points.Hit(tid, pc, true); stop != nil && !d.Points.Ignores(pc) {
 				d.result = arch.Span(arch.Addr(d.Guest.Regs.Rax), min(d.firstArg, math.MaxInt32))
+				d.second = arch.Addr(d.Guest.Regs.Rdx)
 				return stop, nil
 			}
 			d.needsStub = true
@@ -146,10 +173,13 @@ func (d *Diversion) proceed(step bool, notify func(string)) (*cpu.Access, error)
 		if inst.Kind == eventlog.VDSOCall {
 			number = uint64(inst.Number)
 		}
-		result, err := divertSyscall(d, number, notify)
+		result, err := d.calls.perform(number, notify)
+		if err != nil {
+			return nil, err
+		}
 		extra := codecache.CallExtra(inst.Kind, &d.Guest.Regs, d.source.History().Clones.Arena.VDSO.Return)
 		codecache.FinishCall(&d.Guest.Regs, &eventlog.Header{Kind: inst.Kind, Result: result, Extra: extra})
-		return nil, err
+		return nil, nil
 	}
 	repeats := uint64(math.MaxUint64)
 	if step {
@@ -157,50 +187,4 @@ func (d *Diversion) proceed(step bool, notify func(string)) (*cpu.Access, error)
 	}
 	stepped, err := d.Repeat(&inst, repeats)
 	return stepped.Access, err
-}
-
-// harmlessCalls are made for real in a diversion: they touch nothing outside it.
-var harmlessCalls = map[uint64]bool{
-	unix.SYS_CLOCK_GETTIME: true, unix.SYS_CLOCK_GETRES: true, unix.SYS_GETTIMEOFDAY: true, unix.SYS_TIME: true,
-	unix.SYS_GETCPU: true, unix.SYS_GETRANDOM: true, unix.SYS_UNAME: true, unix.SYS_GETUID: true, unix.SYS_GETEUID: true,
-	unix.SYS_GETGID: true, unix.SYS_GETEGID: true, unix.SYS_SYSINFO: true,
-}
-
-// divertSyscall makes a call of the function's, as far as it stays inside the copy. Others fail with ENOSYS.
-func divertSyscall(d *Diversion, number uint64, notify func(string)) (uint64, error) {
-	var args syscalls.Args
-	for n := range args {
-		args[n] = *d.Guest.Regs.SyscallArg(n)
-	}
-	const maxOutput = 64 << 10
-	change := space.NewChange(space.Protect, space.PageSpan(args[0], args[1]))
-	change.Prot = uint16(args[2] & space.ProtBits)
-	switch {
-	case number == unix.SYS_WRITE && (args[0] == 1 || args[0] == 2):
-		text := d.ReadSome(arch.Span(arch.Addr(args[1]), min(args[2], maxOutput)))
-		notify(fmt.Sprintf("the function writes %q", text))
-		return uint64(len(text)), nil
-	case number == unix.SYS_GETPID:
-		return uint64(d.source.History().Clones.PID), nil
-	case number == unix.SYS_GETTID:
-		return uint64(d.Current), nil
-	case number == unix.SYS_BRK: // never grows, so that malloc turns to mmap
-		return 0, nil
-	case number == unix.SYS_MUNMAP:
-		change.Op = space.Unmap
-	case number == unix.SYS_MMAP && args[3]&(unix.MAP_ANONYMOUS|unix.MAP_FIXED) == unix.MAP_ANONYMOUS:
-		change.Op = space.Map
-	case number != unix.SYS_MPROTECT && !harmlessCalls[number]:
-		return syscalls.Failure(unix.ENOSYS), nil
-	}
-	requests := []codecache.Request{cpu.Request(number, args[:]...)}
-	_, err := d.Task.Inject(d.Cache, requests)
-	result := uint64(requests[0].Result)
-	if change.Op == space.Map {
-		change.Range = space.PageSpan(result, args[1])
-	}
-	if !harmlessCalls[number] && syscalls.Errno(result) == 0 {
-		d.ChangeMappings(change, d.newVersion())
-	}
-	return result, err
 }

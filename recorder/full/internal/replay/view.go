@@ -61,11 +61,14 @@ func (v *View) ExtraRegisters(tid ptrace.TID) (arch.ExtraRegisters, error) {
 func (v *View) Siginfo(tid ptrace.TID) (ptrace.Siginfo, error) { return v.shown().ThreadSiginfo(tid) }
 
 // ReadMemory implements inferior.State. The debugger prints a call's result after restoring the
-// registers, so the string that it points to is read once from the diversion.
+// registers, so that is read from the diversion, and so is, once, the string that it points to.
 func (v *View) ReadMemory(addr arch.Addr, buffer []byte) (int, error) {
 	d := v.diversion
-	if d == nil || d.shown || addr != d.unread || addr == 0 {
+	if d == nil || d.shown || v.worker != nil {
 		return v.shown().readMemory(addr, buffer)
+	}
+	if addr != d.unread || addr == 0 {
+		return d.results.read(d.Session, v.seeker.session, addr, buffer)
 	}
 	n, err := d.readMemory(addr, buffer)
 	d.unread += arch.Addr(n)
@@ -118,7 +121,11 @@ func (v *View) WriteMemory(addr arch.Addr, data []byte) error {
 	r := arch.Span(addr, uint64(len(data)))
 	if d := v.diversion; d != nil && !d.shown && r.Overlaps(d.result) && r.Intersect(d.result) == r {
 		d.kept = true
+		d.results.forget(addr) // it is an argument
 		return v.seeker.source.File().contain(func() error { return write(d) })
+	}
+	if d := v.diversion; d != nil && !d.shown && len(v.callers) > 0 && d.amongTemporaries(addr) {
+		d.kept = true
 	}
 	return v.change(write)
 }
@@ -140,7 +147,7 @@ func (v *View) divert() (err error) {
 	switch d := v.diversion; {
 	case v.Diverted():
 		return nil
-	case d != nil && d.kept:
+	case d != nil && (d.kept || len(d.results.blocks) > 0): // the next call may be given a result
 		return d.rewind(v.seeker.session)
 	case d != nil:
 		d.discard()
@@ -162,13 +169,23 @@ func (v *View) BeginCall(tid ptrace.TID) (end func()) {
 		d := v.diversion
 		regs, _ := d.ThreadRegisters(tid)
 		original, _ := v.seeker.session.ThreadRegisters(tid)
-		d.shown = regs != original
-		d.unread = d.result.Start
+		if regs == original {
+			d.hide(v.seeker.session, regs.SP())
+		}
 	}
 }
 
 // Calling reports whether a thread has been set up to call a function, or is inside one.
-func (v *View) Calling() bool { return v.Diverted() && len(v.callers) > 0 }
+// The debugger may have given up while it was placing the arguments.
+func (v *View) Calling() bool {
+	if !v.Diverted() || len(v.callers) == 0 {
+		return false
+	}
+	tid := v.callers[len(v.callers)-1]
+	regs, _ := v.diversion.ThreadRegisters(tid)
+	original, _ := v.seeker.session.ThreadRegisters(tid)
+	return regs != original
+}
 
 // RunCall runs the calling thread to its next stop. It returns nil if it is interrupted.
 func (v *View) RunCall(client *Client, actions map[ptrace.TID]inferior.Action) *inferior.Stop {
