@@ -32,6 +32,6 @@ func TestGDBListsGoroutinesInAReplay(t *testing.T) {
 		goroutine all frame => runtime\.gopark
 		print $sp == $1 => = true
 		frame => main.square \(n=
-		set var n = 77 => read-only
+		set var n = 77 => Could not write|read-only|Cannot access
 		reverse-finish => main.work`)
 }

@@ -54,7 +54,7 @@ class Navigator:
         self.visit(place)
         if place != self.origin or resumed:
             forget_state(place)
-            if jumped and place:
+            if jumped and place and self.origin:
                 self.stop_here()
             for listener in self.listeners:
                 listener()

@@ -27,6 +27,7 @@ def before_record_stop() -> None:
     """gdb's `record stop` must stay, since nothing else ends `record btrace`. It gets an empty log to end."""
     if gdb.current_recording() is None and stub.goes_back():
         if stub.place():
+            navigator.move("goto end")
             navigator.move("record stop")
         start_gdbs_recorder()
 

@@ -15,6 +15,8 @@ from .connection import quietly, stub
 PROGRESS_SECONDS = 3
 # Hits in other activations, by recursion or in other threads, after which stepping is the quicker way.
 MOST_STRAY_HITS = 50
+# The stub tests a condition at these instructions a thousand times more slowly than at others.
+TRANSFER = re.compile(r"(?:notrack |bnd )?(?:j|call|ret|loop|rep|syscall)")
 
 
 class Halted(Exception):
@@ -56,8 +58,10 @@ def breaking_at(conditions: dict[int, str | None]) -> Iterator[None]:
     try:
         for address, condition in conditions.items():
             points.append(gdb.Breakpoint(f"*{address:#x}", internal=True))
-            with contextlib.suppress(gdb.error):  # it then stops every time
-                points[-1].condition = condition
+            if condition:
+                with contextlib.suppress(gdb.error):  # the stub cannot test it here, so it stops every time
+                    quietly(f"maintenance agent-eval -at *{address:#x}, {condition}")
+                    points[-1].condition = condition
         yield
     finally:
         for point in points:
@@ -94,7 +98,9 @@ class FrameWalk(ThreadWalk):
         self.entry = int(function.value().address) if function else None
         # Only the command knows all the pieces of a function.
         listing = quietly(f"disassemble {self.entry or self.pc:#x}")
-        self.instructions = sorted(int(address, 16) for address in re.findall(r"(?m)^(?:=>)? +(0x[0-9a-f]+)", listing))
+        texts = {int(address, 16): text for address, text in re.findall(r"(?m)^(?:=>)? +(0x[0-9a-f]+).*?:\t(.*)", listing)}
+        self.instructions = sorted(texts)
+        self.transfers = {address for address, text in texts.items() if TRANSFER.match(text)}
         self.stray_hits = 0
 
     def runs(self) -> bool:
@@ -130,11 +136,20 @@ class FrameWalk(ThreadWalk):
 
     def run_until(self, condition: Callable[[int], str | None], found: Callable[[], bool]) -> None:
         """Goes back at full speed, to the entry or until found, which the condition for each address must allow for."""
-        with breaking_at({address: None if address == self.entry else condition(address) for address in self.instructions}):
-            while self.stray_hits < MOST_STRAY_HITS:
-                continue_back()
-                if not self.runs():
-                    self.stray_hits += 1
-                elif self.at_entry() or found():
+        conditions = {address: condition(address) for address in self.instructions if address not in self.transfers}
+        with breaking_at({**conditions, self.entry or self.pc: None}):
+            while not (self.runs() and (self.at_entry() or found())):
+                if self.stray_hits == MOST_STRAY_HITS:
+                    self.thread.switch()
                     return
-        self.thread.switch()
+                continue_back()
+                self.stray_hits += not self.runs()
+        self.pass_transfers(found)
+
+    def pass_transfers(self, found: Callable[[], bool]) -> None:
+        """Goes on to the last place where found holds, among the jumps and calls that had no breakpoint."""
+        if not found():
+            return
+        while self.runs() and found():
+            gdb.execute("nexti")
+        self.step_over()
