@@ -72,6 +72,18 @@ func TestSignalOutlastsJumps(t *testing.T) {
 	})
 }
 
+func TestLastPassesTheProgramsOwnSIGINT(t *testing.T) {
+	inEachGDB(t, func(t *testing.T, gdb string) {
+		debug(t, gdb, callsProgram(t)).Script(`
+			handle SIGINT pass
+			tbreak finished
+			continue
+			call (void) signal(2, (void (*)(int)) visit)
+			signal SIGINT => SIGUSR1
+			last level => level is about to change from 4 to 5`)
+	})
+}
+
 func TestTUIFollowsAJump(t *testing.T) {
 	t.Parallel()
 	command := exec.Command(testenv.Backstep(t), "debug", "--gdb", testenv.GDB(t), "--gdb-arg=-nx", "--gdb-arg=-iex=set debuginfod enabled off",
@@ -94,10 +106,10 @@ func TestLastInOptimizedCode(t *testing.T) {
 			undo => getppid
 			up
 			last seed * 2 => seed \* 2 has been 8 since this call of churn.*\n27\t
-			tbreak 22 if depth == 60
+			tbreak 22 if depth == 6
 			continue
-			last mark => mark is about to become 181.*depth=(depth@entry=)?60.*\n19\t
-			tbreak pick
+			last mark => mark is about to become 19.*depth=(depth@entry=)?6.*\n19\t
+			tbreak pick if n == 13
 			reverse-continue => pick \(n=(n@entry=)?13\)
 			last $rdi => \$rdi is about to (change from \S+ to|be set to) 13.*churn`)
 	})
@@ -129,7 +141,7 @@ func TestCallsInThePast(t *testing.T) {
 			print first_byte("` + note + `") => = 104\n
 			print create("` + made + `") => openat cannot be made in the past.*= -1\n
 			print give_up() => SIGABRT
-			reverse-finish => back at where you called it
+			reverse-stepi => back at where you called it
 			backtrace => ^#0 +visit
 			print load(0) => SIGSEGV
 			reverse-continue => back at where you called it

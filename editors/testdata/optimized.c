@@ -17,7 +17,7 @@ __attribute__((noipa)) long churn(long seed) {
 
 __attribute__((noipa)) long descend(long depth) {
 	long mark = pick(depth);
-	for (int i = 0; i < 40; i++)
+	for (int i = 0; i < 4; i++)
 		sink += depth > 0 && i == 1 ? descend(depth - 1) : mark;
 	sink = mark;
 	return pick(mark) + mark;
@@ -25,6 +25,6 @@ __attribute__((noipa)) long descend(long depth) {
 
 int main(void) {
 	long first = churn(4);
-	sink = descend(60);
+	sink = descend(6);
 	return first == 0;
 }

@@ -46,7 +46,7 @@ def watch(search: Search) -> str:
     after = shown(search.watched)
     watchpoint = gdb.Breakpoint(search.watched, gdb.BP_WATCHPOINT, gdb.WP_WRITE, internal=True)
     try:
-        while isinstance(run_back("continue"), gdb.SignalEvent):
+        while isinstance(run_back("continue", stub.place()), gdb.SignalEvent):
             pass
         if not watchpoint.is_valid() or watchpoint.hit_count == 0:
             raise Halted

@@ -12,6 +12,7 @@ from .walks import FrameWalk, ThreadWalk
 
 NAME = re.compile(rf"{STRING}|(?<![\w.$:'])(?<!->)[A-Za-z_]\w*(?![\w:'])")
 REGISTER = re.compile(r"\$[a-z]\w*")
+NEEDS_CALLER = re.compile(r"entry_value|parameter_ref|implicit_pointer")
 OPTIMIZED_OUT = "<optimized out>"
 SCALARS = (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_ENUM, gdb.TYPE_CODE_BOOL, gdb.TYPE_CODE_CHAR)
 
@@ -30,6 +31,13 @@ def substituted(expression: str, replacements: dict[str, str]) -> str:
 def moves(name: str) -> bool:
     """Tells whether a local variable is anywhere but at one address for all its life."""
     return gdb.parse_and_eval(name).address is None or "multi-location" in quietly(f"info address {name}")
+
+
+def kept_ranges(name: str) -> list[range] | None:
+    """Returns the code in which a local variable can be read without its callers' help, or None for all of it."""
+    _, *pieces = re.split(r"Range (0x[0-9a-f]+)-(0x[0-9a-f]+):", quietly(f"info address {name}"))
+    places = zip(pieces[::3], pieces[1::3], pieces[2::3])
+    return [range(int(low, 16), int(high, 16)) for low, high, how in places if not NEEDS_CALLER.search(how)] if pieces else None
 
 
 def names_register(expression: str) -> bool:
@@ -94,6 +102,7 @@ class FrameValue:
     def __init__(self, expression: str, frame: gdb.Frame) -> None:
         self.expression, self.frame = expression, frame
         self.symbols = locals_in(expression)
+        self.ranges = {name: kept_ranges(name) for name in self.symbols}
         self.bound = substituted(expression, {name: f"$_backstep_local_{name}" for name in self.symbols})
 
     def bind(self) -> bool:
@@ -116,11 +125,14 @@ class FrameValue:
         return compared(self.bound) if self.bind() else (OPTIMIZED_OUT, None)
 
     def differs_from(self, number: int, address: int) -> str | None:
-        """Returns a condition for a breakpoint, or None where the names mean something else."""
+        """Returns a condition for a breakpoint, or None where the names mean something else or have no value."""
         block = gdb.block_for_pc(address)
         for name, symbol in self.symbols.items():
             there = block and gdb.lookup_symbol(name, block)[0]
             if not there or (there.line, there.symtab.filename) != (symbol.line, symbol.symtab.filename):
+                return None
+            ranges = self.ranges[name]
+            if ranges is not None and not any(address in kept for kept in ranges):
                 return None
         return f"(unsigned long long) ({self.expression}) != {number % 2**64:#x}"
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import bisect
 import contextlib
 import re
+import signal
 import time
 from collections.abc import Callable, Iterator
 
 import gdb
 
-from .connection import quietly, stub
+from .connection import Place, quietly, stub
 
 PROGRESS_SECONDS = 3
 # Hits in other activations, by recursion or in other threads, after which stepping is the quicker way.
@@ -23,8 +24,18 @@ class Halted(Exception):
     """The search can go no further back: the history begins here, or has a gap, or does not replay."""
 
 
-def run_back(command: str) -> gdb.StopEvent:
-    """Runs `reverse-COMMAND`."""
+def interrupted_by_user(stop: gdb.StopEvent, start: Place | None) -> bool:
+    """Ctrl-C stops gdb as the program's own SIGINT does, but only that has a siginfo."""
+    if getattr(stop, "stop_signal", "") != "SIGINT":
+        return False
+    try:
+        return int(gdb.parse_and_eval("$_siginfo")["si_signo"]) != signal.SIGINT or stub.place() == start
+    except gdb.error:
+        return True
+
+
+def run_back(command: str, start: Place | None) -> gdb.StopEvent:
+    """Runs `reverse-COMMAND` from start, where the program is."""
     stops: list[gdb.StopEvent] = []
     note = stops.append
     gdb.events.stop.connect(note)
@@ -32,16 +43,16 @@ def run_back(command: str) -> gdb.StopEvent:
         gdb.execute("reverse-" + command)
     finally:
         gdb.events.stop.disconnect(note)
-    if not stops or getattr(stops[-1], "stop_signal", "") == "SIGINT":
+    if not stops or interrupted_by_user(stops[-1], start):
         raise KeyboardInterrupt
     return stops[-1]
 
 
 def continue_back() -> None:
     """Goes back to a breakpoint or a watchpoint, past signals."""
-    stop = run_back("continue")
+    stop = run_back("continue", stub.place())
     while isinstance(stop, gdb.SignalEvent):
-        stop = run_back("continue")
+        stop = run_back("continue", stub.place())
     if not isinstance(stop, gdb.BreakpointEvent):
         raise Halted
 
@@ -58,10 +69,8 @@ def breaking_at(conditions: dict[int, str | None]) -> Iterator[None]:
     try:
         for address, condition in conditions.items():
             points.append(gdb.Breakpoint(f"*{address:#x}", internal=True))
-            if condition:
-                with contextlib.suppress(gdb.error):  # the stub cannot test it here, so it stops every time
-                    quietly(f"maintenance agent-eval -at *{address:#x}, {condition}")
-                    points[-1].condition = condition
+            with contextlib.suppress(gdb.error):  # it then stops every time
+                points[-1].condition = condition
         yield
     finally:
         for point in points:
@@ -78,13 +87,16 @@ class ThreadWalk:
 
     def step(self) -> None:
         before = stub.place()
-        run_back("stepi")
+        run_back("stepi", before)
         if stub.place() == before or gdb.selected_thread() != self.thread:
             raise Halted
         self.steps += 1
+        self.show_progress()
+
+    def show_progress(self) -> None:
         if time.monotonic() - self.told > PROGRESS_SECONDS:
-            self.told = time.monotonic()
-            gdb.write(f"still searching: {self.steps} instructions back (Ctrl-C stops)\n", gdb.STDERR)
+            self.told, place = time.monotonic(), stub.place()
+            gdb.write(f"still searching, now at {place and place.position} (Ctrl-C stops)\n", gdb.STDERR)
 
 
 class FrameWalk(ThreadWalk):
@@ -101,7 +113,8 @@ class FrameWalk(ThreadWalk):
         texts = {int(address, 16): text for address, text in re.findall(r"(?m)^(?:=>)? +(0x[0-9a-f]+).*?:\t(.*)", listing)}
         self.instructions = sorted(texts)
         self.transfers = {address for address, text in texts.items() if TRANSFER.match(text)}
-        self.stray_hits = 0
+        calls_itself = self.entry and re.search(rf"\tcall\w* +{self.entry:#x}\b", listing)
+        self.stray_hits = MOST_STRAY_HITS if calls_itself else 0
 
     def runs(self) -> bool:
         return gdb.selected_thread() == self.thread and real_frame(gdb.newest_frame()) == self.frame
@@ -144,6 +157,7 @@ class FrameWalk(ThreadWalk):
                     return
                 continue_back()
                 self.stray_hits += not self.runs()
+                self.show_progress()
         self.pass_transfers(found)
 
     def pass_transfers(self, found: Callable[[], bool]) -> None:
