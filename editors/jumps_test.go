@@ -93,7 +93,7 @@ func TestTUIFollowsAJump(t *testing.T) {
 	screen.Expect(`\(gdb\) `)
 	screen.Type("tbreak add\ncontinue\nbookmark\ntbreak 22\ncontinue\n", `Temporary breakpoint 2, .*\n22\t`)
 	screen.Type("tui enable\n", `In: main +L22`)
-	screen.Type("goto-bookmark 1\n", `add +L11`)
+	screen.Type("goto-bookmark 1\nrefresh\n", `In: add +L11`) // without refresh, only the cells that differ are sent
 }
 
 func TestLastInOptimizedCode(t *testing.T) {
