@@ -102,7 +102,7 @@ func FuzzExpression(f *testing.F) {
 
 // FuzzELFAndDWARF asks a damaged file all that a trace would.
 func FuzzELFAndDWARF(f *testing.F) {
-	for _, flags := range [][]string{{"-gdwarf-5"}, {"-gdwarf-4", "-fno-asynchronous-unwind-tables", "-fno-exceptions"}, {"-gz"}} {
+	for _, flags := range [][]string{{"-gdwarf-5"}, {"-gdwarf-4", "-fno-asynchronous-unwind-tables", "-fno-exceptions"}, {"-gz"}, {"-fdebug-types-section"}} {
 		data := sample(f, flags...)
 		if scopes, _ := load(f, data).Line("sample.cc", 1); len(scopes) == 0 {
 			f.Fatalf("with %s the seed has no lines", flags)

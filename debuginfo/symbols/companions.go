@@ -3,7 +3,6 @@ package symbols
 import (
 	"bytes"
 	"debug/dwarf"
-	"debug/elf"
 	"iter"
 	"os"
 	"path"
@@ -56,24 +55,35 @@ func OpenRegular(path string) *os.File {
 func (f *File) Companions(open Opener) iter.Seq2[Companion, *os.File] {
 	return func(yield func(Companion, *os.File) bool) {
 		s := &companionSearch{open: open, yield: yield, seen: map[string]bool{}}
-		f.sourceInfo.separate = func() *elf.File { return nil }
-		described, dir := f.elf, path.Dir(f.Path)
+		// What the search leaves open is closed at its end.
+		var opened []*os.File
+		f.files.open = func(name string) *os.File {
+			file := open(name)
+			opened = append(opened, file)
+			return file
+		}
+		defer func() {
+			for _, file := range opened {
+				_ = file.Close()
+			}
+		}()
+		described := f.elf
 		if !f.HasOwnDebugInfo() {
-			debug, file := f.openSeparate(open)
-			if debug == nil {
+			described = f.separate()
+			if described == nil {
 				return
 			}
-			defer func() { _ = file.Close() }()
-			link := arch.CString(section(f.elf, ".gnu_debuglink"))
-			s.ended = !yield(Companion{Separate, link, file.Name(), f.BuildID()}, file)
-			f.sourceInfo.separate = func() *elf.File { return debug }
-			described, dir = debug, path.Dir(file.Name())
+			s.offer(Companion{Separate, arch.CString(section(f.elf, ".gnu_debuglink")), f.files.separatePath, f.BuildID()}, isAnything)
 		}
-		s.supplement(section(described, ".gnu_debugaltlink"), dir)
-		s.offer(Companion{Kind: Package, Name: path.Base(f.Path) + ".dwp", Path: f.Path + ".dwp"}, hasSection(".debug_cu_index"))
+		if name, id := supplementLink(described); name != "" {
+			if file, found := f.files.findSupplement(name, id); file != nil {
+				s.offer(Companion{Supplement, name, found, id}, isAnything)
+			}
+		}
+		s.offerFirst(Package, path.Base(f.Path)+".dwp", f.files.packagePaths(), hasSection(".debug_cu_index"))
 		if d := f.debug(); d != nil {
 			for _, u := range d.units {
-				s.unit(u, path.Dir(f.Path))
+				s.unit(u, f.files)
 			}
 		}
 	}
@@ -84,9 +94,9 @@ type companionSearch struct {
 	yield func(Companion, *os.File) bool
 	seen  map[string]bool
 	ended bool
-	// sharedStrings are the supplement's.
-	sharedStrings []byte
 }
+
+func isAnything(*os.File) bool { return true }
 
 func hasSection(name string) func(*os.File) bool {
 	return func(file *os.File) bool {
@@ -112,52 +122,22 @@ func (s *companionSearch) offer(c Companion, fits func(*os.File) bool) bool {
 	return s.seen[c.Path]
 }
 
-func under(dir, name string) string {
-	if path.IsAbs(name) {
-		return name
+func (s *companionSearch) offerFirst(kind CompanionKind, name string, paths []string, fits func(*os.File) bool) {
+	for _, place := range paths {
+		if s.offer(Companion{Kind: kind, Name: name, Path: place}, fits) {
+			return
+		}
 	}
-	return path.Join(dir, name)
-}
-
-// supplement takes a .gnu_debugaltlink section: a name and a build id.
-func (s *companionSearch) supplement(link []byte, dir string) {
-	name, id, _ := bytes.Cut(link, []byte{0})
-	fits := func(file *os.File) bool {
-		parsed := parseELF(file)
-		s.sharedStrings = section(parsed, ".debug_str")
-		return bytes.Equal(buildIDOf(parsed), id)
-	}
-	if len(id) > 1 && !s.offer(Companion{Supplement, string(name), under(dir, string(name)), id}, fits) {
-		s.offer(Companion{Supplement, string(name), path.Join(debugRoot, BuildIDPath(id)), id}, fits)
-	}
-}
-
-func (s *companionSearch) text(entry *dwarf.Entry, attr dwarf.Attr) string {
-	field := entry.AttrField(attr)
-	if field == nil {
-		return ""
-	}
-	if offset, ok := field.Val.(int64); ok && field.Class == dwarf.ClassStringAlt && uint64(offset) < uint64(len(s.sharedStrings)) {
-		return arch.CString(s.sharedStrings[offset:])
-	}
-	text, _ := field.Val.(string)
-	return text
 }
 
 // unit offers a unit's split half and its sources. A relative name is tried beside the program, and then where we are.
-func (s *companionSearch) unit(u *unit, programDir string) {
-	const attrGNUDwoName = 0x2130
-	dir := s.text(u.header, dwarf.AttrCompDir)
+func (s *companionSearch) unit(u *unit, files *debugFiles) {
+	dir := u.header.Text(dwarf.AttrCompDir)
 	if key := dir + "/"; path.IsAbs(dir) && !s.seen[key] && !s.ended {
 		s.seen[key], s.ended = true, !s.yield(Companion{Kind: Directory, Name: dir}, nil)
 	}
-	find := func(kind CompanionKind, name, place string, fits func(*os.File) bool) {
-		if !s.offer(Companion{Kind: kind, Name: name, Path: under(programDir, place)}, fits) && !path.IsAbs(place) {
-			s.offer(Companion{Kind: kind, Name: name, Path: place}, fits)
-		}
-	}
-	if name := s.text(u.header, dwarf.AttrDwoName) + s.text(u.header, attrGNUDwoName); name != "" {
-		find(SplitUnit, name, under(dir, name), hasSection(".debug_info.dwo"))
+	if u.isSkeleton() {
+		s.offerFirst(SplitUnit, u.header.Unit.SplitName(), files.splitPaths(u.header.Unit), hasSection(".debug_info.dwo"))
 	}
 	lines := u.lineReader()
 	if lines == nil {
@@ -171,7 +151,7 @@ func (s *companionSearch) unit(u *unit, programDir string) {
 		if path.IsAbs(dir) {
 			name = under(dir, name)
 		}
-		find(Source, name, name, isText)
+		s.offerFirst(Source, name, []string{under(path.Dir(files.path), name), name}, isText)
 	}
 }
 

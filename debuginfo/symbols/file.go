@@ -5,14 +5,10 @@
 package symbols
 
 import (
-	"bytes"
 	"debug/elf"
-	"encoding/hex"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -37,9 +33,7 @@ type File struct {
 	separate func() *elf.File // the separate debug file, or nil
 	frames   func() *unwind.Table
 	text     func() *unwind.Text
-	// kept, unless nil, returns a recording's copy of the separate debug file, or nil.
-	kept  func() *io.SectionReader
-	noted map[arch.Addr]bool // see NoteCode
+	noted    map[arch.Addr]bool // see NoteCode
 }
 
 // NewFile reads the headers of an ELF file, which stays in use.
@@ -54,23 +48,17 @@ func NewFile(path string, r io.ReaderAt) (*File, error) {
 		return nil, fmt.Errorf("%s is not for x86-64, i386, arm64 or arm", path)
 	}
 	f.OS, _ = r.(*os.File)
-	f.separate, f.frames = sync.OnceValue(f.findSeparate), sync.OnceValue(f.readFrames)
+	files := &debugFiles{of: f.elf, path: path, open: OpenRegular, kept: func() []Kept { return nil }}
+	f.separate, f.frames = sync.OnceValue(files.findSeparate), sync.OnceValue(f.readFrames)
 	f.text = sync.OnceValue(f.readText)
 	f.segments = &segments{f.elf, f.ABI}
 	f.symbolTable = &symbolTable{elf: f.elf, separate: f.separate, code: f.segments}
 	f.linkage = &linkage{f.elf, f.ABI, f.segments, f.symbolTable}
-	f.sourceInfo = &sourceInfo{elf: f.elf, separate: f.separate, abi: f.ABI, code: f.segments, table: f.symbolTable}
+	f.sourceInfo = &sourceInfo{elf: f.elf, files: files, separate: f.separate, abi: f.ABI, code: f.segments, table: f.symbolTable}
 	f.symbols, f.debug = sync.OnceValue(f.readSymbols), sync.OnceValue(f.readDebugInfo)
 	f.noted = map[arch.Addr]bool{}
 	f.NoteCode(arch.Addr(f.elf.Entry))
 	return f, nil
-}
-
-const debugRoot = "/usr/lib/debug"
-
-// BuildIDPath returns where a debug directory has the file with an id, which is at least 2 bytes.
-func BuildIDPath(id []byte) string {
-	return filepath.Join(".build-id", hex.EncodeToString(id[:1]), hex.EncodeToString(id[1:])+".debug")
 }
 
 // DebugStrings returns an ELF file's .debug_str and where in the file that lies, unless it is compressed.
@@ -81,54 +69,6 @@ func DebugStrings(r io.ReaderAt) (data []byte, offset int64) {
 		}
 	}
 	return nil, 0
-}
-
-func (f *File) findSeparate() *elf.File {
-	if f.kept != nil {
-		if kept := f.kept(); kept != nil {
-			return parseELF(kept)
-		}
-	}
-	debug, _ := f.openSeparate(OpenRegular)
-	return debug
-}
-
-// openSeparate looks where gdb does, and accepts only a file made from this very build.
-func (f *File) openSeparate(open Opener) (*elf.File, *os.File) {
-	var paths []string
-	buildID := f.BuildID()
-	if len(buildID) > 1 {
-		paths = append(paths, filepath.Join(debugRoot, BuildIDPath(buildID)))
-	}
-	link := section(f.elf, ".gnu_debuglink")
-	if len(link) > 4 {
-		dir := filepath.Dir(f.Path)
-		for _, place := range []string{dir, dir + "/.debug", debugRoot + dir} {
-			paths = append(paths, filepath.Join(place, arch.CString(link)))
-		}
-	}
-	for _, path := range paths {
-		if path == f.Path {
-			continue
-		}
-		file := open(path)
-		if file == nil {
-			continue
-		}
-		debug := parseELF(file)
-		if buildID != nil && bytes.Equal(buildIDOf(debug), buildID) ||
-			buildID == nil && checksum(file) == f.elf.ByteOrder.Uint32(link[len(link)-4:]) {
-			return debug, file
-		}
-		_ = file.Close()
-	}
-	return nil, nil
-}
-
-func checksum(r io.Reader) uint32 {
-	sum := crc32.NewIEEE()
-	_, _ = io.Copy(sum, r) // a short read gives a sum that does not match
-	return sum.Sum32()
 }
 
 func (f *File) readFrames() *unwind.Table {

@@ -2,7 +2,6 @@ package symbols
 
 import (
 	"bytes"
-	"debug/dwarf"
 	"debug/elf"
 	"encoding/binary"
 	"io"
@@ -19,7 +18,6 @@ const (
 	maxSection     = 4 << 30 // bytes; 32-bit DWARF can address no more
 	maxExpansion   = 1 << 10 // of a compressed section
 	maxNesting     = 1 << 10 // of entries, and of types
-	maxNullEntries = 1 << 12 // in a row: ends of lists, and padding
 	maxSourceFiles = 1 << 20 // of one unit
 	maxMangled     = 1 << 14 // bytes
 	maxDemangledLg = 16      // the logarithm of a count of bytes
@@ -46,25 +44,19 @@ func parseELF(r io.ReaderAt) (file *elf.File) {
 	return parsed
 }
 
-func section(file *elf.File, name string) (data []byte) {
-	defer survive()
-	if file != nil {
-		if s := file.Section(name); s != nil && s.Type != elf.SHT_NOBITS {
-			data, _ = s.Data()
-		}
+func section(file *elf.File, name string) []byte {
+	if file == nil {
+		return nil
 	}
-	return data
+	return contents(file.Section(name))
 }
 
-// nextEntry returns the next entry that is not null, or nil at the end. Where a unit stops in the
-// middle of a number, debug/dwarf gives null entries without end.
-func nextEntry(r *dwarf.Reader) *dwarf.Entry {
-	for range maxNullEntries + 1 {
-		if entry, _ := r.Next(); entry == nil || entry.Tag != 0 {
-			return entry
-		}
+func contents(s *elf.Section) (data []byte) {
+	defer survive()
+	if s != nil && s.Type != elf.SHT_NOBITS {
+		data, _ = s.Data()
 	}
-	return nil
+	return data
 }
 
 // demangled returns the name itself if that is not mangled.

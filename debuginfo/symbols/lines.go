@@ -3,6 +3,7 @@ package symbols
 import (
 	"cmp"
 	"debug/dwarf"
+	"debug/elf"
 	"path"
 	"slices"
 	"sort"
@@ -23,12 +24,31 @@ type lineRow struct {
 	statement, prologueEnd bool
 }
 
+// linePrograms has debug/dwarf run the programs of .debug_line, on behalf of an empty unit.
+type linePrograms struct {
+	section []byte
+	data    *dwarf.Data
+}
+
+func newLinePrograms(file *elf.File, strings []byte, wordSize int) *linePrograms {
+	emptyUnit := []byte{8, 0, 0, 0, 4, 0, 0, 0, 0, 0, byte(wordSize), 0}
+	p := &linePrograms{section: debugSection(file, "line")}
+	p.data, _ = dwarf.New([]byte{0}, nil, nil, emptyUnit, p.section, nil, nil, strings) // it is well formed
+	_ = p.data.AddSection(".debug_line_str", debugSection(file, "line_str"))
+	return p
+}
+
 func (u *unit) lineReader() *dwarf.LineReader {
+	const emptyRoot = 11 // its offset
 	defer survive()
-	if offset, ok := u.header.Val(dwarf.AttrStmtList).(int64); !ok || !listsAreModest(u.line()[offset:]) {
+	programs := u.linePrograms()
+	offset, ok := u.header.Val(dwarf.AttrStmtList).(int64)
+	if !ok || !listsAreModest(programs.section[offset:]) {
 		return nil
 	}
-	r, _ := u.data.LineReader(u.header)
+	r, _ := programs.data.LineReader(&dwarf.Entry{Offset: emptyRoot, Field: []dwarf.Field{
+		{Attr: dwarf.AttrStmtList, Val: offset}, {Attr: dwarf.AttrCompDir, Val: u.header.Text(dwarf.AttrCompDir)},
+	}})
 	return r
 }
 
@@ -152,8 +172,7 @@ func (s *Scope) leaveCallsAt(line int64) {
 func (src *sourceInfo) Sources() (names []string) {
 	if d := src.debug(); d != nil {
 		for _, u := range d.units {
-			name, _ := u.header.Val(dwarf.AttrName).(string)
-			names = append(names, path.Base(name))
+			names = append(names, path.Base(u.whole().Root.Text(dwarf.AttrName)))
 		}
 	}
 	return names

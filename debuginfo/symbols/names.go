@@ -89,8 +89,8 @@ func (src *sourceInfo) Inlined(q Query) (scopes []*Scope) {
 		if !q.matches(function.qualifiedName()) && (linkage == "" || !q.matchesSymbol(linkage)) {
 			continue
 		}
-		for _, offset := range d.index().inlined[function.Offset] {
-			if instance := d.at(offset); instance != nil && !instance.isRejoinedPart() {
+		for _, entry := range d.index().inlined[function.Entry] {
+			if instance := d.at(entry); instance != nil && !instance.isRejoinedPart() {
 				if start := instance.entry(); src.code.segment(start) != nil {
 					scopes = append(scopes, &Scope{source: src, PC: start, innermost: instance})
 				}

@@ -23,7 +23,7 @@ func (src *sourceInfo) ScopeAt(addr arch.Addr) *Scope {
 	s := &Scope{PC: addr, source: src}
 	if d := src.debug(); d != nil {
 		if i := slices.IndexFunc(d.units, func(u *unit) bool { return covers(u.ranges, addr) }); i >= 0 {
-			if root := d.at(d.units[i].header.Offset); root != nil {
+			if root := d.units[i].root(); root != nil {
 				s.innermost = cmp.Or(root.narrowest(addr), root)
 			}
 		}
@@ -66,17 +66,21 @@ func (s *Scope) Place() Place {
 	return places[0]
 }
 
-// IsGo reports whether the code was compiled from Go.
-func (s *Scope) IsGo() bool {
-	const langGo = 0x16
-	return s.innermost != nil && s.innermost.unit.header.Val(dwarf.AttrLanguage) == int64(langGo)
+// The values of DW_AT_language that matter here.
+const languageGo, languageRust = 0x16, 0x1c
+
+func (n *node) isIn(language int64) bool {
+	return n != nil && n.unit.whole().Root.Val(dwarf.AttrLanguage) == language
 }
+
+// IsGo reports whether the code was compiled from Go.
+func (s *Scope) IsGo() bool { return s.innermost.isIn(languageGo) }
 
 // Body returns the scope just past the prologue of the function.
 func (s *Scope) Body() *Scope {
 	body := *s
-	if function := s.function(); function != nil && len(function.ranges()) > 0 {
-		body.PC = function.unit.lines().bodyStart(arch.Range{Start: function.entry(), End: arch.Addr(function.ranges()[0][1])})
+	if function := s.function(); function != nil && len(function.Ranges()) > 0 {
+		body.PC = function.unit.lines().bodyStart(arch.Range{Start: function.entry(), End: function.Ranges()[0].End})
 	}
 	return &body
 }
@@ -146,6 +150,8 @@ func (src *sourceInfo) Global(name string) *Variable {
 	var declared *Type
 	if d := src.debug(); d != nil {
 		candidates := d.named(name, dwarf.TagVariable, dwarf.TagEnumerator)
+		// Link-time optimization leaves each variable twice, and only one has its place.
+		slices.SortStableFunc(candidates, func(a, b *node) int { return placeless(a) - placeless(b) })
 		for _, query := range []Query{NewQuery(name, false), NewQuery(name, true)} {
 			for _, n := range candidates {
 				qualified := n.qualifiedName()
@@ -163,6 +169,13 @@ func (src *sourceInfo) Global(name string) *Variable {
 		return symbolVariable(symbol, declared, src.abi.WordSize)
 	}
 	return nil
+}
+
+func placeless(n *node) int {
+	if n.Has(dwarf.AttrLocation) {
+		return 0
+	}
+	return 1
 }
 
 // isUnplacedThreadLocal recognizes those of GCC for arm64, whose place only their symbol gives.

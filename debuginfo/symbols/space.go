@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -75,10 +76,16 @@ func (l *Library) Read(tid ptrace.TID, memory arch.Memory) (*Space, error) {
 	return l.read(maps, executable, memory, func(m procfs.Mapping, isExecutable bool) *File { return openMapped(tid, m, isExecutable) })
 }
 
-// Stored has the files of a process that is not this machine's, by its mappings' inodes. Either method may return nil.
+// Stored has the files of a process that is not this machine's, by its mappings' inodes. File may return nil.
 type Stored interface {
 	File(inode uint64) *io.SectionReader
-	DebugFile(inode uint64) *io.SectionReader
+	DebugFiles(inode uint64) []Kept
+}
+
+// Kept is a recording's copy of a companion.
+type Kept struct {
+	Companion
+	Contents *io.SectionReader
 }
 
 // ReadStored is Read for such a process.
@@ -90,7 +97,7 @@ func (l *Library) ReadStored(maps []procfs.Mapping, executable string, memory ar
 		}
 		file, err := NewFile(strings.TrimSuffix(m.Path, deleted), contents)
 		if err == nil {
-			file.kept = func() *io.SectionReader { return stored.DebugFile(m.Inode) }
+			file.files.kept = sync.OnceValue(func() []Kept { return stored.DebugFiles(m.Inode) })
 		}
 		return file
 	})

@@ -67,10 +67,10 @@ func (n *node) valueType() *Type {
 }
 
 func (n *node) asType() *Type {
-	t := n.unit.types[n.Offset]
+	t := n.unit.types[n]
 	if t == nil {
 		t = &Type{}
-		n.unit.types[n.Offset] = t // ends a malformed cycle
+		n.unit.types[n] = t // ends a malformed cycle
 		n.unit.typeDepth++
 		if n.unit.typeDepth < maxNesting {
 			*t = n.readType()
@@ -94,6 +94,9 @@ func (n *node) readType() Type {
 	case dwarf.TagReferenceType, dwarf.TagRvalueReferenceType:
 		t.Kind, t.Size, t.Elem = Reference, n.unit.source.abi.WordSize, n.valueType
 	case dwarf.TagEnumerationType:
+		if definition := n.definition(); definition != nil {
+			return *definition.asType()
+		}
 		t.Kind, t.Signed, t.Enumerators = Integer, n.valueType().Signed, map[uint64]string{}
 		for _, child := range n.children {
 			t.Enumerators[uint64(child.number(dwarf.AttrConstValue))] = child.name()
@@ -109,8 +112,11 @@ func (n *node) readType() Type {
 	return t
 }
 
-// definition finds, in another unit, a struct that n only declares.
+// definition finds, in another unit, a type that n only declares.
 func (n *node) definition() *node {
+	if n.Has(dwarf.AttrSignature) {
+		return n.follow(n.Val(dwarf.AttrSignature))
+	}
 	if n.Val(dwarf.AttrDeclaration) != nil {
 		for _, other := range n.unit.named(n.name(), n.Tag) {
 			if other.Val(dwarf.AttrDeclaration) == nil && other.qualifiedName() == n.qualifiedName() {

@@ -6,9 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 
-	"github.com/go-delve/delve/pkg/dwarf/godwarf"
-	"github.com/go-delve/delve/pkg/dwarf/loclist"
-
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/dwarfop"
 )
@@ -66,7 +63,7 @@ func symbolVariable(s *Symbol, t *Type, wordSize int) *Variable {
 }
 
 func (s *Scope) variable(n *node) *Variable {
-	v := &Variable{Type: n.valueType(), Location: n.expression(dwarf.AttrLocation, s.PC), Indexed: n.unit.indexedAddress}
+	v := &Variable{Type: n.valueType(), Location: n.Expression(dwarf.AttrLocation, s.PC), Indexed: n.indexedAddress}
 	if n.Tag == dwarf.TagEnumerator {
 		v.Type = n.parent.asType()
 	}
@@ -79,7 +76,7 @@ func (s *Scope) variable(n *node) *Variable {
 		v.Location = constant(append([]byte(value), 0))
 	}
 	if function := s.function(); function != nil {
-		v.FrameBase = function.expression(dwarf.AttrFrameBase, s.PC)
+		v.FrameBase = function.Expression(dwarf.AttrFrameBase, s.PC)
 	}
 	if _, fixed := n.Val(dwarf.AttrLocation).([]byte); fixed && v.inOwnFrame() && s.inPrologue() {
 		if passed := s.argument(n); passed != nil {
@@ -103,47 +100,11 @@ func (v *Variable) inOwnFrame() bool {
 	return op == opFbreg || opBreg0 <= op && op < opRegx
 }
 
-// expression returns the DWARF expression that an attribute has at pc, or nil.
-func (n *node) expression(attr dwarf.Attr, pc arch.Addr) []byte {
-	defer survive()
-	u := n.unit
-	var offset int
-	switch value := n.Val(attr).(type) {
-	case []byte:
-		return value
-	case int64:
-		offset = int(value)
-	case uint64: // DW_FORM_loclistx
-		base, _ := u.header.Val(dwarf.AttrLoclistsBase).(int64)
-		offset = int(base) + int(binary.LittleEndian.Uint32(u.loclists()[uint64(base)+4*value:]))
-	default:
-		return nil
+func (n *node) indexedAddress(index uint64) (uint64, error) {
+	if addr, ok := n.Unit.Address(index); ok {
+		return addr, nil
 	}
-	var lists loclist.Reader = loclist.NewDwarf2Reader(u.loc(), u.source.abi.WordSize)
-	if u.isVersion5() {
-		lists = loclist.NewDwarf5Reader(u.loclists())
-	}
-	base, _ := u.header.Val(dwarf.AttrLowpc).(uint64)
-	if entry, _ := lists.Find(offset, 0, base, uint64(pc), u.addresses()); entry != nil {
-		return entry.Instr
-	}
-	return nil
-}
-
-// isVersion5 tells by the line table, where only version 5 numbers files from 0.
-func (u *unit) isVersion5() bool {
-	return len(u.loc()) == 0 || len(u.loclists()) > 0 && u.lines().fileName(0) != ""
-}
-
-func (u *unit) addresses() *godwarf.DebugAddr {
-	base, _ := u.header.Val(dwarf.AttrAddrBase).(int64)
-	return godwarf.ParseAddr(u.addr()).GetSubsection(uint64(base))
-}
-
-func (u *unit) indexedAddress(index uint64) (addr uint64, err error) {
-	err = errors.New("malformed .debug_addr")
-	defer survive()
-	return u.addresses().Get(index)
+	return 0, errors.New("malformed .debug_addr")
 }
 
 // noMachine serves expressions that must be constant.

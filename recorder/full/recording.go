@@ -129,17 +129,19 @@ func (r *Run) Binaries() (all []recorder.Binary, _ error) {
 	return all, nil
 }
 
-// DebugFile returns the separate debug file of a mapped file, by a Mapping's Inode; or nil.
-func (r *Run) DebugFile(inode uint64) *io.SectionReader {
+// DebugFiles returns those that were kept for a mapped file, by a Mapping's Inode.
+func (r *Run) DebugFiles(inode uint64) (kept []symbols.Kept) {
 	file := r.part.Files[space.FileID(inode)]
 	if file == nil {
 		return nil
 	}
 	companions, _ := file.Companions() // then it has no symbols
-	if i := slices.IndexFunc(companions, func(c recorder.Companion) bool { return c.Kind == symbols.Separate }); i >= 0 {
-		return companions[i].Contents
+	for _, c := range companions {
+		if c.Kind != symbols.Source && c.Contents != nil {
+			kept = append(kept, symbols.Kept{Companion: c.Companion, Contents: c.Contents})
+		}
 	}
-	return nil
+	return kept
 }
 
 // Clock tells the times of a run's ticks, which must be asked for in order.
