@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/linux/privilege"
 )
 
 // directory is a directory of tracefs.
@@ -73,7 +75,15 @@ func Open() (*FS, error) {
 func (fs *FS) Close() { _ = unix.Close(fs.fd) }
 
 func needsRoot(err error) error {
-	return fmt.Errorf("tracefs: %w; run as root (CAP_SYS_ADMIN), or get write access to /sys/kernel/tracing", err)
+	switch {
+	case privilege.LockedDown():
+		return fmt.Errorf("tracefs: %w; %s", err, privilege.LockdownAdvice)
+	case !privilege.HasGlobally(unix.CAP_SYS_ADMIN):
+		return fmt.Errorf("tracefs: %w; %s, or get write access to /sys/kernel/tracing", err, privilege.Lack("SYS_ADMIN"))
+	case privilege.Filtered(unix.SYS_FSOPEN, 0, unix.EFAULT):
+		return fmt.Errorf("tracefs: %w; it is not mounted, and %s", err, privilege.FilterAdvice("fsopen"))
+	}
+	return fmt.Errorf("tracefs: %w; %s", err, privilege.ModuleAdvice)
 }
 
 func findOrMount() (int, error) {

@@ -6,6 +6,10 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/linux/privilege"
 )
 
 // Tracer is a way to trace kernel functions.
@@ -93,12 +97,19 @@ func unusedPID() int {
 	return highest - 1
 }
 
-// Refusal adds the likely causes to a permission error from the tracers' files.
+// Refusal adds the cause to a permission error from the tracers' files.
 func Refusal(err error) error {
-	if errors.Is(err, os.ErrPermission) {
-		return fmt.Errorf("%w; function tracing needs root, kernel.ftrace_enabled=1 and no lockdown (/sys/kernel/security/lockdown)", err)
+	switch enabled, known := privilege.Sysctl("ftrace_enabled"); {
+	case !errors.Is(err, os.ErrPermission):
+		return err
+	case privilege.LockedDown():
+		return fmt.Errorf("%w; %s", err, privilege.LockdownAdvice)
+	case known && enabled == 0:
+		return fmt.Errorf("%w; kernel.ftrace_enabled is 0: set it to 1", err)
+	case !privilege.HasGlobally(unix.CAP_SYS_ADMIN):
+		return fmt.Errorf("%w; %s", err, privilege.Lack("SYS_ADMIN"))
 	}
-	return err
+	return fmt.Errorf("%w; %s", err, privilege.ModuleAdvice)
 }
 
 // borrowedFiles are the top-level settings that running a tracer there changes.

@@ -114,7 +114,7 @@ func spawn(command *Command, start invocation) (TID, error) {
 	if errors.Is(err, unix.ENOENT) {
 		err = fmt.Errorf("its interpreter or dynamic loader is missing: %w", err)
 	}
-	return TID(pid), ExplainRefusal(err)
+	return TID(pid), explainRefusal(err, true)
 }
 
 // disableRandomization changes the calling thread's personality, which a child inherits.

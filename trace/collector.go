@@ -77,12 +77,11 @@ func (c *collector) collect(batches chan<- []*report.Event) error {
 			window = 0 // nothing is being traced any more
 		default:
 		}
-		started := clock.Now()
-		complete, err := c.round(window, func(e *report.Event) { due = append(due, e) })
+		caughtUp, err := c.round(window, func(e *report.Event) { due = append(due, e) })
 		switch {
 		case err != nil:
 			return err
-		case window == 0 && complete >= started:
+		case window == 0 && caughtUp:
 			if count := c.unreportedLoss(); count > 0 {
 				due = append(due, lostSamples(clock.Now(), -1, count))
 			}
@@ -101,27 +100,28 @@ func (c *collector) collect(batches chan<- []*report.Event) error {
 			default:
 			}
 		}
-		if complete >= started {
+		if caughtUp {
 			c.waitForSamples()
 		}
 	}
 }
 
 // round reads the rings, and passes on the events that nothing can come before any more.
-func (c *collector) round(window time.Duration, visit func(*report.Event)) (complete clock.Time, err error) {
+func (c *collector) round(window time.Duration, visit func(*report.Event)) (caughtUp bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	complete = c.readSamples()
+	started := c.present()
+	complete := c.readSamples()
 	if c.kernel != nil {
 		until, err := c.kernel.Read()
 		if err != nil {
-			return 0, err
+			return false, err
 		}
 		complete = min(complete, until)
 		c.kernel.Flush(complete.Add(-window), func(e *report.Event) { c.pending.Push(kernelSource, e.Time, e) })
 	}
 	c.pending.Flush(complete.Add(-window), visit)
-	return complete, nil
+	return complete >= started, nil
 }
 
 // lockWithRoom takes the lock once the output has caught up, or collecting has failed.

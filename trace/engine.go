@@ -45,10 +45,26 @@ type group struct {
 	events []*perf.Event
 }
 
-// arm tries each engine in turn.
+// arm tries each engine in turn. What needs a stop of a process that is not yet attached is left as a chore.
 func (p *process) arm(sites []*site) error {
-	var reasons []string
-	for _, e := range p.session.engines {
+	isResolver := func(s *site) bool { return s.resolver != nil }
+	if !slices.ContainsFunc(sites, isResolver) {
+		return p.armBy(p.session.engines, sites, nil)
+	}
+	resolvers := slices.DeleteFunc(slices.Clone(sites), func(s *site) bool { return !isResolver(s) })
+	return errors.Join(p.armBy(p.session.engines, slices.DeleteFunc(slices.Clone(sites), isResolver), nil), p.armResolvers(resolvers))
+}
+
+func (p *process) armBy(engines []engine, sites []*site, reasons []string) error {
+	sites = p.stillLoaded(sites)
+	if len(sites) == 0 {
+		return nil
+	}
+	for i, e := range engines {
+		if p.Process == nil && usesTraps(e.name) {
+			p.chores = append(p.chores, func() error { return p.armBy(engines[i:], sites, reasons) })
+			return nil
+		}
 		g := &group{process: p, sites: sites, engine: e.name, alone: len(p.session.engines) == 1}
 		for _, s := range sites {
 			s.info.Engine = e.name
@@ -72,7 +88,16 @@ func (p *process) arm(sites []*site) error {
 	return fmt.Errorf("no engine can do this: %s", strings.Join(unique(reasons), "; "))
 }
 
+func (p *process) stillLoaded(sites []*site) []*site {
+	return slices.DeleteFunc(slices.Clone(sites), func(s *site) bool { return !slices.Contains(p.space.Images, s.image) })
+}
+
 func (g *group) disarm() {
+	if o := g.process.observed; o != nil {
+		for _, event := range g.events {
+			delete(o.hits, event)
+		}
+	}
 	g.process.session.collector.closeEvents(g.events)
 	if usesTraps(g.engine) {
 		for _, s := range g.sites {
@@ -97,6 +122,9 @@ func (g *group) armDebugRegisters() error {
 	if err := g.checkSampling(); err != nil {
 		return err
 	}
+	if i := slices.IndexFunc(g.sites, (*site).hasSemaphore); i >= 0 {
+		return fmt.Errorf("%v: the probe has a semaphore, which a debug register does not raise", g.sites[i].probe)
+	}
 	return g.sampleSlots(g.sites)
 }
 
@@ -108,7 +136,7 @@ func (g *group) sampleSlots(sites []*site) error {
 		if err := perf.CheckBreakpoints(); err != nil {
 			return err
 		}
-		for _, tid := range g.process.Engine.Threads() {
+		for _, tid := range g.process.threads() {
 			hwbp.Measure(tid)
 		}
 	}
@@ -146,12 +174,11 @@ func (g *group) armUprobes() error {
 			s.info.Engine, watches = hwbpEngine, append(watches, s)
 			continue
 		}
-		offset, _ := s.image.Offset(s.scope.PC)
 		if err := s.checkUprobe(); err != nil {
 			return fmt.Errorf("%v: %w", s.probe, err)
 		}
 		if byPC[s.addr()] == nil {
-			points = append(points, ftrace.Point{File: s.image.OS, Offset: offset})
+			points = append(points, s.point())
 		}
 		code, byPC[s.addr()] = append(code, s), append(byPC[s.addr()], s)
 	}
@@ -166,6 +193,15 @@ func (g *group) armUprobes() error {
 		return fmt.Errorf("uprobes: %w", err)
 	}
 	return nil
+}
+
+func (s *site) point() ftrace.Point {
+	point := ftrace.Point{File: s.image.OS}
+	point.Offset, _ = s.image.Offset(s.scope.PC)
+	if s.hasSemaphore() {
+		point.Counter, _ = s.image.DataOffset(s.static.Semaphore)
+	}
+	return point
 }
 
 func (s *site) checkUprobe() error {
@@ -190,20 +226,34 @@ func (g *group) sample(trigger perf.Trigger, sites []*site, byPC map[arch.Addr][
 		if s.probe.Stack {
 			contents.StackBytes = expr.MaxStackBytes
 		}
-		contents.Registers = contents.Registers || s.probe.Stack || s.isWatch()
+		contents.Registers = contents.Registers || s.probe.Stack || s.isWatch() || s.probe.times != nil
 	}
-	p, c := g.process, g.process.session.collector
-	event, err := c.openEvent(trigger, contents, p.Engine.Threads(), func(sample *perf.Sample) {
-		hit, probed := sites, (*symbols.Space)(nil)
-		if byPC != nil {
-			hit, probed = byPC[sample.Registers().PC()], p.space
+	c, hits := g.process.session.collector, &eventHits{sites, byPC}
+	event, err := g.process.openEvent(trigger, contents, func(p *process, sample *perf.Sample) {
+		own, probed := hits, (*symbols.Space)(nil)
+		if p.observed != nil {
+			own = p.observed.hits[sample.Event]
+		}
+		hit := own.sites
+		if own.byPC != nil {
+			hit, probed = own.byPC[sample.Registers().PC()], p.space
 		}
 		c.addHits(hit, sample, p, origin{time: sample.Time, tid: sample.TID, cpu: sample.CPU, source: sampleSource + sample.CPU}, probed)
 	})
-	if err == nil {
-		g.events = append(g.events, event)
+	if err != nil {
+		return err
 	}
-	return err
+	g.events = append(g.events, event)
+	if g.process.observed != nil {
+		g.process.session.observer.noteHits(g.process, event, hits)
+	}
+	return nil
+}
+
+// eventHits says what the samples of one event are in one process: hits of all the sites, or else of those that byPC has.
+type eventHits struct {
+	sites []*site
+	byPC  map[arch.Addr][]*site
 }
 
 // isIn reports whether any of the group's instructions is in one of the images.

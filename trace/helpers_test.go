@@ -21,6 +21,7 @@ import (
 // record is a line of --format json.
 type record struct {
 	Time                      int64 `json:"time_ns"`
+	Duration                  int64 `json:"duration_ns"`
 	PID, TID, CPU             int
 	Kind, Name, Engine, Phase string
 	Text                      string

@@ -9,22 +9,30 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/cexpr"
 	"github.com/backstep-dev/backstep/trace/report"
 )
 
-// maxSites bounds the instructions of one range.
-const maxSites = 4096
+// The limits on the instructions of one range, and on the functions of one wildcard.
+const maxSites, maxMatches = 4096, 1000
+
+const returnSuffix = "%return"
 
 // location is a parsed -b:
 //
-//	[OBJECT:]FUNCTION[+OFFSET] | [OBJECT:]FILE:LINE | [*]0xADDRESS, then perhaps /COUNT or ..END
-//	[OBJECT:]FUNCTION%return
+//	[OBJECT:][FILE:]FUNCTION[+OFFSET] | [OBJECT:][FILE:]LINE | [*]0xADDRESS, then perhaps /COUNT or ..END
+//	[OBJECT:][FILE:]FUNCTION%return | [FILE:]FUNCTION:LABEL | [OBJECT:]usdt:[PROVIDER:]NAME
 type location struct {
 	object   string // a pattern for the names of the files to look in
 	function string
-	source   string
-	line     int
+	// pattern is set if function has a wildcard. A leading star is one only if it does not take a
+	// function's address, as in gdb: until that is known, the pattern waits in starred.
+	pattern, starred *symbols.Pattern
+	source           string
+	line             int
+	// usdt is a pattern for PROVIDER:NAME.
+	usdt string
 	// offset is from the function's start, or else it is the address.
 	offset arch.Addr
 	// exact says that the instruction was named, and no later one will do.
@@ -40,12 +48,24 @@ var (
 	linePattern    = regexp.MustCompile(`^(.*[^:]):(\d+)$`)
 	countPattern   = regexp.MustCompile(`^(.+)/(\d+)i?$`)
 	endPattern     = regexp.MustCompile(`^(.+)\.\.((?:[^/]*\+|\*)?\d[[:alnum:]]*)$`)
-	addressPattern = regexp.MustCompile(`^(?:(.*[^+])\+)?(\d[[:alnum:]]*)$`)
-	returnPattern  = regexp.MustCompile(`^(.+)%return$`)
+	addressPattern = regexp.MustCompile(`^(?:(.*[^+])\+\s*)?(\d[[:alnum:]]*)$`)
+	returnPattern  = regexp.MustCompile(`^(.+)` + returnSuffix + `$`)
+	bareLine       = regexp.MustCompile(`^\d{1,5}$`)
+	sourcePattern  = regexp.MustCompile(`(?i)\.(c|cc|cp|cpp|cxx|c\+\+|h|hh|hpp|hxx|inc|inl|ipp|tcc|m|mm|s|asm|go|rs|zig|d|f|f\d\d|for|ad[bs]|pas|swift|y|l)$`)
+	versionPattern = regexp.MustCompile(`@@?[A-Z][\w.]*$`)
 )
 
 func parseLocation(text string) (l location, err error) {
-	text = strings.TrimSpace(text)
+	text, err = plainLinespec(text)
+	if err != nil {
+		return l, err
+	}
+	if parts := usdtPattern.FindStringSubmatch(text); parts != nil {
+		return parseUSDT(parts[1], parts[2])
+	}
+	if bareLine.MatchString(text) {
+		text = mainSource + ":" + text
+	}
 	if parts := returnPattern.FindStringSubmatch(text); parts != nil {
 		text, l.atReturn = parts[1], true
 	}
@@ -66,15 +86,12 @@ func parseLocation(text string) (l location, err error) {
 		}
 		text = parts[1]
 	}
-	if parts := objectPattern.FindStringSubmatch(text); parts != nil {
-		l.object, text = parts[1], parts[2]
-	}
 	if l.line > 0 {
 		l.source = text
-	} else {
-		l.function, l.offset, l.exact, err = parseAddress(text)
-	}
-	if err != nil {
+		if parts := objectPattern.FindStringSubmatch(text); parts != nil {
+			l.object, l.source = parts[1], parts[2]
+		}
+	} else if err := l.parseFunction(text); err != nil {
 		return l, err
 	}
 	if end != "" {
@@ -86,20 +103,55 @@ func parseLocation(text string) (l location, err error) {
 		if err != nil {
 			return l, err
 		}
-		if l.source != "" || function != "" && function != l.function || l.end <= l.offset {
+		if l.line > 0 || function != "" && function != l.function || l.end <= l.offset {
 			return l, errors.New("a range is FUNCTION+OFFSET..FUNCTION+OFFSET in one function, or ADDRESS..ADDRESS, and ends after it starts")
 		}
 	}
 	l.exact = l.exact || l.isRange()
+	if l.isRange() {
+		l.starred = nil
+	}
 	if l.atReturn && (l.exact || l.function == "") {
 		return l, errors.New("only a function's name can come before %return")
 	}
 	return l, nil
 }
 
+// mainSource stands for the file that holds main, where gdb looks for a line without a file.
+const mainSource = "\x00"
+
+// parseFunction takes what is left of a location that has no line.
+func (l *location) parseFunction(text string) (err error) {
+	for range 2 {
+		parts := objectPattern.FindStringSubmatch(text)
+		switch {
+		case parts == nil:
+		case sourcePattern.MatchString(parts[1]) && l.source == "":
+			l.source, text = parts[1], parts[2]
+		case l.object == "":
+			l.object, text = parts[1], parts[2]
+		}
+	}
+	text = versionPattern.ReplaceAllString(text, "")
+	rest, starred := strings.CutPrefix(text, "*")
+	if pattern := symbols.NewPattern(text); pattern != nil && (!starred || rest == "" || l.atReturn || symbols.NewPattern(rest) != nil) {
+		l.function, l.pattern = text, pattern
+		return nil
+	}
+	l.function, l.offset, l.exact, err = parseAddress(text)
+	if starred && l.function == rest {
+		l.starred = symbols.NewPattern(text)
+	}
+	return err
+}
+
 func parseAddress(text string) (function string, offset arch.Addr, exact bool, err error) {
 	if rest, starred := strings.CutPrefix(text, "*"); starred {
-		text, exact = rest, true
+		rest = strings.TrimSpace(rest)
+		if strings.HasPrefix(rest, "(") && strings.HasSuffix(rest, ")") && !strings.HasPrefix(rest, "(anonymous") {
+			rest = rest[1 : len(rest)-1]
+		}
+		text, exact = strings.TrimPrefix(rest, "&"), true
 	}
 	parts := addressPattern.FindStringSubmatch(text)
 	switch {
@@ -115,6 +167,10 @@ func parseAddress(text string) (function string, offset arch.Addr, exact bool, e
 		return "", 0, false, fmt.Errorf("%s is not a number", parts[2])
 	}
 	return strings.TrimSpace(parts[1]), arch.Addr(number), true, nil
+}
+
+func (l *location) takeStarAsWildcard() {
+	l.function, l.pattern, l.starred, l.exact = "*"+l.function, l.starred, nil, false
 }
 
 func (l *location) isRange() bool { return l.count > 0 || l.end > 0 }
@@ -134,10 +190,19 @@ type probe struct {
 	*report.Request
 	location
 	// loose is set once the exact name has been looked for in vain.
-	loose bool
+	loose, wasFound bool
+	// unknown is why a watch names nothing in some program.
+	unknown error
 	// missing says why the probe has no site yet. It is nil once it has had one.
 	missing error
+	// outsideLoader is set once it has been found in another file than the dynamic loader.
+	outsideLoader bool
+	// times, unless nil, is the user's request, of whose calls this probe sees one end: see callTimer.
+	times *report.Request
 }
+
+// waits reports whether the probe is meant for files that are still to be loaded.
+func (p *probe) waits() bool { return p.missing != nil || strings.ContainsAny(p.object, "*?[") }
 
 func (p *probe) String() string {
 	if p.Kind == report.Watch {

@@ -15,6 +15,7 @@ import (
 type printer struct {
 	format report.Format
 	script *script.Script // or nil
+	timer  *callTimer     // or nil
 	file   *output.File
 	writer *report.Writer
 	lost   uint64
@@ -25,7 +26,7 @@ type printer struct {
 
 // openOutput comes before any process is touched, since it may wait for a reader.
 func (s *session) openOutput() (err error) {
-	inputs := output.Inputs{Process: s.PID, Script: s.Script, Recording: s.From.Path}
+	inputs := output.Inputs{Processes: s.PIDs, Script: s.Script, Recording: s.From.Path}
 	if len(s.Command) > 0 {
 		inputs.Program, inputs.Args = s.Command[0], s.Command[1:]
 	}
@@ -65,6 +66,9 @@ func (o *printer) write(batch []*report.Event) error {
 	for i, e := range batch {
 		batch[i] = nil // a long batch need not be kept whole
 		o.lost += e.Count
+		if o.timer != nil && !o.timer.passes(e) {
+			continue
+		}
 		if e.Backtrace != nil {
 			nameStack(e)
 			if e.StackCut && e.Site != nil && !usesTraps(e.Site.Engine) {

@@ -59,12 +59,12 @@ func (t *trap) wantsStack() bool {
 
 // forecast returns nil if each hit needs a stop.
 func (t *trap) forecast() *agent.Probe {
-	if t.isLoader || t.awaitsReturns || t.misses >= maxMisses {
+	if t.isLoader || t.seesCalls() || t.misses >= maxMisses {
 		return nil
 	}
 	probe := &agent.Probe{Samples: true}
 	for _, s := range t.sites {
-		if s.viaCaller || slices.ContainsFunc(s.expressions(), func(e *expr.Expr) bool { return !e.Forecast(probe) }) {
+		if s.viaCaller || s.resolver != nil || slices.ContainsFunc(s.expressions(), func(e *expr.Expr) bool { return !e.Forecast(probe) }) {
 			return nil
 		}
 	}

@@ -3,6 +3,7 @@ package trace
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 
@@ -18,7 +19,9 @@ import (
 
 // process is a traced process, from its start or an exec until the next.
 type process struct {
+	// Process is nil until it has been attached to, which one that is only observed never is.
 	*driver.Process
+	PID     ptrace.TID
 	session *session
 	space   *symbols.Space
 	// searched are the images that locations have been looked for in.
@@ -26,11 +29,15 @@ type process struct {
 	// loader is the dynamic loader, and loaderState the r_state of its _r_debug.
 	loader      symbols.Image
 	loaderState arch.Addr
+	entry       arch.Addr
 
 	groups  []*group
 	events  []*perf.Event // of the kernel's trace events
 	traps   map[arch.Addr]*trap
 	watches []*site
+	// semaphores are those of the USDT probes that have traps, each with the image that it is in.
+	semaphores map[arch.Addr]symbols.Image
+	observed   *observed // or nil
 	// chores wait for a stop. served has the threads that stopped for one, and where.
 	chores []func() error
 	served map[ptrace.TID]arch.Addr
@@ -38,9 +45,16 @@ type process struct {
 	statOf ptrace.TID
 }
 
+func (s *session) newProcess(pid ptrace.TID) *process {
+	return &process{
+		PID: pid, session: s, space: &symbols.Space{},
+		traps: map[arch.Addr]*trap{}, served: map[ptrace.TID]arch.Addr{}, semaphores: map[arch.Addr]symbols.Image{},
+	}
+}
+
 func (s *session) add(driven *driver.Process) *process {
-	p := &process{Process: driven, session: s, space: &symbols.Space{}, traps: map[arch.Addr]*trap{}, served: map[ptrace.TID]arch.Addr{}}
-	s.processes[driven] = p
+	p := s.newProcess(driven.PID)
+	p.Process, s.processes[driven] = driven, p
 	return p
 }
 
@@ -51,37 +65,41 @@ func (p *process) begin(execed bool) error {
 		return nil // killed meanwhile, or not to be traced
 	}
 	tid := threads[0]
-	thread, err := p.readSpace(tid)
+	thread, err := p.stopped(tid)
+	if err == nil {
+		err = p.readSpace(thread)
+	}
 	if err == nil {
 		err = p.sampleKernelEvents()
 	}
-	if err != nil {
+	if err == nil {
+		err = p.findLoader(tid)
+	}
+	if err == nil && (!execed || p.loader.File == nil) {
+		err = p.update(thread)
+	}
+	if err != nil || !p.session.needsCode() {
 		return err
 	}
+	return p.trapLoader()
+}
+
+// findLoader also finds the entry point.
+func (p *process) findLoader(tid ptrace.TID) error {
 	const atBase, atEntry = 7, 9
-	auxv, err := p.auxv(thread)
-	if err != nil {
-		return err
-	}
+	auxv, err := p.auxv(tid)
 	if i := slices.IndexFunc(p.space.Images, func(i symbols.Image) bool { return i.Bias == arch.Addr(auxv[atBase]) }); i > 0 {
 		p.loader = p.space.Images[i]
 	}
-	if !execed || p.loader.File == nil {
-		if err := p.update(tid); err != nil {
-			return err
-		}
-	}
-	if !p.needsLoaderTrap() {
-		return nil
-	}
-	return p.trapLoader(arch.Addr(auxv[atEntry]))
+	p.entry = arch.Addr(auxv[atEntry])
+	return err
 }
 
-func (p *process) auxv(thread *stoppedThread) (map[uint64]uint64, error) {
+func (p *process) auxv(tid ptrace.TID) (map[uint64]uint64, error) {
 	if r := p.session.recording; r != nil {
 		return procfs.ParseAuxv(r.Run.Auxv(), false), nil
 	}
-	return procfs.Auxv(thread.tid, thread.regs.Is32Bit())
+	return procfs.Auxv(tid, p.abi().WordSize == 4)
 }
 
 // inherit sets up the child of a fork like its parent. That of a vfork runs into the parent's own traps.
@@ -89,9 +107,15 @@ func (p *process) inherit(parent *process, sharesMemory bool) error {
 	p.space, p.searched, p.loader, p.loaderState = parent.space, slices.Clone(parent.searched), parent.loader, parent.loaderState
 	p.noteThread(p.PID, true)
 	failures := []error{p.sampleKernelEvents()}
-	for addr, t := range parent.traps {
-		if t.isLoader && !sharesMemory {
-			failures = append(failures, p.trapLoaderAt(addr|t.mode))
+	if !sharesMemory {
+		maps.Copy(p.semaphores, parent.semaphores)
+		for addr, t := range parent.traps {
+			if t.isLoader {
+				failures = append(failures, p.trapLoaderAt(addr|t.mode))
+			}
+			if len(t.returning) > 0 {
+				failures = append(failures, p.inheritCalls(addr|t.mode, t))
+			}
 		}
 	}
 	for _, g := range parent.groups {
@@ -130,27 +154,40 @@ func (p *process) doChores() (err error) {
 	return err
 }
 
-func (p *process) readSpace(tid ptrace.TID) (*stoppedThread, error) {
-	c := p.session.collector
-	thread, err := p.stopped(tid)
-	if err != nil {
-		return nil, err
-	}
+func (p *process) readSpace(thread *stoppedThread) (err error) {
+	library := &p.session.collector.library
 	var space *symbols.Space
 	if r := p.session.recording; r != nil {
-		space, err = r.readSpace(&c.library, thread)
+		space, err = r.readSpace(library, thread)
 	} else {
-		space, err = c.library.Read(tid, thread)
+		space, err = library.Read(thread.tid, thread)
 	}
 	if err == nil {
-		if c.wantsStacks {
-			space.PrepareToUnwind()
-		}
-		c.drainSamples() // while their addresses still mean the same
-		p.space = space
-		p.session.closeDeleted()
+		p.setSpace(space)
 	}
-	return thread, err
+	return err
+}
+
+func (p *process) setSpace(space *symbols.Space) {
+	c := p.session.collector
+	if c.wantsStacks {
+		space.PrepareToUnwind()
+	}
+	if slices.Equal(space.Images, p.space.Images) {
+		p.space = space
+		return
+	}
+	c.drainSamples() // while their addresses still mean the same
+	p.space = space
+	p.session.closeDeleted()
+}
+
+// openEvent has handle called for each sample of the process, or of a child that has inherited the event.
+func (p *process) openEvent(trigger perf.Trigger, contents perf.Contents, handle func(*process, *perf.Sample)) (*perf.Event, error) {
+	if p.observed != nil {
+		return p.session.observer.openEvent(p, trigger, contents, handle)
+	}
+	return p.session.collector.openEvent(trigger, contents, p.threads, func(s *perf.Sample) { handle(p, s) })
 }
 
 func (p *process) sampleKernelEvents() error {
@@ -167,7 +204,7 @@ func (p *process) sampleKernelEvents() error {
 		if t.Stack {
 			contents.Registers, contents.StackBytes = true, expr.MaxStackBytes
 		}
-		event, err := c.openEvent(perf.Tracepoint(t.Format.ID, t.Filter), contents, p.Engine.Threads(), func(s *perf.Sample) {
+		event, err := p.openEvent(perf.Tracepoint(t.Format.ID, t.Filter), contents, func(p *process, s *perf.Sample) {
 			switch record, wantsStack, ok := t.Restate(ftrace.Record{Time: s.Time, CPU: s.CPU, Format: t.Format, Data: slices.Clone(s.Raw)}); {
 			case ok && wantsStack:
 				c.kernel.Sampled(record, backtraceOf(s, p.space))
@@ -187,8 +224,9 @@ func (p *process) sampleKernelEvents() error {
 func (p *process) close() {
 	events := p.events
 	for _, g := range p.groups {
-		events = append(events, g.events...)
+		events, g.events = append(events, g.events...), nil
 	}
+	p.events = nil
 	p.session.collector.closeEvents(events)
 	p.closeStat()
 }

@@ -1,98 +1,277 @@
 package trace
 
 import (
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/debuginfo/suggest"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
-	"github.com/backstep-dev/backstep/decode/cexpr"
 )
 
 // spot is an instruction that a location stands for.
 type spot struct {
 	image symbols.Image
 	scope *symbols.Scope
+	// match is the function or the USDT probe that a wildcard stands for here.
+	match string
 	// returning is the function, for %return. With viaCaller the spot is its entry, and the
 	// hit comes at the address that it returns to.
 	returning *symbols.Scope
 	viaCaller bool
+	static    *symbols.StaticProbe // or nil
+	// resolver, unless nil, is the IFUNC whose resolver returns here. The spot only waits for its choice.
+	resolver *symbols.Symbol
+}
+
+func (s *spot) addr() arch.Addr { return s.scope.PC + s.image.Bias }
+
+// findings are what a probe stands for in one file, wherever that is loaded.
+type findings struct {
+	spots  []spot
+	ifuncs []symbols.Symbol
+	err    error
+}
+
+// finder keeps the findings, since a search can take seconds and every process would repeat it.
+type finder struct {
+	found   map[search]*findings
+	matched map[search][]symbols.Symbol
+	// chosen has what each resolver has picked in the file of its own, for processes that cannot be asked.
+	chosen map[resolverID]arch.Addr
+}
+
+type search struct {
+	probe            *probe
+	file             *symbols.File
+	pattern          *symbols.Pattern
+	loose, isProgram bool
+}
+
+func newFinder() finder {
+	return finder{map[search]*findings{}, map[search][]symbols.Symbol{}, map[resolverID]arch.Addr{}}
+}
+
+func (f *finder) forget(file *symbols.File) {
+	maps.DeleteFunc(f.found, func(s search, _ *findings) bool { return s.file == file })
+	maps.DeleteFunc(f.matched, func(s search, _ []symbols.Symbol) bool { return s.file == file })
+	maps.DeleteFunc(f.chosen, func(r resolverID, _ arch.Addr) bool { return r.file == file })
+}
+
+func (f *finder) matching(pattern *symbols.Pattern, file *symbols.File) []symbols.Symbol {
+	key := search{file: file, pattern: pattern}
+	if _, known := f.matched[key]; !known {
+		f.matched[key] = file.Matching(pattern)
+	}
+	return f.matched[key]
 }
 
 // resolve finds a probe's instructions in some of a process's images.
 func (p *process) resolve(pr *probe, images []symbols.Image) (spots []spot, err error) {
+	if err := p.checkMatches(pr, images); err != nil {
+		return nil, err
+	}
 	for _, image := range images {
-		if !pr.isIn(image.Path) {
-			continue
-		}
-		starts, err := p.starts(pr, image)
-		for _, scope := range starts {
-			var more []spot
-			more, err = pr.expand(image, scope)
-			if err != nil {
-				break
-			}
-			spots = append(spots, more...)
-		}
+		more, err := p.spotsIn(pr, image)
 		if err != nil {
 			return nil, fmt.Errorf("%v: %w", pr, err)
 		}
+		spots = append(spots, more...)
 	}
 	// The loader has private copies of many functions of the C library.
-	if others := slices.DeleteFunc(slices.Clone(spots), func(s spot) bool { return s.image == p.loader }); len(others) > 0 {
-		return others, nil
-	}
-	return spots, nil
+	inLoader := func(s spot) bool { return s.image == p.loader && s.static == nil }
+	pr.outsideLoader = pr.outsideLoader || slices.ContainsFunc(spots, func(s spot) bool { return !inLoader(s) })
+	seen := map[arch.Addr]bool{}
+	return slices.DeleteFunc(spots, func(s spot) bool {
+		repeated := seen[s.addr()]
+		seen[s.addr()] = true
+		return repeated || pr.outsideLoader && inLoader(s)
+	}), nil
 }
 
-func (p *process) starts(pr *probe, image symbols.Image) (scopes []*symbols.Scope, err error) {
-	isExecutable := image == p.space.Images[0]
+// checkMatches refuses a wildcard before any of its functions has been looked at.
+func (p *process) checkMatches(pr *probe, images []symbols.Image) error {
+	if pr.pattern == nil {
+		return nil
+	}
+	count := 0
+	for _, image := range images {
+		if pr.isIn(image.Path) {
+			count += len(p.matches(pr, image))
+		}
+	}
+	if count > maxMatches {
+		return fmt.Errorf("%v: it matches %d functions, and the limit is %d; narrow it, or name a file as in -b '%s:%s'. --list shows them",
+			pr, count, maxMatches, path.Base(p.space.Images[0].Path), pr.function)
+	}
+	return nil
+}
+
+func (p *process) matches(pr *probe, image symbols.Image) []symbols.Symbol {
+	return pr.keepInSource(image, p.session.finder.matching(pr.pattern, image.File))
+}
+
+// keepInSource picks the functions that are defined in the probe's source file, if it names one.
+func (pr *probe) keepInSource(image symbols.Image, functions []symbols.Symbol) []symbols.Symbol {
+	if pr.source == "" {
+		return functions
+	}
+	source := symbols.NewSourceQuery(pr.source)
+	return slices.DeleteFunc(slices.Clone(functions), func(f symbols.Symbol) bool { return !image.ScopeAt(f.Start).IsIn(source) })
+}
+
+func (p *process) spotsIn(pr *probe, image symbols.Image) ([]spot, error) {
+	if pr.function == "" && pr.line == 0 && pr.usdt == "" {
+		starts, err := p.addressIn(pr, image)
+		if err != nil {
+			return nil, err
+		}
+		return pr.expandAll(image, starts)
+	}
+	key := search{pr, image.File, pr.pattern, pr.loose, image == p.space.Images[0]}
+	found := p.session.finder.found[key]
+	if found == nil {
+		found = p.find(pr, image)
+		p.session.finder.found[key] = found
+	}
+	spots := slices.Clone(found.spots)
+	for i := range spots {
+		spots[i].image = image
+	}
+	for i := range found.ifuncs {
+		more, err := p.ifuncSpots(pr, image, &found.ifuncs[i])
+		if err != nil {
+			return nil, err
+		}
+		spots = append(spots, more...)
+	}
+	return spots, found.err
+}
+
+// addressIn takes an address as loaded, or else as linked.
+func (p *process) addressIn(pr *probe, image symbols.Image) ([]*symbols.Scope, error) {
+	holder, loaded := p.space.ImageAt(pr.offset)
+	switch _, linked := image.Offset(pr.offset); {
+	case !pr.isIn(image.Path):
+	case linked && (pr.object != "" || !loaded && image == p.space.Images[0]):
+		return scopeAtAddress(image, pr.offset)
+	case holder == image:
+		return scopeAtAddress(image, pr.offset-image.Bias)
+	}
+	return nil, nil
+}
+
+func (p *process) find(pr *probe, image symbols.Image) (found *findings) {
+	found = &findings{}
+	isProgram := image == p.space.Images[0]
 	switch {
-	case pr.source != "":
-		scopes, _ = image.Line(pr.source, pr.line)
-		return scopes, nil
-	case pr.function == "":
-		// An address is as loaded, or else as linked.
-		holder, loaded := p.space.ImageAt(pr.offset)
-		if _, linked := image.Offset(pr.offset); linked && (pr.object != "" || !loaded && isExecutable) {
-			return scopeAtAddress(image, pr.offset)
+	case !pr.isIn(image.Path):
+		found.spots, found.err = pr.expandAll(image, pr.labels(image, isProgram))
+	case pr.usdt != "":
+		found.spots = pr.staticSpots(image)
+	case pr.line > 0:
+		starts, _ := image.Line(p.sourceOf(pr), pr.line)
+		found.spots, found.err = pr.expandAll(image, starts)
+	case pr.pattern != nil:
+		found.err = found.add(pr, image, p.matches(pr, image))
+	default:
+		query := symbols.NewQuery(pr.function, pr.loose)
+		functions := pr.keepInSource(image, image.Functions(query))
+		if strings.HasSuffix(pr.function, "@plt") {
+			functions = slices.DeleteFunc(image.PLTStubs(), func(stub symbols.Symbol) bool { return stub.Name != pr.function })
 		}
-		if holder == image {
-			return scopeAtAddress(image, pr.offset-image.Bias)
+		found.err = found.add(pr, image, functions)
+		if found.err == nil && !pr.exact && (isProgram || len(functions) > 0 || pr.object != "" || image.HasOwnDebugInfo()) {
+			found.spots = append(found.spots, p.inlinedSpots(pr, image, query)...)
 		}
-		return nil, nil
 	}
-	query := symbols.NewQuery(pr.function, pr.loose)
-	functions := image.Functions(query)
+	return found
+}
+
+func (p *process) sourceOf(pr *probe) string {
+	if pr.source != mainSource {
+		return pr.source
+	}
+	for _, name := range []string{"main.main", "main"} {
+		if main := p.space.Images[0].Symbol(name); main != nil {
+			return cmp.Or(p.space.Images[0].ScopeAt(main.Start).Place().File, "main's")
+		}
+	}
+	return "main's"
+}
+
+// labels reads what looks like OBJECT:FUNCTION as FUNCTION:LABEL.
+func (pr *probe) labels(image symbols.Image, isProgram bool) (scopes []*symbols.Scope) {
+	if pr.function == "" || pr.pattern != nil || pr.atReturn || !isProgram && !image.HasOwnDebugInfo() {
+		return nil
+	}
+	for _, function := range pr.keepInSource(image, image.Functions(symbols.NewQuery(pr.object, true))) {
+		if scope := image.ScopeAt(function.Start).Label(pr.function); scope != nil {
+			scopes = append(scopes, scope)
+		}
+	}
+	return scopes
+}
+
+func (f *findings) add(pr *probe, image symbols.Image, functions []symbols.Symbol) error {
 	for _, function := range functions {
-		start := function.Start
 		if function.Type == elf.STT_GNU_IFUNC {
-			start, err = p.chosenBy(image, function)
-			if err != nil {
-				return nil, err
-			}
-		} else if max(pr.offset+1, pr.end) > arch.Addr(function.Len()) && function.Len() > 0 {
-			return nil, fmt.Errorf("%s has only %d bytes", pr.function, function.Len())
+			f.ifuncs = append(f.ifuncs, function)
+			continue
 		}
-		scope := image.ScopeAt(start + pr.offset)
-		if scope.IsGo() && !pr.exact && !pr.atReturn {
-			scope = scope.Body() // its entry runs again whenever the stack has to grow
+		if max(pr.offset+1, pr.end) > arch.Addr(function.Len()) && function.Len() > 0 {
+			return fmt.Errorf("%s has only %d bytes", pr.function, function.Len())
 		}
-		scopes = append(scopes, scope)
+		spots, err := pr.functionSpots(image, &function, function.Start)
+		if err != nil {
+			return err
+		}
+		f.spots = append(f.spots, spots...)
 	}
-	if !pr.exact && (isExecutable || len(functions) > 0 || pr.object != "" || image.HasOwnDebugInfo()) {
-		inlined := image.Inlined(query)
-		if !pr.atReturn {
-			scopes = append(scopes, inlined...)
-		} else if len(inlined) > 0 {
-			p.session.warn("%v: %d inlined copies in %s have no return, and are not traced", pr, len(inlined), path.Base(image.Path))
+	return nil
+}
+
+// functionSpots is expand for a named function, whose code begins at start.
+func (pr *probe) functionSpots(image symbols.Image, named *symbols.Symbol, start arch.Addr) ([]spot, error) {
+	scope := image.ScopeAt(start + pr.offset)
+	if scope.IsGo() && !pr.exact && !pr.atReturn {
+		scope = scope.Body() // its entry runs again whenever the stack has to grow
+	}
+	spots, err := pr.expand(image, scope)
+	for i := 0; i < len(spots) && pr.pattern != nil; i++ {
+		spots[i].match = named.PlainName()
+	}
+	return spots, err
+}
+
+func (p *process) inlinedSpots(pr *probe, image symbols.Image, query symbols.Query) (spots []spot) {
+	source := symbols.NewSourceQuery(pr.source)
+	for _, scope := range image.Inlined(query) {
+		if pr.source == "" || scope.IsIn(source) {
+			spots = append(spots, spot{image: image, scope: scope})
 		}
 	}
-	return slices.CompactFunc(scopes, func(a, b *symbols.Scope) bool { return a.PC == b.PC }), nil
+	if len(spots) > 0 && (pr.atReturn || pr.times != nil) {
+		p.session.warn("%v: %d inlined copies in %s have no return, and are not traced", pr, len(spots), path.Base(image.Path))
+		return nil
+	}
+	return spots
+}
+
+func (pr *probe) expandAll(image symbols.Image, starts []*symbols.Scope) (spots []spot, err error) {
+	for _, start := range starts {
+		more, err := pr.expand(image, start)
+		if err != nil {
+			return nil, err
+		}
+		spots = append(spots, more...)
+	}
+	return spots, nil
 }
 
 // scopeAtAddress takes an odd address to mean Thumb code, as ARM's function pointers do.
@@ -104,20 +283,6 @@ func scopeAtAddress(image symbols.Image, addr arch.Addr) ([]*symbols.Scope, erro
 		return nil, errors.New("no symbol says whether that is ARM or Thumb code; if it is Thumb, add 1 to the address")
 	}
 	return []*symbols.Scope{image.ScopeAt(addr)}, nil
-}
-
-// chosenBy returns the function that an IFUNC's resolver picked for this processor.
-func (p *process) chosenBy(image symbols.Image, resolver symbols.Symbol) (arch.Addr, error) {
-	if slot, ok := image.IndirectSlot(resolver.Start); ok {
-		word := make([]byte, image.ABI.WordSize)
-		_, _ = p.Engine.ReadMemory(slot+image.Bias, word) // zero is in no image
-		chosen := arch.Addr(cexpr.LoadInt(word, false).Bits)
-		if holder, _ := p.space.ImageAt(chosen); holder == image {
-			return image.NoteCode(chosen - image.Bias), nil
-		}
-	}
-	return 0, fmt.Errorf("%s is chosen at run time (an IFUNC); name the version that runs%s", resolver.Name,
-		suggest.Hint("__"+resolver.Name+"_", slices.Values(image.Names(true))))
 }
 
 // expand turns the start of a location into its instructions.
@@ -135,6 +300,9 @@ func (pr *probe) expand(image symbols.Image, start *symbols.Scope) (spots []spot
 		return nil, errors.New("a range of ARM code must lie in a function that has a symbol, to tell its instructions from its data")
 	}
 	if pr.atReturn {
+		if pr.times != nil && image.ABI.ModeBit != 0 && !start.IsGo() {
+			function = nil // ARM's returns pop, so their stack pointer is not the call's
+		}
 		return returns(image, function, start), nil
 	}
 	if !pr.isRange() {
@@ -176,71 +344,6 @@ func offsetName(function *symbols.Symbol, addr arch.Addr) string {
 	return fmt.Sprintf("%s+%d", symbols.Demangle(function.Name), addr-function.Start)
 }
 
-// returns finds a function's return instructions, unless it may also leave by a jump.
-func returns(image symbols.Image, function *symbols.Symbol, entry *symbols.Scope) (spots []spot) {
-	viaCaller := []spot{{image: image, scope: entry, returning: entry, viaCaller: true}}
-	if function == nil || function.Len() == 0 {
-		return viaCaller
-	}
-	for addr, inst := range image.Instructions(function.Range) {
-		leaves := inst.Flow == arch.IndirectJump || (inst.Flow == arch.Jump || inst.Flow == arch.Branch) && !function.Contains(inst.Target)
-		if leaves && !entry.IsGo() { // Go moves stacks, so its calls cannot be matched by stack pointer
-			return viaCaller
-		}
-		if inst.Flow == arch.Return {
-			spots = append(spots, spot{image: image, scope: image.ScopeAt(addr).Outermost(), returning: entry})
-		}
-	}
-	if len(spots) == 0 {
-		return viaCaller // it never returns
-	}
-	return spots
-}
-
 func disassemble(image symbols.Image, addr arch.Addr) string {
 	return image.ABI.Disassemble(image.Code(arch.Span(addr, uint64(image.ABI.MaxLen))), image.CodeAddress(addr)+image.Bias)
-}
-
-// A name shorter than this may well be one slip from a library's by chance.
-const distinctLength = 5
-
-// whyMissing explains a location that is in none of the images, and says whether a library that
-// is loaded later may hold it.
-func (p *process) whyMissing(pr *probe) (mayCome bool, reason error) {
-	executable := p.space.Images[0]
-	images := slices.DeleteFunc(slices.Clone(p.space.Images), func(i symbols.Image) bool { return !pr.isIn(i.Path) })
-	switch {
-	case len(images) == 0:
-		return true, fmt.Errorf("%v: no file named %s is loaded", pr, pr.object)
-	case pr.function == "" && pr.source == "":
-		return false, fmt.Errorf("%v: that address is not in the program's code", pr)
-	}
-	wanted, what := pr.function, "function"
-	list := func(image symbols.Image) []string { return image.Names(true) }
-	if pr.source != "" {
-		wanted, what, list = path.Base(pr.source), "source file", symbols.Image.Sources
-	}
-	var names []string
-	for _, image := range images {
-		if pr.source != "" {
-			if _, known := image.Line(pr.source, pr.line); known {
-				return false, fmt.Errorf("%v: %s has no code at line %d or after it", pr, pr.source, pr.line)
-			}
-		}
-		names = append(names, list(image)...)
-	}
-	hint := suggest.Hint(wanted, slices.Values(names))
-	if !executable.HasDebugInfo() && (pr.source != "" || executable.Symbol("main") == nil) {
-		hint += fmt.Sprintf(" (%s has no debug information: build it with -g, or install its debug package)", executable.Path)
-	}
-	if len(wanted) < distinctLength {
-		names = list(executable)
-	}
-	isSlip := slices.ContainsFunc(names, func(name string) bool { return suggest.IsSlip(name, wanted) })
-	loads := slices.ContainsFunc(p.space.Images, func(i symbols.Image) bool { return i.Imports("dlopen") || i.Imports("dlmopen") })
-	mayCome = pr.object == "*" || pr.object == "" && loads && !isSlip
-	if !mayCome && pr.object == "" {
-		hint += fmt.Sprintf("\nIf it is in a library or program that is loaded later, write -b 'FILE:%s' or -b '*:%[1]s'.", pr.What)
-	}
-	return mayCome, fmt.Errorf("%v: there is no %s %s%s", pr, what, wanted, hint)
 }

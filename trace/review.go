@@ -28,7 +28,9 @@ func (s *session) review(p *process, sites []*site) error {
 	known := map[string]bool{} // of each expression: whether it means something anywhere
 	for _, pr := range s.probes {
 		own := slices.DeleteFunc(slices.Clone(sites), func(at *site) bool { return at.probe != pr })
-		if len(own) == 0 {
+		if len(own) == 0 && pr.Kind == report.Watch {
+			failures = append(failures, pr.unknown)
+		} else if len(own) == 0 {
 			var mayCome bool
 			mayCome, pr.missing = p.whyMissing(pr)
 			if mayCome {

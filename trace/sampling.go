@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -22,6 +23,8 @@ type sampling struct {
 	fs          *ftrace.FS
 	noFS        error
 	uprobes     []definedUprobe
+	// horizon, unless 0, is the time up to which the observer knows the processes. Later samples have to wait.
+	horizon clock.Time
 }
 
 type definedUprobe struct {
@@ -30,19 +33,26 @@ type definedUprobe struct {
 }
 
 // openEvent has handle called, under the lock, for each sample.
-func (c *collector) openEvent(trigger perf.Trigger, contents perf.Contents, tids []ptrace.TID, handle func(*perf.Sample)) (_ *perf.Event, err error) {
-	if c.sampler == nil {
-		size := ringBytes
-		if c.wantsStacks {
-			size = stackRingBytes
-		}
-		c.sampler, err = perf.NewSampler(size)
-		if err != nil {
-			return nil, err
-		}
+func (c *collector) openEvent(trigger perf.Trigger, contents perf.Contents, threads func() []ptrace.TID, handle func(*perf.Sample)) (*perf.Event, error) {
+	if err := c.mapRings(); err != nil {
+		return nil, err
 	}
-	return c.sampler.Open(trigger, contents, tids, handle)
+	return c.sampler.OpenRunning(trigger, contents, threads, handle)
 }
+
+func (c *collector) mapRings() (err error) {
+	switch {
+	case c.sampler != nil:
+	case c.wantsStacks:
+		c.sampler, err = perf.NewSampler(stackRingBytes)
+	default:
+		c.sampler, err = perf.NewSampler(ringBytes)
+	}
+	return err
+}
+
+// present is the latest time of which samples can be read.
+func (c *collector) present() clock.Time { return min(clock.Now(), cmp.Or(c.horizon, perf.Forever)) }
 
 func (c *collector) closeEvents(events []*perf.Event) {
 	for _, event := range events {
@@ -57,9 +67,9 @@ func (c *collector) closeEvents(events []*perf.Event) {
 // readSamples returns the time before which no sample is unread.
 func (c *collector) readSamples() clock.Time {
 	if c.sampler == nil {
-		return clock.Now()
+		return c.present()
 	}
-	return c.sampler.Read(func(s *perf.Sample) {
+	return c.sampler.ReadUntil(cmp.Or(c.horizon, perf.Forever), func(s *perf.Sample) {
 		if s.Event == nil {
 			c.pending.Push(sampleSource+s.CPU, s.Time, lostSamples(s.Time, s.CPU, s.Lost))
 		} else {
@@ -69,7 +79,7 @@ func (c *collector) readSamples() clock.Time {
 }
 
 func (c *collector) drainSamples() {
-	for now := clock.Now(); c.readSamples() < now; {
+	for now := c.present(); c.readSamples() < now; {
 	}
 }
 

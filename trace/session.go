@@ -33,6 +33,11 @@ type session struct {
 
 	driver    *driver.Driver
 	processes map[*driver.Process]*process
+	// unattached are the running processes that are being prepared, or that the observer follows.
+	unattached map[ptrace.TID]*process
+	observer   *observer // or nil
+	finder     finder
+	listing    []listed
 	// running is set once the requests have been checked, and the program's own code may run.
 	running  bool
 	said     []string
@@ -61,13 +66,17 @@ func (s *session) run(tracer *ptrace.Tracer) error {
 	go s.watchSignals(finished)
 
 	err := s.start()
+	if err == nil && s.observer != nil {
+		err = s.observer.run()
+	}
 	for err == nil && len(s.processes) > 0 {
 		err = s.step()
 	}
+	s.dropUnattached()
 	if err == nil && !s.running { // it ended in the loader
 		err = s.release()
 	}
-	if s.PID == 0 && !s.running {
+	if !s.attaches() && !s.running {
 		err = errors.Join(err, s.killAll())
 	}
 	err = errors.Join(err, s.detachAll(), s.close())
@@ -95,20 +104,18 @@ func (s *session) watchSignals(finished <-chan struct{}) {
 	}
 }
 
-func (s *session) start() (err error) {
-	var first *driver.Process
-	if s.PID != 0 {
-		first, err = s.driver.Attach(s.PID)
-	} else {
-		first, err = s.job.Launch(s.driver, ptrace.Command{Path: s.Command[0], Args: s.Command[1:], Env: inherited.Environ()})
-		s.launched = first
+func (s *session) start() error {
+	if s.attaches() {
+		return s.attach()
 	}
+	first, err := s.job.Launch(s.driver, ptrace.Command{Path: s.Command[0], Args: s.Command[1:], Env: inherited.Environ()})
 	if err != nil {
 		return err
 	}
+	s.launched = first
 	p := s.add(first)
 	err = s.locked(func() error {
-		if err := p.begin(s.PID == 0); err != nil || s.collector.kernel == nil {
+		if err := p.begin(true); err != nil || s.collector.kernel == nil {
 			return err
 		}
 		return s.collector.kernel.Start(p.PID, p.Engine.Threads())
@@ -152,8 +159,10 @@ func (s *session) release() error {
 }
 
 // step serves one stop, or waits for one event.
-func (s *session) step() error {
-	stop, err := s.driver.Next(time.Time{})
+func (s *session) step() error { return s.stepUntil(time.Time{}) }
+
+func (s *session) stepUntil(deadline time.Time) error {
+	stop, err := s.driver.Next(deadline)
 	if err == nil && stop != nil && !stop.Gone() {
 		err = s.serve(stop)
 	}
@@ -220,12 +229,18 @@ func (s *session) remove(gone *driver.Process) {
 
 // closeDeleted needs the collector's lock.
 func (s *session) closeDeleted() {
-	s.collector.library.CloseDeleted(func() (inUse []*symbols.Space) {
+	closed := s.collector.library.CloseDeleted(func() (inUse []*symbols.Space) {
 		for _, p := range s.processes {
+			inUse = append(inUse, p.space)
+		}
+		for _, p := range s.unattached {
 			inUse = append(inUse, p.space)
 		}
 		return inUse
 	})
+	for _, file := range closed {
+		s.finder.forget(file)
+	}
 }
 
 // disarm leaves a launched program with nothing of the trace's in it.
@@ -245,7 +260,11 @@ func (s *session) killAll() (err error) {
 
 func (s *session) detachAll() (err error) {
 	for _, p := range s.driver.Processes() {
-		err = errors.Join(err, s.driver.Detach(p, nil))
+		own := s.processes[p]
+		s.collector.mu.Lock()
+		own.close() // which can take the kernel a while, so the process still runs
+		s.collector.mu.Unlock()
+		err = errors.Join(err, own.lowerSemaphores(), s.driver.Detach(p, nil))
 	}
 	return err
 }

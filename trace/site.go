@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/hostarch"
@@ -20,8 +21,10 @@ type site struct {
 	name string
 	info report.Site
 	// watched is empty for a breakpoint. Its value is shown if the thread is stopped anyway.
-	watched      arch.Range
-	watchedValue *expr.Expr
+	watched              arch.Range
+	object, watchedValue *expr.Expr
+	// frame finds the call's frame, for a timed probe that is past the function's entry.
+	frame *unwind.Row
 
 	values    []*expr.Expr
 	condition *expr.Expr
@@ -29,11 +32,19 @@ type site struct {
 	unknown map[string]error
 }
 
-func (s *site) addr() arch.Addr { return s.scope.PC + s.image.Bias }
-func (s *site) isWatch() bool   { return s.probe.Kind == report.Watch }
+func (s *site) isWatch() bool { return s.probe.Kind == report.Watch }
 
 func (p *process) newSite(pr *probe, at spot) (*site, error) {
 	s := &site{probe: pr, spot: at, name: pr.What}
+	if at.resolver != nil {
+		return s, nil
+	}
+	if at.match != "" {
+		s.name = at.match
+		if pr.atReturn && strings.HasSuffix(pr.What, returnSuffix) {
+			s.name += returnSuffix
+		}
+	}
 	env := expr.Env{Space: p.space, Image: at.image, Scope: at.scope, Returning: at.returning}
 	if at.viaCaller {
 		env.Scope = nil
@@ -42,9 +53,12 @@ func (p *process) newSite(pr *probe, at spot) (*site, error) {
 		return nil, err
 	}
 	early := slices.ContainsFunc(s.expressions(), func(e *expr.Expr) bool { return e.InPrologue })
-	if body := at.scope.Body(); early && !pr.exact && !pr.atReturn && body.PC > at.scope.PC {
+	if body := at.scope.Body(); early && !pr.exact && !pr.atReturn && at.static == nil && body.PC > at.scope.PC {
 		at.scope = body
 		return p.newSite(pr, at)
+	}
+	if function := at.image.FunctionAt(at.scope.PC); pr.times != nil && !pr.atReturn && function != nil && function.Start != at.scope.PC {
+		s.frame = at.image.Row(at.scope.PC)
 	}
 	s.info.Frame = symbols.Frame{PC: s.addr(), Place: at.scope.Place()}
 	if pr.isRange() {
@@ -56,29 +70,41 @@ func (p *process) newSite(pr *probe, at spot) (*site, error) {
 	return s, nil
 }
 
-func (p *process) newWatch(pr *probe, thread expr.Thread) (*site, error) {
+// newWatch returns a site that has still to be located.
+func (p *process) newWatch(pr *probe) (_ *site, err error) {
 	s := &site{probe: pr, spot: spot{image: p.space.Images[0]}, name: pr.What}
 	env := expr.Env{Space: p.space, Image: s.image}
-	object, err := expr.Compile(pr.What, env)
-	if err == nil {
-		s.watched, err = object.Extent(thread)
-	}
-	if err == nil && s.watched.Start < arch.PageSize {
-		err = errors.New("it goes through a pointer that is still null; attach with -p once that is set")
-	}
+	s.object, err = expr.Compile(pr.What, env)
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", pr, err)
-	}
-	if !slices.Contains(pr.Values, pr.What) {
-		s.watchedValue = object.At(s.watched.Start)
 	}
 	return s, s.compile(env)
 }
 
+// locateWatches finds the memory of the watches among some sites.
+func locateWatches(sites []*site, thread expr.Thread) (err error) {
+	for _, s := range sites {
+		if !s.isWatch() {
+			continue
+		}
+		s.watched, err = s.object.Extent(thread)
+		if err == nil && s.watched.Start < arch.PageSize {
+			err = errors.New("it goes through a pointer that is still null; attach with -p once that is set")
+		}
+		if err != nil {
+			return fmt.Errorf("%v: %w", s.probe, err)
+		}
+		if !slices.Contains(s.probe.Values, s.probe.What) {
+			s.watchedValue = s.object.At(s.watched.Start)
+		}
+	}
+	return nil
+}
+
 func (s *site) compile(env expr.Env) error {
 	s.unknown = map[string]error{}
-	for i, text := range s.probe.expressions() {
-		compiled, err := expr.Compile(text, env)
+	for i, text := range slices.Concat(s.probe.expressions(), s.defaultValues()) {
+		compiled, err := s.compileOne(text, env)
 		isCondition := i == 0 && s.probe.Condition != ""
 		if err == nil && isCondition && !compiled.IsScalar() {
 			err = errors.New("a condition must be a number or a pointer")
@@ -106,6 +132,9 @@ func (s *site) expressions() []*expr.Expr {
 
 // needsStop says why the site cannot be sampled, or returns nil if it can.
 func (s *site) needsStop() error {
+	if s.resolver != nil {
+		return fmt.Errorf("%v: the program has yet to choose a version of %s, which can be seen only by stopping it", s.probe, s.resolver.Name)
+	}
 	if s.viaCaller {
 		return fmt.Errorf("%v: the function may leave by a jump, so its return can be seen only by stopping the program", s.probe)
 	}
@@ -148,6 +177,9 @@ func (s *site) describe(e *report.Event, thread expr.Thread, space *symbols.Spac
 		if image, ok := space.ImageAt(access); ok {
 			e.Site.Place = image.Places(access - image.Bias)[0]
 		}
+	}
+	if s.probe.times != nil {
+		s.markCall(e, thread)
 	}
 	if s.probe.Stack {
 		e.Backtrace = backtraceOf(thread, space)

@@ -15,7 +15,9 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -23,6 +25,7 @@ import (
 	"github.com/backstep-dev/backstep/linux/shutdown"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/parts"
+	"github.com/backstep-dev/backstep/trace/kernel"
 	"github.com/backstep-dev/backstep/trace/report"
 	"github.com/backstep-dev/backstep/trace/script"
 )
@@ -35,9 +38,13 @@ type Options struct {
 	KernelEvents, Graphs        []string
 	Script                      string
 	Engine, Format, Output      string
-	// Command is the program to launch, unless PID is the process to attach to.
+	// Command is the program to launch, unless there are PIDs of processes to attach to.
 	Command []string
-	PID     ptrace.TID
+	PIDs    []ptrace.TID
+	// List asks for what the requests stand for, in place of a trace.
+	List bool
+	// SlowerThan, unless nil, asks for calls, and for only those that take so long.
+	SlowerThan *time.Duration
 	// From, if it has a Path, is a recording to trace instead.
 	From parts.Source
 	// Messages takes what backstep has to say of the trace.
@@ -69,8 +76,13 @@ func Run(options Options) (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	s := &session{Options: options, collector: &collector{neverWaits: options.PID != 0}, output: out, engines: engines, signals: make(chan os.Signal, 2)}
+	s := &session{Options: options, collector: &collector{neverWaits: options.attaches()}, output: out, engines: engines, signals: make(chan os.Signal, 2)}
+	s.finder, s.unattached = newFinder(), map[ptrace.TID]*process{}
 	s.probes, err = parseProbes(requests)
+	if err == nil && options.SlowerThan != nil && !options.List {
+		out.timer = newCallTimer(*options.SlowerThan)
+		s.probes, err = out.timer.timeCalls(s.probes, requests)
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -83,6 +95,9 @@ func Run(options Options) (status int, err error) {
 		return 0, err
 	}
 	s.close = sync.OnceValue(s.closeAll)
+	if options.List {
+		return 0, s.runList(requests)
+	}
 	if recorded {
 		if err = s.openRecording(requests); err == nil {
 			err = ptrace.Run(s.replay)
@@ -95,6 +110,8 @@ func Run(options Options) (status int, err error) {
 	}
 	return s.status(), cmp.Or(err, s.close()) // run has closed, if it got that far
 }
+
+func (o *Options) attaches() bool { return len(o.PIDs) > 0 }
 
 func (s *session) closeAll() error {
 	defer s.collector.library.Close()
@@ -151,7 +168,13 @@ func (o *Options) requests(s *script.Script) (requests []*report.Request, err er
 	if s != nil {
 		requests = append(requests, s.Requests...)
 	}
+	if o.List && len(requests) == 0 {
+		requests = everythingToList()
+	}
 	for _, r := range requests {
+		if r.Kind == report.Breakpoint && strings.HasPrefix(r.What, kernel.KprobePrefix) && len(r.Values) == 0 && r.Condition == "" {
+			r.Kind = report.Kernel
+		}
 		r.Stack = r.Stack || o.Stack
 		if r.Kind == report.Kernel {
 			continue

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/debuginfo/expr"
 	"github.com/backstep-dev/backstep/decode/agent"
 	"github.com/backstep-dev/backstep/inferior"
@@ -19,19 +18,11 @@ import (
 // trap is a ptrace breakpoint, and all that it is there for.
 type trap struct {
 	sites []*site
-	// returning holds the calls that will come back here, by their thread and stack pointer then.
-	returning map[callID][]*site
-	// awaitsReturns says that it has had any of those.
-	awaitsReturns bool
-	isLoader      bool
+	returnPoint
+	isLoader bool
 	// mode is the Thumb bit of its code address.
 	mode arch.Addr
 	probing
-}
-
-type callID struct {
-	tid ptrace.TID
-	sp  arch.Addr
 }
 
 func (g *group) armTraps() error {
@@ -49,6 +40,9 @@ func (g *group) armTraps() error {
 			return fmt.Errorf("%v: %w", s.probe, err)
 		}
 		t.sites = append(t.sites, s)
+		if err := p.raiseSemaphore(s); err != nil {
+			return fmt.Errorf("%v: %w", s.probe, err)
+		}
 	}
 	return nil
 }
@@ -56,7 +50,7 @@ func (g *group) armTraps() error {
 func (p *process) trapAt(code arch.Addr) (*trap, error) {
 	addr := p.plain(code)
 	if p.traps[addr] == nil {
-		t := &trap{returning: map[callID][]*site{}, mode: code - addr}
+		t := &trap{mode: code - addr}
 		if err := p.setTrap(addr, t); err != nil {
 			return nil, err
 		}
@@ -90,7 +84,7 @@ func (p *process) removeTrap(s *site) {
 		}
 	} else if t := p.traps[s.addr()]; t != nil {
 		t.sites = slices.DeleteFunc(t.sites, isSite)
-		if len(t.sites) == 0 && len(t.returning) == 0 && !t.isLoader {
+		if len(t.sites) == 0 && !t.seesCalls() && !t.isLoader {
 			p.clearTrap(s.addr())
 		}
 	}
@@ -114,19 +108,21 @@ func (p *process) hit(t *trap, addr arch.Addr, tid ptrace.TID) (stop bool) {
 	if err != nil {
 		return false // killed meanwhile
 	}
-	id := callID{tid, thread.regs.SP()}
-	hit := t.returning[id]
-	delete(t.returning, id)
+	hit := t.endCalls(thread)
 	for _, s := range t.sites {
-		if !s.viaCaller {
+		switch {
+		case s.resolver != nil:
+			p.awaitChoice(s, thread)
+			stop = true
+		case !s.viaCaller:
 			hit = append(hit, s)
-		} else if p.awaitReturn(s, thread) {
+		case p.awaitReturn(s, thread):
 			stop = true
 		}
 	}
 	c.addHits(hit, thread, p, p.originOf(tid), nil)
 	if t.isLoader && p.librariesSettled(thread) {
-		p.chores, stop = append(p.chores, func() error { return p.update(tid) }), true
+		p.chores, stop = append(p.chores, func() error { return p.update(thread) }), true
 	}
 	if t.learnStack(thread) {
 		p.chores, stop = append(p.chores, func() error { return p.renewProbe(addr) }), true
@@ -135,33 +131,6 @@ func (p *process) hit(t *trap, addr arch.Addr, tid ptrace.TID) (stop bool) {
 		p.served[tid] = addr
 	}
 	return stop
-}
-
-// awaitReturn notes a call at its entry, and reports whether its caller still needs a trap.
-func (p *process) awaitReturn(s *site, thread *stoppedThread) bool {
-	code, sp, err := hostarch.Of(&thread.regs).ReturnAddress(&thread.regs, thread)
-	if err != nil {
-		return false
-	}
-	id, addr := callID{thread.tid, sp}, p.plain(code)
-	if _, isCode := p.space.ImageAt(addr); !isCode {
-		return false
-	}
-	await := func() error {
-		t, err := p.trapAt(code)
-		if err == nil && !slices.Contains(t.returning[id], s) {
-			t.returning[id], t.awaitsReturns = slices.Insert(t.returning[id], 0, s), true
-		}
-		if err == nil && t.probe != nil {
-			err = p.renewProbe(addr)
-		}
-		return err
-	}
-	if t := p.traps[addr]; t != nil && t.probe == nil {
-		return await() != nil
-	}
-	p.chores = append(p.chores, await)
-	return true
 }
 
 func (p *process) watchHit(stop inferior.Stop) {
@@ -202,13 +171,18 @@ func (p *process) closeStat() {
 
 // stoppedThread reads a thread in a ptrace stop. It keeps the last block read, since unwinding reads many words of each.
 type stoppedThread struct {
-	state     inferior.State
+	state     threadState
 	tid       ptrace.TID
 	regs      arch.Registers
 	block     [512]byte
 	blockSpan arch.Range
 	// stackRead is the end of the highest read that was not far above the stack pointer.
 	stackRead arch.Addr
+}
+
+type threadState interface {
+	ExtraRegisters(ptrace.TID) (arch.ExtraRegisters, error)
+	ReadMemory(arch.Addr, []byte) (int, error)
 }
 
 func (p *process) stopped(tid ptrace.TID) (*stoppedThread, error) {

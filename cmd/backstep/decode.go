@@ -58,6 +58,7 @@ that perf record --kcore makes, a recording of backstep record, or - for standar
 		options.Filters = append(options.Filters, filters...)
 		return err
 	})
+	markRepeatable(flags, "filter")
 	var recording target.Recording
 	addPartFlag(flags, &options.Part)
 	addSomeRecordingFlags(flags, &recording, "history")

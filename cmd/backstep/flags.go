@@ -40,6 +40,7 @@ func addRecordingFlags(flags *pflag.FlagSet, recording *target.Recording) {
 		recording.KernelEvents = append(recording.KernelEvents, kernel.SplitList(text)...)
 		return nil
 	})
+	markRepeatable(flags, "kernel-events")
 	flags.StringVar(&recording.FreezeOn, "freeze-on", "", "stop the PT history and the kernel events at `EVENT`: a trace event, function:NAME or an address")
 	flags.BoolVar(&recording.PT.Kernel, "pt-kernel", false, "with --record=pt, trace kernel mode too")
 	flags.BoolVar(&recording.PT.Streaming, "pt-stream", false, "with --record=pt, copy packets out as they come, to keep more than can be locked")

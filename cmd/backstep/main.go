@@ -78,6 +78,12 @@ func run(args []string) error {
 	}
 	runtime.UnlockOSThread()
 	root.SetArgs(args)
+	root.PersistentPreRunE = func(command *cobra.Command, _ []string) error {
+		if command.DisableFlagParsing {
+			return nil
+		}
+		return checkRepeats(command.Flags(), args[1:])
+	}
 	return root.Execute()
 }
 

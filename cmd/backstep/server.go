@@ -184,6 +184,7 @@ func addDebugFlags(flags *pflag.FlagSet, options *gdbstub.Options) (file *string
 	flags.Func("disable-packet", "do without a `LIST` of vCont, qC, qfThreadInfo, T, Tthread, threads", func(list string) error {
 		return disablePackets(&options.Disabled, list)
 	})
+	markRepeatable(flags, "debug", "disable-packet")
 	return file
 }
 

@@ -118,7 +118,8 @@ func FuzzELFAndDWARF(f *testing.F) {
 		file.Sources()
 		file.BuildID()
 		file.Imports("outside")
-		file.IndirectSlot(0)
+		file.Slots("", 1)
+		file.StaticProbes()
 		scopes, _ := file.Line("sample.cc", 30)
 		scopes = append(scopes, file.Inlined(symbols.NewQuery("twice", true))...)
 		for _, function := range file.Functions(symbols.NewQuery("visit", true)) {

@@ -32,8 +32,8 @@ func (d *diskFile) letGo(file *os.File, size int64) {
 }
 
 // CloseDeleted frees the disk space of the deleted files that are in none of the spaces. Whatever
-// still refers to one reads a copy, which lasts no longer than that.
-func (l *Library) CloseDeleted(inUse func() []*Space) {
+// still refers to one reads a copy, which lasts no longer than that. It returns those files.
+func (l *Library) CloseDeleted(inUse func() []*Space) (closed []*File) {
 	inUse = sync.OnceValue(inUse)
 	for id, f := range l.files {
 		var stat unix.Stat_t
@@ -43,8 +43,10 @@ func (l *Library) CloseDeleted(inUse func() []*Space) {
 		if !slices.ContainsFunc(inUse(), func(s *Space) bool { return s.has(f) }) {
 			f.disk.letGo(f.OS, stat.Size)
 			delete(l.files, id)
+			closed = append(closed, f)
 		}
 	}
+	return closed
 }
 
 func (s *Space) has(f *File) bool {

@@ -7,7 +7,6 @@ import (
 	"path"
 	"slices"
 	"sort"
-	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
 )
@@ -120,8 +119,10 @@ func (t *lineTable) bodyStart(function arch.Range) arch.Addr {
 	return rows[1].addr
 }
 
-func isSource(file *dwarf.LineFile, name string) bool {
-	return file != nil && strings.HasSuffix(file.Name, path.Base(name)) && (path.Clean(file.Name) == name || strings.HasSuffix(path.Clean(file.Name), "/"+name))
+// directory is where the unit was compiled.
+func (u *unit) directory() string {
+	directory, _ := u.header.Val(dwarf.AttrCompDir).(string)
+	return directory
 }
 
 // Line returns a scope where each function, or inlined copy, first reaches a source line, or
@@ -130,15 +131,17 @@ func (src *sourceInfo) Line(source string, line int) (scopes []*Scope, known boo
 	if src.debug() == nil {
 		return nil, false
 	}
-	source = path.Clean(source)
+	query := NewSourceQuery(source)
 	var best []lineRow
 	for _, u := range src.debug().units {
-		if r := u.lineReader(); r == nil || !slices.ContainsFunc(r.Files(), func(file *dwarf.LineFile) bool { return isSource(file, source) }) {
+		directory := u.directory()
+		isSource := func(file *dwarf.LineFile) bool { return file != nil && query.matches(file.Name, directory) }
+		if r := u.lineReader(); r == nil || !slices.ContainsFunc(r.Files(), isSource) {
 			continue
 		}
 		known = true
 		for _, row := range u.lines().rows {
-			if !row.statement || int(row.line) < line || best != nil && row.line > best[0].line || !isSource(row.file, source) {
+			if !row.statement || int(row.line) < line || best != nil && row.line > best[0].line || !isSource(row.file) {
 				continue
 			}
 			if best != nil && row.line < best[0].line {

@@ -34,35 +34,49 @@ func undecorated(name string) string {
 	}
 }
 
+// withoutScopeArguments is undecorated for all but the parameters.
+func withoutScopeArguments(name string) string {
+	if scope, parameters, ok := strings.Cut(name, "("); ok {
+		return undecorated(scope) + "(" + parameters
+	}
+	return name
+}
+
 // Query is a name as the user wrote it.
 type Query struct {
 	name, word string
-	loose      bool
+	// bare is the name without its parameters, for a function that has no mangled name.
+	bare  string
+	loose bool
 }
 
 // NewQuery prepares a search. A loose one also finds the name inside any namespace, class or package.
 func NewQuery(name string, loose bool) Query {
+	name, qualified := strings.CutPrefix(name, "::")
 	bare, _, _ := strings.Cut(undecorated(name), "(")
+	bare = strings.TrimSpace(bare)
 	word := lastWord.FindString(bare)
 	if strings.Contains(bare, "operator") {
 		word = ""
 	}
-	return Query{withoutSpace.Replace(name), word, loose}
+	if word != bare || !strings.HasSuffix(name, ")") {
+		bare = ""
+	}
+	return Query{respell(name), word, bare, loose && !qualified}
 }
 
 func (q Query) matchesSymbol(symbol string) bool {
 	if !strings.Contains(symbol, q.word) {
 		return false
 	}
-	if symbol == q.name || pieceSuffix.MatchString(symbol) {
-		return symbol == q.name
+	if named := symbol == q.name || symbol == q.bare; named || pieceSuffix.MatchString(symbol) {
+		return named
 	}
-	symbol = cloneSuffix.ReplaceAllString(symbol, "")
-	return q.matches(Demangle(symbol)) || q.matches(demangled(symbol))
+	return slices.ContainsFunc(spellings(cloneSuffix.ReplaceAllString(symbol, "")), q.matches)
 }
 
 func (q Query) matches(name string) bool {
-	return slices.ContainsFunc([]string{name, undecorated(name)}, func(form string) bool {
+	return slices.ContainsFunc([]string{name, abiTags.ReplaceAllString(name, ""), undecorated(name), withoutScopeArguments(name)}, func(form string) bool {
 		form = withoutSpace.Replace(form)
 		return form == q.name || q.loose && (strings.HasSuffix(form, "::"+q.name) || strings.HasSuffix(form, "."+q.name))
 	})

@@ -43,14 +43,19 @@ func (l *linkage) stubsIn(s *elf.Section, slots map[arch.Addr]string) []Symbol {
 	return slices.DeleteFunc(stubs, func(stub Symbol) bool { return stub.Len() == 0 })
 }
 
-// IndirectSlot returns where the loader stores the choice of an IFUNC resolver, if the file has such a slot.
-func (l *linkage) IndirectSlot(resolver arch.Addr) (arch.Addr, bool) {
+// Slot is a word of the GOT, and what it holds before the loader has bound it.
+type Slot struct{ Addr, Initial arch.Addr }
+
+// Slots returns where the loader stores the function with a name, or the choice of the file's own IFUNC resolver unless that is 0.
+func (l *linkage) Slots(name string, resolver arch.Addr) (slots []Slot) {
+	defer survive()
+	dynamic, _ := l.elf.DynamicSymbols() // a static program has none
 	for _, r := range l.slotRelocations() {
-		if r.resolver == resolver {
-			return r.slot, true
+		if r.resolver == resolver && resolver != 0 || r.symbol > 0 && r.symbol <= uint64(len(dynamic)) && dynamic[r.symbol-1].Name == name {
+			slots = append(slots, Slot{r.slot, l.code.initialWord(r.slot)})
 		}
 	}
-	return 0, false
+	return slots
 }
 
 // slotNames returns the function that each relocated slot is for: a symbol, or else the IFUNC that fills it.

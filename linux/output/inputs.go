@@ -22,6 +22,8 @@ type Inputs struct {
 	// Process is running already.
 	Process           ptrace.TID
 	Script, Recording string
+	// Processes are more like Process.
+	Processes []ptrace.TID
 	// Others are read too.
 	Others []string
 }
@@ -61,10 +63,13 @@ func (in Inputs) find(path string, file fs.FileInfo, isDescriptor bool) string {
 		return ""
 	case slices.ContainsFunc(argumentFiles(in.Args), matches):
 		return "a file that the program is given"
-	case in.Process != 0 && slices.ContainsFunc(filesOf(in.Process), matches):
-		return fmt.Sprintf("a file that process %d is using", in.Process)
 	case slices.ContainsFunc(filesOf(ptrace.TID(os.Getpid())), matches):
 		return "an input"
+	}
+	for _, pid := range append([]ptrace.TID{in.Process}, in.Processes...) {
+		if pid != 0 && slices.ContainsFunc(filesOf(pid), matches) {
+			return fmt.Sprintf("a file that process %d is using", pid)
+		}
 	}
 	return ""
 }

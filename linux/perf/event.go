@@ -10,13 +10,13 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/hwbp"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/privilege"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -24,6 +24,14 @@ import (
 type Trigger struct {
 	attr   unix.PerfEventAttr
 	filter string
+	// followsForks is set by FollowingForks.
+	followsForks bool
+}
+
+// FollowingForks returns a trigger whose events children inherit. That of a trace event also outlasts an exec.
+func (t Trigger) FollowingForks() Trigger {
+	t.followsForks = true
+	return t
 }
 
 // Bits of perf_event_attr that x/sys lacks. They need Linux 5.13.
@@ -48,7 +56,7 @@ func Breakpoint(slot hwbp.Slot) Trigger {
 
 // Tracepoint triggers at a trace event, such as a uprobe, where it passes a filter that may be empty.
 func Tracepoint(id uint16, filter string) Trigger {
-	return Trigger{unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: uint64(id)}, filter}
+	return Trigger{attr: unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: uint64(id)}, filter: filter}
 }
 
 // Contents is what a sample holds besides its thread and time.
@@ -66,6 +74,23 @@ type Event struct {
 	contents Contents
 	fds      []int
 	ids      []uint64
+	// latest is where the last sample in each ring came from.
+	latest []sampleOrigin
+}
+
+type sampleOrigin struct {
+	tid ptrace.TID
+	id  uint64
+}
+
+// isRepeat recognizes the second sample of one hit. A thread that began during OpenRunning
+// has the event twice: its own, and the one that it inherited.
+func (e *Event) isRepeat(ring int, from sampleOrigin) bool {
+	if last := e.latest[ring]; last.tid == from.tid && last.id != from.id {
+		return true
+	}
+	e.latest[ring] = from
+	return false
 }
 
 const errUnsupportedInstruction = unix.Errno(524) // the kernel's own ENOTSUPP
@@ -82,12 +107,8 @@ func explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, os.ErrPermission):
-		level, _ := os.ReadFile("/proc/sys/kernel/perf_event_paranoid")
-		return fmt.Errorf("perf_event_open: %w; it needs root, or kernel.perf_event_paranoid at most 2 (it is %s) and no seccomp filter against it",
-			err, strings.TrimSpace(string(level)))
-	case errors.Is(err, unix.ENOSYS):
-		return fmt.Errorf("perf_event_open: %w; it needs a kernel with CONFIG_PERF_EVENTS, and no seccomp filter against it", err)
+	case errors.Is(err, os.ErrPermission), errors.Is(err, unix.ENOSYS):
+		return fmt.Errorf("perf_event_open: %w; %s", err, whyRefused(err))
 	case errors.Is(err, unix.EBUSY):
 		return fmt.Errorf("perf_event_open: %w: another tracer, such as perf, has this hardware; end it first", err)
 	case errors.Is(err, unix.ENOSPC):
@@ -102,12 +123,45 @@ func explain(err error) error {
 	return fmt.Errorf("perf_event_open: %w", err)
 }
 
+func whyRefused(err error) string {
+	level, hasPerf := privilege.Sysctl("perf_event_paranoid")
+	isExempt := privilege.HasGlobally(unix.CAP_PERFMON) || privilege.HasGlobally(unix.CAP_SYS_ADMIN)
+	usual := unix.EFAULT
+	if level > 2 && !isExempt && errors.Is(err, unix.EACCES) {
+		usual = unix.EACCES // Debian's check comes before any other
+	}
+	switch {
+	case !hasPerf && errors.Is(err, unix.ENOSYS):
+		return "the kernel was built without CONFIG_PERF_EVENTS"
+	case privilege.Filtered(unix.SYS_PERF_EVENT_OPEN, 0, usual):
+		return privilege.FilterAdvice("perf_event_open")
+	case level > 2 && !isExempt:
+		return fmt.Sprintf("kernel.perf_event_paranoid is %d: run as root, or set it to 2", level)
+	case !isExempt:
+		return fmt.Sprintf("kernel.perf_event_paranoid is %d, so kernel mode and other users' processes need CAP_PERFMON, and %s", level, privilege.Lack("PERFMON"))
+	case privilege.LockedDown():
+		return privilege.LockdownAdvice
+	}
+	return privilege.ModuleAdvice
+}
+
 // Open starts sampling threads, which must be all of one process and stopped.
 // The event ends at an exec, and does not follow a fork.
 func (s *Sampler) Open(trigger Trigger, contents Contents, tids []ptrace.TID, handle func(*Sample)) (*Event, error) {
+	return s.OpenRunning(trigger, contents, func() []ptrace.TID { return tids }, handle)
+}
+
+// OpenRunning is Open for a process that may be making threads meanwhile.
+func (s *Sampler) OpenRunning(trigger Trigger, contents Contents, threads func() []ptrace.TID, handle func(*Sample)) (*Event, error) {
 	attr := trigger.attr
 	attr.Sample = 1
-	attr.Bits |= unix.PerfBitInherit | inheritThread | removeOnExec
+	attr.Bits |= unix.PerfBitInherit
+	if !trigger.followsForks {
+		attr.Bits |= inheritThread
+	}
+	if !trigger.followsForks || attr.Type == unix.PERF_TYPE_BREAKPOINT {
+		attr.Bits |= removeOnExec
+	}
 	attr.Sample_type = unix.PERF_SAMPLE_IDENTIFIER | unix.PERF_SAMPLE_TID | unix.PERF_SAMPLE_TIME
 	if contents.Raw {
 		attr.Sample_type |= unix.PERF_SAMPLE_RAW
@@ -123,18 +177,32 @@ func (s *Sampler) Open(trigger Trigger, contents Contents, tids []ptrace.TID, ha
 	if s.countsLoss {
 		attr.Read_format = unix.PERF_FORMAT_LOST
 	}
-	event := &Event{Handle: handle, contents: contents}
-	for _, tid := range tids {
-		for _, r := range s.rings {
-			// A thread that has just died needs no event.
-			if err := s.add(event, &attr, trigger.filter, tid, r); err != nil && !errors.Is(err, unix.ESRCH) {
-				s.Stop(event)
-				s.Forget(event)
-				return nil, err
-			}
-		}
+	event := &Event{Handle: handle, contents: contents, latest: make([]sampleOrigin, len(s.rings))}
+	if err := s.addToAll(event, &attr, trigger.filter, threads); err != nil {
+		return nil, err
 	}
 	return event, nil
+}
+
+// addToAll lists the threads again until there is no new one, or the new ones must have inherited the event.
+func (s *Sampler) addToAll(event *Event, attr *unix.PerfEventAttr, filter string, threads func() []ptrace.TID) error {
+	const rounds = 4
+	done := map[ptrace.TID]bool{}
+	for round, known := 0, -1; round < rounds && known < len(done); round++ {
+		known = len(done)
+		for _, tid := range threads() {
+			for i := 0; i < len(s.rings) && !done[tid]; i++ {
+				// A thread that has just died needs no event.
+				if err := s.add(event, attr, filter, tid, s.rings[i]); err != nil && !errors.Is(err, unix.ESRCH) {
+					s.Stop(event)
+					s.Forget(event)
+					return err
+				}
+			}
+			done[tid] = true
+		}
+	}
+	return nil
 }
 
 func (s *Sampler) add(event *Event, attr *unix.PerfEventAttr, filter string, tid ptrace.TID, r *ring) error {

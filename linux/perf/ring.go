@@ -3,6 +3,8 @@ package perf
 import (
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/clock"
 )
@@ -21,9 +23,9 @@ type ring struct {
 }
 
 // read passes on the records that are there now, and frees each when visit returns.
-// It reports false if it stopped early, to bound what the caller must hold.
-func (r *ring) read(visit func(kind uint32, record []byte)) bool {
-	const most = 16 << 10
+// It leaves a Sampler's samples after until. It reports false if it stopped early, to bound what the caller must hold.
+func (r *ring) read(until clock.Time, visit func(kind uint32, record []byte)) bool {
+	const most, timeAt = 16 << 10, HeaderSize + 16
 	count := 0
 	control, data := controlPage(r.mapping), r.mapping[pageSize:]
 	for tail, head := control.Data_tail, atomic.LoadUint64(&control.Data_head); tail < head; count++ {
@@ -36,7 +38,11 @@ func (r *ring) read(visit func(kind uint32, record []byte)) bool {
 			r.joined = append(append(r.joined[:0], record...), data[:size-len(record)]...)
 			record = r.joined
 		}
-		visit(order.Uint32(record), record[:size])
+		kind := order.Uint32(record)
+		if until != Forever && kind == unix.PERF_RECORD_SAMPLE && clock.Time(order.Uint64(record[timeAt:])) > until {
+			break
+		}
+		visit(kind, record[:size])
 		tail += uint64(size)
 		atomic.StoreUint64(&control.Data_tail, tail)
 	}
@@ -48,6 +54,6 @@ func (r *ring) read(visit func(kind uint32, record []byte)) bool {
 func (r *ring) readAll(visit func(kind uint32, record []byte), longestRecord uint64) (overflowed bool) {
 	control := controlPage(r.mapping)
 	tail := control.Data_tail
-	r.read(visit)
+	r.read(Forever, visit)
 	return atomic.LoadUint64(&control.Data_head)-tail+longestRecord > uint64(len(r.mapping)-pageSize)
 }

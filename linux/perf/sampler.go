@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"math/bits"
 	"os"
 	"strings"
@@ -130,13 +131,19 @@ type Sample struct {
 
 // Read passes on the samples that have arrived, CPU by CPU. Each is valid only during its call.
 // It returns the time before which it has left none unread.
-func (s *Sampler) Read(visit func(*Sample)) clock.Time {
-	complete := clock.Now()
-	for _, r := range s.rings {
-		finished := r.read(func(kind uint32, record []byte) {
+func (s *Sampler) Read(visit func(*Sample)) clock.Time { return s.ReadUntil(Forever, visit) }
+
+// Forever is later than any sample.
+const Forever clock.Time = math.MaxInt64
+
+// ReadUntil is Read, but leaves the samples that were taken after a time.
+func (s *Sampler) ReadUntil(until clock.Time, visit func(*Sample)) clock.Time {
+	complete := min(clock.Now(), until)
+	for i, r := range s.rings {
+		finished := r.read(until, func(kind uint32, record []byte) {
 			switch body := record[HeaderSize:]; kind {
 			case unix.PERF_RECORD_SAMPLE:
-				if s.sample.parse(body, s.events) {
+				if s.sample.parse(body, s.events) && !s.sample.Event.isRepeat(i, sampleOrigin{s.sample.TID, order.Uint64(body)}) {
 					s.sample.CPU, r.latest = r.cpu, s.sample.Time
 					visit(&s.sample)
 				}

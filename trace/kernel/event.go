@@ -61,6 +61,7 @@ func (in *interpreter) interpret(it *item) *report.Event {
 			e.Text = text
 		}
 	}
+	nameKprobe(e)
 	return e
 }
 

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -27,10 +28,11 @@ type plan struct {
 	patterns    map[ftrace.Tracer][]*report.Request
 	// functions are all that the tracers can trace, if any is wanted.
 	functions []string
+	kprobes   []*ftrace.Probe
 }
 
 func pattern(request *report.Request) string {
-	return strings.TrimPrefix(request.What, functionPrefix)
+	return strings.TrimPrefix(strings.TrimPrefix(request.What, KprobePrefix), functionPrefix)
 }
 
 func matches(pattern, name string) bool {
@@ -46,6 +48,8 @@ func makePlan(fs *ftrace.FS, requests []*report.Request) (*plan, error) {
 	}
 	for _, request := range requests {
 		switch {
+		case strings.HasPrefix(request.What, KprobePrefix):
+			err = p.addKprobes(fs, request)
 		case request.Graph:
 			err = p.addFunctions(fs, ftrace.Graph, request)
 		case strings.HasPrefix(request.What, functionPrefix):
@@ -54,7 +58,7 @@ func makePlan(fs *ftrace.FS, requests []*report.Request) (*plan, error) {
 			err = p.addEvents(fs, available, request)
 		}
 		if err != nil {
-			return nil, err
+			return nil, errors.Join(err, p.closeKprobes())
 		}
 	}
 	return p, nil

@@ -159,16 +159,24 @@ func (s *Session) Close() error {
 	for range s.instances {
 		err = errors.Join(err, <-failures)
 	}
-	return err
+	return errors.Join(err, s.plan.closeKprobes())
 }
 
 // Start follows the threads of a stopped process, and all that they go on to create.
 // It must be called on the tracer thread.
 func (s *Session) Start(pid ptrace.TID, tids []ptrace.TID) error {
+	for _, tid := range tids {
+		s.AddThread(pid, tid)
+	}
+	return s.Include(tids)
+}
+
+// Include collects from running threads, and all that they go on to create. A thread's events show only
+// once it has been adopted. It must be called on the tracer thread.
+func (s *Session) Include(tids []ptrace.TID) error {
 	s.threads.tracer = unix.Gettid()
 	var ids []int
 	for _, tid := range tids {
-		s.AddThread(pid, tid)
 		ids = append(ids, int(tid))
 	}
 	for _, in := range s.instances {
@@ -179,19 +187,37 @@ func (s *Session) Start(pid ptrace.TID, tids []ptrace.TID) error {
 	return nil
 }
 
+// Adopt shows the events of an included thread from a time on, at which it may be in a stop of ours.
+func (s *Session) Adopt(pid, tid ptrace.TID, from clock.Time, stopped bool) {
+	s.pending.Push(actionSource, from, item{action: func() {
+		s.threads.add(pid, tid)
+		if !stopped {
+			s.threads.byID[tid].activity = own
+		}
+	}})
+}
+
 // AddThread makes the events of a new thread show, from when it leaves its first stop.
 func (s *Session) AddThread(pid, tid ptrace.TID) { s.threads.add(pid, tid) }
 
 // RemoveThread forgets a thread that has exited, once its last events have been flushed.
 func (s *Session) RemoveThread(tid ptrace.TID) {
-	if t := s.threads.byID[tid]; t != nil {
-		t.ended = true
-		s.pending.Push(actionSource, clock.Now().Add(time.Second), item{action: func() {
-			if s.threads.byID[tid] == t {
-				delete(s.threads.byID, tid)
+	t := s.threads.byID[tid]
+	if t == nil { // its adoption may still be pending
+		s.pending.Push(actionSource, clock.Now(), item{action: func() {
+			t = s.threads.byID[tid]
+			if t != nil {
+				t.ended = true
 			}
 		}})
+	} else {
+		t.ended = true
 	}
+	s.pending.Push(actionSource, clock.Now().Add(time.Second), item{action: func() {
+		if s.threads.byID[tid] == t {
+			delete(s.threads.byID, tid)
+		}
+	}})
 }
 
 // Trapped says that a thread took a trap of ours. For a uprobe, code is the thread's own code.

@@ -44,7 +44,7 @@ func OpenTrigger(event string) (*Trigger, error) {
 
 func (t *Trigger) resolve(event string) (err error) {
 	if function, ok := strings.CutPrefix(event, functionPrefix); ok {
-		t.probe, err = t.fs.NewKprobe(function)
+		t.probe, err = t.fs.NewKprobe(function, 0)
 		if err == nil {
 			t.Points = []recorder.Trigger{{Tracepoint: t.probe.ID}}
 		}

@@ -4,6 +4,7 @@ package report
 import (
 	"time"
 
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/debuginfo/expr"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/linux/clock"
@@ -59,6 +60,8 @@ type Event struct {
 	Depth    int
 	Duration time.Duration // of the call that exits, if its entry was seen
 	Count    uint64
+	// Call tells apart the calls of a function that are under way, at the hits that time them.
+	Call arch.Addr
 
 	// Request is what asked for the event, or nil.
 	Request *Request

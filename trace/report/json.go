@@ -93,7 +93,7 @@ func (jsonFormat) Append(out []byte, e *Event) []byte {
 	if e.Phase != "" {
 		o = o.text("phase", string(e.Phase)).number("depth", int64(e.Depth))
 	}
-	if e.Phase == Exit {
+	if e.Phase == Exit || e.Duration != 0 {
 		o = o.number("duration_ns", int64(e.Duration))
 	}
 	return append(o.details(e), "}\n"...)

@@ -107,6 +107,9 @@ func AppendText(out []byte, e *Event) []byte {
 	} else if len(e.Fields)+len(e.Values) > 0 {
 		out = appendTextFields(appendTextFields(append(out, "  "...), e.Fields, " "), e.Values, " ")
 	}
+	if e.Phase == "" && e.Duration != 0 {
+		out = append(append(out, "  "...), e.Duration.String()...)
+	}
 	if e.Kind == Watch {
 		out = appendFrame(append(out, "  in "...), &e.Site.Frame)
 	} else if e.Site != nil {

@@ -20,7 +20,10 @@ import (
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/trace/report"
+	"github.com/backstep-dev/backstep/trace/script/internal/quiet"
 )
+
+func init() { quiet.End() }
 
 // Limits on a script's size, and on the steps of one call, which ends an endless loop in seconds.
 const maxBytes, maxSteps = 16 << 20, 200_000_000

@@ -5,10 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"strings"
 
 	"github.com/backstep-dev/backstep/ftrace"
+	"github.com/backstep-dev/backstep/ptrace"
 )
 
 type check struct {
@@ -48,12 +47,8 @@ func Report(out io.Writer) error {
 }
 
 func attach() error {
-	text, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
-	switch scope := strings.TrimSpace(string(text)); {
-	case scope == "3":
-		return errors.New("kernel.yama.ptrace_scope is 3, which only a reboot with a lower setting undoes")
-	case scope != "" && scope != "0" && os.Geteuid() != 0:
-		return fmt.Errorf("kernel.yama.ptrace_scope is %s; run as root, or: sysctl kernel.yama.ptrace_scope=0", scope)
+	if obstacle := ptrace.Obstacle(false); obstacle != "" {
+		return errors.New(obstacle)
 	}
 	return Ptrace()
 }
