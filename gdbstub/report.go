@@ -41,7 +41,11 @@ func (r *reporter) report(out *wire.Reply, stop Stop) {
 
 // repeat answers `?` in all-stop mode.
 func (r *reporter) repeat() {
-	thread, err := r.threads.find(r.control.latest.Thread)
+	shown := r.control.latest.Thread
+	if first := r.target.Abilities().FirstShown; first != nil && shown == (Thread{}) {
+		shown = first()
+	}
+	thread, err := r.threads.find(shown)
 	if err != nil {
 		thread, err = r.threads.find(Thread{})
 	}

@@ -65,6 +65,8 @@ type Abilities struct {
 	StandIns     StandIns
 	// BeforeCall is told of a thread whose registers the client has the server save, as lldb does to call a function.
 	BeforeCall func(Thread)
+	// FirstShown returns the thread that a client finds selected before any stop, where that need not be the first.
+	FirstShown func() Thread
 	// Monitor lists commands for gdb's `monitor`, beside the server's own.
 	Monitor []MonitorCommand
 }

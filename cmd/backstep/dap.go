@@ -66,5 +66,6 @@ func addDAPFlags(flags *pflag.FlagSet, gdb *frontend.GDB) *gdbserver.Config {
 	addGDBFlags(flags, gdb)
 	addAtFlag(flags, &config.ReplayAt)
 	addRecordingFlags(flags, &config.Target.Recording)
+	flags.Lookup("history").Usage += "; for a recording, of checkpoints"
 	return &config
 }

@@ -2,10 +2,8 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -20,9 +18,6 @@ func addGDBFlags(flags *pflag.FlagSet, gdb *frontend.GDB) {
 	flags.StringVar(&gdb.Path, "gdb", "gdb", "run the gdb at `PATH`")
 	flags.StringArrayVar(&gdb.Args, "gdb-arg", nil, "pass `ARG` to gdb; may be repeated")
 }
-
-// liveFlags mean nothing to a replay.
-var liveFlags = []string{"record", "freeze-on", "pt-kernel", "pt-stream", "pt-filter", "paranoid", "chaos"}
 
 func debugCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -44,9 +39,6 @@ backstep debug [OPTIONS] --from FILE [--at MOMENT]`,
 	command.RunE = func(_ *cobra.Command, args []string) (err error) {
 		switch {
 		case config.Replay != "" && *pid == "" && len(args) == 0:
-			if i := slices.IndexFunc(liveFlags, flags.Changed); i >= 0 {
-				return fmt.Errorf("--%s is for a program that is being recorded: leave it out with --from", liveFlags[i])
-			}
 		case config.Replay == "" && config.ReplayAt != "":
 			return errors.New("--at names a place in a recording: add --from FILE")
 		case config.Replay != "" || config.ReplayPart != "":

@@ -62,6 +62,7 @@ that perf record --kcore makes, a recording of backstep record, or - for standar
 	var recording target.Recording
 	addPartFlag(flags, &options.Part)
 	addSomeRecordingFlags(flags, &recording, "history")
+	describeHistory(flags, "for checkpoints, if FILE is a recording; all of it is decoded")
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		if len(views) != 1 || len(args) != 1 {
 			return errors.New("give one of --packets, --instructions, --calls and --format perfetto, and one file; see backstep decode --help")

@@ -39,6 +39,7 @@ Ctrl-C prints the chain so far.`,
 	addChoice(flags, &format, "format", "write `FORMAT`: text (the default) or json", []string{"text", "json"})
 	addPartFlag(flags, &source.Part)
 	addSomeRecordingFlags(flags, &recording, "history")
+	describeHistory(flags, "for checkpoints; the whole recording is searched")
 	command.RunE = func(_ *cobra.Command, args []string) (err error) {
 		if len(args) != 1 && len(args) != 2 {
 			return errors.New("expected a recording and perhaps one expression, as in `backstep explain run.rec 'order->total'`")

@@ -46,7 +46,7 @@ func addRecordingFlags(flags *pflag.FlagSet, recording *target.Recording) {
 	flags.BoolVar(&recording.PT.Streaming, "pt-stream", false, "with --record=pt, copy packets out as they come, to keep more than can be locked")
 	flags.StringArrayVar(&recording.PT.Filters, "pt-filter", nil, "with --record=pt, trace only `[FUNC@]FILE`; may be repeated")
 	flags.BoolVar(&recording.Paranoid, "paranoid", false, "check all memory at every event, which is slow, so that a replay that differs names the call")
-	flags.Func("chaos", "vary the thread schedule, as `SEED` decides", func(text string) (err error) {
+	flags.Func("chaos", "vary the thread schedule, as `SEED` decides, or else at random", func(text string) (err error) {
 		recording.Chaos = true
 		if text == "random" {
 			recording.Seed = uint64(rand.Uint32())
@@ -121,7 +121,7 @@ func addSomeRecordingFlags(flags *pflag.FlagSet, recording *target.Recording, na
 	}
 }
 
-// describeHistory says what --history bounds in a command that keeps no history of a live program.
+// describeHistory says what --history bounds in a command where that is not how far back one can go.
 func describeHistory(flags *pflag.FlagSet, purpose string) {
 	flags.Lookup("history").Usage = "use at most `SIZE` of memory " + purpose + " (default 2G)"
 }

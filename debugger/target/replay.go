@@ -85,6 +85,14 @@ func (r *replayed) process() *process {
 	return nil
 }
 
+// currentThread returns the thread that runs where the replay stands.
+func (r *replayed) currentThread() gdbstub.Thread {
+	if p := r.process(); p != nil {
+		return p.thread(p.history().Current())
+	}
+	return gdbstub.Thread{}
+}
+
 func (*replayed) Attach(gdbstub.ID) error {
 	return errors.New("this stub replays a recording, and attaches to no process")
 }

@@ -90,6 +90,7 @@ func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 		replayed := &replayed{inspector: inspector{table}, lifetime: t.lifetime, tracer: tracer, recording: config.Replay.Recording, files: config.Replay.Files}
 		t.abilities.Processes, t.abilities.Inspector, t.abilities.Archive = replayed, replayed, replayed
 		t.abilities.Host, t.abilities.NonStop = nil, nil
+		t.abilities.FirstShown = replayed.currentThread
 		t.abilities.Monitor = append(t.abilities.Monitor, replayed.commands()...)
 	}
 	return t, nil

@@ -65,6 +65,7 @@ func TestDelveRewinds(t *testing.T) {
 		rewind => main.square\(\) \S+main.go:11
 		print product => 81
 		goroutines => Goroutine 1 - .*\* Goroutine \d+ - User: \S+main.go:11
+		goroutine 1 bt => in main.main
 		clear 2 => cleared
 		rev next => main.square\(\) \S+main.go:10
 		rev stepout => main.work\(\) \S+main.go:17

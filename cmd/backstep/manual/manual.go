@@ -28,7 +28,16 @@ func Help(command *cobra.Command, _ []string) {
 	if command.Long != "" {
 		fmt.Printf("\n%s\n", command.Long)
 	}
-	fmt.Printf("\nOptions:\n%s", command.Flags().FlagUsages())
+	fmt.Printf("\nOptions:\n%s", showOptionalValues(command.Flags().FlagUsages()))
+}
+
+// optionalValue is how pflag shows one: as `--chaos SEED[=random]`, though a separate word is not taken as the value.
+var optionalValue = regexp.MustCompile(`(--[\w-]+) (\w+)\[=\w+\]`)
+
+func showOptionalValues(usages string) string {
+	return optionalValue.ReplaceAllStringFunc(usages, func(form string) string {
+		return fmt.Sprintf("%-*s", len(form), optionalValue.ReplaceAllString(form, "$1[=$2]"))
+	})
 }
 
 func subcommands(command *cobra.Command) []*cobra.Command {

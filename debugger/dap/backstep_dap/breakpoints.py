@@ -12,7 +12,7 @@ import gdb
 from gdb.dap.breakpoint import _breakpoint_descriptor, suppress_new_breakpoint_event
 
 from . import stack, variables
-from .calls import calls, going_back
+from .calls import calls
 from .hits import HitCount
 from .protocol import Body, import_line, say, serve
 from .session import NO_LINES, session
@@ -45,7 +45,7 @@ class Point(gdb.Breakpoint):  # type: ignore[misc]
         return calls.interrupt_taken
 
     def is_wanted(self) -> bool:
-        backwards = going_back()
+        backwards = backstep.going_back()
         with suppress_new_breakpoint_event(), calls.in_condition(backwards):
             try:
                 if not calls.past_interrupt(self.holds):
@@ -219,7 +219,7 @@ def end_going_back() -> None:
 
 
 def resumed(_: gdb.ContinueEvent) -> None:
-    if not calls.under_way and any(hits.backwards for hits in hit_counts()) and not going_back():
+    if not calls.under_way and any(hits.backwards for hits in hit_counts()) and not backstep.going_back():
         end_going_back()
 
 

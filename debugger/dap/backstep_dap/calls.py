@@ -75,10 +75,5 @@ class Calls:
             gdb.execute("set exec-direction forward")
 
 
-def going_back() -> bool:
-    """The setting's value would not show a reverse command."""
-    return backstep.quietly("show exec-direction").startswith("Reverse")
-
-
 calls = Calls()
 gdb.events.stop.connect(calls.restore_direction)

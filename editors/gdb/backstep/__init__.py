@@ -4,15 +4,24 @@ from .bookmarks import bookmark_name, delete_bookmark
 from .calls import going_back, in_copy
 from .changes import Search, go_to_change
 from .commands import install
-from .connection import quietly, stub
-from .expressions import evaluate, is_bit_field, pin, pin_expression, without_effects
+from .connection import Place, quietly, stub
+from .expressions import (
+    STRING,
+    evaluate,
+    is_bit_field,
+    pin,
+    pin_expression,
+    without_effects,
+)
 from .navigation import navigator
 from .points import BREAKPOINTS, WATCHPOINTS, stub_evaluates, without_breakpoints
 from .records import save_history
 
 __all__ = [
     "BREAKPOINTS",
+    "STRING",
     "WATCHPOINTS",
+    "Place",
     "Search",
     "bookmark_name",
     "delete_bookmark",

@@ -25,7 +25,13 @@ from .changes import last
 from .connection import quietly, stub
 from .navigation import kernel_events, navigator, undo, when
 from .points import forget_passes, pass_hits
-from .records import before_record_stop, info_record, record_goto, record_save, start_recording
+from .records import (
+    before_record_stop,
+    info_record,
+    record_goto,
+    record_save,
+    start_recording,
+)
 
 
 def define(name: str, run: Callable[[str], None], completer: int = gdb.COMPLETE_NONE, repeats: bool = False) -> None:

@@ -66,6 +66,9 @@ def map_element(container: str, key: str) -> gdb.Value | None:
     def spelled(value: Any) -> str:
         return gdb.Value(value).format_string(max_elements=0, repeat_threshold=0, deref_refs=True, address=False).strip()
 
+    if gdb.current_language() in ("c", "asm"):  # as in the C library, where a printer could not look up its types
+        with gdb.with_parameter("language", "c++"):
+            return map_element(container, key)
     try:
         with without_effects():
             printer = gdb.default_visualizer(gdb.parse_and_eval(container))

@@ -12,7 +12,8 @@ from .walks import FrameWalk, ThreadWalk
 
 NAME = re.compile(rf"{STRING}|(?<![\w.$:'])(?<!->)[A-Za-z_]\w*(?![\w:'])")
 REGISTER = re.compile(r"\$[a-z]\w*")
-NEEDS_CALLER = re.compile(r"entry_value|parameter_ref|implicit_pointer")
+# A variable that `info address` describes so may have no value, or only part of one.
+UNSURE = re.compile(r"entry_value|parameter_ref|implicit_pointer|empty|DW_OP_(bit_)?piece")
 OPTIMIZED_OUT = "<optimized out>"
 SCALARS = (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_ENUM, gdb.TYPE_CODE_BOOL, gdb.TYPE_CODE_CHAR)
 
@@ -34,10 +35,10 @@ def moves(name: str) -> bool:
 
 
 def kept_ranges(name: str) -> list[range] | None:
-    """Returns the code in which a local variable can be read without its callers' help, or None for all of it."""
+    """Returns the code in which a local variable is sure to have a value, or None for all of it."""
     _, *pieces = re.split(r"Range (0x[0-9a-f]+)-(0x[0-9a-f]+):", quietly(f"info address {name}"))
     places = zip(pieces[::3], pieces[1::3], pieces[2::3])
-    return [range(int(low, 16), int(high, 16)) for low, high, how in places if not NEEDS_CALLER.search(how)] if pieces else None
+    return [range(int(low, 16), int(high, 16)) for low, high, how in places if not UNSURE.search(how)] if pieces else None
 
 
 def names_register(expression: str) -> bool:

@@ -152,6 +152,17 @@ async function attach(ide) {
 	}
 }
 
+async function saveCrash(ide) {
+	const saved = join(folder, "saved.rec");
+	await ide.run("debug ", "crasher");
+	await ide.stopsAt(23, /order =/);
+	await ide.run(">", "backstep: Save History as Recording");
+	await ide.answer("Save the history", saved);
+	await ide.shows(".notification-list-item", "Saved the history");
+	await ide.endSession();
+	execFileSync(backstep, ["verify", saved]);
+}
+
 async function play(ide, scenario) {
 	const start = performance.now();
 	await scenario(ide).catch(async (cause) => {
@@ -167,7 +178,7 @@ try {
 		const ide = new IDE(page, screenshots);
 		await play(ide, typeAtFirstRun);
 		configure();
-		for (const scenario of [countHitsInContainers, replay, findTheOverflow, attach]) {
+		for (const scenario of [countHitsInContainers, replay, findTheOverflow, attach, saveCrash]) {
 			await play(ide, scenario);
 		}
 	});
