@@ -20,6 +20,9 @@ type Part struct {
 	System bool
 	// Replayable is false if the history turned out to be untrue. Ending then says why.
 	Replayable bool
+	// Exited and Execed say how it ended, unless it Crashed or was cut short. Status is that of the exit, or the signal.
+	Exited, Execed bool
+	Status         int
 
 	Landmarks
 

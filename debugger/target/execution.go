@@ -23,6 +23,7 @@ type execution struct {
 	freezer   *freezer
 	journal   *kernel.Journal
 	terminal  *tty.Shared
+	output    *programOutput
 	log       *log.Logger
 }
 
@@ -62,6 +63,7 @@ func (e *execution) resume(p *process, actions map[ptrace.TID]inferior.Action) e
 		p.steps.beforeResume(tid)
 		p.calls.beforeResume(tid)
 	}
+	e.output.beforeResume(p)
 	return p.Resume(actions)
 }
 

@@ -30,6 +30,7 @@ type process struct {
 	pastSignals map[ptrace.TID]unix.Signal
 	branches    io.Closer  // the branch trace, if the client has asked for one
 	stoppedAt   clock.Time // of its last stop
+	echo        echo
 }
 
 func (p *process) setProgram(running *program) {

@@ -84,6 +84,7 @@ func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 	if config.Mode != RecordOff && errNoRecorder == nil {
 		t.abilities.Reverser = t.execution
 	}
+	offerOutput(t, navigation, config.Replay)
 	offerSave(&t.abilities, recording, journal)
 	offerPT(&t.abilities, recording, kernelEvents)
 	if config.Replay != nil {

@@ -43,6 +43,7 @@ func (r *Recording) Parts() (parts []recorder.Part) {
 			Failed: p.Fate == tracefile.Killed || p.Status != 0, System: IsSystemProgram(p.Executable), Replayable: p.Fate != tracefile.Invalidated,
 			Process: p.Process, Ended: p.Time,
 			Landmarks: recorder.Landmarks{Part: i + 1, Bookmarks: p.Marks.Bookmarks, Crashed: p.Fate == tracefile.Killed},
+			Exited:    p.Fate == tracefile.Exited, Execed: p.Fate == tracefile.Execed, Status: p.Status,
 		})
 	}
 	return parts

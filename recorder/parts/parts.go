@@ -55,6 +55,7 @@ type Run interface {
 	Executable() string
 	Auxv() []byte
 	symbols.Stored
+	recorder.Journal
 	// InodeNamed and FileNamed are for the first file that the program mapped by a name. They return 0 or nil if there is none.
 	InodeNamed(name string) uint64
 	FileNamed(name string) *io.SectionReader

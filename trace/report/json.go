@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"math"
 	"strconv"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/debuginfo/expr"
@@ -31,7 +29,7 @@ func (o object) key(name string) object {
 
 func (o object) number(name string, n int64) object { return strconv.AppendInt(o.key(name), n, 10) }
 func (o object) value(name string, v any) object    { return appendJSONValue(o.key(name), v) }
-func (o object) text(name, text string) object      { return appendJSONString(o.key(name), text) }
+func (o object) text(name, text string) object      { return printable.AppendJSON(o.key(name), text) }
 
 func (o object) optional(name, text string) object {
 	if text == "" {
@@ -105,7 +103,7 @@ func (jsonFormat) End(out []byte) []byte   { return out }
 func appendJSONFields(out []byte, fields []expr.Field) []byte {
 	o := object(append(out, '{'))
 	for _, field := range fields {
-		o = appendJSONValue(append(appendJSONString(o.next(), field.Name), ':'), field.Value)
+		o = appendJSONValue(append(printable.AppendJSON(o.next(), field.Name), ':'), field.Value)
 	}
 	return append(o, '}')
 }
@@ -115,12 +113,12 @@ func appendJSONValue(out []byte, value any) []byte {
 	case arch.Addr:
 		return strconv.AppendUint(out, uint64(v), 10)
 	case string:
-		return appendJSONString(out, v)
+		return printable.AppendJSON(out, v)
 	case expr.Word:
-		return appendJSONString(out, string(v))
+		return printable.AppendJSON(out, string(v))
 	case float64:
 		if math.IsNaN(v) || math.IsInf(v, 0) {
-			return appendJSONString(out, fmt.Sprint(v))
+			return printable.AppendJSON(out, fmt.Sprint(v))
 		}
 	case []expr.Field:
 		return appendJSONFields(out, v)
@@ -135,42 +133,4 @@ func appendJSONValue(out []byte, value any) []byte {
 		return append(out, ']')
 	}
 	return appendTextValue(out, value)
-}
-
-var plainInJSON = func() (plain [256]bool) {
-	for b := ' '; b <= '~'; b++ {
-		plain[b] = b != '"' && b != '\\'
-	}
-	return plain
-}()
-
-// appendJSONString writes a byte that is not UTF-8 as the character of that number.
-func appendJSONString(out []byte, text string) []byte {
-	out = append(out, '"')
-	for i := 0; i < len(text); {
-		start := i
-		for i < len(text) && plainInJSON[text[i]] {
-			i++
-		}
-		out = append(out, text[start:i]...)
-		if i == len(text) {
-			break
-		}
-		if b := text[i]; b == '"' || b == '\\' {
-			out, i = append(out, '\\', b), i+1
-			continue
-		}
-		r, size := utf8.DecodeRuneInString(text[i:])
-		if size == 1 {
-			out = fmt.Appendf(out, `\u%04x`, text[i])
-		} else if printable.NeedsEscape(r) {
-			for _, unit := range utf16.AppendRune(nil, r) {
-				out = fmt.Appendf(out, `\u%04x`, unit)
-			}
-		} else {
-			out = append(out, text[i:i+size]...)
-		}
-		i += size
-	}
-	return append(out, '"')
 }

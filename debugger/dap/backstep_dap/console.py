@@ -54,7 +54,7 @@ def complete(**arguments: Any) -> Body:
     lines = arguments["text"].splitlines() or [""]
     text = lines[min(arguments.get("line") or 1, len(lines)) - 1][:arguments["column"] - 1]
     prefix = PREFIX.match(text)
-    line = text[prefix.end():] if prefix else "output " + text
+    line = text[prefix.end():] if prefix else "print " + text
     word = re.search(r"[\w-]*$" if prefix else r"\w*$", line)
     assert word
     if not prefix and not word[0] and not line.endswith((".", "->")):

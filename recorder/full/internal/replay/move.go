@@ -19,7 +19,7 @@ const moveTicks = 1 << 22
 // move goes some way towards goal, and no further than the first position at or after it.
 // It stops before a breakpoint, unless it stands at one, and after a watched access.
 // Calls for which stopsAtCall holds, unless that is nil, are moves of their own.
-func (s *Session) move(goal recorder.Position, stopsAtCall func(uint64) bool) (access *cpu.Access, err error) {
+func (s *Session) move(goal recorder.Position, stopsAtCall func(eventlog.Record) bool) (access *cpu.Access, err error) {
 	err = s.checking(goal, func(goal recorder.Position) (err error) {
 		access, err = s.moveUnchecked(goal, stopsAtCall)
 		return err
@@ -27,7 +27,7 @@ func (s *Session) move(goal recorder.Position, stopsAtCall func(uint64) bool) (a
 	return access, err
 }
 
-func (s *Session) moveUnchecked(goal recorder.Position, stopsAtCall func(uint64) bool) (*cpu.Access, error) {
+func (s *Session) moveUnchecked(goal recorder.Position, stopsAtCall func(eventlog.Record) bool) (*cpu.Access, error) {
 	s.undoLog = s.undoLog[:0]
 	event, err := s.due()
 	if err != nil {
@@ -72,7 +72,7 @@ type plan struct {
 	exits   bool // it stops at the target unasked
 }
 
-func (s *Session) plan(goal recorder.Position, stopsAtCall func(uint64) bool) (plan, error) {
+func (s *Session) plan(goal recorder.Position, stopsAtCall func(eventlog.Record) bool) (plan, error) {
 	room := codecache.MaxLoad
 	if s.Points != noPoints { // it may well stop soon
 		room /= 16
@@ -97,10 +97,10 @@ func (s *Session) plan(goal recorder.Position, stopsAtCall func(uint64) bool) (p
 }
 
 // replaysUnseen reports whether translated code can replay an event, and nobody wants to stop at it.
-func (s *Session) replaysUnseen(event eventlog.Record, goal recorder.Position, stopsAtCall func(uint64) bool) bool {
+func (s *Session) replaysUnseen(event eventlog.Record, goal recorder.Position, stopsAtCall func(eventlog.Record) bool) bool {
 	header := event.Header()
 	if header.Flags&eventlog.Simple == 0 || header.Tick >= goal.Tick ||
-		stopsAtCall != nil && header.Kind == eventlog.Syscall && stopsAtCall(uint64(header.Number)) {
+		stopsAtCall != nil && header.Kind == eventlog.Syscall && stopsAtCall(event) {
 		return false
 	}
 	if s.Points.Watching() {

@@ -61,6 +61,8 @@ func (n *Navigation) Forward(actions map[ptrace.TID]inferior.Action, everyone bo
 			return n.stop(inferior.Stepped), err
 		}
 	}
+	n.witness = newWitness(n.client.Witness, n.seeker)
+	defer n.dismissWitness()
 	for s := n.session; ; {
 		if err := n.checkIfObserved(); err != nil {
 			return nil, err
@@ -79,6 +81,9 @@ func (n *Navigation) Forward(actions map[ptrace.TID]inferior.Action, everyone bo
 			stop, err = n.stepForward()
 		default:
 			stop, err = n.runForward(next)
+		}
+		if err == nil {
+			err = n.witness.catchUp()
 		}
 		switch {
 		case err != nil:

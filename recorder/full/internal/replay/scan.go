@@ -22,6 +22,12 @@ type scanner struct {
 	end    tracefile.Mark
 	// stops says whose hits count.
 	stops func(ptrace.TID) bool
+	// witness is nil but in a move forwards that has one.
+	witness *witness
+}
+
+func (c *scanner) stopsAtCall(call eventlog.Record) bool {
+	return c.client.catches(uint64(call.Header().Number)) || c.witness.wants(call)
 }
 
 func (c *scanner) stop(reason inferior.Reason) *inferior.Stop {
@@ -83,7 +89,7 @@ func (c *scanner) advance(next eventlog.Record, end recorder.Position) (*inferio
 	s := c.session
 	s.Points = &c.client.Points
 	tid, returned := s.Current, c.caught(next, inferior.SyscallReturn)
-	access, err := s.move(end, c.client.catches)
+	access, err := s.move(end, c.stopsAtCall)
 	if access == nil {
 		return returned, s.Position(), err
 	}

@@ -22,6 +22,8 @@ type Client struct {
 	Notify func(string)
 	// HitsWhereResumed makes a thread that is resumed at a breakpoint hit it.
 	HitsWhereResumed bool
+	// Witness may be nil.
+	Witness recorder.Witness
 }
 
 func (c *Client) catches(number uint64) bool {

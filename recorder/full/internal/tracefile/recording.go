@@ -110,3 +110,6 @@ type File struct {
 	Contents
 	companions recfile.Stream
 }
+
+// Version returns the file's format.
+func (r *Recording) Version() int { return r.file.Version }
