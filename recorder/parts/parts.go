@@ -64,7 +64,7 @@ type Run interface {
 	// Unchecked returns the position after which the recording has no digest, unless that is its end.
 	Unchecked() (from recorder.Position, some bool)
 	// Verify replays it to its end, and tells progress what share of that is done.
-	Verify(progress func(share float64)) (recorder.Verdict, error)
+	Verify(cores int, progress func(share float64)) (recorder.Verdict, error)
 }
 
 // loader checks a part, and tells progress how far into the file it is.

@@ -20,7 +20,7 @@ type outcome struct {
 	err error
 }
 
-// verification replays a recording's parts, one on each core.
+// verification replays as many of a recording's parts at once as there are cores.
 type verification struct {
 	*Recording
 	// outcomes has a channel for each part.
@@ -78,18 +78,17 @@ func (v *verification) start() {
 }
 
 func (v *verification) verify(part int) (result outcome) {
-	counted := int64(0)
+	var counted atomic.Int64
 	advance := func(share float64) {
 		now := int64(share * perPart)
-		v.done.Add(now - counted)
-		counted = now
+		v.done.Add(now - counted.Swap(now))
 	}
 	defer advance(1)
 	run, err := v.load(part, func(int64) {})
 	if err != nil {
 		return outcome{err: err}
 	}
-	result.Verdict, result.err = run.Verify(advance)
+	result.Verdict, result.err = run.Verify(runtime.NumCPU(), advance)
 	return result
 }
 

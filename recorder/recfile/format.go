@@ -59,6 +59,12 @@ const Marks = Optional + 1
 // Companions has the sources and debug files of a mapped file. Its stream is a number of its own, which FileName gives.
 const Companions = Optional + 2
 
+// Snapshot is a part's state at a Digest, from which replay can start.
+const Snapshot = Optional + 9
+
+// SnapshotPages has the memory of a Snapshot, as Pages has that of a beginning.
+const SnapshotPages = Optional + 10
+
 // Stream numbers the part of the run, or for Content the file, that a section belongs to.
 type Stream uint32
 

@@ -6,7 +6,6 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -16,8 +15,7 @@ import (
 )
 
 func here(name string) string {
-	_, source, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(source), name)
+	return filepath.Join(Must(testenv.Root()), "test/pttest", name)
 }
 
 // Branches builds a small static program that has every kind of control flow.

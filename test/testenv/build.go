@@ -75,14 +75,22 @@ func Backstep(t testing.TB) string {
 	return path
 }
 
-// The binary stays in the tree's ignored .build directory, so that it is linked again only
-// after a change, and no test process has to clean up after the others.
-var buildBackstep = sync.OnceValues(func() (string, error) {
+// Root returns the top of the tree.
+var Root = sync.OnceValues(func() (string, error) {
 	module, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
 		return "", fmt.Errorf("find the module's root: %w", err)
 	}
-	root := filepath.Dir(strings.TrimSpace(string(module)))
+	return filepath.Dir(strings.TrimSpace(string(module))), nil
+})
+
+// The binary stays in the tree's ignored .build directory, so that it is linked again only
+// after a change, and no test process has to clean up after the others.
+var buildBackstep = sync.OnceValues(func() (string, error) {
+	root, err := Root()
+	if err != nil {
+		return "", err
+	}
 	lock, err := os.Open(root)
 	if err != nil {
 		return "", err

@@ -34,6 +34,14 @@ func (rs Runs) extend(r arch.Range) Runs {
 	return rs
 }
 
+// Len returns how many addresses there are.
+func (rs Runs) Len() (sum uint64) {
+	for _, r := range rs {
+		sum += r.Len()
+	}
+	return sum
+}
+
 // Without returns the addresses that are not in others.
 func (rs Runs) Without(others Runs) (rest Runs) {
 	for _, r := range rs {

@@ -61,6 +61,15 @@ func Populated(tid ptrace.TID, ranges []arch.Range, backing Backing) (Runs, erro
 	return walk(tid, ranges, backing)
 }
 
+// AllAnonymous is Populated for AnonymousOnly, but leaves out no range, however long that takes.
+func AllAnonymous(tid ptrace.TID, ranges []arch.Range) (Runs, error) {
+	found, err := scan(tid, Join(ranges), AnonymousOnly)
+	if !errors.Is(err, unix.ENOTTY) {
+		return found, err
+	}
+	return Find(tid, ranges, Anonymous)
+}
+
 func scan(tid ptrace.TID, ranges Runs, backing Backing) (found Runs, _ error) {
 	file, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", tid))
 	if err != nil {

@@ -134,7 +134,7 @@ func (k *checkpointer) capture(usage pages.Usage, image bool) (*history.Checkpoi
 	k.keepFiles(k.Space.All()...)
 	c := &history.Checkpoint{State: k.Snapshot(), Mappings: k.Space.Clone(), Image: image, Anonymous: usage.Anonymous}
 	c.TSC, c.Unsettled = clock.ReadTSC(), k.unsettled()
-	if err := k.saveVectors(c); err != nil {
+	if err := k.saveVectors(&c.State); err != nil {
 		return nil, err
 	}
 	if err := k.savePages(c, k.plan(c)); err != nil || image {
@@ -154,11 +154,11 @@ func (k *checkpointer) capture(usage pages.Usage, image bool) (*history.Checkpoi
 }
 
 // saveVectors gives c its own Threads, with vector registers. Those of a task that has not run are the last checkpoint's.
-func (k *checkpointer) saveVectors(c *history.Checkpoint) error {
-	k.current().vectors.forget()
+func (a *addressSpace) saveVectors(c *history.State) error {
+	a.current().vectors.forget()
 	c.Threads = slices.Clone(c.Threads)
 	for i, thread := range c.Threads {
-		t, saved := k.byID[thread.ID], *thread
+		t, saved := a.byID[thread.ID], *thread
 		if t.vectors.Vectors == nil {
 			t.vectors.Vectors = new(history.Vectors)
 		}

@@ -128,7 +128,7 @@ func (w *eventWriter) withDigest(record eventlog.Record) eventlog.Record {
 // A part's digests are at least minDigestInterval apart, and further as the run grows long. Replay
 // runs on to the next before it shows anything, so that is the most that the user waits.
 const (
-	minDigestInterval = 200 * time.Millisecond
+	minDigestInterval = 100 * time.Millisecond
 	maxDigestInterval = time.Second
 	// Whatever those say, digests take no more than one part in this many of the run.
 	digestShare = 100
@@ -143,27 +143,40 @@ type digestPace struct {
 
 // writeDigestIfDue is called whenever the current task is about to run.
 func (s *sink) writeDigestIfDue() {
-	if s.digestDue() {
-		s.writeDigest()
+	if !s.digestDue() {
+		return
+	}
+	if s.writeDigest() {
+		s.snapshots.offer(s.addressSpace)
+	}
+}
+
+// writeLastDigest is for a process that is about to exit, or be killed.
+func (s *sink) writeLastDigest() {
+	s.writeDigest()
+	if s.snapshots.pending() || s.keeper.ring != nil {
+		s.fillVectorsBeforeDeath()
 	}
 }
 
 func (s *sink) digestDue() bool { return s.pending != nil && time.Now().After(s.digests.due) }
 
 // writeDigest writes the present state, for replay to be checked against. If that cannot be had, the next digest covers more.
-func (s *sink) writeDigest() {
+func (s *sink) writeDigest() (written bool) {
 	s.keeper.noteDigest(s.addressSpace)
 	pace, began := &s.digests, time.Now()
 	if s.pending == nil || !pace.last.Before(s.Position()) {
-		return
+		return false
 	}
-	if present := s.digestHere(); present.digest != nil {
+	present := s.digestHere()
+	if present.digest != nil {
 		s.writeVectors()
 		s.catchUp()
 		s.saver.writeDigest(s.stream, present)
 	}
-	interval := min(max(time.Since(pace.began)/8, minDigestInterval), maxDigestInterval)
+	interval := min(max(time.Since(pace.began)/32, minDigestInterval), maxDigestInterval)
 	pace.last, pace.due = s.Position(), time.Now().Add(max(interval, digestShare*time.Since(began)))
+	return present.digest != nil
 }
 
 // digestHere returns the present state, without a digest if that cannot be had.

@@ -40,7 +40,7 @@ func (w *partExporter) write(origin recorder.Origin) error {
 	for _, file := range w.filesOf(w.stretch) {
 		w.saver.writeFile(w.stream, w.program.PID, file, w.Notify)
 	}
-	if err := w.writeImage(first); err != nil {
+	if err := w.writeImage(first, w.saver.store.NewImage(w.stream), func(share float64) { w.report(imageShare * share) }); err != nil {
 		return err
 	}
 	for _, t := range first.Threads {
@@ -88,8 +88,7 @@ func (w *partExporter) flagUnverified(m *space.Mapping) {
 }
 
 // writeImage writes the memory of a checkpoint that neither files nor zeros tell.
-func (w *partExporter) writeImage(c *history.Checkpoint) error {
-	image := w.saver.store.NewImage(w.stream)
+func (w *partExporter) writeImage(c *history.Checkpoint, image *tracefile.ImageWriter, progress func(share float64)) error {
 	defer image.Flush()
 	var saved []arch.Range
 	for _, addr := range slices.Sorted(maps.Keys(c.Pages)) {
@@ -116,7 +115,7 @@ func (w *partExporter) writeImage(c *history.Checkpoint) error {
 		pages.Read(memory, r, func(addr arch.Addr, page []byte) {
 			image.Add(addr, page)
 			done += amd64.PageSize
-			w.report(imageShare * float64(done) / float64(max(done, c.Anonymous)))
+			progress(float64(done) / float64(max(done, c.Anonymous)))
 		})
 	}
 	if _, dead := c.Clone.TID.Registers(); dead != nil { // then pages may have been missing
@@ -225,7 +224,7 @@ func (w *partExporter) writeDigests() error {
 	if last.digest == nil || !all[0].Position().Before(last.Position) || w.stretch.end.Before(last.Position) {
 		last = markedDigest{}
 	}
-	due := w.pairAt(all[0].TSC).Time
+	due, latest := w.pairAt(all[0].TSC).Time, all[0]
 	for i, c := range all[1:] {
 		at, began := w.pairAt(c.TSC).Time, time.Now()
 		if last.digest != nil && last.Before(c.Position()) {
@@ -240,12 +239,26 @@ func (w *partExporter) writeDigests() error {
 			return err
 		}
 		w.saver.writeDigest(w.stream, markedDigest{tracefile.Mark{Position: c.Position(), Check: eventlog.Checksum(&c.Guest.Regs)}, d})
-		due = at.Add(digestsShare * time.Since(began))
+		due, latest = at.Add(digestsShare*time.Since(began)), c
 		w.report(eventsShare + (1-eventsShare)*float64(i)/float64(len(all)))
 	}
 	if last.digest != nil {
 		w.saver.writeDigest(w.stream, last)
 	}
+	return w.writeSnapshot(latest)
+}
+
+// writeSnapshot writes a checkpoint that has a digest, if that spares replay a long way.
+func (w *partExporter) writeSnapshot(c *history.Checkpoint) error {
+	way := w.pairAt(c.TSC).Time.Sub(w.pairAt(w.stretch.checkpoints[0].TSC).Time)
+	snapshot := newSnapshot(c.State, c.Mappings, c.Anonymous)
+	if way < max(2*minSnapshotInterval, timeToEarn(c.Anonymous)/4) || c.Mappings.HasUnkept() || w.history.Files.AnyUnverified() || !isFinished(snapshot) {
+		return nil
+	}
+	if err := w.writeImage(c, w.saver.store.NewSnapshotImage(w.stream, snapshot.Tick), func(float64) {}); err != nil {
+		return err
+	}
+	w.saver.out.Add(recfile.Snapshot, w.stream, snapshot.Encode)
 	return nil
 }
 

@@ -23,6 +23,8 @@ type Saver struct {
 	parts   recfile.Stream
 	buffers sync.Pool
 	sources *sourceKeeper
+	// held is the memory that the parts' latest snapshots take.
+	held uint64
 }
 
 // NewSaver starts a recording. Any goroutine may call notify.

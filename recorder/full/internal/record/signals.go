@@ -98,7 +98,7 @@ func (r *signalRecorder) deliver(t *task) error {
 		if err := r.log.logExternalWrites(); err != nil {
 			return err
 		}
-		r.sink.writeDigest()
+		r.sink.writeLastDigest()
 		r.foresee(tracefile.Killed, int(signal))
 		if r.client.announceEnd(t, "be ended by "+history.SignalName(signal)) {
 			return nil

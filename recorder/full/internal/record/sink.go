@@ -48,9 +48,10 @@ type part struct {
 	reached  tracefile.Mark
 	lastFile space.FileID
 	// unread are the vector registers of tasks that were in the kernel when the part began.
-	unread  map[ptrace.TID]*history.Vectors
-	ending  tracefile.Ending
-	digests digestPace
+	unread    map[ptrace.TID]*history.Vectors
+	ending    tracefile.Ending
+	digests   digestPace
+	snapshots snapshotter
 }
 
 func (s *sink) begun() bool { return s.stream != 0 }
@@ -71,6 +72,7 @@ func (s *sink) begin(c *history.Checkpoint, first clock.Pair) error {
 		s.unread[t.ID] = t.Vectors
 	}
 	s.first, s.digests = s.Position(), newDigestPace(s.Position())
+	s.snapshots = newSnapshotter(s.addressSpace, s.saver, s.stream)
 	s.writeFiles()
 	if err := s.writePages(); err != nil {
 		return err
@@ -132,20 +134,32 @@ func imageRanges(tid ptrace.TID, mappings *space.Space) (whole, dirtyable []arch
 	return whole, dirtyable, err
 }
 
-// writePages writes the memory that neither files nor zeros tell.
-func (s *sink) writePages() error {
-	whole, dirtyable, err := imageRanges(s.Current, s.Space)
+// imageRuns returns the memory that neither files nor zeros tell, but for what the shadow has.
+func (a *addressSpace) imageRuns() (pages.Runs, error) {
+	whole, dirtyable, err := imageRanges(a.Current, a.Space)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	written, err := pages.Find(s.Current, dirtyable, pages.Anonymous)
+	written, err := pages.AllAnonymous(a.Current, dirtyable)
+	return pages.Join(whole, written), err
+}
+
+// readImage passes on the pages of runs and of the shadow. It reports whether the process lived through that.
+func (a *addressSpace) readImage(runs pages.Runs, use func(arch.Addr, []byte)) bool {
+	for _, r := range runs {
+		pages.Read(a.Memory, r, use)
+	}
+	for addr, page := range a.shadow {
+		use(addr, page[:])
+	}
+	_, err := a.Current.Registers()
+	return err == nil
+}
+
+func (s *sink) writePages() error {
+	runs, err := s.imageRuns()
 	image := s.saver.store.NewImage(s.stream)
-	for _, r := range append(whole, written...) {
-		pages.Read(s.Memory, r, image.Add)
-	}
-	for addr, page := range s.shadow {
-		image.Add(addr, page[:])
-	}
+	s.readImage(runs, image.Add)
 	image.Flush()
 	return err
 }
@@ -237,6 +251,7 @@ func (s *sink) noteStop(stop inferior.Stop) {
 func (s *sink) end(ending tracefile.Ending) {
 	ending.Time = clock.Now()
 	s.ending, s.pending = ending, nil
+	s.snapshots.finish()
 	s.noteEnd(ending.Fate)
 	s.saver.out.Add(recfile.Ending, s.stream, ending.Encode)
 }

@@ -104,9 +104,11 @@ func (v *savedVectors) forget() {
 	}
 }
 
+func (v *savedVectors) awaited() bool { return v.Vectors != nil && v.ExtraRegisters == nil }
+
 // fill reads them from a stopped task, if a checkpoint awaits them.
 func (v *savedVectors) fill(tid ptrace.TID) (err error) {
-	if v.Vectors != nil && v.ExtraRegisters == nil {
+	if v.awaited() {
 		v.ExtraRegisters, err = tid.ExtraRegisters()
 	}
 	return err

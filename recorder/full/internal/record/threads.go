@@ -155,7 +155,7 @@ func (r *threadRecorder) exit(t *task, c *call) error {
 	if t.sharer != nil || c.Kind == syscalls.ExitsThread && len(r.tasks)-len(r.sharers) > 1 {
 		return r.exitThread(t, c)
 	}
-	r.sink.writeDigest()
+	r.sink.writeLastDigest()
 	how := fmt.Sprintf("exit with status %d", uint8(c.args[0]))
 	r.foresee(tracefile.Exited, int(uint8(c.args[0])))
 	if c.sandbox.killedBy != 0 {

@@ -14,7 +14,7 @@ import (
 )
 
 // Replay leaves checkpoints of two kinds: temporary ones just before a seek's goal, and lasting
-// ones along a recording, of which a file has none. This file decides which of them are kept.
+// ones along a recording, between its snapshots. This file decides which of them are kept.
 
 const maxTemporary = 8
 
@@ -64,9 +64,13 @@ func (p *pacer) pace(source Source, s *Session, leaveCheckpoint func() *history.
 // bound, with checkpoints that are sparser with their distance from p.
 func trimAround(source Source, p recorder.Position) {
 	h := source.History()
-	for len(h.Checkpoints) > history.MaxCheckpoints || len(h.Checkpoints) > 1 && sizeOf(source) > h.Bound-h.Bound/history.GrowthDivisor {
-		all, victim, least := h.Checkpoints, 1, math.Inf(1)
+	for {
+		all, victim, least, count := h.Checkpoints, 0, math.Inf(1), 0
 		for i := 1; i < len(all); i++ {
+			if !all[i].Replayed { // a snapshot
+				continue
+			}
+			count++
 			at, next := all[i].Guest.Tick, max(p.Tick, all[i].Guest.Tick)
 			if i+1 < len(all) {
 				next = all[i+1].Guest.Tick
@@ -75,7 +79,10 @@ func trimAround(source Source, p recorder.Position) {
 				victim, least = i, loss
 			}
 		}
-		if victim+1 < len(all) { // what it shares with the next stays in use
+		if count == 0 || count < history.MaxCheckpoints && sizeOf(source) <= h.Bound-h.Bound/history.GrowthDivisor {
+			return
+		}
+		if victim+1 < len(all) && all[victim+1].Replayed { // what it shares with the next stays in use
 			next := all[victim+1]
 			next.Cost = max(next.Cost, min(next.Cost+all[victim].Cost, next.Anonymous))
 		}

@@ -23,6 +23,10 @@ type File struct {
 	part     *Part
 	history  *history.History
 	watchdog watchdog
+	// blank is an empty, confined process, of which all others are copies; or nil.
+	blank     *history.Clone
+	snapshots map[*history.Checkpoint]*tracefile.StoredSnapshot
+	restored  []*history.Checkpoint // the snapshots that have clones, the oldest first
 }
 
 // OpenFile makes a Source whose history, which the caller must close, takes at most bound bytes.
@@ -42,6 +46,12 @@ func OpenFile(part *Part, tracer *ptrace.Tracer, bound uint64) (*File, error) {
 	}
 	f.history.Doubts, f.history.Calls = part.Doubts, slices.Clone(part.Marks.Calls)
 	f.history.Checkpoints.Add(part.firstCheckpoint())
+	f.snapshots = map[*history.Checkpoint]*tracefile.StoredSnapshot{}
+	for _, s := range part.Snapshots {
+		c := part.snapshotCheckpoint(s)
+		f.snapshots[c] = s
+		f.history.Checkpoints.Add(c)
+	}
 	return f, nil
 }
 
@@ -93,19 +103,41 @@ func (f *File) cached() uint64 {
 	return f.part.recording.Kept()
 }
 
-// loadImage confines an empty clone, and then gives it the memory of the beginning.
-func (f *File) loadImage(m *mapper, first *history.Checkpoint) error {
+// emptyClone returns a new process that has nothing but the code cache, and is confined.
+func (f *File) emptyClone() (*mapper, error) {
+	if f.blank != nil && !f.blank.Dead {
+		if m, err := forkMapper(f.history, f.blank); err == nil { // else it has been killed
+			return m, nil
+		}
+		f.blank.Kill()
+	}
+	m, err := launchEmpty(f.history, true)
+	if err != nil {
+		return nil, err
+	}
+	defer m.clone.Close()
 	if err := confine(m); err != nil {
-		return err
+		m.clone.Kill()
+		return nil, err
 	}
+	f.blank = m.clone
 	f.watchdog.group.Store(int32(m.clone.TID))
-	if err := m.create(first.Mappings.All()...); err != nil {
+	return forkMapper(f.history, f.blank)
+}
+
+// loadImage gives an empty clone the memory of the beginning, or of a snapshot.
+func (f *File) loadImage(m *mapper, c *history.Checkpoint) error {
+	if err := m.create(c.Mappings.All()...); err != nil {
 		return err
 	}
-	return f.part.Pages(func(addr arch.Addr, contents []byte) error {
+	write := func(addr arch.Addr, contents []byte) error {
 		f.feedWatchdog()
 		return m.clone.Memory.Write(addr, contents)
-	})
+	}
+	if f.snapshots[c] != nil {
+		return f.loadSnapshot(m, c, write)
+	}
+	return f.part.Pages(write)
 }
 
 // storedClock has the pairs of readings that a recording holds.

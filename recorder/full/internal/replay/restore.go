@@ -42,32 +42,43 @@ func restore(source Source, c *history.Checkpoint, spare *codecache.Cache) (*map
 	return m, slices.DeleteFunc(slices.Clone(c.OnDisk), (*space.File).Changed), nil
 }
 
-// materialize gives an image a clone: a new process, emptied and then filled.
+// materialize gives an image a clone: an empty process, which it fills.
 func materialize(source Source, c *history.Checkpoint) error {
-	h, file := source.History(), source.File()
-	pid, err := h.Clones.Tracer.Launch(ptrace.Command{Path: "/proc/self/exe", Env: []string{}, Randomize: file != nil})
-	if err != nil {
-		return fmt.Errorf("start a process for replay, which needs /proc: %w", err)
+	empty := func() (*mapper, error) { return launchEmpty(source.History(), false) }
+	fill := func(m *mapper, c *history.Checkpoint) error {
+		return m.rebuild(c, func(mapping space.Mapping) bool { return !m.sealed(mapping) })
 	}
-	m, err := newMapper(h, h.Clones.Adopt(pid))
+	if file := source.File(); file != nil {
+		empty, fill = file.emptyClone, file.loadImage
+	}
+	m, err := empty()
 	if err != nil {
 		return err
 	}
 	defer m.clone.Close()
-	err = m.empty()
-	switch {
-	case err != nil:
-	case file != nil:
-		err = file.loadImage(m, c)
-	default:
-		err = m.rebuild(c, func(mapping space.Mapping) bool { return !m.sealed(mapping) })
-	}
-	if err != nil {
+	if err := fill(m, c); err != nil {
 		m.clone.Kill()
 		return err
 	}
 	c.Clone = m.clone
 	return nil
+}
+
+// launchEmpty returns a new process that has nothing but the code cache.
+func launchEmpty(h *history.History, randomize bool) (*mapper, error) {
+	pid, err := h.Clones.Tracer.Launch(ptrace.Command{Path: "/proc/self/exe", Env: []string{}, Randomize: randomize})
+	if err != nil {
+		return nil, fmt.Errorf("start a process for replay, which needs /proc: %w", err)
+	}
+	m, err := newMapper(h, h.Clones.Adopt(pid))
+	if err != nil {
+		return nil, err
+	}
+	if err := m.empty(); err != nil {
+		m.clone.Kill()
+		return nil, err
+	}
+	return m, nil
 }
 
 // liftLimits keeps limits that the program has since raised, or that replay's own needs would break, from ending it.

@@ -111,10 +111,14 @@ func (k *seeker) startBefore(goal recorder.Position) error {
 		if s.usable() && !goal.Before(s.Position()) && nearEnough && !s.Position().Before(h.PartBegin(goal)) {
 			return nil
 		}
-		if err := k.startAt(c); !errors.Is(err, unix.ESRCH) || c.Clone == nil {
+		switch err := k.startAt(c); {
+		case errors.Is(err, errSnapshotDiffers):
+			h.Checkpoints.Drop(c)
+		case errors.Is(err, unix.ESRCH) && c.Clone != nil:
+			c.Clone.Kill() // it is dead already: try the one before
+		default:
 			return err
 		}
-		c.Clone.Kill() // it is dead already: try the one before
 	}
 }
 

@@ -39,12 +39,20 @@ type History struct {
 	Doubts []eventlog.Doubt
 	// LogSize is the cursor after the last event.
 	LogSize eventlog.Cursor
+	// Snapshots are in order, and lie between the beginning and the End.
+	Snapshots []*StoredSnapshot
 
 	batches []placedBatch
 	digests []StoredDigest
 	begin   recorder.Position
 	next    recorder.Tick // the first that no event has taken
+	lastTSC clock.TSC
+	// unplaced are the Snapshots that are later than every event so far.
+	unplaced []*StoredSnapshot
 }
+
+// Begin returns the first position.
+func (h *History) Begin() recorder.Position { return h.begin }
 
 type placedBatch struct {
 	recfile.Section
@@ -58,6 +66,9 @@ func (p *Part) Load(progress func(offset int64)) (*History, error) {
 		return nil, fmt.Errorf("that part needs what only a newer backstep has (%q): upgrade backstep", p.needs)
 	}
 	h := &History{Part: p, Files: map[space.FileID]*File{}, LastNames: map[ptrace.TID]string{}, Vectors: map[ptrace.TID]arch.ExtraRegisters{}}
+	if err := h.readSnapshots(); err != nil {
+		return nil, err
+	}
 	file := p.recording.file
 	var buffer []byte
 	for _, s := range p.sections {
@@ -90,6 +101,7 @@ func (p *Part) Load(progress func(offset int64)) (*History, error) {
 	if p.Fate == Broken && p.Sound.Tick >= h.Beginning.Tick {
 		h.End = p.Sound
 	}
+	h.dropUnusableSnapshots()
 	return h, nil
 }
 
@@ -121,7 +133,7 @@ func (h *History) takeBeginning(d *recfile.Decoder) {
 	first := &b.Threads[slices.IndexFunc(b.Threads, func(t Thread) bool { return t.ID == b.Current })]
 	h.End = Mark{recorder.Position{Tick: b.Tick, PC: first.Regs.PC(), Repeats: first.Repeats}, eventlog.Checksum(&first.Regs)}
 	h.begin = h.End.Position
-	h.Scale, h.next = clock.Scale{b.Clock}, b.Tick
+	h.Scale, h.next, h.lastTSC = clock.Scale{b.Clock}, b.Tick, b.Clock.TSC
 	h.AskedProcessor = b.Reason != ""
 	for _, m := range b.Mappings {
 		h.occupy(d, m)
@@ -154,12 +166,14 @@ func (h *History) occupy(d *recfile.Decoder, m space.Mapping) {
 
 func (h *History) takeBatch(d *recfile.Decoder, s recfile.Section, batch Batch) {
 	h.Scale.Add(batch.Clock)
+	cursor := h.LogSize
 	for record := range eventlog.All(batch.Records) {
 		header := record.Header()
 		if header.Tick < h.next {
 			d.Fail("the event at %v is out of order", header.Position())
 		}
-		h.next = header.Tick + 1
+		h.placeSnapshots(header.Tick, cursor)
+		h.next, h.lastTSC, cursor = header.Tick+1, header.TSC, cursor.After(record)
 		h.reach(Mark{header.Position(), header.Check})
 		for effect := range record.Effects() {
 			h.takeEffect(d, effect)
@@ -220,12 +234,16 @@ func (h *History) Records(cursor eventlog.Cursor) ([]byte, error) {
 
 // Pages passes on the memory of the beginning that differs from its files or from zeros.
 func (h *History) Pages(use func(arch.Addr, []byte) error) error {
-	for _, s := range h.sections {
-		if s.Kind != recfile.Pages {
-			continue
-		}
+	return h.readPages(slices.DeleteFunc(slices.Clone(h.sections), func(s recfile.Section) bool { return s.Kind != recfile.Pages }), use)
+}
+
+func (h *History) readPages(sections []recfile.Section, use func(arch.Addr, []byte) error) error {
+	for _, s := range sections {
 		var failure error
 		err := h.recording.file.Decode(s, maxDescription, func(d *recfile.Decoder) {
+			if s.Kind == recfile.SnapshotPages {
+				decodeTick(d)
+			}
 			for d.More() && failure == nil {
 				if addr, contents := h.decodeRun(d); d.Err() == nil {
 					failure = use(addr, contents)

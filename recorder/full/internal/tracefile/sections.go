@@ -112,10 +112,26 @@ func (b *Beginning) Encode(e *recfile.Encoder) {
 	for _, addr := range slices.Sorted(maps.Keys(b.VDSOFunctions)) {
 		e.Number(uint64(addr), uint64(b.VDSOFunctions[addr]))
 	}
-	e.Number(uint64(len(b.Mappings)))
-	for _, m := range b.Mappings {
+	encodeMappings(e, b.Mappings)
+}
+
+func encodeMappings(e *recfile.Encoder, mappings []space.Mapping) {
+	e.Number(uint64(len(mappings)))
+	for _, m := range mappings {
 		encodeMapping(e, m)
 	}
+}
+
+func decodeMappings(d *recfile.Decoder) []space.Mapping {
+	below := arch.Addr(0)
+	return recfile.List(d, maxMappings, "mappings", func() space.Mapping {
+		m := decodeMapping(d)
+		if m.Start < below || m.Len() == 0 {
+			d.Fail("the mapping at %v is out of order", m.Start)
+		}
+		below = m.End
+		return m
+	})
 }
 
 func decodeIdentity(d *recfile.Decoder) Identity {
@@ -131,15 +147,7 @@ func decodeBeginning(d *recfile.Decoder) Beginning {
 		addr := arch.Addr(d.Number())
 		b.VDSOFunctions[addr] = int(d.AtMost(maxSyscall, "a vDSO function's number"))
 	}
-	below := arch.Addr(0)
-	b.Mappings = recfile.List(d, maxMappings, "mappings", func() space.Mapping {
-		m := decodeMapping(d)
-		if m.Start < below || m.Len() == 0 {
-			d.Fail("the mapping at %v is out of order", m.Start)
-		}
-		below = m.End
-		return m
-	})
+	b.Mappings = decodeMappings(d)
 	if !slices.ContainsFunc(b.Threads, func(t Thread) bool { return t.ID == b.Current }) {
 		d.Fail("the thread that runs first is not among the threads")
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 	"github.com/backstep-dev/backstep/recorder/recfile"
@@ -178,10 +179,12 @@ func (s *Store) WriteLargeEvent(part recfile.Stream, batch Batch, event eventlog
 	s.out.Add(recfile.Events, part, batch.Encode)
 }
 
-// ImageWriter writes a part's Pages sections.
+// ImageWriter writes a part's Pages sections, or the SnapshotPages of one snapshot.
 type ImageWriter struct {
 	store *Store
 	part  recfile.Stream
+	// snapshot is its tick, or 0.
+	snapshot recorder.Tick
 	// run is the pages from start on that the store has yet to get. It lies within one aligned chunk, so that a fork's runs are its parent's.
 	start arch.Addr
 	run   []byte
@@ -222,7 +225,14 @@ func (w *ImageWriter) Flush() {
 	w.store.flush()
 	runs := w.runs
 	w.runs = nil
-	w.store.out.Add(recfile.Pages, w.part, func(e *recfile.Encoder) {
+	kind := recfile.Pages
+	if w.snapshot != 0 {
+		kind = recfile.SnapshotPages
+	}
+	w.store.out.Add(kind, w.part, func(e *recfile.Encoder) {
+		if kind == recfile.SnapshotPages {
+			e.Number(uint64(w.snapshot))
+		}
 		for _, run := range runs {
 			e.Number(uint64(run.start))
 			run.contents.encode(e)
