@@ -103,7 +103,7 @@ func compareWithSteps(t *testing.T, argv []string, least int) {
 		h.Must(engine.ClearBreakpoint(h.symbol("main"), false))
 
 		source := &steppedSource{pid: handover.PID, scale: clock.Scale{clock.ReadPair()}}
-		h.traced, err = pt.Start(engine, pt.Config{Resuming: func() {}, Open: func() (pt.Source, error) { return source, nil }})
+		h.traced, err = pt.Start(engine, pt.Config{Resuming: func() {}, Notify: h.hear, Open: func() (pt.Source, error) { return source, nil }})
 		h.Must(err)
 		var truth []arch.Registers
 		for signal, end := unix.Signal(0), h.symbol("finished"); ; {

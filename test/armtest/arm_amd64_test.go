@@ -39,7 +39,7 @@ func TestBuilds(t *testing.T) {
 			if status, output := backstep("--version"); status != 0 || !strings.HasSuffix(output, " "+target.triplet+"\n") {
 				t.Errorf("--version gave %d and %q", status, output)
 			}
-			if status, output := backstep("record", "true"); status != 1 || output != "backstep: recording needs an x86-64 machine\n" {
+			if status, output := backstep("record", "-o", filepath.Join(t.TempDir(), "run.rec"), "true"); status != 1 || output != "backstep: recording needs an x86-64 machine\n" {
 				t.Errorf("record gave %d and %q", status, output)
 			}
 			for _, args := range needingNone(t) {

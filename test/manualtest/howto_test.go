@@ -84,7 +84,8 @@ type shell struct {
 var (
 	// The shell's prompt has the last command's status.
 	anyPrompt  = regexp.MustCompile(`<<(\d+)>>|\(gdb\) `)
-	escapeCode = regexp.MustCompile(`\r|\x1b\[[0-9;?]*[a-zA-Z]`)
+	// A progress bar is drawn over itself, and then erased.
+	escapeCode = regexp.MustCompile(`(\r[^\r\n]*%)+\r\x1b\[K|\r|\x1b\[[0-9;?]*[a-zA-Z]`)
 )
 
 func startShell(t *testing.T) *shell {

@@ -323,8 +323,8 @@ void medley(void) {
 }
 static void medleys(void) { mark(); medley(); done(); CHECK(counter == 16 && buffer[2] == 7 && !buffer[3]); }
 
-/* On ARM its last instruction returns to itself. */
-__attribute__((optimize("O1", "no-inline"))) void descend(int depth) { if (depth) descend(depth - 1); __asm__ volatile(""); }
+/* On ARM its last instruction returns to itself. With a location list, gdb would skip no prologue in this file. */
+__attribute__((optimize("O1", "no-inline", "no-var-tracking"))) void descend(int depth) { if (depth) descend(depth - 1); __asm__ volatile(""); }
 static void recurses(void) { descend(5); done(); }
 
 /* Calls that signals end, or restart, while a watchpoint has the engine make calls of its own. */

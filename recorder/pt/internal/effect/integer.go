@@ -146,7 +146,11 @@ func (b *builder) exchange(x, y place) {
 }
 
 func (b *builder) exchangeWithRAX() {
-	if other := b.inOpcode(b.wordSize()); other.v != RAX { // or it is nop
+	switch other := b.inOpcode(b.wordSize()); {
+	case other.v == RAX: // nop
+	case b.Opcode == 0x90 && b.Repeat != 0: // pause on Intel, and an exchange on AMD
+		b.forget(other.v, RAX)
+	default:
 		b.exchange(other, place{v: RAX, size: other.size})
 	}
 }
