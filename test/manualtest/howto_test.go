@@ -83,7 +83,7 @@ type shell struct {
 
 var (
 	// The shell's prompt has the last command's status.
-	anyPrompt  = regexp.MustCompile(`<<(\d+)>>|\(gdb\) `)
+	anyPrompt = regexp.MustCompile(`<<(\d+)>>|\(gdb\) `)
 	// A progress bar is drawn over itself, and then erased.
 	escapeCode = regexp.MustCompile(`(\r[^\r\n]*%)+\r\x1b\[K|\r|\x1b\[[0-9;?]*[a-zA-Z]`)
 )

@@ -99,6 +99,9 @@ func (s *threads) attribute(r *ftrace.Record) (ptrace.TID, *thread) {
 		return ptrace.TID(subject), t
 	}
 	t.advance(r)
+	if r.Format.Name == generateEvent && r.InInterrupt() && s.byID[ptrace.TID(subject)] == nil { // another process's timer
+		return 0, nil
+	}
 	// An interrupt after a trap is the program's, unless it is perf waking us.
 	interrupted := t.activity == afterTrap && r.InInterrupt() && !strings.Contains(r.Format.Name, "irq_work")
 	if t.hidden() && !interrupted || hasSubject && s.isOurs(subject) {
