@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/backstep-dev/backstep/test/testenv"
@@ -82,6 +83,22 @@ func TestLastPassesTheProgramsOwnSIGINT(t *testing.T) {
 			signal SIGINT => SIGUSR1
 			last level => level is about to change from 4 to 5`)
 	})
+}
+
+// Much of a search by steps is spent in monitor commands, which gdb must not abandon half way.
+func TestLastCanBeInterrupted(t *testing.T) {
+	t.Parallel()
+	d := debug(t, testenv.GDB(t), testenv.Compile(t, "testdata/optimized.c", "-O2"))
+	d.Script(`
+		tbreak getppid
+		continue`)
+	d.Send("last $cs")
+	d.Expect("still searching")
+	d.Signal(syscall.SIGINT)
+	d.Expect("(?s)Interrupted, with no change found.*<<gdb>>")
+	d.Script(`
+		undo => getppid
+		print (long) rounds => = 300000`)
 }
 
 func TestTUIFollowsAJump(t *testing.T) {

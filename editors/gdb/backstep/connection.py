@@ -5,6 +5,8 @@ from __future__ import annotations
 import codecs
 import contextlib
 import re
+import signal
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import gdb
@@ -17,6 +19,17 @@ def quietly(command: str) -> str:
     """
     text = gdb.execute(command, to_string=True)
     return re.sub(r'(?m)^@"(.*)"\n', lambda record: codecs.escape_decode(record[1])[0].decode(errors="replace"), text)
+
+
+@contextlib.contextmanager
+def deferring_ctrl_c() -> Iterator[None]:
+    """gdb would abandon a monitor command, and take the rest of its reply for the answers to later packets."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class Place(NamedTuple):
@@ -43,7 +56,8 @@ class Stub:
         self.command, self.failure = command, None
         try:
             # An older gdb prints the complaint and raises something vaguer, so it is caught inside the capture.
-            text = quietly("python __import__('backstep').stub.relay()")
+            with deferring_ctrl_c():
+                text = quietly("python __import__('backstep').stub.relay()")
         finally:
             self.command = None
         if self.failure:
