@@ -14,6 +14,7 @@ from .expressions import (
     without_effects,
 )
 from .navigation import navigator
+from .output import output_lines
 from .points import BREAKPOINTS, WATCHPOINTS, stub_evaluates, without_breakpoints
 from .records import save_history
 
@@ -31,6 +32,7 @@ __all__ = [
     "in_copy",
     "is_bit_field",
     "navigator",
+    "output_lines",
     "pin",
     "pin_expression",
     "quietly",

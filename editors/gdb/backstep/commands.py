@@ -24,6 +24,7 @@ from .bookmarks import (
 from .changes import last
 from .connection import quietly, stub
 from .navigation import kernel_events, navigator, undo, when
+from .output import goto_output, output
 from .points import forget_passes, pass_hits
 from .records import (
     before_record_stop,
@@ -77,6 +78,7 @@ RECORD_COMMANDS = {
     "restart": restart,
     "info checkpoints": info_checkpoints,
     "delete checkpoint": delete_checkpoint,
+    "output": output,
 }
 BANNER = "backstep: go back with reverse-continue, reverse-next or `last EXPR`; see also `when`, `undo` and `help backstep`.\n"
 HELP = """Go back through the history that backstep keeps.
@@ -119,6 +121,7 @@ def install() -> None:
     define("last", last, gdb.COMPLETE_EXPRESSION, repeats=True)
     define("undo", undo, repeats=True)
     define("kernel-events", kernel_events)
+    define("goto-output", goto_output)
     define("pass-hits", pass_hits)
     define_help()
     define("backstep-hook", run_hook)
@@ -126,6 +129,8 @@ def install() -> None:
     for short, command in (("la", "layout"), ("whe", "where"), ("und", "undisplay"), ("ba", "backtrace"), ("bac", "backtrace"), ("back", "backtrace")):
         with contextlib.suppress(gdb.error):
             quietly(f"alias -a {short} = {command}")
+    with contextlib.suppress(gdb.error):
+        quietly("alias -a goto = goto-bookmark")
     hook("hook-monitor", "before-monitor")
     hook("hookpost-monitor", "after-monitor")
     calls.install()
