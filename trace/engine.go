@@ -41,9 +41,13 @@ type group struct {
 	sites   []*site
 	engine  string
 	// alone says that the user chose the engine, which then does what it can.
-	alone  bool
-	events []*perf.Event
+	alone                   bool
+	codeEvents, watchEvents []*perf.Event
+	// failsStores says that a watch has been sampled at a store-exclusive.
+	failsStores bool
 }
+
+func (g *group) events() []*perf.Event { return slices.Concat(g.codeEvents, g.watchEvents) }
 
 // arm tries each engine in turn. What needs a stop of a process that is not yet attached is left as a chore.
 func (p *process) arm(sites []*site) error {
@@ -94,11 +98,11 @@ func (p *process) stillLoaded(sites []*site) []*site {
 
 func (g *group) disarm() {
 	if o := g.process.observed; o != nil {
-		for _, event := range g.events {
+		for _, event := range g.events() {
 			delete(o.hits, event)
 		}
 	}
-	g.process.session.collector.closeEvents(g.events)
+	g.process.session.collector.closeEvents(g.events())
 	if usesTraps(g.engine) {
 		for _, s := range g.sites {
 			g.process.removeTrap(s)
@@ -229,7 +233,12 @@ func (g *group) sample(trigger perf.Trigger, sites []*site, byPC map[arch.Addr][
 		contents.Registers = contents.Registers || s.probe.Stack || s.isWatch() || s.probe.times != nil
 	}
 	c, hits := g.process.session.collector, &eventHits{sites, byPC}
+	isWatch := sites[0].isWatch()
 	event, err := g.process.openEvent(trigger, contents, func(p *process, sample *perf.Sample) {
+		if isWatch && p.isFailedStore(sample) {
+			g.noteFailedStore()
+			return
+		}
 		own, probed := hits, (*symbols.Space)(nil)
 		if p.observed != nil {
 			own = p.observed.hits[sample.Event]
@@ -243,7 +252,11 @@ func (g *group) sample(trigger perf.Trigger, sites []*site, byPC map[arch.Addr][
 	if err != nil {
 		return err
 	}
-	g.events = append(g.events, event)
+	if isWatch {
+		g.watchEvents = append(g.watchEvents, event)
+	} else {
+		g.codeEvents = append(g.codeEvents, event)
+	}
 	if g.process.observed != nil {
 		g.process.session.observer.noteHits(g.process, event, hits)
 	}

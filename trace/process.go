@@ -224,7 +224,8 @@ func (p *process) sampleKernelEvents() error {
 func (p *process) close() {
 	events := p.events
 	for _, g := range p.groups {
-		events, g.events = append(events, g.events...), nil
+		events = append(events, g.events()...)
+		g.codeEvents, g.watchEvents = nil, nil
 	}
 	p.events = nil
 	p.session.collector.closeEvents(events)

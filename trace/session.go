@@ -46,6 +46,7 @@ type session struct {
 
 	interrupted atomic.Bool // a signal has ended the trace
 	failed      atomic.Bool // the output has given up
+	storesFail  atomic.Bool // some group has set failsStores
 }
 
 func (s *session) newDriver(tracer *ptrace.Tracer) {
@@ -169,6 +170,7 @@ func (s *session) stepUntil(deadline time.Time) error {
 	if err != nil {
 		return err
 	}
+	s.rescueStores()
 	return s.checkEnding()
 }
 

@@ -93,6 +93,18 @@ func TestTraceInAtomicSequence(t *testing.T) {
 	})
 }
 
+// So does a perf watchpoint on what the sequence stores.
+func TestSampledWatchOfAtomic(t *testing.T) {
+	armguest.Each(t, []armguest.Kind{armguest.A72, armguest.Compat}, func(t *testing.T, guest armguest.Guest) {
+		flags := map[bool]string{false: "-O2 -mno-outline-atomics", true: "-O2"}[guest.Is32Bit()]
+		events := mustTrace(t, guest, conventionsStatus, "--engine hwbp -w counter -w shared -b increment "+buildFor(t, guest, "conventions.c", flags))
+		expectEvents(t, events, "shared", "counter", "counter", "counter", "increment", "shared 1", "increment", "shared 2")
+		if first, last := events[0].Engine, events[len(events)-1].Engine; first != "hwbp" || last != "ptrace" {
+			t.Errorf("the engine went from %s to %s", first, last)
+		}
+	})
+}
+
 func TestTraceWatches(t *testing.T) {
 	armguest.Each(t, tracedKinds, func(t *testing.T, guest armguest.Guest) {
 		events := mustTrace(t, guest, conventionsStatus, "-w counter "+buildFor(t, guest, "conventions.c", "-O2"))
