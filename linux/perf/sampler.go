@@ -14,6 +14,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -30,7 +31,7 @@ type Sampler struct {
 	dropped, reported uint64
 }
 
-// NewSampler maps rings of up to totalBytes together, or what RLIMIT_MEMLOCK allows.
+// NewSampler maps rings of up to totalBytes together, or what the free memory and RLIMIT_MEMLOCK allow.
 func NewSampler(totalBytes int) (*Sampler, error) {
 	const smallest = 128 << 10
 	cpus, err := onlineCPUs()
@@ -38,7 +39,8 @@ func NewSampler(totalBytes int) (*Sampler, error) {
 		return nil, err
 	}
 	s := &Sampler{events: map[uint64]*Event{}, countsLoss: true}
-	for size := max(4*smallest, 1<<(bits.Len(uint(totalBytes/len(cpus)))-1)); ; {
+	each := max(4*smallest, procfs.Affordable(totalBytes)/len(cpus))
+	for size := 1 << (bits.Len(uint(each)) - 1); ; {
 		if err = s.mapRings(cpus, size); err == nil {
 			return s, nil
 		}

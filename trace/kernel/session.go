@@ -20,6 +20,7 @@ import (
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/ftrace"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/trace/report"
 )
@@ -57,7 +58,10 @@ const (
 	borrowSource = sampleSource
 )
 
-func ringKiB(totalMiB int) int { return min(totalMiB<<10/2, max(512, totalMiB<<10/runtime.NumCPU())) }
+func ringKiB(totalMiB int) int {
+	totalKiB := procfs.Affordable(totalMiB<<20) >> 10
+	return max(512, totalKiB/max(2, runtime.NumCPU()))
+}
 
 // Open checks the requests and prepares for them. Trace events that are asked for with stacks
 // are left for the caller to sample: see Sampled.
