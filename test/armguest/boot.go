@@ -20,9 +20,12 @@ import (
 var initScript []byte
 
 // patience is how long a boot or a job may take. Emulation on a busy machine is slow.
-const patience = 5 * time.Minute
+const patience = 15 * time.Minute
 
 const forwardedPorts = 24
+
+// kernelOptions turn off what costs an emulator time and no test needs.
+const kernelOptions = "console=ttyAMA0 quiet panic=-1 mitigations=off cryptomgr.notests nokaslr init_on_alloc=0 audit=0 nosoftlockup randomize_kstack_offset=off"
 
 // VM is a booted machine.
 type VM struct {
@@ -64,10 +67,13 @@ func (vm *VM) start(m Machine, files string) error {
 	for _, port := range vm.Ports {
 		network = append(network, fmt.Sprintf("hostfwd=tcp:127.0.0.1:%d-:%[1]d", port))
 	}
-	qemu := exec.Command(m.emulator, "-M", "virt", "-cpu", m.cpu, "-smp", "2", "-m", "1024", "-display", "none", "-monitor", "none", "-no-reboot",
+	// The guest's clock counts its instructions, and it has one processor. So on a busy host its timers do not
+	// come early, and it spends nothing on further ticks or on waiting for a processor that is not running.
+	qemu := exec.Command(m.emulator, "-M", "virt", "-cpu", m.cpu, "-m", "512", "-display", "none", "-monitor", "none", "-no-reboot",
+		"-smp", "1", "-icount", "shift=1",
 		"-chardev", "stdio,id=console,logfile="+filepath.Join(vm.Share, "console"), "-serial", "chardev:console",
 		"-kernel", filepath.Join(files, "vmlinuz"), "-initrd", filepath.Join(files, "initrd"),
-		"-append", fmt.Sprintf("console=ttyAMA0 quiet panic=-1 mitigations=off cryptomgr.notests share=%s port=%d", vm.Share, vm.Ports[0]),
+		"-append", fmt.Sprintf("%s share=%s port=%d", kernelOptions, vm.Share, vm.Ports[0]),
 		"-fsdev", "local,id=share,security_model=none,readonly=on,path="+vm.Share, "-device", "virtio-9p-device,fsdev=share,mount_tag=share",
 		"-netdev", strings.Join(network, ","), "-device", "virtio-net-device,netdev=net")
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}

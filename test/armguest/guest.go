@@ -33,6 +33,7 @@ var machines sync.Map // of Machine to *shared
 
 // Main is the TestMain of a package that uses guests. It powers them off at the end.
 func Main(m *testing.M) {
+	testenv.Patience = patience
 	status := m.Run()
 	for _, value := range machines.Range {
 		if machine := value.(*shared); machine.owned {

@@ -64,7 +64,7 @@ func File(t testing.TB, elements ...string) string {
 	t.Helper()
 	folder := os.Getenv(variable)
 	if folder == "" {
-		testenv.Unavailable(t, "%v", errNoFiles)
+		t.Skip(errNoFiles) // even in CI, which runs these tests by themselves
 	}
 	return filepath.Join(folder, filepath.Join(elements...))
 }

@@ -12,7 +12,7 @@ import (
 
 // BenchmarkFalseConditions reports their rate under gdbserver in each guest, and how many times as fast backstep is.
 func BenchmarkFalseConditions(b *testing.B) {
-	const count = 500
+	const count = 200
 	for _, kind := range armguest.Kinds {
 		b.Run(kind.Name, func(b *testing.B) {
 			g := kind.Guest(b)

@@ -27,7 +27,7 @@ func serve(t testing.TB, g armguest.Guest, server, commandLine string) (*testenv
 
 func connect(t *testing.T, g armguest.Guest, program string, port int, settings ...string) *testenv.Debugger {
 	gdb := testenv.StartGDB(t, testenv.Tool(t, "gdb-multiarch", "gdb-multiarch"), "-iex", "set auto-connect-native-target off", program)
-	for _, setting := range append(settings, "sysroot "+g.Root(t)) {
+	for _, setting := range append(settings, "sysroot "+g.Root(t), fmt.Sprint("remotetimeout ", int(testenv.Patience.Seconds()))) {
 		gdb.Do("set " + setting)
 	}
 	gdb.Do(fmt.Sprintf("target remote 127.0.0.1:%d", port), "Remote debugging")
@@ -108,7 +108,7 @@ func TestGDB(t *testing.T) {
 }
 
 func TestNonStop(t *testing.T) {
-	armguest.Each(t, []armguest.Kind{armguest.A72, armguest.ARMHF}, func(t *testing.T, g armguest.Guest) {
+	armguest.Each(t, cases(1, armguest.ARMHF, armguest.A72), func(t *testing.T, g armguest.Guest) {
 		program := buildDebugged(t, g)
 		stub, port := serve(t, g, g.Backstep(t)+" --once", program)
 		connect(t, g, program, port, "non-stop on").Script(`
@@ -126,7 +126,7 @@ func TestNonStop(t *testing.T) {
 
 // A client that dies in a function that it has called must not leave the thread to return to the program's entry.
 func TestCallOutlivesClient(t *testing.T) {
-	armguest.Each(t, []armguest.Kind{armguest.A72, armguest.ARMHF}, func(t *testing.T, g armguest.Guest) {
+	armguest.Each(t, cases(1, armguest.A72, armguest.ARMHF), func(t *testing.T, g armguest.Guest) {
 		program := buildDebugged(t, g)
 		stub, port := serve(t, g, g.Backstep(t), program)
 		connect(t, g, program, port).Script(`

@@ -7,3 +7,11 @@ import (
 )
 
 func TestMain(m *testing.M) { armguest.Main(m) }
+
+// cases returns them all, or with -short only the first n.
+func cases[T any](n int, all ...T) []T {
+	if testing.Short() {
+		return all[:n]
+	}
+	return all
+}

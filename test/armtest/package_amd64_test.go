@@ -11,7 +11,7 @@ import (
 )
 
 func TestPackages(t *testing.T) {
-	armguest.Each(t, []armguest.Kind{armguest.A72, armguest.ARMHF}, func(t *testing.T, g armguest.Guest) {
+	armguest.Each(t, cases(1, armguest.ARMHF, armguest.A72), func(t *testing.T, g armguest.Guest) {
 		out, debian := t.TempDir(), g.Machine.Debian
 		pack := exec.Command("../../scripts/package", out, debian)
 		flags := strings.TrimSpace(hostOutput(t, exec.Command("go", "env", "GOFLAGS")))

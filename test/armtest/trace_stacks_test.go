@@ -55,9 +55,9 @@ const (
 
 func TestStacksThroughSignals(t *testing.T) {
 	builds := map[string][]string{
-		"arm64":  {"-O2 -mbranch-protection=standard", "-O0 -mbranch-protection=pac-ret+leaf+b-key", "-O2 -g0 -fno-asynchronous-unwind-tables -fno-unwind-tables"},
-		"compat": {"-O2"},
-		"armhf":  {"-O2 -marm", "-O2 -g0 -funwind-tables", "-O0 -g0"},
+		"arm64":  cases(1, "-O2 -mbranch-protection=standard", "-O0 -mbranch-protection=pac-ret+leaf+b-key", "-O2 -g0 -fno-asynchronous-unwind-tables -fno-unwind-tables"),
+		"compat": cases(1, "-O2"),
+		"armhf":  cases(1, "-O2 -g0 -funwind-tables", "-O2 -marm", "-O0 -g0"),
 	}
 	armguest.Each(t, tracedKinds, func(t *testing.T, guest armguest.Guest) {
 		for _, flags := range builds[guest.Name] {
@@ -78,7 +78,7 @@ func TestStacksThroughSignals(t *testing.T) {
 func TestStrippedStacksMatch(t *testing.T) {
 	guest := armguest.ARMHF.Guest(t)
 	t.Parallel()
-	for _, flags := range []string{"-O2", "-O2 -marm -static"} {
+	for _, flags := range cases(1, "-O2", "-O2 -marm -static") {
 		t.Run(flags, func(t *testing.T) {
 			whole := guest.Compile(t, "testdata/stacks.c", strings.Fields(flags)...)
 			testenv.Must(t, exec.Command(guest.Tool(t, "strip"), "-o", whole+"-stripped", whole).Run())
@@ -95,7 +95,7 @@ func TestStrippedStacksMatch(t *testing.T) {
 }
 
 func TestGoStacks(t *testing.T) {
-	armguest.Each(t, []armguest.Kind{armguest.ARM64, armguest.ARMHF}, func(t *testing.T, guest armguest.Guest) {
+	armguest.Each(t, cases(0, armguest.ARM64, armguest.ARMHF), func(t *testing.T, guest armguest.Guest) {
 		program := guest.Put(t, guest.Machine.Go(t, "gopher", "build", "./testdata/gopher"))
 		events := mustTrace(t, guest, 0, "-b main.inner -k sys_enter_getppid --stack "+program)
 		expectEvents(t, events, "", "main.inner", "syscalls:sys_enter_getppid")

@@ -18,11 +18,16 @@ func TestTraceEngines(t *testing.T) {
 		"armhf -mthumb hwbp": "saw 1 of 3 hits", "armhf -marm hwbp": "saw 1 of 3 hits",
 	}
 	builds := map[string][]string{"arm64": {"-mbranch-protection=standard"}, "compat": {"-mthumb"}, "armhf": {"-mthumb", "-marm"}}
+	engines := map[string][]string{
+		"-mbranch-protection=standard": {"uprobe", "hwbp", "ptrace"},
+		"-mthumb":                      cases(2, "uprobe", "hwbp", "ptrace"),
+		"-marm":                        cases(1, "uprobe", "hwbp", "ptrace"),
+	}
 	const getppid = "syscalls:sys_enter_getppid"
 	armguest.Each(t, tracedKinds, func(t *testing.T, guest armguest.Guest) {
 		for _, flag := range builds[guest.Name] {
 			program := buildFor(t, guest, "conventions.c", "-O2 "+flag)
-			for _, engine := range []string{"hwbp", "uprobe", "ptrace"} {
+			for _, engine := range engines[flag] {
 				t.Run(flag+" "+engine, func(t *testing.T) {
 					status, events, messages := traceIn(t, guest, "--engine "+engine+" -b add -b add%return --if 'b == 10' -k sys_enter_getppid --stack"+printOptions("a $retval")+" "+program)
 					if refusal := refusals[guest.Name+" "+flag+" "+engine]; refusal != "" {
@@ -52,7 +57,7 @@ func TestCallingConventions(t *testing.T) {
 	for function := range strings.FieldsSeq("wide mixed halve variadic extended many forward either") {
 		returns += " -b " + function + "%return"
 	}
-	builds := map[string][]string{"arm64": {"-O0", "-O2"}, "compat": {"-O2"}, "armhf": {"-O0", "-O2 -marm"}}
+	builds := map[string][]string{"arm64": cases(1, "-O2", "-O0"), "compat": cases(0, "-O2"), "armhf": cases(1, "-O0", "-O2 -marm")}
 	armguest.Each(t, tracedKinds, func(t *testing.T, guest armguest.Guest) {
 		for _, flags := range builds[guest.Name] {
 			t.Run(flags, func(t *testing.T) {
@@ -74,7 +79,7 @@ func TestCallingConventions(t *testing.T) {
 func TestRangesPassOverData(t *testing.T) {
 	guest := armguest.ARMHF.Guest(t)
 	t.Parallel()
-	for _, flags := range []string{"-O2 -mcpu=arm1176jzf-s -mfpu=vfp -marm", "-O2 -s -rdynamic"} {
+	for _, flags := range cases(1, "-O2 -s -rdynamic", "-O2 -mcpu=arm1176jzf-s -mfpu=vfp -marm") {
 		t.Run(flags, func(t *testing.T) {
 			program := buildFor(t, guest, "conventions.c", flags)
 			events := mustTrace(t, guest, conventionsStatus, "-b either/100 -b many -b main/1000 -b strlen -k sys_enter_pread64"+printOptions("$arg5 $arg9")+" "+program)
@@ -86,7 +91,7 @@ func TestRangesPassOverData(t *testing.T) {
 
 // A trap between an exclusive load and its store makes the store fail, every time.
 func TestTraceInAtomicSequence(t *testing.T) {
-	armguest.Each(t, []armguest.Kind{armguest.A72, armguest.ARMHF}, func(t *testing.T, guest armguest.Guest) {
+	armguest.Each(t, cases(1, armguest.ARMHF, armguest.A72), func(t *testing.T, guest armguest.Guest) {
 		flags := map[bool]string{false: "-O2 -mno-outline-atomics", true: "-O2 -marm"}[guest.Is32Bit()]
 		events := mustTrace(t, guest, conventionsStatus, "-b increment/100 -b increment%return --print '$retval' "+buildFor(t, guest, "conventions.c", flags))
 		expectEvents(t, slices.DeleteFunc(events, func(e traceEvent) bool { return e.Name != "increment%return" }), "$retval", "increment%return 1", "increment%return 2")
@@ -95,7 +100,7 @@ func TestTraceInAtomicSequence(t *testing.T) {
 
 // So does a perf watchpoint on what the sequence stores.
 func TestSampledWatchOfAtomic(t *testing.T) {
-	armguest.Each(t, []armguest.Kind{armguest.A72, armguest.Compat}, func(t *testing.T, guest armguest.Guest) {
+	armguest.Each(t, cases(1, armguest.A72, armguest.Compat), func(t *testing.T, guest armguest.Guest) {
 		flags := map[bool]string{false: "-O2 -mno-outline-atomics", true: "-O2"}[guest.Is32Bit()]
 		events := mustTrace(t, guest, conventionsStatus, "--engine hwbp -w counter -w shared -b increment "+buildFor(t, guest, "conventions.c", flags))
 		expectEvents(t, events, "shared", "counter", "counter", "counter", "increment", "shared 1", "increment", "shared 2")
@@ -106,7 +111,7 @@ func TestSampledWatchOfAtomic(t *testing.T) {
 }
 
 func TestTraceWatches(t *testing.T) {
-	armguest.Each(t, tracedKinds, func(t *testing.T, guest armguest.Guest) {
+	armguest.Each(t, cases(1, armguest.ARMHF, armguest.ARM64, armguest.Compat), func(t *testing.T, guest armguest.Guest) {
 		events := mustTrace(t, guest, conventionsStatus, "-w counter "+buildFor(t, guest, "conventions.c", "-O2"))
 		expectEvents(t, events, "counter", "counter 10", "counter 11", "counter 12")
 		if events[0].Function != "main" {
@@ -116,7 +121,7 @@ func TestTraceWatches(t *testing.T) {
 }
 
 func TestKernelEvents(t *testing.T) {
-	armguest.Each(t, tracedKinds, func(t *testing.T, guest armguest.Guest) {
+	armguest.Each(t, cases(2, armguest.Compat, armguest.ARMHF, armguest.ARM64), func(t *testing.T, guest armguest.Guest) {
 		program := buildFor(t, guest, "conventions.c", "-O2")
 		events := mustTrace(t, guest, conventionsStatus, "-k 'sys_enter_pread64 if count == 7' -k 'sys_enter_getppid if __syscall_nr < 0' -k sys_exit_pread64 -k sched_process_exit "+program)
 		position := "5000000000"
@@ -132,15 +137,44 @@ func TestKernelEvents(t *testing.T) {
 
 // The function tracers patch the kernel, which takes an emulator some seconds.
 func TestKernelFunctions(t *testing.T) {
-	armguest.Each(t, []armguest.Kind{armguest.A72, armguest.ARMHF}, func(t *testing.T, guest armguest.Guest) {
+	armguest.Each(t, cases(0, armguest.A72, armguest.ARMHF), func(t *testing.T, guest armguest.Guest) {
 		function := map[bool]string{false: "ksys_pread64", true: "sys_pread64"}[guest.Is32Bit()]
 		events := mustTrace(t, guest, conventionsStatus, "-b halve -k function:"+function+" -k function:force_sig_fault "+buildFor(t, guest, "conventions.c", "-O2"))
 		expectEvents(t, events, "", "halve", function)
 	})
 }
 
+func TestKernelGraph(t *testing.T) {
+	armguest.Each(t, cases(0, armguest.A72, armguest.ARMHF), func(t *testing.T, guest armguest.Guest) {
+		events := mustTrace(t, guest, 0, "-b write -b write%return --graph vfs_write /bin/cat /etc/hosts")
+		if len(events) < 6 {
+			t.Fatalf("got %+v, want the calls below vfs_write too", events)
+		}
+		expectEvents(t, slices.Concat(events[:2], events[len(events)-2:]), "", "write", "vfs_write", "vfs_write", "write%return")
+	})
+}
+
+// The process is attached to in a read, which must go on, as it must after the trace.
+func TestTraceAttaches(t *testing.T) {
+	armguest.Each(t, cases(1, armguest.ARMHF, armguest.A72, armguest.Compat), func(t *testing.T, guest armguest.Guest) {
+		cat := guest.Start(t, `sh -c 'echo pid $$; exec `+guest.Bin+`/cat'`)
+		pid := cat.Expect(`pid (\d+)\n`)[1]
+		cat.Send("before")
+		cat.Expect("before")
+		trace := guest.Start(t, guest.Backstep(t)+" trace -p "+pid+" -b write --print '$arg3' -k sys_enter_write --stack")
+		trace.Expect("engine")
+		cat.Send("traced")
+		cat.Expect("traced")
+		trace.Expect(`(?s) write +\$arg3=7\n.*__libc_start_main.*sys_enter_write .*count=7\n.*__libc_start_main`)
+		guest.Must(t, "kill -INT $(sed -n 's/TracerPid://p' /proc/"+pid+"/status)")
+		trace.Expect(`\[exit 0\]`)
+		cat.Send("after")
+		cat.Expect("after")
+	})
+}
+
 func TestDoctor(t *testing.T) {
-	armguest.Each(t, []armguest.Kind{armguest.ARM64, armguest.ARMHF}, func(t *testing.T, guest armguest.Guest) {
+	armguest.Each(t, cases(1, armguest.ARMHF, armguest.ARM64), func(t *testing.T, guest armguest.Guest) {
 		var lacking []string
 		for _, match := range regexp.MustCompile(`(?m)^(\S.*?) +no +for`).FindAllStringSubmatch(guest.Must(t, guest.Backstep(t)+" doctor"), -1) {
 			lacking = append(lacking, match[1])

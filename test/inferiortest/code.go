@@ -14,13 +14,13 @@ import (
 )
 
 func falseConditions(s *session) {
-	calls := 0
+	calls, last := 0, s.rounds()*3/4
 	s.Must(s.SetBreakpoint(inferior.Breakpoint{Addr: s.at("mark"), Hit: func(tid ptrace.TID, _ bool) bool {
 		calls++
-		return s.regs(tid).PC() != s.at("mark") || s.variable("hits") == 150
+		return s.regs(tid).PC() != s.at("mark") || s.variable("hits") == uint64(last)
 	}}))
 	s.expectAt(s.next(), inferior.HitBreakpoint, "mark")
-	s.Require(calls == 151, "the condition was tried %d times, want 151", calls)
+	s.Require(calls == last+1, "the condition was tried %d times, want %d", calls, last+1)
 	s.Must(s.ClearBreakpoint(s.at("mark"), false))
 	s.runToExit()
 }
@@ -35,7 +35,7 @@ func falseConditionCostsOneTrap(s *session) {
 		s.countHits(addr, &hits)
 	}
 	s.runTo("done")
-	s.Require(hits > 5*rounds && s.Events-before <= hits+spareEvents, "%d hits took %d events", hits, s.Events-before)
+	s.Require(hits > 5*s.rounds() && s.Events-before <= hits+spareEvents, "%d hits took %d events", hits, s.Events-before)
 }
 
 func rangeRunsNatively(s *session) {
@@ -51,7 +51,7 @@ func falseConditionsInThreads(s *session) {
 	for i, addr := range s.instructions("mark")[:len(counts)] {
 		s.countHits(addr, &counts[i])
 	}
-	want := threadCount * int(s.variable("thread_rounds"))
+	want := threadCount * s.rounds()
 	s.runToExit()
 	s.Require(counts == [...]int{want, want, want}, "counted %v hits, want %d each", counts, want)
 }
@@ -227,7 +227,7 @@ func stepsThroughAtomics(s *session) {
 }
 
 func passAtomics(s *session) {
-	calls, others, want := 0, 0, threadCount*int(s.variable("thread_rounds")/5)
+	calls, others, want := 0, 0, threadCount*(s.rounds()/5)
 	addrs := s.instructions("add_one")
 	s.countHits(addrs[0], &calls)
 	for _, addr := range addrs[1:] {

@@ -35,10 +35,20 @@ func breakpointsAreHarmless(hardware bool) func(*session) {
 	}
 }
 
+// stepsAreHarmless steps through every change of state. With few rounds, it steps through only the start of each check.
 func stepsAreHarmless(s *session) {
 	tid := s.runTo("mark")
 	stop := s.alone(tid, inferior.Action{Step: true})
-	for stop.Reason == inferior.Stepped {
+	for left := -1; stop.Reason == inferior.Stepped; left-- {
+		if left == 0 && s.regs(tid).PC() != s.at("checked") {
+			s.runTo("checked")
+		}
+		switch s.regs(tid).PC() {
+		case s.at("done"):
+			left = 3 * s.rounds()
+		case s.at("checked"):
+			left = -1
+		}
 		stop = s.alone(tid, inferior.Action{Step: true})
 	}
 	s.expectExit(stop, 0)

@@ -15,11 +15,8 @@ import (
 // patience ends a scenario that hangs, by killing its program.
 const patience = 30 * time.Second
 
-// The program's constants.
-const (
-	threadCount = 4
-	rounds      = 200
-)
+// threadCount is the program's THREADS.
+const threadCount = 4
 
 // session is an all-stop client of one process. Its methods end the scenario on any error.
 type session struct {
@@ -87,6 +84,9 @@ func (s *session) variable(name string) uint64 {
 	value := s.read(s.at(name), s.program.symbols[name].Len())
 	return binary.LittleEndian.Uint64(append(value, make([]byte, 8)...))
 }
+
+// rounds is how often the program's loops repeat.
+func (s *session) rounds() int { return int(s.variable("rounds")) }
 
 func (s *session) breakAt(symbol string) {
 	s.T.Helper()

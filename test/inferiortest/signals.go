@@ -93,7 +93,7 @@ func signalDuringStep(s *session) {
 
 func detachKeepsSignals(s *session) {
 	stop := s.next()
-	for range 100 {
+	for range s.rounds() / 2 {
 		s.Continue(s.Process, map[ptrace.TID]inferior.Action{s.expect(stop, inferior.Signalled).TID: {Signal: stop.Signal}})
 		stop = s.wait()
 	}
@@ -110,7 +110,7 @@ func detachKeepsSignals(s *session) {
 // handoverAtEveryStop checks that no signal is lost or doubled. The program counts them.
 func handoverAtEveryStop(s *session) {
 	stop := s.next()
-	for range 50 {
+	for range s.rounds() / 4 {
 		s.adopt(s.release())
 		s.Continue(s.Process, map[ptrace.TID]inferior.Action{s.expect(stop, inferior.Signalled).TID: {Signal: stop.Signal}})
 		stop = s.wait()

@@ -138,7 +138,7 @@ func (s *session) countStops() (count int) {
 
 func everyHitIsReported(s *session) {
 	s.breakAt("mark")
-	want := threadCount * int(s.variable("thread_rounds"))
+	want := threadCount * s.rounds()
 	count := s.countStops()
 	s.Require(count == want, "%d hits were reported", count)
 }

@@ -34,7 +34,7 @@ func dialDebugPort(t testing.TB, path string) *debugPort {
 }
 
 func (p *debugPort) ask(format string, args ...any) string {
-	const bootPatience = 10 * testenv.Patience // one request spans the whole boot
+	bootPatience := 10 * testenv.Patience // one request spans the whole boot
 	request, sum := fmt.Sprintf(format, args...), byte(0)
 	for _, b := range []byte(request) {
 		sum += b

@@ -12,7 +12,8 @@ import (
 )
 
 // Patience is how long a test waits for something that must happen. Only a failing test waits so long.
-const Patience = 60 * time.Second
+// A TestMain may raise it.
+var Patience = 60 * time.Second
 
 // Eventually waits until a condition holds.
 func Eventually(t testing.TB, what string, holds func() bool) {

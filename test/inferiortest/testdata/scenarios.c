@@ -15,12 +15,12 @@
 #include <unistd.h>
 
 #define CHECK(holds) do { if (!(holds)) _exit(__LINE__ % 200 + 50); } while (0)
-enum { THREADS = 4, ROUNDS = 200, CELLS = 8 };
+enum { THREADS = 4, CELLS = 8 };
 
-#ifndef THREAD_ROUNDS /* an emulator is given fewer */
-#define THREAD_ROUNDS ROUNDS
+#ifndef ROUNDS /* an emulator is given fewer */
+#define ROUNDS 200
 #endif
-const volatile int thread_rounds = THREAD_ROUNDS;
+const volatile int rounds = ROUNDS;
 
 volatile int finish, hits, handled, counter;
 volatile long long cells[CELLS] __attribute__((aligned(64)));
@@ -64,16 +64,15 @@ static void reap(pid_t child) {
 
 /* Without LSE, ARM makes this of a load-exclusive and a store-exclusive. */
 static void add_one(volatile int *to) { __sync_fetch_and_add(to, 1); }
-static void *add_rounds(void *unused) { for (int i = 0; i < thread_rounds / 5; i++) add_one(&hits); return unused; }
+static void *add_rounds(void *unused) { for (int i = 0; i < ROUNDS / 5; i++) add_one(&hits); return unused; }
 static void *mark_rounds(void *unused) { for (int i = 0; i < ROUNDS; i++) mark(); return unused; }
 static void *mark_until_told(void *unused) { while (!finish) mark(); return unused; }
 static void count_signal(int signal) { handled++; }
 
 static void nothing(void) {}
 static void marks(void) { mark_rounds(0); done(); CHECK(hits == ROUNDS); }
-static void *mark_thread_rounds(void *unused) { for (int i = 0; i < thread_rounds; i++) mark(); return unused; }
-static void threads_mark(void) { in_threads(mark_thread_rounds, nothing); CHECK(hits == THREADS * thread_rounds); }
-static void threads_add(void) { in_threads(add_rounds, nothing); CHECK(hits == THREADS * (thread_rounds / 5)); }
+static void threads_mark(void) { in_threads(mark_rounds, nothing); CHECK(hits == THREADS * ROUNDS); }
+static void threads_add(void) { in_threads(add_rounds, nothing); CHECK(hits == THREADS * (ROUNDS / 5)); }
 static void threads_spin(void) { in_threads(mark_until_told, nothing); }
 
 static void exit_soon(void) { while (hits < 50) sched_yield(); _exit(7); }
@@ -93,7 +92,7 @@ static void forks(void) {
   mark();
 }
 
-void busy(void) { for (int i = 0; i < 1000000; i++) cells[0]++; while (counter < 10 && where) {} }
+void busy(void) { for (int i = 0; i < 5000 * ROUNDS; i++) cells[0]++; while (counter < 10 && where) {} }
 static void *fork_often(void *unused) {
   for (int i = 0; i < 10; i++) {
     pid_t child = fork();
@@ -376,6 +375,7 @@ static void writes_much(void) {
 }
 
 static void on_forced(int number) { CHECK(0); }
+__attribute__((noipa)) void checked(void) {}
 static void check_forced(void (*handler)(int), int blocked, int pending) {
   *(volatile char *)cells = ++buffer[0];
   done();
@@ -387,6 +387,7 @@ static void check_forced(void (*handler)(int), int blocked, int pending) {
     CHECK(sigismember(&mask, number) == blocked);
     CHECK(sigismember(&queued, number) == pending);
   }
+  checked();
 }
 static void shuns_traps(void) {
   sigset_t both;
@@ -403,6 +404,7 @@ static void shuns_traps(void) {
   check_forced(on_forced, 0, 0);
   signal(SIGTRAP, SIG_IGN), signal(SIGSEGV, SIG_IGN);
   check_forced(SIG_IGN, 0, 0);
+  _exit(0);
 }
 static void *calls_done(void *unused) { for (int i = 0; i < 20; i++) done(); return 0; }
 static void threads_ignore_traps(void) {
