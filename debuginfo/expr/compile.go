@@ -14,6 +14,7 @@ import (
 type compiler struct {
 	Env
 	word int
+	code *frameCode
 	expr *Expr
 }
 
@@ -65,6 +66,9 @@ func (c *compiler) compile(node *cexpr.Node) (term, error) {
 	case cexpr.Unary:
 		return c.unary(node.Text, args[0])
 	case cexpr.Binary:
+		if node.Text == "@" {
+			return c.repeat(node, args[0], args[1])
+		}
 		if node.Args[0].Kind == cexpr.String || node.Args[1].Kind == cexpr.String {
 			return compareText(node.Text, args[0], args[1])
 		}

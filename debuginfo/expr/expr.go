@@ -66,7 +66,7 @@ func Compile(text string, env Env) (*Expr, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := compiler{Env: env, word: env.Image.ABI.WordSize, expr: &Expr{Text: text}}
+	c := compiler{Env: env, word: env.Image.ABI.WordSize, code: newFrameCode(env.Space, env.Image, env.Scope), expr: &Expr{Text: text}}
 	c.expr.root, err = c.compile(node)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package expr
 
 import (
+	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
@@ -90,12 +91,12 @@ func (m *machine) floatOf(t *symbols.Type, v value) (float64, error) {
 		}
 		return float64(i.Bits), err
 	}
-	if t.Size == quadSize && m.ABI.Machine == elf.EM_AARCH64 {
+	if t.Size == quadSize && (m.ABI.Machine == elf.EM_AARCH64 || !t.IsExtended()) {
 		data, err := m.load(v, quadSize)
 		if err != nil {
 			return 0, err
 		}
-		return quadFloat(data), nil
+		return narrowed(quadAsExtended(data))
 	}
 	data, err := m.load(v, min(t.Size, extendedSize))
 	switch {
@@ -105,22 +106,35 @@ func (m *machine) floatOf(t *symbols.Type, v value) (float64, error) {
 		return float64(math.Float32frombits(uint32(cexpr.LoadInt(data, false).Bits))), nil
 	case t.Size == 8:
 		return math.Float64frombits(cexpr.LoadInt(data, false).Bits), nil
-	case t.Name == "long double" && len(data) == extendedSize:
-		return extendedFloat(data), nil
+	case t.IsExtended() && len(data) == extendedSize:
+		return narrowed(data)
 	}
 	return 0, fmt.Errorf("cannot show a %s", t.Name)
 }
 
-// quadFloat converts IEEE's 128-bit format, by way of the x87's, which has the same exponent.
-func quadFloat(data []byte) float64 {
-	const leadingOne = 1 << 63
-	mantissa := arch.Word(data[6:14])>>1 | leadingOne
-	return extendedFloat(append(littleEndian(mantissa, 8), data[14:]...))
+// quadAsExtended converts IEEE's 128-bit format to the x87's, which has the same exponent.
+func quadAsExtended(data []byte) []byte {
+	mantissa := arch.Word(data[6:14]) >> 1
+	if arch.Word(data[14:16])&maxExponent != 0 {
+		mantissa |= 1 << 63
+	}
+	return append(littleEndian(mantissa, 8), data[14:]...)
+}
+
+const maxExponent = 0x7fff
+
+// narrowed refuses to show as zero or infinite what is only out of a double's range.
+func narrowed(extended []byte) (float64, error) {
+	f := extendedFloat(extended)
+	if f == 0 && arch.Word(extended[:8]) != 0 || math.IsInf(f, 0) && arch.Word(extended[8:10])&maxExponent != maxExponent {
+		return 0, errors.New("beyond the range of a double")
+	}
+	return f, nil
 }
 
 // extendedFloat converts the x87's 80-bit format.
 func extendedFloat(data []byte) float64 {
-	const bias, maxExponent = 16383 + 63, 0x7fff
+	const bias = 16383 + 63
 	mantissa, top := cexpr.LoadInt(data[:8], false).Bits, cexpr.LoadInt(data[8:10], true)
 	if top.Bits&maxExponent == maxExponent && mantissa<<1 != 0 {
 		return math.NaN()
@@ -147,6 +161,21 @@ func (m *machine) float(t term) (float64, error) {
 func (m *machine) truth(t term) (bool, error) {
 	f, err := m.float(t)
 	return f != 0, err
+}
+
+// Register implements dwarfop.Machine. Of a floating-point register it gives the low bits.
+func (m *machine) Register(n int) (uint64, error) {
+	if n < len(m.ABI.Names) {
+		return m.Frame.Register(n)
+	}
+	state, err := m.thread.ExtraRegisters()
+	if err != nil {
+		return 0, err
+	}
+	if data, extended := m.ABI.Vector(state, n); data != nil && !extended {
+		return arch.Word(data), nil
+	}
+	return 0, fmt.Errorf("in DWARF register %d", n)
 }
 
 // register returns the contents of any register, as a value of type t.
@@ -178,7 +207,7 @@ func floatValue(f float64, t *symbols.Type) value {
 
 // assemble joins the pieces of a variable.
 func (m *machine) assemble(pieces []dwarfop.Piece, t *symbols.Type) (value, error) {
-	if len(pieces) == 1 && (pieces[0].Size == 0 || pieces[0].Size >= t.Size) {
+	if len(pieces) == 1 && pieces[0].Size == 0 || pieces[0].Size >= t.Size {
 		return m.piece(pieces[0], t)
 	}
 	const maxAssembled = 1 << 20
@@ -212,6 +241,9 @@ func (m *machine) piece(p dwarfop.Piece, t *symbols.Type) (value, error) {
 	case dwarfop.InRegister:
 		return m.register(int(uint16(p.Value)), t)
 	case dwarfop.Computed:
+		if cmp.Or(p.Size, t.Size) > 8 && t.Kind != symbols.Integer { // only its low bits are known
+			return value{}, dwarfop.ErrOptimizedOut
+		}
 		return value{bits: p.Value}, nil
 	case dwarfop.Literal:
 		return value{bytes: p.Bytes}, nil

@@ -9,7 +9,6 @@ import (
 
 	"github.com/backstep-dev/backstep/debuginfo/suggest"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
-	"github.com/backstep-dev/backstep/decode/dwarfop"
 	"github.com/backstep-dev/backstep/decode/unwind"
 )
 
@@ -31,7 +30,9 @@ func (c *compiler) name(name string) (term, error) {
 		known = append(known, c.Scope.LocalNames()...)
 	}
 	hint := suggest.Hint(name, slices.Values(known))
-	if !c.Image.HasDebugInfo() {
+	if lost := c.Image.LostDebugInfo(); lost != nil {
+		hint += fmt.Sprintf(" (%v)", lost)
+	} else if !c.Image.HasDebugInfo() {
 		hint += fmt.Sprintf(" (%s has no debug information: build it with -g, or use $arg1 and so on)", c.Image.Path)
 	} else if c.Scope != nil && hint == "" && len(c.Scope.LocalNames()) > 0 {
 		hint = "; the local variables are " + strings.Join(slices.Compact(slices.Sorted(slices.Values(c.Scope.LocalNames()))), ", ")
@@ -67,43 +68,6 @@ func (c *compiler) lookUp(name string) (term, bool) {
 	return term{}, false
 }
 
-func (c *compiler) variable(v *symbols.Variable, image symbols.Image) term {
-	c.expr.InPrologue = c.expr.InPrologue || v.Unavailable != nil
-	var row *unwind.Row
-	if c.Scope != nil {
-		row = c.Image.Row(c.Scope.PC)
-	}
-	atEntry := c.Scope != nil && c.Scope.AtEntry()
-	inExecutable := image == c.Space.Images[0]
-	context := dwarfop.Context{WordSize: c.word, Bias: image.Bias, Indexed: v.Indexed, AtEntry: atEntry}
-	var m *machine
-	context.CFA = func() (uint64, error) {
-		if row == nil {
-			return 0, errors.New("no call frame information")
-		}
-		return row.CFA(m)
-	}
-	context.ThreadLocal = func(offset uint64) (uint64, error) {
-		if !inExecutable {
-			return 0, errors.New("thread-local in a library")
-		}
-		return uint64(m.thread.Registers().ThreadPointer()) + uint64(image.ThreadLocals()) + offset, nil
-	}
-	base := context
-	context.FrameBase = func() (uint64, error) { return base.Value(v.FrameBase) }
-	return followReference(term{v.Type, func(current *machine) (value, error) {
-		if v.Unavailable != nil {
-			return value{}, v.Unavailable
-		}
-		m, context.Machine, base.Machine = current, current, current
-		pieces, err := context.Locate(v.Location)
-		if err != nil {
-			return value{}, err
-		}
-		return m.assemble(pieces, v.Type)
-	}})
-}
-
 func (c *compiler) register(name string) (term, error) {
 	abi, word := c.Image.ABI, &symbols.Type{Kind: symbols.Integer, Size: c.word, Signed: true}
 	address := symbols.PointerTo(&symbols.Type{}, c.word)
@@ -127,7 +91,7 @@ func (c *compiler) register(name string) (term, error) {
 		c.expr.NeedsStop = unwind.HasLinkRegister(abi) // ARM's perf samples lack it
 		return term{intType, func(m *machine) (value, error) { return value{bits: m.thread.Registers().Flags()}, nil }}, nil
 	case name == "retval":
-		return c.result(word)
+		return c.result()
 	case isArgument && n > len(abi.Arguments):
 		return c.variable(symbols.OnStack(word, (n-1-len(abi.Arguments))*c.word), c.Image), nil
 	case isArgument && n > 0:
@@ -147,26 +111,13 @@ func numbered(name, prefix string) (int, bool) {
 }
 
 // result finds a function's result by the calling convention.
-func (c *compiler) result(word *symbols.Type) (term, error) {
+func (c *compiler) result() (term, error) {
 	if c.Returning == nil {
 		return term{}, fmt.Errorf("$retval is %w except at FUNCTION%%return", ErrUnknownName)
 	}
-	t, abi := c.Returning.ReturnType(), c.Image.ABI
-	switch {
-	case t == nil:
-		t = word
-	case t.Kind == symbols.Float && !c.Returning.ReturnsFloatsAsIntegers():
-		return c.variable(symbols.InRegister(t, abi.FloatResult(t.Size)), c.Image), nil
-	case t.Kind == symbols.Struct && unwind.HasLinkRegister(abi):
-		return term{}, fmt.Errorf("$retval is %w: the function returns a struct, whose address ARM's conventions do not hand back", ErrUnknownName)
-	case t.Kind == symbols.Struct && t.Size > abi.MaxStructResult: // in memory, at the address returned
-		return dereference(c.variable(symbols.InRegister(symbols.PointerTo(t, c.word), abi.Results[0]), c.Image)), nil
-	case t.Kind == symbols.Struct || t.Kind == symbols.Void:
-		return term{}, fmt.Errorf("$retval is %w: the function returns nothing, or a small struct (see $%s and $%s)",
-			ErrUnknownName, abi.Names[abi.Results[0]], abi.Names[abi.Results[1]])
+	v := c.Returning.Result()
+	if v == nil {
+		return term{}, fmt.Errorf("$retval is %w: the function returns nothing that can be shown", ErrUnknownName)
 	}
-	return followReference(term{t, func(m *machine) (value, error) {
-		all := m.thread.Registers().ByDWARF()
-		return value{bytes: append(littleEndian(*all[abi.Results[0]], c.word), littleEndian(*all[abi.Results[1]], c.word)...)}, nil
-	}}), nil
+	return c.variable(v, c.Image), nil
 }

@@ -2,6 +2,7 @@ package expr
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -24,6 +25,8 @@ var sequences = []struct {
 	prefix, data, length string
 	text                 bool
 }{
+	{repeatedBytes, "data", "length", true},
+	{repeatedElements, "data", "length", false},
 	{"string", "str", "len", true},                           // Go
 	{"[]", "array", "len", false},                            // Go
 	{"&str", "data_ptr", "length", true},                     // Rust
@@ -73,7 +76,7 @@ func (m *machine) convertToShow(t *symbols.Type, v value) (any, error) {
 	}
 	switch t.Kind {
 	case symbols.Void:
-		return nil, fmt.Errorf("cannot show %s", t.Name)
+		return nil, fmt.Errorf("cannot show %s", cmp.Or(t.Name, "its type"))
 	case symbols.Float:
 		f, err := m.floatOf(t, v)
 		if t.Size == 4 { // the shortest decimal that is this float
@@ -151,6 +154,9 @@ func (m *machine) showArray(t *symbols.Type, v value) (any, error) {
 }
 
 func (m *machine) text(v value, length int) (string, error) {
+	if length == 0 { // its pointer need not be valid
+		return "", nil
+	}
 	data, err := m.load(v, min(length, maxText))
 	if length > maxText {
 		return string(data) + "...", err
@@ -171,7 +177,11 @@ func (m *machine) showStruct(t *symbols.Type, v value) (any, error) {
 		return m.showSequence(s, v)
 	}
 	fields := []Field{}
-	for _, member := range flatten(t) {
+	members, err := m.present(flatten(t), v)
+	if err != nil {
+		return nil, err
+	}
+	for _, member := range members {
 		part, err := m.member(v, member)
 		if err != nil {
 			return nil, err
@@ -179,6 +189,32 @@ func (m *machine) showStruct(t *symbols.Type, v value) (any, error) {
 		fields = append(fields, Field{Name: member.Name, Value: m.show(member.Type, part)})
 	}
 	return fields, nil
+}
+
+// present leaves out the variants that a value is not.
+func (m *machine) present(members []symbols.Member, v value) (kept []symbols.Member, _ error) {
+	var defaults []symbols.Member
+	matched := false
+	for _, member := range members {
+		switch variant := member.Variant; {
+		case variant == nil || m.dryRun != nil:
+			kept = append(kept, member)
+		case variant.IsDefault:
+			defaults = append(defaults, member)
+		default:
+			tag, err := m.integerOf(variant.Tag.Type, v.part(int64(variant.Tag.BitOffset/8)))
+			if err != nil {
+				return nil, err
+			}
+			if tag.Bits == tag.With(variant.Value).Bits {
+				kept, matched = append(kept, member), true
+			}
+		}
+	}
+	if matched {
+		return kept, nil
+	}
+	return append(kept, defaults...), nil
 }
 
 func (m *machine) showSequence(s sequence, v value) (any, error) {

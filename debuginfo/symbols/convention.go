@@ -44,11 +44,6 @@ func (s *Scope) isVariadic() bool {
 	})
 }
 
-// ReturnsFloatsAsIntegers reports whether the function's convention has no floating-point registers.
-func (s *Scope) ReturnsFloatsAsIntegers() bool {
-	return s.source.abi.Machine == elf.EM_ARM && s.function() != nil && s.isVariadic()
-}
-
 // inOrder gives each scalar the next register of its kind, or else the next words of the stack.
 type inOrder struct {
 	abi                      *arch.ABI
@@ -78,14 +73,17 @@ type aapcs struct {
 	singles     uint16 // a bit for each that is taken
 }
 
+// singleRegister0 is DWARF's number for s0.
+const singleRegister0 = 64
+
 func (c *aapcs) place(t *Type) *Variable {
-	const coreRegisters, singleRegisters, s0 = 4, 16, 64
+	const coreRegisters, singleRegisters = 4, 16
 	words := max(1, t.Size/4)
 	if t.Kind == Float && c.usesVFP {
 		for n := 0; n < singleRegisters; n += words {
 			if wanted := uint16(1<<words-1) << n; c.singles&wanted == 0 {
 				c.singles |= wanted
-				return inWords(t, s0+n, words)
+				return inWords(t, singleRegister0+n, words)
 			}
 		}
 		c.singles = 1<<singleRegisters - 1
@@ -103,10 +101,9 @@ func (c *aapcs) place(t *Type) *Variable {
 
 // inWords returns a variable that has four bytes in each of some consecutive registers.
 func inWords(t *Type, first, count int) *Variable {
-	const opPiece = 0x93
-	v := &Variable{Type: t}
+	var pieces []piece
 	for n := range count {
-		v.Location = append(append(v.Location, InRegister(t, first+n).Location...), opPiece, 4)
+		pieces = append(pieces, piece{first + n, 4})
 	}
-	return v
+	return inPieces(t, pieces...)
 }

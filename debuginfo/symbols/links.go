@@ -11,8 +11,7 @@ import (
 
 // followLinks unwinds a stack of ARM or arm64, where calls leave the return address in a register.
 func (t *Backtrace) followLinks(frame *unwind.Frame) {
-	// A signature lies above the highest address that the kernel can map, and so above any that it has.
-	frame.Signature = ^uint64(0) << bits.Len64(uint64(t.space.top-1))
+	frame.Signature = t.space.SignatureBits(frame.ABI)
 	if frame.LacksMode {
 		frame.Thumb = t.space.isThumb(frame.PC())
 	}
@@ -38,6 +37,15 @@ func (t *Backtrace) followLinks(frame *unwind.Frame) {
 		}
 		called, guessed = !isSignal, guessed || row.Guess
 	}
+}
+
+// SignatureBits returns those of a return address that pointer authentication may use. They lie
+// above the highest address that the kernel can map, and so above any that it has.
+func (s *Space) SignatureBits(abi *arch.ABI) uint64 {
+	if !unwind.HasLinkRegister(abi) {
+		return 0
+	}
+	return ^uint64(0) << bits.Len64(uint64(s.top-1))
 }
 
 // isThumb is for a perf sample, which does not say. Outside files it takes alignment for the only evidence.

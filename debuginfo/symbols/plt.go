@@ -87,8 +87,52 @@ type slotRelocation struct {
 	symbol         uint64
 }
 
-// slotRelocations reads the 64-bit and 32-bit forms of Rel and Rela, which are all rows of words.
 func (l *linkage) slotRelocations() (found []slotRelocation) {
+	for _, r := range l.relocations(slices.Concat(l.abi.SymbolSlots, []uint32{l.abi.IRelative})...) {
+		if r.kind == l.abi.IRelative {
+			found = append(found, slotRelocation{slot: r.slot, resolver: r.addend &^ l.abi.ModeBit})
+		} else {
+			found = append(found, slotRelocation{slot: r.slot, symbol: r.symbol})
+		}
+	}
+	return found
+}
+
+// ThreadSlot is where the loader stores how far from the thread pointer an offset in the file's thread-local block is.
+type ThreadSlot struct {
+	Addr   arch.Addr
+	Offset uint64
+	// Named says that it is for a symbol, which another file may have overridden, so it tells nothing of other offsets.
+	Named bool
+}
+
+var threadSlotKinds = map[elf.Machine]uint32{
+	elf.EM_X86_64: uint32(elf.R_X86_64_TPOFF64), elf.EM_386: uint32(elf.R_386_TLS_TPOFF),
+	elf.EM_AARCH64: uint32(elf.R_AARCH64_TLS_TPREL64), elf.EM_ARM: uint32(elf.R_ARM_TLS_TPOFF32),
+}
+
+// ThreadSlots returns those of a library whose block is allocated with each thread, the named ones first.
+func (l *linkage) ThreadSlots() (slots []ThreadSlot) {
+	defer survive()
+	dynamic, _ := l.elf.DynamicSymbols() // then no slot is named
+	for _, r := range l.relocations(threadSlotKinds[l.abi.Machine]) {
+		if r.symbol == 0 {
+			slots = append(slots, ThreadSlot{Addr: r.slot, Offset: uint64(r.addend)})
+		} else if symbol := dynamic[r.symbol-1]; symbol.Section != elf.SHN_UNDEF {
+			slots = slices.Insert(slots, 0, ThreadSlot{r.slot, symbol.Value + uint64(r.addend), true})
+		}
+	}
+	return slots
+}
+
+type relocation struct {
+	kind         uint32
+	slot, addend arch.Addr
+	symbol       uint64
+}
+
+// relocations reads those of some kinds, in the 64-bit and 32-bit forms of Rel and Rela, which are all rows of words.
+func (l *linkage) relocations(kinds ...uint32) (found []relocation) {
 	defer survive()
 	word := l.abi.WordSize
 	typeBits := map[int]int{4: 8, 8: 32}[word]
@@ -97,16 +141,16 @@ func (l *linkage) slotRelocations() (found []slotRelocation) {
 		if words == 0 || s.Flags&elf.SHF_ALLOC == 0 {
 			continue
 		}
-		for entry := range slices.Chunk(section(l.elf, s.Name), words*word) {
-			slot, info, addend := arch.Addr(arch.Word(entry[:word])), arch.Word(entry[word:2*word]), entry[2*word:]
-			switch kind := uint32(info & (1<<typeBits - 1)); {
-			case slices.Contains(l.abi.SymbolSlots, kind):
-				found = append(found, slotRelocation{slot: slot, symbol: info >> typeBits})
-			case kind == l.abi.IRelative && s.Type == elf.SHT_RELA:
-				found = append(found, slotRelocation{slot: slot, resolver: arch.Addr(arch.Word(addend)) &^ l.abi.ModeBit})
-			case kind == l.abi.IRelative: // the addend is in the slot
-				found = append(found, slotRelocation{slot: slot, resolver: l.code.initialWord(slot) &^ l.abi.ModeBit})
+		for entry := range slices.Chunk(contents(s), words*word) {
+			info := arch.Word(entry[word : 2*word])
+			r := relocation{uint32(info & (1<<typeBits - 1)), arch.Addr(arch.Word(entry[:word])), arch.Addr(arch.Word(entry[2*word:])), info >> typeBits}
+			if !slices.Contains(kinds, r.kind) {
+				continue
 			}
+			if s.Type == elf.SHT_REL { // the addend is in the slot
+				r.addend = l.code.initialWord(r.slot)
+			}
+			found = append(found, r)
 		}
 	}
 	return found

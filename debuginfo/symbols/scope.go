@@ -42,6 +42,9 @@ func (s *Scope) function() *node {
 // AtEntry reports whether the scope is at the first instruction of a function that has DWARF.
 func (s *Scope) AtEntry() bool { return s.function() != nil && s.function().entry() == s.PC }
 
+// Entry returns the first instruction of the function, which must have DWARF.
+func (s *Scope) Entry() arch.Addr { return s.function().entry() }
+
 // Outermost leaves any inlined functions, for the one that they are in.
 func (s *Scope) Outermost() *Scope {
 	outer := *s
@@ -87,14 +90,6 @@ func (s *Scope) Body() *Scope {
 
 func (s *Scope) inPrologue() bool {
 	return s.AtEntry() || s.function() != nil && s.function().entry() < s.PC && s.PC < s.Body().PC
-}
-
-// ReturnType returns the type of the function's result, or nil if that is unknown.
-func (s *Scope) ReturnType() *Type {
-	if s.function() == nil || s.IsGo() {
-		return nil
-	}
-	return s.function().valueType()
 }
 
 // locals lists the variables of the innermost function, innermost first.

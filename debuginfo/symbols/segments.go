@@ -61,6 +61,16 @@ func (g *segments) ThreadLocals() int64 {
 	return 0
 }
 
+// Dynamic returns where the file's dynamic section is, or 0.
+func (g *segments) Dynamic() arch.Addr {
+	for _, p := range g.elf.Progs {
+		if p.Type == elf.PT_DYNAMIC {
+			return arch.Addr(p.Vaddr)
+		}
+	}
+	return 0
+}
+
 // CodeSegments yields where each executable segment was linked, and its offset in the file.
 func (g *segments) CodeSegments(yield func(arch.Range, uint64) bool) {
 	for _, p := range g.elf.Progs {

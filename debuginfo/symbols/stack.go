@@ -152,7 +152,7 @@ func (s *Space) chainsFrom(image Image, site, goal *node, outer []Frame) (chains
 		return [][]Frame{outer}
 	}
 	for _, next := range target.callSites() {
-		if (next.Val(dwarf.AttrCallTailCall) != nil || next.Val(attrGNUTailCall) != nil) && len(outer) < longest && len(chains) < 2 {
+		if next.isTailCall() && len(outer) < longest && len(chains) < 2 {
 			frame := Frame{PC: next.returnPC() + image.Bias, Place: image.Places(next.returnPC() - 1)[0]}
 			chains = append(chains, s.chainsFrom(image, next, goal, append([]Frame{frame}, outer...))...)
 		}

@@ -1,11 +1,13 @@
 package symbols
 
 import (
+	"cmp"
 	"debug/dwarf"
 	"math"
 	"strings"
 	"sync"
 
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/dwarfop"
 )
 
@@ -37,6 +39,15 @@ type Type struct {
 	Members func() []Member
 	// Enumerators names the values of an enumeration.
 	Enumerators map[uint64]string
+
+	// A complex number is a Struct, and a vector an Array, but conventions treat them apart.
+	isComplex, isVector bool
+	entry               *node // of a struct
+}
+
+// IsExtended reports whether the type has the x87's format, if it is one of x86's.
+func (t *Type) IsExtended() bool {
+	return t.Kind == Float && t.Size > 8 && !strings.Contains(t.Name, "128")
 }
 
 // Member is a part of a struct. Bits is 0 unless it is a bit field.
@@ -44,6 +55,15 @@ type Member struct {
 	Name            string
 	Type            *Type
 	BitOffset, Bits int
+	// Variant, unless nil, says when the member is there, as one case of a Rust enum.
+	Variant *Variant
+}
+
+// Variant is the condition that a Tag has a Value. The default is there when no other is, and may have no Tag.
+type Variant struct {
+	Tag       *Member
+	Value     uint64
+	IsDefault bool
 }
 
 // PointerTo returns the type of pointers to t.
@@ -55,6 +75,15 @@ func PointerTo(t *Type, wordSize int) *Type {
 var encodings = map[int64]Type{
 	0x02: {Kind: Bool}, 0x04: {Kind: Float}, 0x05: {Kind: Integer, Signed: true}, 0x06: {Kind: Integer, Signed: true, Char: true},
 	0x07: {Kind: Integer}, 0x08: {Kind: Integer, Char: true}, 0x10: {Kind: Integer},
+}
+
+const complexEncoding, attrGNUVector = 0x03, 0x2107
+
+func complexType(t Type) Type {
+	part := &Type{Kind: Float, Name: strings.TrimPrefix(t.Name, "complex "), Size: t.Size / 2}
+	members := []Member{{Name: "real", Type: part}, {Name: "imag", Type: part, BitOffset: 8 * part.Size}}
+	t.Kind, t.isComplex, t.Members = Struct, true, func() []Member { return members }
+	return t
 }
 
 // valueType returns the type that an entry has or refers to.
@@ -85,6 +114,9 @@ func (n *node) readType() Type {
 	t := Type{Name: n.name(), Size: int(min(uint64(n.number(dwarf.AttrByteSize)), maxSize))}
 	switch n.Tag {
 	case dwarf.TagBaseType:
+		if n.number(dwarf.AttrEncoding) == complexEncoding {
+			return complexType(t)
+		}
 		base := encodings[n.number(dwarf.AttrEncoding)]
 		t.Kind, t.Signed, t.Char = base.Kind, base.Signed, base.Char
 	case dwarf.TagTypedef, dwarf.TagConstType, dwarf.TagVolatileType, dwarf.TagRestrictType, dwarf.TagAtomicType:
@@ -102,12 +134,13 @@ func (n *node) readType() Type {
 			t.Enumerators[uint64(child.number(dwarf.AttrConstValue))] = child.name()
 		}
 	case dwarf.TagArrayType:
-		return arrayType(n.valueType(), n.children[:min(len(n.children), maxNesting)])
+		t = arrayType(n.valueType(), n.children[:min(len(n.children), maxNesting)])
+		t.isVector = n.Has(attrGNUVector)
 	case dwarf.TagStructType, dwarf.TagClassType, dwarf.TagUnionType:
 		if definition := n.definition(); definition != nil {
 			return *definition.asType()
 		}
-		t.Kind, t.Members = Struct, sync.OnceValue(n.members)
+		t.Kind, t.Members, t.entry = Struct, sync.OnceValue(n.members), n
 	}
 	return t
 }
@@ -143,24 +176,57 @@ func arrayType(element *Type, dimensions []*node) Type {
 
 func (n *node) members() (members []Member) {
 	for _, child := range n.children {
-		if child.Tag != dwarf.TagMember && child.Tag != dwarf.TagInheritance || child.Val(dwarf.AttrDeclaration) != nil || strings.HasPrefix(child.name(), "_vptr") {
+		switch {
+		case child.Tag == dwarf.TagVariantPart:
+			members = append(members, child.variants()...)
+		case child.Tag != dwarf.TagMember && child.Tag != dwarf.TagInheritance:
+		case child.Val(dwarf.AttrDeclaration) == nil && !strings.HasPrefix(child.name(), "_vptr"):
+			members = append(members, child.asMember())
+		}
+	}
+	return members
+}
+
+// asMember gives one that has no fixed place a type that cannot be shown.
+func (n *node) asMember() Member {
+	m := Member{Name: n.name(), Type: n.valueType(), Bits: int(n.number(dwarf.AttrBitSize))}
+	if m.Name == "" && (n.Has(dwarf.AttrName) || m.Type.Kind != Struct) {
+		m.Name = "?"
+	}
+	offset := n.number(dwarf.AttrDataMemberLoc)
+	if code, ok := n.Val(dwarf.AttrDataMemberLoc).([]byte); ok {
+		value, err := (&dwarfop.Context{Machine: noMachine{}, WordSize: 8}).Value(code, 0)
+		if err != nil {
+			return Member{Name: cmp.Or(m.Type.Name, "?"), Type: &Type{Name: "a virtual base"}}
+		}
+		offset = int64(value)
+	}
+	m.BitOffset = int(8*offset + n.number(dwarf.AttrDataBitOffset))
+	if fromTop, ok := n.Val(dwarf.AttrBitOffset).(int64); ok {
+		m.BitOffset += 8*m.Type.Size - int(fromTop) - m.Bits
+	}
+	if m.BitOffset < 0 || m.Bits < 0 || m.Bits > 64 {
+		return Member{Name: cmp.Or(m.Name, "?"), Type: &Type{Name: "so wide a bit field"}}
+	}
+	return m
+}
+
+func (n *node) variants() (members []Member) {
+	var tag *Member
+	if entry := n.follow(n.Val(dwarf.AttrDiscr)); entry != nil {
+		tag = new(entry.asMember())
+	}
+	for _, variant := range n.children {
+		if variant.Tag != dwarf.TagVariant {
 			continue
 		}
-		m := Member{Name: child.name(), Type: child.valueType(), Bits: int(child.number(dwarf.AttrBitSize))}
-		offset := child.number(dwarf.AttrDataMemberLoc)
-		if code, ok := child.Val(dwarf.AttrDataMemberLoc).([]byte); ok {
-			value, err := (&dwarfop.Context{Machine: noMachine{}, WordSize: 8}).Value(code, 0)
-			if err != nil {
-				continue // a virtual base
-			}
-			offset = int64(value)
+		value := uint64(variant.number(dwarf.AttrDiscrValue))
+		if wide, ok := variant.Val(dwarf.AttrDiscrValue).([]byte); ok {
+			value = arch.Word(wide)
 		}
-		m.BitOffset = int(8*offset + child.number(dwarf.AttrDataBitOffset))
-		if fromTop, ok := child.Val(dwarf.AttrBitOffset).(int64); ok {
-			m.BitOffset += 8*m.Type.Size - int(fromTop) - m.Bits
-		}
-		if m.BitOffset >= 0 && m.Bits >= 0 && m.Bits <= 64 {
-			members = append(members, m)
+		for _, member := range variant.members() {
+			member.Variant = &Variant{tag, value, tag == nil || !variant.Has(dwarf.AttrDiscrValue)}
+			members = append(members, member)
 		}
 	}
 	return members

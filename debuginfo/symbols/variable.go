@@ -10,8 +10,8 @@ import (
 	"github.com/backstep-dev/backstep/decode/dwarfop"
 )
 
-// errPrologue says that a variable has no place until its function has set up a frame.
-var errPrologue = errors.New("not yet set up")
+// ErrPrologue says that a variable has no place until its function has set up a frame.
+var ErrPrologue = errors.New("not yet set up")
 
 // Variable says where a variable is at one instruction.
 type Variable struct {
@@ -22,12 +22,15 @@ type Variable struct {
 	Indexed func(uint64) (uint64, error)
 	// Unavailable, unless nil, says why the location cannot be used.
 	Unavailable error
+
+	entry *node // or nil
 }
 
 // The DWARF operations that are made or recognized here.
 const (
 	opAddr, opConst8, opBreg0, opRegx, opFbreg = 0x03, 0x0e, 0x70, 0x90, 0x91
 	opTLS, opCFA, opImplicitValue, opPlusConst = 0x9b, 0x9c, 0x9e, 0x23
+	opPiece                                    = 0x93
 )
 
 // InRegister returns a variable that is in a DWARF register.
@@ -63,7 +66,7 @@ func symbolVariable(s *Symbol, t *Type, wordSize int) *Variable {
 }
 
 func (s *Scope) variable(n *node) *Variable {
-	v := &Variable{Type: n.valueType(), Location: n.Expression(dwarf.AttrLocation, s.PC), Indexed: n.indexedAddress}
+	v := &Variable{Type: n.valueType(), Location: n.Expression(dwarf.AttrLocation, s.PC), Indexed: n.indexedAddress, entry: n}
 	if n.Tag == dwarf.TagEnumerator {
 		v.Type = n.parent.asType()
 	}
@@ -82,7 +85,7 @@ func (s *Scope) variable(n *node) *Variable {
 		if passed := s.argument(n); passed != nil {
 			return passed
 		}
-		v.Unavailable = errPrologue
+		v.Unavailable = ErrPrologue
 	}
 	return v
 }

@@ -18,7 +18,7 @@ var (
 	floatPattern    = lazyPattern(`^\d+(\.\d*([eE][-+]?\d+)?|[eE][-+]?\d+)`)
 	integerPattern  = lazyPattern(`^(0[xX][[:xdigit:]]+|0[bB][01]+|\d+)([uUlL]*)`)
 	quotedPattern   = lazyPattern(`^(?s:"([^"\\]|\\.)*"|'([^'\\]|\\.)+')`)
-	operatorPattern = lazyPattern(`^(->|<<|>>|<=|>=|==|!=|&&|\|\||[-+*/%&|^~!<>?:.,()\[\]{}])`)
+	operatorPattern = lazyPattern(`^(->|<<|>>|<=|>=|==|!=|&&|\|\||[-+*/%&|^~!<>?:.,@()\[\]{}])`)
 )
 
 // operator and end are the kinds of token that are not also leaves.

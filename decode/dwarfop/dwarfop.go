@@ -2,9 +2,11 @@
 package dwarfop
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/cexpr"
@@ -34,10 +36,38 @@ type Context struct {
 	Indexed func(index uint64) (uint64, error)
 	// AtEntry says that the function has not run yet, so its entry values are the present ones.
 	AtEntry bool
+	// Passed returns the value that the caller gave a parameter.
+	Passed func(Parameter) (uint64, error)
 
 	outermost *evaluator // kept to save allocations
 	steps     int        // that are left
 }
+
+// Parameter is named by the register that it was passed in, or else by the offset of its entry in the unit.
+type Parameter struct {
+	Register int
+	Entry    uint64
+}
+
+// RegisterOf returns the register that an expression consists of.
+func RegisterOf(code []byte) (register int, ok bool) {
+	const reg0, reg31, regx = 0x50, 0x6f, 0x90
+	e := evaluator{code: code}
+	switch op := e.fixed(1, false); {
+	case reg0 <= op && op <= reg31:
+		register = int(op - reg0)
+	case op == regx:
+		register = int(uint16(e.leb128(false)))
+	case op == regvalType || op == gnuRegvalType:
+		register = int(uint16(e.leb128(false)))
+		e.leb128(false)
+	default:
+		return 0, false
+	}
+	return register, e.err == nil && e.at == len(code)
+}
+
+const regvalType, gnuRegvalType = 0xa5, 0xf5
 
 // Where is the kind of place that holds a Piece.
 type Where uint8
@@ -89,7 +119,7 @@ func (c *Context) Locate(code []byte, initial ...uint64) ([]Piece, error) {
 const maxSteps = 10_000
 
 func (c *Context) locate(e *evaluator, code []byte, initial []uint64) ([]Piece, error) {
-	e.Context, e.code, e.at, e.err = c, code, 0, nil
+	e.Context, e.code, e.at, e.typed, e.err = c, code, 0, false, nil
 	e.stack, e.current, e.pieces = append(e.room[:0], initial...), Piece{}, e.pieces[:0]
 	for e.at < len(code) && e.err == nil {
 		c.steps--
@@ -112,7 +142,9 @@ type evaluator struct {
 	room    [8]uint64
 	current Piece
 	pieces  []Piece
-	err     error
+	// typed says that the stack has had the bits of a value that need not be an integer.
+	typed bool
+	err   error
 }
 
 func (e *evaluator) fail(err error) {
@@ -206,9 +238,16 @@ var arithmetic = [256]struct {
 	0x2d: {"<", true}, 0x2e: {"!=", true},
 }
 
+// integerOperations are the others that compute: abs, neg, not and plus_uconst.
+var integerOperations = []byte{0x19, 0x1f, 0x20, 0x23}
+
+var errTyped = errors.New("computed with DWARF's typed operations")
+
 func (e *evaluator) step(op byte) {
 	const const1u, const8s, lit0, reg0, breg0, regx = 0x08, 0x0f, 0x30, 0x50, 0x70, 0x90
 	switch row := arithmetic[op]; {
+	case e.typed && (row.op != "" || slices.Contains(integerOperations, op)):
+		e.fail(errTyped)
 	case row.op != "":
 		right := cexpr.MakeInt(e.pop(), e.WordSize, row.signed)
 		result, err := right.With(e.pop()).Binary(row.op, right)
@@ -221,7 +260,7 @@ func (e *evaluator) step(op byte) {
 		e.current = Piece{Where: InRegister, Value: uint64(op - reg0)}
 	case breg0 <= op && op < regx:
 		e.push(e.checked(e.Register(int(op-breg0))) + e.leb128(true))
-	case !e.stackOperation(op) && !e.placeOperation(op):
+	case !e.stackOperation(op) && !e.placeOperation(op) && !e.typedOperation(op):
 		e.fail(fmt.Errorf("unsupported DWARF operation %#x", op))
 	}
 }
@@ -286,17 +325,66 @@ func (e *evaluator) placeOperation(op byte) bool {
 		e.current = Piece{Where: Literal, Bytes: e.take(e.leb128(false))}
 	case op == 0x9f: // stack_value
 		e.current = Piece{Where: Computed, Value: e.pop()}
-	case op == 0xa1 && e.Indexed != nil: // addrx
+	case (op == 0xa1 || op == 0xfb) && e.Indexed != nil: // addrx, GNU_addr_index
 		e.push(e.checked(e.Indexed(e.leb128(false))) + uint64(e.Bias))
-	case op == 0xa2 && e.Indexed != nil: // constx
+	case (op == 0xa2 || op == 0xfc) && e.Indexed != nil: // constx, GNU_const_index
 		e.push(e.checked(e.Indexed(e.leb128(false))))
-	case (op == 0xa3 || op == 0xf3) && e.AtEntry: // entry_value
-		e.push(e.checked(e.valueOf(e.locate(new(evaluator), e.take(e.leb128(false)), nil))))
-	case op == 0xa3 || op == 0xf3 || op == 0xa0 || op == 0xf2 || op == 0xfa: // and implicit_pointer, GNU_parameter_ref
+	case op == 0xa3 || op == 0xf3: // entry_value
+		e.entryValue(e.take(e.leb128(false)))
+	case op == 0xfa && e.Passed != nil: // GNU_parameter_ref
+		e.push(e.checked(e.Passed(Parameter{Entry: e.fixed(4, false)})))
+	case op == 0xfa || op == 0xa0 || op == 0xf2: // and implicit_pointer
 		e.fail(ErrOptimizedOut)
 	case op == 0xf0: // GNU_uninit
 	default:
 		return false
 	}
+	return true
+}
+
+func (e *evaluator) entryValue(code []byte) {
+	register, isRegister := RegisterOf(code)
+	var bits uint64
+	switch {
+	case e.AtEntry:
+		inner := new(evaluator)
+		bits = e.checked(e.valueOf(e.locate(inner, code, nil)))
+		e.typed = e.typed || inner.typed
+	case isRegister && e.Passed != nil:
+		bits = e.checked(e.Passed(Parameter{Register: register}))
+		e.typed = e.typed || code[0] == regvalType || code[0] == gnuRegvalType
+	default:
+		e.fail(ErrOptimizedOut)
+	}
+	if e.typed {
+		e.stack = append(e.stack, bits)
+	} else {
+		e.push(bits)
+	}
+}
+
+// typedOperation serves those that only fetch a value of up to 8 bytes, for which its type does not matter.
+func (e *evaluator) typedOperation(op byte) bool {
+	var data []byte
+	switch op {
+	case 0xa4, 0xf4: // const_type
+		e.leb128(false)
+		data = e.take(e.fixed(1, false))
+	case regvalType, gnuRegvalType:
+		data = binary.LittleEndian.AppendUint64(nil, e.checked(e.Register(int(uint16(e.leb128(false))))))
+		e.leb128(false)
+	case 0xa6, 0xf6: // deref_type
+		data = make([]byte, e.fixed(1, false))
+		e.leb128(false)
+		e.fail(e.Read(arch.Addr(e.pop()), data))
+	case 0xa8, 0xf7, 0xa9, 0xf9: // convert, reinterpret
+		e.fail(errTyped)
+	default:
+		return false
+	}
+	if len(data) > 8 {
+		e.fail(errTyped)
+	}
+	e.stack, e.typed = append(e.stack, arch.Word(data)), true
 	return true
 }
