@@ -123,7 +123,8 @@ func (f *Field) integer(data []byte) cexpr.Int {
 	return cexpr.LoadInt(slice(data, f.Offset, min(f.Size, 8)), f.Signed)
 }
 
-func (f *Field) bytes(data []byte) []byte {
+// Bytes returns the field of a record as it is stored.
+func (f *Field) Bytes(data []byte) []byte {
 	switch {
 	case f.dynamic():
 		location := f.integer(data).Bits
@@ -144,10 +145,10 @@ func (f *Field) Value(data []byte) any {
 	case !f.array:
 		return f.integer(data).Number()
 	case f.elementType() == "char":
-		return arch.CString(f.bytes(data))
+		return arch.CString(f.Bytes(data))
 	}
 	elements := []any{}
-	for rest := f.bytes(data); len(rest) >= f.elementSize; rest = rest[f.elementSize:] {
+	for rest := f.Bytes(data); len(rest) >= f.elementSize; rest = rest[f.elementSize:] {
 		elements = append(elements, cexpr.LoadInt(rest[:f.elementSize], f.Signed).Number())
 	}
 	return elements

@@ -62,6 +62,10 @@ func (in *Instance) prepare(ringKiB int) (err error) {
 			return describe("open", "free_buffer", err)
 		}
 	}
+	const copySize, largestCopy = "syscall_user_buf_size", "165" // of a system call's path or data
+	if _, err := os.Stat(in.dir.path(copySize)); err == nil && in.dir != in.fs.top {
+		_ = in.dir.set(copySize, largestCopy) // then paths are cut sooner
+	}
 	return in.dir.apply(settings)
 }
 

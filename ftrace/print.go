@@ -139,7 +139,7 @@ func (p *printer) field(name string) operand {
 	case field == nil:
 		return p.fail()
 	case field.array:
-		return operand{bytes: field.bytes(p.record.Data), field: field}
+		return operand{bytes: field.Bytes(p.record.Data), field: field}
 	}
 	return operand{Int: field.integer(p.record.Data)}
 }

@@ -191,7 +191,7 @@ func (a *attachment) needsNoPtrace() bool {
 	case slices.ContainsFunc(a.allSites(), func(s *site) bool { return s.isWatch() || s.needsStop() != nil }):
 		return false
 	case len(a.probes) == 0:
-		return true
+		return a.syscalls == nil
 	case a.Engine == ptraceEngine:
 		return false
 	case slices.ContainsFunc(a.targets, func(t *target) bool { return t.tracer != 0 }):

@@ -39,17 +39,19 @@ type collector struct {
 	// neverWaits is for an attached process. lostHits counts those dropped since the last that was not.
 	neverWaits bool
 	lostHits   uint64
+	// marksProgress is for a script's timers.
+	marksProgress bool
 
 	stop chan struct{}
 	done chan error
 }
 
-// open prepares what the requests need of the kernel.
-func (c *collector) open(requests []*report.Request) error {
+// open prepares what the requests need of the kernel. byStops says that ptrace serves those for system calls.
+func (c *collector) open(requests []*report.Request, byStops bool) error {
 	c.wantsStacks = slices.ContainsFunc(requests, func(r *report.Request) bool { return r.Stack })
 	c.fs, c.noFS = ftrace.Open() // also removes what a killed run left
 	kernelRequests := slices.DeleteFunc(slices.Clone(requests), isHitRequest)
-	if len(kernelRequests) == 0 {
+	if len(kernelRequests) == 0 || byStops {
 		return nil
 	}
 	err := c.noFS
@@ -121,6 +123,9 @@ func (c *collector) round(window time.Duration, visit func(*report.Event)) (caug
 		c.kernel.Flush(complete.Add(-window), func(e *report.Event) { c.pending.Push(kernelSource, e.Time, e) })
 	}
 	c.pending.Flush(complete.Add(-window), visit)
+	if c.marksProgress {
+		visit(&report.Event{Time: complete.Add(-window), Kind: report.Progress})
+	}
 	return complete >= started, nil
 }
 

@@ -109,11 +109,11 @@ func (t *callTimer) passes(e *report.Event) bool {
 		isLong := e.Phase == report.Exit && e.Duration >= t.least
 		e.Phase = ""
 		return isLong
-	case e.Duration != 0:
-		return e.Duration >= t.least
 	case strings.Contains(e.Name, "syscalls:sys_e"):
 		key := callKey{pid: e.TID, function: strings.Replace(e.Name, ":sys_exit", ":sys_enter", 1)}
 		return t.pair(key, e, key.function == e.Name)
+	case e.Duration != 0:
+		return e.Duration >= t.least
 	}
 	return true
 }

@@ -51,6 +51,7 @@ func (g *group) events() []*perf.Event { return slices.Concat(g.codeEvents, g.wa
 
 // arm tries each engine in turn. What needs a stop of a process that is not yet attached is left as a chore.
 func (p *process) arm(sites []*site) error {
+	p.session.warnOfLeftOut(sites)
 	isResolver := func(s *site) bool { return s.resolver != nil }
 	if !slices.ContainsFunc(sites, isResolver) {
 		return p.armBy(p.session.engines, sites, nil)

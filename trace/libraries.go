@@ -15,7 +15,7 @@ import (
 
 // needsCode reports whether the trace has to know what code the processes load.
 func (s *session) needsCode() bool {
-	return len(s.probes) > 0 || s.collector.kernel != nil && s.collector.kernel.WantsStacks()
+	return len(s.probes) > 0 || s.collector.wantsStacks
 }
 
 // trapLoader stops where the loader announces libraries, or failing that at the program's entry.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/linux/output"
+	"github.com/backstep-dev/backstep/trace/kernel"
 	"github.com/backstep-dev/backstep/trace/report"
 	"github.com/backstep-dev/backstep/trace/script"
 )
@@ -21,7 +22,9 @@ type printer struct {
 	lost   uint64
 	// cutSamples counts the hits whose stacks went beyond what was sampled.
 	cutSamples int
-	done       chan error
+	// exited says that the script has called exit.
+	exited bool
+	done   chan error
 }
 
 // openOutput comes before any process is touched, since it may wait for a reader.
@@ -54,6 +57,9 @@ func (o *printer) start(failed func(error)) (chan<- []*report.Event, error) {
 				}
 			}
 		}
+		if errors.Is(err, script.ErrExit) {
+			o.exited, err = true, nil
+		}
 		if err == nil && o.script != nil {
 			err = o.script.End(o.writer.Write)
 		}
@@ -63,6 +69,7 @@ func (o *printer) start(failed func(error)) (chan<- []*report.Event, error) {
 }
 
 func (o *printer) write(batch []*report.Event) error {
+	idle := !slices.ContainsFunc(batch, func(e *report.Event) bool { return e.Kind != report.Progress })
 	for i, e := range batch {
 		batch[i] = nil // a long batch need not be kept whole
 		o.lost += e.Count
@@ -81,7 +88,7 @@ func (o *printer) write(batch []*report.Event) error {
 			return err
 		}
 	}
-	return o.writer.Flush(len(batch) == 0)
+	return o.writer.Flush(idle)
 }
 
 func nameStack(e *report.Event) {
@@ -91,7 +98,7 @@ func nameStack(e *report.Event) {
 		isOwn := func(f symbols.Frame) bool { return !f.Inlined || f.Function == e.Site.Function }
 		frames = frames[max(0, slices.IndexFunc(frames, isOwn)):]
 	}
-	e.Stack, e.StackCut = frames, !complete
+	e.Stack, e.StackCut = append(kernel.Frames(e.Callchain), frames...), !complete
 }
 
 // close waits until all has been written.

@@ -8,9 +8,7 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/debuginfo/expr"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
-	"github.com/backstep-dev/backstep/ftrace"
 	"github.com/backstep-dev/backstep/inferior/driver"
 	"github.com/backstep-dev/backstep/linux/perf"
 	"github.com/backstep-dev/backstep/linux/procfs"
@@ -200,17 +198,8 @@ func (p *process) sampleKernelEvents() error {
 		return err
 	}
 	for _, t := range samplings {
-		contents := perf.Contents{Raw: true}
-		if t.Stack {
-			contents.Registers, contents.StackBytes = true, expr.MaxStackBytes
-		}
-		event, err := p.openEvent(perf.Tracepoint(t.Format.ID, t.Filter), contents, func(p *process, s *perf.Sample) {
-			switch record, wantsStack, ok := t.Restate(ftrace.Record{Time: s.Time, CPU: s.CPU, Format: t.Format, Data: slices.Clone(s.Raw)}); {
-			case ok && wantsStack:
-				c.kernel.Sampled(record, backtraceOf(s, p.space))
-			case ok:
-				c.kernel.Sampled(record, nil)
-			}
+		event, err := p.openEvent(perf.Tracepoint(t.Format.ID, t.Filter), t.Contents(), func(p *process, s *perf.Sample) {
+			c.kernel.Sampled(&t, s, func() *symbols.Backtrace { return backtraceOf(s, p.space) })
 		})
 		if err != nil {
 			return fmt.Errorf("stacks at %s: %w", t.Format.Name, err)

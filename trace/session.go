@@ -30,6 +30,8 @@ type session struct {
 
 	// recording is nil for a live trace.
 	recording *recording
+	// syscalls is nil unless system calls are traced by stopping at them.
+	syscalls *syscallStops
 
 	driver    *driver.Driver
 	processes map[*driver.Process]*process
@@ -52,7 +54,7 @@ type session struct {
 func (s *session) newDriver(tracer *ptrace.Tracer) {
 	s.processes = map[*driver.Process]*process{}
 	s.driver = driver.New(tracer, driver.Config{
-		Settings:     inferior.Settings{PassSignals: ^ptrace.SignalSet(0), ThreadEvents: s.collector.kernel != nil},
+		Settings:     inferior.Settings{PassSignals: ^ptrace.SignalSet(0), ThreadEvents: s.collector.kernel != nil, CatchSyscall: s.syscalls.catcher()},
 		JobControl:   true,
 		Warn:         func(_ *driver.Process, text string) { s.warn("%s", text) },
 		Removed:      s.remove,
@@ -83,6 +85,9 @@ func (s *session) run(tracer *ptrace.Tracer) error {
 	err = errors.Join(err, s.detachAll(), s.close())
 	if !s.driver.HasDetachedChildren() {
 		return cmp.Or(err, s.checkAllFound())
+	}
+	if err == nil && s.output.exited {
+		return s.job.Wait()
 	}
 	s.warn("%v\nThe program runs on untraced.", cmp.Or(err, errOutOfTime))
 	return cmp.Or(s.job.Wait(), errReported)
@@ -195,6 +200,8 @@ func (s *session) serve(stop *driver.Stop) error {
 		p.watchHit(stop.Stop)
 	case inferior.HitBreakpoint:
 		err = s.locked(p.doChores)
+	case inferior.SyscallEntry, inferior.SyscallReturn:
+		s.syscalls.serve(p, stop.Stop)
 	case inferior.Execed:
 		err = s.locked(func() error {
 			p.close()

@@ -34,7 +34,7 @@ import (
 type Options struct {
 	Breakpoints, Watches, Print []string
 	Conditions                  []string
-	Stack                       bool
+	Stack, KernelStack          bool
 	KernelEvents, Graphs        []string
 	Script                      string
 	Engine, Format, Output      string
@@ -86,6 +86,7 @@ func Run(options Options) (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
+	s.syscalls, s.collector.marksProgress = options.newSyscallStops(requests), out.script != nil && out.script.HasTimers()
 	if err := s.catchSignals(); err != nil {
 		return 0, err
 	}
@@ -102,7 +103,7 @@ func Run(options Options) (status int, err error) {
 		if err = s.openRecording(requests); err == nil {
 			err = ptrace.Run(s.replay)
 		}
-	} else if err = s.collector.open(requests); err == nil {
+	} else if err = s.collector.open(requests, s.syscalls != nil); err == nil {
 		err = ptrace.Run(s.run)
 	}
 	if errors.Is(err, errReported) {
@@ -175,7 +176,8 @@ func (o *Options) requests(s *script.Script) (requests []*report.Request, err er
 		if r.Kind == report.Breakpoint && strings.HasPrefix(r.What, kernel.KprobePrefix) && len(r.Values) == 0 && r.Condition == "" {
 			r.Kind = report.Kernel
 		}
-		r.Stack = r.Stack || o.Stack
+		r.KernelStack = r.KernelStack || o.KernelStack
+		r.Stack = r.Stack || o.Stack || r.KernelStack || o.Format == report.FoldedName
 		if r.Kind == report.Kernel {
 			continue
 		}
@@ -190,6 +192,8 @@ func (o *Options) requests(s *script.Script) (requests []*report.Request, err er
 	switch {
 	case len(requests) == 0:
 		return nil, errors.New("nothing to trace: give -b LOCATION, -w EXPR, -k EVENT, --graph FUNC, or a script that asks for some")
+	case o.From.Path != "" && slices.ContainsFunc(requests, func(r *report.Request) bool { return r.KernelStack }):
+		return nil, errors.New("a recording holds no kernel stacks: use --kernel-stack on a live program")
 	case len(o.Print)+len(o.Conditions) > 0 && !slices.ContainsFunc(requests, isHitRequest):
 		return nil, errors.New("--print and --if need -b or -w; to filter a kernel event, write -k 'EVENT if FILTER'")
 	}

@@ -33,7 +33,8 @@ FUNC+OFFSET..FUNC+OFFSET. LIBRARY: before it says where to look.`,
 	flags.StringArrayVar(&options.Print, "print", nil, "show the value of `EXPR` at each hit")
 	flags.StringArrayVar(&options.Conditions, "if", nil, "show only the hits where `EXPR` is true")
 	flags.BoolVar(&options.Stack, "stack", false, "show the program's stack at hits and trace events")
-	flags.StringArrayVarP(&options.KernelEvents, "kernel", "k", nil, "show a kernel `EVENT`: '[SYSTEM:]NAME [if FILTER]', or function:NAME")
+	flags.BoolVar(&options.KernelStack, "kernel-stack", false, "as --stack, with the kernel's frames on top at trace events")
+	flags.StringArrayVarP(&options.KernelEvents, "kernel", "k", nil, "show a kernel `EVENT`: '[SYSTEM:]NAME [if FILTER]', syscalls:CALL, or function:NAME")
 	flags.StringArrayVar(&options.Graphs, "graph", nil, "show the kernel's calls below `FUNC`")
 	flags.BoolVar(&options.List, "list", false, "list what the locations and events stand for, and trace nothing")
 	flags.Func("slower-than", "show only the calls that take `DURATION` or longer, such as 10ms", func(text string) error {
@@ -46,7 +47,7 @@ FUNC+OFFSET..FUNC+OFFSET. LIBRARY: before it says where to look.`,
 	})
 	flags.StringVar(&options.Script, "script", "", "give the events to the Starlark handlers in `FILE`")
 	flags.StringVar(&options.Engine, "engine", "auto", "catch hits by `ENGINE`: auto, hwbp, uprobe or ptrace")
-	flags.StringVar(&options.Format, "format", "text", "write `FORMAT`: text, json or perfetto")
+	flags.StringVar(&options.Format, "format", "text", "write `FORMAT`: text, json, perfetto or folded")
 	flags.StringVarP(&options.Output, "output", "o", "", "write to `FILE`, not to standard output")
 	flags.FuncP("pid", "p", "attach to the process `PID` and its children; may be repeated, or be a list", func(text string) error {
 		pids, err := parsePIDList(text)
@@ -60,7 +61,7 @@ FUNC+OFFSET..FUNC+OFFSET. LIBRARY: before it says where to look.`,
 	addSomeRecordingFlags(flags, &recording, "history")
 	describeHistory(flags, "for checkpoints, with --from; the whole recording is traced")
 	manual.Offer(flags, "engine", "auto", "hwbp", "uprobe", "ptrace")
-	manual.Offer(flags, "format", "text", "json", "perfetto")
+	manual.Offer(flags, "format", "text", "json", "perfetto", "folded")
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		options.Command, options.From.History = args, recording.History
 		sources := slices.DeleteFunc([]bool{len(args) > 0, flags.Changed("pid"), options.From.Path != ""}, func(given bool) bool { return !given })

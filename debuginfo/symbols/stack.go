@@ -18,6 +18,10 @@ type Frame struct {
 	Place
 	// Guessed says that no table vouches for the frame, or for one that it called.
 	Guessed bool
+	Kernel  bool
+	// Object is the path of the file that holds a frame with no name, and Offset is the PC as that was linked.
+	Object string
+	Offset arch.Addr
 }
 
 // Backtrace is a stack that has been unwound, which is quick, but not yet named, which can be slow.
@@ -96,7 +100,11 @@ func (t *Backtrace) Frames() (frames []Frame, complete bool) {
 			}
 		}
 		for _, place := range places {
-			frames = append(frames, Frame{at.pc, place, at.guessed})
+			frame := Frame{PC: at.pc, Place: place, Guessed: at.guessed}
+			if place.Function == "" && known {
+				frame.Object, frame.Offset = image.Path, at.pc-image.Bias
+			}
+			frames = append(frames, frame)
 		}
 		if name := places[len(places)-1].Function; name == "main" || name == "main.main" || name == "runtime.goexit" {
 			return frames, true

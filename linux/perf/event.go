@@ -63,6 +63,8 @@ func Tracepoint(id uint16, filter string) Trigger {
 type Contents struct {
 	// Raw asks for a trace event's record.
 	Raw, Registers bool
+	// Callchain asks for the kernel's stack.
+	Callchain bool
 	// StackBytes needs Registers.
 	StackBytes int
 }
@@ -163,6 +165,10 @@ func (s *Sampler) OpenRunning(trigger Trigger, contents Contents, threads func()
 		attr.Bits |= removeOnExec
 	}
 	attr.Sample_type = unix.PERF_SAMPLE_IDENTIFIER | unix.PERF_SAMPLE_TID | unix.PERF_SAMPLE_TIME
+	if contents.Callchain {
+		attr.Sample_type |= unix.PERF_SAMPLE_CALLCHAIN
+		attr.Bits |= unix.PerfBitExcludeCallchainUser
+	}
 	if contents.Raw {
 		attr.Sample_type |= unix.PERF_SAMPLE_RAW
 	}

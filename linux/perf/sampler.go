@@ -126,6 +126,8 @@ type Sample struct {
 	PID, TID ptrace.TID
 	CPU      int
 	Raw      []byte
+	// Callchain is the kernel's stack, innermost first. It is the caller's to keep.
+	Callchain []arch.Addr
 
 	regs  arch.Registers
 	stack []byte
@@ -178,6 +180,14 @@ func (s *Sample) parse(body []byte, events map[uint64]*Event) bool {
 	}
 	ids := word()
 	s.PID, s.TID, s.Time = ptrace.TID(ids), ptrace.TID(ids>>32), clock.Time(word())
+	s.Callchain = nil
+	if s.Event.contents.Callchain {
+		for range word() {
+			if pc := word(); int64(pc) >= 0 || int64(pc) < unix.PERF_CONTEXT_MAX { // not a context's marker
+				s.Callchain = append(s.Callchain, arch.Addr(pc))
+			}
+		}
+	}
 	if s.Event.contents.Raw {
 		s.Raw = take(int(order.Uint32(take(4))))
 	}

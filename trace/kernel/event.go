@@ -25,11 +25,20 @@ type call struct {
 type interpreter struct {
 	plan     *plan
 	threads  *threads
-	requests map[*ftrace.Format]*report.Request // a cache for requestOf
+	purposes map[*ftrace.Format]purpose // a cache for purposeOf
+	// joinsCalls says that the two events of a system call get its description.
+	joinsCalls bool
+}
+
+// purpose is what a trace event was asked for as.
+type purpose struct {
+	request *report.Request
+	// isWhole says that it is one end of a system call whose other is shown too.
+	isWhole bool
 }
 
 func newInterpreter(plan *plan) *interpreter {
-	return &interpreter{plan, &threads{byID: map[ptrace.TID]*thread{}}, map[*ftrace.Format]*report.Request{}}
+	return &interpreter{plan: plan, threads: &threads{byID: map[ptrace.TID]*thread{}}, purposes: map[*ftrace.Format]purpose{}}
 }
 
 // interpret returns the event that an item is, or nil if it is not to be shown.
@@ -37,6 +46,9 @@ func (in *interpreter) interpret(it *item) *report.Event {
 	r := &it.Record
 	if r.Format == nil {
 		return in.loss(it)
+	}
+	if in.isSampledToo(it) {
+		return nil
 	}
 	tid, t := in.threads.attribute(r)
 	if r.Format.Name == ftrace.GraphEntryEvent || r.Format.Name == ftrace.GraphExitEvent {
@@ -53,9 +65,13 @@ func (in *interpreter) interpret(it *item) *report.Event {
 		return e
 	}
 	if int(tid) == r.TID() {
-		e.Backtrace = it.backtrace
+		e.Backtrace, e.Callchain = it.backtrace, it.callchain
 	}
-	e.Name, e.Fields, e.Request = r.Format.Name, fields(r), in.requestOf(r.Format)
+	wanted := in.purposeOf(r.Format)
+	e.Name, e.Fields, e.Request = r.Format.Name, fields(r), wanted.request
+	if wanted.isWhole && in.joinsCalls {
+		t.syscall.follow(it, e)
+	}
 	if !strings.HasPrefix(e.Name, "syscalls:") { // the kernel does not print these by their format either
 		if text, ok := r.Text(); ok {
 			e.Text = text
@@ -73,12 +89,21 @@ func isArtefact(r *ftrace.Record) bool {
 	return strings.HasSuffix(r.Format.Name, "_uprobe") || isProbe || r.Format.Name == enterEvent && id == -1
 }
 
-func (in *interpreter) requestOf(format *ftrace.Format) *report.Request {
-	if in.requests[format] == nil {
-		i := slices.IndexFunc(in.plan.tracepoints, func(t Tracepoint) bool { return t.Format.ID == format.ID })
-		in.requests[format] = in.plan.tracepoints[i].Request
+// isSampledToo recognizes ftrace's record of a switch from one of the threads, where perf has it with a stack.
+// Only ftrace sees the switches to them from other tasks.
+func (in *interpreter) isSampledToo(it *item) bool {
+	return it.Format.Name == switchEvent && !it.marker && !it.sampled &&
+		in.purposeOf(it.Format).request.Stack && in.threads.byID[ptrace.TID(it.TID())] != nil
+}
+
+func (in *interpreter) purposeOf(format *ftrace.Format) purpose {
+	found, known := in.purposes[format]
+	if !known {
+		call := strings.TrimPrefix(strings.TrimPrefix(format.Name, EntryPrefix), ExitPrefix)
+		found = purpose{in.plan.tracepoint(format.Name).Request, call != format.Name && in.plan.isWhole(call)}
+		in.purposes[format] = found
 	}
-	return in.requests[format]
+	return found
 }
 
 func (in *interpreter) requestFor(tracer ftrace.Tracer, function string) *report.Request {
@@ -138,7 +163,7 @@ func (in *interpreter) loss(it *item) *report.Event {
 		name = "markers of the program's own activity"
 	} else {
 		for _, t := range in.threads.byID {
-			t.calls, t.lostCalls = nil, true
+			t.calls, t.lostCalls, t.syscall = nil, true, openSyscall{}
 		}
 	}
 	return &report.Event{Time: it.Time, CPU: it.CPU, Kind: report.Lost, Name: name, Count: it.Lost}
@@ -149,7 +174,7 @@ func fields(r *ftrace.Record) []expr.Field {
 	misplaced := false
 	for i := range r.Format.Fields {
 		field := &r.Format.Fields[i]
-		if field.Name == "__syscall_nr" {
+		if _, isCopy := copiedArgument(field); field.Name == "__syscall_nr" || isCopy && field.Offset >= len(r.Data) {
 			continue
 		}
 		value := field.Value(r.Data)

@@ -29,6 +29,8 @@ type plan struct {
 	// functions are all that the tracers can trace, if any is wanted.
 	functions []string
 	kprobes   []*ftrace.Probe
+	// compat are the system calls of 32-bit programs for which the kernel has no like event.
+	compat []Tracepoint
 }
 
 func pattern(request *report.Request) string {
@@ -89,15 +91,30 @@ func splitRequest(what string) (wanted, filter string) {
 	return strings.Replace(wanted, "/", ":", 1), strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(filter), "if "))
 }
 
-// eventsNamed allows wildcards in SYSTEM and NAME. A system's name alone stands for all its events.
+// eventsNamed allows wildcards in SYSTEM and NAME. A system's name alone stands for all its
+// events, and syscalls:CALL for both of a system call's.
 func eventsNamed(wanted string, available []string) (events []string) {
 	for _, form := range []string{wanted, "*:" + wanted, wanted + ":*"} {
 		events = slices.DeleteFunc(slices.Clone(available), func(e string) bool { return !matches(form, e) })
 		if len(events) > 0 {
-			break
+			return events
 		}
 	}
-	return events
+	call, isCall := strings.CutPrefix(wanted, syscallSystem)
+	return slices.DeleteFunc(slices.Clone(available), func(e string) bool {
+		name := eventName(call)
+		return !isCall || !matches(EntryPrefix+name, e) && !matches(ExitPrefix+name, e)
+	})
+}
+
+// tracepoint returns nil for one that has not been asked for.
+func (p *plan) tracepoint(name string) *Tracepoint {
+	for _, list := range [][]Tracepoint{p.tracepoints, p.compat} {
+		if i := slices.IndexFunc(list, func(t Tracepoint) bool { return t.Format.Name == name }); i >= 0 {
+			return &list[i]
+		}
+	}
+	return nil
 }
 
 func (p *plan) addEvents(fs *ftrace.FS, available []string, request *report.Request) error {

@@ -13,21 +13,24 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/ftrace"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/perf"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/strace"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/trace/report"
 )
 
 // Session collects the events that some requests ask for. It is not safe for concurrent use.
 type Session struct {
-	fs        *ftrace.FS
 	plan      *plan
 	instances []*ftrace.Instance
 	markers   *ftrace.Instance // the last of instances, or nil
@@ -36,14 +39,17 @@ type Session struct {
 	events    *interpreter
 	// debugging is for a Journal, whose threads are stopped often and that is not told of new ones.
 	debugging bool
+	standIns  func() ([]Sampling, error)
 }
 
 // item is a record, or else something to do at its time.
 type item struct {
 	ftrace.Record
-	marker    bool
-	backtrace *symbols.Backtrace
-	action    func()
+	marker, sampled bool
+	backtrace       *symbols.Backtrace
+	callchain       []arch.Addr
+	call            *strace.Call // of a 32-bit program
+	action          func()
 }
 
 // The sources of items on each CPU. On a tie, what was asked for goes before its marker.
@@ -75,7 +81,9 @@ func open(fs *ftrace.FS, requests []*report.Request, debugging bool) (*Session, 
 		return nil, err
 	}
 	events := newInterpreter(plan)
-	s := &Session{fs: fs, plan: plan, debugging: debugging, threads: events.threads, events: events}
+	events.joinsCalls = !debugging
+	s := &Session{plan: plan, debugging: debugging, threads: events.threads, events: events}
+	s.standIns = sync.OnceValues(func() ([]Sampling, error) { return plan.standIns(fs) })
 	if err := s.createInstances(fs); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -91,7 +99,7 @@ func (s *Session) createInstances(fs *ftrace.FS) error {
 		s.instances = append(s.instances, in)
 		for _, t := range s.plan.tracepoints {
 			enable := in.Enable
-			if t.Request.Stack {
+			if t.Request.Stack && t.Format.Name != switchEvent {
 				enable = in.SetFilter // only for the kernel's opinion of it
 			}
 			if err := enable(t.Format.Name, t.Filter); err != nil {
@@ -231,28 +239,32 @@ func (s *Session) Trapped(tid ptrace.TID, cpu int, at clock.Time, code *symbols.
 	}
 }
 
-// WantsStacks reports whether any trace event needs them.
-func (s *Session) WantsStacks() bool {
-	return slices.ContainsFunc(s.plan.tracepoints, func(t Tracepoint) bool { return t.Request.Stack })
-}
-
 // ToSample lists the trace events that need stacks, and those that stand in for others in a 32-bit process.
 func (s *Session) ToSample(is32Bit bool) (list []Sampling, err error) {
 	standsIn := needsStandIns(is32Bit)
 	if standsIn {
-		list, err = s.plan.standIns(s.fs)
+		list, err = s.standIns()
+		list = slices.Clone(list)
 	}
 	for _, t := range s.plan.tracepoints {
 		if t.Request.Stack && (!standsIn || !strings.HasPrefix(t.Format.Name, "syscalls:")) {
-			list = append(list, Sampling{Format: t.Format, Filter: t.Filter, Stack: true})
+			list = append(list, Sampling{Format: t.Format, Filter: t.Filter, Stack: true, KernelStack: t.Request.KernelStack})
 		}
 	}
 	return list, err
 }
 
-// Sampled takes a record of an event that ToSample lists, with the stack of its thread.
-func (s *Session) Sampled(record ftrace.Record, backtrace *symbols.Backtrace) {
-	s.pending.Push(record.CPU*sourceKinds+sampleSource, record.Time, item{Record: record, backtrace: backtrace})
+// Sampled takes a sample of an event that ToSample lists. unwind is called if its stack is needed.
+func (s *Session) Sampled(of *Sampling, sample *perf.Sample, unwind func() *symbols.Backtrace) {
+	it := item{Record: ftrace.Record{Time: sample.Time, CPU: sample.CPU, Format: of.Format, Data: slices.Clone(sample.Raw)}, sampled: true}
+	wantsStack, ok := of.restate(&it)
+	if !ok {
+		return
+	}
+	if wantsStack {
+		it.backtrace, it.callchain = unwind(), sample.Callchain
+	}
+	s.pending.Push(it.CPU*sourceKinds+sampleSource, it.Time, it)
 }
 
 // Read takes records from the kernel. It returns the time before which it has left none.

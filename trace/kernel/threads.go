@@ -63,6 +63,7 @@ type thread struct {
 	calls      []call
 	lostCalls  bool // so a call may lack its caller
 	restart    restart
+	syscall    openSyscall
 }
 
 func (t *thread) hidden() bool {

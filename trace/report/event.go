@@ -8,6 +8,7 @@ import (
 	"github.com/backstep-dev/backstep/debuginfo/expr"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/linux/strace"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 )
@@ -22,6 +23,8 @@ const (
 	Kernel     Kind = "kernel"
 	Lost       Kind = "lost"  // Count events of the source called Name
 	Print      Kind = "print" // a script's Text
+	// Progress says only that all earlier events have come. It is for a script's timers, and is never written.
+	Progress Kind = "progress"
 )
 
 // Phase marks the two ends of a call in the kernel's call graph.
@@ -50,7 +53,11 @@ type Event struct {
 	// Text is a kernel event's fields as the kernel would print them, if that is known.
 	Text string
 
-	// Backtrace becomes Stack before the event is written.
+	// Syscall is set at both ends of a system call, if both are traced.
+	Syscall *strace.Call
+
+	// Callchain, which is the kernel's, and Backtrace become Stack before the event is written.
+	Callchain []arch.Addr
 	Backtrace *symbols.Backtrace
 	Stack     []symbols.Frame
 	StackCut  bool
@@ -76,7 +83,8 @@ type Request struct {
 	// Values and Condition are expressions.
 	Values    []string
 	Condition string
-	Stack     bool
+	// KernelStack needs Stack.
+	Stack, KernelStack bool
 }
 
 // Site is an instruction that hits happen at.

@@ -44,6 +44,12 @@ func (o object) frame(f *symbols.Frame) object {
 	if f.File != "" {
 		o = o.text("file", f.File).number("line", int64(f.Line))
 	}
+	if f.Object != "" {
+		o = o.text("object", f.Object).value("offset", f.Offset)
+	}
+	if f.Kernel {
+		o = o.value("kernel", true)
+	}
 	if f.Guessed {
 		o = o.value("guessed", true)
 	}
@@ -67,10 +73,13 @@ func (o object) details(e *Event) object {
 	if e.Fields != nil {
 		o = appendJSONFields(o.key("fields"), e.Fields)
 	}
+	if e.Syscall != nil && isLastOf(e.Syscall) {
+		o = o.text("syscall", SyscallText(e.Syscall))
+	}
 	if e.Kind == Lost {
 		o = o.number("count", int64(e.Count))
 	}
-	if e.Stack != nil {
+	if len(e.Stack) > 0 {
 		o = append(o.key("stack"), '[')
 		for i := range e.Stack {
 			o = append(append(o, '{').frame(&e.Stack[i]), "},"...)

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"math"
 	"path"
 	"strconv"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/backstep-dev/backstep/debuginfo/expr"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/printable"
+	"github.com/backstep-dev/backstep/linux/clock"
 )
 
 // The widths of the columns.
@@ -20,6 +22,7 @@ const eventColumn = secondsWidth + len(".123456789") + tidWidth + cpuWidth + len
 type textFormat struct {
 	started bool
 	entry   *Event // held back in case its exit comes next
+	calls   openCalls
 }
 
 func (f *textFormat) Append(out []byte, e *Event) []byte {
@@ -28,12 +31,9 @@ func (f *textFormat) Append(out []byte, e *Event) []byte {
 		f.entry = nil
 		return out
 	}
-	out = f.Pause(out)
+	out = f.releaseEntry(out)
 	if e.Kind == Print {
-		for line := range strings.SplitSeq(e.Text, "\n") {
-			out = append(append(out, printable.Escape(strings.ReplaceAll(line, "\t", "    "))...), '\n')
-		}
-		return out
+		return appendPrinted(out, e)
 	}
 	if !f.started {
 		f.started = true
@@ -43,17 +43,37 @@ func (f *textFormat) Append(out []byte, e *Event) []byte {
 		f.entry = e
 		return out
 	}
+	held := false
+	if e.Syscall != nil {
+		out, held = f.calls.take(out, e)
+	}
+	if held {
+		return out
+	}
 	return AppendText(out, e)
 }
 
+func appendPrinted(out []byte, e *Event) []byte {
+	for line := range strings.SplitSeq(e.Text, "\n") {
+		out = append(append(out, printable.Escape(strings.ReplaceAll(line, "\t", "    "))...), '\n')
+	}
+	return out
+}
+
 func (f *textFormat) Pause(out []byte) []byte {
+	return f.calls.release(f.releaseEntry(out), clock.Now().Add(-patience))
+}
+
+func (f *textFormat) releaseEntry(out []byte) []byte {
 	if f.entry != nil {
 		out, f.entry = AppendText(out, f.entry), nil
 	}
 	return out
 }
 
-func (f *textFormat) End(out []byte) []byte { return f.Pause(out) }
+func (f *textFormat) End(out []byte) []byte {
+	return f.calls.release(f.releaseEntry(out), math.MaxInt64)
+}
 
 func appendSpaces(out []byte, n int) []byte {
 	for range n {
@@ -90,6 +110,8 @@ func AppendText(out []byte, e *Event) []byte {
 	switch {
 	case e.Kind == Lost:
 		out = fmt.Appendf(out, "%d %s lost", e.Count, e.Name)
+	case e.Syscall != nil:
+		out = append(out, SyscallText(e.Syscall)...)
 	case e.Phase == Enter:
 		out = append(append(out, printable.Escape(e.Name)...), "() {"...)
 	case e.Phase == Exit:
@@ -104,7 +126,7 @@ func AppendText(out []byte, e *Event) []byte {
 	}
 	if e.Text != "" {
 		out = append(append(out, "  "...), printable.Escape(e.Text)...)
-	} else if len(e.Fields)+len(e.Values) > 0 {
+	} else if len(e.Fields)+len(e.Values) > 0 && e.Syscall == nil {
 		out = appendTextFields(appendTextFields(append(out, "  "...), e.Fields, " "), e.Values, " ")
 	}
 	if e.Phase == "" && e.Duration != 0 {
@@ -122,6 +144,8 @@ func AppendText(out []byte, e *Event) []byte {
 		out = appendFrame(fmt.Appendf(out, "\n%*s#%-2d ", eventColumn+4, "", i), &e.Stack[i])
 		if e.Stack[i].Guessed {
 			out = append(out, " (guessed)"...)
+		} else if e.Stack[i].Kernel {
+			out = append(out, " (kernel)"...)
 		}
 	}
 	if e.StackCut {
@@ -134,12 +158,15 @@ func appendFrame(out []byte, f *symbols.Frame) []byte {
 	return appendLine(append(out, printable.Escape(FunctionName(f))...), " at ", f)
 }
 
-// FunctionName returns the name of a frame's function, or else its address.
+// FunctionName returns the name of a frame's function, or else its file and offset, or else its address.
 func FunctionName(f *symbols.Frame) string {
-	if f.Function == "" {
-		return f.PC.String()
+	switch {
+	case f.Function != "":
+		return f.Function
+	case f.Object != "":
+		return path.Base(f.Object) + "+" + f.Offset.String()
 	}
-	return f.Function
+	return f.PC.String()
 }
 
 func appendLine(out []byte, before string, f *symbols.Frame) []byte {

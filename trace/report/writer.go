@@ -18,13 +18,15 @@ type Format interface {
 func NewFormat(name string) (Format, error) {
 	switch name {
 	case "text":
-		return &textFormat{}, nil
+		return &textFormat{calls: openCalls{}}, nil
 	case "json":
 		return jsonFormat{}, nil
 	case "perfetto":
 		return &perfettoFormat{}, nil
+	case FoldedName:
+		return &foldedFormat{map[string]int{}}, nil
 	}
-	return nil, fmt.Errorf("there is no format %q: choose text, json or perfetto", name)
+	return nil, fmt.Errorf("there is no format %q: choose text, json, perfetto or folded", name)
 }
 
 // Writer writes whole lines, so that the program's own output to the same place splits none.

@@ -2,6 +2,7 @@ package script
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -34,6 +35,7 @@ var eventAttributes = map[string]func(*report.Event) any{
 	"depth":       func(e *report.Event) any { return int64(e.Depth) },
 	"duration_ns": func(e *report.Event) any { return int64(e.Duration) },
 	"site":        func(e *report.Event) any { return e.Site },
+	"syscall":     syscallOf,
 	"moment":      momentOf,
 }
 
@@ -43,6 +45,35 @@ func momentOf(e *report.Event) any {
 	}
 	return e.Moment.String()
 }
+
+func syscallOf(e *report.Event) any {
+	if e.Syscall == nil {
+		return nil
+	}
+	return report.SyscallText(e.Syscall)
+}
+
+// folded joins the functions of any list of frames.
+func folded(unpack unpacker) (starlark.Value, error) {
+	var stack *starlark.List
+	if err := unpack("stack", &stack); err != nil {
+		return nil, err
+	}
+	var frames []symbols.Frame
+	for element := range stack.Elements() {
+		frame, ok := element.(*starlarkstruct.Struct)
+		if !ok || frame.Constructor() != frameConstructor {
+			return nil, fmt.Errorf("folded: a stack holds frames, not values of type %s", element.Type())
+		}
+		function, _ := frame.Attr("function") // a frame has both
+		inKernel, _ := frame.Attr("kernel")
+		name, _ := starlark.AsString(function)
+		frames = append(frames, symbols.Frame{Place: symbols.Place{Function: name}, Kernel: inKernel == starlark.True})
+	}
+	return starlark.String(report.Fold(frames)), nil
+}
+
+const frameConstructor = starlark.String("frame")
 
 func (e event) Attr(name string) (starlark.Value, error) {
 	if get := eventAttributes[name]; get != nil {
@@ -92,9 +123,9 @@ func convert(value any) starlark.Value {
 		}
 		return dict
 	case symbols.Frame:
-		return starlarkstruct.FromStringDict(starlark.String("frame"), starlark.StringDict{
+		return starlarkstruct.FromStringDict(frameConstructor, starlark.StringDict{
 			"function": convert(report.FunctionName(&v)), "file": convert(v.File), "line": starlark.MakeInt(v.Line), "pc": convert(v.PC),
-			"guessed": starlark.Bool(v.Guessed),
+			"guessed": starlark.Bool(v.Guessed), "kernel": starlark.Bool(v.Kernel),
 		})
 	case *report.Site:
 		if v != nil {

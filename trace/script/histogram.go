@@ -20,23 +20,26 @@ func newHistogram(_ *starlark.Thread, b *starlark.Builtin, args starlark.Tuple, 
 	return &histogram{}, starlark.UnpackPositionalArgs(b.Name(), args, named, 0)
 }
 
-var histogramAdd = starlark.NewBuiltin("add", func(_ *starlark.Thread, b *starlark.Builtin, args starlark.Tuple, named []starlark.Tuple) (starlark.Value, error) {
+var histogramMethods = methods[*histogram]{"add": (*histogram).add, "clear": (*histogram).clear}
+
+func (h *histogram) add(unpack unpacker) (starlark.Value, error) {
 	var n uint64
-	if err := starlark.UnpackPositionalArgs(b.Name(), args, named, 1, &n); err != nil {
+	if err := unpack("n", &n); err != nil {
 		return nil, err
 	}
-	b.Receiver().(*histogram).buckets[bits.Len64(n)]++
+	h.buckets[bits.Len64(n)]++
 	return starlark.None, nil
-})
+}
+
+func (h *histogram) clear(unpack unpacker) (starlark.Value, error) {
+	clear(h.buckets[:])
+	return starlark.None, unpack()
+}
 
 func (h *histogram) Type() string        { return "histogram" }
-func (h *histogram) AttrNames() []string { return []string{"add"} }
-
+func (h *histogram) AttrNames() []string { return histogramMethods.names() }
 func (h *histogram) Attr(name string) (starlark.Value, error) {
-	if name == "add" {
-		return histogramAdd.BindReceiver(h), nil
-	}
-	return nil, nil
+	return histogramMethods.bind(h, name), nil
 }
 
 func (h *histogram) String() string {

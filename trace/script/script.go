@@ -3,6 +3,7 @@ package script
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -41,6 +42,7 @@ type Script struct {
 	thread   *starlark.Thread
 	globals  starlark.StringDict
 	handlers map[*report.Request]starlark.Callable
+	timers   []*timer
 	printed  []string
 }
 
@@ -59,6 +61,10 @@ func Load(path string) (*Script, error) {
 		"kernel":     s.requester("kernel", report.Request{Kind: report.Kernel}),
 		"graph":      s.requester("graph", report.Request{Kind: report.Kernel, Graph: true}),
 		"histogram":  starlark.NewBuiltin("histogram", newHistogram),
+		"counter":    starlark.NewBuiltin("counter", newCounter),
+		"folded":     builtin("folded", folded),
+		"every":      builtin("every", s.every),
+		"exit":       builtin("exit", s.exit),
 		"json":       json.Module,
 		"math":       math.Module,
 	}
@@ -101,7 +107,7 @@ func (s *Script) checkHandlers() error {
 			}
 		}
 		function, ok := s.globals[name].(*starlark.Function)
-		if !ok || !strings.HasPrefix(name, "on_") || slices.Contains(slices.Collect(maps.Values(s.handlers)), starlark.Callable(function)) {
+		if !ok || !strings.HasPrefix(name, "on_") || s.isGiven(function) {
 			continue
 		}
 		if count, known := handlerParameters[name]; !known {
@@ -112,6 +118,22 @@ func (s *Script) checkHandlers() error {
 		}
 	}
 	return nil
+}
+
+// isGiven reports whether a function was passed as a handler.
+func (s *Script) isGiven(function starlark.Callable) bool {
+	return slices.Contains(slices.Collect(maps.Values(s.handlers)), function) ||
+		slices.ContainsFunc(s.timers, func(t *timer) bool { return t.handler == function })
+}
+
+// ErrExit is Handle's error once the script has called exit. End is still to be called.
+var ErrExit = errors.New("the script has ended the trace")
+
+func (s *Script) exit(unpack unpacker) (starlark.Value, error) {
+	if s.globals == nil {
+		return nil, errors.New("exit can be called only from a handler")
+	}
+	return nil, cmp.Or(unpack(), ErrExit)
 }
 
 // located puts the script's line before an error.
@@ -136,6 +158,8 @@ func (s *Script) requester(name string, template report.Request) *starlark.Built
 		parameters := []any{"what", &request.What, "handler??", &handler, "stack?", &request.Stack}
 		if request.Kind != report.Kernel {
 			parameters = append(parameters, "values?", &values, "condition?", &request.Condition)
+		} else {
+			parameters = append(parameters, "kernel_stack?", &request.KernelStack)
 		}
 		if err := starlark.UnpackArgs(name, args, named, parameters...); err != nil {
 			return nil, err
@@ -158,6 +182,10 @@ func (s *Script) requester(name string, template report.Request) *starlark.Built
 // Handle gives an event to its handler. It emits the event if there is none or that returns
 // True, and then whatever the script printed.
 func (s *Script) Handle(e *report.Event, emit func(*report.Event)) error {
+	s.emitPrinted(e, emit) // by the top level
+	if err := s.advance(e.Time, emit); err != nil || e.Kind == report.Progress {
+		return err
+	}
 	var handler starlark.Value
 	switch own := s.handlers[e.Request]; {
 	case own != nil:
@@ -167,7 +195,6 @@ func (s *Script) Handle(e *report.Event, emit func(*report.Event)) error {
 	case e.Kind != report.Lost:
 		handler = s.globals[onHit]
 	}
-	s.emitPrinted(e, emit) // by the top level
 	result, err := s.call(handler, event{Event: e})
 	if handler == nil || result == starlark.True {
 		emit(e)
@@ -180,6 +207,9 @@ func (s *Script) Handle(e *report.Event, emit func(*report.Event)) error {
 func (s *Script) End(emit func(*report.Event)) error {
 	_, err := s.call(s.globals[onEnd])
 	s.emitPrinted(&report.Event{Time: clock.Now()}, emit)
+	if errors.Is(err, ErrExit) {
+		return nil
+	}
 	return err
 }
 
@@ -189,7 +219,9 @@ func (s *Script) call(handler starlark.Value, args ...starlark.Value) (starlark.
 	}
 	s.thread.Steps = 0
 	result, err := starlark.Call(s.thread, handler, args, nil)
-	if err != nil {
+	if errors.Is(err, ErrExit) {
+		return nil, ErrExit
+	} else if err != nil {
 		return nil, located(err)
 	}
 	return result, nil
