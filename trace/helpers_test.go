@@ -24,7 +24,7 @@ type record struct {
 	Duration                  int64 `json:"duration_ns"`
 	PID, TID, CPU             int
 	Kind, Name, Engine, Phase string
-	Text                      string
+	Text, Syscall             string
 	Depth, Count, Line        int
 	Values, Fields            map[string]json.RawMessage
 	Stack                     []struct{ Function string }

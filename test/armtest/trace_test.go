@@ -75,6 +75,26 @@ func TestCallingConventions(t *testing.T) {
 	})
 }
 
+func TestResultsByValue(t *testing.T) {
+	const inMemory = `"<returned in memory, at an address that ARM does not hand back>"`
+	armguest.Each(t, []armguest.Kind{armguest.ARM64, armguest.ARMHF}, func(t *testing.T, guest armguest.Guest) {
+		ints, mixed := `{"a":1,"b":2,"c":3}`, `{"x":1.5,"n":1}`
+		if guest.Name != "arm64" {
+			ints, mixed = inMemory, inMemory
+		}
+		locations, want := "--print '$retval' --print errno", []string{}
+		for _, row := range [][2]string{
+			{"tiny", `{"a":1,"b":2}`}, {"ints", ints}, {"mixed", mixed}, {"floats", `{"u":1,"v":[2.5,3.5]}`}, {"doubles", `{"u":1,"v":2,"w":3,"x":4}`},
+			{"wide", `{"x":1.25}`}, {"either", `{"f":0,"n":0}`}, {"big", inMemory}, {"complex_float", `{"real":1,"imag":2}`}, {"vector", "[1,2,3,4]"},
+		} {
+			name := "give_" + row[0] + "%return"
+			locations, want = locations+" -b "+name, append(want, name+" "+row[1]+" 0")
+		}
+		program := buildFor(t, guest, "../../../trace/testdata/results.c", "-O2")
+		expectEvents(t, mustTrace(t, guest, 0, locations+" "+program), "$retval errno", want...)
+	})
+}
+
 // A breakpoint on a literal would change the result, and one of the wrong instruction set would crash.
 func TestRangesPassOverData(t *testing.T) {
 	guest := armguest.ARMHF.Guest(t)
