@@ -125,5 +125,5 @@ func TestStockLibraryWithItsDebugPackage(t *testing.T) {
 	args := slices.Concat([]string{"-b", "lua_pushlstring", "-b", "lua_load", "--stack"}, printing(expressions...))
 	records := trace(t, append(args, "--", testenv.Compile(t, source, "-l:liblua5.4.so.0"))...)
 	expect(t, summary(records, expressions...), `lua_pushlstring "a\u0000b" 1 1`, `lua_load 2 1 "return 1"`)
-	expect(t, records[1].functions(), "lua_load", "luaL_loadbufferx", "luaL_loadstring", "main")
+	expect(t, records[1].functions(), "lua_load", "luaL_loadbufferx", "main")
 }

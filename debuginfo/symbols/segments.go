@@ -53,22 +53,28 @@ func (g *segments) Offset(addr arch.Addr) (uint64, bool) {
 
 // ThreadLocals returns how far from the thread pointer an executable's thread-local block starts.
 func (g *segments) ThreadLocals() int64 {
-	for _, p := range g.elf.Progs {
-		if p.Type == elf.PT_TLS {
-			return g.abi.ThreadLocals(p)
-		}
+	if block := g.ofType(elf.PT_TLS); block != nil {
+		return g.abi.ThreadLocals(block)
 	}
 	return 0
 }
 
 // Dynamic returns where the file's dynamic section is, or 0.
 func (g *segments) Dynamic() arch.Addr {
-	for _, p := range g.elf.Progs {
-		if p.Type == elf.PT_DYNAMIC {
-			return arch.Addr(p.Vaddr)
-		}
+	if p := g.ofType(elf.PT_DYNAMIC); p != nil {
+		return arch.Addr(p.Vaddr)
 	}
 	return 0
+}
+
+// ofType returns nil if there is no such segment.
+func (g *segments) ofType(kind elf.ProgType) *elf.Prog {
+	for _, p := range g.elf.Progs {
+		if p.Type == kind {
+			return p
+		}
+	}
+	return nil
 }
 
 // CodeSegments yields where each executable segment was linked, and its offset in the file.

@@ -5,6 +5,8 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/dwarfop"
@@ -67,6 +69,7 @@ func symbolVariable(s *Symbol, t *Type, wordSize int) *Variable {
 
 func (s *Scope) variable(n *node) *Variable {
 	v := &Variable{Type: n.valueType(), Location: n.Expression(dwarf.AttrLocation, s.PC), Indexed: n.indexedAddress, entry: n}
+	s.source.settleThreadLocal(n, v)
 	if n.Tag == dwarf.TagEnumerator {
 		v.Type = n.parent.asType()
 	}
@@ -88,6 +91,25 @@ func (s *Scope) variable(n *node) *Variable {
 		v.Unavailable = ErrPrologue
 	}
 	return v
+}
+
+// settleThreadLocal mends what GCC's split DWARF has: the address that a thread-local variable
+// was linked at, in place of its offset in the block.
+func (src *sourceInfo) settleThreadLocal(n *node, v *Variable) {
+	const opConstx, opGNUConstIndex = 0xa2, 0xfc
+	block := src.code.ofType(elf.PT_TLS)
+	if len(v.Location) == 0 || v.Location[0] != opConstx && v.Location[0] != opGNUConstIndex || block == nil {
+		return
+	}
+	index, _ := binary.Uvarint(v.Location[1:])
+	number, _ := n.Unit.Address(index)
+	offset := number - block.Vaddr
+	isOwnSymbol := func(s Symbol) bool {
+		return s.Type == elf.STT_TLS && uint64(s.Start) == offset && strings.Contains(s.Name, n.name())
+	}
+	if offset < block.Memsz && (number >= block.Memsz || slices.ContainsFunc(src.table.symbols(), isOwnSymbol)) {
+		v.Indexed = func(uint64) (uint64, error) { return offset, nil }
+	}
 }
 
 // inOwnFrame reports whether the variable is in a slot of the frame, and not where a caller put it.
