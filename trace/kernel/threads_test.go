@@ -37,7 +37,7 @@ func shown(t *testing.T, records ...string) string {
 		if err != nil {
 			t.Fatal(err)
 		}
-		s.requests[format] = graph
+		s.purposes[format] = purpose{request: graph}
 		if e := s.interpret(&item{Record: ftrace.Record{Format: format, Data: data}}); e != nil {
 			kept = append(kept, e.Name[strings.IndexByte(e.Name, ':')+1:]+string(e.Phase))
 		}
