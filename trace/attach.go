@@ -30,6 +30,9 @@ type attachment struct {
 	met map[ptrace.TID]bool
 }
 
+// A child that could not be seized may fork for ever, and processes that were may never be idle.
+const seizingRounds, stopsBetweenTargets = 4, 16
+
 type target struct {
 	*process
 	sites []*site
@@ -56,7 +59,7 @@ func (s *session) attach() error {
 	}
 	// A collection of the heap, which may hold gigabytes of symbols, must not fall into a pause.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
-	for len(a.targets) > 0 && !s.interrupted.Load() {
+	for round := 0; round < seizingRounds && len(a.targets) > 0 && !s.interrupted.Load(); round++ {
 		if err := a.seizeAll(); err != nil {
 			return err
 		}
@@ -68,6 +71,10 @@ func (s *session) attach() error {
 }
 
 func (a *attachment) prepareAll() error {
+	const patience = 2 * time.Second
+	defer time.AfterFunc(patience, func() {
+		_, _ = fmt.Fprintln(a.Messages, "backstep: still reading symbols; the program runs on meanwhile")
+	}).Stop()
 	for _, pid := range a.PIDs {
 		t, err := a.prepare(pid)
 		if err != nil {
@@ -262,7 +269,7 @@ func (a *attachment) seizeAll() error {
 		} else if err != nil {
 			a.warnOfChild(err)
 		}
-		for i := 0; i < 4*len(a.processes); i++ { // the others may be waiting at traps
+		for range stopsBetweenTargets { // the others may be waiting at traps
 			if err := a.stepUntil(time.Now()); err != nil {
 				return err
 			}

@@ -139,13 +139,13 @@ func (c *collector) lockWithRoom() {
 	}
 }
 
-// push queues a hit, unless it is a trap's that there is no room for.
+// push queues a hit, unless there is no room for it and it cannot wait in a ring.
 func (c *collector) push(source int, hit *report.Event) {
-	if source == trapSource && c.neverWaits && c.pending.Len() > maxBacklog {
+	if c.neverWaits && (source == trapSource && c.pending.Len() > maxBacklog || c.draining && c.pending.Len() > 4*maxBacklog) {
 		c.lostHits++
 		return
 	}
-	if source == trapSource && c.lostHits > 0 {
+	if c.lostHits > 0 {
 		c.pending.Push(source, hit.Time, c.takeLostHits(hit.Time))
 	}
 	c.pending.Push(source, hit.Time, hit)

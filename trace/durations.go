@@ -80,7 +80,7 @@ var goroutineRegisters = map[elf.Machine]int{elf.EM_X86_64: 14, elf.EM_AARCH64: 
 // markCall gives a hit the stack pointer that its call returns with, which no switch of stacks or threads changes.
 func (s *site) markCall(e *report.Event, thread expr.Thread) {
 	regs := thread.Registers()
-	e.Phase = report.Enter
+	e.Kind, e.Name, e.Request, e.Phase = report.Breakpoint, s.name, s.probe.Request, report.Enter
 	if s.probe.atReturn {
 		e.Phase = report.Exit
 	}
@@ -138,13 +138,16 @@ func (t *callTimer) pair(key callKey, e *report.Event, isEntry bool) bool {
 		return false
 	}
 	if len(calls) == 0 {
-		return false // it began before the trace, or its condition was false
+		return false // it began before the trace
 	}
 	entry := calls[len(calls)-1]
 	t.open[key] = calls[:len(calls)-1]
 	t.count--
 	if len(calls) == 1 {
 		delete(t.open, key)
+	}
+	if e.Kind == report.Breakpoint && (entry.Site == nil || e.Site == nil) {
+		return false // its condition was false
 	}
 	e.Phase, e.Duration = "", time.Duration(e.Time-entry.Time)
 	e.Values, e.Fields = append(entry.Values, e.Values...), append(entry.Fields, e.Fields...)
@@ -155,3 +158,6 @@ func (t *callTimer) pair(key callKey, e *report.Event, isEntry bool) bool {
 	}
 	return e.Duration >= t.least
 }
+
+// isSecondEnd picks one of a timed request's probes, so that nothing is said twice.
+func (p *probe) isSecondEnd() bool { return p.times != nil && p.atReturn }

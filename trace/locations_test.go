@@ -126,6 +126,7 @@ func TestSlowerThan(t *testing.T) {
 		all := trace(t, append([]string{"--slower-than=0"}, args...)...)
 		slices.SortStableFunc(all, func(a, b record) int { return strings.Compare(a.Name, b.Name) })
 		expect(t, summary(all, "n", "$retval"), "act 2 20", "act 6 60", "act 5 50", "relay 2 20", "relay 6 60", "relay 5 50")
+		expect(t, summary(trace(t, append([]string{"--slower-than=0", "--if", "n == 1 || n == 6"}, args[2:]...)...), "n"), "act 6")
 		slow := trace(t, append([]string{"--slower-than=300ms"}, args...)...)
 		if len(slow) < 4 || slices.ContainsFunc(slow, func(r record) bool { return r.Duration < sleep }) {
 			t.Errorf("%s: got %+v", flags, slow)

@@ -33,9 +33,11 @@ func (s *session) review(p *process, sites []*site) error {
 		} else if len(own) == 0 {
 			var mayCome bool
 			mayCome, pr.missing = p.whyMissing(pr)
-			if mayCome {
+			switch {
+			case pr.isSecondEnd():
+			case mayCome:
 				waiting = append(waiting, pr.missing)
-			} else {
+			default:
 				failures = append(failures, pr.missing)
 			}
 		}
@@ -62,7 +64,7 @@ func (s *session) review(p *process, sites []*site) error {
 func (s *session) checkAllFound() error {
 	var failures []error
 	for _, pr := range s.probes {
-		if pr.Kind == report.Breakpoint && pr.missing != nil {
+		if pr.Kind == report.Breakpoint && pr.missing != nil && !pr.isSecondEnd() {
 			failures = append(failures, fmt.Errorf("never found: %w", pr.missing))
 		}
 	}

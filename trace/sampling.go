@@ -25,6 +25,8 @@ type sampling struct {
 	uprobes     []definedUprobe
 	// horizon, unless 0, is the time up to which the observer knows the processes. Later samples have to wait.
 	horizon clock.Time
+	// draining says that samples are being read whether or not the output keeps up.
+	draining bool
 }
 
 type definedUprobe struct {
@@ -79,6 +81,8 @@ func (c *collector) readSamples() clock.Time {
 }
 
 func (c *collector) drainSamples() {
+	c.draining = true
+	defer func() { c.draining = false }()
 	for now := c.present(); c.readSamples() < now; {
 	}
 }

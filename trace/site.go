@@ -158,6 +158,9 @@ func (s *site) describe(e *report.Event, thread expr.Thread, space *symbols.Spac
 		}
 		if err != nil { // leaving the hit out would claim that the condition was false
 			e.Values = append(e.Values, expr.Field{Name: s.probe.Condition, Value: expr.Explain(err)})
+		} else if !holds && s.probe.times != nil {
+			s.markCall(e, thread) // with no Site, so that the call's other end is left out too
+			return true
 		} else if !holds {
 			return false
 		}

@@ -26,6 +26,8 @@ echo "== before"
 state
 echo "== function"
 /backstep trace --format=json --engine=ptrace -b main -k 'function:vfs_write' -k 'function:ptrace_stop*' -k 'function:force_sig*' -- /write
+echo "== kprobe"
+/backstep trace -b 'kprobe:vfs_write if arg3 == 6' -- /write
 echo "== freeze"
 (printf '$QStartNoAckMode#b0+$c#63'; for _ in $(seq 60); do grep -qs 'W00' frozen || sleep 1; done) |
 	/backstep --record=off --kernel-events=sys_enter_write --freeze-on=function:vfs_write - /write >frozen
