@@ -191,6 +191,14 @@ type Watchpoint struct {
 	Access Access
 	// EveryWrite has a replay report even a system call, or a new mapping, that leaves the bytes as they were.
 	EveryWrite bool
+	// Sampler, unless nil, lets a replay do without some stops, if all its watchpoints share it.
+	Sampler *WriteSampler
+}
+
+// WriteSampler is to watchpoints what Probe and Sampled are to a Breakpoint. Its samples are taken after the write.
+type WriteSampler struct {
+	Probe   *agent.Probe
+	Sampled func(ptrace.TID, *agent.Sample)
 }
 
 // Settings choose which happenings are stops.

@@ -7,8 +7,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/backstep-dev/backstep/test/testenv"
 )
@@ -72,17 +75,19 @@ func BenchmarkFromRecording(b *testing.B) {
 	const many, few = 4_000_000, 50_000
 	program := build(b, "calls.c", "-O2")
 	for _, c := range []struct {
-		name  string
-		calls int
-		args  []string
+		name        string
+		calls       int
+		args, shown string
 	}{
-		{"one value, as text", many, nil},
-		{"one value, as JSON", many, []string{"--format=json"}},
-		{"one value and the stack", many / 8, []string{"--stack"}},
-		{"one value, stopping at each hit", few, []string{"--engine=ptrace"}},
+		{"one value, as text", many, "-b hit --print i", " i="},
+		{"one value, as JSON", many, "-b hit --print i --format=json", `"i":`},
+		{"a thread-local variable", many, "-b hit --print latest", " latest="},
+		{"a watch's new value", many, "-w sink", " sink="},
+		{"one value and the stack", many / 8, "-b hit --print i --stack", " i="},
+		{"one value, stopping at each hit", few, "-b hit --print i --engine=ptrace", " i="},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			args := append([]string{"--from", recordRun(b, "--", program, fmt.Sprint(c.calls)), "-o", "out", "-b", "hit", "--print", "i"}, c.args...)
+			args := append([]string{"--from", recordRun(b, "--", program, fmt.Sprint(c.calls)), "-o", "out"}, strings.Fields(c.args)...)
 			var cmd *exec.Cmd
 			for b.Loop() {
 				cmd = traceCommand(b, args...)
@@ -90,10 +95,66 @@ func BenchmarkFromRecording(b *testing.B) {
 			}
 			output, err := os.ReadFile(filepath.Join(cmd.Dir, "out"))
 			must(b, err)
-			if hits := bytes.Count(output, []byte(" i=")) + bytes.Count(output, []byte(`"i":`)); hits != c.calls {
+			if hits := bytes.Count(output, []byte(c.shown)); hits != c.calls {
 				b.Fatalf("got %d hits of %d", hits, c.calls)
 			}
 			b.ReportMetric(float64(b.N*c.calls)/b.Elapsed().Seconds(), "hits/s")
+		})
+	}
+}
+
+// withMuchDebugInfo builds a program that has 600,000 other functions, in compressed DWARF.
+func withMuchDebugInfo(b *testing.B, source string) string {
+	var text strings.Builder
+	for i := range 1000 {
+		fmt.Fprintf(&text, "static __attribute__((used)) int f%d(int a, int b) { int c = a + b; return c * b; }\n", i)
+	}
+	object := testenv.Compile(b, writeFile(b, "bulk.c", text.String()), "-c")
+	return build(b, source, append(slices.Repeat([]string{object}, 600), "-O2", "-gz")...)
+}
+
+// BenchmarkAttachPause gives the longest that a server stands still, from before a tracer starts until it has gone.
+func BenchmarkAttachPause(b *testing.B) {
+	need(b, "hwbp", "uprobe", "tracefs")
+	testenv.AttachToAny(b)
+	program := withMuchDebugInfo(b, "beats.c")
+	ours := func(args ...string) []string {
+		return append([]string{testenv.Backstep(b), "trace", "-o", "out"}, args...)
+	}
+	for _, c := range []struct {
+		name string
+		args []string
+	}{
+		{"strace", []string{testenv.Tool(b, "strace", "strace"), "-o", "out"}},
+		{"gdb, dprintf", []string{testenv.GDB(b), "-nx", "-batch", "-ex", `dprintf beat,"%ld\n",n`, "-ex", "shell echo armed >out"}},
+		{"backstep, --engine hwbp", ours("--engine=hwbp", "-b", "beat", "--print", "n")},
+		{"backstep, --engine uprobe", ours("--engine=uprobe", "-b", "beat", "--print", "n")},
+		{"backstep, --engine ptrace", ours("--engine=ptrace", "-b", "beat", "--print", "n", "--stack")},
+		{"backstep, a watch and system calls", ours("-w", "beats", "-k", "syscalls:*_poll")},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			server := testenv.Start(b, program)
+			longest := func() float64 {
+				server.Send("")
+				microseconds, err := strconv.ParseFloat(server.Expect(`longest (\d+)\n`)[1], 64)
+				must(b, err)
+				return microseconds / 1000
+			}
+			var pauses []float64
+			for b.Loop() {
+				longest()
+				cmd := command(b, c.args[0], slices.Concat(c.args[1:], []string{"-p", fmt.Sprint(server.Pid)})...)
+				must(b, cmd.Start())
+				testenv.Eventually(b, "the tracer has written", func() bool {
+					time.Sleep(50 * time.Millisecond)
+					info, err := os.Stat(filepath.Join(cmd.Dir, "out"))
+					return err == nil && info.Size() > 0
+				})
+				_, _ = cmd.Process.Signal(os.Interrupt), cmd.Wait() // gdb has ended, and strace ends by the signal
+				pauses = append(pauses, longest())
+			}
+			slices.Sort(pauses)
+			b.ReportMetric(pauses[len(pauses)/2], "pause-ms")
 		})
 	}
 }

@@ -173,9 +173,6 @@ func (c *collector) addHits(sites []*site, thread expr.Thread, p *process, at or
 	for _, s := range sites {
 		e := &report.Event{Time: at.time, PID: p.PID, TID: at.tid, CPU: at.cpu, Moment: at.moment}
 		if s.describe(e, thread, p.space) {
-			if s.watchedValue != nil && at.source == trapSource {
-				e.Values = slices.Insert(e.Values, 0, expr.Field{Name: s.name, Value: s.watchedValue.Value(thread)})
-			}
 			c.push(at.source, e)
 		}
 	}

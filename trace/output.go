@@ -25,6 +25,8 @@ type printer struct {
 	// exited says that the script has called exit.
 	exited bool
 	done   chan error
+	// written, unless nil, takes the batches for reuse.
+	written chan<- []*report.Event
 }
 
 // openOutput comes before any process is touched, since it may wait for a reader.
@@ -71,7 +73,9 @@ func (o *printer) start(failed func(error)) (chan<- []*report.Event, error) {
 func (o *printer) write(batch []*report.Event) error {
 	idle := !slices.ContainsFunc(batch, func(e *report.Event) bool { return e.Kind != report.Progress })
 	for i, e := range batch {
-		batch[i] = nil // a long batch need not be kept whole
+		if o.written == nil {
+			batch[i] = nil // a long batch need not be kept whole
+		}
 		o.lost += e.Count
 		if o.timer != nil && !o.timer.passes(e) {
 			continue
@@ -86,6 +90,12 @@ func (o *printer) write(batch []*report.Event) error {
 			o.writer.Write(e)
 		} else if err := o.script.Handle(e, o.writer.Write); err != nil {
 			return err
+		}
+	}
+	if len(batch) > 0 {
+		select {
+		case o.written <- batch:
+		default:
 		}
 	}
 	return o.writer.Flush(idle)

@@ -18,6 +18,8 @@ const (
 	maxMisses = 3
 	// A probe knows this many stacks, and samples at most so much of one.
 	maxStacks, maxStackSample = 8, 64 << 10
+	// smallBatch hits are handed to the output at once, if it has room for them.
+	smallBatch = 1024
 )
 
 // probing is a trap's part in that.
@@ -32,6 +34,7 @@ type probing struct {
 type miss struct {
 	trap *trap
 	at   recorder.Position
+	tid  ptrace.TID
 }
 
 func (g *group) armProbes() error {
@@ -40,6 +43,9 @@ func (g *group) armProbes() error {
 		if err == nil && !s.isWatch() {
 			err = g.process.renewProbe(s.addr())
 		}
+	}
+	if err == nil && slices.ContainsFunc(g.sites, (*site).isWatch) {
+		err = g.process.renewWatchProbe()
 	}
 	return err
 }
@@ -65,6 +71,9 @@ func (t *trap) forecast() *agent.Probe {
 	probe := &agent.Probe{Samples: true}
 	for _, s := range t.sites {
 		if s.viaCaller || s.resolver != nil || slices.ContainsFunc(s.expressions(), func(e *expr.Expr) bool { return !e.Forecast(probe) }) {
+			return nil
+		}
+		if s.watchedValue != nil && !s.watchedValue.Forecast(probe) {
 			return nil
 		}
 	}
@@ -107,20 +116,30 @@ func (p *process) sampled(t *trap, tid ptrace.TID, sample *agent.Sample) {
 		return
 	}
 	r.thread, r.hits = expr.Sampled{Sample: sample}, r.hits[:0]
-	tick := recorder.Tick(sample.Tick)
+	at := recorder.Position{Tick: recorder.Tick(sample.Tick), PC: sample.Regs.PC()}
 	for _, s := range t.sites {
-		if e := r.newEvent(); s.describe(e, &r.thread, p.space) {
-			r.hits, r.spare = append(r.hits, e), r.spare[1:]
+		if sample.Store != nil && !sample.Store.Overlaps(s.watched) {
+			continue
+		}
+		if e := r.events.next(); s.describe(e, &r.thread, p.space) {
+			r.hits = append(r.hits, r.events.take())
 		}
 	}
 	if r.thread.Missed {
-		r.miss = &miss{t, recorder.Position{Tick: tick, PC: sample.Regs.PC()}}
+		r.miss = &miss{t, at, tid}
+		if sample.Store != nil {
+			r.miss.at.PC = sample.Store.PC
+		}
 		return
 	}
 	for _, e := range r.hits {
-		e.Time, e.PID, e.TID, e.CPU = r.clock.At(tick), p.PID, tid, -1
-		e.Moment = recorder.Moment{Part: r.Part.Part, Position: recorder.Position{Tick: tick, PC: sample.Regs.PC()}}
+		e.Time, e.PID, e.TID, e.CPU = r.clock.At(at.Tick), p.PID, tid, -1
+		e.Moment = recorder.Moment{Part: r.Part.Part, Position: at}
 		p.session.collector.pending.Push(trapSource, e.Time, e)
+	}
+	// Small batches stay in the processor's cache.
+	if p.session.collector.pending.Len() >= smallBatch && len(r.batches) < cap(r.batches) {
+		p.session.handOver()
 	}
 }
 
@@ -133,7 +152,13 @@ func (p *process) goBack() error {
 	if err == nil {
 		err = r.engine.GoTo(r.miss.at)
 	}
-	if err == nil {
+	if err == nil && r.miss.trap == &p.watches.trap {
+		if p.traps[r.miss.at.PC] != nil { // whose hit came before the write
+			p.served[r.miss.tid] = r.miss.at.PC
+		}
+		p.watches.misses = maxMisses
+		err = p.renewWatchProbe()
+	} else if err == nil {
 		r.miss.trap.misses++
 		err = p.renewProbe(r.miss.at.PC)
 	}
@@ -149,7 +174,7 @@ func (s *session) countStop() {
 	const many = 2000
 	s.recording.stops++
 	if s.recording.stops == many && s.engines[0].name == replayEngine {
-		s.warn("many hits need a stop of the replay, which is slow: thread-local variables, computed addresses, " +
+		s.warn("many hits need a stop of the replay, which is slow: computed addresses, " +
 			"bad pointers, deep stacks and the returns of functions that leave by a jump do")
 	}
 }

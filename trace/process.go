@@ -32,7 +32,7 @@ type process struct {
 	groups  []*group
 	events  []*perf.Event // of the kernel's trace events
 	traps   map[arch.Addr]*trap
-	watches []*site
+	watches watches
 	// semaphores are those of the USDT probes that have traps, each with the image that it is in.
 	semaphores map[arch.Addr]symbols.Image
 	observed   *observed // or nil

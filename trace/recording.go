@@ -36,8 +36,10 @@ type recording struct {
 	// These save an allocation at each hit.
 	thread expr.Sampled
 	hits   []*report.Event
-	spare  []report.Event
+	events eventPool
 }
+
+const queuedBatches = 8
 
 func (s *session) openRecording(requests []*report.Request) error {
 	opened, err := parts.Open(s.From, s.Messages)
@@ -48,6 +50,10 @@ func (s *session) openRecording(requests []*report.Request) error {
 	s.recording = r
 	requests = slices.DeleteFunc(slices.Clone(requests), isHitRequest)
 	if len(requests) == 0 {
+		if s.output.script == nil && s.output.timer == nil { // which keep events, as the formats do the kernel's
+			r.events.written = make(chan []*report.Event, 2*queuedBatches)
+			s.output.written = r.events.written
+		}
 		return nil
 	}
 	const maxNames = 1 << 17
@@ -71,15 +77,6 @@ func (s *session) openRecording(requests []*report.Request) error {
 		}
 	}
 	return err
-}
-
-// newEvent returns the first spare event, empty.
-func (r *recording) newEvent() *report.Event {
-	if len(r.spare) == 0 {
-		r.spare = make([]report.Event, 64)
-	}
-	r.spare[0] = report.Event{}
-	return &r.spare[0]
 }
 
 func (r *recording) readSpace(library *symbols.Library, thread expr.Thread) (*symbols.Space, error) {
@@ -175,7 +172,7 @@ func (s *session) handOver() {
 
 // start begins to pass hits to an output, with the kernel's events among them.
 func (r *recording) start(out chan<- []*report.Event, ended func() bool) {
-	r.batches, r.merged = make(chan []*report.Event), make(chan error, 1)
+	r.batches, r.merged = make(chan []*report.Event, queuedBatches), make(chan error, 1)
 	go func() {
 		defer close(out)
 		rest, err := r.merge(out, ended)

@@ -26,7 +26,7 @@ const slowWarning = "many hits need a stop"
 
 func TestRecordedHitsAreSampled(t *testing.T) {
 	const rounds = 3000
-	expressions := []string{"i", "half", "node->id", "node->name", "node->next->next->id", "middle[offset]", "squares[i & 7]", "nodes[1].name[0]"}
+	expressions := []string{"i", "half", "node->id", "node->name", "node->next->next->id", "middle[offset]", "squares[i & 7]", "nodes[1].name[0]", "latest"}
 	for _, flags := range []string{"-O0", "-O2"} {
 		program := build(t, "busy.c", flags, "-pthread")
 		recording := recordRun(t, "--chaos=1", "--", program, fmt.Sprint(rounds))
@@ -40,7 +40,7 @@ func TestRecordedHitsAreSampled(t *testing.T) {
 			i := next[records[n].TID]
 			next[records[n].TID]++
 			want := fmt.Sprint("visit ", i, " ", float64(i)/2, " ", 10+i%3*10, " ", []string{`"ten"`, "0", `"thirty"`}[i%3], " ",
-				10+(i+2)%3*10, " ", (i%7+1)*(i%7+1), " ", (i&7)*(i&7), ` "<cannot read 0x0>"`)
+				10+(i+2)%3*10, " ", (i%7+1)*(i%7+1), " ", (i&7)*(i&7), ` "<cannot read 0x0>" `, i)
 			if stack := records[n].functions(); got != want || slices.Index(stack, "work") != 2+i%3 {
 				t.Fatalf("%s: got %s in %v, want %s", flags, got, stack, want)
 			}
@@ -131,6 +131,28 @@ func TestRecordingRefusals(t *testing.T) {
 	} {
 		if r := run(t, traceCommand(t, append([]string{"--from", recording}, strings.Fields(args)...)...)); r.status != 1 || !strings.Contains(r.stderr, want) {
 			t.Errorf("%s: got %+v, want %q", args, r, want)
+		}
+	}
+}
+
+func TestSampledWatchesEqualStops(t *testing.T) {
+	recording := recordRun(t, "--chaos=2", "--", build(t, "writes.c", "-O2", "-pthread"), "120")
+	for _, args := range []string{
+		"-w state.flag -w state.count -w state.total -w state.mean -w state.pair -b store --print rounds",
+		"-w state.total --stack --print table[state.total==300?50:2]", // whose forecast is wrong once
+	} {
+		lines := func(engine string) []string {
+			r := run(t, traceCommand(t, append(strings.Fields(args), "--from", recording, "--engine", engine)...))
+			return strings.Split(strings.ReplaceAll(r.stdout, " replay ", " ptrace "), "\n")
+		}
+		sampled, stopped := lines("auto"), lines("ptrace")
+		for i := range min(len(sampled), len(stopped)) {
+			if sampled[i] != stopped[i] {
+				t.Fatalf("%s: line %d is\n%s, want\n%s", args, i, sampled[i], stopped[i])
+			}
+		}
+		if len(sampled) != len(stopped) || len(stopped) < 240 {
+			t.Errorf("%s: %d lines, want %d", args, len(sampled), len(stopped))
 		}
 	}
 }

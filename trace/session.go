@@ -197,7 +197,7 @@ func (s *session) serve(stop *driver.Stop) error {
 	var err error
 	switch p := s.processes[stop.Process]; stop.Reason {
 	case inferior.HitWatchpoint:
-		p.watchHit(stop.Stop)
+		err = p.watchHit(stop.Stop)
 	case inferior.HitBreakpoint:
 		err = s.locked(p.doChores)
 	case inferior.SyscallEntry, inferior.SyscallReturn:

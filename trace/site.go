@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/debuginfo/expr"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/unwind"
@@ -23,6 +22,7 @@ type site struct {
 	// watched is empty for a breakpoint. Its value is shown if the thread is stopped anyway.
 	watched              arch.Range
 	object, watchedValue *expr.Expr
+	writers              writers
 	// frame finds the call's frame, for a timed probe that is past the function's entry.
 	frame *unwind.Row
 
@@ -170,16 +170,10 @@ func (s *site) describe(e *report.Event, thread expr.Thread, space *symbols.Spac
 		e.Values = append(e.Values, expr.Field{Name: value.Text, Value: value.Value(thread)})
 	}
 	if s.isWatch() {
-		// The trap comes after the instruction that made the access, but for a sample on ARM.
-		pc := thread.Registers().PC()
-		access := pc - 1
-		if !usesTraps(s.info.Engine) && hostarch.Of(thread.Registers()).WatchesEarly {
-			access = pc
-		}
-		e.Site = &report.Site{Engine: s.info.Engine, Frame: symbols.Frame{PC: pc}}
-		if image, ok := space.ImageAt(access); ok {
-			e.Site.Place = image.Places(access - image.Bias)[0]
-		}
+		e.Site = s.writerAt(thread.Registers(), space)
+	}
+	if s.watchedValue != nil && usesTraps(s.info.Engine) {
+		e.Values = slices.Insert(e.Values, 0, expr.Field{Name: s.name, Value: s.watchedValue.Value(thread)})
 	}
 	if s.probe.times != nil {
 		s.markCall(e, thread)

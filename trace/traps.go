@@ -29,10 +29,10 @@ func (g *group) armTraps() error {
 	p := g.process
 	for _, s := range g.sites {
 		if s.isWatch() {
-			if err := p.Points.SetWatchpoint(inferior.Watchpoint{Range: s.watched, Access: inferior.Write}); err != nil {
+			if err := p.Points.SetWatchpoint(p.watches.pointOf(s)); err != nil {
 				return fmt.Errorf("%v: %w", s.probe, err)
 			}
-			p.watches = append(p.watches, s)
+			p.watches.sites = append(p.watches.sites, s)
 			continue
 		}
 		t, err := p.trapAt(s.image.CodeAddress(s.scope.PC) + s.image.Bias)
@@ -78,9 +78,9 @@ func (p *process) setTrap(addr arch.Addr, t *trap) error {
 func (p *process) removeTrap(s *site) {
 	isSite := func(other *site) bool { return other == s }
 	if s.isWatch() {
-		if slices.Contains(p.watches, s) {
-			_ = p.Points.ClearWatchpoint(inferior.Watchpoint{Range: s.watched, Access: inferior.Write})
-			p.watches = slices.DeleteFunc(p.watches, isSite)
+		if slices.Contains(p.watches.sites, s) {
+			_ = p.Points.ClearWatchpoint(p.watches.pointOf(s))
+			p.watches.sites = slices.DeleteFunc(p.watches.sites, isSite)
 		}
 	} else if t := p.traps[s.addr()]; t != nil {
 		t.sites = slices.DeleteFunc(t.sites, isSite)
@@ -131,16 +131,6 @@ func (p *process) hit(t *trap, addr arch.Addr, tid ptrace.TID) (stop bool) {
 		p.served[tid] = addr
 	}
 	return stop
-}
-
-func (p *process) watchHit(stop inferior.Stop) {
-	c := p.session.collector
-	c.lockWithRoom()
-	defer c.mu.Unlock()
-	if thread, err := p.stopped(stop.TID); err == nil {
-		hit := slices.DeleteFunc(slices.Clone(p.watches), func(s *site) bool { return s.watched != stop.Watchpoint.Range })
-		c.addHits(hit, thread, p, p.originOf(stop.TID), nil)
-	}
 }
 
 // originOf stamps a hit of a stopped thread: after all that it did before, and before all that it does next.

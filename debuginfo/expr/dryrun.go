@@ -35,6 +35,7 @@ const (
 
 const (
 	dryRunSP        = 0x7000_0000
+	dryRunThread    = 0x5000_0000
 	dryRunStateSize = 1024 // holds every register that ABI.Vector knows
 )
 
@@ -45,7 +46,7 @@ func dryRunRegisters(env Env) arch.Registers {
 	for n := range abi.PC {
 		*all[n] = 1
 	}
-	*all[abi.SP] = dryRunSP
+	*all[abi.SP], *regs.ThreadRegister() = dryRunSP, dryRunThread
 	if env.Scope != nil {
 		regs.SetPC(env.Scope.PC + env.Image.Bias)
 		if size, known := env.Scope.FrameSize(); known {

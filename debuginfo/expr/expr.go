@@ -109,7 +109,7 @@ func (e *Expr) Extent(t Thread) (arch.Range, error) {
 
 // At returns an expression for whatever has e's type at a fixed address.
 func (e *Expr) At(addr arch.Addr) *Expr {
-	return &Expr{Text: e.Text, NeedsStop: true, root: fixed(e.root.typ, value{inMemory: true, bits: uint64(addr)})}
+	return &Expr{Text: e.Text, NeedsStop: true, dryRunRegs: e.dryRunRegs, root: fixed(e.root.typ, value{inMemory: true, bits: uint64(addr)})}
 }
 
 func fixed(t *symbols.Type, v value) term {

@@ -64,7 +64,7 @@ func (s *sum) fit(in input, usual, first uint64, tried [len(trials)]uint64) bool
 	if m.factor != 0 {
 		s.constant, s.terms = s.constant-m.factor*usual, append(s.terms, m)
 	}
-	return explains(m.width, 1) && (m.factor == 0 || in != threadPointer)
+	return explains(m.width, 1)
 }
 
 // forecast is one read, in terms of the inputs.
@@ -176,7 +176,9 @@ func (s sum) compile(code agent.Expression, a *arch.Arch, all []forecast) (_ age
 	const maxCode = 4096
 	code = code.Const(s.constant)
 	for _, m := range s.terms {
-		if m.input < firstRead { // not the thread pointer, which makes a read erratic
+		if m.input == threadPointer {
+			code = code.Register(a.Describe().Number("fs_base")) // only x86-64 has probes
+		} else if m.input < firstRead {
 			code = code.Register(a.Describe().Number(a.Names[m.input]))
 		} else {
 			from := all[m.input-firstRead]

@@ -25,6 +25,14 @@ type Sample struct {
 	ExtraRegisters arch.ExtraRegisters
 	Tick           uint64
 	Memory         []Block
+	// Store is the write that the sample follows, if it is a watchpoint's.
+	Store *Store
+}
+
+// Store is a write to memory, and the instruction that has made it.
+type Store struct {
+	arch.Range
+	PC arch.Addr
 }
 
 // Block is the contents of a stretch of memory.

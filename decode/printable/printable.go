@@ -9,7 +9,7 @@ import (
 
 // Escape replaces whatever a terminal would not simply print by Go's escapes.
 func Escape(text string) string {
-	if !strings.ContainsFunc(text, NeedsEscape) {
+	if isPlainASCII(text) || !strings.ContainsFunc(text, NeedsEscape) {
 		return text
 	}
 	var out []byte
@@ -29,4 +29,13 @@ func Escape(text string) string {
 // NeedsEscape reports whether a terminal would do other than print r.
 func NeedsEscape(r rune) bool {
 	return r < ' ' || r > '~' && (r == utf8.RuneError || !strconv.IsPrint(r))
+}
+
+func isPlainASCII(text string) bool {
+	for i := range len(text) {
+		if text[i] < ' ' || text[i] > '~' {
+			return false
+		}
+	}
+	return true
 }

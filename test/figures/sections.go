@@ -75,6 +75,10 @@ var sections = []section{
 		subject: "Tracer", columns: []column{{"hits/s", "Hits a second"}, {"x-bpftrace", "Times bpftrace"}, {"x-gdb", "Times gdb"}, {"calls", "Calls"}, {"lost", "Lost"}},
 	},
 	{
+		name: "trace-pause", benchmarks: []benchmark{{"./trace", "AttachPause", 3, ""}}, tools: []string{"gdb"},
+		subject: "Tracer", columns: []column{{"pause-ms", "Longest pause, ms"}},
+	},
+	{
 		name: "trace-from", benchmarks: []benchmark{{"./trace", "FromRecording", 2, ""}},
 		subject: "Written at each hit", columns: []column{{"hits/s", "Hits a second"}},
 	},

@@ -67,7 +67,7 @@ func (o object) details(e *Event) object {
 	if e.Site != nil {
 		o = o.text("engine", e.Site.Engine).frame(&e.Site.Frame).optional("instruction", e.Site.Instruction)
 	}
-	if e.Values != nil {
+	if len(e.Values) > 0 {
 		o = appendJSONFields(o.key("values"), e.Values)
 	}
 	if e.Fields != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/linux/clock"
+	"github.com/backstep-dev/backstep/ptrace"
 )
 
 // The widths of the columns.
@@ -23,6 +24,16 @@ type textFormat struct {
 	started bool
 	entry   *Event // held back in case its exit comes next
 	calls   openCalls
+	// lead is how the last hit's line began. The hits of a recording share their times.
+	lead   []byte
+	leadOf hitLead
+}
+
+type hitLead struct {
+	time   clock.Time
+	tid    ptrace.TID
+	cpu    int
+	engine string
 }
 
 func (f *textFormat) Append(out []byte, e *Event) []byte {
@@ -50,7 +61,13 @@ func (f *textFormat) Append(out []byte, e *Event) []byte {
 	if held {
 		return out
 	}
-	return AppendText(out, e)
+	if e.Site == nil {
+		return AppendText(out, e)
+	}
+	if lead := (hitLead{e.Time, e.TID, e.CPU, e.Site.Engine}); lead != f.leadOf || f.lead == nil {
+		f.lead, f.leadOf = appendLead(f.lead[:0], e), lead
+	}
+	return appendAfterLead(append(out, f.lead...), e)
 }
 
 func appendPrinted(out []byte, e *Event) []byte {
@@ -105,8 +122,9 @@ func appendLead(out []byte, e *Event) []byte {
 }
 
 // AppendText appends an event's line, and one for each frame of its stack.
-func AppendText(out []byte, e *Event) []byte {
-	out = appendLead(out, e)
+func AppendText(out []byte, e *Event) []byte { return appendAfterLead(appendLead(out, e), e) }
+
+func appendAfterLead(out []byte, e *Event) []byte {
 	switch {
 	case e.Kind == Lost:
 		out = fmt.Appendf(out, "%d %s lost", e.Count, e.Name)

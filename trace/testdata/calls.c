@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 volatile long sink;
+__thread volatile long latest;
 
 __attribute__((noipa)) void hit(long i) { sink = i; }
 
@@ -13,6 +14,7 @@ int main(int argc, char **argv) {
 	struct timespec start, end;
 	clock_gettime(CLOCK_MONOTONIC, &start);
 	for (long i = 0; i < count; i++) {
+		latest = i;
 		hit(i);
 		if (pause) usleep(pause);
 	}

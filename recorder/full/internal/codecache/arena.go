@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/decode/agent"
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/recorder"
 )
@@ -69,6 +70,7 @@ type shared struct {
 	_        [8]byte // the mailbox starts a cache line
 	Mailbox  mailbox
 	Sampling sampling
+	Stored   agent.Store
 
 	BranchCursor, BranchRoom uint64
 	LastX87                  uint32

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/decode/agent"
 	"github.com/backstep-dev/backstep/decode/x86"
 )
@@ -14,9 +15,10 @@ import (
 // Whatever would be an error stops the thread, and the stub evaluates the expression again.
 type compiler struct {
 	*assembler
-	pc       arch.Addr
-	size     int // of the bytecode so far
-	sampling bool
+	pc         arch.Addr
+	size       int // of the bytecode so far
+	sampling   bool
+	afterStore bool
 	// The branches that stop the thread, and those that let it pass.
 	stops, passes []offset
 }
@@ -137,6 +139,10 @@ var agentRegisters = [16]x86.Reg{x86.RAX, x86.RBX, x86.RCX, x86.RDX, x86.RSI, x8
 func (c *compiler) register(number uint64) bool {
 	if number < uint64(len(agentRegisters)) {
 		c.local(dword, opGroup5, digitPush, c.spillSlot(agentRegisters[number]))
+		return true
+	}
+	if int(number) == hostarch.Arch(false).Describe().Number("fs_base") {
+		c.local(dword, opGroup5, digitPush, field(c.arena, &c.shared.FsBase))
 		return true
 	}
 	c.constant(x86.RAX, uint64(c.pc))

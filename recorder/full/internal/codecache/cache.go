@@ -23,6 +23,7 @@ type Cache struct {
 	Samples     Samples
 	Scratch     Scratch
 	Slots       Slots
+	Stores      Stores
 
 	guest      guestCode
 	blocks     blockTable
@@ -56,6 +57,8 @@ func newAt(fd int, inFile int64, base arch.Addr, vdso VDSO) (*Cache, error) {
 	c.Branches = BranchList{arena: a, scratch: &c.Scratch}
 	c.Breakpoints = Breakpoints{blocks: &c.blocks, pcs: pcs, at: map[arch.Addr]*breakpoint{}}
 	c.translator = translator{assembler: code, routines: fixed, guest: &c.guest, pcs: pcs, blocks: &c.blocks, breakpoints: &c.Breakpoints}
+	c.Stores = Stores{arena: a, blocks: &c.blocks, learnt: map[arch.Addr]bool{}}
+	c.translator.stores = &c.Stores
 	fixed.emit()
 	c.flush()
 	c.Samples.drop()
@@ -113,7 +116,8 @@ func (c *Cache) Leave(host *arch.Registers, faulted bool) (Guest, Exit) {
 		c.blocks.unlink(c.blocks.blockAt(m.pc))
 	}
 	guest := m.guest(c.shared, regs)
-	c.Samples.forgetAt(guest.Position())
+	c.Stores.unsampled = m.state&afterStore != 0
+	c.Samples.forgetAt(guest.Position(), c.Stores.unsampled)
 	return guest, exits[m.kind]
 }
 
@@ -148,7 +152,7 @@ func (c *Cache) answer(id entryID, pc arch.Addr) arch.Addr {
 	return c.addr(e.body)
 }
 
-func (c *Cache) wantedMode() mode { return mode{c.Checks.level, c.Branches.on} }
+func (c *Cache) wantedMode() mode { return mode{c.Stores.version, c.Checks.level, c.Branches.on} }
 
 func (c *Cache) mustFlush() bool {
 	full := c.blocks.here()+2*maxBlockSize > missesAt || len(c.blocks.entries)+2*maxBlockInstructions > maxEntries

@@ -64,6 +64,9 @@ func (c *Checks) count(ranges []arch.Range, by int) {
 
 // checkedOperands returns the operands to check before i, and whether they tell all that it accesses.
 func (t *translator) checkedOperands(i *Instruction) (operands []operand, complete bool) {
+	if t.needsNoCheck(i) {
+		return nil, true
+	}
 	stack := t.mode.checks == CheckAll
 	if stack && i.Pushes() {
 		operands = append(operands, at(x86.RSP, -8))

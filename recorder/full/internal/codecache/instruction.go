@@ -36,6 +36,8 @@ type Instruction struct {
 	probe    *agent.Probe
 	namesR11 bool
 	tickRole tickRole
+	// samplesStore says that Stores has learnt it.
+	samplesStore bool
 }
 
 // End returns the address of the following instruction.

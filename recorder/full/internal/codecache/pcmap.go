@@ -45,7 +45,8 @@ const (
 	r10Spilled
 	rcxInR11
 	r11IsGuests
-	ticked // the instruction's tick has been counted
+	ticked     // the instruction's tick has been counted
+	afterStore // in the probe of the store before it
 )
 
 var spilledState = [16]state{x86.RCX: rcxSpilled, x86.R10: r10Spilled}

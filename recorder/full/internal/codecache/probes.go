@@ -23,20 +23,29 @@ const (
 // probeScratch are the registers that compiled bytecode changes.
 var probeScratch = []x86.Reg{x86.RAX, x86.RCX, x86.RDX, x86.RSI, x86.RDI, x86.RSP}
 
-// emitProbe emits what a breakpoint with a probe does before the instruction.
-func (t *translator) emitProbe(i *Instruction) {
+// probeBefore emits what a breakpoint with a probe does before the instruction.
+func (t *translator) probeBefore(i *Instruction) {
+	t.emitProbe(0, func(c *compiler) {
+		if i.Class == Ordinary {
+			c.probe(i.probe)
+		}
+	})
+}
+
+// emitProbe wraps a probe's body, during which the pc map has the state within.
+func (t *translator) emitProbe(within state, body func(*compiler)) {
 	start := t.here()
 	t.counterInR11()
+	t.state |= within
 	for reg := range x86.Reg(16) {
 		t.local(qword, opStore, reg, t.saveSlot(reg))
 	}
 	t.mapPC(probing)
 	t.saveFlags()
 	t.mapPC(probingFlags)
-	c := compiler{assembler: t.assembler, pc: i.PC}
-	if i.Class == Ordinary {
-		c.probe(i.probe)
-	}
+	t.state &^= within
+	c := compiler{assembler: t.assembler, pc: t.pc}
+	body(&c)
 	t.landAll(c.stops)
 	t.bytes(opInt3)
 	t.landAll(c.passes)
@@ -94,6 +103,9 @@ func (c *compiler) sample(p *agent.Probe) bool {
 	c.local(qword, opStore, x86.RDI, field(c.arena, &s.Sampling.Last))
 	c.bytes(opCld)
 	c.copyLocal(field(c.arena, &s.saved), uint64(unsafe.Sizeof(saved{})))
+	if c.afterStore {
+		c.copyLocal(field(c.arena, &s.Stored), uint64(unsafe.Sizeof(s.Stored)))
+	}
 	if p.Vectors {
 		if !canSaveVectors {
 			return false

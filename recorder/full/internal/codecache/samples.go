@@ -13,7 +13,7 @@ import (
 )
 
 // A sample is a series of blocks, each an address, a size and that many bytes. The first is the
-// saved state, and the second may be the vector registers.
+// saved state, and the next may be a store and the vector registers.
 
 // sampling is the shared state of probes.
 type sampling struct {
@@ -72,11 +72,12 @@ func (ss *Samples) stateIn(block agent.Block) *saved {
 }
 
 // forgetAt drops the last sample if the thread has not run its instruction after all.
-// The stub then finds it at a breakpoint, and must not see the hit twice.
-func (ss *Samples) forgetAt(position recorder.Position) {
+// The stub then finds it at a breakpoint, and must not see the hit twice. Likewise for a store whose probe has not ended.
+func (ss *Samples) forgetAt(position recorder.Position, inStoresProbe bool) {
 	sampling := &ss.shared.Sampling
-	first, _ := nextBlock(ss.from(sampling.Last))
-	if s := ss.stateIn(first); s != nil && position == (recorder.Position{Tick: s.tick(), PC: s.PC}) {
+	first, rest := nextBlock(ss.from(sampling.Last))
+	second, _ := nextBlock(rest)
+	if s := ss.stateIn(first); s != nil && position == (recorder.Position{Tick: s.tick(), PC: s.PC}) && inStoresProbe == (ss.storeIn(second) != nil) {
 		sampling.Cursor = sampling.Last
 	}
 }
@@ -93,9 +94,11 @@ func (ss *Samples) Take(regs *arch.Registers, take func(*agent.Sample)) {
 	for s := ss.stateIn(block); s != nil; s = ss.stateIn(block) {
 		s.restore(&sample.Regs)
 		sample.Regs.Rip, sample.Regs.Eflags, sample.Regs.FsBase = uint64(s.PC), s.Flags, s.FsBase
-		sample.Tick, sample.ExtraRegisters, sample.Memory = uint64(s.tick()), nil, sample.Memory[:0]
+		sample.Tick, sample.ExtraRegisters, sample.Memory, sample.Store = uint64(s.tick()), nil, sample.Memory[:0], nil
 		for block, rest = nextBlock(rest); block.Data != nil && ss.stateIn(block) == nil; block, rest = nextBlock(rest) {
-			if block.Addr == ss.addr(vectorsAt) && len(block.Data) == vectorsSize {
+			if store := ss.storeIn(block); store != nil {
+				sample.Store = store
+			} else if block.Addr == ss.addr(vectorsAt) && len(block.Data) == vectorsSize {
 				sample.ExtraRegisters = slices.Clone(block.Data)
 				ss.pcs.FixXState(sample.ExtraRegisters)
 			} else {

@@ -17,6 +17,7 @@ const (
 
 // mode is what all translations have in common. Changing it drops them.
 type mode struct {
+	stores        int // their version
 	checks        CheckLevel
 	listsBranches bool
 }
@@ -28,6 +29,7 @@ type translator struct {
 	guest       *guestCode
 	pcs         *pcMap
 	blocks      *blockTable
+	stores      *Stores
 	breakpoints *Breakpoints
 	mode        mode
 
@@ -60,9 +62,15 @@ func (t *translator) translate(w wanted, id entryID) []wanted {
 			stale = t.verify(code)
 		}
 		if i.probe != nil {
-			t.emitProbe(i)
+			t.probeBefore(i)
+		}
+		if i.samplesStore {
+			t.noteStore(i)
 		}
 		t.instruction(i)
+		if i.samplesStore {
+			t.sampleStore(i)
+		}
 	}
 	if last := &t.instructions[len(t.instructions)-1]; last.fallsThrough() {
 		t.counterInR11()
@@ -105,12 +113,13 @@ func (t *translator) scan(pc arch.Addr) (code []byte, verified bool) {
 			return code[:min(size+x86.MaxLen, len(code))], verified
 		}
 		size += i.Len
+		i.samplesStore = t.stores.probe != nil && t.stores.learnt[i.PC] && i.sampledWidth() != 0
 		if i.Class == Ordinary && i.Ticks() {
 			t.assignTickRole()
 		}
 		// The next instruction may be the very one that a store or a system call rewrites.
 		rewrites := verified && (i.Class == Call || i.mayStoreToCode())
-		if !i.fallsThrough() || rewrites || i.End().PageDown() != pc.PageDown() ||
+		if !i.fallsThrough() || rewrites || i.samplesStore || i.End().PageDown() != pc.PageDown() ||
 			len(t.instructions) == maxBlockInstructions || size > maxBlockBytes-x86.MaxLen {
 			return code[:size], verified
 		}

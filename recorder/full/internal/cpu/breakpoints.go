@@ -27,7 +27,7 @@ type breakpointSet struct {
 	addrs       map[arch.Addr]*agent.Probe // as the cache wants them
 	counts      map[arch.Addr]*inferior.Count
 	version     uint64
-	// observing is what Observing found at the version observedAt.
+	// observing is what observesHits found at the version observedAt.
 	observing  bool
 	observedAt uint64
 }
@@ -90,8 +90,7 @@ func (p *breakpointSet) Breaks(addr arch.Addr) bool {
 	return ok
 }
 
-// Observing reports whether a hit may have an effect without stopping the thread, as a trace's does.
-func (p *breakpointSet) Observing() bool {
+func (p *breakpointSet) observesHits() bool {
 	if p.observedAt != p.version {
 		p.observedAt, p.observing = p.version, false
 		for _, b := range p.breakpoints {
@@ -104,12 +103,19 @@ func (p *breakpointSet) Observing() bool {
 
 // PassSamples hands what probes have sampled since it was last called to their breakpoints.
 func (c *CPU) PassSamples(tid ptrace.TID, replaying bool) {
+	var last inferior.Breakpoint // most samples come from where the last did
 	c.Cache.Samples.Take(&c.Guest.Regs, func(sample *agent.Sample) {
 		p, pc := c.Points, sample.Regs.PC()
 		switch {
+		case sample.Store != nil && p.sampler != nil:
+			p.credit++
+			p.sampler.Sampled(tid, sample)
 		case !p.Counts(pc):
-			if b, _ := p.at(pc); b.Sampled != nil {
-				b.Sampled(tid, replaying, sample)
+			if last.Addr != pc {
+				last, _ = p.at(pc)
+			}
+			if last.Sampled != nil {
+				last.Sampled(tid, replaying, sample)
 			}
 		case p.List != nil:
 			p.List(tid, recorder.Position{Tick: recorder.Tick(sample.Tick), PC: pc})

@@ -67,6 +67,8 @@ func (c *CPU) Fetch() codecache.Instruction {
 // even where it stands, and before its tick would pass limit. Pass the task's next event to Leave.
 func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 	c.ClaimCache()
+	c.Points.chooseSampling()
+	c.Cache.Stores.Set(c.sampledWrites())
 	c.Cache.Checks.Set(c.checks())
 	c.Cache.Samples.Limit(c.Points.sampleBudget())
 	c.Cache.Breakpoints.Replace(c.Points.addrs, c.Points.version)
@@ -78,7 +80,7 @@ func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 	if err := c.load(&host, &c.Points.slots); err != nil {
 		return err
 	}
-	if c.Cache.Breakpoints.Probing() {
+	if c.Cache.Breakpoints.Probing() || c.Points.sampling {
 		c.Cache.Samples.ForbidReads(c.readsAreRisky())
 	}
 	c.Cache.Calls.ForbidFaults(!c.Replays && c.readsAreRisky())
@@ -179,6 +181,7 @@ func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
 	if outcome.Access != nil && outcome.Access.Before == c.Guest.Position() {
 		outcome.Access, outcome.Exit = nil, codecache.NeedsStub
 	}
+	c.weighSampling(&outcome)
 	c.lastExit = outcome.Exit
 	return outcome, c.FixFPU()
 }

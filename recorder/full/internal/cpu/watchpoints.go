@@ -17,6 +17,7 @@ type watchpointSet struct {
 	slots       hwbp.Slots
 	// checked says that the debug registers are too few, so translated code checks accesses.
 	checked bool
+	writeSampling
 }
 
 // SetWatchpoint adds a watchpoint.
@@ -54,9 +55,9 @@ func slotKind(w inferior.Watchpoint) hwbp.Kind {
 }
 
 func (p *watchpointSet) assignSlots() {
-	p.slots, p.checked = hwbp.Slots{}, false
+	p.slots, p.checked, p.sampler = hwbp.Slots{}, false, p.sharedSampler()
 	for _, w := range p.watchpoints {
-		if p.slots.Add(w.Range, slotKind(w)) != nil {
+		if p.sampling && p.sampler != nil || p.slots.Add(w.Range, slotKind(w)) != nil {
 			p.slots, p.checked = hwbp.Slots{}, true
 			return
 		}
