@@ -1,7 +1,10 @@
 package recorder
 
 import (
+	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
@@ -16,6 +19,8 @@ type Part struct {
 	Beginning, Ending string
 	// Failed says that the program was killed, or exited with a status other than 0.
 	Failed bool
+	// Signal is the one that killed it, or 0.
+	Signal unix.Signal
 	// System says that the program is one of the operating system's.
 	System bool
 	// Replayable is false if the history turned out to be untrue. Ending then says why.
@@ -30,6 +35,12 @@ type Part struct {
 	Process
 	Ended clock.Time
 }
+
+// crashes are the signals that a program gets for its own faults.
+var crashes = []unix.Signal{unix.SIGSEGV, unix.SIGBUS, unix.SIGFPE, unix.SIGILL, unix.SIGABRT, unix.SIGSYS, unix.SIGTRAP}
+
+// IsCrash reports whether a signal is one that a program gets for its own faults.
+func IsCrash(signal unix.Signal) bool { return slices.Contains(crashes, signal) }
 
 // Process is what a process was when a part of it began.
 type Process struct {

@@ -42,3 +42,12 @@ func StoppedChildren(pid ptrace.TID) map[ptrace.TID]unix.Signal {
 	}
 	return stopped
 }
+
+// Arguments returns a process's command line. One that has gone has none.
+func Arguments(tid ptrace.TID) []string {
+	line, _ := os.ReadFile(path(tid, "cmdline"))
+	if len(line) == 0 {
+		return nil
+	}
+	return strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
+}

@@ -34,7 +34,7 @@ func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Pr
 	}
 	session, err := record.Start(tracer, process, record.Config{
 		History: config.History, StopAtExit: config.StopAtExit, Chaos: config.Chaos, ChaosSeed: config.ChaosSeed, Paranoid: config.Paranoid,
-		Notify: config.Notify, Resuming: config.Resuming, Saver: config.Saver, Ring: config.Ring,
+		Notify: config.Notify, Resuming: config.Resuming, Saver: config.Saver, Ring: config.Ring, Pool: config.Pool, Admit: config.Admit,
 		Points: &n.client.Points, Past: n.timeline, DropReplay: n.timeline.Drop, Ended: ended,
 	})
 	if err != nil {

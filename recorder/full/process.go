@@ -50,6 +50,10 @@ type Config struct {
 	Saver *Saver
 	// Ring, unless nil, is given the history once that has ended.
 	Ring *Ring
+	// Pool, unless nil, shares History with other processes.
+	Pool *Pool
+	// Admit, unless nil, is asked after an exec. With an error, the new program is not recorded, and its stop has a Message.
+	Admit func(executable string) error
 	// Ended, unless nil, is given the history during the Release that follows an Unrecordable stop, and must close it.
 	Ended func(*Ended)
 }

@@ -41,12 +41,19 @@ func (r *Recording) Parts() (parts []recorder.Part) {
 		parts = append(parts, recorder.Part{
 			PID: p.PID, Executable: p.Executable, Beginning: p.Reason, Ending: describeEnding(p.Ending),
 			Failed: p.Fate == tracefile.Killed || p.Status != 0, System: IsSystemProgram(p.Executable), Replayable: p.Fate != tracefile.Invalidated,
-			Process: p.Process, Ended: p.Time,
+			Process: p.Process, Ended: p.Time, Signal: fatalSignal(p.Ending),
 			Landmarks: recorder.Landmarks{Part: i + 1, Bookmarks: p.Marks.Bookmarks, Crashed: p.Fate == tracefile.Killed},
 			Exited:    p.Fate == tracefile.Exited, Execed: p.Fate == tracefile.Execed, Status: p.Status,
 		})
 	}
 	return parts
+}
+
+func fatalSignal(e tracefile.Ending) unix.Signal {
+	if e.Fate != tracefile.Killed {
+		return 0
+	}
+	return unix.Signal(e.Status)
 }
 
 // IsSystemProgram reports whether a program came with the operating system, as shells and make do.

@@ -23,6 +23,12 @@ func NewSaver(out *recfile.Writer, sources recorder.Sources, notify func(string)
 // Ring has a Saver write histories only once they have ended.
 type Ring = record.Ring
 
+// Pool shares one bound among the histories of a tree.
+type Pool = record.Pool
+
+// NewPool returns one with no history in it.
+func NewPool(bound uint64) *Pool { return record.NewPool(bound) }
+
 // Export is a live history that is ready to be saved.
 type Export = record.Export
 

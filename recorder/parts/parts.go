@@ -7,9 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
-	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -183,43 +180,4 @@ func Describe(p recorder.Part) string {
 		text += "; its history begins where it " + p.Beginning
 	}
 	return printable.Escape(text)
-}
-
-// pick returns the index of the part that the user names. Otherwise it is the last of the first
-// process's; but if that is a tool of the system, such as a shell, that ran the user's own
-// programs, it is one of those. Among several, the last that failed comes first.
-func pick(parts []recorder.Part, name string) (int, error) {
-	if n, err := strconv.Atoi(name); err == nil && 1 <= n && n <= len(parts) {
-		return n - 1, nil
-	}
-	last := func(wanted func(recorder.Part) bool) int {
-		for n, part := range slices.Backward(parts) {
-			if wanted(part) {
-				return n
-			}
-		}
-		return -1
-	}
-	likeliest := func(wanted func(recorder.Part) bool) int {
-		if n := last(func(p recorder.Part) bool { return wanted(p) && p.Failed && p.Replayable }); n >= 0 {
-			return n
-		}
-		return last(wanted)
-	}
-	if name != "" {
-		if n := likeliest(func(p recorder.Part) bool {
-			return p.Executable == name || path.Base(p.Executable) == name || fmt.Sprint(p.PID) == name
-		}); n >= 0 {
-			return n, nil
-		}
-		return -1, fmt.Errorf("it has no part %q: give a number from 1 to %d, a pid or a program's name, as `backstep replay --list` shows them", name, len(parts))
-	}
-	first := last(func(p recorder.Part) bool { return p.PID == parts[0].PID && p.Replayable })
-	if first < 0 {
-		first = max(likeliest(func(p recorder.Part) bool { return p.Replayable }), 0)
-	}
-	if own := likeliest(func(p recorder.Part) bool { return !p.System && p.Replayable }); parts[first].System && own >= 0 {
-		return own, nil
-	}
-	return first, nil
 }

@@ -10,8 +10,12 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
-// noteRemoved remembers a process that runs on untraced. Once its parent has ended, nothing else leads to it.
+// noteRemoved counts a process out, and remembers one that runs on untraced. Once its parent has ended, nothing else leads to it.
 func (r *run) noteRemoved(p *driver.Process) {
+	if p != r.first && !r.cut {
+		r.census.noteEnd(p)
+	}
+	r.census.remove(p)
 	if p.End != nil || r.RunTimeout == 0 && r.Jobs == 1 {
 		return
 	}
@@ -27,7 +31,7 @@ func (r *run) noteRemoved(p *driver.Process) {
 
 // killIfDue ends a launched program that is out of time or not needed, with its descendants, and reports whether it has.
 func (r *run) killIfDue() bool {
-	if r.first.End != nil {
+	if r.first.End != nil && (!r.Wait || r.driver.Len() == 0) {
 		return false
 	}
 	r.timedOut = r.RunTimeout > 0 && time.Since(r.began) > r.RunTimeout
@@ -52,7 +56,10 @@ func (r *run) killIfDue() bool {
 // family lists the processes of the run, some more than once. The first one's tree is in order, parents
 // before children, so that a shell is gone before it can see a command end and start the next.
 func (r *run) family() (pids []ptrace.TID) {
-	roots := []ptrace.TID{r.first.PID}
+	var roots []ptrace.TID
+	if r.first.End == nil {
+		roots = append(roots, r.first.PID)
+	}
 	for _, p := range r.driver.Processes() {
 		roots = append(roots, p.PID)
 	}

@@ -17,7 +17,7 @@ type Children string
 
 // The values of --children.
 const (
-	OwnChildren Children = "own" // those that exec a program that is not the system's
+	OwnChildren Children = "own" // forks, and the programs that are neither the system's nor build tools
 	AllChildren Children = "all"
 	NoChildren  Children = "none"
 )
@@ -52,9 +52,11 @@ type Options struct {
 	Program  gdbstub.Program
 	PID      gdbstub.ID
 	Children Children
-	Keep     Keep
-	Sources  recorder.Sources
-	// Ring keeps the last History of each process in memory, and writes that when it ends.
+	// Wait goes on until the last process has ended, and not only the first.
+	Wait    bool
+	Keep    Keep
+	Sources recorder.Sources
+	// Ring keeps the last History in memory, and writes that of each process when it ends.
 	Ring bool
 	// RunTimeout, unless 0, is when a launched program is killed, and counts as failed.
 	RunTimeout time.Duration

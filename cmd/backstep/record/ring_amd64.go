@@ -41,6 +41,7 @@ func (r *run) flushRing() {
 func (r *run) isWanted() bool {
 	wanted := r.wanted == nil || r.wanted(r)
 	if wanted && r.saver.Empty() && r.failure == nil {
+		r.summarize()
 		r.say("the program %s, with no history to write", r.outcome())
 		return false
 	}

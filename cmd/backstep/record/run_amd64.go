@@ -5,9 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -18,9 +15,8 @@ import (
 	"github.com/backstep-dev/backstep/inferior/job"
 	"github.com/backstep-dev/backstep/linux/inherited"
 	"github.com/backstep-dev/backstep/linux/output"
-	"github.com/backstep-dev/backstep/linux/program"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/recorder/recfile"
 	"github.com/backstep-dev/backstep/trace/kernel"
@@ -53,13 +49,15 @@ type run struct {
 	cut, timedOut bool
 	name          string // of the output
 
+	policy *policy
+	census census
+	pool   *full.Pool
+
 	first       *driver.Process
 	interrupted atomic.Bool
 	kept        bool
 	// failure is why the file is cut short.
 	failure error
-	// skipped are the names of the programs that children ran unrecorded.
-	skipped []string
 	// untraced has the start time of each process that has left the driver alive, if the run may have to be killed.
 	untraced map[ptrace.TID]uint64
 }
@@ -82,6 +80,7 @@ func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
 		Warn:       func(_ *driver.Process, text string) { r.say("%s", text) },
 		Removed:    r.noteRemoved,
 	})
+	r.policy, r.pool = newPolicy(r.Options), full.NewPool(r.History)
 	watching, stopWatching := context.WithCancel(context.Background())
 	defer stopWatching()
 	go r.watch(watching)
@@ -107,9 +106,8 @@ func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
 	}
 
 	err = r.start()
-	if err == nil && r.wanted == nil && !r.Ring {
-		r.kept = true
-		err = r.out.Begin()
+	if err == nil {
+		err = r.beginOutput()
 	}
 	if err == nil {
 		err = r.serve(ctx)
@@ -122,6 +120,15 @@ func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
 		err = r.out.Begin()
 	}
 	return err
+}
+
+// beginOutput gives the recording its name as soon as it is sure to be kept.
+func (r *run) beginOutput() error {
+	if r.kept || r.wanted != nil || r.Ring || r.saver.Empty() {
+		return nil
+	}
+	r.kept = true
+	return r.out.Begin()
 }
 
 // launch leaves the program, if there is one, before its first instruction. The output's name may need its pid.
@@ -149,14 +156,31 @@ func (r *run) start() (err error) {
 	if r.PID != 0 {
 		r.first, err = r.driver.Attach(ptrace.TID(r.PID))
 	}
-	if err == nil && r.journal != nil {
-		err = r.journal.Follow(r.first.PID, r.first.Engine.Threads())
+	if err != nil {
+		return err
+	}
+	executable, _ := procfs.Executable(r.first.AnyThread()) // the recorder says why not
+	r.census.member(r.first).executable = executable
+	wanted := r.policy.atStart(r.first.PID, executable)
+	var children []*driver.Process
+	if r.PID != 0 {
+		children = r.attachDescendants()
+	}
+	for _, p := range r.driver.Processes() {
+		if r.journal != nil {
+			err = errors.Join(err, r.journal.Follow(p.PID, p.Engine.Threads()))
+		}
 	}
 	if err != nil {
 		return err
 	}
-	if err := r.startRecorder(r.first); err != nil && !r.first.Leaving() {
+	if wanted != recordIt {
+		r.census.noteUnrecorded(executable)
+	} else if err := r.startRecorder(r.first); err != nil && !r.first.Leaving() {
 		return fmt.Errorf("cannot record: %w", err)
+	}
+	for _, child := range children {
+		r.tryRecorder(child)
 	}
 	return nil
 }
@@ -165,9 +189,11 @@ func (r *run) startRecorder(p *driver.Process) error {
 	if err := p.Pause(); err != nil {
 		return err
 	}
+	defer func() { r.census.setRecorded(p, isRecorded(p)) }()
 	return r.driver.ChangeEngine(p, func(tracer *ptrace.Tracer, handover inferior.Handover) (inferior.Process, error) {
 		config := full.Config{
-			History: r.History, Chaos: r.Chaos, ChaosSeed: r.seed, Paranoid: r.Paranoid, Ring: r.ring,
+			History: r.History, Chaos: r.Chaos, ChaosSeed: r.seed, Paranoid: r.Paranoid, Ring: r.ring, Pool: r.pool,
+			Admit:  func(executable string) error { return r.admit(p, executable) },
 			Notify: func(text string) { r.say("%s", text) },
 		}
 		if !r.Ring {
@@ -175,13 +201,6 @@ func (r *run) startRecorder(p *driver.Process) error {
 		}
 		return full.Start(tracer, handover, config)
 	})
-}
-
-// tryRecorder leaves a process that cannot be recorded to run natively. The child of a vfork gets its chance at its exec.
-func (r *run) tryRecorder(p *driver.Process) {
-	if err := r.startRecorder(p); err != nil && !errors.Is(err, recorder.ErrInVfork) {
-		r.say("not recording: %v", err)
-	}
 }
 
 // watch wakes the tracer's thread for each signal, and whenever it is time to flush.
@@ -205,17 +224,19 @@ func (r *run) watch(ctx context.Context) {
 	}
 }
 
-// serve runs the processes until the first ends, or recording has to.
-func (r *run) serve(ctx context.Context) error {
+// serve runs the processes until the first ends, or with --wait the last; or until recording has to.
+func (r *run) serve(ctx context.Context) (err error) {
 	if r.job != nil && !r.UntilFailure {
 		inherited.Relinquish(unix.Stdin, unix.Stdout)
 	}
 	r.began = time.Now()
-	err := r.first.ResumeAll()
+	for _, p := range r.driver.Processes() {
+		err = errors.Join(err, p.ResumeAll())
+	}
 	if err == nil && r.PID != 0 {
 		r.say("recording process %d; Ctrl-C ends the recording, and the process runs on", r.PID)
 	}
-	for err == nil && r.first.End == nil && r.driver.Len() > 0 {
+	for err == nil && (r.first.End == nil || r.Wait) && r.driver.Len() > 0 {
 		if r.driver.Woken() && !r.attend(ctx) {
 			break
 		}
@@ -245,67 +266,20 @@ func (r *run) attend(ctx context.Context) bool {
 		r.say("recording has stopped: %v", context.Cause(ctx))
 		return false
 	}
-	return r.writer.Err() == nil && !r.interrupted.Load()
-}
-
-func (r *run) follow(stop *driver.Stop) (err error) {
-	if stop.Message != "" {
-		r.say("%s", strings.TrimPrefix(stop.Message, "backstep: "))
-	}
-	switch {
-	case stop.Gone():
-		return nil
-	case stop.Adopted != nil:
-		err = r.followChild(stop.Adopted)
-	case stop.Reason == inferior.Execed:
-		if !r.followExec(stop) {
-			return r.driver.Detach(stop.Process, nil)
-		}
-	}
-	err = errors.Join(err, stop.Continue())
-	if errors.Is(err, unix.ESRCH) { // its death is still to come
-		return nil
-	}
-	return err
-}
-
-func (r *run) followChild(child *driver.Process) error {
-	if r.journal != nil {
-		r.journal.AddChild(child.PID)
-	}
-	switch r.Children {
-	case NoChildren:
-		if !program.TraitsOf(child.PID).Traces { // else it is watched until its exec, in case it attaches to its parent
-			return r.driver.Detach(child, nil)
-		}
-	case AllChildren:
-		r.tryRecorder(child)
-	}
-	return child.ResumeAll()
-}
-
-// followExec records the new program if that is wanted. It reports whether the process is to stay traced.
-func (r *run) followExec(stop *driver.Stop) bool {
-	p := stop.Process
-	if p != r.first && r.Children == NoChildren {
+	if r.first.End != nil && r.job.Interrupted() { // there is no program left to pass the signal to
 		return false
 	}
-	_, recorded := p.Engine.(*full.Process)
-	wanted := p == r.first || r.Children == AllChildren || !full.IsSystemProgram(stop.Path)
-	switch name := path.Base(stop.Path); {
-	case recorded:
-	case wanted && stop.Message == "":
-		r.tryRecorder(p)
-	case !wanted && !slices.Contains(r.skipped, name):
-		r.skipped = append(r.skipped, name)
-	}
-	return recorded || wanted || !program.TraitsOf(p.PID).Leaf
+	return r.writer.Err() == nil && !r.interrupted.Load()
 }
 
 // finish detaches from every process that is left, closes the file, and lets a launched program end unrecorded.
 func (r *run) finish() (err error) {
 	for _, p := range r.driver.Processes() {
+		name := r.census.describe(p)
 		err = errors.Join(err, r.driver.Detach(p, nil))
+		if p.End == nil && r.first.End != nil && !r.Wait {
+			r.census.left = append(r.census.left, name)
+		}
 	}
 	r.flushRing()
 	if r.Ring {
@@ -356,20 +330,19 @@ func (r *run) outcome() string {
 	case end == nil:
 		return "runs on"
 	case end.Reason == inferior.Killed:
-		return "was ended by " + cmp.Or(unix.SignalName(end.Signal), end.Signal.String())
+		return "was ended by " + signalName(end.Signal)
 	}
 	return fmt.Sprintf("exited with status %d", r.status())
 }
 
+func (r *run) summarize() {
+	for _, line := range r.census.summary() {
+		r.say("%s", line)
+	}
+}
+
 // report says what has been kept.
 func (r *run) report() {
-	const mostNamed = 5
-	if n := len(r.skipped); n > 0 {
-		names := strings.Join(r.skipped[:min(n, mostNamed)], ", ")
-		if n > mostNamed {
-			names += fmt.Sprintf(" and %d more", n-mostNamed)
-		}
-		r.say("children ran programs of the system, which only --children=all records: %s", names)
-	}
+	r.summarize()
 	r.say("the program %s; %s", r.outcome(), r.describeOutput())
 }

@@ -63,6 +63,9 @@ func (h *History) Begin() recorder.Position { return h.Checkpoints[0].Position()
 // Size returns the memory that the history takes.
 func (h *History) Size() uint64 { return h.Log.Size() + h.Files.Size() + h.Checkpoints.cost() }
 
+// Kept returns what to trim a history to, so that it stays within room until its next checkpoint.
+func Kept(room uint64) uint64 { return room - 2*room/GrowthDivisor }
+
 // Trim makes the history take no more than room, by thinning its checkpoints and dropping
 // its oldest part. It keeps the last checkpoint. None may be temporary.
 func (h *History) Trim(room uint64) {

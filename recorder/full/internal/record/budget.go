@@ -27,6 +27,7 @@ const (
 // budget is the time and memory that the history may take. It decides when a checkpoint is due.
 type budget struct {
 	room     uint64
+	pool     *Pool
 	interval time.Duration // of work, between checkpoints
 	// trimAfter, unless 0, is the work after which a checkpoint is worth taking so that the log can use its memory again.
 	trimAfter time.Duration
@@ -52,7 +53,7 @@ func (b *budget) checkpointDue(a *addressSpace) bool {
 		b.polledAt = b.worked
 		growth += (pages.Faults(a.pid) - b.faults) * amd64.PageSize
 	}
-	return growth > b.room/history.GrowthDivisor
+	return growth > b.pool.share(b.room)/history.GrowthDivisor
 }
 
 // intervalAfter returns the work to follow a checkpoint that cost so much. Nobody goes back in a
@@ -68,6 +69,7 @@ func (b *budget) intervalAfter(cost time.Duration, saved bool) time.Duration {
 func (b *budget) renew(a *addressSpace, interval time.Duration) {
 	available := a.history.Size() + min(pages.Available(a.Current), pages.OwnRoom())
 	b.room = min(a.history.Bound, max(available, memoryReserve+history.MinBound)-memoryReserve)
+	b.room = b.pool.claim(a.history, b.room)
 	b.interval, b.worked, b.polledAt = interval, 0, 0
 	b.faults = pages.Faults(a.pid)
 }

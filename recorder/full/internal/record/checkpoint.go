@@ -115,10 +115,10 @@ func (k *checkpointer) take() error {
 	k.budget.renew(k.addressSpace, k.budget.intervalAfter(cost, k.sink.begun() || k.sink.keeper.ring != nil))
 	k.clock.sample()
 	if k.sink.begun() {
-		h.Log.Reuses, k.budget.trimAfter = k.budget.room > history.GrowthDivisor*eventlog.MaxSpare, savedShare*cost
+		h.Log.Reuses, k.budget.trimAfter = k.budget.pool.share(k.budget.room) > history.GrowthDivisor*eventlog.MaxSpare, savedShare*cost
 		h.Trim(0)
 	}
-	h.Trim(k.budget.room - 2*k.budget.room/history.GrowthDivisor)
+	h.Trim(history.Kept(k.budget.room))
 	return nil
 }
 

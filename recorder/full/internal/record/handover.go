@@ -122,6 +122,7 @@ func (h *handover) install(bound uint64) error {
 	h.reads.inspectAll(h.addressSpace)
 	h.history = history.New(h.tracer, h.pid, arena, bound)
 	h.history.Files.Room = bound / 4
+	h.checkpoints.budget.pool.join(h.history, h.checkpoints.dropReplay)
 	h.program = h.describeProgram()
 	for _, t := range h.tasks {
 		h.noteAttributes(t)

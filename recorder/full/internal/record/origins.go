@@ -5,7 +5,6 @@ package record
 import (
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -85,8 +84,6 @@ func readProcess(pid, tid ptrace.TID) (recorder.Process, procfs.Stat) {
 	stat, _ := procfs.ReadStat(pid)
 	p := recorder.Process{Parent: stat.Parent, Began: clock.Now(), Date: time.Now()}
 	p.Directory, _ = os.Readlink(fmt.Sprintf("/proc/%d/cwd", tid))
-	if line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", tid)); len(line) > 0 {
-		p.Arguments = strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
-	}
+	p.Arguments = procfs.Arguments(tid)
 	return p, stat
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
@@ -39,6 +40,10 @@ type Config struct {
 	Saver *Saver
 	// Ring, unless nil, is given the history once that has ended.
 	Ring *Ring
+	// Pool, unless nil, shares History with other sessions.
+	Pool *Pool
+	// Admit, unless nil, is asked after an exec. With an error, the new program is not recorded.
+	Admit func(executable string) error
 	// Points are the breakpoints and watchpoints. An exec clears them.
 	Points *cpu.Points
 	Past   Past
@@ -132,6 +137,7 @@ func (s *Session) newProcess(a *addressSpace) *process {
 func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Session, error) {
 	config.History = max(config.History, history.MinBound)
 	s := &Session{tracer: tracer, config: config, client: client{notify: config.Notify, stopAtExit: config.StopAtExit}}
+	s.budget.pool = config.Pool
 	err := checkRecordable(process)
 	if err == nil {
 		err = s.adopt(process)
@@ -173,7 +179,7 @@ func (s *Session) FollowExec() error {
 	}
 	s.space.Guest.Tick = old.Guest.Tick
 	s.client.report(s.space.current(), inferior.Stop{Reason: inferior.SyscallReturn, Syscall: exec.call}) // dropped unless it is caught
-	err := checkRecordable(process)
+	err := s.admit(process)
 	if err == nil {
 		err = s.handover.install(s.config.History)
 	}
@@ -182,6 +188,17 @@ func (s *Session) FollowExec() error {
 		s.client.processStops[len(s.client.processStops)-1].Message = stoppedBecause(err)
 	}
 	return nil
+}
+
+// admit says why the program that a process has execed is not to be recorded, if it is not.
+func (s *Session) admit(process inferior.Handover) error {
+	if s.config.Admit != nil {
+		executable, _ := procfs.Executable(process.PID) // fails if it has been killed, or is closed to us
+		if err := s.config.Admit(executable); err != nil {
+			return err
+		}
+	}
+	return checkRecordable(process)
 }
 
 // Release takes the recorder out of the process, and closes the session.
@@ -223,6 +240,7 @@ func (s *Session) Close() {
 	if err := s.releaseSharers(); err != nil {
 		s.client.notify(fmt.Sprintf("a child that shares the program's memory may not run as it would have: %v", err))
 	}
+	s.config.Pool.leave(s.space.history)
 	if s.space.history != nil && !s.space.historyParted {
 		s.space.history.Close()
 	}

@@ -13,11 +13,13 @@ import (
 // Files are the files that a history maps.
 type Files struct {
 	// Room bounds the bytes copied. Further files are read where they lie, while they stay unchanged.
-	Room   uint64
-	byID   map[FileID]*File
-	latest map[Inode]*File
-	lastID FileID
-	size   uint64
+	Room uint64
+	// Elsewhere, unless nil, returns how much of Room other histories have taken.
+	Elsewhere func() uint64
+	byID      map[FileID]*File
+	latest    map[Inode]*File
+	lastID    FileID
+	size      uint64
 
 	anyUnverified bool
 }
@@ -72,7 +74,11 @@ func (fs *Files) copy(file *File) error {
 	if known := fs.latest[file.Inode]; known != nil {
 		earlier = known.copied
 	}
-	copied, taken, err := copyOf(file.original, file.size, earlier, fs.Room-fs.size)
+	used := fs.size
+	if fs.Elsewhere != nil {
+		used += fs.Elsewhere()
+	}
+	copied, taken, err := copyOf(file.original, file.size, earlier, fs.Room-min(fs.Room, used))
 	file.copied, fs.size = copied, fs.size+taken
 	return err
 }
