@@ -86,7 +86,7 @@ func (e *eventFilter) reset() error {
 }
 
 func (e *eventFilter) apply() error {
-	e.policy.NonStop = e.client.nonStop
+	e.policy.NonStop, e.policy.Execs = e.client.nonStop, e.client.execEvents
 	e.policy.Threads = e.allThreadEvents || len(e.threadOptions) > 0
 	e.policy.Clones = nil
 	if len(e.threadOptions) > 0 {

@@ -131,6 +131,8 @@ type EventPolicy struct {
 	Clones func(Thread) bool
 	// ClaimTraps reports the program's own breakpoint instructions as HitBreakpoint.
 	ClaimTraps bool
+	// Execs says that the client loads the new program when it is told of an exec.
+	Execs bool
 	// NonStop says that the client lets threads run while others are stopped.
 	NonStop bool
 }

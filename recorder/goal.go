@@ -85,14 +85,19 @@ func (l Landmarks) resolve(extent Extent, goal string) (Position, error) {
 // eventLog is a History that has the times of more than system calls.
 type eventLog interface{ FirstEventSince(clock.Time) Position }
 
+// Nearest returns the position of the first event that ended at or after t, or else the history's end.
+func Nearest(h History, t clock.Time) Position {
+	if logged, ok := h.(eventLog); ok {
+		return logged.FirstEventSince(t)
+	}
+	return h.PositionAt(t)
+}
+
 // goToTime stays where it is if the history does not cover t.
 func goToTime(h History, t clock.Time) error {
 	const slack = time.Millisecond // a live history's times are still being refined
-	origin, locate := h.Position(), h.PositionAt
-	if logged, ok := h.(eventLog); ok {
-		locate = logged.FirstEventSince
-	}
-	if err := h.GoTo(locate(t)); err != nil {
+	origin := h.Position()
+	if err := h.GoTo(Nearest(h, t)); err != nil {
 		return err
 	}
 	last, next := h.Time()

@@ -26,6 +26,15 @@ type History interface {
 	PositionAt(clock.Time) Position
 }
 
+// Linked is the ability of a History to be one part of a tree, which forks and execs join to others.
+type Linked interface {
+	History
+	// EventSince returns the position of the first event at or after a tick, or else the end.
+	EventSince(Tick) Position
+	// EndAt makes the next move forwards stop with HistoryEnd if it comes to a position, unless that is zero.
+	EndAt(Position)
+}
+
 // Surroundings is the ability of a History to tell what /proc did, where the user is. What it does not know is empty.
 type Surroundings interface {
 	Layout() []procfs.Mapping

@@ -17,7 +17,7 @@ func copyCommand(table *processTable) gdbstub.MonitorCommand {
 		Name: "copy", Usage: "begin|end", Help: "in the past, let changes go to a throw-away copy; drop that, or what a call has left",
 		Run: func(out io.Writer, current gdbstub.Thread, args []string) error {
 			return forProcess(table, func(p *process, args []string) (string, error) {
-				return switchCopy(p, ptrace.TID(current.TID), strings.Join(args, " "))
+				return switchCopy(p, p.tid(current), strings.Join(args, " "))
 			})(out, current, args)
 		},
 	}

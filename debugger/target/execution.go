@@ -20,6 +20,7 @@ import (
 type execution struct {
 	table     *processTable
 	recording *recording
+	edges     edges
 	freezer   *freezer
 	journal   *kernel.Journal
 	terminal  *tty.Shared
@@ -33,7 +34,7 @@ func (e *execution) Resume(actions map[gdbstub.Thread]gdbstub.Action) error {
 		own := map[ptrace.TID]inferior.Action{}
 		for thread, action := range actions {
 			if thread.PID == gdbstub.ID(p.PID) && !e.Running(thread) {
-				own[ptrace.TID(thread.TID)] = inferior.Action(action)
+				own[p.tid(thread)] = inferior.Action(action)
 			}
 		}
 		if len(own) == 0 {
@@ -47,6 +48,12 @@ func (e *execution) Resume(actions map[gdbstub.Thread]gdbstub.Action) error {
 }
 
 func (e *execution) resume(p *process, actions map[ptrace.TID]inferior.Action) error {
+	if e.recording.events.policy.NonStop {
+		e.edges.goHome(p)
+	}
+	if e.edges.beforeMove(p, forwards(p, actions)) {
+		return nil
+	}
 	if err := e.recording.beforeResume(p); err != nil {
 		return err
 	}
@@ -75,8 +82,11 @@ func (e *execution) Reverse(thread gdbstub.Thread, step, alone bool) error {
 			if err := p.Pause(); err != nil {
 				return err
 			}
+			if e.edges.beforeMove(p, motion{backwards: true, step: step, alone: alone}) {
+				return nil
+			}
 			clear(p.calls.past)
-			refusal = p.Reverse(ptrace.TID(thread.TID), step, alone)
+			refusal = p.Reverse(p.tid(thread), step, alone)
 		}
 		if refusal != nil {
 			e.table.queued = append(e.table.queued, gdbstub.Stop{Reason: gdbstub.HistoryBegin, Thread: thread, Message: refusal.Error()})
@@ -97,7 +107,7 @@ func (e *execution) Pause() (err error) {
 
 // Running reports whether a thread has been resumed, and its next stop not yet collected.
 func (e *execution) Running(thread gdbstub.Thread) bool {
-	if p, err := e.table.find(thread.PID); err == nil && p.Runs(ptrace.TID(thread.TID)) {
+	if p, err := e.table.find(thread.PID); err == nil && p.Runs(p.tid(thread)) {
 		return true
 	}
 	return slices.ContainsFunc(e.table.queued, func(stop gdbstub.Stop) bool { return stop.Thread == thread && stop.Reason != gdbstub.Remark })
@@ -110,7 +120,7 @@ func (e *execution) Halt(threads []gdbstub.Thread) error {
 		if err != nil {
 			return err
 		}
-		tid := ptrace.TID(thread.TID)
+		tid := p.tid(thread)
 		if !p.Runs(tid) {
 			continue
 		}

@@ -47,18 +47,24 @@ func showMappings(maps []procfs.Mapping) (mappings []gdbstub.Mapping) {
 // ThreadInfo describes a thread. In the past it has no core.
 func (i inspector) ThreadInfo(thread gdbstub.Thread) gdbstub.ThreadInfo {
 	info := gdbstub.ThreadInfo{Core: -1, Handle: i.threadHandle(thread)}
-	if p, err := i.table.find(thread.PID); err == nil && p.past() != nil {
-		info.Name = p.past().ThreadName(ptrace.TID(thread.TID))
-	} else if stat, err := procfs.ReadThreadStat(ptrace.TID(thread.PID), ptrace.TID(thread.TID)); err == nil {
+	p, err := i.table.find(thread.PID)
+	if err != nil {
+		return info
+	}
+	tid := p.tid(thread)
+	if past := p.past(); past != nil {
+		info.Name = past.ThreadName(tid)
+	} else if stat, err := procfs.ReadThreadStat(p.PID, tid); err == nil {
 		info.Name, info.Core = stat.Name, stat.Core
 	}
+	info.Name = p.threadName(info.Name, tid)
 	return info
 }
 
 func (i inspector) threadHandle(thread gdbstub.Thread) []byte {
 	p, err := i.table.find(thread.PID)
-	if tid := ptrace.TID(thread.TID); err == nil && !p.Runs(tid) {
-		if regs, err := p.Engine.Registers(tid); err == nil && regs.ThreadPointer() != 0 {
+	if err == nil && !p.Runs(p.tid(thread)) {
+		if regs, err := p.Engine.Registers(p.tid(thread)); err == nil && regs.ThreadPointer() != 0 {
 			return binary.LittleEndian.AppendUint64(nil, uint64(regs.ThreadPointer()))[:p.description().PointerSize]
 		}
 	}

@@ -35,13 +35,13 @@ type noEventsError struct{ error }
 func (k kernelEvents) entries(p *process) ([]kernel.Entry, error) {
 	switch {
 	case k.journal != nil:
-		return k.journal.Entries(p.PID)
+		return k.journal.Entries(p.Engine.PID())
 	case k.replay == nil:
 		return nil, noEventsError{errors.New("no kernel events are being collected: start backstep with, say, --kernel-events=syscalls,sched_switch")}
-	case k.replay.KernelEntries == nil:
+	case p.tree.shown.stored.KernelEntries == nil:
 		return nil, noEventsError{errors.New("the recording has no kernel events: make it with, say, --kernel-events=syscalls,sched_switch")}
 	}
-	return k.replay.KernelEntries, nil
+	return p.tree.shown.stored.KernelEntries, nil
 }
 
 func (k kernelEvents) list(p *process, args []string) (string, error) {

@@ -112,6 +112,11 @@ func (l *lifetime) Attached(pid gdbstub.ID) bool {
 func (l *lifetime) Detach(pid gdbstub.ID) error {
 	return l.table.with(pid, func(p *process) error {
 		l.log.Printf("Detaching from process %d", pid)
+		switcher{l.table, l.events}.goHome(p)
+		if keeper, ok := p.Engine.(interface{ KeepAtRelease() }); ok && l.table.heir(p) != nil {
+			p.heir = l.table.heir(p)
+			keeper.KeepAtRelease()
+		}
 		err := p.Pause()
 		if err == nil && p.calls.anyRunning() {
 			err = l.finishCalls(p)
@@ -171,6 +176,8 @@ func (l *lifetime) passStop(p *process, stop *driver.Stop) error {
 // ClientLeft undoes the steps and calls that a client has left half done. Threads that were running go on.
 func (l *lifetime) ClientLeft() {
 	for _, p := range l.table.processes {
+		switcher{l.table, l.events}.goHome(p)
+		p.alias, p.tree.execDue, p.tree.arrival = threadAlias{}, false, noArrival
 		if err := errors.Join(p.calls.abandonPast(), undoHalfDone(p)); err != nil {
 			l.log.Printf("Cannot undo what the client left half done in process %d: %v", p.PID, err)
 		}
@@ -195,6 +202,7 @@ func undoHalfDone(p *process) error {
 func (l *lifetime) Kill(pid gdbstub.ID) error {
 	return l.table.with(pid, func(p *process) error {
 		l.log.Printf("Killing process(es): %d", pid)
+		switcher{l.table, l.events}.goHome(p)
 		return l.table.driver.Kill(p.Process)
 	})
 }

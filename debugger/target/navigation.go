@@ -19,6 +19,7 @@ func named(name string) func(recorder.Bookmark) bool {
 type navigation struct {
 	table     *processTable
 	recording *recording
+	switcher  switcher
 }
 
 func (n *navigation) commands() []gdbstub.MonitorCommand {
@@ -87,7 +88,11 @@ func showWhen(p *process, args []string) (string, error) {
 		times = fmt.Sprintf("%v (the present)", next)
 	}
 	here := recorder.Moment{Part: p.part, Position: history.Position()}
-	return fmt.Sprintf("position %v, thread %d, time %s, moment %v", here.Position, history.Current(), times, here), nil
+	text := fmt.Sprintf("position %v, thread %d, time %s, moment %v", here.Position, history.Current(), times, here)
+	if p.tree.execDue && slices.Equal(args, briefly) {
+		text += ", in a program that the client has yet to load"
+	}
+	return text, nil
 }
 
 func addBookmark(p *process, args []string) (string, error) {
@@ -127,6 +132,9 @@ func (n *navigation) goToNamed(p *process, args []string) (string, error) {
 		text, err := showWhen(p, briefly)
 		return text + n.cacheAdvice(), err
 	}
+	if moment, err := recorder.ParseMoment(name); err == nil && moment.Part != p.part && !slices.ContainsFunc(p.recording.bookmarks, named(name)) {
+		return n.goToMoment(p, moment)
+	}
 	landmarks := recorder.Landmarks{Part: p.part, Bookmarks: p.recording.bookmarks}
 	if teller, ok := p.underlying().(recorder.CrashTeller); ok && name == recorder.Crash {
 		landmarks.Crashed = teller.Crashed()
@@ -134,8 +142,7 @@ func (n *navigation) goToNamed(p *process, args []string) (string, error) {
 	if err := landmarks.GoTo(p.history(), name); err != nil {
 		return "", err
 	}
-	text, err := showWhen(p, nil)
-	return text + n.cacheAdvice(), err
+	return n.afterMove(p)
 }
 
 // goTo moves a recorded process, and returns what to tell the user.
@@ -144,6 +151,13 @@ func (n *navigation) goTo(p *process, goal recorder.Position) (string, error) {
 	if err := p.history().GoTo(goal); err != nil {
 		return "", err
 	}
+	return n.afterMove(p)
+}
+
+func (n *navigation) afterMove(p *process) (string, error) {
 	text, err := showWhen(p, nil)
+	if p.tree.execDue && !n.recording.config.ClientFlushes {
+		return text + "\ngdb has not noticed the move: type `continue`, which only makes it load this part's program.", err
+	}
 	return text + n.cacheAdvice(), err
 }

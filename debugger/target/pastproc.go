@@ -41,11 +41,11 @@ func (f pastProc) StandIn(name string) (gdbstub.StandIn, bool) {
 	if err != nil || p.past() == nil {
 		return gdbstub.StandIn{}, false
 	}
-	tid := p.PID
+	tid := p.Engine.PID()
 	if id, err := strconv.ParseInt(match[2], 10, 32); err == nil {
-		tid = ptrace.TID(id)
+		tid = p.alias.swap(ptrace.TID(id))
 	}
-	if tid != p.PID && !slices.Contains(p.Engine.Threads(), tid) {
+	if tid != p.Engine.PID() && !slices.Contains(p.Engine.Threads(), tid) {
 		return gdbstub.StandIn{}, true
 	}
 	return pastEntry(p, tid, match[3]), true
@@ -70,7 +70,7 @@ func pastEntry(p *process, tid ptrace.TID, name string) (entry gdbstub.StandIn) 
 		entry.Contents = fmt.Appendf(nil, "%d (%s) t", tid, past.ThreadName(tid))
 	case "status":
 		entry.Contents = fmt.Appendf(nil, "Name:\t%s\nState:\tt (tracing stop)\nTgid:\t%d\nPid:\t%d\nThreads:\t%d\n",
-			escapeNewlines(past.ThreadName(tid)), p.PID, tid, len(p.Engine.Threads()))
+			escapeNewlines(past.ThreadName(tid)), p.Engine.PID(), tid, len(p.Engine.Threads()))
 	}
 	return entry
 }

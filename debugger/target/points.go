@@ -27,6 +27,9 @@ type points struct {
 // SetBreakpoint inserts or replaces a breakpoint.
 func (ps *points) SetBreakpoint(pid gdbstub.ID, wanted gdbstub.Breakpoint) error {
 	return ps.table.with(pid, func(p *process) error {
+		if p.tree.execDue { // it is for the program that the client still takes this for
+			return nil
+		}
 		thumb, err := p.isThumb(wanted)
 		if err != nil {
 			return err
@@ -39,8 +42,11 @@ func (ps *points) SetBreakpoint(pid gdbstub.ID, wanted gdbstub.Breakpoint) error
 		permanent := holdsTrap(p.program, breakpoint.CodeAddr())
 		breakpoint.Probe = wanted.Probe
 		breakpoint.Hit = func(tid ptrace.TID, replaying bool) bool {
-			owner := cmp.Or(ps.table.driver.Owner(tid), p.Process) // which may be the child of a vfork
-			return wanted.Hit(thread(owner, tid), replaying) || permanent
+			hitter := p.thread(tid)
+			if owner := ps.table.driver.Owner(tid); owner != nil && !p.replayed && owner != p.Process { // the child of a vfork
+				hitter = thread(owner, tid)
+			}
+			return wanted.Hit(hitter, replaying) || permanent
 		}
 		if wanted.Sampled != nil {
 			breakpoint.Sampled = func(tid ptrace.TID, replaying bool, sample *agent.Sample) {

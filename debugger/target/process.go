@@ -25,6 +25,12 @@ type process struct {
 	calls *inferiorCalls
 	steps *displacedSteps
 
+	tree   *tree
+	motion motion
+	// birth is nil unless its parent was recorded. heir, while it is being detached, is the child that gets its history.
+	birth *birth
+	heir  *process
+
 	recording recordingState
 	// pastSignals were reported in history. The client passes each on when it next resumes the thread, wherever that then is.
 	pastSignals map[ptrace.TID]unix.Signal
@@ -40,10 +46,11 @@ func (p *process) setProgram(running *program) {
 // program is a process from one exec to the next, seen through whichever engine it has.
 type program struct {
 	*driver.Process
-	// replayed ones come from a recording, and have no present.
+	// replayed ones come from a recording or have ended, and have no present.
 	replayed bool
 	// part is its history's number in a moment.
 	part       int
+	alias      threadAlias
 	is32Bit    bool
 	executable string
 	auxv       []byte
@@ -68,7 +75,9 @@ func readProgram(p *driver.Process) *program {
 	return running
 }
 
-func (p *program) thread(tid ptrace.TID) gdbstub.Thread { return thread(p.Process, tid) }
+func (p *program) thread(tid ptrace.TID) gdbstub.Thread { return thread(p.Process, p.alias.swap(tid)) }
+
+func (p *program) tid(thread gdbstub.Thread) ptrace.TID { return p.alias.swap(ptrace.TID(thread.TID)) }
 
 func (p *program) arch() *arch.Arch { return hostarch.Arch(p.is32Bit) }
 

@@ -79,11 +79,18 @@ func monitorPTFrames(p *process, args []string) (string, error) {
 
 func (r recorders) startFull(p *process) error {
 	return r.table.driver.ChangeEngine(p.Process, func(tracer *ptrace.Tracer, handover inferior.Handover) (inferior.Process, error) {
+		var earlier func(*full.Process, string)
+		if r.config.Mode != RecordPTSoft {
+			earlier = func(history *full.Process, ending string) {
+				r.table.keepEarlier(p, history, ending, full.IsSystemProgram(p.executable))
+			}
+		}
 		return full.Start(tracer, handover, full.Config{
 			History: r.config.History, StopAtExit: r.config.StopAtExit, Chaos: r.config.Chaos, ChaosSeed: r.config.Seed, Paranoid: r.config.Paranoid,
 			Notify:   func(text string) { r.table.remark(p.Process, text) },
 			Resuming: func() { r.lendTerminal(p) },
 			Ended:    func(ended *full.Ended) { p.recording.ended = ended },
+			Earlier:  earlier,
 		})
 	})
 }

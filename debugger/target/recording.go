@@ -187,6 +187,7 @@ func (r *recording) afterExec(p *process, refusal string) {
 func (r *recording) afterGivingUp(p *process, why string) {
 	ended := p.recording.ended
 	p.recording.refusal, p.recording.ended = why, nil
+	r.table.forgetLineage(p)
 	traced := r.fallBackToPT(p, why)
 	switch {
 	case ended == nil:
@@ -223,9 +224,13 @@ func (r *recording) startOnRequest(p *process, _ []string) (string, error) {
 
 // stop drops a process's history, and leaves it at the present.
 func (r *recording) stop(p *process) error {
+	if p.replayed && p.tree.present != nil {
+		return errors.New("this is an earlier part of the history: `part 1` returns to the live program")
+	}
 	if p.replayed {
 		return errors.New("this is the replay of a recording, which has no live program to go on with")
 	}
 	p.recording = recordingState{}
+	r.table.forgetLineage(p)
 	return r.table.driver.RunNatively(p.Process)
 }

@@ -13,9 +13,9 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/gdbstub"
-	"github.com/backstep-dev/backstep/inferior/driver"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/parts"
 	"github.com/backstep-dev/backstep/recorder/unpack"
 	"github.com/backstep-dev/backstep/trace/kernel"
@@ -32,9 +32,10 @@ type Replay struct {
 type replayed struct {
 	inspector
 	*lifetime
-	tracer    *ptrace.Tracer
-	recording *parts.Recording
-	files     *unpack.Files
+	tracer *ptrace.Tracer
+	// opened is the part that the user named, and stored has the others that have been read, by their numbers.
+	opened *Replay
+	stored map[int]*Replay
 	// started says that the first replay, which opens where the user asked, has begun.
 	started bool
 }
@@ -44,26 +45,115 @@ func (r *replayed) Launch(gdbstub.Program) (gdbstub.ID, error) {
 	if r.process() != nil {
 		return 0, errors.New("the recording is being replayed already")
 	}
-	table := r.inspector.table
-	var p *driver.Process
-	engine, err := r.recording.Replay(r.tracer, parts.ReplayOptions{
-		StopAtExit: r.config.StopAtExit, Notify: func(text string) { table.remark(p, text) },
-	})
-	if err != nil {
+	table, t := r.inspector.table, r.newTree()
+	if err := t.open(t.shown); err != nil {
 		return 0, err
 	}
-	p = table.driver.Add(engine)
+	p := table.driver.Add(t.shown.engine)
 	if !r.started {
 		r.started = true
-		if err := r.recording.GoToStart(engine); err != nil {
+		if err := r.opened.Recording.GoToStart(t.shown.engine); err != nil {
 			return 0, errors.Join(err, table.driver.Kill(p))
 		}
 	}
-	running := newProgram(p)
-	running.replayed, running.executable, running.auxv = true, r.files.Shown(r.recording.Run.Executable()), r.recording.Run.Auxv()
-	running.part = r.recording.Part.Part
-	table.add(running).recording.bookmarks = slices.Clone(r.recording.Part.Bookmarks)
+	t.shown.program.Process = p
+	added := table.add(t.shown.program)
+	added.tree, added.recording.bookmarks = t, t.shown.Bookmarks
 	return gdbstub.ID(p.PID), nil
+}
+
+func (r *replayed) newTree() *tree {
+	t := &tree{open: r.openPart, next: map[*part]*part{}}
+	for _, described := range r.opened.Recording.Parts() {
+		each := &part{Part: described, image: described.Landmarks.Part}
+		each.Bookmarks = slices.Clone(each.Bookmarks)
+		if from := t.find(each.Origin.Part); from != nil && keepsImage(from, each) {
+			each.image = from.image
+		}
+		t.parts = append(t.parts, each)
+	}
+	t.shown = t.find(r.opened.Recording.Part.Part)
+	return t
+}
+
+func keepsImage(from, to *part) bool {
+	return from.Executable == to.Executable && (to.Origin.Kind == recorder.Forked || to.Origin.Kind == recorder.Continued && to.Beginning != "")
+}
+
+// openPart starts the replay of a part, at its beginning.
+func (r *replayed) openPart(opening *part) (err error) {
+	opening.stored, err = r.read(opening)
+	if err != nil {
+		return err
+	}
+	recording := opening.stored.Recording
+	engine, err := recording.Replay(r.tracer, parts.ReplayOptions{StopAtExit: r.config.StopAtExit, Notify: r.remark})
+	if err != nil {
+		return err
+	}
+	running := newProgram(nil)
+	running.replayed, running.part = true, opening.number()
+	running.executable, running.auxv = opening.stored.Files.Shown(recording.Run.Executable()), recording.Run.Auxv()
+	opening.engine, opening.program = engine, running
+	return nil
+}
+
+func (r *replayed) remark(text string) {
+	if p := r.process(); p != nil {
+		r.inspector.table.remark(p.Process, text)
+	}
+}
+
+// read checks a part, and unpacks what gdb needs of it, the first time that it is asked for.
+func (r *replayed) read(wanted *part) (*Replay, error) {
+	number := wanted.number()
+	if number == r.opened.Recording.Part.Part {
+		return r.opened, nil
+	}
+	if known := r.stored[number]; known != nil {
+		return known, nil
+	}
+	messages := cmp.Or(r.config.Warnings, r.config.Log, io.Discard)
+	sameProgram := wanted.image == r.process().tree.shown.image
+	if sameProgram { // all has been said of its sources
+		messages = io.Discard
+	}
+	recording, err := r.opened.Recording.Sibling(number, messages)
+	if err != nil {
+		return nil, err
+	}
+	stored := &Replay{Recording: recording}
+	stored.KernelEntries, err = kernel.StoredEntries(recording.File, wanted.PID)
+	if err == nil {
+		stored.Files, err = recording.Unpack()
+	}
+	if err != nil {
+		return nil, err
+	}
+	if script := stored.Files.Script(); script != "" && !sameProgram {
+		_, _ = fmt.Fprintf(messages, "backstep: `source %s` has gdb show the recording's own sources for part %d\n", script, number) // there is nowhere else to say so
+	}
+	r.stored[number] = stored
+	return stored, nil
+}
+
+// shown returns the part that the client sees.
+func (r *replayed) shown() *Replay {
+	if p := r.process(); p != nil {
+		return p.tree.shown.stored
+	}
+	return r.opened
+}
+
+// close removes what was unpacked for the other parts. A nil one has nothing to remove.
+func (r *replayed) close() (err error) {
+	if r == nil {
+		return nil
+	}
+	for _, stored := range r.stored {
+		err = errors.Join(err, stored.Files.Close())
+	}
+	return err
 }
 
 func (r *replayed) commands() []gdbstub.MonitorCommand {
@@ -73,7 +163,7 @@ func (r *replayed) commands() []gdbstub.MonitorCommand {
 }
 
 func (r *replayed) showEnds(*process, []string) (string, error) {
-	part := r.recording.Part
+	part := r.shown().Recording.Part
 	return fmt.Sprintf("begin    the program %s\nend      the program %s", cmp.Or(part.Beginning, "started"), part.Ending), nil
 }
 
@@ -110,7 +200,7 @@ func (r *replayed) mappings() []procfs.Mapping {
 func (r *replayed) ThreadInfo(thread gdbstub.Thread) gdbstub.ThreadInfo {
 	info := gdbstub.ThreadInfo{Core: -1, Handle: r.threadHandle(thread)}
 	if p := r.process(); p != nil {
-		info.Name = p.past().ThreadName(ptrace.TID(thread.TID))
+		info.Name = p.threadName(p.past().ThreadName(p.tid(thread)), p.tid(thread))
 	}
 	return info
 }
@@ -129,7 +219,7 @@ func (r *replayed) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
 	for _, namespace := range namespaces {
 		for i, library := range namespace.Libraries {
 			m := mappingAt(mappings, library.Dynamic)
-			if shown := r.files.Shown(m.Path); library.Name != "" && m.Inode != 0 && (!path.IsAbs(library.Name) || shown != m.Path) {
+			if shown := r.shown().Files.Shown(m.Path); library.Name != "" && m.Inode != 0 && (!path.IsAbs(library.Name) || shown != m.Path) {
 				namespace.Libraries[i].Name = shown
 			}
 		}
@@ -139,7 +229,7 @@ func (r *replayed) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
 
 // Open finds a file by the name that the kernel had for it, or by the one that the loader has, which may be a symbolic link's.
 func (r *replayed) Open(name string) *io.SectionReader {
-	mappings, name := r.mappings(), r.files.Original(path.Clean(name))
+	mappings, name := r.mappings(), r.shown().Files.Original(path.Clean(name))
 	if p := r.process(); p != nil {
 		if addr, found := r.loadedAs(p, name); found {
 			return r.file(mappingAt(mappings, addr).Inode)
@@ -148,11 +238,11 @@ func (r *replayed) Open(name string) *io.SectionReader {
 	if i := slices.IndexFunc(mappings, func(m procfs.Mapping) bool { return m.Path == name }); i >= 0 {
 		return r.file(mappings[i].Inode)
 	}
-	return cmp.Or(r.file(r.recording.Run.InodeNamed(name)), r.files.Linked(name))
+	return cmp.Or(r.file(r.shown().Recording.Run.InodeNamed(name)), r.shown().Files.Linked(name))
 }
 
 func (r *replayed) file(inode uint64) *io.SectionReader {
-	return cmp.Or(r.files.Patched(inode), r.recording.Run.File(inode))
+	return cmp.Or(r.shown().Files.Patched(inode), r.shown().Recording.Run.File(inode))
 }
 
 // loadedAs returns an address in the library that the program knows by a name.

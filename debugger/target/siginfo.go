@@ -12,7 +12,7 @@ import (
 // Siginfo returns the signal that a thread is stopped with, as its process would see it.
 func (i inspector) Siginfo(thread gdbstub.Thread) ([]byte, error) {
 	return ask(i.table, thread.PID, func(p *process) ([]byte, error) {
-		wide, err := p.Engine.Siginfo(ptrace.TID(thread.TID))
+		wide, err := p.Engine.Siginfo(p.tid(thread))
 		if !p.isCompat() {
 			return wide[:], err
 		}
@@ -36,8 +36,8 @@ func (i inspector) SetSiginfo(thread gdbstub.Thread, data []byte) error {
 				copy(wide[f.wide:], given[f.narrow:][:f.size])
 			}
 		}
-		defer p.calls.afterSiginfoWrite(ptrace.TID(thread.TID), wide)
-		return p.Engine.SetSiginfo(ptrace.TID(thread.TID), wide)
+		defer p.calls.afterSiginfoWrite(p.tid(thread), wide)
+		return p.Engine.SetSiginfo(p.tid(thread), wide)
 	})
 }
 

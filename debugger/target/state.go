@@ -35,9 +35,9 @@ func (s state) Description(pid gdbstub.ID) *arch.Description {
 func (s state) ReadRegisters(thread gdbstub.Thread, numbers []int) ([]byte, error) {
 	return ask(s.table, thread.PID, func(p *process) ([]byte, error) {
 		if flow := p.controlFlow(); flow != nil && flow.InPast() {
-			return provedRegisters(flow, p.description(), ptrace.TID(thread.TID), numbers)
+			return provedRegisters(flow, p.description(), p.tid(thread), numbers)
 		}
-		regs, vectors, err := p.registers(ptrace.TID(thread.TID), numbers)
+		regs, vectors, err := p.registers(p.tid(thread), numbers)
 		if err != nil {
 			return nil, err
 		}
@@ -72,7 +72,7 @@ func provedRegisters(flow recorder.ControlFlow, description *arch.Description, t
 // WriteRegisters sets the numbered registers.
 func (s state) WriteRegisters(thread gdbstub.Thread, numbers []int, values []byte) error {
 	return s.table.with(thread.PID, func(p *process) error {
-		tid := ptrace.TID(thread.TID)
+		tid := p.tid(thread)
 		oldRegs, oldVectors, err := p.registers(tid, numbers)
 		if err != nil {
 			return err
@@ -113,6 +113,6 @@ func (s state) WriteMemory(pid gdbstub.ID, addr arch.Addr, data []byte) error {
 // beforeCall is told of a call by a client that says so.
 func (s state) beforeCall(thread gdbstub.Thread) {
 	if p, err := s.table.find(thread.PID); err == nil {
-		p.calls.begin(ptrace.TID(thread.TID), true)
+		p.calls.begin(p.tid(thread), true)
 	}
 }

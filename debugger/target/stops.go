@@ -71,16 +71,18 @@ func (e *execution) accept(stop *driver.Stop) (gdbstub.Stop, error) {
 	if err != nil {
 		return report, err
 	}
-	p.stoppedAt = clock.Now()
+	p.stoppedAt, report.Thread = clock.Now(), p.thread(stop.TID)
 	switch stop.Reason {
 	case inferior.NoneResumed, inferior.ThreadExited:
 	case inferior.Unrecordable:
 		e.recording.afterGivingUp(p, stop.Message)
 	case inferior.Execed:
+		e.table.afterExec(p)
 		p.setProgram(readProgram(p.Process))
+		report.Thread = p.thread(stop.TID)
 		e.recording.afterExec(p, stop.Message)
 	case inferior.Forked, inferior.Vforked:
-		report.Child = e.addChild(p, stop.Adopted)
+		report.Child = e.addChild(p, stop)
 	case inferior.Cloned:
 		report.Child = p.thread(stop.Born)
 	default:
@@ -92,6 +94,8 @@ func (e *execution) accept(stop *driver.Stop) (gdbstub.Stop, error) {
 		if ended, err := p.calls.endOrphan(stop.Stop); ended {
 			return gdbstub.Stop{Reason: gdbstub.Stepped, Thread: report.Thread, Message: orphanEnded}, err
 		}
+		e.table.trimEarlier(p)
+		return e.edges.afterStop(p, report)
 	}
 	return report, nil
 }
@@ -109,8 +113,9 @@ func (e *execution) announceEnd(stop *driver.Stop) {
 }
 
 // addChild gives the child of a fork what the client has set up in its parent, and returns its thread.
-func (e *execution) addChild(parent *process, adopted *driver.Process) gdbstub.Thread {
-	child := e.table.add(readProgram(adopted))
+func (e *execution) addChild(parent *process, fork *driver.Stop) gdbstub.Thread {
+	child := e.table.add(readProgram(fork.Adopted))
+	child.birth = birthHere(parent, fork.Reason == inferior.Vforked)
 	child.symbols = maps.Clone(parent.symbols)
 	child.recording = parent.recording.inherited()
 	child.Points.Configure(func(s *inferior.Settings) { s.CatchSyscall = parent.Points.Settings().CatchSyscall })

@@ -36,7 +36,7 @@ func newProcessTable(tracer *ptrace.Tracer, logger *log.Logger) *processTable {
 
 // add takes in a process of the driver's, with the program that it runs.
 func (t *processTable) add(running *program) *process {
-	p := &process{stoppedAt: clock.Now(), pastSignals: map[ptrace.TID]unix.Signal{}}
+	p := &process{tree: newLiveTree(running.PID), stoppedAt: clock.Now(), pastSignals: map[ptrace.TID]unix.Signal{}}
 	p.setProgram(running)
 	t.processes = append(t.processes, p)
 	return p
@@ -52,6 +52,7 @@ func (t *processTable) remove(gone *driver.Process) {
 			t.log.Print(err)
 		}
 	}
+	t.closeTree(p.tree)
 	t.processes = slices.DeleteFunc(t.processes, func(other *process) bool { return other == p })
 	t.queued = slices.DeleteFunc(t.queued, func(stop gdbstub.Stop) bool { return stop.Thread.PID == gdbstub.ID(p.PID) })
 }

@@ -50,6 +50,7 @@ type Target struct {
 	state
 	*lifetime
 	abilities gdbstub.Abilities
+	replayed  *replayed       // or nil
 	journal   *kernel.Journal // nil unless KernelEvents are being collected
 }
 
@@ -68,10 +69,11 @@ func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 	events := &events{table: table}
 	points := &points{table: table, freezer: freezer}
 	recording := &recording{recorders: recorders{table, &config, tracer}, events: events, log: logger}
-	navigation := &navigation{table: table, recording: recording}
+	switcher := switcher{table, events}
+	navigation := &navigation{table: table, recording: recording, switcher: switcher}
 	kernelEvents := kernelEvents{navigation, journal, config.Replay}
 	t := &Target{
-		execution: &execution{table: table, recording: recording, freezer: freezer, journal: journal, terminal: config.Terminal, log: logger},
+		execution: &execution{table: table, recording: recording, edges: edges{switcher}, freezer: freezer, journal: journal, terminal: config.Terminal, log: logger},
 		state:     state{table},
 		lifetime:  &lifetime{table: table, config: &config, events: events, recording: recording, journal: journal, log: logger},
 		journal:   journal,
@@ -79,7 +81,7 @@ func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 	t.abilities = gdbstub.Abilities{
 		Breakpoints: points, Events: events, NonStop: t.execution, Processes: t.lifetime,
 		Inspector: inspector{table}, Locals: locals{table}, Host: host{table}, StandIns: pastProc{table}, BeforeCall: t.beforeCall,
-		Monitor: slices.Concat(points.commands(), navigation.commands(), kernelEvents.commands()),
+		Monitor: slices.Concat(points.commands(), navigation.commands(), partCommands{navigation}.commands(), kernelEvents.commands()),
 	}
 	if config.Mode != RecordOff && errNoRecorder == nil {
 		t.abilities.Reverser = t.execution
@@ -88,7 +90,8 @@ func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 	offerSave(&t.abilities, recording, journal)
 	offerPT(&t.abilities, recording, kernelEvents)
 	if config.Replay != nil {
-		replayed := &replayed{inspector: inspector{table}, lifetime: t.lifetime, tracer: tracer, recording: config.Replay.Recording, files: config.Replay.Files}
+		replayed := &replayed{inspector: inspector{table}, lifetime: t.lifetime, tracer: tracer, opened: config.Replay, stored: map[int]*Replay{}}
+		t.replayed = replayed
 		t.abilities.Processes, t.abilities.Inspector, t.abilities.Archive = replayed, replayed, replayed
 		t.abilities.Host, t.abilities.NonStop = nil, nil
 		t.abilities.FirstShown = replayed.currentThread
@@ -102,5 +105,5 @@ func (t *Target) Abilities() *gdbstub.Abilities { return &t.abilities }
 
 // Close ends the debugging of every process, and puts the kernel's tracing back as it was.
 func (t *Target) Close() error {
-	return errors.Join(t.EndAll(), t.freezer.close(), t.journal.Close())
+	return errors.Join(t.EndAll(), t.replayed.close(), t.freezer.close(), t.journal.Close())
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/debuginfo/threadlocal"
 	"github.com/backstep-dev/backstep/gdbstub"
-	"github.com/backstep-dev/backstep/ptrace"
 )
 
 // locals finds thread-local variables.
@@ -31,7 +30,7 @@ func (l locals) DefineSymbol(pid gdbstub.ID, name string, addr arch.Addr) {
 // LocalStorage returns a thread's block of a module's thread-local variables.
 func (l locals) LocalStorage(thread gdbstub.Thread, linkMap arch.Addr) (arch.Addr, error) {
 	return ask(l.table, thread.PID, func(p *process) (arch.Addr, error) {
-		regs, err := p.Engine.Registers(ptrace.TID(thread.TID))
+		regs, err := p.Engine.Registers(p.tid(thread))
 		if err != nil {
 			return 0, err
 		}

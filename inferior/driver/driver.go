@@ -56,8 +56,10 @@ type Driver struct {
 	owners map[ptrace.TID]*Process
 	// detached are the tracer's own children that run on untraced, and must still be reaped.
 	detached map[ptrace.TID]*Process
-	turn     int // the process that was last asked for a stop
-	woken    atomic.Bool
+	// parked are engines that no process shows.
+	parked []inferior.Process
+	turn   int // the process that was last asked for a stop
+	woken  atomic.Bool
 }
 
 // New returns a driver with no process.

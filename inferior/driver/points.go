@@ -78,6 +78,9 @@ func (ps *Points) ClearWatchpoint(w inferior.Watchpoint) error {
 	return ps.engine.ClearWatchpoint(w)
 }
 
+// Watching reports whether there is any watchpoint.
+func (ps *Points) Watching() bool { return len(ps.watchpoints) > 0 }
+
 // Settings returns those in effect.
 func (ps *Points) Settings() inferior.Settings { return ps.settings }
 

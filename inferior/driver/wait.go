@@ -55,7 +55,7 @@ func (d *Driver) Advance(deadline time.Time) error {
 		d.reapDetached(event)
 	}
 	if owner == nil {
-		return nil
+		return d.handleParked(event)
 	}
 	return owner.Engine.Handle(event)
 }

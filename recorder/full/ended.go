@@ -315,7 +315,9 @@ func (s *endedSource) Records(cursor eventlog.Cursor) ([]byte, error) {
 
 func (s *endedSource) End() tracefile.Mark { return s.ended.End }
 
-func (s *endedSource) Digest(history.Untouched) (*digest.Digest, error) { return digest.Blank(), nil }
+func (s *endedSource) Digest(history.Untouched) (*digest.Digest, error) {
+	return cmp.Or(s.ended.Digest, digest.Blank()), nil
+}
 
 func (s *endedSource) Clock() replay.Clock { return s.ended.Clock }
 

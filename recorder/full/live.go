@@ -32,10 +32,14 @@ func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Pr
 	if config.Ended != nil {
 		ended = func(kept *record.Ended) { config.Ended(newEnded(kept, config)) }
 	}
+	var earlier func(*record.Ended)
+	if config.Earlier != nil {
+		earlier = func(kept *record.Ended) { config.Earlier(newEarlier(kept, config), kept.Reason) }
+	}
 	session, err := record.Start(tracer, process, record.Config{
 		History: config.History, StopAtExit: config.StopAtExit, Chaos: config.Chaos, ChaosSeed: config.ChaosSeed, Paranoid: config.Paranoid,
 		Notify: config.Notify, Resuming: config.Resuming, Saver: config.Saver, Ring: config.Ring, Pool: config.Pool, Admit: config.Admit,
-		Points: &n.client.Points, Past: n.timeline, DropReplay: n.timeline.Drop, Ended: ended,
+		Points: &n.client.Points, Past: n.timeline, DropReplay: n.timeline.Drop, Ended: ended, Earlier: earlier,
 	})
 	if err != nil {
 		return nil, err

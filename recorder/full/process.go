@@ -56,6 +56,9 @@ type Config struct {
 	Admit func(executable string) error
 	// Ended, unless nil, is given the history during the Release that follows an Unrecordable stop, and must close it.
 	Ended func(*Ended)
+	// Earlier, unless nil, is given the history that an exec ends, or that KeepAtRelease has asked for, and must Kill it.
+	// Its ending completes "the program ...".
+	Earlier func(history *Process, ending string)
 }
 
 // Process is a recorded process, or a recording that is replayed as one. It implements

@@ -45,6 +45,9 @@ var (
 
 // Export implements Exporter.
 func (p *Process) Export() (*Export, error) {
+	if earlier, ok := p.control.(*earlierControl); ok {
+		return earlier.ended.Export(), nil
+	}
 	live, ok := p.control.(*liveControl)
 	if !ok {
 		return nil, errors.New("this is the replay of a recording: copy that file instead")
@@ -65,5 +68,6 @@ func (p *Process) Crashed() bool {
 	if live, ok := p.control.(*liveControl); ok {
 		return live.session.Outlook().Fate == tracefile.Killed
 	}
-	return p.control.(*fileControl).end.part.Fate == tracefile.Killed
+	file, ok := p.control.(*fileControl)
+	return ok && file.end.part.Fate == tracefile.Killed
 }

@@ -19,17 +19,22 @@ func pick(parts []recorder.Part, name string) (int, error) {
 	if name == "" {
 		return likeliest(parts), nil
 	}
-	n := best(parts, func(p recorder.Part) []bool {
+	n := Named(parts, name)
+	if n < 0 {
+		return -1, fmt.Errorf("it has no part %q: give a number from 1 to %d, a pid or a program's name, as `backstep replay --list` shows them", name, len(parts))
+	}
+	return n, nil
+}
+
+// Named returns the index of the likeliest part that has a pid or a program's name, or -1.
+func Named(parts []recorder.Part, name string) int {
+	return best(parts, func(p recorder.Part) []bool {
 		named := p.Executable == name || path.Base(p.Executable) == name
 		if !named && fmt.Sprint(p.PID) != name {
 			return nil
 		}
 		return []bool{p.Replayable, recorder.IsCrash(p.Signal), p.Signal != 0, p.Failed, !named || p.Origin.Kind != recorder.Forked}
 	})
-	if n < 0 {
-		return -1, fmt.Errorf("it has no part %q: give a number from 1 to %d, a pid or a program's name, as `backstep replay --list` shows them", name, len(parts))
-	}
-	return n, nil
 }
 
 // likeliest prefers a crash to another death by a signal, and that to all else. Among equals it takes the

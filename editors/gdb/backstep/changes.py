@@ -99,14 +99,14 @@ def go_to_change(search: Search) -> None:
     except Halted:
         outcome = explain_halt(search, after)
         if origin:
-            stub.ask(f"goto {origin.position}")
+            stub.ask(f"goto {origin.moment}")
             returned = True
     except KeyboardInterrupt:
         raise gdb.GdbError("Interrupted, with no change found so far. `undo` goes back to the start.") from None
     finally:
         navigator.busy = False
         navigator.arrive(resumed=True, jumped=returned)
-    if returned:
+    if returned and thread.is_valid():
         gdb.execute(f"thread {thread.num}", to_string=True)
         gdb.execute(f"select-frame {level}")
     else:

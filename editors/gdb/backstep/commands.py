@@ -25,6 +25,7 @@ from .changes import last
 from .connection import quietly, stub
 from .navigation import kernel_events, navigator, undo, when
 from .output import goto_output, output
+from .parts import part, parts
 from .points import forget_passes, pass_hits
 from .records import (
     before_record_stop,
@@ -120,6 +121,8 @@ def install() -> None:
     define("when", when)
     define("last", last, gdb.COMPLETE_EXPRESSION, repeats=True)
     define("undo", undo, repeats=True)
+    define("parts", parts)
+    define("part", part)
     define("kernel-events", kernel_events)
     define("goto-output", goto_output)
     define("pass-hits", pass_hits)
@@ -138,4 +141,4 @@ def install() -> None:
     gdb.events.stop.connect(take_over_record_commands)
     gdb.events.stop.connect(navigator.stopped)
     gdb.events.breakpoint_deleted.connect(forget_passes)
-    gdb.events.clear_objfiles.connect(lambda _: navigator.visited.clear())  # an exec starts a new history
+    gdb.events.clear_objfiles.connect(navigator.note_reload)

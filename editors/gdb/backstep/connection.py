@@ -38,6 +38,14 @@ class Place(NamedTuple):
     pid: int
     position: str
     tid: int
+    part: int = 1
+    # Whether the part runs another program than gdb has loaded.
+    unloaded: bool = False
+
+    @property
+    def moment(self) -> str:
+        """Is what `goto` takes from any part."""
+        return self.position if self.position.startswith("~") else f"{self.part}@{self.position}"
 
 
 class Stub:
@@ -98,10 +106,12 @@ class Stub:
     def place(self) -> Place | None:
         """Returns None without a history. It is asked at every stop, so it must not read a PT history."""
         try:
-            found = self.goes_back() and re.search(r"position (\S+), thread (\d+)", self.ask("when briefly"))
+            found = self.goes_back() and re.search(r"position (\S+), thread (\d+)(?:.*moment (\d+)@)?", self.ask("when briefly"))
         except gdb.GdbError:
             return None
-        return Place(gdb.selected_inferior().pid, found[1], int(found[2])) if found else None
+        if not found:
+            return None
+        return Place(gdb.selected_inferior().pid, found[1], int(found[2]), int(found[3] or 1), "yet to load" in found.string)
 
 
 stub = Stub()

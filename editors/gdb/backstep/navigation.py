@@ -23,10 +23,17 @@ class Navigator:
         self.busy = False
         self.listeners: list[Callable[[], None]] = []
         self.origin: Place | None = None
+        self.reloaded = False
+
+    def note_reload(self, _: gdb.ClearObjFilesEvent) -> None:
+        """Follows an exec, which starts a new history unless it stands for a move to another part."""
+        self.reloaded = True
 
     def visit(self, place: Place | None) -> None:
-        if not place or (self.visited and self.visited[-1].pid != place.pid):
+        last = self.visited[-1] if self.visited else None
+        if not place or (last and (last.pid != place.pid or (self.reloaded and last.part == place.part))):
             self.visited.clear()
+        self.reloaded = False
         if place and (not self.visited or self.visited[-1] != place):
             self.visited.append(place)
 
@@ -51,13 +58,28 @@ class Navigator:
     def arrive(self, resumed: bool = False, jumped: bool = True) -> None:
         """Ends a move. With resumed, gdb has run the program in it; with jumped, gdb has not seen its last part."""
         place = stub.place()
+        if place and place.unloaded:
+            self.load_program()
+            place = stub.place()
         self.visit(place)
+        if place and self.origin and place.part != self.origin.part:
+            stub.ask("part")
+            gdb.selected_inferior().threads()  # gdb lets go of its last thread only once it has another
         if place != self.origin or resumed:
             forget_state(place)
             if jumped and place and self.origin:
                 self.stop_here()
             for listener in self.listeners:
                 listener()
+
+    def load_program(self) -> None:
+        """Has gdb resume the program, which the stub answers with an exec and a stop."""
+        was_busy, self.busy = self.busy, True
+        try:
+            with without_breakpoints(), gdb.with_parameter("suppress-cli-notifications", True), gdb.with_parameter("scheduler-locking", "off"):
+                quietly("with exec-direction forward -- continue")
+        finally:
+            self.busy = was_busy
 
     def stop_here(self) -> None:
         """Has gdb take a step that the stub skips. Only a stop renews all that gdb, its TUI and a front end know."""
@@ -132,7 +154,7 @@ def undo(_: str) -> None:
     navigator.depart()
     if len(navigator.visited) < 2:
         raise gdb.GdbError("There is no move to undo.")
-    stub.ask(f"goto {navigator.visited[-2].position}")
+    stub.ask(f"goto {navigator.visited[-2].moment}")
     navigator.visited.pop()
     navigator.visited.pop()
     navigator.arrive()

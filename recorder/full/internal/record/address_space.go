@@ -31,13 +31,16 @@ type addressSpace struct {
 	history *history.History // nil until the recorder is installed, and after it has gone
 	// historyParted says that the history is no longer ours to close.
 	historyParted bool
-	vdso          codecache.VDSO
-	program       *programInfo
-	foreseen      foreseen
-	objects       objectTable
-	mapped        mappedFiles
-	runs          uint64 // how often instructions have been set running
-	began         look   // the history, or its part since the last gap
+	// keepsEarlier says that the history is to outlive an exec, and beforeExec is the state at the last try.
+	keepsEarlier bool
+	beforeExec   markedDigest
+	vdso         codecache.VDSO
+	program      *programInfo
+	foreseen     foreseen
+	objects      objectTable
+	mapped       mappedFiles
+	runs         uint64 // how often instructions have been set running
+	began        look   // the history, or its part since the last gap
 	externalState
 	// expectsWrites says that another process may write to the private memory.
 	expectsWrites bool

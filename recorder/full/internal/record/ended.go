@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/backstep-dev/backstep/recorder/full/internal/digest"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
@@ -15,7 +16,9 @@ import (
 type Ended struct {
 	History *history.History
 	End     tracefile.Mark
-	Clock   *Clock
+	// Digest is that of the end, or nil.
+	Digest *digest.Digest
+	Clock  *Clock
 	// Reason completes "the program ...".
 	Reason  string
 	held    []*space.File
@@ -67,13 +70,22 @@ func (l *runLoop) noteEnd(err error) {
 
 // partWithHistory takes the history of a process that is about to be released, or returns nil if that cannot last.
 func (p *process) partWithHistory() *Ended {
-	a, e := p.space, p.loop.ended
-	if e == nil || a.history == nil || a.history.Clones.AnyForProgramToReap() {
-		return nil
+	if e := p.loop.ended; e != nil && p.partWith(e) {
+		return e
+	}
+	return nil
+}
+
+// partWith gives the history to e, if it can last. Without a Digest it ends in a gap.
+func (p *process) partWith(e *Ended) bool {
+	a := p.space
+	if a.history == nil || a.historyParted || a.history.Clones.AnyForProgramToReap() {
+		return false
 	}
 	p.checkpoints.dropReplay()
-	if !a.history.Break(history.Gap{End: e.End.Position, Check: e.End.Check, Reason: e.Reason}) || a.history.InGap(e.End.Position) {
-		return nil
+	sound := e.Digest != nil || a.history.Break(history.Gap{End: e.End.Position, Check: e.End.Check, Reason: e.Reason})
+	if !sound || a.history.InGap(e.End.Position) {
+		return false
 	}
 	for _, file := range a.mapped.all() {
 		if file.System {
@@ -83,5 +95,5 @@ func (p *process) partWithHistory() *Ended {
 		}
 	}
 	e.History, a.historyParted = a.history, true
-	return e
+	return true
 }

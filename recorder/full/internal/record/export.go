@@ -84,9 +84,14 @@ func (s *Session) Export() (*Export, error) {
 	return x, err
 }
 
-// Export returns the history, whose last part ends in a gap.
+// Export returns the history. Without a Digest its last part ends in a gap.
 func (e *Ended) Export() *Export {
-	return &Export{history: e.History, program: e.program, scale: e.Clock.Scale(), endedAt: clock.ReadTSC()}
+	x := &Export{history: e.History, program: e.program, scale: e.Clock.Scale(), endedAt: clock.ReadTSC()}
+	if e.Digest != nil {
+		x.end, x.last = e.End, markedDigest{e.End, e.Digest}
+		x.ending = tracefile.Ending{Fate: tracefile.Stopped, Text: "it " + e.Reason}
+	}
+	return x
 }
 
 // foreseen is how the program will end if it goes on from a position.

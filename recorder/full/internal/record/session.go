@@ -51,6 +51,8 @@ type Config struct {
 	DropReplay func()
 	// Ended, unless nil, is given the history if Release follows a stop for something that cannot be recorded.
 	Ended func(*Ended)
+	// Earlier, unless nil, is given the history that an exec ends, or that KeepAtRelease has asked for.
+	Earlier func(*Ended)
 }
 
 // Past is all that recording needs of replay.
@@ -77,12 +79,13 @@ const (
 
 // Session records a process through all of its execs. Methods named as in inferior.Process do as they do there.
 type Session struct {
-	tracer    *ptrace.Tracer
-	config    Config
-	client    client
-	scheduler scheduler
-	budget    budget
-	clock     Clock
+	tracer         *ptrace.Tracer
+	config         Config
+	client         client
+	scheduler      scheduler
+	budget         budget
+	clock          Clock
+	keepsAtRelease bool
 	*process
 }
 
@@ -158,6 +161,7 @@ func (s *Session) adopt(process inferior.Handover) error {
 	if err != nil {
 		return err
 	}
+	a.keepsEarlier = s.config.Earlier != nil
 	s.process = s.newProcess(a)
 	s.scheduler = newScheduler(s.config.Chaos, s.config.ChaosSeed)
 	s.client.halted, s.client.endAnnounced = true, false
@@ -169,6 +173,8 @@ func (s *Session) adopt(process inferior.Handover) error {
 func (s *Session) FollowExec() error {
 	old, exec := s.space, s.threads.exec
 	process := inferior.Handover{PID: old.pid, Launched: old.launched, Threads: []inferior.HeldThread{exec.thread}}
+	executable, _ := procfs.Executable(old.pid) // fails if it has been killed, or is closed to us
+	s.keepExeced(executable)
 	s.Close()
 	*s.config.Points = cpu.Points{}
 	if err := s.adopt(process); errors.Is(err, unix.ESRCH) {
@@ -179,7 +185,7 @@ func (s *Session) FollowExec() error {
 	}
 	s.space.Guest.Tick = old.Guest.Tick
 	s.client.report(s.space.current(), inferior.Stop{Reason: inferior.SyscallReturn, Syscall: exec.call}) // dropped unless it is caught
-	err := s.admit(process)
+	err := s.admit(process, executable)
 	if err == nil {
 		err = s.handover.install(s.config.History)
 	}
@@ -191,9 +197,8 @@ func (s *Session) FollowExec() error {
 }
 
 // admit says why the program that a process has execed is not to be recorded, if it is not.
-func (s *Session) admit(process inferior.Handover) error {
+func (s *Session) admit(process inferior.Handover, executable string) error {
 	if s.config.Admit != nil {
-		executable, _ := procfs.Executable(process.PID) // fails if it has been killed, or is closed to us
 		if err := s.config.Admit(executable); err != nil {
 			return err
 		}
@@ -213,6 +218,7 @@ func (s *Session) Release() (inferior.Handover, error) {
 	}
 	if s.Status() == Recording {
 		s.sink.writeDigest()
+		s.keepReleased()
 	}
 	s.sink.finish(s.client.processStops)
 	s.space.status = Gone

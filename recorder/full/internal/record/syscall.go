@@ -74,6 +74,9 @@ func (r *syscallRecorder) begin(t *task, c *call) error {
 	case syscalls.ExitsThread, syscalls.ExitsProcess:
 		return r.threads.exit(t, c)
 	}
+	if c.Kind == syscalls.Execs {
+		r.noteExec()
+	}
 	if c.mayEndProgram() || c.Kind == syscalls.Opaque {
 		r.log.sink.writeDigest()
 	}

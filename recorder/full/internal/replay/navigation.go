@@ -23,6 +23,7 @@ type Navigation struct {
 	searched recorder.Position
 	begin    recorder.Position // of the origin's part of the history
 	forwards bool
+	limit    recorder.Position
 }
 
 // Navigate readies a move from origin: the timeline's position, or the history's end.
@@ -48,6 +49,7 @@ func (n *Navigation) GoTo(goal recorder.Position) error {
 // If it comes to the history's end first, it returns nil.
 func (n *Navigation) Forward(actions map[ptrace.TID]inferior.Action, everyone bool) (*inferior.Stop, error) {
 	n.forwards = true
+	n.limit, n.client.Limit = n.client.Limit, recorder.Position{}
 	n.stops = func(tid ptrace.TID) bool {
 		_, named := actions[tid]
 		return named || everyone
@@ -75,6 +77,8 @@ func (n *Navigation) Forward(actions map[ptrace.TID]inferior.Action, everyone bo
 		stop := n.hitBeforeRunning(next, stepping)
 		switch {
 		case stop != nil && n.stops(stop.TID):
+		case s.Position() == n.limit:
+			return n.stop(inferior.HistoryEnd), nil
 		case !s.Position().Before(n.end.Position):
 			return n.edgeAhead(), n.arrive()
 		case stepping:
@@ -134,7 +138,11 @@ func (n *Navigation) runForward(next eventlog.Record) (*inferior.Stop, error) {
 	if err := n.poll(true); err != nil {
 		return nil, err
 	}
-	stop, _, err := n.advance(next, n.end.Position)
+	end := n.end.Position
+	if n.session.Position().Before(n.limit) {
+		end = earlier(end, n.limit)
+	}
+	stop, _, err := n.advance(next, end)
 	return stop, err
 }
 

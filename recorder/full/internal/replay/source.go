@@ -86,6 +86,27 @@ func FirstEvent(source Source, t clock.Time, wanted func(eventlog.Kind) bool) re
 	}
 }
 
+// EventSince returns the position of the first event at or after a tick. It returns the end as FirstEvent does.
+func EventSince(source Source, tick recorder.Tick) recorder.Position {
+	checkpoints := source.History().Checkpoints
+	cursor := checkpoints[0].Cursor
+	for _, c := range checkpoints {
+		if c.Guest.Tick < tick {
+			cursor = c.Cursor
+		}
+	}
+	for {
+		event, _ := EventAt(source, cursor)
+		if event == nil {
+			return source.End().Position
+		}
+		if header := event.Header(); header.Tick >= tick {
+			return header.Position()
+		}
+		cursor = cursor.After(event)
+	}
+}
+
 // Extent describes a source's history.
 func Extent(source Source) recorder.Extent {
 	h := source.History()

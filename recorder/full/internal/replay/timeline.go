@@ -24,6 +24,8 @@ type Client struct {
 	HitsWhereResumed bool
 	// Witness may be nil.
 	Witness recorder.Witness
+	// Limit, unless it is zero or behind, is where the next move forwards ends as if the history did.
+	Limit recorder.Position
 }
 
 func (c *Client) catches(number uint64) bool {
