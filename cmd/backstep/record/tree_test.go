@@ -19,7 +19,7 @@ import (
 
 func family(t testing.TB) string { return testenv.Compile(t, "testdata/family.c", "-w") }
 
-func listParts(t testing.TB, path string, patterns ...string) []string {
+func partLines(t testing.TB, path string, patterns ...string) []string {
 	t.Helper()
 	return strings.Split(strings.TrimSpace(finish(t, start(t, "replay", "--list", path), 0, patterns...)), "\n")
 }
@@ -42,23 +42,22 @@ func inEachDebugger(t *testing.T, script string, args ...string) {
 func TestCrashedWorker(t *testing.T) {
 	path := newPath(t)
 	finish(t, start(t, "record", "-o", path, "--", family(t), "workers"), 0, `process \d+ \(family\S*\) was ended by SIGSEGV\n`)
-	listParts(t, path, `\*  4 [^\n]*SIGSEGV.*   5 [^\n]*status 1`)
+	partLines(t, path, `\*  4 [^\n]*SIGSEGV.*   5 [^\n]*status 1`)
 	inEachDebugger(t, `
 		print job => = 3
 		break plan
 		reverse-continue => now in part 1.*plan \(n=2\)
 		print job => = -1
-		info threads => \[\d+\.\d+\]
 		when => moment 1@
-		undo => raise|kill
+		undo => libc.so
 		when => moment 4@
 		delete
 		last planned => from 101 to 102
 		break mark
 		continue => now in part 4.*mark \(n=3\)
 		delete
-		reverse-finish => mark\(n \+ 1\)
-		reverse-next => child == 0
+		tbreak 23
+		reverse-continue => child == 0
 		reverse-next => now in part 1.*fork\(\)
 		next => now in part 4.*child == 0
 		parts => 1  running.*3  over.*\*  4  running[^\n]*fork from part 1.*5  to come
@@ -127,7 +126,7 @@ func TestDaemon(t *testing.T) {
 	})
 	must(t, os.WriteFile(gate, nil, 0o600))
 	finish(t, start(t, "record", "--wait", "-o", path, "--", family(t), "background", gate), 0, "was ended by SIGSEGV")
-	listParts(t, path, `\*  2 [^\n]*SIGSEGV`)
+	partLines(t, path, `\*  2 [^\n]*SIGSEGV`)
 }
 
 func TestToolsAreLeftOut(t *testing.T) {
@@ -136,10 +135,10 @@ func TestToolsAreLeftOut(t *testing.T) {
 	must(t, err)
 	must(t, os.WriteFile(compiler, program, 0o700))
 	finish(t, start(t, "record", "-o", path, "--", "bash", "-c", `"$0" noise 0; (:); "$1" noise 0; :`, compiler, story(t)), 0, "build tools.*--children=all.*clang-19")
-	if list := listParts(t, path, `\*  2 [^\n]*story`); len(list) != 2 {
+	if list := partLines(t, path, `\*  2 [^\n]*story`); len(list) != 2 {
 		t.Errorf("the parts are %q", list)
 	}
-	listParts(t, record(t, 3, "--", compiler, "noise", "0"), "clang-19")
+	partLines(t, record(t, 3, "--", compiler, "noise", "0"), "clang-19")
 }
 
 func TestAttachTakesInChildren(t *testing.T) {
@@ -199,7 +198,7 @@ func TestNginx(t *testing.T) {
 	})
 	must(t, recorder.Signal(unix.SIGTERM))
 	finish(t, recorder, 0)
-	if list := listParts(t, path, `\*  1 `); len(list) != 3 {
+	if list := partLines(t, path, `\*  1 `); len(list) != 3 {
 		t.Fatalf("the parts are %q", list)
 	}
 	trace := finish(t, start(t, "trace", "--from", path, "--part", workers[0], "-b", "ngx_http_process_request"), 0)

@@ -62,13 +62,14 @@ class Navigator:
             self.load_program()
             place = stub.place()
         self.visit(place)
-        if place and self.origin and place.part != self.origin.part:
+        switched = bool(place and self.origin and place.part != self.origin.part)
+        if switched:
             stub.ask("part")
             gdb.selected_inferior().threads()  # gdb lets go of its last thread only once it has another
         if place != self.origin or resumed:
             forget_state(place)
             if jumped and place and self.origin:
-                self.stop_here()
+                self.stop_here(alone=not switched)
             for listener in self.listeners:
                 listener()
 
@@ -81,13 +82,16 @@ class Navigator:
         finally:
             self.busy = was_busy
 
-    def stop_here(self) -> None:
-        """Has gdb take a step that the stub skips. Only a stop renews all that gdb, its TUI and a front end know."""
+    def stop_here(self, alone: bool) -> None:
+        """Has gdb take a step that the stub skips. Only a stop renews all that gdb, its TUI and a front end know.
+
+        Unless the step is alone, gdb also lets go of a thread that took the last one and is not here.
+        """
         was_busy, self.busy = self.busy, True
         try:
             stub.ask("set skip-step on")
             with without_breakpoints(), gdb.with_parameter("suppress-cli-notifications", True):
-                gdb.execute("with exec-direction forward -- with scheduler-locking on -- stepi")
+                gdb.execute(f"with exec-direction forward -- with scheduler-locking {'on' if alone else 'off'} -- stepi")
         finally:
             self.busy = was_busy
             stub.ask("set skip-step off")
