@@ -17,9 +17,11 @@ type printer struct {
 	format report.Format
 	script *script.Script // or nil
 	timer  *callTimer     // or nil
-	file   *output.File
-	writer *report.Writer
-	lost   uint64
+	// hitsTimed says that hits have passed a timer of their own part.
+	hitsTimed bool
+	file      *output.File
+	writer    *report.Writer
+	lost      uint64
 	// cutSamples counts the hits whose stacks went beyond what was sampled.
 	cutSamples int
 	// exited says that the script has called exit.
@@ -77,7 +79,8 @@ func (o *printer) write(batch []*report.Event) error {
 			batch[i] = nil // a long batch need not be kept whole
 		}
 		o.lost += e.Count
-		if o.timer != nil && !o.timer.passes(e) {
+		timed := o.hitsTimed && e.Kind == report.Breakpoint
+		if o.timer != nil && !timed && !o.timer.passes(e) {
 			continue
 		}
 		if e.Backtrace != nil {

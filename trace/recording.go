@@ -23,8 +23,10 @@ import (
 // order and from one goroutine, so the collector's has only to merge the stored kernel events in.
 type recording struct {
 	*parts.Recording
-	engine    parts.Replay
-	clock     parts.Clock
+	engine parts.Replay
+	clock  parts.Clock // nil if all parts are traced
+	// whole is nil unless this is one part among all, and then the session that merges them.
+	whole     *session
 	selection kernel.Selection
 	batches   chan []*report.Event
 	merged    chan error
@@ -41,12 +43,30 @@ type recording struct {
 
 const queuedBatches = 8
 
+
+func (s *session) traceRecording(requests []*report.Request) error {
+	const overlap = 8 // parts that are replayed side by side, as a rule
+	if s.From.Part == allParts {
+		s.From.All, s.From.History = true, s.From.History/overlap
+	}
+	if err := s.openRecording(requests); err != nil {
+		return err
+	}
+	if s.From.All {
+		return s.replayAll(requests)
+	}
+	return ptrace.Run(s.replay)
+}
+
 func (s *session) openRecording(requests []*report.Request) error {
 	opened, err := parts.Open(s.From, s.Messages)
 	if err != nil {
 		return err
 	}
-	r := &recording{Recording: opened, clock: opened.NewClock()}
+	r := &recording{Recording: opened}
+	if !s.From.All {
+		r.clock = opened.NewClock()
+	}
 	s.recording = r
 	requests = slices.DeleteFunc(slices.Clone(requests), isHitRequest)
 	if len(requests) == 0 {
@@ -149,12 +169,19 @@ func (s *session) showProgress() {
 	if r := s.recording; time.Since(r.told) > interval {
 		extent := r.engine.Extent()
 		r.told = time.Now()
-		s.warn("replayed %d%%", 100*uint64(r.engine.Position().Tick-extent.Begin.Tick)/uint64(extent.Present.Tick-extent.Begin.Tick+1))
+		done := fmt.Sprintf("%d%%", 100*uint64(r.engine.Position().Tick-extent.Begin.Tick)/uint64(extent.Present.Tick-extent.Begin.Tick+1))
+		if r.whole != nil {
+			done += fmt.Sprintf(" of part %d", r.Part.Part)
+		}
+		s.warn("replayed %s", done)
 	}
 }
 
 // isCalledOff reports whether a signal or the output has ended the trace of a recording. Any goroutine may ask.
 func (s *session) isCalledOff() bool {
+	if r := s.recording; r != nil && r.whole != nil {
+		return r.whole.isCalledOff()
+	}
 	return len(s.signals) > 0 || s.failed.Load()
 }
 
@@ -205,7 +232,7 @@ func (r *recording) merge(out chan<- []*report.Event, ended func() bool) (hits [
 		if err != nil || ended() {
 			return hits, err
 		}
-		if e.PID != r.Part.PID && e.PID != 0 || !r.selection.Takes(e) {
+		if r.Part.PID != 0 && e.PID != r.Part.PID && e.PID != 0 || !r.selection.Takes(e) {
 			continue
 		}
 		for more && (len(hits) == 0 || hits[0].Time < e.Time) {
@@ -227,6 +254,9 @@ func (r *recording) close() (err error) {
 	if r.batches != nil {
 		close(r.batches)
 		err = <-r.merged
+	}
+	if r.clock == nil {
+		return err
 	}
 	return errors.Join(err, r.clock.Err())
 }

@@ -76,13 +76,7 @@ func Run(options Options) (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	s := &session{Options: options, collector: &collector{neverWaits: options.attaches()}, output: out, engines: engines, signals: make(chan os.Signal, 2)}
-	s.finder, s.unattached = newFinder(), map[ptrace.TID]*process{}
-	s.probes, err = parseProbes(requests)
-	if err == nil && options.SlowerThan != nil && !options.List {
-		out.timer = newCallTimer(*options.SlowerThan)
-		s.probes, err = out.timer.timeCalls(s.probes, requests)
-	}
+	s, err := newSession(options, out, engines, requests)
 	if err != nil {
 		return 0, err
 	}
@@ -100,9 +94,7 @@ func Run(options Options) (status int, err error) {
 		return 0, s.runList(requests)
 	}
 	if recorded {
-		if err = s.openRecording(requests); err == nil {
-			err = ptrace.Run(s.replay)
-		}
+		err = s.traceRecording(requests)
 	} else if err = s.collector.open(requests, s.syscalls != nil); err == nil {
 		err = ptrace.Run(s.run)
 	}
@@ -110,6 +102,17 @@ func Run(options Options) (status int, err error) {
 		return 1, nil
 	}
 	return s.status(), cmp.Or(err, s.close()) // run has closed, if it got that far
+}
+
+func newSession(options Options, out *printer, engines []engine, requests []*report.Request) (_ *session, err error) {
+	s := &session{Options: options, collector: &collector{neverWaits: options.attaches()}, output: out, engines: engines, signals: make(chan os.Signal, 2)}
+	s.finder, s.unattached = newFinder(), map[ptrace.TID]*process{}
+	s.probes, err = parseProbes(requests)
+	if err == nil && options.SlowerThan != nil && !options.List {
+		out.timer = newCallTimer(*options.SlowerThan)
+		s.probes, err = out.timer.timeCalls(s.probes, requests)
+	}
+	return s, err
 }
 
 func (o *Options) attaches() bool { return len(o.PIDs) > 0 }

@@ -57,6 +57,7 @@ FUNC+OFFSET..FUNC+OFFSET. LIBRARY: before it says where to look.`,
 	markRepeatable(flags, "pid")
 	flags.StringVar(&options.From.Path, "from", "", "trace the recording in `FILE`")
 	addPartFlag(flags, &options.From.Part)
+	flags.Lookup("part").Usage += "; or all, merged by time"
 	var recording target.Recording
 	addSomeRecordingFlags(flags, &recording, "history")
 	describeHistory(flags, "for checkpoints, with --from; the whole recording is traced")

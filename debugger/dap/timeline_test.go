@@ -102,3 +102,41 @@ func TestDoubleClick(t *testing.T) {
 		t.Errorf("the stop is %+v", stop)
 	}
 }
+
+// processes checks the timeline's list, each written as its state, after a star if it is shown.
+func (c *ide) processes(want ...string) {
+	c.t.Helper()
+	var body struct {
+		Parts []struct {
+			State string
+			Shown bool
+		}
+	}
+	testenv.Must(c.t, json.Unmarshal(ask[*customResponse](c, "timeline", nil).Body, &body))
+	var got []string
+	for _, part := range body.Parts {
+		got = append(got, map[bool]string{true: "*"}[part.Shown]+part.State)
+	}
+	if !slices.Equal(got, want) {
+		c.t.Fatalf("the processes are %q, want %q", got, want)
+	}
+}
+
+func TestProcesses(t *testing.T) {
+	c, path := newIDE(t), filepath.Join(t.TempDir(), "run.rec")
+	source, program := build(t, "testdata/workers.c")
+	testenv.Start(t, testenv.Backstep(t), "record", "-o", path, "--", program).ExpectExit(0)
+	c.do("launch", object{"recording": path})
+	c.do("configurationDone", nil)
+	c.stops("exception", 4, "job=2")
+	c.processes("running", "over", "*running")
+	c.do("goToPart", object{"part": 1})
+	c.stops("goto", 0)
+	c.processes("*running", "over", "running")
+	c.timeline()
+	c.do("goToPart", object{"part": 3})
+	c.stops("exception", 4, "job=2")
+	c.breakAt(source, 9)
+	c.moves("reverseContinue", "breakpoint", 9, "job=2")
+	c.processes("*running", "over", "to come")
+}

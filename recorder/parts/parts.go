@@ -25,6 +25,8 @@ type Source struct {
 	Path string
 	// Part is a number from List, a pid, or a program's name. If it is empty, the likeliest is picked.
 	Part string
+	// All picks no part, for a caller that takes each as a Sibling.
+	All bool
 	// At, unless it is empty, is where to open the recording: a goal for recorder.Landmarks. It may pick the part.
 	At string
 	// History bounds the memory that replay takes.
@@ -70,8 +72,8 @@ type loader func(part int, progress func(offset int64)) (Run, error)
 // Open checks a recording, and says which part it has picked.
 func Open(source Source, messages io.Writer) (*Recording, error) {
 	r, err := open(source, messages)
-	if err != nil {
-		return nil, err
+	if err != nil || source.All {
+		return r, err
 	}
 	r.at = source.At
 	n, err := pickAt(r.parts, source.Part, source.At)

@@ -50,6 +50,14 @@ var sections = []section{
 		subject: "Program", columns: []column{{"memory-ms", "In memory, ms"}, {"file-ms", "To a file, ms"}, {"MiB", "The file, MiB"}, {"x-memory", "Times as long"}},
 	},
 	{
+		name: "test-suites", benchmarks: []benchmark{{here, "TestSuites", 5, ""}},
+		subject: "Command", columns: slowdownColumns,
+	},
+	{
+		name: "two-children", benchmarks: []benchmark{{here, "TwoChildren", 3, "Children that only compute"}},
+		subject: "Recording", columns: []column{{"one-ms", "One, ms"}, {"two-ms", "Two, ms"}, {"x-one", "Times one"}},
+	},
+	{
 		name: "going-back", benchmarks: []benchmark{{here, "GoingBack", 3, ""}},
 		subject: "Going back", columns: []column{{"back-ms", "ms"}, {"forwards-ms", "The run, ms"}, {"back/forwards", "Times the run"}},
 	},

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -43,6 +44,10 @@ func TestCrashedWorker(t *testing.T) {
 	path := newPath(t)
 	finish(t, start(t, "record", "-o", path, "--", family(t), "workers"), 0, `process \d+ \(family\S*\) was ended by SIGSEGV\n`)
 	partLines(t, path, `\*  4 [^\n]*SIGSEGV.*   5 [^\n]*status 1`)
+	if values, output := marks(t, path, "--part", "all", "-b", "plan", "--stack"); strings.Join(values, "") != "01122334" || strings.Count(output, " workers") != 8 {
+		t.Errorf("all the parts have %v", values)
+	}
+	finish(t, start(t, "trace", "--from", path, "--part", "all", "-b", "nowhere"), 1, "no part has .*nowhere")
 	inEachDebugger(t, `
 		print job => = 3
 		break plan
@@ -201,9 +206,12 @@ func TestNginx(t *testing.T) {
 	if list := partLines(t, path, `\*  1 `); len(list) != 3 {
 		t.Fatalf("the parts are %q", list)
 	}
-	trace := finish(t, start(t, "trace", "--from", path, "--part", workers[0], "-b", "ngx_http_process_request"), 0)
-	served := len(slices.DeleteFunc(slices.Clone(workers), func(pid string) bool { return pid != workers[0] }))
-	if hits := strings.Count(trace, "  ngx_http_process_request"); hits != served {
-		t.Errorf("worker %s served %d requests, and the trace has %d", workers[0], served, hits)
+	trace := finish(t, start(t, "trace", "--from", path, "--part", "all", "-b", "ngx_http_process_request"), 0)
+	var traced []string
+	for _, hit := range regexp.MustCompile(`(?m)^ *[\d.]+ +(\d+) .* ngx_http_process_request`).FindAllStringSubmatch(trace, -1) {
+		traced = append(traced, hit[1])
+	}
+	if !slices.Equal(traced, workers) {
+		t.Errorf("the requests were served by %v, and the trace has %v", workers, traced)
 	}
 }

@@ -16,6 +16,17 @@ class Landmarks:
         self.main: history.Main | None = None
         self.main_position: str | None = None
         self.crash: history.Crash | None = None
+        # The two above are those of this part. The others' are kept by their numbers.
+        self.part: int | None = None
+        self.left: dict[int, tuple[str | None, history.Crash | None]] = {}
+
+    def follow_part(self) -> None:
+        place = backstep.stub.place()
+        if place and self.part is not None and place.part != self.part:
+            self.left[self.part] = (self.main_position, self.crash)
+            self.main_position, crash = self.left.pop(place.part, (None, None))
+            self.crash = crash or history.recorded_crash()
+        self.part = place.part if place else None
 
     def look_for_main(self, stop: bool) -> None:
         self.main = history.find_main(stop)
@@ -55,7 +66,11 @@ class Landmarks:
         return self.go_to("end")
 
     def go_to(self, goal: str) -> Body:
-        backstep.navigator.move("goto " + goal)
+        return self.move("goto " + goal)
+
+    def move(self, command: str) -> Body:
+        backstep.navigator.move(command)
+        self.follow_part()
         place = backstep.stub.place()
         if self.crash and place and place.position == self.crash.position:
             return stops.by_signal(self.crash.signal)

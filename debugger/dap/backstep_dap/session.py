@@ -92,6 +92,7 @@ class Session:
         self.set_running(False)
         self.lacks_lines = not configuration["noDebug"] and history.main_line() is None
         self.landmarks.crash = history.recorded_crash()
+        self.landmarks.follow_part()
         inferior = gdb.selected_inferior()
         server.send_event("process", {
             "name": inferior.progspace.filename or "", "systemProcessId": inferior.pid,
@@ -275,6 +276,7 @@ class Session:
         """Ends a move. The client hears of it unless stop is None."""
         self.set_running(False)
         self.landmarks.note_main()
+        self.landmarks.follow_part()
         if stop:
             self.announce(stop)
         self.command, self.pausing, self.halting = None, False, False

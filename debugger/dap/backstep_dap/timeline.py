@@ -1,6 +1,7 @@
 """backstep's own requests for a view of the history.
 
-A timeline is a list of tracks, one for each process. A track has marks, each of a kind that a client may not know.
+A timeline has a track for the part that is shown, and lists the parts of a tree. A track has marks, each of a kind
+that a client may not know.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ import gdb
 from . import history
 from .protocol import Body, serve
 from .session import session
+
+MOST_PARTS = 500
 
 
 def place(position: str) -> Body:
@@ -34,6 +37,17 @@ def marks() -> list[tuple[str, str, str]]:
     return found
 
 
+def parts() -> list[Body]:
+    """Returns nothing for a history of one part. Of very many, it returns those around the one that is shown."""
+    rows = re.findall(r"(?m)^([* ]) *(\d+)  (running|over|to come) +(.*) \(process (\d+)\), which (.*)$", backstep.stub.ask("parts"))
+    shown = next((i for i, row in enumerate(rows) if row[0] == "*"), 0)
+    first = max(0, min(shown - MOST_PARTS // 2, len(rows) - MOST_PARTS))
+    return [
+        {"part": int(number), "pid": int(pid), "name": os.path.basename(path), "state": state, "ending": ending, "shown": mark == "*"}
+        for mark, number, state, path, pid, ending in rows[first:first + MOST_PARTS] if len(rows) > 1
+    ]
+
+
 def timeline(**_: Any) -> Body:
     if not backstep.stub.place():
         return {"tracks": [], "message": "This program is not being recorded."}
@@ -46,7 +60,7 @@ def timeline(**_: Any) -> Body:
         "id": inferior.pid, "name": os.path.basename(inferior.progspace.filename or ""),
         **{name: place(position) for name, position in extent.items()},
         "marks": [{"kind": kind, "label": label, **place(position)} for kind, label, position in kept],
-    }]}
+    }], "parts": parts()}
 
 
 def one_line(text: Any) -> str:
@@ -60,6 +74,12 @@ def go_to_position(**arguments: Any) -> None:
     """Takes what `record goto` does, and answers before it moves."""
     goal = one_line(arguments["position"])
     session.travel(lambda: session.landmarks.go_to(goal))
+
+
+def go_to_part(**arguments: Any) -> None:
+    """Takes what `part` does, and answers before it moves."""
+    name = one_line(arguments["part"])
+    session.travel(lambda: session.landmarks.move("part " + name))
 
 
 def add_bookmark(**arguments: Any) -> None:
@@ -79,6 +99,7 @@ def save_recording(**arguments: Any) -> Body:
 def install() -> None:
     serve("timeline", timeline)
     serve("goToPosition", go_to_position)
+    serve("goToPart", go_to_part)
     serve("saveRecording", save_recording)
     serve("addBookmark", add_bookmark)
     serve("deleteBookmark", delete_bookmark)

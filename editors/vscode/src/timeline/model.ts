@@ -23,8 +23,21 @@ export interface Track {
 	marks: Mark[];
 }
 
+/** One program in one process of a tree. */
+export interface Part {
+	part: number;
+	pid: number;
+	name: string;
+	/** At the time that is shown. */
+	state: "running" | "over" | "to come";
+	/** Completes "the program ...". */
+	ending: string;
+	shown: boolean;
+}
+
 export interface Timeline {
 	tracks: Track[];
+	parts?: Part[];
 	message?: string;
 }
 
@@ -35,5 +48,6 @@ export interface State extends Timeline {
 /** The page asks for one of the adapter's requests, or for the state. */
 export type Action =
 	| { request: "goToPosition"; track: number; position: string }
+	| { request: "goToPart"; part: number }
 	| { request: "deleteBookmark"; track: number; name: string }
 	| { request: "timeline" };

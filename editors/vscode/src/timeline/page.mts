@@ -1,5 +1,5 @@
 // Draws the timeline inside its webview. Names come from the program, so they are only ever set as text.
-import type { Action, Mark, State, Track } from "./model.js";
+import type { Action, Mark, Part, State, Track } from "./model.js";
 
 declare function acquireVsCodeApi(): { postMessage(action: Action): void };
 
@@ -74,8 +74,23 @@ function drawTrack(track: Track, running: boolean): HTMLElement {
 	return element("section", "", element("div", "overview", header, drawBar(track)), list);
 }
 
+function drawPart(part: Part): HTMLElement {
+	const symbol = element("span", `symbol ${part.ending.startsWith("was ended by") ? "crash" : "process"}`);
+	const label = element("span", "label", `${part.name} (${part.pid})`);
+	const action: Action = { request: "goToPart", part: part.part };
+	const go = button("go", `Part ${part.part}, which ${part.ending}`, action, symbol, label, element("span", "location", part.state));
+	return element("li", part.shown ? "here" : "", go);
+}
+
+function drawParts(parts: Part[]): HTMLElement {
+	return element("section", "parts", element("header", "", "Processes"), element("ul", "", ...parts.map(drawPart)));
+}
+
 window.addEventListener("message", ({ data: state }: MessageEvent<State>) => {
 	const tracks = state.tracks.map((track) => drawTrack(track, state.running));
+	if (state.parts?.length) {
+		tracks.push(drawParts(state.parts));
+	}
 	document.body.inert = state.running;
 	document.body.replaceChildren(
 		...(tracks.length ? tracks : [element("p", "", state.message ?? "The history is shown at the first stop.")]),
