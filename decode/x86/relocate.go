@@ -2,11 +2,11 @@ package x86
 
 import "encoding/binary"
 
-// Borrowable returns a register that the instruction neither names nor implies, given
-// that it has a ModRM memory operand.
+// Borrowable returns a register that the instruction neither implies nor names, but
+// perhaps in the address of its ModRM memory operand.
 func (i *Inst) Borrowable() Reg {
 	for _, r := range [...]Reg{RSI, RDI} {
-		if !i.MayName(r) {
+		if r != i.Reg() && r != i.vvvv {
 			return r
 		}
 	}

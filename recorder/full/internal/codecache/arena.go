@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/decode/agent"
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/recorder"
@@ -37,9 +38,12 @@ const (
 	slotBuffersAt = checksAt + checksSize
 	scratchAt     = slotBuffersAt + slotCount*slotBufferSize
 	scratchSize   = 64 << 20
+	copySlotsAt   = scratchAt + scratchSize
+	copiesAt      = copySlotsAt + 256<<10
+	copiesSize    = copyCount*amd64.PageSize + 256<<10
 
 	// ArenaSize is the address space that the cache takes, at a multiple of tableSize. Few of its pages are ever touched.
-	ArenaSize = scratchAt + scratchSize
+	ArenaSize = copiesAt + copiesSize
 )
 
 // saved is the part of the guest's state that is, or may be, in memory.
@@ -74,6 +78,7 @@ type shared struct {
 
 	BranchCursor, BranchRoom uint64
 	LastX87                  uint32
+	Access                   accessState
 
 	// The rest belongs to the call routine.
 	Mode       CallMode
@@ -165,4 +170,9 @@ func routineBytes(start *byte) []byte {
 		size++
 	}
 	return unsafe.Slice(start, size)
+}
+
+// copySlots has one more than there are copies, for an access that runs past the last.
+func (a *arena) copySlots() *[copyCount + 1]copySlot {
+	return (*[copyCount + 1]copySlot)(unsafe.Pointer(&a.memory[copySlotsAt]))
 }

@@ -24,6 +24,7 @@ const (
 	opGroup1Short    = 0x83
 	opPop            = 0x8f
 	opStoreImmediate = 0xc7
+	opGroup3         = 0xf7
 	opGroup5         = 0xff
 
 	digitDec  x86.Reg = 1
@@ -31,6 +32,9 @@ const (
 	digitPush x86.Reg = 6
 	digitCmp  x86.Reg = 7
 )
+
+// opMovzxByte comes after 0F.
+const opMovzxByte = 0xb6
 
 // Conditional branches, after 0F.
 const opJb, opJae, opJe, opJne = 0x82, 0x83, 0x84, 0x85

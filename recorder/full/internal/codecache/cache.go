@@ -20,6 +20,7 @@ type Cache struct {
 	Branches    BranchList
 	Calls       Calls
 	Checks      Checks
+	Loads       Loads
 	Samples     Samples
 	Scratch     Scratch
 	Slots       Slots
@@ -56,9 +57,12 @@ func newAt(fd int, inFile int64, base arch.Addr, vdso VDSO) (*Cache, error) {
 	c.blocks = newBlockTable(fixed, &c.guest)
 	c.Branches = BranchList{arena: a, scratch: &c.Scratch}
 	c.Breakpoints = Breakpoints{blocks: &c.blocks, pcs: pcs, at: map[arch.Addr]*breakpoint{}}
-	c.translator = translator{assembler: code, routines: fixed, guest: &c.guest, pcs: pcs, blocks: &c.blocks, breakpoints: &c.Breakpoints}
+	c.Loads = Loads{arena: a, blocks: &c.blocks, sites: map[arch.Addr]bool{}}
 	c.Stores = Stores{arena: a, blocks: &c.blocks, learnt: map[arch.Addr]bool{}}
-	c.translator.stores = &c.Stores
+	c.translator = translator{
+		assembler: code, routines: fixed, guest: &c.guest, pcs: pcs, blocks: &c.blocks,
+		breakpoints: &c.Breakpoints, loads: &c.Loads, stores: &c.Stores,
+	}
 	fixed.emit()
 	c.flush()
 	c.Samples.drop()
@@ -152,7 +156,9 @@ func (c *Cache) answer(id entryID, pc arch.Addr) arch.Addr {
 	return c.addr(e.body)
 }
 
-func (c *Cache) wantedMode() mode { return mode{c.Stores.version, c.Checks.level, c.Branches.on} }
+func (c *Cache) wantedMode() mode {
+	return mode{c.Stores.version, c.Checks.level, c.Branches.on, c.Loads.replays && len(c.Loads.sites) > 0}
+}
 
 func (c *Cache) mustFlush() bool {
 	full := c.blocks.here()+2*maxBlockSize > missesAt || len(c.blocks.entries)+2*maxBlockInstructions > maxEntries

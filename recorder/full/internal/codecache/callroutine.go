@@ -51,6 +51,7 @@ const (
 	maxSent          = syscalls.MaxSent
 	sentPrefix       = syscalls.SentPrefix
 	inputsRoom       = 2 * (effectHeaderSize + maxPath + 8)
+	listedSize       = uint64(unsafe.Sizeof(listedRange{}))
 	// sitePC is how far before a call site's exit its guest pc is stored.
 	sitePC = 9
 )
@@ -63,19 +64,26 @@ const (
 //	Site: int3             the routine returns here if it cannot help,
 //	      set registers    and here if it has
 func (t *translator) call(i *Instruction) {
-	s := t.shared
 	t.needBranchRoom()
 	t.counterInR11()
+	t.callRoutine(i, i.Kind)
+	t.listBranch(i)
+	t.finishCall(i)
+}
+
+// callRoutine emits all of that but the setting of registers.
+func (t *translator) callRoutine(i *Instruction, kind eventlog.Kind) {
+	s := t.shared
 	t.spill(x86.RCX)
 	t.operand(qword, opLea, x86.RCX, at(x86.R11, -1))
 	stop := t.forward(opJrcxz)
-	if i.Kind == eventlog.Syscall {
+	if kind == eventlog.Syscall {
 		t.local(qword, opStore, x86.RAX, field(t.arena, &s.CallNr))
 	} else {
 		t.storeConstant(&s.CallNr, uint64(i.Number))
 	}
-	t.storeConstant(&s.CallKind, uint64(i.Kind))
-	if i.Kind == vdsoCall {
+	t.storeConstant(&s.CallKind, uint64(kind))
+	if kind == vdsoCall {
 		t.storeConstant(&s.Extra, uint64(t.guest.vdso.Return))
 	}
 	t.local(qword, opLea, x86.RCX, 0)
@@ -88,8 +96,6 @@ func (t *translator) call(i *Instruction) {
 	t.retarget(site, t.here())
 	t.state = 0
 	t.exit(exitStep)
-	t.listBranch(i)
-	t.finishCall(i)
 }
 
 func (t *translator) storeConstant(to *uint64, value uint64) {

@@ -3,8 +3,9 @@
 package codecache
 
 import (
-	"math"
-	"math/bits"
+	"slices"
+
+	"golang.org/x/sys/cpu"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
@@ -28,13 +29,14 @@ type Checks struct {
 	ranges []arch.Range
 }
 
-// granule is the unit of the arena's table of checked memory. Addresses 4 GiB apart share an entry.
+// granule is the unit of the arena's table, which has 1 for checked memory. Addresses 4 GiB apart share an entry.
 const granule = 256
 
-// Set makes translated code exit before an instruction that may access one of ranges.
-// It may exit for accesses nearby too.
-func (c *Checks) Set(level CheckLevel, ranges []arch.Range) {
+// Set makes translated code exit before an instruction that may access one of ranges. It may exit for
+// accesses nearby too, until the instruction is a site. Those parts of ranges that are logged are left to the sites.
+func (c *Checks) Set(level CheckLevel, ranges, logged []arch.Range) {
 	c.level, c.shared.Checking = level, uint64(min(len(ranges), 1))
+	c.list(ranges, logged)
 	gone, added := c.ranges, ranges
 	for len(gone) > 0 && len(added) > 0 && gone[0] == added[0] {
 		gone, added = gone[1:], added[1:]
@@ -42,23 +44,61 @@ func (c *Checks) Set(level CheckLevel, ranges []arch.Range) {
 	for len(gone) > 0 && len(added) > 0 && gone[len(gone)-1] == added[len(added)-1] {
 		gone, added = gone[:len(gone)-1], added[:len(added)-1]
 	}
-	if len(gone)+len(added) > 0 {
-		c.count(gone, -1)
-		c.count(added, 1)
-		c.ranges = append(c.ranges[:0], ranges...)
+	if len(gone)+len(added) == 0 {
+		return
 	}
+	for _, r := range gone {
+		c.fill(r, 0)
+	}
+	for _, r := range added {
+		c.fill(r, 1)
+	}
+	for _, r := range ranges {
+		if slices.ContainsFunc(gone, func(old arch.Range) bool { return shareEntries(old, r) }) {
+			c.fill(r, 1)
+		}
+	}
+	c.ranges = append(c.ranges[:0], ranges...)
 }
 
-// count changes the number of ranges that each entry of the table stands for. One that is full stays so.
-func (c *Checks) count(ranges []arch.Range, by int) {
-	table := c.memory[checksAt:][:checksSize]
+// list tells the access routine of the ranges. Those for which it has no room are joined.
+func (c *Checks) list(ranges, logged []arch.Range) {
+	list := c.shared.Access.List[:0]
+	for _, r := range logged[:min(len(logged), maxListed*3/4)] {
+		list = append(list, listedRange{r.Start, r.End, true})
+	}
+	listed := logged[:len(list)]
 	for _, r := range ranges {
-		start := (r.Start - x86.MaxAccess + 1) &^ (granule - 1)
-		for done := arch.Addr(0); done < min(r.End-start, 1<<32); done += granule {
-			if entry := &table[bits.ReverseBytes32(uint32(start+done))]; *entry != math.MaxUint8 {
-				*entry += byte(by)
-			}
+		switch {
+		case len(listed) > 0 && listed[0] == r:
+			listed = listed[1:]
+		case len(list) < maxListed:
+			list = append(list, listedRange{Start: r.Start, End: r.End})
+		default:
+			last := &list[maxListed-1]
+			last.Start, last.End = min(last.Start, r.Start), max(last.End, r.End)
 		}
+	}
+	c.shared.Access.Listed = uint64(len(list)) * listedSize
+}
+
+// entriesOf returns the entries at which an access to r can begin. They may wrap around the table's end.
+func entriesOf(r arch.Range) (first, count uint64) {
+	start := (r.Start - x86.MaxAccess + 1) &^ (granule - 1)
+	return uint64(start) / granule % checksSize, min((uint64(r.End-start)-1)/granule+1, checksSize)
+}
+
+func shareEntries(a, b arch.Range) bool {
+	firstA, countA := entriesOf(a)
+	firstB, countB := entriesOf(b)
+	return (firstB-firstA)%checksSize < countA || (firstA-firstB)%checksSize < countB
+}
+
+func (c *Checks) fill(r arch.Range, value byte) {
+	table := c.memory[checksAt:][:checksSize]
+	first, count := entriesOf(r)
+	for n := range count {
+		table[(first+n)%checksSize] = value
 	}
 }
 
@@ -93,38 +133,82 @@ func (t *translator) checkedOperands(i *Instruction) (operands []operand, comple
 }
 
 func (t *translator) checkable(i *Instruction) bool {
-	if t.mode.checks == CheckNothing {
+	if t.mode.checks == CheckNothing || i.Repeats() && i.Segment == 0 {
 		return true
 	}
 	_, ok := t.checkedOperands(i)
 	return ok
 }
 
-// checkAccesses emits, for each operand, a look-up in the table that leaves the flags alone.
-func (t *translator) checkAccesses(i *Instruction) {
+// checkAccesses emits a check of each operand, and reports whether the instruction has become a site.
+func (t *translator) checkAccesses(i *Instruction) bool {
 	if t.mode.checks == CheckNothing {
-		return
+		return false
+	}
+	if i.Repeats() {
+		t.checkRepeated(i)
 	}
 	operands, _ := t.checkedOperands(i)
+	if len(operands) > 0 && t.checkSite(i) {
+		return true
+	}
 	for _, o := range operands {
-		t.spill(x86.RCX)
-		t.spill(x86.R10)
-		if o.base == x86.RIP {
-			t.constant(x86.RCX, uint64(uint32(i.End()+arch.Addr(o.disp))))
-		} else {
-			t.operand(dword, opLea, x86.RCX, o)
-		}
-		if i.Segment == x86.PrefixFS {
-			t.local(dword, opLoad, x86.R10, field(t.arena, &t.shared.FsBase))
-			t.operand(dword, opLea, x86.RCX, operand{x86.RCX, x86.R10, 1, 0})
-		}
-		t.bytes(0xb1, 0, 0x0f, 0xc9) // mov cl, 0; bswap ecx
-		t.local(qword, opLea, x86.R10, checksAt)
-		t.bytes(0x41, 0x0f, 0xb6, 0x0c, 0x0a) // movzx ecx, byte [r10+rcx]
-		t.reload(x86.R10)
-		unchecked := t.forward(opJrcxz)
+		t.lookUp(i, o)
+		t.operand(dword, opLea, x86.RCX, at(x86.RCX, -1)) // so that the usual way takes no branch
+		checked := t.forward(opJrcxz)
+		t.bytes(0x0f, 0x1f, 0x40) // makes the int3 the operand of a nop
+		t.land(checked)
 		t.exit(exitStep)
-		t.land(unchecked)
 		t.reload(x86.RCX)
 	}
+	return false
 }
+
+// hasRorx is a variable for the sake of tests.
+var hasRorx = cpu.X86.HasBMI2
+
+// lookUp spills rcx, and gives it an operand's entry in the table. It leaves the flags alone.
+func (t *translator) lookUp(i *Instruction, o operand) {
+	const indexBits = 24
+	t.spill(x86.RCX)
+	switch {
+	case o.base != x86.RIP:
+		t.operand(dword, opLea, x86.RCX, o)
+	case i.Segment == 0:
+		t.bytes(0x0f)
+		t.local(dword, opMovzxByte, x86.RCX, checksAt+offset(uint32(i.End()+arch.Addr(o.disp))/granule))
+		return
+	default:
+		t.constant(x86.RCX, uint64(uint32(i.End()+arch.Addr(o.disp))))
+	}
+	if i.Segment == x86.PrefixFS {
+		t.addToRCX(dword, opLoad, field(t.arena, &t.shared.FsBase))
+	}
+	table := t.addr(checksAt)
+	if hasRorx { // the table's high bits go in beside the index, with no other register
+		t.bytes(0xb1, 0) // mov cl, 0
+		t.rotateRCX(32)
+		t.operand(qword, opLea, x86.RCX, at(x86.RCX, int32(table>>indexBits)))
+		t.rotateRCX(64 - indexBits)
+		table %= 1 << indexBits
+	} else {
+		scratch := field(t.arena, &t.shared.Access.Scratch)
+		t.local(qword, opStore, x86.RCX, scratch)
+		t.local(dword, opLoad, x86.RCX, scratch+1)
+		t.addToRCX(qword, opLea, checksAt)
+		table = 0
+	}
+	t.bytes(0x0f)
+	t.operand(dword, opMovzxByte, x86.RCX, at(x86.RCX, int32(table)))
+}
+
+// addToRCX adds a place in the arena, or what it holds.
+func (t *translator) addToRCX(w width, op byte, place offset) {
+	t.spill(x86.R10)
+	t.local(w, op, x86.R10, place)
+	t.operand(w, opLea, x86.RCX, operand{x86.RCX, x86.R10, 1, 0})
+	t.reload(x86.R10)
+}
+
+// rotateRCX emits a rorx.
+func (t *translator) rotateRCX(right byte) { t.bytes(0xc4, 0xe3, 0xfb, 0xf0, 0xc9, right) }

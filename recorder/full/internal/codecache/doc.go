@@ -21,6 +21,6 @@
 //	Breakpoints       int3s patched into blocks, and probes to be compiled into them
 //	translator        emits one block
 //
-// Calls, Slots, Scratch, Checks, Branches, Samples and mailboxServer are the stub's side of what
+// Calls, Slots, Scratch, Checks, Loads, Branches, Samples and mailboxServer are the stub's side of what
 // host code does in the arena.
 package codecache

@@ -35,6 +35,7 @@ type Instruction struct {
 	// The rest is the translator's.
 	probe    *agent.Probe
 	namesR11 bool
+	isSite   bool
 	tickRole tickRole
 	// samplesStore says that Stores has learnt it.
 	samplesStore bool

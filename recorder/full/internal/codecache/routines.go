@@ -11,11 +11,12 @@ import (
 // routines are the fixed code at the start of the arena, which outlasts a flush.
 type routines struct {
 	*assembler
-	batch                     offset
-	syscall, repeat           offset
-	callBody, callEnter       offset
-	callLeave                 offset
-	indirectMiss, ask, giveUp offset
+	batch                       offset
+	syscall, repeat             offset
+	update, access, accessLeave offset
+	callBody, callEnter         offset
+	callLeave                   offset
+	indirectMiss, ask, giveUp   offset
 }
 
 func callBodyStart() *byte
@@ -29,6 +30,7 @@ func (r *routines) emit() {
 	r.bytes(0x0f, 0x05, opInt3)
 	r.repeat = r.here()
 	r.bytes(make([]byte, x86.MaxLen+1)...)
+	r.emitAccessRoutines()
 	r.callBody = r.here()
 	r.bytes(routineBytes(callBodyStart())...)
 	r.emitCallWrapper()

@@ -41,10 +41,48 @@ next: \
 
 // UNCHECKED refuses a call if the address in AX is in the table of checked memory.
 #define UNCHECKED \
-	MOVB   $0, AL \
-	BSWAPL AX \
+	SHRL   $8, AX \
 	CMPB   const_checksFromShared(BX)(AX*1), $0 \
 	JNE    refuse
+
+#define ACCESS(field) (shared_Access+field)(BX)
+#define SLOT(field, n) (const_slotsFromShared+field+n*copySlot__size)(BX)(DI*1)
+
+// FIND_SLOT gives DI the offset of the slot of the address in SI, as copyIndex does. It uses DX.
+#define FIND_SLOT \
+	MOVQ  SI, DI \
+	SHRQ  $12, DI \
+	MOVQ  DI, DX \
+	SHRQ  $13, DX \
+	IMULQ $const_copySpread, DX \
+	ADDL  DX, DI \
+	ANDL  $(const_copyCount-1), DI \
+	SHLL  $4, DI
+
+// OBSERVED goes on if the nth slot from DI has the page in DX, and a recent observation of it.
+#define OBSERVED(n, otherwise) \
+	CMPQ DX, SLOT(copySlot_Page, n) \
+	JNE  otherwise \
+	MOVQ SLOT(copySlot_Observed, n), AX \
+	CMPQ AX, ACCESS(accessState_Heard) \
+	JCS  otherwise \
+	ADDQ R11, AX \
+	ADDQ $const_observationLife, AX \
+	CMPQ AX, saved_TickBase(BX) \
+	JLS  otherwise
+
+// ASK_FOR makes the page of an address recent, and sets its bit in R13.
+#define ASK_FOR(field) \
+	MOVQ ACCESS(field), AX \
+	ANDQ $-const_pageSize, AX \
+	MOVL AX, CX \
+	SHRL $12, CX \
+	ANDL $(const_recentPages-1), CX \
+	MOVQ AX, (shared_Access+accessState_Recent)(BX)(CX*8) \
+	BTSL CX, R13
+
+#define DIFFER(n) MOVQ (8*n)(SI), AX; XORQ (8*n)(R8), AX; ORQ AX, DX
+#define TAKE(n) MOVQ (8*n)(SI), AX; MOVQ AX, (8*n)(R8); MOVQ AX, (const_headerSize+8*n)(R12)(BP*1)
 
 // callBody records or replays one call, and returns 1 in AX; or does nothing and returns 0.
 //
@@ -60,6 +98,8 @@ TEXT callBody<>(SB), NOSPLIT|NOFRAME, $0
 	SUM(9); SUM(10); SUM(11); SUM(12); SUM(13); SUM(14); SUM(15)
 	CMPQ shared_Mode(BX), $const_CallsReplayed
 	JEQ  replay
+	CMPB shared_CallKind(BX), $const_loadEvent
+	JEQ  observe
 	CMPQ shared_Mode(BX), $const_CallsRecorded
 	JEQ  record
 	JMP  refuse
@@ -229,6 +269,8 @@ log:
 stamp:
 	CMPB shared_CallKind(BX), $const_systemCall
 	JNE  stamped
+	LEAQ 1(R15), AX
+	MOVQ AX, ACCESS(accessState_Heard)
 	MOVQ saved_Flags(BX), AX
 	MOVQ AX, shared_Extra(BX)
 	LEAQ rule_Inputs(R13), R10
@@ -353,6 +395,11 @@ commit:
 	MOVL BP, (R12)
 	MOVQ shared_CallKind(BX), AX
 	ORQ  $const_simpleAtExit, AX
+	CMPB AX, $const_loadEvent
+	JNE  flagged
+	MOVL $(const_loadEvent+const_simpleFlag), AX
+
+flagged:
 	MOVW AX, const_headerKind(R12)
 	MOVQ shared_CallNr(BX), AX
 	MOVW AX, const_headerNumber(R12)
@@ -412,12 +459,287 @@ passOver:
 	ANDQ $-8, SI
 	JMP  effect
 
+	// This logs how the pages of an access differ from their copies, and if they do, the other recent ones too.
+	// R13 has a bit for each page that is still to do, and R9 for each that may take another's slot.
+	// R11 has 1 if any has differed, and 2 if the others have been asked for. BP is the size of the effects so far.
+observe:
+	CMPB ACCESS(accessState_Enabled), $0
+	JEQ  refuse
+	LEAQ (const_headerSize+const_recentPages*const_pageRoom)(R12), AX
+	CMPQ AX, shared_Limit(BX)
+	JHI  refuse
+	XORL BP, BP
+	XORL R11, R11
+	XORL R13, R13
+	MOVQ BP, shared_Result(BX)
+	MOVQ BP, shared_Extra(BX)
+	ASK_FOR(accessState_Addr)
+	ASK_FOR(accessState_Last)
+	MOVL R13, R9
+
+	// SI goes through the page, and R8 through its copy. R10 is 1 if that is new. DI is the effect that a line can join.
+nextPage:
+	BSFL  R13, CX
+	JEQ   pagesDone
+	BTRL  CX, R13
+	MOVQ  (shared_Access+accessState_Recent)(BX)(CX*8), SI
+	TESTQ SI, SI
+	JEQ   nextPage
+	FIND_SLOT
+	XORL  R10, R10
+	CMPQ  SI, SLOT(copySlot_Page, 0)
+	JEQ   held
+	BTL   CX, R9
+	JCC   nextPage
+	MOVQ  SI, SLOT(copySlot_Page, 0)
+	INCL  R10
+
+held:
+	LEAQ 1(R15), AX
+	MOVQ AX, SLOT(copySlot_Observed, 0)
+	SHLL $8, DI
+	LEAQ const_copiesFromShared(BX)(DI*1), R8
+	XORL DI, DI
+
+line:
+	MOVL  R10, DX
+	DIFFER(0); DIFFER(1); DIFFER(2); DIFFER(3); DIFFER(4); DIFFER(5); DIFFER(6); DIFFER(7)
+	JNE   differs
+	XORL  DI, DI
+
+nextLine:
+	ADDQ  $64, SI
+	ADDQ  $64, R8
+	TESTL $(const_pageSize-1), SI
+	JNE   line
+	SUBQ  $const_pageSize, SI
+	MOVQ  SI, const_headerSize(R12)(BP*1)
+	MOVL  $8, (const_headerSize+8)(R12)(BP*1)
+	MOVL  $const_observedNote, (const_headerSize+12)(R12)(BP*1)
+	MOVQ  $const_pageSize, (const_headerSize+const_effectHeaderSize)(R12)(BP*1)
+	ADDQ  $(const_effectHeaderSize+8), BP
+	JMP   nextPage
+
+differs:
+	TESTQ DI, DI
+	JNE   join
+	LEAQ  const_headerSize(R12)(BP*1), DI
+	MOVQ  SI, (DI)
+	MOVQ  $0, 8(DI)
+	ADDQ  $const_effectHeaderSize, BP
+	ORL   $1, R11
+
+join:
+	TAKE(0); TAKE(1); TAKE(2); TAKE(3); TAKE(4); TAKE(5); TAKE(6); TAKE(7)
+	ADDQ $64, BP
+	ADDL $64, 8(DI)
+	JMP  nextLine
+
+pagesDone:
+	CMPL R11, $1
+	JNE  stamped
+	LEAQ 1(R15), AX
+	MOVQ AX, ACCESS(accessState_Heard)
+	CMPB shared_FaultsHarm(BX), $0 // a file may have been cut short
+	JNE  stamped
+	MOVL $((1<<const_recentPages)-1), R13
+	XORL R9, R13
+	XORL R9, R9
+	ORL  $2, R11
+	JMP  nextPage
+
 handOver:
 	BYTE $0xcc
 
 refuse:
 	XORL AX, AX
 	RET
+	END_MARKER
+
+// accessBody chooses the continuation for an access at Addr, and leaves that in CX. AX has the flags.
+TEXT accessBody<>(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    AX, ACCESS(accessState_Flags)
+	MOVQ    ACCESS(accessState_Addr), SI
+	MOVBLZX -const_kindBefore(CX), AX
+	DECL    AX
+	CMPL    AX, $const_atomicKind
+	JAE     uncopied
+	FIND_SLOT
+	MOVBLZX -const_sizeBefore(CX), AX
+	LEAQ    -1(SI)(AX*1), AX
+	MOVQ    AX, ACCESS(accessState_Last)
+	MOVQ    SI, DX
+	ANDQ    $-const_pageSize, DX
+	OBSERVED(0, stale)
+	ADDQ    $const_pageSize, DX
+	CMPQ    DX, ACCESS(accessState_Last)
+	JHI     observed
+	OBSERVED(1, stale)
+
+	// DI becomes the distance to the copy.
+observed:
+	SHLL $8, DI
+	LEAQ (const_copiesFromShared+const_pageSize)(BX)(DI*1), DI
+	SUBQ DX, DI
+	LEAQ (SI)(DI*1), AX
+	MOVQ AX, ACCESS(accessState_Copy)
+	MOVQ ACCESS(accessState_Last), DX
+	ANDQ $-8, SI
+	CMPL ACCESS(accessState_Tries), $0
+	JEQ  compare
+
+	// The page has just been read. That does for a store, and for one word. More have to be seen twice, lest they be torn.
+	CMPB -const_kindBefore(CX), $const_atomicKind
+	JEQ  compare
+	CMPB -const_kindBefore(CX), $const_storeKind
+	JEQ  copied
+	LEAQ 8(SI), AX
+	CMPQ AX, DX
+	JHI  copied
+
+compare:
+	MOVQ (SI), AX
+	CMPQ AX, (SI)(DI*1)
+	JNE  stale
+	ADDQ $8, SI
+	CMPQ SI, DX
+	JLS  compare
+
+copied:
+	MOVQ ACCESS(accessState_Copy), AX
+	MOVQ (AX), AX
+	MOVQ AX, ACCESS(accessState_Old)
+	ADDQ $const_whenCopied, CX
+	JMP  chosen
+
+stale:
+	INCL ACCESS(accessState_Tries)
+	CMPL ACCESS(accessState_Tries), $const_maxTries
+	JHI  chosen
+	MOVQ ACCESS(accessState_Addr), SI
+	MOVQ ACCESS(accessState_Last), DX
+	INCQ DX
+	JMP  search
+
+uncopied:
+	MOVBLZX -const_sizeBefore(CX), DX
+	CMPB    -const_kindBefore(CX), $const_threadKind
+	JHI     repeated
+	JNE     forwards
+	ADDQ    saved_FsBase(BX), SI
+	JMP     forwards
+
+repeated:
+	MOVQ  REG(1), DI
+	MOVQ  DI, AX
+	SHRQ  $40, AX
+	JNE   chosen
+	IMULQ DX, DI
+	MOVQ  BX, SI
+	LODSB        // shows the direction flag
+	CMPQ  SI, BX
+	MOVQ  ACCESS(accessState_Addr), SI
+	XCHGQ DX, DI
+	JHI   forwards
+	ADDQ  DI, SI
+	SUBQ  DX, SI
+	JCS   chosen
+
+forwards:
+	ADDQ SI, DX
+
+	// The bytes from SI to DX are looked for in the list.
+search:
+	LEAQ (shared_Access+accessState_List-const_listedSize)(BX), DI
+	MOVQ ACCESS(accessState_Listed), AX
+	ADDQ DI, AX
+
+nextRange:
+	CMPQ DI, AX
+	JAE  unchecked
+	ADDQ $const_listedSize, DI
+	CMPQ SI, listedRange_End(DI)
+	JAE  nextRange
+	CMPQ DX, listedRange_Start(DI)
+	JLS  nextRange
+	CMPB listedRange_Logged(DI), $0
+	JEQ  chosen
+	CMPQ SI, listedRange_Start(DI)
+	JCS  chosen
+	CMPQ DX, listedRange_End(DI)
+	JHI  chosen
+	MOVBLZX -const_kindBefore(CX), AX
+	DECL AX
+	CMPL AX, $const_atomicKind
+	JAE  chosen
+	ADDQ $(const_whenStale-const_whenUnchecked), CX
+
+unchecked:
+	ADDQ $const_whenUnchecked, CX
+
+chosen:
+	END_MARKER
+
+#define BY_SIZE(byte, word, long) \
+	CMPB -const_sizeBefore(CX), $2 \
+	JCS  byte \
+	JEQ  word \
+	CMPB -const_sizeBefore(CX), $4 \
+	JEQ  long
+
+// updateBody writes to Addr what an instruction has made of the copy. If that was atomic and Addr
+// has changed meanwhile, it takes back the copy and the flags instead. AX has the flags.
+TEXT updateBody<>(SB), NOSPLIT|NOFRAME, $0
+	MOVQ AX, ACCESS(accessState_Scratch)
+	MOVQ ACCESS(accessState_Addr), SI
+	MOVQ ACCESS(accessState_Copy), DI
+	MOVQ ACCESS(accessState_Old), AX
+	MOVQ (DI), DX
+	MOVQ AX, (DI) // in case of a fault
+	CMPB -const_kindBefore(CX), $const_atomicKind
+	JEQ  atomic
+	BY_SIZE(plain1, plain2, plain4)
+	MOVQ DX, (SI)
+	JMP  written
+
+plain1:
+	MOVB DX, (SI)
+	JMP  written
+
+plain2:
+	MOVW DX, (SI)
+	JMP  written
+
+plain4:
+	MOVL DX, (SI)
+	JMP  written
+
+atomic:
+	BY_SIZE(atomic1, atomic2, atomic4)
+	LOCK; CMPXCHGQ DX, (SI)
+	JMP exchanged
+
+atomic1:
+	LOCK; CMPXCHGB DX, (SI)
+	JMP exchanged
+
+atomic2:
+	LOCK; CMPXCHGW DX, (SI)
+	JMP exchanged
+
+atomic4:
+	LOCK; CMPXCHGL DX, (SI)
+
+exchanged:
+	JNE chosen
+
+written:
+	MOVQ DX, (DI)
+	MOVQ ACCESS(accessState_Scratch), AX
+	MOVQ AX, ACCESS(accessState_Flags)
+	ADDQ $const_whenUpdated, CX
+
+chosen:
 	END_MARKER
 
 // batch makes the SI Requests at DI, and runs on into the int3 that follows it.
@@ -449,5 +771,17 @@ TEXT ·callBodyStart(SB), NOSPLIT, $0-8
 // func batchStart() *byte
 TEXT ·batchStart(SB), NOSPLIT, $0-8
 	LEAQ batch<>(SB), AX
+	MOVQ AX, ret+0(FP)
+	RET
+
+// func accessBodyStart() *byte
+TEXT ·accessBodyStart(SB), NOSPLIT, $0-8
+	LEAQ accessBody<>(SB), AX
+	MOVQ AX, ret+0(FP)
+	RET
+
+// func updateBodyStart() *byte
+TEXT ·updateBodyStart(SB), NOSPLIT, $0-8
+	LEAQ updateBody<>(SB), AX
 	MOVQ AX, ret+0(FP)
 	RET

@@ -48,7 +48,7 @@ func (t *translator) assignTickRole() {
 	role := countsTick
 	for n := last - 1; n >= 0; n-- {
 		switch i := &t.instructions[n]; {
-		case i.Exits() || i.namesR11:
+		case i.Exits() || i.namesR11 || i.isSite:
 			return
 		case i.canTake(role):
 			i.tickRole = role

@@ -20,6 +20,7 @@ type mode struct {
 	stores        int // their version
 	checks        CheckLevel
 	listsBranches bool
+	replaysLoads  bool
 }
 
 // translator emits blocks.
@@ -31,6 +32,7 @@ type translator struct {
 	blocks      *blockTable
 	stores      *Stores
 	breakpoints *Breakpoints
+	loads       *Loads
 	mode        mode
 
 	// The rest is about one block. The slices are kept for their memory.
@@ -39,6 +41,7 @@ type translator struct {
 	state        state // where the guest's registers are at this point
 	tickIsLeft   bool  // as an earlier instruction has made sure
 	lateExits    []lateExit
+	sites        []site
 	successors   []wanted
 }
 
@@ -46,7 +49,7 @@ type translator struct {
 // The arena must have room for maxBlockSize.
 func (t *translator) translate(w wanted, id entryID) []wanted {
 	t.instructions, t.lateExits, t.successors = t.instructions[:0], t.lateExits[:0], t.successors[:0]
-	t.state, t.tickIsLeft = 0, false
+	t.state, t.tickIsLeft, t.sites = 0, false, t.sites[:0]
 	code, verified := t.scan(w.pc)
 	b := block{guest: arch.Span(w.pc, uint64(max(len(code), 1))), entry: id, firstPC: uint32(len(t.pcs.entries))}
 	if w.indirect {
@@ -77,6 +80,7 @@ func (t *translator) translate(w wanted, id entryID) []wanted {
 		t.jumpTo(last.End())
 	}
 	t.emitLateExits()
+	t.emitSites()
 	t.staleExit(w.pc, stale)
 	b.lastPC = uint32(len(t.pcs.entries))
 	t.breakpoints.patchBlock(b)
@@ -104,6 +108,7 @@ func (t *translator) scan(pc arch.Addr) (code []byte, verified bool) {
 		i := &t.instructions[len(t.instructions)-1]
 		t.guest.decode(i, pc+arch.Addr(size), code[size:], in)
 		i.probe, i.namesR11 = t.breakpoints.probeAt(i.PC), i.MayName(x86.R11)
+		i.isSite = len(t.loads.sites) > 0 && t.loads.sites[i.PC]
 		if i.probe != nil && probed { // one is all that fits
 			t.instructions = t.instructions[:len(t.instructions)-1]
 			return code[:size], verified
@@ -147,10 +152,13 @@ func (t *translator) instruction(i *Instruction) {
 		t.bytes(opNop) // where a breakpoint goes
 		t.exit(exitStep)
 		return
-	case i.namesR11:
+	case i.isSite && t.mode.replaysLoads && i.canReplayLoad():
+		t.replayLoads(i)
+	}
+	if i.namesR11 {
 		t.guestInR11()
 	}
-	t.checkAccesses(i)
+	isSite := t.checkAccesses(i)
 	t.noteX87(i)
 	switch {
 	case i.Flow != x86.Next:
@@ -166,6 +174,9 @@ func (t *translator) instruction(i *Instruction) {
 	default:
 		t.mapPCIfMoved(start)
 		t.copy(i)
+	}
+	if isSite {
+		t.sites[len(t.sites)-1].done = t.here()
 	}
 	t.pcs.ranX87 = t.pcs.ranX87 || i.IsX87()
 }
@@ -221,6 +232,10 @@ func (t *translator) relocated(i *Instruction, start offset) {
 func (t *translator) borrow(reg x86.Reg, value arch.Addr) {
 	t.local(qword, opStore, reg, field(t.arena, &t.shared.Borrowed))
 	t.constant(reg, uint64(value))
+	t.mapBorrowing(reg)
+}
+
+func (t *translator) mapBorrowing(reg x86.Reg) {
 	t.pcs.entries = append(t.pcs.entries, pcMapEntry{pc: t.pc, host: t.here(), kind: inside, state: t.state, borrowed: reg})
 }
 

@@ -33,8 +33,9 @@ type CPU struct {
 	// Await, unless nil, is what Run does in place of ServeMisses. It may do other work until the task has stopped.
 	Await func()
 	// Accesses to Checked make translated code exit, as far as CheckLevel has it check.
-	Checked    []arch.Range
-	CheckLevel codecache.CheckLevel
+	// Those to Logged, which is a part of it, need not.
+	Checked, Logged []arch.Range
+	CheckLevel      codecache.CheckLevel
 
 	stopsAt  []arch.Addr
 	lastExit codecache.Exit
@@ -69,7 +70,9 @@ func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 	c.ClaimCache()
 	c.Points.chooseSampling()
 	c.Cache.Stores.Set(c.sampledWrites())
-	c.Cache.Checks.Set(c.checks())
+	level, checked := c.checks()
+	c.Cache.Checks.Set(level, checked, c.Logged)
+	c.Cache.Loads.Replay(c.Replays)
 	c.Cache.Samples.Limit(c.Points.sampleBudget())
 	c.Cache.Breakpoints.Replace(c.Points.addrs, c.Points.version)
 	for _, addr := range stopsAt {
@@ -189,7 +192,14 @@ func (c *CPU) Leave(stop Stop) (outcome Outcome, err error) {
 // settle steps the host until it is in the pc map. A fault is dropped: running the instruction
 // in place raises it again, with the guest's own addresses.
 func (c *CPU) settle(stop Stop, host arch.Registers) (_ codecache.Exit, err error) {
-	for {
+	for faulted := false; ; {
+		faulted = faulted || stop.Cause == Fault
+		if stop.Cause == Fault && c.Cache.AbandonAccess(&host) {
+			stop.Cause = Paused
+			if err := c.Task.TID.SetRegisters(&host); err != nil {
+				return codecache.NotMapped, err
+			}
+		}
 		guest, exit := c.Cache.Leave(&host, stop.Cause == Fault)
 		if exit != codecache.NotMapped {
 			c.Guest = guest
@@ -197,7 +207,7 @@ func (c *CPU) settle(stop Stop, host arch.Registers) (_ codecache.Exit, err erro
 				inst := c.Fetch()
 				c.Guest.Regs.Rip, c.Guest.Repeats = uint64(inst.End()), 0
 			}
-			if stop.Cause == Fault {
+			if faulted {
 				exit = codecache.NeedsStub
 			}
 			return exit, nil

@@ -11,9 +11,32 @@ import (
 
 // The notes on memory that others write.
 const (
-	observedNote = FirstNote + 16 // where; the length
+	ObservedNote = FirstNote + 16 // where; the length
 	doubtNote    = FirstNote + 17 // where; the length, and the first tick
 )
+
+// ObservationTicks is how long an observation holds, unless the program hears from outside before. Until
+// it does, another process's write may as well not have happened yet.
+const ObservationTicks = 1 << 16
+
+// IsLoad reports whether the event is one that the target has logged, before an access to memory that others write.
+func (h *Header) IsLoad() bool { return h.Kind == Edit && h.Flags&Simple != 0 }
+
+// Hears reports whether the event may tell the program of what another process has done.
+func (r Record) Hears() bool {
+	switch h := r.Header(); {
+	case h.IsLoad():
+		for effect := range r.Effects() {
+			if effect.Tag == Memory {
+				return true
+			}
+		}
+		return false
+	case h.Kind == VDSOCall, h.Kind == Rdtsc, h.Kind == Rdtscp:
+		return false
+	}
+	return true
+}
 
 // Doubt is memory that another process changed at an unknown moment between two ticks, inclusive.
 type Doubt struct {
@@ -23,13 +46,12 @@ type Doubt struct {
 
 // WithObserved notes that replay has r as it really was after the event.
 func (r Record) WithObserved(observed arch.Range) Record {
-	r.Header().Flags &^= Simple // only the stub takes note
-	return r.With(observedNote, observed.Start, binary.LittleEndian.AppendUint64(nil, observed.Len()))
+	return r.With(ObservedNote, observed.Start, binary.LittleEndian.AppendUint64(nil, observed.Len()))
 }
 
 // Observed returns what WithObserved added, if that is what the effect is.
 func (e Effect) Observed() (arch.Range, bool) {
-	if e.Tag != observedNote || len(e.Data) != 8 {
+	if e.Tag != ObservedNote || len(e.Data) != 8 {
 		return arch.Range{}, false
 	}
 	return arch.Span(e.Addr, binary.LittleEndian.Uint64(e.Data)), true

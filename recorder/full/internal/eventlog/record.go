@@ -46,7 +46,7 @@ type Flags uint8
 
 // The flags.
 const (
-	Simple  Flags = 1 << iota // a call whose only effects are writes to writable memory
+	Simple  Flags = 1 << iota // a call or a load whose only effects are writes to writable memory
 	AtExit                    // translated code cannot pass the position unless the tick advances
 	Faulted                   // the instruction at the position raised the signal
 )
@@ -168,7 +168,7 @@ func AppendEffect(records []byte, start int, effect Effect) []byte {
 	records = append(records, make([]byte, -len(effect.Data)&7)...)
 	header := Record(records[start:]).Header()
 	header.Size = uint32(len(records) - start)
-	if effect.Tag != Memory && effect.Tag != Input && effect.Tag != Descriptor {
+	if effect.Tag != Memory && effect.Tag != Input && effect.Tag != Descriptor && effect.Tag != ObservedNote {
 		header.Flags &^= Simple
 	}
 	return records

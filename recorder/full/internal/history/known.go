@@ -8,36 +8,65 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
-// observationTicks is how long an observation holds if no event comes first. Until the program
-// next hears from outside, another process's write may as well not have happened yet.
-const observationTicks = 1 << 16
-
-// observation is the memory that the recorder looked at during one event.
+// observation is memory that the recorder has looked at since the program last heard from outside.
+// It never changes, so states can share it.
 type observation struct {
-	ranges []arch.Range
-	cursor eventlog.Cursor // after the event
-	tick   recorder.Tick
+	arch.Range
+	tick, oldest recorder.Tick // its own, and that of the last in the list
+	earlier      *observation
 }
 
-// NoteObserved follows an event that has just been logged or replayed.
-func (m *Machine) NoteObserved(event eventlog.Record) {
-	m.observed = observation{cursor: m.Cursor, tick: m.Guest.Tick}
-	for effect := range event.Effects() {
-		if r, ok := effect.Observed(); ok {
-			m.observed.ranges = append(m.observed.ranges, r)
+func (o *observation) holdsAt(now recorder.Tick) bool {
+	return o != nil && now-o.tick < eventlog.ObservationTicks
+}
+
+// and returns the list with one more, which is the latest.
+func (o *observation) and(r arch.Range, now recorder.Tick) *observation {
+	if !o.holdsAt(now) {
+		return &observation{r, now, now, nil}
+	}
+	if now-o.oldest < 4*eventlog.ObservationTicks {
+		return &observation{r, now, o.oldest, o}
+	}
+	var held []*observation
+	for ; o.holdsAt(now); o = o.earlier {
+		held = append(held, o)
+	}
+	var kept *observation
+	for _, old := range slices.Backward(held) {
+		kept = kept.and(old.Range, old.tick)
+	}
+	return kept.and(r, now)
+}
+
+// NoteObserved follows a run of events that have just been logged or replayed.
+func (m *Machine) NoteObserved(events []byte) {
+	if !m.Space.HasUnkept() {
+		m.observed = nil
+		return
+	}
+	for event := range eventlog.All(events) {
+		if event.Hears() {
+			m.observed = nil
+		}
+		for effect := range event.Effects() {
+			if r, ok := effect.Observed(); ok {
+				m.observed = m.observed.and(r, event.Header().Tick+1)
+			}
 		}
 	}
 }
 
 // Observed returns the memory that is known at the present position although others may write to it.
-func (m *Machine) Observed() []arch.Range {
-	if o := m.observed; o.cursor == m.Cursor && m.Guest.Tick-o.tick < observationTicks {
-		return o.ranges
+func (m *Machine) Observed() (ranges []arch.Range) {
+	for o := m.observed; o.holdsAt(m.Guest.Tick); o = o.earlier {
+		ranges = append(ranges, o.Range)
 	}
-	return nil
+	return pages.Join(ranges)
 }
 
 // KnownPrefix returns r up to its first byte of which h does not know the value at the present position.

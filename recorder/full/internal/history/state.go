@@ -48,7 +48,7 @@ type Context struct {
 	Directory string
 	Landmarks procfs.Landmarks
 
-	observed observation
+	observed *observation
 }
 
 // State is all of the program's state at one position but for its memory.

@@ -143,7 +143,7 @@ func (a *addressSpace) dropCall(t *task) {
 // updateChecks has translated code exit on access to externally writable memory, and to words
 // that the kernel may write at any time.
 func (a *addressSpace) updateChecks() {
-	a.Checked = a.Checked[:0]
+	a.Checked, a.knowsLogged = a.Checked[:0], false
 	for m := range a.Space.External() {
 		a.Checked = append(a.Checked, m.Range)
 		a.CheckLevel = max(a.CheckLevel, codecache.CheckData)

@@ -5,7 +5,6 @@ package record
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -251,7 +250,7 @@ func (k *checkpointer) savePages(c *history.Checkpoint, saved []arch.Range) erro
 			written = append(written, m.Range)
 		}
 	}
-	c.Pages = maps.Clone(k.shadow)
+	c.Pages = k.shadow.snapshot(k.Space, earlier)
 	for _, r := range written {
 		pages.Read(k.Memory, r, func(addr arch.Addr, contents []byte) {
 			c.Pages[addr] = earlier[addr]

@@ -97,6 +97,7 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 	e.Cache.Calls.Allow(unix.SYS_FUTEX, !seesFutexes && e.index.find(mayStarve, (*task).starves) == nil)
 	e.calls.writes.limitCalls()
 	e.Cache.Calls.Start(mode, nil)
+	e.startLoads(!e.Points.Watching() && !e.log.paranoid && !t.policy.Strict)
 	e.enteredAt = e.Guest.Tick
 	e.changes.noteRun()
 	if err := e.Enter(max(limit, e.Guest.Tick), stopsAt...); err != nil {
@@ -134,7 +135,9 @@ func (e *executor) endTurn() error {
 	e.scheduler.running = nil
 	e.budget.worked += time.Since(e.scheduler.since)
 	e.PassSamples(e.Current, false)
-	return e.log.append(e.Cache.Calls.Take())
+	records, last := e.Cache.Calls.Take()
+	e.followLoads(records)
+	return e.log.append(records, last)
 }
 
 // passOwnTrap gives a task that has set the trap flag, with popf, the trap of the instruction after that.
@@ -169,7 +172,7 @@ func (e *executor) leave(t *task, stop cpu.Stop) error {
 	e.passOwnTrap(t, stop)
 	switch outcome.Exit {
 	case codecache.NeedsStub:
-		t.needsStub = true
+		t.needsStub = !e.learnSite()
 	case codecache.OutOfTicks:
 		e.scheduler.outOfTicks(&e.index)
 	case codecache.MissDirect, codecache.MissIndirect:
@@ -179,6 +182,9 @@ func (e *executor) leave(t *task, stop cpu.Stop) error {
 	}
 	if e.scheduler.sliceEnd == 0 {
 		t.spin.noteSliceEnd(&e.Guest.Regs)
+	}
+	if outcome.Call != nil && outcome.Call.Kind == eventlog.Edit { // it has faulted, with copies that the log lacks
+		e.Cache.Loads.Clear()
 	}
 	if outcome.Call != nil {
 		e.calls.adopt(t, *outcome.Call)

@@ -14,9 +14,9 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
-// Each instruction that accesses externally writable memory exits to the stub, and is logged with
-// its outcome, so replay depends on the contents only where they are code. This file keeps them
-// true for the user to look at.
+// An instruction that accesses externally writable memory is preceded by an event with what it finds
+// there (loads.go), or else exits to the stub and is logged with its outcome. This file keeps the
+// contents true for the user to look at.
 //
 // Where only the program writes, the log has every write, and a *sweep* makes sure of that now and
 // then. Where others may, or the memory is too large to keep, the past shows only the *window*: the
@@ -30,9 +30,11 @@ const hidden = space.Unknown | space.Exposed
 
 // externalState is what the recorder knows of externally writable memory.
 type externalState struct {
-	shadow  pages.Set   // as a replay has it
+	shadow  shadow
 	window  []arch.Addr // the latest first
 	sweptAt recorder.Tick
+	// knowsLogged says that Logged is up to date.
+	knowsLogged bool
 }
 
 // touch brings the first pages of r that are hidden into the window.
@@ -42,12 +44,19 @@ func (a *addressSpace) touch(r arch.Range) {
 			continue
 		}
 		for page := m.Start.PageDown(); page < min(m.End, m.Start+windowPages*amd64.PageSize/2); page += amd64.PageSize {
-			a.window = slices.Insert(slices.DeleteFunc(a.window, func(old arch.Addr) bool { return old == page }), 0, page)
+			a.bringIntoWindow(page)
 		}
 	}
+}
+
+func (a *addressSpace) bringIntoWindow(page arch.Addr) {
+	if len(a.window) > 0 && a.window[0] == page {
+		return
+	}
+	a.window = slices.Insert(slices.DeleteFunc(a.window, func(old arch.Addr) bool { return old == page }), 0, page)
 	for _, page := range a.window[min(windowPages, len(a.window)):] {
 		if m, _ := a.Space.At(page); m.Has(space.Unknown) && !m.Executable() {
-			delete(a.shadow, page)
+			delete(a.shadow.kept, page)
 		}
 	}
 	a.window = a.window[:min(windowPages, len(a.window))]
@@ -58,7 +67,7 @@ func (a *addressSpace) noteLogged(addr arch.Addr, data []byte) {
 	r := arch.Span(addr, uint64(len(data)))
 	for m := range a.Space.Within(r) {
 		if m.Has(space.ExternallyWritable) {
-			a.shadow.Update(m.Start, data[m.Start-addr:m.End-addr])
+			a.shadow.update(m.Start, data[m.Start-addr:m.End-addr])
 		}
 	}
 	a.touch(r)
@@ -68,10 +77,10 @@ func (a *addressSpace) noteLogged(addr arch.Addr, data []byte) {
 // each page that the shadow had otherwise.
 func (w *eventWriter) withPages(record eventlog.Record, r arch.Range, differs func(page arch.Addr)) eventlog.Record {
 	pages.Read(w.Memory, arch.Range{Start: r.Start.PageDown(), End: r.End.PageUp()}, func(addr arch.Addr, now []byte) {
-		old := w.shadow[addr]
+		old := w.shadow.page(addr)
 		first, end := 0, len(now)
 		if old != nil {
-			if bytes.Equal(old[:], now) {
+			if bytes.Equal(old, now) {
 				return
 			}
 			for old[first] == now[first] {
@@ -84,7 +93,7 @@ func (w *eventWriter) withPages(record eventlog.Record, r arch.Range, differs fu
 				differs(addr)
 			}
 		}
-		w.shadow.Store(addr, now)
+		w.shadow.store(addr, now)
 		record.Header().Flags &^= eventlog.Simple
 		record = record.With(eventlog.Memory, addr+arch.Addr(first), now[first:end])
 	})
@@ -241,14 +250,16 @@ func (w *eventWriter) withExternalChange(record eventlog.Record, change space.Ch
 	for o := range touched {
 		w.objects.index(w.Space, o, change.Range, change.To)
 	}
+	w.shadow.takeBack(change.Range)
+	w.shadow.takeBack(change.To)
 	fresh := change.Range
 	switch {
 	case change.Op == space.Move:
 		moved := min(change.Len(), change.To.Len())
-		w.shadow.Move(change.Range, change.To)
+		w.shadow.kept.Move(change.Range, change.To)
 		fresh = arch.Range{Start: change.To.Start + arch.Addr(moved), End: change.To.End}
 	case change.Op == space.Map, change.Op == space.Unmap, change.Op == space.Discard, change.Op == space.Flag && change.Has(space.Unknown):
-		w.shadow.Drop(change.Range)
+		w.shadow.kept.Drop(change.Range)
 	case change.Op == space.Flag && change.Has(space.ExternallyWritable):
 		w.shadowFiles(change.Range)
 	case change.Op != space.Unflag || !change.Has(space.Unknown):
@@ -269,7 +280,7 @@ func (a *addressSpace) shadowFiles(r arch.Range) {
 		}
 		_ = file.Contents(m.Offset, m.Len(), func(at uint64, data []byte) error { // a copy can always be read
 			for ; len(data) >= amd64.PageSize; at, data = at+amd64.PageSize, data[amd64.PageSize:] {
-				a.shadow.Store(m.Start+arch.Addr(at), data[:amd64.PageSize])
+				a.shadow.store(m.Start+arch.Addr(at), data[:amd64.PageSize])
 			}
 			return nil
 		})

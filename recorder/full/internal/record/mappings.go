@@ -41,7 +41,7 @@ func (k *mappingTracker) load() (complete bool, err error) {
 	advice := pages.Advice(k.Current)
 	k.files.descriptors.scan()
 	k.mapped.count(k.Space, -1, cpu.Everything)
-	k.Space, k.shadow = &space.Space{Code: k.NextVersion()}, pages.Set{}
+	k.Space, k.shadow = &space.Space{Code: k.NextVersion()}, newShadow(&k.Cache.Loads)
 	leased := sync.OnceValue(k.files.descriptors.leased)
 	complete = true
 	below := arch.Addr(0)

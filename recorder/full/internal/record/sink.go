@@ -149,7 +149,7 @@ func (a *addressSpace) readImage(runs pages.Runs, use func(arch.Addr, []byte)) b
 	for _, r := range runs {
 		pages.Read(a.Memory, r, use)
 	}
-	for addr, page := range a.shadow {
+	for addr, page := range a.shadow.snapshot(a.Space, nil) {
 		use(addr, page[:])
 	}
 	_, err := a.Current.Registers()

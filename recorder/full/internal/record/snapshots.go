@@ -77,7 +77,7 @@ func (k *snapshotter) offer(a *addressSpace) {
 	if err != nil {
 		return
 	}
-	size := image.Len() + uint64(len(a.shadow))*amd64.PageSize
+	size := image.Len() + uint64(len(a.shadow.snapshot(a.Space, nil)))*amd64.PageSize
 	due := now-k.written >= max(2*minSnapshotInterval, (k.written-k.began)/snapshotGrowth, timeToEarn(size))
 	if !due && (now-k.began < timeToEarn(size)/4 || !k.makeRoom(size)) {
 		return

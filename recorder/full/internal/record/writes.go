@@ -201,7 +201,7 @@ func (r *writeRecorder) withFileWrite(record eventlog.Record, c *call, use sysca
 	_, writes := r.descriptors.writers[o.inode]
 	o.writable = o.writable || writes
 	if before, now := o.size, uint64(c.target.stat.Size); now != before {
-		o.size = now
+		o.size, r.knowsLogged = now, false
 		record = r.log.withFlags(record, o)
 		end := min(before, now) // the rest of its page is zeros
 		record = r.log.withObjectWrite(record, o, end, uint64(arch.Addr(end).PageUp())-end)

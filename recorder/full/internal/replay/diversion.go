@@ -59,14 +59,15 @@ func (s *Session) protectUnknown() error {
 	protect := func(r arch.Range, prot uint16) {
 		requests = append(requests, cpu.Request(unix.SYS_MPROTECT, uint64(r.Start), r.Len(), uint64(prot)))
 	}
+	observed := s.Observed()
 	for m := range s.Space.External() {
 		if m.Executable() || s.KnownPrefix(s.mapper.history, m.Range) == m.Range {
 			continue
 		}
 		protect(m.Range, unix.PROT_NONE)
-		for _, observed := range s.Observed() {
-			if observed.Overlaps(m.Range) {
-				protect(observed, m.Prot)
+		for _, r := range observed {
+			if r.Overlaps(m.Range) {
+				protect(r.Intersect(m.Range), m.Prot)
 			}
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
 // moveTicks bounds one move to some milliseconds, so that a long replay can be interrupted.
@@ -59,6 +60,7 @@ func (s *Session) moveUnchecked(goal recorder.Position, stopsAtCall func(eventlo
 	s.PassSamples(s.Current, true)
 	if replayed, tsc := s.Cache.Calls.Take(); len(replayed) > 0 {
 		s.Cursor, s.TSC = s.Cursor.After(replayed), tsc
+		s.NoteObserved(replayed)
 	}
 	s.needsStub = outcome.Exit == codecache.NeedsStub || outcome.Exit == codecache.OutOfTicks || outcome.Call != nil
 	s.Task.Signals = nil
@@ -103,6 +105,9 @@ func (s *Session) replaysUnseen(event eventlog.Record, goal recorder.Position, s
 		stopsAtCall != nil && header.Kind == eventlog.Syscall && stopsAtCall(event) {
 		return false
 	}
+	if header.IsLoad() && !s.readyForLoad(event) {
+		return false
+	}
 	if s.Points.Watching() {
 		for effect := range event.Effects() {
 			if effect.Tag == eventlog.Memory && s.Points.Watches(effect.Range()) {
@@ -110,6 +115,21 @@ func (s *Session) replaysUnseen(event eventlog.Record, goal recorder.Position, s
 			}
 		}
 	}
+	return true
+}
+
+// readyForLoad makes translated code apply a load's event, and reports whether it can.
+func (s *Session) readyForLoad(event eventlog.Record) bool {
+	pc := event.Header().PC
+	if s.executed != nil || s.Points.Breaks(pc) {
+		return false
+	}
+	for effect := range event.Effects() {
+		if effect.Tag == eventlog.Memory && s.Space.Any(effect.Range(), func(m space.Mapping) bool { return !m.Writable() }) {
+			return false
+		}
+	}
+	s.Cache.Loads.AddSite(pc)
 	return true
 }
 

@@ -146,7 +146,7 @@ func (r *Recording) decodeBatch(d *recfile.Decoder, buffer []byte, whole bool) B
 		if last.Kind <= eventlog.VDSOCall && d.Version >= 2 {
 			last.Args = arguments.decode(d, last.Number)
 		}
-		if last.Kind >= eventlog.Instruction {
+		if last.Kind >= eventlog.Instruction && last.Kind != eventlog.Edit {
 			last.Flags &^= eventlog.Simple
 		}
 		start := len(b.Records)
