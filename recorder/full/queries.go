@@ -3,6 +3,9 @@
 package full
 
 import (
+	"slices"
+
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/recorder"
@@ -50,6 +53,13 @@ func (q queries) PositionAt(t clock.Time) recorder.Position {
 // FirstEventSince returns the position of the first event of any kind at or after t, or else the present.
 func (q queries) FirstEventSince(t clock.Time) recorder.Position {
 	return replay.FirstEvent(q.source, t, func(eventlog.Kind) bool { return true })
+}
+
+// FindsWritten reports whether the event at the user's position has what another process had written to r.
+func (q queries) FindsWritten(r arch.Range) bool {
+	m := q.shown.machine()
+	event, _ := replay.EventAt(q.source, m.Cursor) // the next move reports a file that cannot be read
+	return event != nil && event.Header().Position() == m.Position() && event.Shows(r) && !slices.ContainsFunc(event.Made(), r.Overlaps)
 }
 
 // Scale returns what converts the counter's readings so far to the clock.

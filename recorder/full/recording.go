@@ -80,8 +80,10 @@ func describeEnding(e tracefile.Ending) string {
 
 // Run is a part that is ready to be replayed, any number of times.
 type Run struct {
-	part  *replay.Part
-	bound uint64
+	part      *replay.Part
+	bound     uint64
+	recording *Recording
+	index     int
 }
 
 // Load checks all of a part, and that this machine can replay it. It tells progress how far into the file it is.
@@ -90,7 +92,7 @@ func (r *Recording) Load(part int, progress func(offset int64)) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Run{loaded, r.history}, nil
+	return &Run{loaded, r.history, r, part}, nil
 }
 
 // Executable returns the path that the program had.

@@ -11,10 +11,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/debuginfo/symbols"
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/recfile"
 	"github.com/backstep-dev/backstep/recorder/unpack"
@@ -64,6 +66,9 @@ type Run interface {
 	Unchecked() (from recorder.Position, some bool)
 	// Verify replays it to its end, and tells progress what share of that is done.
 	Verify(cores int, progress func(share float64)) (recorder.Verdict, error)
+	// LastWriter returns the store, in any part, that gave shared bytes the value which the last event at or before
+	// a position shows; or nil if none is known. An error of proceed, which is asked often, ends the search.
+	LastWriter(_ *ptrace.Tracer, at recorder.Position, shared arch.Range, proceed func() error) (*recorder.Write, error)
 }
 
 // loader checks a part, and tells progress how far into the file it is.

@@ -55,6 +55,7 @@ type accessState struct {
 	Old     uint64
 	Undo    [3]uint64
 	Scratch uint64
+	Count   uint64 // of accesses
 	Recent  [recentPages]arch.Addr
 	Listed  uint64 // in bytes
 	List    [maxListed]listedRange
@@ -76,6 +77,13 @@ func (l *Loads) Record(enabled bool, now recorder.Tick) {
 	if enabled {
 		state.Heard, l.used = now+1, true
 	}
+}
+
+// TakeCount returns how many accesses the sites have made to copies since it was last called.
+func (l *Loads) TakeCount() uint64 {
+	count := l.shared.Access.Count
+	l.shared.Access.Count = 0
+	return count
 }
 
 // Replay chooses whether the sites apply events in place of logging them.
@@ -103,6 +111,13 @@ func (l *Loads) Page(page arch.Addr) []byte {
 		return l.copyAt(n)
 	}
 	return nil
+}
+
+// Put gives a page a copy, perhaps in place of another's. The log must account for the contents.
+func (l *Loads) Put(page arch.Addr, contents []byte) {
+	n := copyIndex(page)
+	l.used, l.copySlots()[n] = true, copySlot{Page: page}
+	copy(l.copyAt(n), contents)
 }
 
 // Within yields the copies of the pages in r.

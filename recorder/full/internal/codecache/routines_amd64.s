@@ -606,6 +606,7 @@ compare:
 	JLS  compare
 
 copied:
+	INCQ ACCESS(accessState_Count)
 	MOVQ ACCESS(accessState_Copy), AX
 	MOVQ (AX), AX
 	MOVQ AX, ACCESS(accessState_Old)

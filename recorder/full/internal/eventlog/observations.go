@@ -5,6 +5,8 @@ package eventlog
 import (
 	"encoding/binary"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/recorder"
 )
@@ -13,6 +15,7 @@ import (
 const (
 	ObservedNote = FirstNote + 16 // where; the length
 	doubtNote    = FirstNote + 17 // where; the length, and the first tick
+	foundNote    = FirstNote + 18 // nothing
 )
 
 // ObservationTicks is how long an observation holds, unless the program hears from outside before. Until
@@ -26,16 +29,40 @@ func (h *Header) IsLoad() bool { return h.Kind == Edit && h.Flags&Simple != 0 }
 func (r Record) Hears() bool {
 	switch h := r.Header(); {
 	case h.IsLoad():
-		for effect := range r.Effects() {
-			if effect.Tag == Memory {
-				return true
-			}
-		}
-		return false
+		return r.Has(Memory)
 	case h.Kind == VDSOCall, h.Kind == Rdtsc, h.Kind == Rdtscp:
 		return false
 	}
 	return true
+}
+
+// WithFound notes that the Memory effects which follow are not the event's doing, and were only found then.
+func (r Record) WithFound() Record { return r.With(foundNote, 0, nil) }
+
+// Made returns the memory that an instruction, a call or a signal's delivery may itself have written.
+func (r Record) Made() (written []arch.Range) {
+	if h := r.Header(); h.Kind == Edit || h.Kind == Syscall && h.Number == unix.SYS_FUTEX { // that has its word, whoever wrote it
+		return nil
+	}
+	for effect := range r.Effects() {
+		if effect.Tag == foundNote {
+			break
+		}
+		if effect.Tag == Memory {
+			written = append(written, effect.Range())
+		}
+	}
+	return written
+}
+
+// Shows reports whether the event writes or observes any of some memory.
+func (r Record) Shows(memory arch.Range) bool {
+	for effect := range r.Effects() {
+		if observed, _ := effect.Observed(); observed.Overlaps(memory) || effect.Tag == Memory && effect.Range().Overlaps(memory) {
+			return true
+		}
+	}
+	return false
 }
 
 // Doubt is memory that another process changed at an unknown moment between two ticks, inclusive.

@@ -177,6 +177,16 @@ func AppendEffect(records []byte, start int, effect Effect) []byte {
 // HasEffects reports whether anything follows the header.
 func (r Record) HasEffects() bool { return len(r) > HeaderSize }
 
+// Has reports whether the record has an effect with a tag.
+func (r Record) Has(tag Tag) bool {
+	for effect := range r.Effects() {
+		if effect.Tag == tag {
+			return true
+		}
+	}
+	return false
+}
+
 // Effects yields the record's effects in order.
 func (r Record) Effects() iter.Seq[Effect] {
 	return func(yield func(Effect) bool) {

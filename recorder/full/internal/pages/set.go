@@ -9,6 +9,7 @@ package pages
 import (
 	"bytes"
 	"maps"
+	"sync"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
@@ -21,10 +22,14 @@ type Page [amd64.PageSize]byte
 // Set holds pages by address.
 type Set map[arch.Addr]*Page
 
+const batch = 64 * amd64.PageSize
+
+var batches = sync.Pool{New: func() any { return new([batch]byte) }}
+
 // Read yields the pages of r that can be read. The slice is reused.
 func Read(memory *ptrace.Memory, r arch.Range, use func(arch.Addr, []byte)) {
-	const batch = 64 * amd64.PageSize
-	buffer := make([]byte, min(r.Len(), batch))
+	buffer := batches.Get().(*[batch]byte)
+	defer batches.Put(buffer)
 	for addr := r.Start; addr < r.End; {
 		n, err := memory.Read(addr, buffer[:min(uint64(r.End-addr), batch)])
 		for done := 0; done+amd64.PageSize <= n; done, addr = done+amd64.PageSize, addr+amd64.PageSize {

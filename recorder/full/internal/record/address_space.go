@@ -42,6 +42,7 @@ type addressSpace struct {
 	runs         uint64 // how often instructions have been set running
 	began        look   // the history, or its part since the last gap
 	externalState
+	member membership
 	// expectsWrites says that another process may write to the private memory.
 	expectsWrites bool
 
@@ -146,7 +147,9 @@ func (a *addressSpace) updateChecks() {
 	a.Checked, a.knowsLogged = a.Checked[:0], false
 	for m := range a.Space.External() {
 		a.Checked = append(a.Checked, m.Range)
-		a.CheckLevel = max(a.CheckLevel, codecache.CheckData)
+		if !a.member.inTurns || !a.objects.of(m.Inode).inTurns {
+			a.CheckLevel = max(a.CheckLevel, codecache.CheckData)
+		}
 	}
 	for _, t := range a.tasks {
 		if t.call == nil || t.call.exclusive || len(a.tasks) == 1 {

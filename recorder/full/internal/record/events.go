@@ -37,7 +37,7 @@ func (w *eventWriter) edit() eventlog.Record { return w.event(eventlog.Edit, 0) 
 
 // commit logs an event whose effects have been made.
 func (w *eventWriter) commit(record eventlog.Record) error {
-	record = w.withWindow(record)
+	record = w.withWindow(w.withIntrusions(w.withTurn(record)))
 	w.Guest.Tick = record.Header().Tick + 1
 	w.budget.worked += eventCost
 	// The log gets expected writes only at the next audit.

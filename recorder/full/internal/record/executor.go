@@ -45,6 +45,10 @@ type executor struct {
 
 // run moves on a stopped task that has no call, signal or breakpoint to see to first.
 func (e *executor) run(t *task) error {
+	if e.member.behindGroup() || len(e.intruded) > 0 {
+		return e.log.commit(e.log.edit())
+	}
+	e.member.ran, e.member.unsettled = true, e.member.inTurns
 	if t.passed || t.needsStub || t.announced || e.Guest.Repeats > 0 || e.scheduler.stepsSingly(e.Guest.Tick) {
 		return e.step(t)
 	}
@@ -89,7 +93,7 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 		limit, slot = min(limit, t.throttle.maskedUntil), codecache.NoSlot
 	}
 	contended := e.index.contend(t)
-	if contended || e.watchesSleeper() { // nothing would tell the stub that it waits, or wakes that
+	if contended || e.watchesSleeper() || e.member.awaitsTurn() { // nothing would tell the stub that it waits, or wakes that
 		slot = codecache.NoSlot
 	}
 	e.Cache.Slots.Use(slot, e.holdsBackOutput(), e.checkedSlotTargets())
@@ -137,6 +141,7 @@ func (e *executor) endTurn() error {
 	e.PassSamples(e.Current, false)
 	records, last := e.Cache.Calls.Take()
 	e.followLoads(records)
+	e.member.noteAccesses(e.Cache.Loads.TakeCount(), e.Guest.Tick-e.enteredAt)
 	return e.log.append(records, last)
 }
 

@@ -35,6 +35,8 @@ type externalState struct {
 	sweptAt recorder.Tick
 	// knowsLogged says that Logged is up to date.
 	knowsLogged bool
+	// intruded are the objects in which translated code has found what the program did not write, since a tick.
+	intruded map[*object]recorder.Tick
 }
 
 // touch brings the first pages of r that are hidden into the window.
@@ -122,6 +124,7 @@ func (w *eventWriter) withWindow(record eventlog.Record) eventlog.Record {
 	if len(w.window) == 0 {
 		return record
 	}
+	record = record.WithFound()
 	w.window = slices.DeleteFunc(w.window, func(page arch.Addr) bool {
 		m, _ := w.Space.At(page)
 		if !m.Has(hidden) || !m.Has(space.ExternallyWritable) || len(w.ReadSome(arch.Span(page, 1))) == 0 {
@@ -177,6 +180,7 @@ func (w *eventWriter) withIntrusion(record eventlog.Record, o *object, since rec
 
 // withSweep adds what other processes have written to the kept views in r.
 func (w *eventWriter) withSweep(record eventlog.Record, r arch.Range) eventlog.Record {
+	w.settleStores()
 	var intruded []*object
 	var code []arch.Range
 	for m := range w.Space.Within(r) {

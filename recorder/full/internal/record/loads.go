@@ -6,12 +6,14 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
-// Accesses to hidden memory are logged inside the target, as codecache.Loads describes. The stub says
+// Accesses to externally writable memory are logged inside the target, as codecache.Loads describes. The stub says
 // where that is, and learns from their exits which instructions need the code for it.
 
 // startLoads precedes translated code. Unless allowed, every such access exits.
@@ -27,7 +29,7 @@ func (a *addressSpace) findLogged() {
 	a.Logged, a.knowsLogged = a.Logged[:0], true
 	aliased := map[*object]bool{}
 	for m := range a.Space.External() {
-		if !m.Has(hidden) || m.Executable() {
+		if m.Executable() {
 			continue
 		}
 		o := a.objects.of(m.Inode)
@@ -69,9 +71,31 @@ func (a *addressSpace) followLoads(records []byte) {
 			if page, ok := effect.Observed(); ok {
 				delete(a.shadow.kept, page.Start)
 				a.bringIntoWindow(page.Start)
+			} else if !a.shadow.kept.Holds(effect.Addr, effect.Data) {
+				a.noteChangeAt(effect.Addr)
 			}
 		}
 	}
+}
+
+// noteChangeAt follows the finding that memory is not as the shadow had it.
+func (a *addressSpace) noteChangeAt(addr arch.Addr) {
+	m, _ := a.Space.At(addr)
+	if o := a.objects.byInode[m.Inode]; o != nil && !m.Has(hidden) && !o.exposed && a.intruded[o] == 0 {
+		if a.intruded == nil {
+			a.intruded = map[*object]recorder.Tick{}
+		}
+		a.intruded[o] = a.sweptAt
+	}
+}
+
+// withIntrusions adds what noteChangeAt has noted.
+func (w *eventWriter) withIntrusions(record eventlog.Record) eventlog.Record {
+	for o, since := range w.intruded {
+		record = w.withIntrusion(record, o, since)
+	}
+	w.intruded = nil
+	return record
 }
 
 // learnSite follows an exit at the pc. It reports whether translated code may now do without one.

@@ -105,7 +105,7 @@ func (l *runLoop) start(first *task) error {
 
 // schedule runs the process until it has to wait for an event.
 func (l *runLoop) schedule() error {
-	l.scheduler.due = time.Time{}
+	l.scheduler.due, l.member.waits = time.Time{}, false
 	for turn := 0; !l.client.halted && l.status == Recording; turn++ {
 		if turn == maxTurns {
 			l.scheduler.due = time.Now()
@@ -131,7 +131,7 @@ func (l *runLoop) schedule() error {
 			return err
 		}
 		t := l.scheduler.pick(&l.index, l.current(), l.Guest.Tick)
-		if t == nil {
+		if t == nil || !l.takeTurn() {
 			return nil
 		}
 		if err := l.switchTo(t); err != nil || l.client.halted {

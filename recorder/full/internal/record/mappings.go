@@ -226,6 +226,7 @@ func (k *mappingTracker) mmap(c *call) ([]space.Change, error) {
 		err = k.files.describe(&m, fmt.Sprintf("/proc/%d/fd/%d", k.Current, fd), fd)
 	} else if m.Has(space.Shared) {
 		err = k.files.describeMemory(&m, false)
+		k.objects.of(m.Inode).closed = err == nil
 	}
 	if external := m.Flags & (space.ExternallyWritable | space.Exposed); external != 0 && m.File != space.NoFile { // replay fills it in first
 		m.Flags &^= external

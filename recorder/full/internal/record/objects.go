@@ -28,8 +28,10 @@ type object struct {
 	// exposed says that another process may write to it.
 	exposed bool
 	large   bool
-	watch   *space.Watch // of a file that is not exposed
-	counted tally
+	// closed says that only forks can give it to other processes, and inTurns that those take turns.
+	closed, inTurns bool
+	watch           *space.Watch // of a file that is not exposed
+	counted         tally
 }
 
 // viewed returns the addresses at which a view shows size bytes of its object from offset on.
@@ -54,7 +56,7 @@ func (o *object) flags(view space.Mapping) space.Flags {
 		return space.ExternallyWritable
 	case o.large:
 		return space.ExternallyWritable | space.Unknown
-	case o.exposed:
+	case o.exposed && !o.inTurns:
 		return space.ExternallyWritable | space.Exposed
 	}
 	return space.ExternallyWritable

@@ -20,6 +20,7 @@ type Saver struct {
 	out     *recfile.Writer
 	store   *tracefile.Store
 	origins origins
+	heirs   map[ptrace.TID]inheritance
 	parts   recfile.Stream
 	buffers sync.Pool
 	sources *sourceKeeper
@@ -30,7 +31,7 @@ type Saver struct {
 // NewSaver starts a recording. Any goroutine may call notify.
 func NewSaver(out *recfile.Writer, sources recorder.Sources, notify func(string)) *Saver {
 	out.Add(recfile.Machine, 0, func(e *recfile.Encoder) { tracefile.EncodeMachine(e, amd64.ThisProcessor()) })
-	s := &Saver{out: out, store: tracefile.NewStore(out), origins: origins{}}
+	s := &Saver{out: out, store: tracefile.NewStore(out), origins: origins{}, heirs: map[ptrace.TID]inheritance{}}
 	s.sources = newSourceKeeper(s.store, sources, notify)
 	s.buffers.New = func() any { return new(make([]byte, 0, tracefile.SectionSize)) }
 	return s

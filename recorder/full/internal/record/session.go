@@ -3,6 +3,7 @@
 package record
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -152,6 +153,7 @@ func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Se
 		back, releaseErr := s.Release()
 		return nil, &inferior.Refusal{Cause: errors.Join(err, releaseErr), Process: back}
 	}
+	s.loop.joinGroup()
 	return s, nil
 }
 
@@ -192,7 +194,9 @@ func (s *Session) FollowExec() error {
 	if err != nil {
 		s.space.status = GivenUp
 		s.client.processStops[len(s.client.processStops)-1].Message = stoppedBecause(err)
+		return nil
 	}
+	s.loop.joinGroup()
 	return nil
 }
 
@@ -208,6 +212,7 @@ func (s *Session) admit(process inferior.Handover, executable string) error {
 
 // Release takes the recorder out of the process, and closes the session.
 func (s *Session) Release() (inferior.Handover, error) {
+	s.loop.leaveGroup(true)
 	err := s.loop.stopAll()
 	if s.Status() == Execed {
 		err = errors.Join(err, s.FollowExec())
@@ -242,6 +247,7 @@ func (s *Session) Kill() (err error) {
 
 // Close frees the history of a process that has ended. It may be called again.
 func (s *Session) Close() {
+	s.loop.leaveGroup(false)
 	s.sink.finish(s.client.processStops)
 	if err := s.releaseSharers(); err != nil {
 		s.client.notify(fmt.Sprintf("a child that shares the program's memory may not run as it would have: %v", err))
@@ -302,7 +308,7 @@ func (s *Session) Resume(actions map[ptrace.TID]inferior.Action) {
 func (s *Session) Handle(event ptrace.Event) { s.loop.handle(event) }
 
 // Deadline returns when to call Handle even if nothing happens, or zero.
-func (s *Session) Deadline() time.Time { return s.scheduler.due }
+func (s *Session) Deadline() time.Time { return cmp.Or(s.scheduler.due, s.loop.turnDue()) }
 
 // Pause stops every thread, and brings the history up to what the user is about to see.
 func (s *Session) Pause() error { return s.loop.pause() }

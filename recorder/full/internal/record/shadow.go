@@ -42,6 +42,12 @@ func (s *shadow) store(addr arch.Addr, contents []byte) {
 	s.kept.Store(addr, contents)
 }
 
+// storeCopy is store for a page that changes often. A copy can be changed in place.
+func (s *shadow) storeCopy(addr arch.Addr, contents []byte) {
+	delete(s.kept, addr)
+	s.copies.Put(addr, contents)
+}
+
 // update writes data into those of its pages that it has.
 func (s *shadow) update(addr arch.Addr, data []byte) {
 	s.kept.Update(addr, data)

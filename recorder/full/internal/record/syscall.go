@@ -49,6 +49,9 @@ func (r *syscallRecorder) begin(t *task, c *call) error {
 		r.client.report(t, inferior.Stop{Reason: inferior.TraceRequested, Request: request})
 		return nil
 	}
+	if r.member.groupInTurns() && r.endsTurns(c) {
+		r.member.group.endTurns()
+	}
 	if err := r.lookAround(c); err != nil {
 		return err
 	}

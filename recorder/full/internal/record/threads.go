@@ -94,6 +94,7 @@ func (r *threadRecorder) born(t *task, kind ptrace.EventKind) (err error) {
 	r.history.Clones.LiveForked = true
 	t.bequeathPolicy(b.child)
 	r.sink.noteFork(b.child)
+	r.sink.bequeathGroup(b.child, !b.has(unix.CLONE_VM))
 	child := &cpu.Task{Tracer: r.tracer, TID: b.child, Exemption: t.Exemption}
 	if !b.has(unix.CLONE_VM) {
 		if err := r.cleanChild(child, t.rseq); err != nil && !errors.Is(err, unix.ESRCH) {

@@ -62,6 +62,7 @@ func (r *writeRecorder) prepare(c *call) error {
 	if fd := uint32(c.args[use.Arg]); use.OfOpenFile() && r.Cache.Calls.Intercepts(fd) && r.examine(c, fd) {
 		mayWaitForOthers := c.number == unix.SYS_SPLICE || c.number == unix.SYS_SENDFILE || use.Effect == syscalls.Duplicates
 		c.Blocks = c.Blocks && mayWaitForOthers
+		r.member.group.endTurns()
 	}
 	return r.log.commitEdit(r.withNotices(r.log.edit(), space.Inode{}))
 }
