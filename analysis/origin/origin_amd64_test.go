@@ -1,6 +1,7 @@
 package origin_test
 
 import (
+	"context"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -15,26 +16,42 @@ import (
 const source = "testdata/bugs.c"
 
 type step struct {
-	Kind, Detail, File string
-	Line               int
+	Kind, Detail, File, Function, Variable, Moment string
+	Line                                           int
+	Inputs                                         []explanation
 }
 
-func record(t *testing.T, program, mode string) string {
+type explanation struct {
+	Subject     string
+	Chain, Heap []step
+	Findings    []string
+}
+
+const badAccount = "12345678\x08\x00\x00\x00\x00\x00\x00\x00"
+
+func record(t *testing.T, program, input string, args ...string) string {
 	path := filepath.Join(t.TempDir(), "run.rec")
-	command := exec.Command("sh", "-c", `ulimit -c 0; exec "$@"`, "sh", testenv.Backstep(t), "record", "-o", path, "--", program, mode)
-	command.Stdin = strings.NewReader("12345678\x08\x00\x00\x00\x00\x00\x00\x00")
+	command := exec.Command("sh", "-c", `ulimit -c 0; exec "$@"`, "sh", testenv.Backstep(t), "record", "-o", path, "--", program)
+	command.Args = append(command.Args, args...)
+	command.Stdin = strings.NewReader(input)
 	if output, _ := command.CombinedOutput(); !strings.Contains(string(output), "replays it") {
 		t.Fatalf("%s", output)
 	}
 	return path
 }
 
-func explain(t *testing.T, args ...string) []step {
-	output, err := exec.Command(testenv.Backstep(t), append([]string{"explain", "--format=json"}, args...)...).Output()
-	testenv.Must(t, err)
-	var explanation struct{ Chain []step }
-	testenv.Must(t, json.Unmarshal(output, &explanation))
-	return explanation.Chain
+func explain(t *testing.T, args ...string) (e explanation) {
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	var messages strings.Builder
+	command := exec.CommandContext(ctx, testenv.Backstep(t), append([]string{"explain", "--format=json"}, args...)...)
+	command.Stderr = &messages
+	output, err := command.Output()
+	if err != nil {
+		t.Fatalf("%v\n%s", err, &messages)
+	}
+	testenv.Must(t, json.Unmarshal(output, &e))
+	return e
 }
 
 func TestEveryStepIsOnTheBadValuesWay(t *testing.T) {
@@ -53,7 +70,7 @@ func TestEveryStepIsOnTheBadValuesWay(t *testing.T) {
 		} {
 			t.Run(mode+level, func(t *testing.T) {
 				t.Parallel()
-				chain := explain(t, record(t, program, mode))
+				chain := explain(t, record(t, program, badAccount, mode)).Chain
 				if end := chain[len(chain)-1]; end.Kind != last || !marked(end, mode+"*") {
 					t.Errorf("the chain is %+v", chain)
 				}
@@ -68,11 +85,11 @@ func TestEveryStepIsOnTheBadValuesWay(t *testing.T) {
 }
 
 func TestARunThatDidNotFailNeedsAnExpression(t *testing.T) {
-	recording := record(t, testenv.Compile(t, source, "-w", "-pthread"), "sound")
+	recording := record(t, testenv.Compile(t, source, "-w", "-pthread"), "", "sound")
 	refused := testenv.Start(t, testenv.Backstep(t), "explain", recording)
 	refused.Expect("name a value to explain")
 	refused.ExpectExit(1)
-	if chain := explain(t, recording, "count"); len(chain) != 1 || chain[0].Kind != "constant" || chain[0].Detail != "0x7" {
+	if chain := explain(t, recording, "count").Chain; len(chain) != 1 || chain[0].Kind != "constant" || chain[0].Detail != "0x7" {
 		t.Errorf("the chain is %+v", chain)
 	}
 }
