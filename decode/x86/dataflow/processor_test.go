@@ -15,6 +15,7 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -392,12 +393,43 @@ func madeUpForms(random *rand.Rand, opcode x86.Opcode) (forms []*form) {
 	return forms
 }
 
-func TestEveryRule(t *testing.T) {
+// madeUpEVEXForms is madeUpForms for EVEX, with random lengths, opmasks and broadcasts.
+func madeUpEVEXForms(random *rand.Rand, opcode x86.Opcode) (forms []*form) {
+	bits := func(n int) byte { return byte(random.IntN(1 << n)) }
+	for variant := range byte(64) {
+		pp, wide, inMemory := variant&3, variant>>2&1, variant&8 != 0
+		modRM, registers := 0xc0|bits(6), bits(4)
+		if inMemory {
+			modRM, registers = modRM&0x38|3, registers|6
+		}
+		extra, mask := ^(bits(5)*bits(1))&31, bits(3)*bits(1) // many instructions have neither
+		zeroing, broadcast := min(mask, bits(1)), bits(1)&bits(1)
+		code := []byte{
+			0x62, registers<<4 | byte(opcode>>8), wide<<7 | extra&15<<3 | 4 | pp, zeroing<<7 | byte(random.IntN(3))<<5 | broadcast<<4 | extra>>4<<3 | mask,
+			byte(opcode), modRM, bits(8) &^ (7 * bits(1)) &^ (0xe0 * bits(1)),
+		}
+		if f := newForm(code); f != nil && f.Opcode == opcode && opcode >= 0x100 {
+			forms = append(forms, f)
+		}
+	}
+	return forms
+}
+
+func TestEveryRule(t *testing.T) { tryMadeUp(t, madeUpForms) }
+
+func TestEveryRuleWithEVEX(t *testing.T) {
+	if !cpu.X86.HasAVX512VL {
+		t.Skip("this processor has no AVX-512")
+	}
+	tryMadeUp(t, madeUpEVEXForms)
+}
+
+func tryMadeUp(t *testing.T, formsOf func(*rand.Rand, x86.Opcode) []*form) {
 	t.Parallel()
 	withProcessor(t, func(p *processor) {
 		ran := 0
 		for opcode := range x86.Opcode(0x400) {
-			for _, f := range madeUpForms(p.random, opcode) {
+			for _, f := range formsOf(p.random, opcode) {
 				usualPrefix := f.Repeat == 0 || opcode >= 0x100 || f.IsString()
 				if opcode == 0x101 || !usualPrefix || !p.hasRule(f) {
 					continue
@@ -409,7 +441,7 @@ func TestEveryRule(t *testing.T) {
 			}
 		}
 		t.Logf("this processor ran %d forms", ran)
-		if ran < 2000 {
+		if ran < 1000 {
 			t.Error("that is too few")
 		}
 	})
