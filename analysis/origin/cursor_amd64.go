@@ -3,19 +3,18 @@ package origin
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/hostarch"
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/decode/x86/dataflow"
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
-	"github.com/backstep-dev/backstep/recorder/parts"
+	"github.com/backstep-dev/backstep/recorder"
 )
 
 var (
@@ -23,15 +22,24 @@ var (
 	errInterrupted = errors.New("the search was interrupted")
 )
 
-// cursor is one thread at a position of a history, which it moves through. It implements expr.Thread.
-type cursor struct {
-	history parts.Replay
-	ctx     context.Context
-	// moving is called often while it is.
-	moving func()
-	tid    ptrace.TID
-	regs   arch.Registers
+// place is a thread at a moment.
+type place struct {
+	recorder.Moment
+	tid ptrace.TID
 }
+
+// cursor is one thread at a position of a part, which it moves through. It implements expr.Thread.
+type cursor struct {
+	*part
+	tree *tree
+	tid  ptrace.TID
+	regs arch.Registers
+	// effort counts the moves so far, in steps of one instruction.
+	effort int
+}
+
+// searchEffort is about as many steps as take as long as a short search.
+const searchEffort = 100
 
 func (c *cursor) Registers() *arch.Registers { return &c.regs }
 
@@ -39,10 +47,13 @@ func (c *cursor) ExtraRegisters() (arch.ExtraRegisters, error) {
 	return c.history.ExtraRegisters(c.tid)
 }
 
-func (c *cursor) Read(addr arch.Addr, buffer []byte) error {
-	_, err := c.history.ReadMemory(addr, buffer)
-	return err
+func (c *cursor) Read(addr arch.Addr, buffer []byte) error { return c.history.Read(addr, buffer) }
+
+func (c *cursor) place() place {
+	return place{recorder.Moment{Part: c.Part.Part, Position: c.history.Position()}, c.tid}
 }
+
+func (c *cursor) atBeginning() bool { return c.history.Position() == c.history.Extent().Begin }
 
 func (c *cursor) choose(tid ptrace.TID) (err error) {
 	c.tid = tid
@@ -50,31 +61,42 @@ func (c *cursor) choose(tid ptrace.TID) (err error) {
 	return err
 }
 
-// await finishes a move, and chooses the thread that has stopped.
-func (c *cursor) await(started error) (inferior.Stop, error) {
-	for err := started; err == nil; err = c.history.Handle(ptrace.Event{Kind: ptrace.Woken}) {
-		c.moving()
-		if c.ctx.Err() != nil {
-			return inferior.Stop{}, cmp.Or(c.history.Pause(), errInterrupted)
-		}
-		stop, stopped := c.history.NextStop()
-		switch {
-		case !stopped:
-			time.Sleep(time.Until(c.history.Deadline()))
-		case stop.Reason == inferior.HistoryBegin && stop.Message == "":
-			return stop, errors.Join(errBeginning, c.choose(stop.TID))
-		case stop.Reason == inferior.HistoryBegin || stop.Gone():
-			return stop, errors.New(stop.Message)
-		default:
-			return stop, c.choose(stop.TID)
-		}
+// visit goes to a place in any part. If that names no thread, it chooses the one that runs there.
+func (c *cursor) visit(p place) error {
+	opened, err := c.tree.open(p.Part)
+	if err != nil {
+		return err
 	}
-	return inferior.Stop{}, cmp.Or(started, errors.New("the replay has failed"))
+	c.part = opened
+	if p.Position != c.history.Position() {
+		c.effort += searchEffort
+		err = c.history.Seek(p.Position)
+	}
+	return cmp.Or(err, c.choose(cmp.Or(p.tid, c.history.Current())))
+}
+
+// arrive follows a move, and chooses the thread that has stopped.
+func (c *cursor) arrive(stop inferior.Stop, err error) error {
+	switch {
+	case err != nil:
+		_ = c.choose(c.history.Current()) // the move's error says more
+		return err
+	case stop.Reason == inferior.HistoryBegin && stop.Message == "":
+		return cmp.Or(c.choose(stop.TID), errBeginning)
+	case stop.Reason == inferior.HistoryBegin || stop.Reason == inferior.HistoryEnd || stop.Gone():
+		return cmp.Or(c.choose(stop.TID), errors.New(stop.Message))
+	}
+	return c.choose(stop.TID)
 }
 
 func (c *cursor) stepBack() error {
-	_, err := c.await(c.history.Reverse(c.tid, true, true))
-	return err
+	c.effort++
+	return c.arrive(c.history.Back(c.tid, true, true))
+}
+
+func (c *cursor) stepForward() error {
+	c.effort++
+	return c.arrive(c.history.Forward(c.tid, true))
 }
 
 // backToWrite goes to just before the last write to some memory, by any thread.
@@ -83,33 +105,65 @@ func (c *cursor) backToWrite(r arch.Range) error {
 	if err := c.history.SetWatchpoint(watch); err != nil {
 		return err
 	}
-	_, err := c.await(c.history.Reverse(c.tid, false, false))
-	return errors.Join(err, c.history.ClearWatchpoint(watch))
+	c.effort += searchEffort
+	return cmp.Or(c.arrive(c.history.Back(c.tid, false, false)), c.history.ClearWatchpoint(watch))
 }
 
-// peekAhead calls look after the thread's next instruction, and comes back.
-func (c *cursor) peekAhead(look func()) error {
-	at, tid := c.history.Position(), c.tid
-	_, err := c.await(c.history.Resume(map[ptrace.TID]inferior.Action{tid: {Step: true}}))
-	if err != nil {
-		return err
+// The ways to a breakpoint.
+func (c *cursor) backAlone() (inferior.Stop, error)    { return c.history.Back(c.tid, false, true) }
+func (c *cursor) backInAny() (inferior.Stop, error)    { return c.history.Back(c.tid, false, false) }
+func (c *cursor) forwardAlone() (inferior.Stop, error) { return c.history.Forward(c.tid, false) }
+func (c *cursor) forwardInAny() (inferior.Stop, error) { return c.history.Forward(0, false) }
+
+// runTo makes a move with some breakpoints set.
+func (c *cursor) runTo(move func() (inferior.Stop, error), points []inferior.Breakpoint) error {
+	for _, b := range points {
+		_ = c.history.SetBreakpoint(b) // the past takes any
 	}
-	look()
-	return cmp.Or(c.history.GoTo(at), c.choose(tid))
+	c.effort += searchEffort
+	stop, err := move()
+	for _, b := range points {
+		_ = c.history.ClearBreakpoint(b.Addr, false)
+	}
+	return c.arrive(stop, err)
 }
 
-// instruction is the one at a cursor.
+// stopsIf returns a breakpoint whose condition is on a thread's registers.
+func (c *cursor) stopsIf(addr arch.Addr, holds func(*arch.Registers) bool) inferior.Breakpoint {
+	history := c.history
+	return inferior.Breakpoint{Addr: addr, Hit: func(tid ptrace.TID, _ bool) bool {
+		regs, err := history.Registers(tid)
+		return err == nil && holds(&regs)
+	}}
+}
+
+// peek calls look, which may move the cursor, and comes back.
+func (c *cursor) peek(look func() error) error {
+	here := c.place()
+	return cmp.Or(look(), c.visit(here))
+}
+
+// instruction is a decoded one, with what it writes in some state.
 type instruction struct {
 	x86.Inst
 	writes []dataflow.Write
 }
 
-func (c *cursor) instruction() (instruction, error) {
+// decode returns the instruction at an address, and its bytes.
+func (c *cursor) decode(addr arch.Addr) (x86.Inst, []byte, error) {
 	code := make([]byte, x86.MaxLen)
-	n, _ := c.history.ReadMemory(c.regs.PC(), code) // it may end with its page
+	n, _ := c.history.ReadMemory(addr, code) // it may end with its page
 	inst, err := x86.Decode(code[:n], x86.Mode64)
 	if err != nil {
-		return instruction{}, fmt.Errorf("the code at %v cannot be read", c.regs.PC())
+		err = fmt.Errorf("the code at %v cannot be read", addr)
+	}
+	return inst, code, err
+}
+
+func (c *cursor) instruction() (instruction, error) {
+	inst, code, err := c.decode(c.regs.PC())
+	if err != nil {
+		return instruction{}, err
 	}
 	return instruction{inst, dataflow.Writes(&inst, code, dataflow.State{Registers: &c.regs, Read: c.readSpan})}, nil
 }
@@ -159,11 +213,28 @@ func (c *cursor) contents(s dataflow.Span) []byte {
 	return contents
 }
 
-func (c *cursor) holds(s dataflow.Span, contents []byte) bool {
-	return bytes.Equal(c.contents(s), contents)
+func (c *cursor) holds(s subject) bool { return bytes.Equal(c.contents(s.Span), s.contents) }
+
+// word returns 0 if the memory is unavailable.
+func (c *cursor) word(addr arch.Addr) arch.Addr {
+	return arch.Addr(arch.Word(c.contents(dataflow.InMemory(arch.Span(addr, 8)))))
 }
 
-// isPointer reports whether a span holds the address of something.
+// isPointer reports whether a span holds the address of something, or of its end.
 func (c *cursor) isPointer(s dataflow.Span) bool {
-	return s.Len == 8 && c.Read(arch.Addr(arch.Word(c.contents(s))), make([]byte, 1)) == nil
+	if s.Len != 8 {
+		return false
+	}
+	addr := arch.Addr(arch.Word(c.contents(s)))
+	return c.Read(addr, make([]byte, 1)) == nil || c.Read(addr-1, make([]byte, 1)) == nil
+}
+
+// mappingAt returns an empty one if nothing is mapped there.
+func (c *cursor) mappingAt(addr arch.Addr) procfs.Mapping {
+	for _, m := range c.history.Mappings() {
+		if m.Contains(addr) {
+			return m
+		}
+	}
+	return procfs.Mapping{}
 }

@@ -89,7 +89,7 @@ func TestARunThatDidNotFailNeedsAnExpression(t *testing.T) {
 	refused := testenv.Start(t, testenv.Backstep(t), "explain", recording)
 	refused.Expect("name a value to explain")
 	refused.ExpectExit(1)
-	if chain := explain(t, recording, "count").Chain; len(chain) != 1 || chain[0].Kind != "constant" || chain[0].Detail != "0x7" {
+	if chain := explain(t, recording, "count").Chain; len(chain) != 1 || chain[0].Kind != "constant" || chain[0].Detail != "7" {
 		t.Errorf("the chain is %+v", chain)
 	}
 }

@@ -18,3 +18,5 @@ func (recorders) startFull(*process) error                 { return errNoRecorde
 func (recorders) startPT(*process) error                   { return errNoRecorder }
 
 func offerSave(*gdbstub.Abilities, *recording, *kernel.Journal) {}
+
+func offerOrigins(*gdbstub.Abilities, *recording) {}

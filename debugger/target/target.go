@@ -88,6 +88,7 @@ func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 	}
 	offerOutput(t, navigation, config.Replay)
 	offerSave(&t.abilities, recording, journal)
+	offerOrigins(&t.abilities, recording)
 	offerPT(&t.abilities, recording, kernelEvents)
 	if config.Replay != nil {
 		replayed := &replayed{inspector: inspector{table}, lifetime: t.lifetime, tracer: tracer, opened: config.Replay, stored: map[int]*Replay{}}

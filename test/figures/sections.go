@@ -62,6 +62,10 @@ var sections = []section{
 		subject: "Going back", columns: []column{{"back-ms", "ms"}, {"forwards-ms", "The run, ms"}, {"back/forwards", "Times the run"}},
 	},
 	{
+		name: "explain", benchmarks: []benchmark{{here, "Explain", 1, ""}},
+		subject: "Work", columns: []column{{"recording-ms", "The recording, ms"}, {"explain-ms", "`explain`, ms"}, {"x-recording", "Times the recording"}, {"peak-MiB", "Most memory, MiB"}},
+	},
+	{
 		name: "long-recording", benchmarks: []benchmark{{"./recorder/full", "LongRecording", 1, "5 minutes within 256 MiB"}}, onRequest: true,
 		subject: "Recording", columns: []column{{"peak-MiB", "Most memory, MiB"}, {"early-ms", "A step back after 30 s, ms"}, {"late/early", "Times that, at the end"}},
 	},

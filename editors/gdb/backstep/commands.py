@@ -24,6 +24,7 @@ from .bookmarks import (
 from .changes import last
 from .connection import quietly, stub
 from .navigation import kernel_events, navigator, undo, when
+from .origins import heap, origin
 from .output import goto_output, output
 from .parts import part, parts
 from .points import forget_passes, pass_hits
@@ -120,6 +121,8 @@ def take_over_record_commands(_: gdb.StopEvent) -> None:
 def install() -> None:
     define("when", when)
     define("last", last, gdb.COMPLETE_EXPRESSION, repeats=True)
+    define("origin", origin, gdb.COMPLETE_EXPRESSION)
+    define("heap", heap, gdb.COMPLETE_EXPRESSION)
     define("undo", undo, repeats=True)
     define("parts", parts)
     define("part", part)
@@ -129,7 +132,7 @@ def install() -> None:
     define_help()
     define("backstep-hook", run_hook)
     # These abbreviations would otherwise have become ambiguous.
-    for short, command in (("la", "layout"), ("whe", "where"), ("und", "undisplay"), ("ba", "backtrace"), ("bac", "backtrace"), ("back", "backtrace")):
+    for short, command in (("he", "help"), ("la", "layout"), ("whe", "where"), ("und", "undisplay"), ("ba", "backtrace"), ("bac", "backtrace"), ("back", "backtrace")):
         with contextlib.suppress(gdb.error):
             quietly(f"alias -a {short} = {command}")
     with contextlib.suppress(gdb.error):
