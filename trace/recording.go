@@ -43,7 +43,6 @@ type recording struct {
 
 const queuedBatches = 8
 
-
 func (s *session) traceRecording(requests []*report.Request) error {
 	const overlap = 8 // parts that are replayed side by side, as a rule
 	if s.From.Part == allParts {

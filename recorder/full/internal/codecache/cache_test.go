@@ -22,7 +22,7 @@ func TestEveryHostAddressMapsBackToANativeState(t *testing.T) {
 	for name, prepare := range map[string]func(*guest){
 		"plain":         func(*guest) {},
 		"writable code": func(g *guest) { g.protectCode(unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC) },
-		"access checks": func(g *guest) { g.cache.Checks.Set(codecache.CheckData, nil) },
+		"access checks": func(g *guest) { g.cache.Checks.Set(codecache.CheckData, nil, nil) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachGuest(t, func(g *guest) {
@@ -161,9 +161,9 @@ func TestProbeSamplesEveryPass(t *testing.T) {
 func TestAccessCheckExitsBeforeTheAccess(t *testing.T) {
 	eachGuest(t, func(g *guest) {
 		g.native = g.native[slices.Index(g.native, g.visits(g.addr("constant"))[0]):] // past the rep instruction
-		g.cache.Checks.Set(codecache.CheckAll, []arch.Range{arch.Span(g.addr("watched"), 8)})
+		g.cache.Checks.Set(codecache.CheckAll, []arch.Range{arch.Span(g.addr("watched"), 8)}, nil)
 		g.expectRun(g.visits(g.addr("store"))[0], codecache.NeedsStub)
-		g.cache.Checks.Set(codecache.CheckAll, nil)
+		g.cache.Checks.Set(codecache.CheckAll, nil, nil)
 		g.expectEnd()
 	})
 }
