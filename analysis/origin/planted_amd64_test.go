@@ -12,7 +12,10 @@ import (
 	"github.com/backstep-dev/backstep/test/testenv"
 )
 
-var otherLevel = flag.Bool("other-level", false, "build each planted bug at -O2 in place of -O0, and the reverse")
+var (
+	otherLevel = flag.Bool("other-level", false, "build each planted bug at -O2 in place of -O0, and the reverse")
+	folder     = flag.String("planted", "planted", "the folder of testdata that has the planted bugs")
+)
 
 // planted is a program with a bug. Its first line has the compiler's flags, up to a colon. A comment marks the
 // line of the BUG, those on the bad value's way, and those where its block was allocated, freed or written beyond.
@@ -112,7 +115,7 @@ func (p planted) check(t *testing.T, e explanation) {
 }
 
 func TestPlantedBugs(t *testing.T) {
-	paths, err := filepath.Glob("testdata/planted/*")
+	paths, err := filepath.Glob("testdata/" + *folder + "/*")
 	testenv.Must(t, err)
 	for _, path := range paths {
 		t.Run(filepath.Base(path), func(t *testing.T) {
