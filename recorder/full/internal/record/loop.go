@@ -276,7 +276,8 @@ func (l *runLoop) dispatch(event ptrace.Event) error {
 	case groupStopped:
 		t.phase = stopped
 	case translated:
-		if l.inGroupStop(t) && !l.client.halted && t.TID.AtGroupStop() { // to leave could finish a call
+		mustLeave := l.client.halted || l.member.groupInTurns()    // or it would keep the turn while it is stopped
+		if l.inGroupStop(t) && !mustLeave && t.TID.AtGroupStop() { // to leave could finish a call
 			return t.listen()
 		}
 		return l.executor.leave(t, stop)
