@@ -27,6 +27,8 @@ type endpoint struct {
 	peer *endpoint
 	// made says that a recorded call made or connected it, and exposed that a process may have used it unrecorded.
 	made, exposed bool
+	// exposedAt is the earliest time of such a use.
+	exposedAt clock.Time
 	// opening is how it was connected, if by accept or connect.
 	opening opening
 }
@@ -82,16 +84,25 @@ func (c *connections) scan(ctx context.Context, all []History, n int) error {
 		c.add(file)
 	}
 	if kind := part.Origin.Kind; kind == recorder.NoOrigin || kind == recorder.Continued {
-		c.expose(d.shared)
+		c.expose(d.shared, 0)
 	}
+	var last clock.Time // when the last call ended
 	err := all[n].events(ctx, 0, func(e *recorder.Event) bool {
 		d.follow(e)
 		c.take(part.PID, n, d.of(e.TID), e)
+		if e.Kind == recorder.HistoryGap {
+			c.expose(d.of(e.TID), last)
+		}
+		if e.Kind == recorder.SystemCall {
+			last = e.Time
+		}
 		return true
 	})
 	runsOn := !part.Exited && !part.Crashed && part.Ending != "" && slices.Max(c.parts[part.PID]) == n
-	if err != nil || runsOn {
-		c.expose(d.shared)
+	if err != nil {
+		c.expose(d.shared, 0)
+	} else if runsOn {
+		c.expose(d.shared, last)
 	}
 	return err
 }
@@ -104,8 +115,8 @@ func (c *connections) take(pid ptrace.TID, n int, t table, e *recorder.Event) {
 		}
 	}
 	forked := forks[name] && syscalls.Errno(e.Result) == 0 && e.NewThread == 0
-	if e.Kind == recorder.HistoryGap || forked && c.parts[ptrace.TID(e.Result)] == nil {
-		c.expose(t)
+	if forked && c.parts[ptrace.TID(e.Result)] == nil {
+		c.expose(t, e.Since)
 	}
 	if p, moves := payloadOf(e); moves {
 		addUser(c.readers, t.routeFrom(p), n)
@@ -164,10 +175,10 @@ func (c *connections) noteCall(end *endpoint, pid ptrace.TID, name string, e *re
 	}
 }
 
-func (c *connections) expose(t table) {
+func (c *connections) expose(t table, at clock.Time) {
 	for _, file := range t {
-		if end := c.endpoints[inodeOf(file.OpenFile)]; end != nil {
-			end.exposed = true
+		if end := c.endpoints[inodeOf(file.OpenFile)]; end != nil && (!end.exposed || at < end.exposedAt) {
+			end.exposed, end.exposedAt = true, at
 		}
 	}
 }

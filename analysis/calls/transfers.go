@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 )
@@ -174,7 +175,7 @@ func (t *Transfers) locate(ctx context.Context, end *endpoint, got receipt) (wri
 		return write, 0, 0, ErrOutside
 	}
 	c.writes, c.reads = slices.Clone(c.writes), slices.DeleteFunc(slices.Clone(c.reads), func(r operation) bool { return r.peeks })
-	if !end.isPrivate() && !c.balances() {
+	if !end.isPrivate(read.until) && !c.balances() {
 		return write, 0, 0, errors.New("a process that is not recorded may have used it too")
 	}
 	if read.peeks { // it stands for all the reads that follow
@@ -191,12 +192,12 @@ func (t *Transfers) locate(ctx context.Context, end *endpoint, got receipt) (wri
 	return write, write.start + found.offset, min(got.run, write.size-found.offset), nil
 }
 
-// isPrivate reports whether all who could use it were recorded.
-func (e *endpoint) isPrivate() bool {
-	if e.Mode&unix.S_IFMT == unix.S_IFSOCK && (e.peer == nil || !e.peer.made || e.peer.exposed) {
-		return false
+// isPrivate reports whether all who could use it until some time were recorded.
+func (e *endpoint) isPrivate(until clock.Time) bool {
+	private := func(e *endpoint) bool {
+		return e != nil && e.made && (!e.exposed || until.Add(clockSlack) < e.exposedAt)
 	}
-	return e.made && !e.exposed
+	return private(e) && (e.Mode&unix.S_IFMT != unix.S_IFSOCK || private(e.peer))
 }
 
 // balances reports whether as much was read as was written, and no more was there, which leaves no room for another's bytes.

@@ -36,6 +36,7 @@ func offerOutput(t *Target, n *navigation, replay *Replay) {
 		gdbstub.MonitorCommand{Name: "output", Usage: "[--json] [REGEX]", Help: "list the last lines of the program's output, with their moments", Run: forHistory(n.table, o.list)},
 		gdbstub.MonitorCommand{Name: "goto-output", Usage: "REGEX", Help: "go to the write of the last line that matches", Run: forHistory(n.table, o.goTo)},
 		gdbstub.MonitorCommand{Name: "echo", Usage: "on|off", Help: "show the program's output again when a replay passes it, or do not", Run: o.setEcho},
+		(&senders{output: o}).command(),
 	)
 }
 
@@ -47,6 +48,7 @@ func (o *programOutput) histories(p *process) (all []calls.History, own *calls.H
 	}
 	all = calls.OfProcess(journal, p.PID)
 	if o.replay == nil {
+		all[0].Part.Part = p.part
 		return all, &all[0], nil
 	}
 	open := all[0].Open // it has the checkpoints

@@ -58,7 +58,7 @@ func listParts(p *process, _ []string) (string, error) {
 			state = "over"
 		}
 		text := parts.Describe(each)
-		if each.Origin.Kind != recorder.NoOrigin {
+		if each.Origin.Kind != recorder.NoOrigin && each.Origin.Kind != recorder.Forked {
 			each.Beginning = ""
 			text = fmt.Sprintf("%s; %v from part %d", parts.Describe(each), each.Origin.Kind, each.Origin.Part)
 		}

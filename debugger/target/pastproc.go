@@ -45,7 +45,11 @@ func (f pastProc) StandIn(name string) (gdbstub.StandIn, bool) {
 	if id, err := strconv.ParseInt(match[2], 10, 32); err == nil {
 		tid = p.alias.swap(ptrace.TID(id))
 	}
-	if tid != p.Engine.PID() && !slices.Contains(p.Engine.Threads(), tid) {
+	switch {
+	case tid == p.Engine.PID() || slices.Contains(p.Engine.Threads(), tid):
+	case match[2] == match[1]: // the client's pid is that of the part that it first saw
+		tid = p.Engine.PID()
+	default:
 		return gdbstub.StandIn{}, true
 	}
 	return pastEntry(p, tid, match[3]), true

@@ -181,9 +181,12 @@ func (r *Recording) progress(doing string) func(done int64) {
 // Describe says in a line whose history a part is, and how it ends.
 func Describe(p recorder.Part) string {
 	text := fmt.Sprintf("%s (process %d), which %s", p.Executable, p.PID, p.Ending)
-	if !p.Replayable {
+	switch {
+	case !p.Replayable:
 		text += "; this part cannot be replayed"
-	} else if p.Beginning != "" {
+	case p.Origin.Kind == recorder.Forked:
+		text += fmt.Sprintf("; forked from part %d", p.Origin.Part)
+	case p.Beginning != "":
 		text += "; its history begins where it " + p.Beginning
 	}
 	return printable.Escape(text)

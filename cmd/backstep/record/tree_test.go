@@ -61,11 +61,11 @@ func TestCrashedWorker(t *testing.T) {
 		break mark
 		continue => now in part 4.*mark \(n=3\)
 		delete
-		tbreak 23
+		tbreak 21
 		reverse-continue => child == 0
 		reverse-next => now in part 1.*fork\(\)
 		next => now in part 4.*child == 0
-		parts => 1  running.*3  over.*\*  4  running[^\n]*fork from part 1.*5  to come
+		parts => 1  running.*3  over.*\*  4  running[^\n]*forked from part 1.*5  to come
 		part 2 => It had ended by then
 		print job => = 1
 		part 1 => In part 1
@@ -93,6 +93,11 @@ func TestAcrossAnExec(t *testing.T) {
 			last counter => No earlier change|history begins with
 			part 1 => In part 1
 			print word => "hello
+			sender => sent by this write.*In part 2
+			backtrace => relay
+			print job => = 1
+			sender => has read nothing
+			undo
 			undo => story.c
 			record goto begin
 			reverse-stepi => another program is beyond this exec
@@ -107,7 +112,7 @@ func TestAcrossAnExec(t *testing.T) {
 			break mark
 			continue => mark \(n=1\) at [^\n]*family.c
 			continue => mark \(n=1\) at [^\n]*story.c
-			parts => \*  1 [^\n]*exec from part 3.*2  over.*3  over[^\n]*fork from part 2
+			parts => \*  1 [^\n]*exec from part 3.*2  over.*3  over[^\n]*forked from part 2
 			break plan
 			reverse-continue => now in part 3.*mark \(n=1\) at [^\n]*family.c
 			reverse-continue => now in part 2.*plan \(n=0\)

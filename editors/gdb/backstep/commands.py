@@ -26,7 +26,7 @@ from .connection import quietly, stub
 from .navigation import kernel_events, navigator, undo, when
 from .origins import heap, origin
 from .output import goto_output, output
-from .parts import part, parts
+from .parts import part, parts, sender
 from .points import forget_passes, pass_hits
 from .records import (
     before_record_stop,
@@ -126,6 +126,7 @@ def install() -> None:
     define("undo", undo, repeats=True)
     define("parts", parts)
     define("part", part)
+    define("sender", sender)
     define("kernel-events", kernel_events)
     define("goto-output", goto_output)
     define("pass-hits", pass_hits)

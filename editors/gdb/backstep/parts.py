@@ -29,3 +29,10 @@ def part(name: str) -> None:
     if not name:
         raise gdb.GdbError("Expected a number that `parts` lists, a pid or a program's name, as in `part 2`.")
     travel(f"part {name}")
+
+
+def sender(argument: str) -> None:
+    """Go to the write or send of the bytes that this thread has last read.
+    Usage: sender
+    That may be in another process. `undo` comes back."""
+    travel(f"sender {argument}")

@@ -13,8 +13,6 @@ void mark(long n) { job = n; }
 
 void plan(long n) { planned = 100 + n; }
 
-void heard(void) {}
-
 // Of four workers the third crashes, and the last fails.
 void workers(void) {
 	for (long n = 0; n < 4; n++) {
@@ -44,9 +42,10 @@ void relay(char **command) {
 		_exit(1);
 	}
 	read(up[0], word, 5);
-	heard();
 	write(down[1], "", 1);
 	wait(0);
+	if (vfork() == 0) // it has the pipes too, and is not recorded
+		_exit(0);
 }
 
 // The children all last until there is a line, or at once the end, of input.
