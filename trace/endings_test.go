@@ -42,7 +42,7 @@ func TestBadInputIsRefusedBeforeTheProgramRuns(t *testing.T) {
 		{args: "-b|main|--engine=hwbp|--print|argv[0]", want: "only by stopping the program"},
 		{args: "-b|main/5|--engine=hwbp", want: "more than the 4 debug registers"},
 		{args: "-b|main|--engine=warp", want: "choose auto, hwbp, uprobe or ptrace"},
-		{args: "-b|main|--format=xml", want: "choose text, json or perfetto"},
+		{args: "-b|main|--format=xml", want: "choose text, json, perfetto or folded"},
 		{args: "-b|main|-o|/no/such/place", want: "is given twice"},
 		{args: "-b|usdt:no:probe", want: "there is no USDT probe no:probe"},
 		{args: "-b|write.c:5|--slower-than=1ms", want: "the location must be a function"},

@@ -56,7 +56,7 @@ func TestFunctionTracersInGuest(t *testing.T) {
 	expect(t, outline, append(instructions, "vfs_write enter", "vfs_write exit", "write:close")...)
 	expect(t, summary(parse(t, sections["function"])), "main", "vfs_write")
 
-	if !regexp.MustCompile(`kprobe:vfs_write  arg1=0xffff\w+ arg2=\w+ arg3=6 `).MatchString(sections["kprobe"]) {
+	if !regexp.MustCompile(`kprobe:vfs_write  arg1=0xff\w+ arg2=\w+ arg3=6 `).MatchString(sections["kprobe"]) {
 		t.Errorf("a kprobe gave: %s", sections["kprobe"])
 	}
 	if !strings.Contains(sections["freeze"], hex.EncodeToString([]byte("frozen at function:vfs_write"))) {

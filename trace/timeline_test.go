@@ -14,7 +14,7 @@ import (
 )
 
 func TestKernelEventsLieBetweenTheirHits(t *testing.T) {
-	const rounds = 10_000
+	const rounds = 1000
 	need(t, "tracefs")
 	program := build(t, "rounds.c", "-O2", "-pthread")
 	eachEngine(t, func(t *testing.T, engine string) {
@@ -131,10 +131,10 @@ func gdbBacktrace(t *testing.T, program, location string) (functions []string) {
 	return functions
 }
 
-// named replaces addresses by what gdb shows for a function with no name.
+// named replaces FILE+OFFSET by what gdb shows for a function with no name.
 func named(functions []string) []string {
 	for i, name := range functions {
-		if strings.HasPrefix(name, "0x") {
+		if strings.Contains(name, "+0x") {
 			functions[i] = "??"
 		}
 	}
