@@ -80,7 +80,7 @@ func (w *walker) crossBeginning(s subject, reader place) (*subject, error) {
 		}
 		return w.arriveWith(s, s.Span, fmt.Sprint("inherited by process ", child))
 	}
-	if inRegister(s.Span) || at.Beginning != "" {
+	if wasRunning := at.Beginning != "" || at.regs.ThreadPointer() != 0; wasRunning || inRegister(s.Span) {
 		return nil, cmp.Or(at.visit(reader), fmt.Errorf("%v had that value when the history began", s.Span))
 	}
 	if given, found := at.givenAt(arch.Addr(s.Start)); found {

@@ -61,6 +61,8 @@ func (c *cursor) describeInput(inst instruction, s subject) string {
 		if offset+s.Len <= uint64(len(data)) {
 			return fmt.Sprintf("%s(%d, ...), %s", name, int32(regs.Rdi), excerpt(data, int(offset), int(s.Len)))
 		}
+	case name == "mmap" && regs.R10&unix.MAP_SHARED != 0:
+		return describeBytes(s.contents) + ", from mmap of shared memory, where no process has changed it since"
 	case name == "brk" || name == "mmap" && regs.R10&unix.MAP_ANONYMOUS != 0:
 		return "new memory from " + name + ", which nothing has written since"
 	}
@@ -75,7 +77,7 @@ func (w *walker) noteConstant(s subject) {
 	if text != nil {
 		detail = excerpt(text, offset, int(s.Len))
 	}
-	if name := at.globalAt(s.addresses()); name != "" {
+	if name, _ := at.globalAt(s.addresses()); name != "" {
 		detail += ", the initial value of " + name
 	} else if strings.HasPrefix(mapping.Path, "/") {
 		detail += ", in the file " + path.Base(mapping.Path)

@@ -23,10 +23,18 @@ type Start struct {
 	// Recording is nil for a live history. Otherwise it has that Part, and Tracer replays the others.
 	Recording *parts.Recording
 	Tracer    *ptrace.Tracer
+	// Lineage is all the parts of a live history, the oldest first.
+	Lineage []Ancestor
 	// Disposable says that History has no further use, which saves going back to the start.
 	Disposable bool
 	// Searching is called often, with where the search is.
 	Searching func(recorder.Moment)
+}
+
+// Ancestor is a live process's history, or that of a parent or a program before it.
+type Ancestor struct {
+	Part    recorder.Part
+	History recorder.History
 }
 
 // Question names a value. Its zero value stands for the cause of the failure.
@@ -66,7 +74,7 @@ func answer(ctx context.Context, start Start, find func(*cursor, *Explanation) e
 	if !ok {
 		return nil, errors.New("a history from Intel PT has too few values to follow one: record with --record=full")
 	}
-	t := &tree{recording: start.Recording, tracer: start.Tracer, ctx: ctx}
+	t := &tree{recording: start.Recording, lineage: start.Lineage, tracer: start.Tracer, ctx: ctx}
 	all := histories(start)
 	for i := range all {
 		all[i].Progress = func(e *recorder.Event) {
@@ -97,14 +105,16 @@ func answer(ctx context.Context, start Start, find func(*cursor, *Explanation) e
 	return e, find(at, e)
 }
 
-func histories(start Start) []calls.History {
+func histories(start Start) (all []calls.History) {
 	if start.Recording != nil {
 		return calls.OfRecording(start.Recording)
 	}
-	if journal, listed := start.History.(recorder.Journal); listed {
-		return calls.OfProcess(journal, start.Part.PID)
+	for _, each := range start.Lineage {
+		if journal, listed := each.History.(recorder.Journal); listed {
+			all = append(all, calls.History{Part: each.Part, Open: func() (recorder.Journal, error) { return journal, nil }})
+		}
 	}
-	return nil
+	return all
 }
 
 // Progress returns a Start.Searching that says something every few seconds.

@@ -153,20 +153,33 @@ func (c *cursor) tailCaller(s scope, frames []*frame) scope {
 	}
 	target, below := call.Target(s.regs.PC()-callLen), frames[i-1].pc
 	callee := program.functionAt(target)
-	if program.slotOf(target) != 0 || callee.contains(below) {
+	if program.slotOf(target) != 0 || len(callee.ranges) == 0 || callee.ranges[0].Contains(below) {
 		return s
 	}
-	jumps := slices.DeleteFunc(slices.Clone(callee.instructions), func(jump located) bool { return !jump.leaves })
+	var jumpers []scope
+	for _, jump := range c.jumpsTo(callee, below) {
+		own := c.ownScopes([]*frame{{cursor: c, pc: jump.addr, image: s.image}})
+		jumpers = append(jumpers, own[:min(len(own), 1)]...)
+	}
+	if len(jumpers) == 0 || slices.ContainsFunc(jumpers, func(other scope) bool { return other.Place != jumpers[0].Place }) {
+		return s
+	}
+	return jumpers[0]
+}
+
+// jumpsTo lists the tail calls by which a function can have come to an address.
+func (c *cursor) jumpsTo(f *function, pc arch.Addr) []located {
+	program, jumps := c.program(), slices.Clone(f.instructions)
+	if _, entered := program.extent(pc); f.contains(pc) { // it is in the same file, as a template's code is
+		return slices.DeleteFunc(jumps, func(jump located) bool {
+			return jump.Flow != x86.Jump && jump.Flow != x86.Branch || entered.Contains(jump.addr) || !entered.Contains(jump.Target(jump.addr))
+		})
+	}
+	jumps = slices.DeleteFunc(jumps, func(jump located) bool { return !jump.leaves })
 	if len(jumps) > 1 {
-		jumps = slices.DeleteFunc(jumps, func(jump located) bool { return !program.functionAt(c.destination(jump)).contains(below) })
+		jumps = slices.DeleteFunc(jumps, func(jump located) bool { return !program.functionAt(c.destination(jump)).contains(pc) })
 	}
-	if len(jumps) != 1 {
-		return s
-	}
-	if own := c.ownScopes([]*frame{{cursor: c, pc: jumps[0].addr, image: s.image}}); len(own) > 0 {
-		return own[0]
-	}
-	return s
+	return jumps
 }
 
 // destination is where a jump that leaves its file goes.

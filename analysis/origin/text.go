@@ -51,6 +51,9 @@ func (s *Site) place() string {
 	if s.File == "" {
 		return ""
 	}
+	if s.Line == 0 {
+		return path.Base(s.File)
+	}
 	return fmt.Sprintf("%s:%d", path.Base(s.File), s.Line)
 }
 

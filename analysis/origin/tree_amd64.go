@@ -26,6 +26,7 @@ type part struct {
 	history *full.Explorer
 	// release ends the exploring.
 	release func() error
+	run     parts.Run // nil for a live history
 	files   symbols.Stored
 	sources *sources
 
@@ -55,9 +56,10 @@ func (p *part) close() error {
 	return p.release()
 }
 
-// tree is the parts that a chain can cross to. A live history has only its own.
+// tree is the parts that a chain can cross to. They are a recording's, or a live process's lineage.
 type tree struct {
 	recording *parts.Recording // or nil
+	lineage   []Ancestor
 	tracer    *ptrace.Tracer
 	transfers *calls.Transfers
 	ctx       context.Context
@@ -77,7 +79,7 @@ func (t *tree) add(history full.Explorable, info recorder.Part, recording *parts
 	}
 	p := &part{Part: info, history: explorer, release: explorer.Close, files: liveFiles{explorer}, sources: &sources{}}
 	if recording != nil {
-		p.files, p.sources.run = recording.Run, recording.Run
+		p.run, p.files, p.sources.run = recording.Run, recording.Run, recording.Run
 	}
 	explorer.Poll = func() error { return t.poll(p) }
 	t.opened = append(t.opened, p)
@@ -92,6 +94,11 @@ func (t *tree) open(number int) (*part, error) {
 			t.opened = append(slices.Delete(t.opened, i, i+1), p)
 		}
 		return p, nil
+	}
+	for _, other := range t.lineage {
+		if history, explorable := other.History.(full.Explorable); explorable && other.Part.Part == number {
+			return t.add(history, other.Part, nil)
+		}
 	}
 	if t.recording == nil || number < 1 || number > len(t.recording.Parts()) {
 		return nil, fmt.Errorf("part %d is not in this history", number)

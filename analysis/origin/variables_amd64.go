@@ -24,8 +24,9 @@ func (c *cursor) nameOf(s dataflow.Span, frames []*frame) string {
 		return own[0].inRegister(s)
 	}
 	r := arch.Span(arch.Addr(s.Start), s.Len)
-	if name := c.globalAt(r); name != "" {
-		return name
+	global, typed := c.globalAt(r)
+	if typed {
+		return global
 	}
 	for i, scope := range own[:min(len(own), mostScopes)] {
 		switch name := scope.inMemory(r); {
@@ -36,7 +37,7 @@ func (c *cursor) nameOf(s dataflow.Span, frames []*frame) string {
 			return name + " of " + scope.Function + "()"
 		}
 	}
-	return ""
+	return global
 }
 
 // dwarfNumbers are those of the general registers, by their encodings.
@@ -184,7 +185,8 @@ func (s scope) pointees(o object) (found []object) {
 
 var staticSuffix = regexp.MustCompile(`\.\d+$`)
 
-func (c *cursor) globalAt(r arch.Range) string {
+// globalAt names the part of a variable that r is if it is typed, and else the whole, as for a function's static one.
+func (c *cursor) globalAt(r arch.Range) (name string, typed bool) {
 	program := c.program()
 	for _, image := range program.Images {
 		if !program.isOwn(image) {
@@ -196,9 +198,9 @@ func (c *cursor) globalAt(r arch.Range) string {
 		}
 		name := staticSuffix.ReplaceAllString(symbols.Demangle(symbol.Name), "")
 		if v := image.Global(name); v != nil && v.Type.Size == int(symbol.Len()) {
-			return cmp.Or(object{name: name, typ: v.Type, addr: symbol.Start + image.Bias}.nameOf(r), name)
+			return cmp.Or(object{name: name, typ: v.Type, addr: symbol.Start + image.Bias}.nameOf(r), name), true
 		}
-		return name
+		return name, false
 	}
-	return ""
+	return "", false
 }

@@ -74,6 +74,9 @@ func (w *walker) followOne(s subject) (*subject, error) {
 	if errors.Is(err, errBeginning) {
 		return w.crossBeginning(s, reader)
 	}
+	if found.foreign {
+		s, found, err = w.crossShared(s, reader)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +114,8 @@ func (w *walker) noteWrite(s subject, found write) (*subject, error) {
 		if _, setsFlags := found.inst.writeOf(dataflow.Span{Space: dataflow.Flags, Len: 1}); setsFlags && s.Space == dataflow.General {
 			step.Kind = Computed // a mask, or a shift by whole bytes
 		}
-		if step.Kind == Computed || step.Variable != "" || !inRegister(s.Span) || !inRegister(next.Span) {
+		isSpill := step.File != "" && step.Line == 0 // the compiler's own, which has no line
+		if !isSpill && (step.Kind == Computed || step.Variable != "" || !inRegister(s.Span) || !inRegister(next.Span)) {
 			w.add(step)
 		}
 		return &next, nil

@@ -50,6 +50,8 @@ var stackPointer = dataflow.InGeneral(x86.RSP, 8)
 type write struct {
 	dataflow.Write
 	inst instruction
+	// foreign says that another process made it, in shared memory. It is Outside, and inst is where it was noticed.
+	foreign bool
 }
 
 // onlySaves reports whether it is a push or a pop of a register.
@@ -63,14 +65,14 @@ var preference = map[dataflow.Kind]int{dataflow.Unknown: 0, dataflow.Copy: 1, da
 func (i instruction) writeOf(s dataflow.Span) (found write, writes bool) {
 	for _, w := range i.writes {
 		if w.To.Intersect(s).Len > 0 && (!writes || preference[w.Kind] < preference[found.Kind]) {
-			found, writes = write{w, i}, true
+			found, writes = write{Write: w, inst: i}, true
 		}
 	}
 	return found, writes
 }
 
 func (i instruction) outside(s dataflow.Span) write {
-	return write{dataflow.Write{To: s, Kind: dataflow.Outside}, i}
+	return write{Write: dataflow.Write{To: s, Kind: dataflow.Outside}, inst: i}
 }
 
 // lastWrite goes to just before the last write of a subject in the cursor's part.
@@ -252,14 +254,23 @@ func (c *cursor) lastMemoryWrite(s subject) (write, error) {
 		if err != nil {
 			return write{}, err
 		}
-		w, writes := inst.writeOf(s.Span)
-		if writes && w.Kind == dataflow.Copy { // which its source bears out
+		if c.history.FindsWritten(s.addresses()) {
+			w := inst.outside(s.Span)
+			w.foreign = true
 			return w, nil
 		}
 		if !c.misses(inst, s) || !c.holds(s) {
-			return c.confirm(s, inst)
+			return c.identify(s, inst)
 		}
 	}
+}
+
+// identify says how the cursor's instruction gives a subject in memory its contents.
+func (c *cursor) identify(s subject, inst instruction) (write, error) {
+	if w, writes := inst.writeOf(s.Span); writes && w.Kind == dataflow.Copy { // which its source bears out
+		return w, nil
+	}
+	return c.confirm(s, inst)
 }
 
 // misses reports whether a watchpoint can stop at an instruction that does not write a subject. A debug register also
@@ -285,7 +296,7 @@ func (c *cursor) confirm(s subject, inst instruction) (write, error) {
 	switch moved := dataflow.InMemory(arch.Span(result, min(before.Rsi, before.Rdx))); {
 	case held && inst.Flow == x86.Syscall && before.Rax == unix.SYS_MREMAP && moved.Intersect(s.Span).Len > 0:
 		from := dataflow.InMemory(arch.Span(arch.Addr(before.Rdi), moved.Len))
-		return write{dataflow.Write{To: moved, Kind: dataflow.Copy, From: []dataflow.Span{from}}, inst}, err
+		return write{Write: dataflow.Write{To: moved, Kind: dataflow.Copy, From: []dataflow.Span{from}}, inst: inst}, err
 	case held && writes && ran:
 		return w, err
 	case held && !writes && inst.Flow == x86.Syscall && ran && receives[before.Rax] != nil:

@@ -125,8 +125,16 @@ func (o *origins) startOf(p *process, tid ptrace.TID) (origin.Start, error) {
 	if !slices.Contains(p.Engine.Threads(), tid) {
 		start.TID = start.History.Current()
 	}
-	if !p.replayed {
-		start.Part = recorder.Part{PID: p.PID, Executable: p.executable, Landmarks: recorder.Landmarks{Part: p.part}}
+	if t := p.tree; t.present != nil {
+		t.describeParts(p) // which names the present's program
+		for _, each := range slices.Concat(t.parts[1:], t.parts[:1]) {
+			history := each.engine
+			if each == t.shown {
+				history = start.History
+			}
+			start.Lineage = append(start.Lineage, origin.Ancestor{Part: each.Part, History: history})
+		}
+		start.Part = t.shown.Part
 		return start, nil
 	}
 	var err error

@@ -94,7 +94,7 @@ func (t *lineTable) placeAt(addr arch.Addr) Place {
 	}
 	row := t.rows[last]
 	for i := last; i >= 0 && t.rows[i].addr == row.addr && !row.statement; i-- {
-		if t.rows[i].statement {
+		if t.rows[i].statement && t.rows[i].file == row.file { // another file's is of an inlined call that has no code here
 			row = t.rows[i]
 		}
 	}
