@@ -77,3 +77,9 @@ type Trigger struct {
 
 // CrashTeller is a History that knows whether a signal ends the program at its end.
 type CrashTeller interface{ Crashed() bool }
+
+// Sharing is a History that tells another process's writes to shared memory from its own.
+type Sharing interface {
+	// FindsWritten reports whether the event at the user's position has what another process had written to a range.
+	FindsWritten(arch.Range) bool
+}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/binary"
 	"maps"
+	"math"
 	"net/netip"
 	"slices"
 
@@ -25,13 +26,15 @@ type endpoint struct {
 	socketType int
 	// peer is the socket that gets what this one sends, or nil.
 	peer *endpoint
-	// made says that a recorded call made or connected it, and exposed that a process may have used it unrecorded.
-	made, exposed bool
-	// exposedAt is the earliest time of such a use.
-	exposedAt clock.Time
+	// made says that a recorded call made or connected it.
+	made bool
+	// A process may have read from it, or written to it, unrecorded from these times on.
+	readUnseen, writtenUnseen clock.Time
 	// opening is how it was connected, if by accept or connect.
 	opening opening
 }
+
+const never = clock.Time(math.MaxInt64)
 
 // opening is a call of accept or connect.
 type opening struct {
@@ -86,25 +89,43 @@ func (c *connections) scan(ctx context.Context, all []History, n int) error {
 	if kind := part.Origin.Kind; kind == recorder.NoOrigin || kind == recorder.Continued {
 		c.expose(d.shared, 0)
 	}
-	var last clock.Time // when the last call ended
+	runsOn := !part.Exited && !part.Crashed && part.Ending != "" && slices.Max(c.parts[part.PID]) == n
+	last := map[ptrace.TID]clock.Time{} // when each thread's last call ended
 	err := all[n].events(ctx, 0, func(e *recorder.Event) bool {
 		d.follow(e)
 		c.take(part.PID, n, d.of(e.TID), e)
-		if e.Kind == recorder.HistoryGap {
-			c.expose(d.of(e.TID), last)
-		}
-		if e.Kind == recorder.SystemCall {
-			last = e.Time
+		switch {
+		case e.Kind == recorder.SystemCall:
+			last[e.TID] = e.Time
+		case e.Kind == recorder.HistoryGap, e.Kind == recorder.HistoryEnd && runsOn:
+			c.expose(d.of(e.TID), e.Time)
+			c.exposeUnfinished(d, e, last)
 		}
 		return true
 	})
-	runsOn := !part.Exited && !part.Crashed && part.Ending != "" && slices.Max(c.parts[part.PID]) == n
 	if err != nil {
 		c.expose(d.shared, 0)
-	} else if runsOn {
-		c.expose(d.shared, last)
 	}
 	return err
+}
+
+// exposeUnfinished is for the calls that threads stand at where a history ends, which may have moved bytes already.
+func (c *connections) exposeUnfinished(d *descriptors, edge *recorder.Event, last map[ptrace.TID]clock.Time) {
+	threads, _ := edge.State.Threads() // the journal reports a replay that fails
+	for tid, regs := range threads {
+		call := *edge
+		call.ABI, call.Number, call.Args = recorder.CallAt(edge.State, &regs)
+		p, moves := payloadOf(&call)
+		if !moves {
+			continue
+		}
+		if end := c.source(d.of(tid)[p.source()].route()); end != nil {
+			end.readUnseen = min(end.readUnseen, last[tid])
+		}
+		if end := c.source(d.of(tid)[p.destination()].route()); end != nil {
+			end.writtenUnseen = min(end.writtenUnseen, last[tid])
+		}
+	}
 }
 
 func (c *connections) take(pid ptrace.TID, n int, t table, e *recorder.Event) {
@@ -139,7 +160,7 @@ func (c *connections) add(file *openFile) *endpoint {
 	}
 	end := c.endpoints[inodeOf(file.OpenFile)]
 	if end == nil {
-		end = &endpoint{OpenFile: file.OpenFile}
+		end = &endpoint{OpenFile: file.OpenFile, readUnseen: never, writtenUnseen: never}
 		c.endpoints[inodeOf(file.OpenFile)] = end
 	}
 	if file.PeerInode != 0 || file.Remote != "" || end.PeerInode == 0 && end.Remote == "" { // a peer is forgotten when it is closed
@@ -177,8 +198,8 @@ func (c *connections) noteCall(end *endpoint, pid ptrace.TID, name string, e *re
 
 func (c *connections) expose(t table, at clock.Time) {
 	for _, file := range t {
-		if end := c.endpoints[inodeOf(file.OpenFile)]; end != nil && (!end.exposed || at < end.exposedAt) {
-			end.exposed, end.exposedAt = true, at
+		if end := c.endpoints[inodeOf(file.OpenFile)]; end != nil {
+			end.readUnseen, end.writtenUnseen = min(end.readUnseen, at), min(end.writtenUnseen, at)
 		}
 	}
 }

@@ -175,8 +175,9 @@ func (t *Transfers) locate(ctx context.Context, end *endpoint, got receipt) (wri
 		return write, 0, 0, ErrOutside
 	}
 	c.writes, c.reads = slices.Clone(c.writes), slices.DeleteFunc(slices.Clone(c.reads), func(r operation) bool { return r.peeks })
-	if !end.isPrivate(read.until) && !c.balances() {
-		return write, 0, 0, errors.New("a process that is not recorded may have used it too")
+	balances := c.balances()
+	if !balances && !end.isPrivate(read.until, 0) {
+		return write, 0, 0, errUnseenUse
 	}
 	if read.peeks { // it stands for all the reads that follow
 		c.reads = append(slices.DeleteFunc(c.reads, func(r operation) bool { return r.since >= read.until }), read)
@@ -189,15 +190,22 @@ func (t *Transfers) locate(ctx context.Context, end *endpoint, got receipt) (wri
 		return write, 0, 0, err
 	}
 	write = c.writes[found.operation]
+	if !balances && !end.isPrivate(read.until, write.until) {
+		return write, 0, 0, errUnseenUse
+	}
 	return write, write.start + found.offset, min(got.run, write.size-found.offset), nil
 }
 
-// isPrivate reports whether all who could use it until some time were recorded.
-func (e *endpoint) isPrivate(until clock.Time) bool {
-	private := func(e *endpoint) bool {
-		return e != nil && e.made && (!e.exposed || until.Add(clockSlack) < e.exposedAt)
+var errUnseenUse = errors.New("a process that is not recorded may have used it too")
+
+// isPrivate reports whether all its reads until one time, and all writes to it until another, were recorded.
+// A thread's unrecorded write comes after its last recorded one, so those two may have one time.
+func (e *endpoint) isPrivate(read, written clock.Time) bool {
+	from := e
+	if e.Mode&unix.S_IFMT == unix.S_IFSOCK {
+		from = e.peer
 	}
-	return private(e) && (e.Mode&unix.S_IFMT != unix.S_IFSOCK || private(e.peer))
+	return e.made && read.Add(clockSlack) < e.readUnseen && from != nil && from.made && written <= from.writtenUnseen
 }
 
 // balances reports whether as much was read as was written, and no more was there, which leaves no room for another's bytes.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -15,7 +14,6 @@ import (
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/decode/x86/dataflow"
 	"github.com/backstep-dev/backstep/inferior"
-	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 )
 
@@ -142,8 +140,8 @@ func (c *cursor) givenAt(addr arch.Addr) (g given, found bool) {
 func (w *walker) crossExec(s subject, g given, reader place) (*subject, error) {
 	at, origin, program := w.at, w.at.Origin, path.Base(w.at.Executable)
 	s = s.movedTo(s.Part(0, min(s.Len, uint64(len(g.text)-g.offset+1))))
-	if origin.Kind != recorder.NoOrigin && at.visitExec(origin) == nil {
-		if start := at.findString(g); start != 0 {
+	if lists, err := at.visitExec(origin); err == nil {
+		if start := at.findString(arch.Addr(lists[g.list]), g); start != 0 {
 			return w.arriveWith(s, dataflow.InMemory(arch.Span(start+arch.Addr(g.offset), s.Len)), fmt.Sprintf("%v of %s", g, program))
 		}
 	}
@@ -154,68 +152,56 @@ func (w *walker) crossExec(s subject, g given, reader place) (*subject, error) {
 	return nil, nil
 }
 
-func isExec(number int) bool { return number == unix.SYS_EXECVE || number == unix.SYS_EXECVEAT }
-
-// visitExec goes to the call that began a part: the last instruction of its origin, or one of a vfork child there.
-func (c *cursor) visitExec(origin recorder.Origin) error {
+// visitExec goes to the call that began a part, and returns its arguments and its environment.
+func (c *cursor) visitExec(origin recorder.Origin) (lists [2]uint64, _ error) {
+	if origin.Kind == recorder.NoOrigin {
+		return lists, errUnrecordedExec
+	}
 	child := c.PID
 	if err := c.visit(place{Moment: recorder.Moment{Part: origin.Part, Position: recorder.Position{Tick: origin.Tick}}}); err != nil {
-		return err
+		return lists, err
 	}
 	for end := origin.Tick; c.history.Position().Tick == end; {
 		if inst, err := c.instruction(); err == nil && inst.Flow == x86.Syscall {
 			break
 		}
 		if err := c.stepForward(); err != nil {
-			return err
+			return lists, err
 		}
 	}
-	if c.PID != child && !isExec(int(c.regs.Rax)) {
-		if err := c.runToSharersExec(child); err != nil {
-			return err
-		}
+	switch {
+	case c.PID != child:
+		return c.visitSpawn()
+	case c.regs.Rax == unix.SYS_EXECVE:
+		return [2]uint64{c.regs.Rsi, c.regs.Rdx}, nil
+	case c.regs.Rax == unix.SYS_EXECVEAT:
+		return [2]uint64{c.regs.Rdx, c.regs.R10}, nil
 	}
-	if !isExec(int(c.regs.Rax)) || c.PID != child && c.tid != child {
-		return errors.New("the exec was not recorded")
-	}
-	return nil
+	return lists, errUnrecordedExec
 }
 
-// runToSharersExec goes from a vfork to the first exec of its child, which runs as a thread.
-func (c *cursor) runToSharersExec(child ptrace.TID) error {
-	const mostSteps = 16
-	for steps := 0; !slices.Contains(c.history.Threads(), child); steps++ {
-		if err := c.stepForward(); err != nil || steps == mostSteps {
-			return err
+var errUnrecordedExec = errors.New("the exec was not recorded")
+
+// visitSpawn goes back from a vfork to its posix_spawn. The child's own exec is not recorded.
+func (c *cursor) visitSpawn() (lists [2]uint64, _ error) {
+	for _, f := range c.stack() {
+		if f.image.File == nil {
+			continue
 		}
-	}
-	if err := c.choose(child); err != nil {
-		return err
-	}
-	var points []inferior.Breakpoint
-	for _, image := range c.program().Images {
-		if symbol := image.Symbol("execve"); symbol != nil {
-			for _, inst := range c.program().functionAt(symbol.Start + image.Bias).instructions {
-				if inst.Flow == x86.Syscall {
-					points = append(points, inferior.Breakpoint{Addr: inst.addr})
-				}
+		for _, name := range []string{"posix_spawn", "posix_spawnp"} {
+			if symbol := f.image.Symbol(name); symbol != nil && symbol.Contains(f.pc-f.image.Bias) {
+				err := c.runTo(c.backAlone, []inferior.Breakpoint{{Addr: symbol.Start + f.image.Bias}})
+				return [2]uint64{c.regs.R8, c.regs.R9}, err
 			}
 		}
 	}
-	if len(points) == 0 {
-		return errors.New("the program has no execve")
-	}
-	return c.runTo(c.forwardAlone, points)
+	return lists, errUnrecordedExec
 }
 
-// findString returns where the exec that the cursor is at has a string, or 0. An interpreter shifts the arguments.
-func (c *cursor) findString(g given) (found arch.Addr) {
-	lists := [...]uint64{c.regs.Rsi, c.regs.Rdx, c.regs.R10}
-	if c.regs.Rax == unix.SYS_EXECVEAT {
-		g.list++
-	}
+// findString returns where a list has a string, or 0. An interpreter shifts the arguments.
+func (c *cursor) findString(list arch.Addr, g given) (found arch.Addr) {
 	for i := 0; i <= g.index; i++ {
-		start := c.word(arch.Addr(lists[g.list]) + arch.Addr(8*i))
+		start := c.word(list + arch.Addr(8*i))
 		if start == 0 {
 			break
 		}

@@ -174,7 +174,7 @@ func TestPrettyPrintersInRecording(t *testing.T) {
 func TestBadInput(t *testing.T) {
 	inOrder(t, debug(t, nil, "--", "./missing"), `missing.*[Nn]o such file`)
 	inOrder(t, debug(t, nil, "--", "testdata/prompt.c"), `prompt\.c.*([Pp]ermission denied|not executable)`)
-	inOrder(t, debug(t, nil, "--gdb", "no-such-gdb", "--", "true"), `cannot run no-such-gdb`, `apt install gdb`)
+	testenv.Start(t, testenv.Backstep(t), "debug", "--gdb", "no-such-gdb", "--", "true").Expect(`cannot run no-such-gdb(?s).*apt install gdb`)
 	inOrder(t, debug(t, nil), `expected a program`)
 	inOrder(t, debug(t, nil, "-p", "x"), `-p expects a process id`)
 }

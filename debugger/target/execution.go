@@ -21,6 +21,7 @@ type execution struct {
 	table     *processTable
 	recording *recording
 	edges     edges
+	writers   *writers
 	freezer   *freezer
 	journal   *kernel.Journal
 	terminal  *tty.Shared
@@ -98,6 +99,7 @@ func (e *execution) Reverse(thread gdbstub.Thread, step, alone bool) error {
 // Pause stops every thread.
 func (e *execution) Pause() (err error) {
 	defer e.terminal.Reclaim()
+	e.writers.drop()
 	e.table.queued = slices.DeleteFunc(e.table.queued, func(stop gdbstub.Stop) bool { return stop.Reason != gdbstub.Remark })
 	for _, p := range e.table.processes {
 		err = errors.Join(err, p.Pause())
@@ -107,7 +109,7 @@ func (e *execution) Pause() (err error) {
 
 // Running reports whether a thread has been resumed, and its next stop not yet collected.
 func (e *execution) Running(thread gdbstub.Thread) bool {
-	if p, err := e.table.find(thread.PID); err == nil && p.Runs(p.tid(thread)) {
+	if p, err := e.table.find(thread.PID); err == nil && p.Runs(p.tid(thread)) || e.writers.searches(thread.PID) {
 		return true
 	}
 	return slices.ContainsFunc(e.table.queued, func(stop gdbstub.Stop) bool { return stop.Thread == thread && stop.Reason != gdbstub.Remark })
@@ -137,6 +139,10 @@ func (e *execution) Halt(threads []gdbstub.Thread) error {
 // Interrupt makes a running thread of the newest process that has one report SIGINT. No signal
 // is sent, so the program can neither block it nor notice it.
 func (e *execution) Interrupt() error {
+	if e.writers.search != nil {
+		e.writers.interrupt()
+		return nil
+	}
 	for _, p := range slices.Backward(e.table.processes) {
 		if p.Untraced() && !p.Attached { // it cannot be stopped, so it gets what the terminal would give it
 			return unix.Kill(int(p.PID), unix.SIGINT)

@@ -20,6 +20,9 @@ func (e *execution) Wait() (gdbstub.Stop, bool, error) {
 		if stop, ok, err := e.Poll(); ok || err != nil {
 			return stop, ok, err
 		}
+		if e.writers.search != nil {
+			continue
+		}
 		if err := e.table.driver.Advance(e.freezer.deadline()); err != nil {
 			return gdbstub.Stop{}, false, err
 		}
@@ -35,6 +38,10 @@ func (e *execution) Poll() (gdbstub.Stop, bool, error) {
 	if queued := e.table.queued; len(queued) > 0 {
 		e.table.queued = queued[1:]
 		return queued[0], true, nil
+	}
+	if e.writers.search != nil {
+		stop, ok := e.writers.advance()
+		return stop, ok, nil
 	}
 	stop, err := e.table.driver.Collect()
 	if stop == nil || err != nil {
@@ -95,6 +102,9 @@ func (e *execution) accept(stop *driver.Stop) (gdbstub.Stop, error) {
 			return gdbstub.Stop{Reason: gdbstub.Stepped, Thread: report.Thread, Message: orphanEnded}, err
 		}
 		e.table.trimEarlier(p)
+		if stop.Reason == inferior.HitWatchpoint {
+			report = e.writers.afterHit(p, stop.Stop, report)
+		}
 		return e.edges.afterStop(p, report)
 	}
 	return report, nil

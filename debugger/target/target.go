@@ -73,10 +73,13 @@ func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 	navigation := &navigation{table: table, recording: recording, switcher: switcher}
 	kernelEvents := kernelEvents{navigation, journal, config.Replay}
 	t := &Target{
-		execution: &execution{table: table, recording: recording, edges: edges{switcher}, freezer: freezer, journal: journal, terminal: config.Terminal, log: logger},
-		state:     state{table},
-		lifetime:  &lifetime{table: table, config: &config, events: events, recording: recording, journal: journal, log: logger},
-		journal:   journal,
+		execution: &execution{
+			table: table, recording: recording, edges: edges{switcher}, writers: &writers{edges: edges{switcher}, tracer: tracer},
+			freezer: freezer, journal: journal, terminal: config.Terminal, log: logger,
+		},
+		state:    state{table},
+		lifetime: &lifetime{table: table, config: &config, events: events, recording: recording, journal: journal, log: logger},
+		journal:  journal,
 	}
 	t.abilities = gdbstub.Abilities{
 		Breakpoints: points, Events: events, NonStop: t.execution, Processes: t.lifetime,
@@ -106,5 +109,6 @@ func (t *Target) Abilities() *gdbstub.Abilities { return &t.abilities }
 
 // Close ends the debugging of every process, and puts the kernel's tracing back as it was.
 func (t *Target) Close() error {
+	t.writers.drop()
 	return errors.Join(t.EndAll(), t.replayed.close(), t.freezer.close(), t.journal.Close())
 }

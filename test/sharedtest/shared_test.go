@@ -88,3 +88,19 @@ func TestMultiprocessingPool(t *testing.T) {
 	expect(t, output, "squares 2646700", "total 19900")
 	expectWhole(t, path, 3)
 }
+
+func TestWatchpointFindsTheWriter(t *testing.T) {
+	path, _ := record(t, "own", testenv.Compile(t, "testdata/turns.c", "-O1", "-pthread"), "undisturbed")
+	// The processes begin to take turns between the two.
+	for _, round := range []string{"3", "27"} {
+		replayInGDB(t, path, "--part=1").Script(strings.NewReplacer("ROUND", round).Replace(`
+			break work if round == ROUND
+			continue => round\S*=ROUND
+			delete
+			watch -l shared->turn
+			reverse-continue => now in part 2[^\n]*which wrote it.*Old value = ROUND.*shared->turn = round \+ 1
+			print round + 1 => = ROUND
+			reverse-continue => now in part 1.*shared->turn = round \+ 1
+			print round + 2 => = ROUND`))
+	}
+}

@@ -173,7 +173,7 @@ func TestFormat2(t *testing.T) {
 	if got := keptNotes(t, keptFormat2); !slices.Equal(got, format2Notes) {
 		t.Errorf("got %v, want %v", got, format2Notes)
 	}
-	finish(t, start(t, "verify", keptFormat2), 0, `status 7: replays exactly\n.*status 9: replays exactly\n`)
+	finish(t, start(t, "verify", keptFormat2), 0, `status 7: replays exactly\n.*status 9; forked from part 1: replays exactly\n`)
 	if parts, origins := listParts(t, keptFormat2); !slices.Equal(origins, []string{"0", "fork1"}) || !slices.Equal(parts[1].Arguments, []string{"/kept", "an argument"}) {
 		t.Errorf("the parts are %+v", parts)
 	}

@@ -28,6 +28,7 @@ func TestReplayWithoutTheOriginals(t *testing.T) {
 	must(t, os.Rename(story(t, "-O2", "-DEDITION=2"), program))
 	gdb := replayInGDB(t, overPipe(t, path))
 	gdb.Script(`
+		monitor echo off
 		break twice
 		continue => SIGUSR1
 		continue => twice \(n=21\) at .*library.c

@@ -6,6 +6,7 @@ import contextlib
 import re
 import signal
 import threading
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import backstep
@@ -21,6 +22,8 @@ MOST_LAST_LINES = 200
 
 # Set from when the client asks for a stop until there is one. A SIGINT could be the program's own.
 interruption = threading.Event()
+# Set while the stub searches for a value's origin, which an interruption ends early.
+search_under_way = threading.Event()
 
 
 class Crash(NamedTuple):
@@ -28,6 +31,16 @@ class Crash(NamedTuple):
 
     position: str
     signal: str
+
+
+@contextlib.contextmanager
+def searching() -> Iterator[None]:
+    search_under_way.set()
+    try:
+        yield
+    finally:
+        search_under_way.clear()
+        interruption.clear()
 
 
 def full_place() -> backstep.Place | None:

@@ -18,6 +18,13 @@ in_gdb_thread = getattr(server, "send_gdb_with_response", None) or startup.send_
 import_line = getattr(server, "import_line", int)
 
 
+def one_line(text: Any) -> str:
+    """gdb would take a second line for another command."""
+    if not str(text).isprintable():
+        raise gdb.GdbError(f"Expected one line of text, not {text!r}.")
+    return str(text)
+
+
 def say(text: str) -> None:
     server.send_event("output", {"category": "console", "output": text + "\n"})
 

@@ -367,7 +367,9 @@ def pause_on_cancel() -> None:
     cancel = canceller.cancel
 
     def cancel_or_pause(request: int) -> None:
-        if request == canceller.in_flight_gdb_thread and (session.running or calls.under_way):
+        if request == canceller.in_flight_gdb_thread and history.search_under_way.is_set():
+            history.interruption.set()
+        elif request == canceller.in_flight_gdb_thread and (session.running or calls.under_way):
             gdb.post_event(session.pause)
         else:
             cancel(request)

@@ -14,7 +14,7 @@ import backstep
 import gdb
 
 from . import history
-from .protocol import Body, serve
+from .protocol import Body, one_line, serve
 from .session import session
 
 MOST_PARTS = 500
@@ -61,13 +61,6 @@ def timeline(**_: Any) -> Body:
         **{name: place(position) for name, position in extent.items()},
         "marks": [{"kind": kind, "label": label, **place(position)} for kind, label, position in kept],
     }], "parts": parts()}
-
-
-def one_line(text: Any) -> str:
-    """gdb would take a second line for another command."""
-    if not str(text).isprintable():
-        raise gdb.GdbError(f"Expected one line of text, not {text!r}.")
-    return str(text)
 
 
 def go_to_position(**arguments: Any) -> None:

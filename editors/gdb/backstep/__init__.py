@@ -14,6 +14,7 @@ from .expressions import (
     without_effects,
 )
 from .navigation import navigator
+from .origins import explanation
 from .output import output_lines
 from .points import BREAKPOINTS, WATCHPOINTS, stub_evaluates, without_breakpoints
 from .records import save_history
@@ -27,6 +28,7 @@ __all__ = [
     "bookmark_name",
     "delete_bookmark",
     "evaluate",
+    "explanation",
     "go_to_change",
     "going_back",
     "in_copy",

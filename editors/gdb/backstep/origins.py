@@ -27,14 +27,14 @@ def held_interrupts() -> Iterator[Callable[[], bool]]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def search(command: str, arguments: str) -> Explanation:
+def search(command: str, arguments: str, cancelled: Callable[[], bool] = bool) -> Explanation:
     """Runs a monitor command in turns. After Ctrl-C it returns what has been found so far."""
     with held_interrupts() as interrupted:
         reply = stub.ask(f"{command} --format json --turns {arguments}")
         while not reply.startswith("{"):
             gdb.write(reply)
             gdb.flush()
-            reply = stub.ask(f"{command} --format json {'--stop' if interrupted() else '--more'}")
+            reply = stub.ask(f"{command} --format json {'--stop' if interrupted() or cancelled() else '--more'}")
     found: Explanation = json.loads(reply)
     return found
 
@@ -57,13 +57,13 @@ def frame_number() -> int:
     return number
 
 
-def explanation(expression: str) -> Explanation:
+def explanation(expression: str, name: str = "", cancelled: Callable[[], bool] = bool) -> Explanation:
     """Returns what `backstep explain --format json` prints, for the selected frame. An empty expression means the failure."""
     if not expression:
-        return search("origin", "")
+        return search("origin", "", cancelled)
     where = in_memory(expression)
     place = f"--bytes {where[0]:#x},{where[1]}" if where else f"--frame {frame_number()}"
-    return search("origin", f"{place} -- {expression}")
+    return search("origin", f"{place} -- {name or expression}", cancelled)
 
 
 def origin(expression: str) -> None:

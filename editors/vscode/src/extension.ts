@@ -1,36 +1,22 @@
 import { basename } from "node:path";
 import * as vscode from "vscode";
 import { describeAdapter } from "./adapter";
+import { OriginView } from "./origin";
+import { OutputView } from "./output";
 import { pickProcess } from "./processes";
 import { pickProgram } from "./programs";
 import { currentSession, type } from "./session";
 import { TimelineView } from "./timeline/view";
-
-/** What VS Code passes to a command in the menu of a variable or a watch. A scope is a container too, and a watch has none. */
-interface VariableContext {
-	container?: { variablesReference?: number; expression?: string };
-	variable: { name: string };
-}
+import { nameVariable, type VariableContext } from "./variables";
 
 async function step(request: "stepBackIn" | "stepBackOut"): Promise<void> {
 	await currentSession().customRequest(request, { threadId: vscode.debug.activeStackItem?.threadId });
 }
 
-/** From the command palette there is no variable, so it asks for an expression. */
 async function previousChange(context?: VariableContext): Promise<void> {
-	const session = currentSession();
-	const editor = vscode.window.activeTextEditor;
-	const name =
-		context?.variable.name ??
-		(await vscode.window.showInputBox({ prompt: "Go to the previous change of", value: editor?.document.getText(editor.selection) }));
-	if (name) {
-		const focus = vscode.debug.activeStackItem;
-		const frameId = focus instanceof vscode.DebugStackFrame ? focus.frameId : undefined;
-		let { variablesReference, expression } = context?.container ?? {};
-		if (expression) {
-			({ variablesReference } = await session.customRequest("evaluate", { expression, frameId, context: "watch" }));
-		}
-		await session.customRequest("previousChange", { name, frameId, variablesReference });
+	const variable = await nameVariable("Go to the previous change of", context);
+	if (variable) {
+		await currentSession().customRequest("previousChange", variable);
 	}
 }
 
@@ -79,11 +65,14 @@ export function activate(context: vscode.ExtensionContext): void {
 	const timeline = new TimelineView(context);
 	context.subscriptions.push(
 		...timeline.register(),
+		...new OriginView().register(),
+		...new OutputView().register(),
 		vscode.debug.registerDebugAdapterDescriptorFactory(type, { createDebugAdapterDescriptor: describeAdapter }),
 		vscode.debug.registerDebugConfigurationProvider(type, { resolveDebugConfiguration }),
 		vscode.commands.registerCommand("backstep.stepBackIn", () => step("stepBackIn")),
 		vscode.commands.registerCommand("backstep.stepBackOut", () => step("stepBackOut")),
 		vscode.commands.registerCommand("backstep.previousChange", previousChange),
+		vscode.commands.registerCommand("backstep.goTo", (position: string) => currentSession().customRequest("goToPosition", { position })),
 		vscode.commands.registerCommand("backstep.openRecording", openRecording),
 		vscode.commands.registerCommand("backstep.saveRecording", saveRecording),
 		vscode.commands.registerCommand("backstep.pickProcess", pickProcess),

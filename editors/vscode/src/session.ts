@@ -9,3 +9,8 @@ export function currentSession(): vscode.DebugSession {
 	}
 	return session;
 }
+
+/** What a click on a row of a list does. */
+export function goTo(moment: string): vscode.Command {
+	return { command: "backstep.goTo", title: "Go There", arguments: [moment] };
+}

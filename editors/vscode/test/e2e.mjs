@@ -50,6 +50,12 @@ async function typeAtFirstRun(ide) {
 	await ide.shows(".xterm-rows", "the sum is 42");
 	await ide.fold("Breakpoints");
 	await ide.photograph("typed-input");
+	await ide.fold("Program Output");
+	await ide.row("Program Output", "numbers?").click();
+	await ide.shows(".debug-call-stack", "write");
+	await ide.fold("Program Output");
+	await ide.button("Continue").click();
+	await ide.stopsAt(12, /sum =\s*42/);
 	await ide.button("Continue").click();
 	await ide.page.locator(".debug-toolbar").waitFor({ state: "hidden" });
 	assert(!existsSync(join(folder, ".vscode/launch.json")));
@@ -140,6 +146,20 @@ async function findTheOverflow(ide) {
 	await ide.endSession();
 }
 
+async function explainCrash(ide) {
+	await ide.run("debug ", "crasher");
+	await ide.stopsAt(23, /order =/);
+	await ide.run(">", "backstep: Explain Crash");
+	await ide.row("Origin", "SIGSEGV: order->customer").waitFor();
+	await ide.row("Origin", "crasher.c:19").click();
+	await ide.stopsAt(19, /text =/);
+	await ide.photograph("explain");
+	await ide.useMenu(ide.variable(/^text =/), "Where Did This Value Come From");
+	await ide.row("Origin", "crasher.c:31").click();
+	await ide.shows(".statusbar-item", "Ln 31,");
+	await ide.endSession();
+}
+
 async function attach(ide) {
 	const sleeper = spawn("sleep", ["600"]);
 	try {
@@ -178,7 +198,7 @@ try {
 		const ide = new IDE(page, screenshots);
 		await play(ide, typeAtFirstRun);
 		configure();
-		for (const scenario of [countHitsInContainers, replay, findTheOverflow, attach, saveCrash]) {
+		for (const scenario of [countHitsInContainers, replay, findTheOverflow, explainCrash, attach, saveCrash]) {
 			await play(ide, scenario);
 		}
 	});

@@ -24,6 +24,11 @@ export class IDE {
 		return this.page.locator(".debug-watch .monaco-list-row", { hasText }).first();
 	}
 
+	/** A row of one of backstep's lists. */
+	row(list, hasText) {
+		return this.page.locator(".pane", { has: this.page.locator(".pane-header", { hasText: list }) }).locator(".monaco-list-row", { hasText });
+	}
+
 	mark(hasText) {
 		return this.timeline.locator(".go", { hasText });
 	}
