@@ -75,10 +75,10 @@ func TestAllIsKnownInTurns(t *testing.T) {
 	expectWhole(t, path, 2)
 	replayInGDB(t, path, "--part=1").Script(`
 		break mark if round == 19
-		continue => round=19
+		continue => =19
 		print shared->far => = 0
 		break mark if round == 21
-		continue => round=21
+		continue => =21
 		print shared->far => = 42`)
 }
 
@@ -95,7 +95,7 @@ func TestWatchpointFindsTheWriter(t *testing.T) {
 	for _, round := range []string{"3", "27"} {
 		replayInGDB(t, path, "--part=1").Script(strings.NewReplacer("ROUND", round).Replace(`
 			break work if round == ROUND
-			continue => round\S*=ROUND
+			continue => =ROUND
 			delete
 			watch -l shared->turn
 			reverse-continue => now in part 2[^\n]*which wrote it.*Old value = ROUND.*shared->turn = round \+ 1

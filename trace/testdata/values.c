@@ -60,6 +60,7 @@ int main(int argc, char **argv) {
 	locals(argc + 3);
 	inlined(argc + 70);
 	inlined(argc + 80);
+	sink = argc + 8;
 	forgets(sink);
 	forgets_part(argc);
 	return 7;
