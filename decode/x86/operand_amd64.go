@@ -120,7 +120,12 @@ func (i *Inst) Operand(code []byte) (Operand, bool) {
 		}
 		return operand, true
 	}
-	return i.vectorOperand(i.Vector(code))
+	const crc32 = 0x2f1 // and without the prefix, a movbe that stores
+	v := i.Vector(code)
+	if i.Opcode == crc32 && i.Encoding == Legacy && v.Prefix == PrefixRepne {
+		return Operand{Loads, int(i.OperandWidth()), i.Disp}, true
+	}
+	return i.vectorOperand(v)
 }
 
 func (i *Inst) vectorOperand(v Vector) (Operand, bool) {

@@ -22,6 +22,8 @@ type eventWriter struct {
 	budget *budget
 	// paranoid has every event pass through commit, and carry a digest.
 	paranoid bool
+	// roomy saves growing each record by the window's pages.
+	roomy eventlog.Record
 }
 
 // event starts the record of an event at the present position.
@@ -37,6 +39,11 @@ func (w *eventWriter) edit() eventlog.Record { return w.event(eventlog.Edit, 0) 
 
 // commit logs an event whose effects have been made.
 func (w *eventWriter) commit(record eventlog.Record) error {
+	const room = 2 * windowPages * amd64.PageSize
+	if len(w.window) > 0 && len(record) < room/2 {
+		w.roomy = slices.Grow(w.roomy, room)
+		record = append(w.roomy, record...)
+	}
 	record = w.withWindow(w.withIntrusions(w.withTurn(record)))
 	w.Guest.Tick = record.Header().Tick + 1
 	w.budget.worked += eventCost

@@ -71,6 +71,11 @@ func (a *addressSpace) noteLogged(addr arch.Addr, data []byte) {
 		if m.Has(space.ExternallyWritable) {
 			a.shadow.update(m.Start, data[m.Start-addr:m.End-addr])
 		}
+		if m.Has(space.ExternallyWritable) && m.Has(space.Unknown) && !m.Executable() { // or whole pages would be logged again when they are used
+			for page := m.Start.PageUp(); page+amd64.PageSize <= m.End; page += amd64.PageSize {
+				a.shadow.storeCopy(page, data[page-addr:][:amd64.PageSize])
+			}
+		}
 	}
 	a.touch(r)
 }

@@ -2,7 +2,10 @@
 
 package record
 
-import "github.com/backstep-dev/backstep/recorder/full/internal/history"
+import (
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
+)
 
 // Pool shares one bound among the histories of a tree. Each may take what the others leave, and
 // is trimmed back to an equal share when they need theirs. A nil Pool bounds nothing.
@@ -10,6 +13,7 @@ type Pool struct {
 	bound uint64
 	// members has, for each history, what must precede its being trimmed.
 	members map[*history.History]func()
+	copies  space.SharedCopies
 }
 
 // NewPool returns one with no history in it.
@@ -17,25 +21,24 @@ func NewPool(bound uint64) *Pool {
 	return &Pool{bound: max(bound, history.MinBound), members: map[*history.History]func(){}}
 }
 
-// join also shares the room for copies of mapped files.
+// join also shares the copies of mapped files.
 func (p *Pool) join(h *history.History, dropReplay func()) {
 	if p == nil {
 		return
 	}
-	h.Files.Elsewhere = func() (copied uint64) {
-		for other := range p.members {
-			if other != h {
-				copied += other.Files.Size()
-			}
-		}
-		return copied
-	}
 	p.members[h] = dropReplay
+	h.Files.Shared, p.copies.Histories = &p.copies, len(p.members)
 }
 
+// leave follows the closing of a history.
 func (p *Pool) leave(h *history.History) {
-	if p != nil {
-		delete(p.members, h)
+	if p == nil {
+		return
+	}
+	delete(p.members, h)
+	p.copies.Histories = len(p.members)
+	if len(p.members) == 0 {
+		p.copies.DropUnused()
 	}
 }
 

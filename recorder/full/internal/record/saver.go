@@ -85,10 +85,7 @@ func (s *Saver) writeFile(part recfile.Stream, pid ptrace.TID, file *space.File,
 	if file.Size() > slowToCopy {
 		notify(fmt.Sprintf("the program waits while %d MiB of %q are copied", file.Size()>>20, file.Name))
 	}
-	read := func(use func([]byte) error) error {
-		return file.Contents(0, file.Size(), func(_ uint64, data []byte) error { return use(data) })
-	}
-	if err := s.store.WriteFile(part, file.ID, file.Name, s.sources.of(pid, file), read); err != nil {
+	if err := s.store.WriteFile(part, file, s.sources.of(pid, file)); err != nil {
 		s.out.Fail(err)
 	}
 }

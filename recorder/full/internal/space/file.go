@@ -73,6 +73,7 @@ type File struct {
 	path     string      // leads to it after Release
 	stored   io.ReaderAt // the recording's copy
 	copied   fileCopy    // nil if it is too large, or empty
+	shared   *sharedCopy // that has copied, or nil
 }
 
 // Held reports whether the file on disk is open.
@@ -91,7 +92,8 @@ func (f *File) Release(path string) {
 
 // adopt takes a handle of the same inode if that has this file's contents.
 func (f *File) adopt(handle *Handle, now stamp) bool {
-	switch trusted := f.stamp == now && !f.racy; {
+	trusted := f.stamp == now && !f.racy
+	switch {
 	case f.state != same || uint64(now.size) != f.size:
 		return false
 	case trusted && (f.Held() || !f.Kept()):

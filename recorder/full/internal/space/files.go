@@ -14,18 +14,23 @@ import (
 type Files struct {
 	// Room bounds the bytes copied. Further files are read where they lie, while they stay unchanged.
 	Room uint64
-	// Elsewhere, unless nil, returns how much of Room other histories have taken.
-	Elsewhere func() uint64
-	byID      map[FileID]*File
-	latest    map[Inode]*File
-	lastID    FileID
-	size      uint64
+	// Shared, unless nil, has the copies, and Room is then for all who share it.
+	Shared *SharedCopies
+	byID   map[FileID]*File
+	latest map[Inode]*File
+	lastID FileID
+	size   uint64
 
 	anyUnverified bool
 }
 
-// Size returns the bytes copied.
-func (fs *Files) Size() uint64 { return fs.size }
+// Size returns the bytes copied, or its share of them.
+func (fs *Files) Size() uint64 {
+	if fs.Shared != nil {
+		return fs.Shared.size / uint64(max(fs.Shared.Histories, 1))
+	}
+	return fs.size
+}
 
 // Get returns a file that Add has returned.
 func (fs *Files) Get(id FileID) *File { return fs.byID[id] }
@@ -66,19 +71,22 @@ func (fs *Files) examine(original *Handle, name string) (*File, error) {
 }
 
 // copy reads a file if there is room.
-func (fs *Files) copy(file *File) error {
+func (fs *Files) copy(file *File) (err error) {
 	if file.size == 0 {
 		return nil
+	}
+	if fs.Shared != nil {
+		file.shared, err = fs.Shared.take(file, fs.Room)
+		if file.shared != nil {
+			file.copied = file.shared.chunks
+		}
+		return err
 	}
 	var earlier fileCopy
 	if known := fs.latest[file.Inode]; known != nil {
 		earlier = known.copied
 	}
-	used := fs.size
-	if fs.Elsewhere != nil {
-		used += fs.Elsewhere()
-	}
-	copied, taken, err := copyOf(file.original, file.size, earlier, fs.Room-min(fs.Room, used))
+	copied, taken, err := copyOf(file.original, file.size, earlier, fs.Room-min(fs.Room, fs.size))
 	file.copied, fs.size = copied, fs.size+taken
 	return err
 }
@@ -114,8 +122,12 @@ func (fs *Files) DropUnusedSince(tick recorder.Tick) {
 		if file.LastUse >= tick {
 			continue
 		}
-		fs.size -= file.copied.free()
-		file.copied = nil
+		if file.shared != nil {
+			fs.Shared.giveBack(file)
+		} else {
+			fs.size -= file.copied.free()
+		}
+		file.copied, file.shared = nil, nil
 		file.Release("")
 		delete(fs.byID, id)
 		if fs.latest[file.Inode] == file {

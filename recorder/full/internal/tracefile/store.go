@@ -28,6 +28,7 @@ type Store struct {
 	open    *bundle    // or nil
 	last    recfile.Stream
 	buffers sync.Pool
+	copies  map[space.CopyID]stored
 
 	mu    sync.Mutex
 	known map[[sha256.Size]byte]extent
@@ -52,7 +53,7 @@ type chunkRef struct {
 
 // NewStore returns that of a file.
 func NewStore(out *recfile.Writer) *Store {
-	s := &Store{out: out, known: map[[sha256.Size]byte]extent{}}
+	s := &Store{out: out, known: map[[sha256.Size]byte]extent{}, copies: map[space.CopyID]stored{}}
 	s.buffers.New = func() any { return new(make([]byte, 0, SectionSize)) }
 	return s
 }
@@ -143,16 +144,30 @@ func (contents stored) encode(e *recfile.Encoder) {
 	}
 }
 
-// WriteFile writes a part's FileName section. read passes the file's contents to its argument, in order.
-func (s *Store) WriteFile(part recfile.Stream, id space.FileID, name string, companions recfile.Stream, read func(use func([]byte) error) error) error {
-	var contents stored
-	if err := read(func(data []byte) error {
+// addFile reads a file, unless it has had the same copy of it before.
+func (s *Store) addFile(file *space.File) (stored, error) {
+	contents, known := s.copies[file.CopyID()]
+	if known {
+		return contents, nil
+	}
+	err := file.Contents(0, file.Size(), func(_ uint64, data []byte) error {
 		contents = s.add(contents, data)
 		return s.out.Err()
-	}); err != nil {
+	})
+	s.flush()
+	if err == nil && file.CopyID() != 0 {
+		s.copies[file.CopyID()] = contents
+	}
+	return contents, err
+}
+
+// WriteFile writes a part's FileName section. Only one goroutine may call it.
+func (s *Store) WriteFile(part recfile.Stream, file *space.File, companions recfile.Stream) error {
+	contents, err := s.addFile(file)
+	if err != nil {
 		return err
 	}
-	s.flush()
+	id, name := file.ID, file.Name
 	s.out.Add(recfile.FileName, part, func(e *recfile.Encoder) {
 		e.Number(uint64(id))
 		e.Text(name)
