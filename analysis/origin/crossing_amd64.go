@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"regexp"
 
 	"golang.org/x/sys/unix"
 
@@ -161,6 +162,9 @@ func (c *cursor) visitExec(origin recorder.Origin) (lists [2]uint64, _ error) {
 	if err := c.visit(place{Moment: recorder.Moment{Part: origin.Part, Position: recorder.Position{Tick: origin.Tick}}}); err != nil {
 		return lists, err
 	}
+	if c.PID != child {
+		return c.visitSpawn()
+	}
 	for end := origin.Tick; c.history.Position().Tick == end; {
 		if inst, err := c.instruction(); err == nil && inst.Flow == x86.Syscall {
 			break
@@ -169,12 +173,10 @@ func (c *cursor) visitExec(origin recorder.Origin) (lists [2]uint64, _ error) {
 			return lists, err
 		}
 	}
-	switch {
-	case c.PID != child:
-		return c.visitSpawn()
-	case c.regs.Rax == unix.SYS_EXECVE:
+	switch c.regs.Rax {
+	case unix.SYS_EXECVE:
 		return [2]uint64{c.regs.Rsi, c.regs.Rdx}, nil
-	case c.regs.Rax == unix.SYS_EXECVEAT:
+	case unix.SYS_EXECVEAT:
 		return [2]uint64{c.regs.Rdx, c.regs.R10}, nil
 	}
 	return lists, errUnrecordedExec
@@ -182,17 +184,15 @@ func (c *cursor) visitExec(origin recorder.Origin) (lists [2]uint64, _ error) {
 
 var errUnrecordedExec = errors.New("the exec was not recorded")
 
+var spawnNames = regexp.MustCompile(`^(__GI_)?(__)?posix_spawnp?(@|$)`)
+
 // visitSpawn goes back from a vfork to its posix_spawn. The child's own exec is not recorded.
 func (c *cursor) visitSpawn() (lists [2]uint64, _ error) {
 	for _, f := range c.stack() {
-		if f.image.File == nil {
-			continue
-		}
-		for _, name := range []string{"posix_spawn", "posix_spawnp"} {
-			if symbol := f.image.Symbol(name); symbol != nil && symbol.Contains(f.pc-f.image.Bias) {
-				err := c.runTo(c.backAlone, []inferior.Breakpoint{{Addr: symbol.Start + f.image.Bias}})
-				return [2]uint64{c.regs.R8, c.regs.R9}, err
-			}
+		if spawnNames.MatchString(f.symbol()) {
+			_, function := c.program().extent(f.pc)
+			err := c.runTo(c.backAlone, []inferior.Breakpoint{{Addr: function.Start}})
+			return [2]uint64{c.regs.R8, c.regs.R9}, err
 		}
 	}
 	return lists, errUnrecordedExec
