@@ -12,10 +12,7 @@ import (
 	"github.com/backstep-dev/backstep/test/testenv"
 )
 
-var (
-	otherLevel = flag.Bool("other-level", false, "build each planted bug at -O2 in place of -O0, and the reverse")
-	folder     = flag.String("planted", "planted", "the folder of testdata that has the planted bugs")
-)
+var otherLevel = flag.Bool("other-level", false, "build each planted bug at -O2 in place of -O0, and the reverse")
 
 // planted is a program with a bug. Its first line has the compiler's flags, up to a colon. A comment marks the
 // line of the BUG, those on the bad value's way, and those where its block was allocated, freed or written beyond.
@@ -96,6 +93,9 @@ func (p planted) check(t *testing.T, e explanation) {
 		t.Error("the planted line is missing")
 	}
 	for _, s := range chain {
+		if s.File == "" { // a thread that has only a library's frames names no line
+			continue
+		}
 		if marks := p.marks(s); !slices.Contains(marks, "way") && !slices.Contains(marks, "BUG") {
 			t.Errorf("%+v is not on the way", s)
 		}
@@ -115,7 +115,7 @@ func (p planted) check(t *testing.T, e explanation) {
 }
 
 func TestPlantedBugs(t *testing.T) {
-	paths, err := filepath.Glob("testdata/" + *folder + "/*")
+	paths, err := filepath.Glob("testdata/planted/*")
 	testenv.Must(t, err)
 	for _, path := range paths {
 		t.Run(filepath.Base(path), func(t *testing.T) {

@@ -160,14 +160,20 @@ func (src *sourceInfo) debugPlaces(addr arch.Addr) (places []Place) {
 		return nil
 	}
 	lines := scope.innermost.unit.lines()
+	callSite := func(n *node) Place {
+		return Place{File: lines.fileName(n.number(dwarf.AttrCallFile)), Line: int(n.number(dwarf.AttrCallLine))}
+	}
 	place := lines.placeAt(addr)
+	if scope.notEntered != nil {
+		place = callSite(scope.notEntered)
+	}
 	for n := scope.innermost.enclosing(isFunction); n != nil; n = n.parent.enclosing(isFunction) {
 		place.Function, place.Inlined = n.functionName(), n.Tag == dwarf.TagInlinedSubroutine
 		places = append(places, place)
 		if !place.Inlined {
 			return places
 		}
-		place = Place{File: lines.fileName(n.number(dwarf.AttrCallFile)), Line: int(n.number(dwarf.AttrCallLine))}
+		place = callSite(n)
 	}
 	return append(places, place)
 }

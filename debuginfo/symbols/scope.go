@@ -12,9 +12,11 @@ import (
 
 // Scope is what the source can name at one instruction.
 type Scope struct {
-	PC        arch.Addr
-	source    *sourceInfo
-	innermost *node // a block, a function or a unit; nil without DWARF
+	PC     arch.Addr
+	source *sourceInfo
+	// notEntered is the outermost inlined call that begins where its function does, or nil.
+	notEntered *node
+	innermost  *node // a block, a function or a unit; nil without DWARF
 }
 
 // ScopeAt returns the innermost scope at an address. The first instruction of an inlined
@@ -29,6 +31,11 @@ func (src *sourceInfo) ScopeAt(addr arch.Addr) *Scope {
 		}
 	}
 	if s.AtEntry() {
+		for n := s.innermost; n != s.function(); n = n.parent {
+			if n.Tag == dwarf.TagInlinedSubroutine {
+				s.notEntered = n
+			}
+		}
 		s.innermost = s.function()
 	}
 	return s

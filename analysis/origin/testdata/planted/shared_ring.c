@@ -12,7 +12,7 @@ __attribute__((noipa)) static int parts_of(int order) {
 
 int main(void) {
 	struct ring *r = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (fork() == 0) {
+	if (fork() == 0) { // way
 		for (int i = 0; i < 44; i++) { // way
 			while (r->head - r->tail == 8) sched_yield();
 			r->parts[i % 8] = parts_of(i); // way

@@ -17,7 +17,7 @@ int main(void) {
 	bind(server, (void *)&at, size), listen(server, 1), getsockname(server, (void *)&at, &size);
 	unsigned length;
 	struct iovec parts[] = {{body, 10}, {&length, sizeof length}};
-	if (fork() == 0) {
+	if (fork() == 0) { // way
 		int fd = socket(AF_INET, SOCK_STREAM, 0);
 		connect(fd, (void *)&at, size);
 		length = htonl(length_of(body)); // way

@@ -1,6 +1,6 @@
 // -O2: a class with no copy constructor frees its array twice.
-struct Buffer {
-	int *data = new int[20]; // allocated way
+struct Buffer { // allocated way
+	int *data = new int[20];
 	__attribute__((noipa)) ~Buffer() {
 		delete[] data; // freed way
 	}

@@ -3,7 +3,7 @@
 #include <vector>
 
 struct Engine { virtual int start() { return 1; } };
-struct Car { std::unique_ptr<Engine> engine = std::make_unique<Engine>(); };
+struct Car { std::unique_ptr<Engine> engine = std::make_unique<Engine>(); }; // way
 
 __attribute__((noipa)) static void salvage(Car &car, std::vector<std::unique_ptr<Engine>> &shelf) {
 	shelf.push_back(std::move(car.engine)); // BUG

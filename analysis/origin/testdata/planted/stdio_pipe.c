@@ -6,16 +6,16 @@
 struct sample { int sensor; short count; };
 
 __attribute__((noipa)) static void measure(struct sample *s, int i) {
-	s->sensor = i;
+	s->sensor = i; // way
 	s->count = 3;
-	if (i == 1500)
+	if (i == 1500) // BUG
 		s->count = -1; // BUG
 }
 
 int main(int argc, char **argv) {
 	struct sample s;
 	if (argc > 1) {
-		for (int i = 0; i < 2000; i++) {
+		for (int i = 0; i < 2000; i++) { // way
 			measure(&s, i);
 			fwrite(&s, sizeof s, 1, stdout); // way
 		}
