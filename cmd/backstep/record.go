@@ -45,7 +45,7 @@ The exit status is the program's; 124 after --run-timeout; or 75 if --until-fail
 	addSwitch(flags, &fixedAddresses, "disable-randomization", "turn address space randomization off; --until-failure leaves it on")
 	addSomeRecordingFlags(flags, &options.Recording, "record", "history", "kernel-events", "chaos", "paranoid")
 	flags.Lookup("record").Hidden = true
-	describeHistory(flags, "for each process; it bounds the file only with --ring")
+	describeHistory(flags, "for all the processes; it bounds the file only with --ring")
 	flags.Lookup("kernel-events").Usage = "store the ftrace events in `LIST`, such as syscalls,sched_switch, in the recording"
 	command.RunE = func(_ *cobra.Command, args []string) (err error) {
 		switch {
