@@ -33,7 +33,7 @@ func TestExplainCrash(t *testing.T) {
 	c.do("configurationDone", nil)
 	c.stops("exception", 23)
 	chain := c.origin(object{}, "order->customer is")
-	c.do("goToPosition", object{"position": chain[0].Moment})
+	c.do("goToPosition", object{"position": chain[1].Moment})
 	c.stops("goto", 19)
 	chain = c.origin(object{"variablesReference": c.container("text"), "name": "text"}, "text is")
 	if last := chain[len(chain)-1]; last.Kind != "constant" || last.Line != 31 {

@@ -104,3 +104,21 @@ func TestWatchpointFindsTheWriter(t *testing.T) {
 			print round + 2 => = ROUND`))
 	}
 }
+
+func TestWriterHasItElsewhere(t *testing.T) {
+	program := testenv.Compile(t, "testdata/elsewhere.c", "-w")
+	for _, c := range []struct{ children, how, arrival string }{
+		{"own", "fork", `which wrote it, and has it at 0x.*\*own = 42`},
+		{"own", "exec", `now in part 3[^\n]*which wrote it.*\*own = 42`},
+		{"none", "fork", `another process wrote this.*no recorded process.*Old value = 42`},
+	} {
+		t.Run(c.children+" "+c.how, func(t *testing.T) {
+			path, _ := record(t, c.children, program, c.how)
+			replayInGDB(t, path, "--part=1").Script(`
+				tbreak seen
+				continue => value=42
+				watch -l *shared
+				reverse-continue => ` + c.arrival)
+		})
+	}
+}

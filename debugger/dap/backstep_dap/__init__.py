@@ -4,7 +4,16 @@ It takes over connecting, moving, stopping, breakpoints and values, and leaves t
 it reaches into are internal to gdb: if one lacks something, `supportsStepBack` is never announced.
 """
 
-from . import breakpoints, console, origins, protocol, session, stack, timeline, variables
+from . import (
+    breakpoints,
+    console,
+    origins,
+    protocol,
+    session,
+    stack,
+    timeline,
+    variables,
+)
 
 for part in (session, stack, variables, console, breakpoints, timeline, origins):
     part.install()

@@ -26,7 +26,9 @@ export class IDE {
 
 	/** A row of one of backstep's lists. */
 	row(list, hasText) {
-		return this.page.locator(".pane", { has: this.page.locator(".pane-header", { hasText: list }) }).locator(".monaco-list-row", { hasText });
+		return this.page
+			.locator(".pane", { has: this.page.locator(".pane-header", { hasText: list }) })
+			.locator(".monaco-list-row", { hasText });
 	}
 
 	mark(hasText) {

@@ -205,3 +205,30 @@ func TestDroppingAFileFreesItsRoom(t *testing.T) {
 		t.Errorf("the next file has id %d; kept: %v", next.ID, next.Kept())
 	}
 }
+
+func TestHistoriesShareACopyUntilTheFileChanges(t *testing.T) {
+	shared, path := &space.SharedCopies{Histories: 2}, filepath.Join(t.TempDir(), "mapped")
+	join := func() *space.Files {
+		files := newFiles(t, 1<<20)
+		files.Shared = shared
+		return files
+	}
+	write(t, path, "first", 1)
+	one, other := join(), join()
+	first, same := add(t, one, path), add(t, other, path)
+	write(t, path, "later", 1)
+	later := add(t, join(), path)
+	if first.CopyID() != same.CopyID() || first.CopyID() == later.CopyID() {
+		t.Errorf("the copies are %d, %d and %d", first.CopyID(), same.CopyID(), later.CopyID())
+	}
+	one.DropUnusedSince(math.MaxUint64)
+	for file, want := range map[*space.File]string{same: "first", later: "later"} {
+		if got, err := contents(file, 0, 5); got != want || err != nil {
+			t.Errorf("got %q and %v, want %q", got, err, want)
+		}
+	}
+	other.DropUnusedSince(math.MaxUint64)
+	if size := other.Size(); size != uint64(len("later"))/2 {
+		t.Errorf("a share is %d bytes", size)
+	}
+}
