@@ -8,6 +8,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
+	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
@@ -138,6 +139,7 @@ func (w *eventWriter) withWindow(record eventlog.Record) eventlog.Record {
 		record = w.withPages(record, arch.Span(page, amd64.PageSize), nil).WithObserved(arch.Span(page, amd64.PageSize))
 		return false
 	})
+	record.Header().TSC = clock.ReadTSC() // or it could show what another process wrote after the event's time
 	return record
 }
 
