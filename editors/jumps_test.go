@@ -94,7 +94,7 @@ func TestLastCanBeInterrupted(t *testing.T) {
 		continue`)
 	d.Send("last $cs")
 	d.Expect("still searching")
-	d.Signal(syscall.SIGINT)
+	testenv.Must(t, d.Signal(syscall.SIGINT))
 	d.Expect("(?s)Interrupted, with no change found.*<<gdb>>")
 	d.Script(`
 		undo => getppid

@@ -124,7 +124,8 @@ func (m *partMerger) nextIsDue() bool {
 
 // refill waits until a trace has a hit, and reports false if it has ended instead.
 func (m *partMerger) refill(t *partTrace) bool {
-	for more := true; len(t.hits) == 0; {
+	for len(t.hits) == 0 {
+		var more bool
 		t.hits, more = <-t.batches
 		if !more {
 			m.noteEnd(t)

@@ -174,7 +174,7 @@ func (w *walker) noteComputation(step Step, s subject, found write) (*subject, e
 		return nil, nil
 	}
 	if s.Space == dataflow.Flags && len(w.Chain) == 0 {
-		step.Detail = fmt.Sprintf("tests %s (%s)", cmp.Or(w.at.variableIn(next.Span), next.Span.String()), describeBytes(next.contents))
+		step.Detail = fmt.Sprintf("tests %s (%s)", cmp.Or(w.at.variableIn(next.Span), next.String()), describeBytes(next.contents))
 	}
 	w.add(step)
 	if l.rounds > 2 && len(found.From) == 1 && next.Span == s.Span && s.Space == dataflow.General {

@@ -50,7 +50,7 @@ func listParts(p *process, _ []string) (string, error) {
 	for _, each := range p.tree.describeParts(p) {
 		mark, state := " ", "running"
 		switch {
-		case each.Landmarks.Part == p.part:
+		case each.Part == p.part:
 			mark = "*"
 		case now < each.Began:
 			state = "to come"
@@ -62,7 +62,7 @@ func listParts(p *process, _ []string) (string, error) {
 			each.Beginning = ""
 			text = fmt.Sprintf("%s; %v from part %d", parts.Describe(each), each.Origin.Kind, each.Origin.Part)
 		}
-		lines = append(lines, fmt.Sprintf("%s%3d  %-7s  %s", mark, each.Landmarks.Part, state, text))
+		lines = append(lines, fmt.Sprintf("%s%3d  %-7s  %s", mark, each.Part, state, text))
 	}
 	return strings.Join(lines, "\n"), nil
 }
@@ -104,12 +104,12 @@ func (c partCommands) switchPart(p *process, args []string) (string, error) {
 // named takes a pid or a program's name for its part that runs at a time, if it has one.
 func (t *tree) named(all []recorder.Part, name string, now clock.Time) (*part, error) {
 	running := slices.DeleteFunc(slices.Clone(all), func(p recorder.Part) bool { return now < p.Began || p.Ended != 0 && p.Ended < now })
-	if i := slices.IndexFunc(all, func(p recorder.Part) bool { return fmt.Sprint(p.Landmarks.Part) == name }); i >= 0 {
+	if i := slices.IndexFunc(all, func(p recorder.Part) bool { return fmt.Sprint(p.Part) == name }); i >= 0 {
 		return t.parts[i], nil
 	}
 	for _, list := range [][]recorder.Part{running, all} {
 		if i := parts.Named(list, name); i >= 0 {
-			return t.find(list[i].Landmarks.Part), nil
+			return t.find(list[i].Part), nil
 		}
 	}
 	return nil, errors.New(printable.Escape(fmt.Sprintf("there is no part %q: give a number, a pid or a program's name, as `parts` lists them", name)))
@@ -132,10 +132,10 @@ func (n *navigation) visit(p *process, to *part, locate func(recorder.History) e
 // goToMoment moves to a moment in any part, and returns what to tell the user.
 func (n *navigation) goToMoment(p *process, goal recorder.Moment) (string, error) {
 	to := p.tree.find(goal.Part)
-	switch {
-	case to == nil:
+	switch to {
+	case nil:
 		return "", fmt.Errorf("%v is in part %d, and there is no such part: `parts` lists them", goal, goal.Part)
-	case to == p.tree.shown:
+	case p.tree.shown:
 		return n.goTo(p, goal.Position)
 	}
 	if err := n.visit(p, to, func(h recorder.History) error { return h.GoTo(goal.Position) }); err != nil {

@@ -65,7 +65,7 @@ func (r *replayed) Launch(gdbstub.Program) (gdbstub.ID, error) {
 func (r *replayed) newTree() *tree {
 	t := &tree{open: r.openPart, next: map[*part]*part{}}
 	for _, described := range r.opened.Recording.Parts() {
-		each := &part{Part: described, image: described.Landmarks.Part}
+		each := &part{Part: described, image: described.Part}
 		each.Bookmarks = slices.Clone(each.Bookmarks)
 		if from := t.find(each.Origin.Part); from != nil && keepsImage(from, each) {
 			each.image = from.image

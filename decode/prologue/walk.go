@@ -117,9 +117,9 @@ func (w *walk) step(p *path) (done bool) {
 		return done
 	}
 	p.pc, p.it = p.pc+in.size, advanceIT(p.it)
-	switch {
-	case in.condition == 0, in.condition == p.assumed:
-	case in.condition == p.assumed^1:
+	switch in.condition {
+	case 0, p.assumed:
+	case p.assumed ^ 1:
 		return false
 	default:
 		skipped := *p

@@ -62,7 +62,7 @@ func New(is32Bit bool, number int, args syscalls.Args, result int64, began func(
 	if row.Never || errno == syscalls.RestartUnlessHandled && row.Timeout.Arg == 0 {
 		return nil
 	}
-	if result > 0 && !mayBePart(row, args, result) && !(mayWaitForMore(row, args, result) && woken()) {
+	if result > 0 && !mayBePart(row, args, result) && (!mayWaitForMore(row, args, result) || !woken()) {
 		return nil
 	}
 	c := &Call{row: row, is32Bit: is32Bit, number: number, began: began(), made: number, firstArg: args[0], kernelRestarts: syscalls.Restarts(errno)}

@@ -403,7 +403,7 @@ func madeUpEVEXForms(random *rand.Rand, opcode x86.Opcode) (forms []*form) {
 			modRM, registers = modRM&0x38|3, registers|6
 		}
 		extra, mask := ^(bits(5)*bits(1))&31, bits(3)*bits(1) // many instructions have neither
-		zeroing, broadcast := min(mask, bits(1)), bits(1)&bits(1)
+		zeroing, broadcast := min(mask, bits(1)), bits(2)/3
 		code := []byte{
 			0x62, registers<<4 | byte(opcode>>8), wide<<7 | extra&15<<3 | 4 | pp, zeroing<<7 | byte(random.IntN(3))<<5 | broadcast<<4 | extra>>4<<3 | mask,
 			byte(opcode), modRM, bits(8) &^ (7 * bits(1)) &^ (0xe0 * bits(1)),

@@ -26,7 +26,7 @@ const (
 	// maxListed is how many checked ranges the access routine tells apart.
 	maxListed = 128
 	// maxTries is how often an access may find its bytes changed, before it is left to the stub.
-	maxTries = 4
+	maxTries = 4 //nolint:unused // by the assembler
 )
 
 // copySlot says what one of the copies is.

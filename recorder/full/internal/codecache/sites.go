@@ -14,6 +14,8 @@ import (
 // They use no stack, and leave every register and flag as the guest had it.
 
 // For routines_amd64.s.
+//
+//nolint:unused // by the assembler
 const (
 	sizeBefore, kindBefore = 2, 1
 
