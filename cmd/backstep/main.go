@@ -20,8 +20,8 @@ import (
 
 // subcommands make one command each. Its Example has the forms of its command line, one to a line.
 var subcommands = []func() *cobra.Command{
-	dapCommand, debugCommand, decodeCommand, doctorCommand, gdbScriptCommand, outputCommand, recordCommand, replayCommand,
-	syscallsCommand, traceCommand, verifyCommand,
+	dapCommand, debugCommand, decodeCommand, doctorCommand, explainCommand, gdbScriptCommand, outputCommand, recordCommand,
+	replayCommand, syscallsCommand, traceCommand, verifyCommand,
 }
 
 // exitStatus is an error that only sets the exit status.

@@ -25,6 +25,7 @@ type shared struct {
 	owned    bool
 	nextPort atomic.Uint32
 
+	copying  sync.Mutex
 	mu       sync.Mutex
 	backstep string
 }
@@ -75,6 +76,8 @@ func Each(t *testing.T, kinds []Kind, test func(*testing.T, Guest)) {
 // Put copies a file into the guest, under the same absolute path, which it returns.
 func (g Guest) Put(t testing.TB, path string) string {
 	t.Helper()
+	g.copying.Lock() // two tests may want one file
+	defer g.copying.Unlock()
 	path, err := g.vm.Put(path)
 	testenv.Must(t, err)
 	return path

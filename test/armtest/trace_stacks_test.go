@@ -41,7 +41,7 @@ func TestStackOfStrippedCat(t *testing.T) {
 	armguest.Each(t, armguest.Kinds, func(t *testing.T, guest armguest.Guest) {
 		events := mustTrace(t, guest, 0, "-k sys_enter_write --stack "+guest.Bin+"/cat /etc/hosts")
 		expectEvents(t, events, "fd count", "syscalls:sys_enter_write 1 20")
-		expectStack(t, events[0], `(0x\w+ )?write( 0x\w+){4} __libc_start_main 0x\w+`)
+		expectStack(t, events[0], `(\S+\+0x\w+ )?write( \S+\+0x\w+){4} __libc_start_main \S+\+0x\w+`)
 		if events[0].hasGuess() != guest.Is32Bit() || events[0].Stack[0].Guessed {
 			t.Errorf("only 32-bit cat's frames are guesses, but got %+v", events[0].Stack)
 		}
@@ -49,7 +49,7 @@ func TestStackOfStrippedCat(t *testing.T) {
 }
 
 const (
-	inLibc         = `( (0x\w+|raise|gsignal|pthread_kill|qsort|qsort_r))+ `
+	inLibc         = `( (\S+\+0x\w+|raise|gsignal|pthread_kill|qsort|qsort_r))+ `
 	throughSignals = `on_second <signal handler called>` + inLibc + `on_first <signal handler called>` + inLibc + `compare` + inLibc + `sort main`
 )
 
@@ -67,7 +67,7 @@ func TestStacksThroughSignals(t *testing.T) {
 				if !t.Failed() {
 					expectStack(t, events[0], "leaf "+throughSignals)
 					expectStack(t, events[1], "getppid "+throughSignals)
-					expectStack(t, events[2], `getppid worker 0x\w+ 0x\w+`)
+					expectStack(t, events[2], `getppid worker \S+\+0x\w+ \S+\+0x\w+`)
 				}
 			})
 		}
