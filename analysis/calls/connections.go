@@ -91,15 +91,21 @@ func (c *connections) scan(ctx context.Context, all []History, n int) error {
 	}
 	runsOn := !part.Exited && !part.Crashed && part.Ending != "" && slices.Max(c.parts[part.PID]) == n
 	last := map[ptrace.TID]clock.Time{} // when each thread's last call ended
+	mayEndInCall := part.Signal == unix.SIGKILL
 	err := all[n].events(ctx, 0, func(e *recorder.Event) bool {
 		d.follow(e)
 		c.take(part.PID, n, d.of(e.TID), e)
 		switch {
 		case e.Kind == recorder.SystemCall:
 			last[e.TID] = e.Time
+			mayEndInCall = mayEndInCall || e.NewThread != 0 || len(last) > 1
 		case e.Kind == recorder.HistoryGap, e.Kind == recorder.HistoryEnd && runsOn:
 			c.expose(d.of(e.TID), e.Time)
 			c.exposeUnfinished(d, e, last)
+		case e.Kind == recorder.HistoryEnd && (mayEndInCall || part.Beginning != "" && part.Origin.Kind != recorder.Forked):
+			if atCall := c.exposeUnfinished(d, e, last); !atCall && part.Signal == unix.SIGKILL { // it ran on from there
+				c.expose(d.of(e.TID), last[e.TID])
+			}
 		}
 		return true
 	})
@@ -110,11 +116,14 @@ func (c *connections) scan(ctx context.Context, all []History, n int) error {
 }
 
 // exposeUnfinished is for the calls that threads stand at where a history ends, which may have moved bytes already.
-func (c *connections) exposeUnfinished(d *descriptors, edge *recorder.Event, last map[ptrace.TID]clock.Time) {
+// It reports whether the current thread stands at any.
+func (c *connections) exposeUnfinished(d *descriptors, edge *recorder.Event, last map[ptrace.TID]clock.Time) (atCall bool) {
 	threads, _ := edge.State.Threads() // the journal reports a replay that fails
 	for tid, regs := range threads {
 		call := *edge
+		call.Kind = recorder.SystemCall
 		call.ABI, call.Number, call.Args = recorder.CallAt(edge.State, &regs)
+		atCall = atCall || tid == edge.TID && call.ABI != nil
 		p, moves := payloadOf(&call)
 		if !moves {
 			continue
@@ -126,6 +135,7 @@ func (c *connections) exposeUnfinished(d *descriptors, edge *recorder.Event, las
 			end.writtenUnseen = min(end.writtenUnseen, last[tid])
 		}
 	}
+	return atCall
 }
 
 func (c *connections) take(pid ptrace.TID, n int, t table, e *recorder.Event) {

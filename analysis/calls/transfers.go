@@ -77,11 +77,11 @@ func (t *Transfers) Sender(ctx context.Context, read recorder.Moment, addr arch.
 	return t.find(ctx, got)
 }
 
-// SenderBefore is Sender for the first byte of a thread's last read before a moment.
+// SenderBefore is Sender for the first byte of a thread's last read before a moment, or at it.
 func (t *Transfers) SenderBefore(ctx context.Context, now recorder.Moment, tid ptrace.TID) (Sender, error) {
 	var last *recorder.Position
 	err := t.follow(ctx, now.Part, func(_ table, e *recorder.Event) bool {
-		if p, moves := payloadOf(e); moves && p.from != absent && e.Result > 0 && e.TID == tid && e.Before(now.Position) {
+		if p, moves := payloadOf(e); moves && p.from != absent && e.Result > 0 && e.TID == tid && !now.Before(e.Position) {
 			last = new(e.Position)
 		}
 		return e.Before(now.Position)
@@ -196,7 +196,7 @@ func (t *Transfers) locate(ctx context.Context, end *endpoint, got receipt) (wri
 	return write, write.start + found.offset, min(got.run, write.size-found.offset), nil
 }
 
-var errUnseenUse = errors.New("a process that is not recorded may have used it too")
+var errUnseenUse = errors.New("a process that is not recorded, or a call that never returned, may have used it too")
 
 // isPrivate reports whether all its reads until one time, and all writes to it until another, were recorded.
 // A thread's unrecorded write comes after its last recorded one, so those two may have one time.

@@ -38,6 +38,10 @@ func (w *walker) explainFailure(e *Explanation, info ptrace.Siginfo) error {
 		e.Failure, signal = "panic", unix.SIGABRT
 	}
 	e.Site = at.site()
+	remark := ""
+	if prot := at.mappingAt(info.Addr()).Prot; signal == unix.SIGSEGV && prot&(unix.PROT_READ|unix.PROT_WRITE) == unix.PROT_READ && info.Addr() != at.regs.PC() {
+		remark = "; the memory there is read-only"
+	}
 	switch signal {
 	case unix.SIGABRT, unix.SIGILL, unix.SIGTRAP:
 		w.follow(w.abort())
@@ -46,7 +50,7 @@ func (w *walker) explainFailure(e *Explanation, info ptrace.Siginfo) error {
 	default:
 		w.follow(w.badAddress(info.Addr()))
 	}
-	w.Subject = cmp.Or(w.Subject, w.Chain[0].Detail)
+	w.Subject = cmp.Or(w.Subject, w.Chain[0].Detail) + remark
 	return nil
 }
 
@@ -239,7 +243,7 @@ func (w *walker) badAddress(faulted arch.Addr) (*subject, error) {
 		return w.blame("the target of the jump", at.operand(inst, 8), true)
 	case jumped:
 		return nil, errors.New("the program ran into memory that is not code")
-	case faulted != 0 && uint64(faulted-regs.SP()+stackReach) < 2*stackReach && !at.isPointer(stackPointer) || faulted == regs.SP()-8:
+	case at.mappingAt(faulted).Path == "[stack]", faulted != 0 && uint64(faulted-regs.SP()+stackReach) < 2*stackReach && !at.isPointer(stackPointer) || faulted == regs.SP()-8:
 		return nil, errors.New("the stack has overflowed")
 	}
 	w.noteFault(inst, faulted)

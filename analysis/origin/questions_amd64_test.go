@@ -130,3 +130,13 @@ func TestAnInterruptPrintsTheChainSoFar(t *testing.T) {
 	searching.Expect(`(?s)SIGSEGV in main.*the search was interrupted`)
 	searching.ExpectExit(0)
 }
+
+func TestCallThatNeverReturnedMayHaveTakenBytes(t *testing.T) {
+	t.Parallel()
+	program := testenv.Compile(t, "testdata/unfinished.c", "-w", "-pthread")
+	for _, ending := range []string{"killed", "exits"} {
+		path := record(t, program, "", ending)
+		expect(t, outline(explain(t, path)), `input:main unknown:main \[\] $`)
+		expect(t, output(testenv.Backstep(t), "syscalls", "--part=2", path), `recvfrom\(.* = \?`)
+	}
+}

@@ -123,6 +123,9 @@ func (w *walker) noteWrite(s subject, found write) (*subject, error) {
 		return w.noteComputation(step, s, found)
 	case dataflow.Constant:
 		step.Kind, step.Detail = Constant, describeBytes(s.contents)
+		if !w.at.program().isOwn(frames[0].image) {
+			step.Detail += ", in the code of " + frames[0].symbol()
+		}
 		w.add(step)
 		return nil, nil
 	case dataflow.Outside:

@@ -89,6 +89,9 @@ func showWhen(p *process, args []string) (string, error) {
 	}
 	here := recorder.Moment{Part: p.part, Position: history.Position()}
 	text := fmt.Sprintf("position %v, thread %d, time %s, moment %v", here.Position, history.Current(), times, here)
+	if p.tree.writer == here && slices.Equal(args, briefly) {
+		text += ", at the writer"
+	}
 	if p.tree.execDue && slices.Equal(args, briefly) {
 		text += ", in a program that the client has yet to load"
 	}

@@ -1,6 +1,7 @@
 package target
 
 import (
+	"bytes"
 	"cmp"
 	"debug/elf"
 	"errors"
@@ -95,8 +96,13 @@ func (r *replayed) openPart(opening *part) (err error) {
 	running.replayed, running.part = true, opening.number()
 	running.executable, running.auxv = opening.stored.Files.Shown(recording.Run.Executable()), recording.Run.Auxv()
 	opening.engine, opening.program = engine, running
+	if p := r.process(); p != nil && wasRunning(opening) && wasRunning(p.tree.shown) && running.executable == p.executable && bytes.Equal(running.auxv, p.auxv) {
+		p.tree.joinImages(opening.image, p.tree.shown.image) // a fork from before the recording divides them
+	}
 	return nil
 }
+
+func wasRunning(p *part) bool { return p.Beginning != "" }
 
 func (r *replayed) remark(text string) {
 	if p := r.process(); p != nil {

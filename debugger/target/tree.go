@@ -58,6 +58,8 @@ type tree struct {
 
 	// warned is an edge that the client has just stopped at, and that the next move passes.
 	warned *recorder.Moment
+	// writer is the last store that a watchpoint has come to from another part.
+	writer recorder.Moment
 	// execDue says that the client has yet to hear that the program is another. arrival is what its next move does.
 	execDue bool
 	arrival arrival
@@ -76,6 +78,14 @@ func (t *tree) find(number int) *part {
 		return nil
 	}
 	return t.parts[i]
+}
+
+func (t *tree) joinImages(old, image int) {
+	for _, p := range t.parts {
+		if p.image == old {
+			p.image = image
+		}
+	}
 }
 
 // origin returns the part that one came from, or nil.

@@ -114,6 +114,7 @@ func (w *writers) conclude(s *writerSearch) gdbstub.Stop {
 		return hit
 	}
 	delete(p.tree.next, p.tree.shown)
+	p.tree.writer = s.write.Moment
 	message := "backstep: now in " + describePart(p.tree.shown) + ", which wrote it"
 	hit.Thread = p.thread(s.write.TID)
 	if s.write.Addr != s.shared.Start {

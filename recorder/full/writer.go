@@ -48,7 +48,7 @@ func (r *Run) LastWriter(tracer *ptrace.Tracer, at recorder.Position, shared arc
 	for n, part := range r.recording.Parts() {
 		run := r
 		if n != r.index {
-			if !part.Replayable || part.Began > seenAt {
+			if !part.Replayable || seenAt != 0 && part.Began > seenAt {
 				continue
 			}
 			run, err = r.recording.Load(n, func(int64) {})

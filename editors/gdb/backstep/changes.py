@@ -41,6 +41,11 @@ def search_for(expression: str) -> Search:
         return Search(expression, pinned or with_pinned_locals(expression))
 
 
+def is_at_writer() -> bool:
+    """Tells whether the stub has gone to another process's store, where gdb's watchpoint means nothing."""
+    return "at the writer" in stub.ask("when briefly")
+
+
 def watch(search: Search) -> str:
     """Goes back until the value changes, past signals, and returns what it has found."""
     after = shown(search.watched)
@@ -49,11 +54,16 @@ def watch(search: Search) -> str:
         while isinstance(run_back("continue", stub.place()), gdb.SignalEvent):
             pass
         if not watchpoint.is_valid() or watchpoint.hit_count == 0:
+            if is_at_writer():
+                return f"This process is about to make {search.name} {after}, and has that memory under another name."
             raise Halted
     finally:
         if watchpoint.is_valid():
             watchpoint.delete()
-    return f"{search.name} is about to change from {shown(search.watched)} to {after}."
+    before = shown(search.watched)
+    if before.startswith("<error"):
+        return f"{search.name} is about to become {after}. Until then it is unavailable."
+    return f"{search.name} is about to change from {before} to {after}."
 
 
 def follow(search: Search) -> str:

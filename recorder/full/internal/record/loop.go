@@ -261,6 +261,9 @@ func (l *runLoop) dispatch(event ptrace.Event) error {
 	case event.Kind == ptrace.Execed:
 		return l.threads.execed()
 	case event.Gone():
+		if running := l.scheduler.running; event.TID == l.pid && running != nil && running.phase == translated {
+			_ = l.executor.preempt(running) // so that the history reaches the call that it was killed in; or else it ends earlier
+		}
 		l.threads.died(event)
 		return nil
 	case t == nil || l.status == Dying && t.sharer == nil:
