@@ -16,6 +16,8 @@ import (
 // errNoRecorder says why nothing can be recorded on this architecture, if so.
 var errNoRecorder error
 
+type translations = full.Library
+
 var (
 	_ recorder.History     = (*full.Process)(nil)
 	_ inferior.CallHost    = (*full.Process)(nil)
@@ -91,6 +93,7 @@ func (r recorders) startFull(p *process) error {
 			Resuming: func() { r.lendTerminal(p) },
 			Ended:    func(ended *full.Ended) { p.recording.ended = ended },
 			Earlier:  earlier,
+			Library:  r.library,
 		})
 	})
 }

@@ -11,6 +11,10 @@ import (
 
 var errNoRecorder = errors.New("the recorders need an x86-64 machine")
 
+type translations struct{}
+
+func (*translations) Save() {}
+
 func checkPT(PTOptions) error                              { return errNoRecorder }
 func trustPT() error                                       { return errNoRecorder }
 func offerPT(*gdbstub.Abilities, *recording, kernelEvents) {}

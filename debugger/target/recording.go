@@ -21,9 +21,10 @@ type recording struct {
 
 // recorders starts them. Its methods depend on the architecture.
 type recorders struct {
-	table  *processTable
-	config *Config
-	tracer *ptrace.Tracer
+	table   *processTable
+	config  *Config
+	tracer  *ptrace.Tracer
+	library *translations
 }
 
 // recordingState is a process's side of that.

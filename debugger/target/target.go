@@ -68,7 +68,7 @@ func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 	}
 	events := &events{table: table}
 	points := &points{table: table, freezer: freezer}
-	recording := &recording{recorders: recorders{table, &config, tracer}, events: events, log: logger}
+	recording := &recording{recorders: recorders{table, &config, tracer, new(translations)}, events: events, log: logger}
 	switcher := switcher{table, events}
 	navigation := &navigation{table: table, recording: recording, switcher: switcher}
 	kernelEvents := kernelEvents{navigation, journal, config.Replay}
@@ -110,5 +110,6 @@ func (t *Target) Abilities() *gdbstub.Abilities { return &t.abilities }
 // Close ends the debugging of every process, and puts the kernel's tracing back as it was.
 func (t *Target) Close() error {
 	t.writers.drop()
+	defer t.execution.recording.library.Save()
 	return errors.Join(t.EndAll(), t.replayed.close(), t.freezer.close(), t.journal.Close())
 }

@@ -89,6 +89,14 @@ func ReadStatus(tid ptrace.TID) (Status, error) {
 	}, nil
 }
 
+// IsRandomized reports whether a thread's addresses may differ from run to run.
+func IsRandomized(tid ptrace.TID) bool {
+	const noRandomize = 0x40000
+	text, _ := os.ReadFile(path(tid, "personality")) // then they may
+	personality, _ := strconv.ParseUint(strings.TrimSpace(string(text)), 16, 32)
+	return personality&noRandomize == 0
+}
+
 // InOurPIDNamespace reports whether the ids that a thread's system calls return are those that we use.
 func InOurPIDNamespace(tid ptrace.TID) bool {
 	ours, _ := os.Readlink("/proc/self/ns/pid") // both are empty on a kernel without namespaces

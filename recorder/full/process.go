@@ -52,6 +52,8 @@ type Config struct {
 	Ring *Ring
 	// Pool, unless nil, shares History with other processes.
 	Pool *Pool
+	// Library, unless nil, has translations from earlier processes, and gets this one's.
+	Library *Library
 	// Admit, unless nil, is asked after an exec. With an error, the new program is not recorded, and its stop has a Message.
 	Admit func(executable string) error
 	// Ended, unless nil, is given the history during the Release that follows an Unrecordable stop, and must close it.

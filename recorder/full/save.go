@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/library"
 	"github.com/backstep-dev/backstep/recorder/full/internal/record"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 	"github.com/backstep-dev/backstep/recorder/recfile"
@@ -28,6 +29,9 @@ type Pool = record.Pool
 
 // NewPool returns one with no history in it.
 func NewPool(bound uint64) *Pool { return record.NewPool(bound) }
+
+// Library keeps translated code from one process for the next.
+type Library = library.Library
 
 // Export is a live history that is ready to be saved.
 type Export = record.Export

@@ -49,9 +49,10 @@ type run struct {
 	cut, timedOut bool
 	name          string // of the output
 
-	policy *policy
-	census census
-	pool   *full.Pool
+	policy  *policy
+	census  census
+	pool    *full.Pool
+	library full.Library
 
 	first       *driver.Process
 	interrupted atomic.Bool
@@ -81,6 +82,7 @@ func (r *run) record(ctx context.Context, tracer *ptrace.Tracer) (err error) {
 		Removed:    r.noteRemoved,
 	})
 	r.policy, r.pool = newPolicy(r.Options), full.NewPool(r.History)
+	defer r.library.Save()
 	watching, stopWatching := context.WithCancel(context.Background())
 	defer stopWatching()
 	go r.watch(watching)
@@ -192,7 +194,7 @@ func (r *run) startRecorder(p *driver.Process) error {
 	defer func() { r.census.setRecorded(p, isRecorded(p)) }()
 	return r.driver.ChangeEngine(p, func(tracer *ptrace.Tracer, handover inferior.Handover) (inferior.Process, error) {
 		config := full.Config{
-			History: r.History, Chaos: r.Chaos, ChaosSeed: r.seed, Paranoid: r.Paranoid, Ring: r.ring, Pool: r.pool,
+			History: r.History, Chaos: r.Chaos, ChaosSeed: r.seed, Paranoid: r.Paranoid, Ring: r.ring, Pool: r.pool, Library: &r.library,
 			Admit:  func(executable string) error { return r.admit(p, executable) },
 			Notify: func(text string) { r.say("%s", text) },
 		}

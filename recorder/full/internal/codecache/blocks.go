@@ -25,6 +25,9 @@ type block struct {
 	guest           arch.Range
 	entry           entryID // none, once it is unlinked
 	firstPC, lastPC uint32  // its part of the pcMap
+	hasX87          bool
+	// special says that it depends on more than its own bytes.
+	special bool
 }
 
 // entry is a guest address that translated code goes to.
@@ -110,14 +113,17 @@ func (t *blockTable) eachBlockAt(addr arch.Addr, do func(blockID)) {
 
 // entryAt returns the entry at pc. A new one leads to its miss.
 func (t *blockTable) entryAt(pc arch.Addr) entryID {
-	id := t.find(pc)
-	if id == 0 {
-		bucket := t.bucket(pc)
-		id = entryID(len(t.entries))
-		t.entries = append(t.entries, entry{pc: pc, next: *bucket, body: id.miss()})
-		*bucket = id
-		t.emitMiss(id)
+	if id := t.find(pc); id != 0 {
+		return id
 	}
+	return t.addEntry(pc)
+}
+
+func (t *blockTable) addEntry(pc arch.Addr) entryID {
+	bucket, id := t.bucket(pc), entryID(len(t.entries))
+	t.entries = append(t.entries, entry{pc: pc, next: *bucket, body: id.miss()})
+	*bucket = id
+	t.emitMiss(id)
 	return id
 }
 
@@ -146,8 +152,14 @@ func (t *blockTable) relink(e *entry, body offset) {
 
 // install makes a new block reachable.
 func (t *blockTable) install(b block, body offset) {
-	id, e := blockID(len(t.blocks)), &t.entries[b.entry]
-	t.blocks, e.block = append(t.blocks, b), id
+	t.blocks = append(t.blocks, b)
+	t.link(blockID(len(t.blocks)-1), body)
+}
+
+func (t *blockTable) link(id blockID, body offset) {
+	b := t.blocks[id]
+	e := &t.entries[b.entry]
+	e.block = id
 	for addr := b.guest.Start.PageDown(); addr < b.guest.End; addr += amd64.PageSize {
 		p := t.guest.pageAt(addr)
 		if len(p.blocks) == cap(p.blocks) {

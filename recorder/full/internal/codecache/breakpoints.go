@@ -86,6 +86,18 @@ func (bs *Breakpoints) Replace(wanted map[arch.Addr]*agent.Probe, version uint64
 // Probing reports whether any breakpoint has a probe.
 func (bs *Breakpoints) Probing() bool { return bs.probes > 0 }
 
+func (bs *Breakpoints) probesIn(page arch.Addr) bool {
+	if bs.probes == 0 {
+		return false
+	}
+	for addr, b := range bs.at {
+		if b.probe != nil && addr.PageDown() == page {
+			return true
+		}
+	}
+	return false
+}
+
 func (bs *Breakpoints) probeAt(addr arch.Addr) *agent.Probe {
 	if bs.probes == 0 || bs.at[addr] == nil {
 		return nil

@@ -30,6 +30,7 @@ type Cache struct {
 	blocks     blockTable
 	translator translator
 	mailbox    mailboxServer
+	reuse      reuse
 	queue      []wanted // kept for its memory
 }
 
@@ -61,7 +62,7 @@ func newAt(fd int, inFile int64, base arch.Addr, vdso VDSO) (*Cache, error) {
 	c.Stores = Stores{arena: a, blocks: &c.blocks, learnt: map[arch.Addr]bool{}}
 	c.translator = translator{
 		assembler: code, routines: fixed, guest: &c.guest, pcs: pcs, blocks: &c.blocks,
-		breakpoints: &c.Breakpoints, loads: &c.Loads, stores: &c.Stores,
+		breakpoints: &c.Breakpoints, loads: &c.Loads, stores: &c.Stores, reuse: &c.reuse,
 	}
 	fixed.emit()
 	c.flush()
@@ -167,6 +168,10 @@ func (c *Cache) mustFlush() bool {
 
 // flush drops every translation. No thread may be in one.
 func (c *Cache) flush() {
+	if c.wantedMode() == c.translator.mode { // it is full, and would be again
+		c.reuse = reuse{}
+	}
+	c.Shelve()
 	c.translator.code, c.translator.mode = c.translator.code[:blocksAt], c.wantedMode()
 	c.blocks.clear()
 	c.entries = c.entries[:0]
@@ -174,6 +179,7 @@ func (c *Cache) flush() {
 	for _, b := range c.Breakpoints.at {
 		b.patches = nil
 	}
+	c.restock()
 }
 
 // lookahead says how far blocks are translated ahead of need.
@@ -201,9 +207,11 @@ func (c *Cache) prepare(pc arch.Addr, indirect bool, ahead lookahead) *entry {
 	c.queue = append(c.queue[:0], wanted{pc: pc, indirect: indirect})
 	for n := 0; n < len(c.queue) && ahead.blocks > 0 && (n == 0 || !c.mustFlush()); n++ {
 		next := c.queue[n]
+		c.wake(next.pc)
 		id := c.blocks.entryAt(next.pc)
 		if c.blocks.entries[id].block != 0 { // a return address, say, that has been jumped to
 			c.blocks.admitIndirect(next, id)
+			c.reuse.mirror(c.blocks.code)
 			continue
 		}
 		if n > 0 && !c.guest.predictable(next.pc) {

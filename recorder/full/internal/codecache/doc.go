@@ -20,6 +20,7 @@
 //	blockTable        the translated blocks, and the links between them
 //	Breakpoints       int3s patched into blocks, and probes to be compiled into them
 //	translator        emits one block
+//	reuse             the translations that the cache began with, and those that it leaves to the next
 //
 // Calls, Slots, Scratch, Checks, Loads, Branches, Samples and mailboxServer are the stub's side of what
 // host code does in the arena.

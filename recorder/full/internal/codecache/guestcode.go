@@ -4,6 +4,7 @@ package codecache
 
 import (
 	"bytes"
+	"crypto/sha256"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
@@ -38,6 +39,14 @@ type page struct {
 	kind   pageKind
 	bytes  []byte
 	blocks []blockID
+	summed *pageSum // or nil
+}
+
+func (p *page) sum() pageSum {
+	if p.summed == nil {
+		p.summed = new(pageSum(sha256.Sum256(p.bytes)))
+	}
+	return *p.summed
 }
 
 // guestCode reads and decodes the code of one process at a time.

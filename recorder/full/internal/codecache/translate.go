@@ -33,6 +33,7 @@ type translator struct {
 	stores      *Stores
 	breakpoints *Breakpoints
 	loads       *Loads
+	reuse       *reuse
 	mode        mode
 
 	// The rest is about one block. The slices are kept for their memory.
@@ -51,7 +52,7 @@ func (t *translator) translate(w wanted, id entryID) []wanted {
 	t.instructions, t.lateExits, t.successors = t.instructions[:0], t.lateExits[:0], t.successors[:0]
 	t.state, t.tickIsLeft, t.sites = 0, false, t.sites[:0]
 	code, verified := t.scan(w.pc)
-	b := block{guest: arch.Span(w.pc, uint64(max(len(code), 1))), entry: id, firstPC: uint32(len(t.pcs.entries))}
+	b := block{guest: arch.Span(w.pc, uint64(max(len(code), 1))), entry: id, firstPC: uint32(len(t.pcs.entries)), special: verified}
 	if w.indirect {
 		t.blocks.emitLookup(&t.blocks.entries[id])
 	}
@@ -71,6 +72,7 @@ func (t *translator) translate(w wanted, id entryID) []wanted {
 			t.noteStore(i)
 		}
 		t.instruction(i)
+		b.hasX87, b.special = b.hasX87 || i.IsX87(), b.special || i.probe != nil || i.Class == Invalid
 		if i.samplesStore {
 			t.sampleStore(i)
 		}
@@ -83,6 +85,8 @@ func (t *translator) translate(w wanted, id entryID) []wanted {
 	t.emitSites()
 	t.staleExit(w.pc, stale)
 	b.lastPC = uint32(len(t.pcs.entries))
+	t.pcs.ranX87 = t.pcs.ranX87 || b.hasX87
+	t.reuse.mirror(t.code)
 	t.breakpoints.patchBlock(b)
 	t.blocks.install(b, body)
 	if w.indirect {
@@ -178,7 +182,6 @@ func (t *translator) instruction(i *Instruction) {
 	if isSite {
 		t.sites[len(t.sites)-1].done = t.here()
 	}
-	t.pcs.ranX87 = t.pcs.ranX87 || i.IsX87()
 }
 
 // copy emits an instruction as it is. A copy of fixed size is the faster one.

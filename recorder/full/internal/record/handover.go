@@ -18,6 +18,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/library"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
@@ -90,6 +91,7 @@ type handover struct {
 	checkpoints *checkpointer
 	signals     *signalRecorder
 	rseq        *rseqEmulator
+	library     *library.Library // or nil
 }
 
 // install gives the process a code cache, and starts a history of at most bound bytes. After an error it can be released.
@@ -124,6 +126,9 @@ func (h *handover) install(bound uint64) error {
 	h.history.Files.Room = bound / 4
 	h.checkpoints.budget.pool.join(h.history, h.checkpoints.dropReplay)
 	h.program = h.describeProgram()
+	if h.library != nil {
+		h.Cache.UseShelf(h.library.Shelf(h.libraryKey()))
+	}
 	for _, t := range h.tasks {
 		h.noteAttributes(t)
 		if err := h.rseq.suspend(h.addressSpace, t); err != nil {
@@ -137,6 +142,15 @@ func (h *handover) install(bound uint64) error {
 		h.continueInterrupted(t)
 	}
 	return nil
+}
+
+func (h *handover) libraryKey() library.Program {
+	const atBase, atEntry = 7, 9
+	auxv := procfs.ParseAuxv(h.program.auxv, false)
+	return library.Program{
+		Executable: h.program.Executable, Entry: arch.Addr(auxv[atEntry]), Loader: arch.Addr(auxv[atBase]), Arena: h.Cache.Range().Start,
+		Randomized: procfs.IsRandomized(h.Current),
+	}
 }
 
 // continueInterrupted readies a call that was under way before recording. It begins afresh

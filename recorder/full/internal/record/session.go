@@ -19,6 +19,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/library"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 )
 
@@ -43,6 +44,8 @@ type Config struct {
 	Ring *Ring
 	// Pool, unless nil, shares History with other sessions.
 	Pool *Pool
+	// Library, unless nil, has translations from earlier processes, and gets the session's.
+	Library *library.Library
 	// Admit, unless nil, is asked after an exec. With an error, the new program is not recorded.
 	Admit func(executable string) error
 	// Points are the breakpoints and watchpoints. An exec clears them.
@@ -133,7 +136,7 @@ func (s *Session) newProcess(a *addressSpace) *process {
 		addressSpace: a, log: log, client: client, scheduler: scheduler, clock: &s.clock,
 		checkpoints: checkpoints, signals: signals, threads: threads, calls: calls, executor: executor, keepsEnded: s.config.Ended != nil,
 	}
-	handover := &handover{addressSpace: a, client: client, checkpoints: checkpoints, signals: signals, rseq: rseq}
+	handover := &handover{addressSpace: a, client: client, checkpoints: checkpoints, signals: signals, rseq: rseq, library: s.config.Library}
 	return &process{a, sink, checkpoints, threads, loop, handover, &editor{a, log}}
 }
 
@@ -251,6 +254,9 @@ func (s *Session) Close() {
 	s.sink.finish(s.client.processStops)
 	if err := s.releaseSharers(); err != nil {
 		s.client.notify(fmt.Sprintf("a child that shares the program's memory may not run as it would have: %v", err))
+	}
+	if s.space.history != nil {
+		s.space.Cache.Shelve()
 	}
 	s.config.Pool.leave(s.space.history)
 	if s.space.history != nil && !s.space.historyParted {

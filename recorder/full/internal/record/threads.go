@@ -94,6 +94,9 @@ func (r *threadRecorder) born(t *task, kind ptrace.EventKind) (err error) {
 	r.history.Clones.LiveForked = true
 	t.bequeathPolicy(b.child)
 	r.sink.noteFork(b.child)
+	if !b.has(unix.CLONE_VM) {
+		r.Cache.Shelve()
+	}
 	r.sink.bequeathGroup(b.child, !b.has(unix.CLONE_VM))
 	child := &cpu.Task{Tracer: r.tracer, TID: b.child, Exemption: t.Exemption}
 	if !b.has(unix.CLONE_VM) {
