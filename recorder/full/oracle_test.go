@@ -15,6 +15,7 @@ import (
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder/full"
 	"github.com/backstep-dev/backstep/test/testenv"
 )
 
@@ -141,15 +142,23 @@ func TestTranslationMatchesNativeSteps(t *testing.T) {
 		flags              []string
 		stride             func() int
 		atLeast            int
+		// again has an earlier process leave its translations.
+		again bool
 	}{
-		{"libc and libm", "medley.c", "main", []string{"-lm"}, every, 10_000},
-		{"at low addresses", "medley.c", "main", []string{"-lm", "-no-pie", "-fno-pie"}, strides, 1000},
-		{"from the first instruction", "medley.c", "", []string{"-lm"}, strides, 10_000},
-		{"exceptions", "exceptions.cc", "main", []string{"-O1"}, every, 10_000},
+		{"libc and libm", "medley.c", "main", []string{"-lm"}, every, 10_000, false},
+		{"at low addresses", "medley.c", "main", []string{"-lm", "-no-pie", "-fno-pie"}, strides, 1000, true},
+		{"from the first instruction", "medley.c", "", []string{"-lm"}, strides, 10_000, false},
+		{"exceptions", "exceptions.cc", "main", []string{"-O1"}, every, 10_000, false},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			path := testenv.Compile(t, "testdata/"+test.source, test.flags...)
 			withSession(t, func(s *session) {
+				if test.again {
+					s.config.Library = new(full.Library)
+					s.launch(path)
+					s.runToEnd()
+					s.finish()
+				}
 				o := s.newOracle(path)
 				defer func() { s.Must(s.Tracer.Kill(o.tid)) }()
 				s.launch(path)

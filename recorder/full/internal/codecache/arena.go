@@ -138,12 +138,6 @@ func (a *arena) Bytes(r arch.Range) []byte { return a.memory[r.Start-a.base : r.
 // Close unmaps the stub's view.
 func (a *arena) Close() { _ = unix.Munmap(a.memory) } // cannot fail for a whole mapping
 
-// CloseSpare is Close, and also frees the memory.
-func (a *arena) CloseSpare(fd int) {
-	_ = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, a.inFile, ArenaSize) // a memfd always can
-	a.Close()
-}
-
 func (a *arena) addr(at offset) arch.Addr { return a.base + arch.Addr(at) }
 
 // field returns where a field of the shared state lies.

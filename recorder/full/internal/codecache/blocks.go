@@ -12,8 +12,7 @@ import (
 	"github.com/backstep-dev/backstep/decode/x86"
 )
 
-// The tables hold no pointers and are made at their full size, since growing them, or having
-// the collector scan them, would cost more than translating does. Index 0 of each is none.
+// These index the tables.
 type (
 	entryID uint32
 	blockID uint32
@@ -63,13 +62,10 @@ type blockTable struct {
 	lookups *[1 << 16]entryID // the heads of the chains
 }
 
-// usualBlocks is the room that the tables start with.
-const usualBlocks = 1 << 18
-
-func newBlockTable(code *routines, guest *guestCode) blockTable {
+func newBlockTable(code *routines, guest *guestCode, room *tables) blockTable {
 	return blockTable{
-		routines: code, guest: guest, hashed: new([1 << hashBits]entryID), lookups: new([1 << 16]entryID),
-		entries: make([]entry, 1, usualBlocks), blocks: make([]block, 1, usualBlocks), links: make([]link, 1, usualBlocks),
+		routines: code, guest: guest, hashed: &room.hashed, lookups: &room.lookups,
+		entries: room.entries[:1], blocks: room.blocks[:1], links: room.links[:1],
 	}
 }
 

@@ -42,8 +42,7 @@ func (bs *Breakpoints) Set(addr arch.Addr, probe *agent.Probe) {
 		return
 	}
 	bs.blocks.eachBlockAt(addr, func(id blockID) {
-		b := &bs.blocks.blocks[id]
-		for _, m := range bs.pcs.entries[b.firstPC:b.lastPC] {
+		for _, m := range bs.pcs.of(bs.blocks.blocks[id]) {
 			if m.pc == addr {
 				bs.patch(m)
 			}
@@ -110,7 +109,7 @@ func (bs *Breakpoints) patchBlock(b block) {
 	if len(bs.at) == 0 {
 		return
 	}
-	for _, m := range bs.pcs.entries[b.firstPC:b.lastPC] {
+	for _, m := range bs.pcs.of(b) {
 		bs.patch(m)
 	}
 }

@@ -3,6 +3,8 @@
 package codecache
 
 import (
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -26,6 +28,7 @@ type Cache struct {
 	Slots       Slots
 	Stores      Stores
 
+	tables     *tables
 	guest      guestCode
 	blocks     blockTable
 	translator translator
@@ -48,14 +51,19 @@ func newAt(fd int, inFile int64, base arch.Addr, vdso VDSO) (*Cache, error) {
 	if err != nil {
 		return nil, err
 	}
+	room, err := mapTables()
+	if err != nil {
+		a.Close()
+		return nil, err
+	}
 	code := &assembler{a, a.memory[:0:missesAt]}
 	fixed := &routines{assembler: code}
-	pcs := &pcMap{assembler: code, entries: make([]pcMapEntry, 0, 4*usualBlocks)}
+	pcs := &pcMap{assembler: code, entries: room.pcs[:0]}
 	c := &Cache{
-		arena: a, routines: fixed, pcMap: pcs, guest: guestCode{vdso: vdso}, mailbox: mailboxServer{mailbox: &a.shared.Mailbox},
+		arena: a, tables: room, routines: fixed, pcMap: pcs, guest: guestCode{vdso: vdso, pages: map[arch.Addr]*page{}}, mailbox: mailboxServer{mailbox: &a.shared.Mailbox},
 		Calls: Calls{a, fixed}, Checks: Checks{arena: a}, Samples: Samples{a, pcs}, Scratch: Scratch{arena: a}, Slots: Slots{arena: a},
 	}
-	c.blocks = newBlockTable(fixed, &c.guest)
+	c.blocks = newBlockTable(fixed, &c.guest, room)
 	c.Branches = BranchList{arena: a, scratch: &c.Scratch}
 	c.Breakpoints = Breakpoints{blocks: &c.blocks, pcs: pcs, at: map[arch.Addr]*breakpoint{}}
 	c.Loads = Loads{arena: a, blocks: &c.blocks, sites: map[arch.Addr]bool{}}
@@ -65,9 +73,21 @@ func newAt(fd int, inFile int64, base arch.Addr, vdso VDSO) (*Cache, error) {
 		breakpoints: &c.Breakpoints, loads: &c.Loads, stores: &c.Stores, reuse: &c.reuse,
 	}
 	fixed.emit()
-	c.flush()
+	c.translator.code, c.translator.mode = c.translator.code[:blocksAt], noMode
 	c.Samples.drop()
 	return c, nil
+}
+
+// Close unmaps the stub's view, and frees its tables.
+func (c *Cache) Close() {
+	c.arena.Close()
+	c.tables.unmap()
+}
+
+// CloseSpare is Close, and also frees the arena's memory.
+func (c *Cache) CloseSpare(fd int) {
+	_ = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, c.inFile, ArenaSize) // a memfd always can
+	c.Close()
 }
 
 // Use makes the cache that of another process, or of the same one at another time.
@@ -174,7 +194,7 @@ func (c *Cache) flush() {
 	c.Shelve()
 	c.translator.code, c.translator.mode = c.translator.code[:blocksAt], c.wantedMode()
 	c.blocks.clear()
-	c.entries = c.entries[:0]
+	c.earlier, c.entries = nil, c.entries[:0]
 	c.guest.pages, c.guest.lastPage = map[arch.Addr]*page{}, nil
 	for _, b := range c.Breakpoints.at {
 		b.patches = nil

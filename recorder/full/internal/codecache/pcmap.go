@@ -54,17 +54,30 @@ var spilledState = [16]state{x86.RCX: rcxSpilled, x86.R10: r10Spilled}
 // pcMap turns host addresses back into guest state.
 type pcMap struct {
 	*assembler
-	entries []pcMapEntry // sorted by host
-	ranX87  bool
+	// These are sorted by host. The earlier ones came with the Translations that the cache began with.
+	earlier, entries []pcMapEntry
+	ranX87           bool
 }
 
 // at returns the last entry at or before a host address.
 func (p *pcMap) at(addr arch.Addr) (pcMapEntry, bool) {
-	if len(p.entries) == 0 || addr < p.addr(p.entries[0].host) || addr >= p.addr(p.here()) {
-		return pcMapEntry{}, false
+	for _, list := range [...][]pcMapEntry{p.entries, p.earlier} {
+		if len(list) > 0 && p.addr(list[0].host) <= addr && addr < p.addr(p.here()) {
+			host := offset(addr - p.base)
+			return list[sort.Search(len(list), func(i int) bool { return list[i].host > host })-1], true
+		}
 	}
-	host := offset(addr - p.base)
-	return p.entries[sort.Search(len(p.entries), func(i int) bool { return p.entries[i].host > host })-1], true
+	return pcMapEntry{}, false
+}
+
+func (p *pcMap) count() uint32 { return uint32(len(p.earlier) + len(p.entries)) }
+
+// of returns a block's entries.
+func (p *pcMap) of(b block) []pcMapEntry {
+	if before := uint32(len(p.earlier)); b.firstPC >= before {
+		return p.entries[b.firstPC-before : b.lastPC-before]
+	}
+	return p.earlier[b.firstPC:b.lastPC]
 }
 
 // resolve returns the entry that holds for host, if any, and undoes in host what a probe or verify has begun.

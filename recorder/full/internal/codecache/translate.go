@@ -23,6 +23,9 @@ type mode struct {
 	replaysLoads  bool
 }
 
+// noMode makes the first translation begin with a flush.
+var noMode = mode{stores: -1}
+
 // translator emits blocks.
 type translator struct {
 	*assembler
@@ -52,7 +55,7 @@ func (t *translator) translate(w wanted, id entryID) []wanted {
 	t.instructions, t.lateExits, t.successors = t.instructions[:0], t.lateExits[:0], t.successors[:0]
 	t.state, t.tickIsLeft, t.sites = 0, false, t.sites[:0]
 	code, verified := t.scan(w.pc)
-	b := block{guest: arch.Span(w.pc, uint64(max(len(code), 1))), entry: id, firstPC: uint32(len(t.pcs.entries)), special: verified}
+	b := block{guest: arch.Span(w.pc, uint64(max(len(code), 1))), entry: id, firstPC: t.pcs.count(), special: verified}
 	if w.indirect {
 		t.blocks.emitLookup(&t.blocks.entries[id])
 	}
@@ -84,7 +87,7 @@ func (t *translator) translate(w wanted, id entryID) []wanted {
 	t.emitLateExits()
 	t.emitSites()
 	t.staleExit(w.pc, stale)
-	b.lastPC = uint32(len(t.pcs.entries))
+	b.lastPC = t.pcs.count()
 	t.pcs.ranX87 = t.pcs.ranX87 || b.hasX87
 	t.reuse.mirror(t.code)
 	t.breakpoints.patchBlock(b)

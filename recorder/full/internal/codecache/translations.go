@@ -68,10 +68,7 @@ const maxShelved = 24 << 20
 func (m mode) isPlain() bool { return m == mode{checks: m.checks} }
 
 // UseShelf makes the cache start from what a shelf has. Nothing may have been translated yet.
-func (c *Cache) UseShelf(shelf Shelf) { c.reuse.shelf, c.translator.mode = shelf, noMode }
-
-// noMode makes the first translation begin with a flush.
-var noMode = mode{stores: -1}
+func (c *Cache) UseShelf(shelf Shelf) { c.reuse.shelf = shelf }
 
 // mirror follows the emitting of code that has no breakpoint in it yet.
 func (r *reuse) mirror(code []byte) {
@@ -97,7 +94,7 @@ func (c *Cache) restock() {
 	for _, e := range r.began.entries[1:] {
 		t.entries[t.addEntry(e.pc)].links = e.links
 	}
-	c.entries = append(c.entries, r.began.pcs...)
+	c.earlier = r.began.pcs
 	r.dormant = make(map[arch.Addr]dormantPage, len(r.began.pages))
 	for _, p := range r.began.pages {
 		r.dormant[p.addr] = p
@@ -154,7 +151,7 @@ func (c *Cache) snapshot() *Translations {
 	r, t := &c.reuse, &c.blocks
 	kept := &Translations{
 		code: slices.Concat(r.began.code, r.emitted), entries: make([]entry, len(t.entries)), blocks: slices.Clone(t.blocks),
-		links: slices.Clone(t.links), pcs: slices.Clone(c.entries),
+		links: slices.Clone(t.links), pcs: slices.Concat(c.earlier, c.entries),
 	}
 	if c.translator.mode.checks != CheckNothing {
 		kept.sites = slices.Collect(maps.Keys(c.Loads.sites))

@@ -1,0 +1,34 @@
+//go:build amd64
+
+package codecache
+
+import (
+	"fmt"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// usualBlocks is the room that the tables start with.
+const usualBlocks = 1 << 18
+
+// tables is the room for a cache's. They hold no pointers and are made at their full size, since growing them would cost more than
+// translating does. They lie outside Go's heap, which would clear all of that for each process. Index 0 of the first three is none.
+type tables struct {
+	entries [usualBlocks]entry
+	blocks  [usualBlocks]block
+	links   [usualBlocks]link
+	pcs     [4 * usualBlocks]pcMapEntry
+	hashed  [1 << hashBits]entryID
+	lookups [1 << 16]entryID
+}
+
+func mapTables() (*tables, error) {
+	memory, err := unix.MmapPtr(-1, 0, nil, unsafe.Sizeof(tables{}), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return nil, fmt.Errorf("map the code cache's tables: %w", err)
+	}
+	return (*tables)(memory), nil
+}
+
+func (t *tables) unmap() { _ = unix.MunmapPtr(unsafe.Pointer(t), unsafe.Sizeof(*t)) } // cannot fail for a whole mapping
