@@ -15,11 +15,11 @@ import (
 // On ARM a perf watchpoint traps before the access, which makes a store-exclusive fail at every try. Nothing tells
 // beforehand which code will write a variable. So the first such sample hands the process's watches to the ptrace engine.
 
-// isFailedStore reports whether a watch's sample was taken at a store-exclusive, and so stands for no write.
-func (p *process) isFailedStore(sample *perf.Sample) bool {
+// afterFailedStore returns the next code address if a watch's sample was taken at a store-exclusive, and so stands for no write; or else 0.
+func (p *process) afterFailedStore(sample *perf.Sample) arch.Addr {
 	host, pc := hostarch.Of(sample.Registers()), sample.Registers().PC()
 	if !host.WatchesEarly {
-		return false
+		return 0
 	}
 	var code []byte
 	modes := []arch.Addr{0, host.ModeBit} // a 32-bit sample does not say whether it is of Thumb code
@@ -32,10 +32,12 @@ func (p *process) isFailedStore(sample *perf.Sample) bool {
 	} else {
 		code = readRunning(sample.TID, pc, host.MaxLen)
 	}
-	return slices.ContainsFunc(modes, func(mode arch.Addr) bool {
-		inst, err := host.Decode(code, pc|mode)
-		return err == nil && inst.Exclusive == arch.StoreExclusive
-	})
+	for _, mode := range modes {
+		if inst, err := host.Decode(code, pc|mode); err == nil && inst.Exclusive == arch.StoreExclusive {
+			return (pc + arch.Addr(inst.Len)) | mode
+		}
+	}
+	return 0
 }
 
 // readRunning returns as much as it can of a running thread's code.
@@ -48,9 +50,9 @@ func readRunning(tid ptrace.TID, pc arch.Addr, size int) []byte {
 }
 
 // noteFailedStore needs the collector's lock.
-func (g *group) noteFailedStore() {
-	if !g.failsStores {
-		g.failsStores = true
+func (g *group) noteFailedStore(next arch.Addr) {
+	if g.afterStore == 0 {
+		g.afterStore = next
 		g.process.session.storesFail.Store(true)
 		g.process.session.driver.Wake()
 	}
@@ -62,32 +64,48 @@ func (s *session) rescueStores() {
 		return
 	}
 	for _, p := range s.processes {
-		if err := p.rescueStores(); err != nil && !errors.Is(err, unix.ESRCH) {
+		if err := s.locked(p.rescueStores); err != nil && !errors.Is(err, unix.ESRCH) {
 			s.warn("%v", err)
 		}
 	}
 }
 
+// rescueStores has the thread stop itself after its store. An interrupt would most likely find it while Linux has its watchpoints
+// off, for a step past the store. Resuming it cancels that step, and they would stay off.
 func (p *process) rescueStores() error {
-	c := p.session.collector
-	c.mu.Lock()
-	i := slices.IndexFunc(p.groups, func(g *group) bool { return g.failsStores })
-	c.mu.Unlock()
-	if i < 0 {
+	for _, g := range p.groups {
+		if g.afterStore == 0 {
+			continue
+		}
+		t, err := p.trapAt(g.afterStore)
+		if err != nil {
+			return err
+		}
+		t.rescued = g
+	}
+	return nil
+}
+
+// rescue is the chore of a thread that has come to such a trap.
+func (p *process) rescue(t *trap, addr arch.Addr, tid ptrace.TID) error {
+	g := t.rescued
+	if g == nil { // another thread came first
 		return nil
 	}
-	p.session.warn("engine %s for the watches from here on: an atomic sequence writes to one, and under %s would never end", ptraceEngine, hwbpEngine)
-	if err := p.Suspend(); err != nil {
-		return err
+	t.rescued = nil
+	if len(t.sites) == 0 {
+		p.clearTrap(addr)
+		delete(p.served, tid)
 	}
-	return p.session.locked(p.groups[i].trapWatches)
+	p.session.warn("engine %s for the watches from here on: an atomic sequence writes to one, and under %s would never end", ptraceEngine, hwbpEngine)
+	return g.trapWatches()
 }
 
 // trapWatches moves the group's watches to a new one, of the ptrace engine.
 func (g *group) trapWatches() error {
 	p := g.process
 	p.session.collector.closeEvents(g.watchEvents)
-	g.watchEvents, g.failsStores = nil, false
+	g.watchEvents, g.afterStore = nil, 0
 	trapped := &group{process: p, engine: ptraceEngine}
 	for _, s := range g.sites {
 		if s.isWatch() {

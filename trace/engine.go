@@ -43,8 +43,8 @@ type group struct {
 	// alone says that the user chose the engine, which then does what it can.
 	alone                   bool
 	codeEvents, watchEvents []*perf.Event
-	// failsStores says that a watch has been sampled at a store-exclusive.
-	failsStores bool
+	// afterStore follows a store-exclusive at which a watch has been sampled, or is 0.
+	afterStore arch.Addr
 }
 
 func (g *group) events() []*perf.Event { return slices.Concat(g.codeEvents, g.watchEvents) }
@@ -236,9 +236,11 @@ func (g *group) sample(trigger perf.Trigger, sites []*site, byPC map[arch.Addr][
 	c, hits := g.process.session.collector, &eventHits{sites, byPC}
 	isWatch := sites[0].isWatch()
 	event, err := g.process.openEvent(trigger, contents, func(p *process, sample *perf.Sample) {
-		if isWatch && p.isFailedStore(sample) {
-			g.noteFailedStore()
-			return
+		if isWatch {
+			if next := p.afterFailedStore(sample); next != 0 {
+				g.noteFailedStore(next)
+				return
+			}
 		}
 		own, probed := hits, (*symbols.Space)(nil)
 		if p.observed != nil {

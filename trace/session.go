@@ -48,7 +48,7 @@ type session struct {
 
 	interrupted atomic.Bool // a signal has ended the trace
 	failed      atomic.Bool // the output has given up
-	storesFail  atomic.Bool // some group has set failsStores
+	storesFail  atomic.Bool // some group has set afterStore
 }
 
 func (s *session) newDriver(tracer *ptrace.Tracer) {

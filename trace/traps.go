@@ -17,7 +17,9 @@ import (
 
 // trap is a ptrace breakpoint, and all that it is there for.
 type trap struct {
-	sites []*site
+	// rescued is the group whose watches are to move to ptrace at the next hit, or nil.
+	rescued *group
+	sites   []*site
 	returnPoint
 	isLoader bool
 	// mode is the Thumb bit of its code address.
@@ -123,6 +125,9 @@ func (p *process) hit(t *trap, addr arch.Addr, tid ptrace.TID) (stop bool) {
 	c.addHits(hit, thread, p, p.originOf(tid), nil)
 	if t.isLoader && p.librariesSettled(thread) {
 		p.chores, stop = append(p.chores, func() error { return p.update(thread) }), true
+	}
+	if t.rescued != nil {
+		p.chores, stop = append(p.chores, func() error { return p.rescue(t, addr, tid) }), true
 	}
 	if t.learnStack(thread) {
 		p.chores, stop = append(p.chores, func() error { return p.renewProbe(addr) }), true
