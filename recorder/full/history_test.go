@@ -57,8 +57,12 @@ func (s *session) marks() (shots []snapshot) {
 		case inferior.Execed:
 			shots = nil
 		case inferior.HitBreakpoint:
-			shots = append(shots, s.snapshot())
+			const signalFrame = 512
+			shot, sp := s.snapshot(), s.regs(stop.TID).SP()
 			s.stepAlone(stop.TID)
+			if s.regs(stop.TID).SP()+signalFrame > sp { // or else a handler came first, and the hit comes again
+				shots = append(shots, shot)
+			}
 		default:
 			s.Require(strings.Contains(stop.Message, "status 0") && len(shots) > 0, "got %+v after %d marks", stop, len(shots))
 			return shots

@@ -69,28 +69,23 @@ func TestPackages(t *testing.T) {
 	}
 }
 
-// checkReadmeExample runs the README's session as it stands, in an empty directory: live, and from a recording.
-// Its addresses, which vary, are written 0x...
+// checkReadmeExample has explain print the README's steps, and gdb stop where that says: live, and from a recording.
 func checkReadmeExample(t *testing.T, backstep, doc string) {
-	args := []string{"debug", "--gdb", testenv.GDB(t), "--gdb-arg=-batch", "--gdb-arg=-nx", "--gdb-arg=-iex=set debuginfod enabled off"}
-	var patterns []string
-	for line := range strings.Lines(regexp.MustCompile("(?s)```text\n(\\(gdb\\) .*?)```").FindStringSubmatch(read(t, doc+"/README.md"))[1]) {
-		if command, ok := strings.CutPrefix(strings.TrimSpace(line), "(gdb) "); ok {
-			args = append(args, "--gdb-arg=-ex="+command)
-		} else {
-			quoted := regexp.QuoteMeta(strings.Join(strings.Fields(line), " "))
-			patterns = append(patterns, strings.NewReplacer(`0x\.\.\.`, `0x[0-9a-f]+`, " ", `\s+`, "examples/", `\S*`).Replace(quoted))
-		}
-	}
-	if !slices.Contains(args, "--gdb-arg=-ex=reverse-continue") {
-		t.Fatalf("the README's commands are %q", args)
-	}
 	dir := filepath.Dir(testenv.Compile(t, doc+"/examples/crasher.c"))
-	testenv.Start(t, backstep, "record", "-o", dir+"/crash.rec", "--", dir+"/crasher").ExpectExit(128 + int(syscall.SIGSEGV))
-	for _, subject := range [][]string{{"--", "./crasher"}, {"--from", "crash.rec"}} {
-		output := run(t, dir, backstep, slices.Concat(args, subject)...)
-		if !regexp.MustCompile("(?s)" + strings.Join(patterns, ".*")).MatchString(output) {
-			t.Errorf("with %s, want %q, in that order, in:\n%s", subject, patterns, output)
+	testenv.Start(t, backstep, "record", "-o", dir+"/run.rec", "--", dir+"/crasher").ExpectExit(128 + int(syscall.SIGSEGV))
+	shown := regexp.MustCompile("(?s)\\$ backstep explain run.rec\n(.*?)```").FindStringSubmatch(read(t, doc+"/README.md"))[1]
+	pattern := regexp.QuoteMeta(regexp.MustCompile(`(?m)(\.\.\.)? +1@\S+$`).ReplaceAllString(shown, " ..."))
+	pattern = strings.ReplaceAll(strings.Join(strings.Fields(pattern), `\s+`), `\s+\.\.\.`, ".*")
+	if output := run(t, dir, backstep, "explain", "run.rec"); !regexp.MustCompile(pattern).MatchString(output) {
+		t.Errorf("the README shows\n%s\nand explain prints\n%s", shown, output)
+	}
+	args := []string{"debug", "--gdb", testenv.GDB(t), "--gdb-arg=-batch", "--gdb-arg=-nx", "--gdb-arg=-iex=set debuginfod enabled off"}
+	for _, command := range []string{"continue", "watch -l order->customer", "reverse-continue"} {
+		args = append(args, "--gdb-arg=-ex="+command)
+	}
+	for _, subject := range [][]string{{"--", "./crasher"}, {"--from", "run.rec"}} {
+		if output := run(t, dir, backstep, slices.Concat(args, subject)...); !strings.Contains(output, "order->note[i] = text[i];") {
+			t.Errorf("with %s, gdb prints\n%s", subject, output)
 		}
 	}
 }
