@@ -100,8 +100,10 @@ func (s sandboxTracker) restrictCalls() {
 		if !t.policy.Restricts() {
 			continue
 		}
-		for number := range syscalls.AMD64.Rules() {
-			if !t.policy.AlwaysAllows(uint32(number), unix.AUDIT_ARCH_X86_64) {
+		// An ignored signal wakes a traced wait, which the kernel may then resume with no stop.
+		mayResume := t.policy.AlwaysAllows(unix.SYS_RESTART_SYSCALL, unix.AUDIT_ARCH_X86_64)
+		for number, rule := range syscalls.AMD64.Rules() {
+			if rule.Blocks && !mayResume || !t.policy.AlwaysAllows(uint32(number), unix.AUDIT_ARCH_X86_64) {
 				s.filtered[uint64(number)] = true
 			}
 		}
