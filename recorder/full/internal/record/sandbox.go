@@ -194,6 +194,7 @@ func (s sandboxTracker) prepare(t *task, c *call) error {
 			b.installs.Filters = []seccomp.Filter{filter}
 		}
 	}
+	s.recallWaits(b.installs)
 	switch {
 	case !b.installs.Restricts():
 		return nil
@@ -217,6 +218,19 @@ func (s sandboxTracker) prepare(t *task, c *call) error {
 	copy(s.Cache.Bytes(room), data)
 	b.exemption, b.withKey = seccomp.ByKey, room
 	return nil
+}
+
+// recallWaits has the stub take over the waits in slots, if the kernel could not resume them under a policy.
+func (s sandboxTracker) recallWaits(policy seccomp.Policy) {
+	if !policy.Restricts() || policy.AlwaysAllows(unix.SYS_RESTART_SYSCALL, unix.AUDIT_ARCH_X86_64) {
+		return
+	}
+	for _, t := range s.tasks {
+		if t.phase == inSlot {
+			t.recalled = true
+			_ = t.TID.Interrupt() // a task that has died reports that instead
+		}
+	}
 }
 
 func (s sandboxTracker) readFilter(header arch.Addr) (seccomp.Filter, bool) {

@@ -236,6 +236,7 @@ func (r *syscallRecorder) slotStop(t *task, stop cpu.Stop) error {
 	err = errors.Join(err, t.FixFPU(r.Cache), t.vectors.fill(t.TID))
 	r.adopt(t, t.open)
 	r.Cache.Slots.Release(t.slot)
+	t.recalled = false
 	return err
 }
 
@@ -252,7 +253,7 @@ func (r *syscallRecorder) adopt(t *task, open codecache.OpenCall) {
 	if c.Blocks {
 		c.entered = open.Entered
 	}
-	c.returned(r.addressSpace, t, open.Result, r.client.halted)
+	c.returned(r.addressSpace, t, open.Result, r.client.halted || t.recalled)
 	if open.Buffer == 0 || len(c.buffers) == 0 {
 		return
 	}

@@ -53,6 +53,8 @@ type task struct {
 	// While it is inSlot: the slot, and the call that it makes there.
 	slot codecache.Slot
 	open codecache.OpenCall
+	// recalled says that the stub has interrupted that call, to take it over.
+	recalled bool
 
 	reported    *ptrace.Siginfo // the client decides its fate
 	deliver     *ptrace.Siginfo
