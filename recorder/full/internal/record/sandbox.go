@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -194,7 +195,6 @@ func (s sandboxTracker) prepare(t *task, c *call) error {
 			b.installs.Filters = []seccomp.Filter{filter}
 		}
 	}
-	s.recallWaits(b.installs)
 	switch {
 	case !b.installs.Restricts():
 		return nil
@@ -220,17 +220,29 @@ func (s sandboxTracker) prepare(t *task, c *call) error {
 	return nil
 }
 
-// recallWaits has the stub take over the waits in slots, if the kernel could not resume them under a policy.
-func (s sandboxTracker) recallWaits(policy seccomp.Policy) {
-	if !policy.Restricts() || policy.AlwaysAllows(unix.SYS_RESTART_SYSCALL, unix.AUDIT_ARCH_X86_64) {
-		return
-	}
+// installsNow reports whether the call installs a policy, with no supervisor to wait for.
+func (b *sandboxing) installsNow() bool { return b.installs.Restricts() && !b.notifies }
+
+// protectCalls keeps a policy that is about to be installed from judging the calls that other tasks have under way.
+func (s sandboxTracker) protectCalls(policy seccomp.Policy) {
+	const patience = time.Second // a task may compute in the kernel
+	deadline := time.Now().Add(patience)
+	mayResume := policy.AlwaysAllows(unix.SYS_RESTART_SYSCALL, unix.AUDIT_ARCH_X86_64)
 	for _, t := range s.tasks {
-		if t.phase == inSlot {
+		if t.phase == inSlot && !mayResume {
 			t.recalled = true
 			_ = t.TID.Interrupt() // a task that has died reports that instead
 		}
+		// One that sleeps, or has stopped, is past the filters.
+		for (t.phase == inSlot || t.phase == inKernel) && s.isRunnable(t) && time.Now().Before(deadline) {
+			time.Sleep(20 * time.Microsecond)
+		}
 	}
+}
+
+func (s sandboxTracker) isRunnable(t *task) bool {
+	stat, err := procfs.ReadThreadStat(s.pid, t.TID)
+	return err == nil && stat.State == 'R'
 }
 
 func (s sandboxTracker) readFilter(header arch.Addr) (seccomp.Filter, bool) {

@@ -168,10 +168,21 @@ func (r *syscallRecorder) issue(t *task) error {
 	if err := r.sandbox.exempt(t, &regs); err != nil {
 		return err
 	}
+	installs := t.call.sandbox.installsNow()
+	if installs {
+		r.sandbox.protectCalls(t.call.sandbox.installs)
+	}
 	if started, err := t.startCall(regs); err != nil || !started {
 		return errors.Join(err, r.sandbox.enforce(t))
 	}
 	t.phase = inKernel
+	if installs { // no other call may be issued until it is known which policy judges it
+		stop, err := t.Wait()
+		if err != nil {
+			return err
+		}
+		return r.kernelStop(t, stop)
+	}
 	if t.call.exclusive {
 		r.scheduler.setRunning(t)
 		r.tracer.Expect(t.TID)
