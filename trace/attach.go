@@ -326,6 +326,7 @@ func (t *target) armRunning() error {
 		}
 		return t.arm(t.sites)
 	})
+	t.space.PrepareToDescribe()        // any code may be the first to write, and waits until it has been named
 	_ = t.session.collector.mapRings() // that is slow; if it fails, the engine that needs them says so
 	return nil
 }

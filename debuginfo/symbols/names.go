@@ -138,6 +138,14 @@ type Place struct {
 	Inlined        bool
 }
 
+// PrepareToDescribe reads now what Places would have to read for any address.
+func (s *Space) PrepareToDescribe() {
+	for _, image := range s.Images {
+		image.symbols()
+		image.debug()
+	}
+}
+
 // Places describes an instruction: the functions inlined there, innermost first, then the one that holds them.
 func (src *sourceInfo) Places(addr arch.Addr) []Place {
 	if cached, known := src.places.Load(addr); known {
