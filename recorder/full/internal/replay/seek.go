@@ -4,6 +4,7 @@ package replay
 
 import (
 	"errors"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -37,6 +38,10 @@ func (k *seeker) dropSession() {
 // goal is likely to be a little earlier.
 var checkpointDistances = []recorder.Tick{1 << 26, 1 << 22, 1 << 18, 1 << 13}
 
+// firstDistances are for the first seek of a visit to the past. Each checkpoint has the written
+// pages copied again, so those in the middle wait until a move has gone past the nearest.
+var firstDistances = []recorder.Tick{1 << 26, 1 << 13}
+
 // forkTicks is about as many ticks as take as long to run as a checkpoint takes to restore.
 const forkTicks = 1 << 16
 
@@ -45,7 +50,11 @@ func (k *seeker) Seek(goal recorder.Position) error {
 	if err := k.startBefore(goal); err != nil {
 		return err
 	}
-	for _, distance := range checkpointDistances {
+	distances := firstDistances
+	if slices.ContainsFunc(k.source.History().Checkpoints, func(c *history.Checkpoint) bool { return c.Temporary }) {
+		distances = checkpointDistances
+	}
+	for _, distance := range distances {
 		if goal.Tick < k.session.Guest.Tick+3*distance {
 			continue
 		}
