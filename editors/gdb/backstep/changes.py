@@ -11,6 +11,7 @@ import gdb
 
 from .connection import stub
 from .expressions import pin_expression, shown, without_effects
+from .interrupts import interrupts
 from .navigation import navigator, show_place
 from .optimized import (
     follow_in_frame,
@@ -104,7 +105,7 @@ def go_to_change(search: Search) -> None:
     origin, returned = navigator.origin, False
     navigator.busy = True
     try:
-        with searching():
+        with searching(), interrupts.watched():
             outcome = follow(search)
     except Halted:
         outcome = explain_halt(search, after)

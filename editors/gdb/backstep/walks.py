@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 import gdb
 
 from .connection import Place, quietly, stub
+from .interrupts import interrupts
 
 PROGRESS_SECONDS = 3
 # Hits in other activations, by recursion or in other threads, after which stepping is the quicker way.
@@ -36,6 +37,7 @@ def interrupted_by_user(stop: gdb.StopEvent, start: Place | None) -> bool:
 
 def run_back(command: str, start: Place | None) -> gdb.StopEvent:
     """Runs `reverse-COMMAND` from start, where the program is."""
+    interrupts.check()
     stops: list[gdb.StopEvent] = []
     note = stops.append
     gdb.events.stop.connect(note)
