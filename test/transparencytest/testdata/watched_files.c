@@ -26,7 +26,7 @@ int main(void) {
 	char *maps[] = {map(PROT_READ | PROT_EXEC, MAP_PRIVATE), map(PROT_READ, MAP_PRIVATE), map(PROT_READ, MAP_SHARED)};
 	for (int i = 0; i < 3; i++) {
 		show_events(watcher);
-		for (volatile int n = 0; n < 20000000; n++) {}
+		for (volatile int n = 0; n < 200000000; n++) {} // long enough for a checkpoint, which must let go of what the program does
 		MUST(munmap(maps[i], 1 << 20));
 	}
 	show_events(watcher);

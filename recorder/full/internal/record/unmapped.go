@@ -40,7 +40,7 @@ func (a *addressSpace) sinceGap(l look) look {
 // mappedFiles counts the mappings of each file.
 type mappedFiles struct {
 	byInode map[space.Inode][]*mappedFile
-	// unused have been without a mapping since the last release.
+	// unused have been without a mapping since the last release, or are Reopened and have lost one.
 	unused []*mappedFile
 }
 
@@ -84,7 +84,7 @@ func (t *mappedFiles) count(mappings *space.Space, sign int64, ranges ...arch.Ra
 				continue
 			}
 			file.bytes += sign * int64(m.Len())
-			if sign < 0 && file.bytes <= 0 {
+			if sign < 0 && (file.bytes <= 0 || file.Reopened) {
 				t.unused = append(t.unused, file)
 			}
 		}
@@ -104,7 +104,13 @@ type fileReleaser struct {
 func (r *fileReleaser) releaseUnmapped() {
 	const worthACheckpoint = 32 << 20
 	for _, file := range r.mapped.unused {
-		if file.bytes > 0 || r.mapped.find(file.Inode, file.ID) != file {
+		if r.mapped.find(file.Inode, file.ID) != file {
+			continue
+		}
+		if file.bytes > 0 {
+			if file.Reopened && file.Kept() {
+				r.unmapFromClones(file.File)
+			}
 			continue
 		}
 		r.mapped.remove(file)
@@ -119,6 +125,10 @@ func (r *fileReleaser) releaseUnmapped() {
 
 func (r *fileReleaser) release(file *space.File) {
 	file.Release(fmt.Sprintf("/proc/%d/root%s", r.pid, file.Name))
+	r.unmapFromClones(file)
+}
+
+func (r *fileReleaser) unmapFromClones(file *space.File) {
 	mapsIt := func(c *history.Checkpoint) bool { return slices.Contains(c.OnDisk, file) }
 	if !slices.ContainsFunc(r.history.Checkpoints, mapsIt) {
 		return

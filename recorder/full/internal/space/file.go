@@ -62,6 +62,8 @@ type File struct {
 	System bool
 	// LastUse is the latest time at which the file is known to have been mapped.
 	LastUse recorder.Tick
+	// Reopened says that its mappings may come from several opens, each of which ends with its own last mapping.
+	Reopened bool
 
 	owner    *Files
 	size     uint64
@@ -102,10 +104,11 @@ func (f *File) adopt(handle *Handle, now stamp) bool {
 	}
 	f.stamp, f.racy = now, now.racy()
 	if !f.Held() {
-		f.original = handle
+		f.original, f.Reopened = handle, false
 		return true
 	}
-	if f.original.borrowed && !f.original.sameDescription(handle) { // its mappings may be the first to go
+	f.Reopened = f.Reopened || !f.original.sameDescription(handle)
+	if f.original.borrowed && f.Reopened { // its mappings may be the first to go
 		f.original.giveBack()
 	}
 	handle.Close()
