@@ -61,7 +61,7 @@ func (t *thread) retryCall(s *space, interrupted bool) {
 		return
 	}
 	result := t.regs.SyscallResult()
-	rest := restart.New(t.regs.Is32Bit(), t.regs.SyscallNumber(), restart.Args(&t.regs), result, t.callBegan, func() bool { return interrupted || t.woken() })
+	rest := t.unfinishedCall(&t.regs, t.callBegan, func() bool { return interrupted || t.woken() })
 	if rest == nil || !restart.FollowsCall(&t.regs, s.read) {
 		return
 	}
@@ -75,7 +75,16 @@ func (t *thread) retryCall(s *space, interrupted bool) {
 func (t *thread) mayHaveEndedEarly() bool {
 	regs, err := t.tid.Registers()
 	t.noteRegisters(&regs)
-	return err == nil && restart.New(regs.Is32Bit(), regs.SyscallNumber(), restart.Args(&regs), regs.SyscallResult(), clock.Now, t.woken) != nil
+	return err == nil && t.unfinishedCall(&regs, clock.Now, t.woken) != nil
+}
+
+// unfinishedCall returns nil if the call that regs have just left needs no help of the engine's.
+func (t *thread) unfinishedCall(regs *arch.Registers, began func() clock.Time, woken func() bool) *restart.Call {
+	is32Bit, number, args, result := regs.Is32Bit(), regs.SyscallNumber(), restart.Args(regs), regs.SyscallResult()
+	if sleep := restart.NewSleep(t.tid, is32Bit, number, args, result, began); sleep != nil {
+		return sleep
+	}
+	return restart.New(is32Bit, number, args, result, began, woken)
 }
 
 func (t *thread) woken() bool { return t.interrupted || t.tid.HasPending() }
@@ -144,7 +153,7 @@ func (t *thread) noteFirstStop(s *space) {
 	t.recoverCall(s)
 	if since, ok := restart.Reclaim(s.memory, &t.regs); ok {
 		t.callStart.known, t.regsDirty = since, true
-	} else if currentCall(&t.regs).Restart(restart.Args(&t.regs)) != (syscalls.Restart{}) {
+	} else if currentCall(&t.regs).Restart(restart.Args(&t.regs)) != (syscalls.Restart{}) || t.unfinishedCall(&t.regs, clock.Now, t.woken) != nil {
 		t.callStart.known = began()
 	}
 }

@@ -40,8 +40,8 @@ func TestReadsThisProcess(t *testing.T) {
 }
 
 func TestStatOfAnAwkwardName(t *testing.T) {
-	const text = "71 (a) Z (b) S 1 70 70 0 -1 4194304 88 0 0 0 0 0 0 0 20 0 1 0 5417 2568192 220 0 0 0 0 0 0 0 0 0 0 0 0 0 17 3 0 0 0 0 0 0 0 0 0 0 0 0 768\n"
-	if got, err := ParseStat(text); got != (Stat{"a) Z (b", 'S', 1, 70, 88, 5417, 3, 1, 768}) {
+	const text = "71 (a) Z (b) S 1 70 70 0 -1 4194304 88 0 0 0 5 4 0 0 20 0 1 0 5417 2568192 220 0 0 0 0 0 0 0 0 0 0 0 0 0 17 3 0 0 0 0 0 0 0 0 0 0 0 0 768\n"
+	if got, err := ParseStat(text); got != (Stat{"a) Z (b", 'S', 1, 70, 88, 9, 5417, 3, 1, 768}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	if _, err := ParseStat(text[:40]); err == nil {

@@ -19,6 +19,8 @@ type Stat struct {
 	Parent      ptrace.TID
 	Group       ptrace.TID
 	MinorFaults uint64
+	// CPUTicks is its processor time, in clock ticks.
+	CPUTicks uint64
 	// Started, in clock ticks since boot, tells apart processes that had the same id.
 	Started uint64
 	// Core is the one on which it last ran.
@@ -47,7 +49,7 @@ func readStat(path string) (Stat, error) {
 
 // ParseStat parses a stat file. The name in it may hold spaces and brackets.
 func ParseStat(text string) (Stat, error) {
-	const state, parent, group, minorFaults, threads, started, core, exitCode = 3, 4, 5, 10, 20, 22, 39, 52 // as proc(5) numbers the fields
+	const state, parent, group, minorFaults, userTime, systemTime, threads, started, core, exitCode = 3, 4, 5, 10, 14, 15, 20, 22, 39, 52 // as proc(5) numbers the fields
 	open, end := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
 	fields := strings.Fields(text[end+1:])
 	if open < 0 || end < open || len(fields) <= exitCode-state {
@@ -59,7 +61,7 @@ func ParseStat(text string) (Stat, error) {
 	}
 	return Stat{
 		Name: text[open+1 : end], State: fields[0][0], Parent: ptrace.TID(number(parent)), Group: ptrace.TID(number(group)),
-		MinorFaults: number(minorFaults), Started: number(started), Core: int(number(core)),
+		MinorFaults: number(minorFaults), CPUTicks: number(userTime) + number(systemTime), Started: number(started), Core: int(number(core)),
 		Threads: int(number(threads)), ExitStatus: unix.WaitStatus(number(exitCode)),
 	}, nil
 }

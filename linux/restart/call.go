@@ -59,7 +59,7 @@ func New(is32Bit bool, number int, args syscalls.Args, result int64, began func(
 	}
 	abi := syscalls.Host(is32Bit)
 	row := abi.Lookup(uint64(number), args).Restart(args)
-	if row.Never || errno == syscalls.RestartUnlessHandled && row.Timeout.Arg == 0 {
+	if row.Never || errno == syscalls.RestartUnlessHandled && row.Timeout.Form == syscalls.NoTimeout {
 		return nil
 	}
 	if result > 0 && !mayBePart(row, args, result) && (!mayWaitForMore(row, args, result) || !woken()) {
@@ -175,8 +175,11 @@ const blindRetries = 64
 
 func (c *Call) interrupted(t thread, errno unix.Errno) {
 	c.retries++
+	if t.hasTimeLeft(c.row) {
+		c.began = clock.Now()
+	}
 	// A file system or a driver may give EINTR for reasons of its own.
-	bySignalsOnly := c.row.SignalsOnly || c.file.isSocket() || c.row.Timeout.Arg != 0
+	bySignalsOnly := c.row.SignalsOnly || c.file.isSocket() || c.row.Timeout.Form != syscalls.NoTimeout
 	switch {
 	case errno == unix.EINTR && !bySignalsOnly && !t.woken(), c.file.opaque && c.retries > blindRetries:
 		c.finish(-int64(unix.EINTR))
@@ -230,7 +233,7 @@ func (c *Call) goesOn(t thread) bool {
 func (c *Call) overdue() bool { return c.file.timeout != 0 && c.left(c.file.timeout) == 0 }
 
 func (c *Call) eventsOverdue(t thread) bool {
-	timeout, timed := t.timeout(c.row.Timeout)
+	timeout, timed := t.timeout(c.row)
 	return timed && c.left(timeout) == 0
 }
 

@@ -3,13 +3,11 @@ package restart
 import (
 	"encoding/binary"
 	"math"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -66,11 +64,6 @@ func (c *Call) Next(caller Caller, room arch.Addr) Step {
 	return c.last
 }
 
-var ownFilters = sync.OnceValue(func() int {
-	status, _ := procfs.ReadStatus(ptrace.TID(unix.Getpid())) // without it, it counts as none
-	return status.SeccompFilters
-})
-
 // pollsFirst reports whether the call waits by poll. What is spliced may have run out, and then
 // there is nothing to wait for.
 func (c *Call) pollsFirst(tid ptrace.TID) bool {
@@ -85,10 +78,7 @@ func (c *Call) pollsFirst(tid ptrace.TID) bool {
 }
 
 // mayPoll is false under a seccomp filter of the program's own, which may forbid the poll.
-func (c *Call) mayPoll(tid ptrace.TID) bool {
-	status, err := procfs.ReadStatus(tid)
-	return err == nil && (!status.Seccomp || status.SeccompFilters > 0 && status.SeccompFilters == ownFilters())
-}
+func (c *Call) mayPoll(tid ptrace.TID) bool { return !hasOwnFilter(tid) }
 
 // onlyPpoll is true of 64-bit ARM, which has no poll.
 func (c *Call) onlyPpoll() bool { return syscalls.Host(c.is32Bit) == syscalls.ARM64 }
@@ -237,7 +227,7 @@ func (p *planner) advanceIovecs(step *Step, moved, left uint64) {
 }
 
 func (p *planner) shortenTimeout(args *syscalls.Args) {
-	timeout, timed := p.thread.timeout(p.row.Timeout)
+	timeout, timed := p.thread.timeout(p.row)
 	if !timed {
 		return
 	}

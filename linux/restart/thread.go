@@ -115,11 +115,20 @@ func (t thread) iovecs(row syscalls.Restart) (uint64, []uint64) {
 	return addr, t.words(addr, 2*min(count, maxIovecs))
 }
 
+// hasTimeLeft reports whether the kernel stores that whenever it interrupts the call.
+func (t thread) hasTimeLeft(row syscalls.Restart) bool {
+	return row.TimeLeft != 0 && t.Args[row.TimeLeft] != 0
+}
+
 // timeout returns the one among the arguments, unless that is endless or as good as endless.
-func (t thread) timeout(where syscalls.Timeout) (time.Duration, bool) {
+func (t thread) timeout(row syscalls.Restart) (time.Duration, bool) {
+	where := row.Timeout
 	value := t.Args[where.Arg]
+	if t.hasTimeLeft(row) { // it may have overwritten the timeout
+		value = t.Args[row.TimeLeft]
+	}
 	switch {
-	case where.Arg == 0 || value == 0:
+	case where.Form == syscalls.NoTimeout || value == 0:
 		return 0, false
 	case where.Form == syscalls.Milliseconds:
 		return time.Duration(int32(value)) * time.Millisecond, int32(value) > 0

@@ -61,7 +61,7 @@ func (c *Call) enterTrampoline(tid ptrace.TID, regs *arch.Registers) bool {
 	if c.leavesShort(t) {
 		return false
 	}
-	if _, timed := t.timeout(c.row.Timeout); c.done == 0 && !timed && !c.pollsFirst(tid) {
+	if _, timed := t.timeout(c.row); c.done == 0 && !timed && !c.pollsFirst(tid) {
 		return false
 	}
 	// No unwind table covers the trampoline. A timeout that starts again does less harm than a lock that is never released.

@@ -1,6 +1,10 @@
 package syscalls
 
-import "golang.org/x/sys/unix"
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
 
 // Restart says how to go on with a call that a ptrace stop has ended early, and that the kernel
 // would not restart as it should. The zero Restart can only be made again as it was.
@@ -19,6 +23,8 @@ type Restart struct {
 	// Flags is the argument with the MSG_ flags, or 0.
 	Flags   int
 	Timeout Timeout
+	// TimeLeft is the argument that says where an interrupted sleep stores that, or 0.
+	TimeLeft int
 
 	// Data says how the arguments Pointer and Count describe what the result counts.
 	Data           Data
@@ -52,7 +58,7 @@ const (
 	Spliced       // bytes of another descriptor, whose position the kernel advances
 )
 
-// Timeout says where a call's relative timeout is. Arg is 0 if it has none there.
+// Timeout says where a call's relative timeout is. The zero Timeout is none.
 type Timeout struct {
 	Arg  int
 	Form TimeForm
@@ -63,8 +69,9 @@ type TimeForm uint8
 
 // The forms.
 const (
-	Timespec   TimeForm = iota // a pointer to two longs
-	Timespec64                 // likewise, but of 64 bits in any program
+	NoTimeout  TimeForm = iota
+	Timespec            // a pointer to two longs
+	Timespec64          // likewise, but of 64 bits in any program
 	Milliseconds
 )
 
@@ -133,4 +140,25 @@ func (c Call) Restart(args Args) Restart {
 		return Restart{Timeout: Timeout{5, Timespec}}
 	}
 	return restarts[c.Name]
+}
+
+// Sleep returns how to go on, without restart_syscall, with a call that has given RestartFromBlock.
+// A timeout that is absolute, or counts CPU time, is given again as it was.
+func (a *ABI) Sleep(number uint64, args Args) Restart {
+	const firstTime64 = 403
+	form := Timespec
+	if a != AMD64 && a != ARM64 && number >= firstTime64 {
+		form = Timespec64
+	}
+	wallClocks := []int32{unix.CLOCK_REALTIME, unix.CLOCK_MONOTONIC, unix.CLOCK_BOOTTIME, unix.CLOCK_TAI}
+	switch call := a.Lookup(number, args); {
+	case call.Name == "nanosleep":
+		return Restart{Timeout: Timeout{0, form}, TimeLeft: 1}
+	case call.Name == "clock_nanosleep" && slices.Contains(wallClocks, int32(args[0])):
+		return Restart{Timeout: Timeout{2, form}, TimeLeft: 3}
+	case call.Name == "futex" && args[1]&futexEffects == futexWait:
+		return Restart{Timeout: Timeout{3, form}}
+	default:
+		return call.Restart(args)
+	}
 }

@@ -292,6 +292,7 @@ func (h *handover) releaseTask(t *task) (inferior.HeldThread, error) {
 		t.call.dropRestartBlock(h.addressSpace, t)
 	}
 	if c := t.call; c != nil && c.kind == eventlog.Syscall && c.i386 == nil {
+		c.avoidRestartCall(h.addressSpace, t)
 		held.Call = c.rest
 	}
 	regs, err := h.ThreadRegisters(t.TID)

@@ -28,15 +28,33 @@ func (c *call) caller(a *addressSpace, t *task, interrupted bool) restart.Caller
 // follow gives the kernel's result to c.rest, which it makes if the call may have ended early.
 func (c *call) follow(a *addressSpace, t *task, result uint64, interrupted bool) {
 	if c.rest == nil && c.Kind != syscalls.SetsState && !c.sandbox.denied && !c.i386.inPlace() {
-		c.rest = restart.New(false, int(int32(c.number)), c.args, int64(result), func() clock.Time {
-			if c.began == 0 {
-				c.began, _ = clock.Scale{a.epoch, clock.ReadPair()}.Time(c.entered) // it has two pairs
-			}
-			return c.began
-		}, func() bool { return interrupted || len(t.Signals) > 0 || t.TID.HasPending() })
+		c.rest = restart.New(false, int(int32(c.number)), c.args, int64(result), c.beginning(a), func() bool { return interrupted || len(t.Signals) > 0 || t.TID.HasPending() })
 	}
 	if c.rest != nil {
 		c.rest.Returned(c.caller(a, t, interrupted), int64(result))
+	}
+}
+
+// beginning returns a function that tells when the call began.
+func (c *call) beginning(a *addressSpace) func() clock.Time {
+	return func() clock.Time {
+		if c.began == 0 {
+			c.began, _ = clock.Scale{a.epoch, clock.ReadPair()}.Time(c.entered) // it has two pairs
+		}
+		return c.began
+	}
+}
+
+// avoidRestartCall readies an interrupted call to go on natively under a policy that may forbid restart_syscall.
+func (c *call) avoidRestartCall(a *addressSpace, t *task) {
+	if c.done || c.rest != nil || c.kind != eventlog.Syscall || c.i386 != nil || !t.policy.Restricts() {
+		return
+	}
+	result := int64(syscalls.Failure(c.interrupted))
+	c.rest = restart.NewSleep(t.TID, false, int(int32(c.number)), c.args, result, c.beginning(a))
+	if c.rest != nil {
+		c.rest.Returned(c.caller(a, t, true), result)
+		c.interrupted = syscalls.RestartUnlessHandled
 	}
 }
 

@@ -225,24 +225,26 @@ func (b *sandboxing) installsNow() bool { return b.installs.Restricts() && !b.no
 
 // protectCalls keeps a policy that is about to be installed from judging the calls that other tasks have under way.
 func (s sandboxTracker) protectCalls(policy seccomp.Policy) {
-	const patience = time.Second // a task may compute in the kernel
-	deadline := time.Now().Add(patience)
 	mayResume := policy.AlwaysAllows(unix.SYS_RESTART_SYSCALL, unix.AUDIT_ARCH_X86_64)
 	for _, t := range s.tasks {
 		if t.phase == inSlot && !mayResume {
 			t.recalled = true
 			_ = t.TID.Interrupt() // a task that has died reports that instead
 		}
-		// One that sleeps, or has stopped, is past the filters.
-		for (t.phase == inSlot || t.phase == inKernel) && s.isRunnable(t) && time.Now().Before(deadline) {
-			time.Sleep(20 * time.Microsecond)
+		if t.phase == inSlot || t.phase == inKernel {
+			s.awaitVerdict(t)
 		}
 	}
 }
 
-func (s sandboxTracker) isRunnable(t *task) bool {
-	stat, err := procfs.ReadThreadStat(s.pid, t.TID)
-	return err == nil && stat.State == 'R'
+// awaitVerdict returns when a task's call is past the filters: it sleeps, has stopped, or has computed for long.
+func (s sandboxTracker) awaitVerdict(t *task) {
+	const longTicks = 10
+	first, err := procfs.ReadThreadStat(s.pid, t.TID)
+	for now := first; err == nil && now.State == 'R' && now.CPUTicks < first.CPUTicks+longTicks; {
+		time.Sleep(20 * time.Microsecond)
+		now, err = procfs.ReadThreadStat(s.pid, t.TID)
+	}
 }
 
 func (s sandboxTracker) readFilter(header arch.Addr) (seccomp.Filter, bool) {

@@ -3,6 +3,8 @@
 package record
 
 import (
+	"errors"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -26,7 +28,7 @@ func (c *call) divertSleep(a *addressSpace, t *task) bool {
 		return false
 	}
 	own := c.buffers[0].Start
-	c.moveTimeLeft(t, own, c.scratch.places[0].Start)
+	c.moveTimeLeft(a, t, own, c.scratch.places[0].Start)
 	_ = a.Memory.Write(own, c.scratch.given[0]) // as the history has it; fails only if it has been killed
 	return true
 }
@@ -34,14 +36,14 @@ func (c *call) divertSleep(a *addressSpace, t *task) bool {
 // restoreSleep has a sleep that is to go on natively write to the program's own buffer.
 func (c *call) restoreSleep(a *addressSpace, t *task) {
 	if c.hasNotedSleep() {
-		c.moveTimeLeft(t, c.scratch.places[0].Start, c.buffers[0].Start)
+		c.moveTimeLeft(a, t, c.scratch.places[0].Start, c.buffers[0].Start)
 		a.Cache.Scratch.Free(c.scratch.area)
 		c.scratch = nil
 	}
 }
 
 // moveTimeLeft changes the address in the kernel's note. The sleep may turn out to be over.
-func (c *call) moveTimeLeft(t *task, from, to arch.Addr) {
+func (c *call) moveTimeLeft(a *addressSpace, t *task, from, to arch.Addr) {
 	leftArg := c.buffers[0].Offset
 	args := c.args
 	args[leftArg-1], args[leftArg] = uint64(from), uint64(to)
@@ -49,7 +51,7 @@ func (c *call) moveTimeLeft(t *task, from, to arch.Addr) {
 		regs := c.regs
 		restart.Step{Args: args}.Load(&regs)
 		regs.Rax = number
-		result, err := callAndInterrupt(t, regs)
+		result, err := sandboxTracker{a}.callExempt(t, regs)
 		if err != nil { // it has been killed
 			return
 		}
@@ -58,6 +60,15 @@ func (c *call) moveTimeLeft(t *task, from, to arch.Addr) {
 			return
 		}
 	}
+}
+
+// callExempt is callAndInterrupt for a form of the task's call that its policy may not allow.
+func (s sandboxTracker) callExempt(t *task, regs arch.Registers) (uint64, error) {
+	if err := s.exempt(t, &regs); err != nil {
+		return 0, err
+	}
+	result, err := callAndInterrupt(t, regs)
+	return result, errors.Join(err, s.enforce(t))
 }
 
 // callAndInterrupt has a stopped task make a call without waiting in it, and returns the kernel's result.
