@@ -26,7 +26,8 @@ int main(void) {
 	char *maps[] = {map(PROT_READ | PROT_EXEC, MAP_PRIVATE), map(PROT_READ, MAP_PRIVATE), map(PROT_READ, MAP_SHARED)};
 	for (int i = 0; i < 3; i++) {
 		show_events(watcher);
-		for (volatile int n = 0; n < 200000000; n++) {} // long enough for a checkpoint, which must let go of what the program does
+		while (clock() < CLOCKS_PER_SEC / 5) // long enough for a checkpoint, which must let go of what the program does
+			for (volatile int n = 0; n < 1000000; n++) {}
 		MUST(munmap(maps[i], 1 << 20));
 	}
 	show_events(watcher);

@@ -9,7 +9,6 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 __attribute__((noipa)) void mark(long n) {}
@@ -52,9 +51,6 @@ long peek(void) { return *shared; }
 
 // At the first mark the program has not seen its child's store, and at the second it has.
 static void unread(void) {
-	// An early checkpoint would see the store, so it is to come before.
-	while (clock() < CLOCKS_PER_SEC / 5)
-		for (volatile int i = 0; i < 1000000; i++) {}
 	shared = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (fork() == 0) usleep(1000), *shared = 7, _exit(0);
 	for (volatile int i = 0; i < 1000000; i++) {}

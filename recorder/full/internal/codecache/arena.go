@@ -81,18 +81,21 @@ type shared struct {
 	Access                   accessState
 
 	// The rest belongs to the call routine.
-	Mode       CallMode
-	Site       uint64
-	CallKind   uint64
-	CallNr     uint64
-	Args       [6]uint64
-	Performed  uint64
-	Result     uint64
-	Extra      uint64
-	Gate       uint64
-	Buffer     uint64
-	Targets    [MaxTargets]arch.Range
-	Entered    uint64
+	Mode      CallMode
+	Site      uint64
+	CallKind  uint64
+	CallNr    uint64
+	Args      [6]uint64
+	Performed uint64
+	Result    uint64
+	Extra     uint64
+	Gate      uint64
+	Buffer    uint64
+	Targets   [MaxTargets]arch.Range
+	Entered   uint64
+	// Thread and Template are for the effect that logs an instruction's registers.
+	Thread     uint64
+	Template   arch.Registers
 	Cursor     uint64
 	Limit      uint64
 	LastTSC    uint64
@@ -139,6 +142,11 @@ func (a *arena) Bytes(r arch.Range) []byte { return a.memory[r.Start-a.base : r.
 func (a *arena) Close() { _ = unix.Munmap(a.memory) } // cannot fail for a whole mapping
 
 func (a *arena) addr(at offset) arch.Addr { return a.base + arch.Addr(at) }
+
+// populate saves the page faults of memory that is about to be written.
+func (a *arena) populate(at offset, size int) {
+	_ = unix.Madvise(a.memory[at&^(amd64.PageSize-1):int(at)+size], unix.MADV_POPULATE_WRITE) // since Linux 5.14
+}
 
 // field returns where a field of the shared state lies.
 func field[T any](a *arena, f *T) offset {

@@ -44,6 +44,7 @@ type entry struct {
 // link is a direct branch to an entry.
 type link struct {
 	site offset
+	from blockID
 	next linkID
 }
 
@@ -54,7 +55,9 @@ const hashBits = 17
 // the arena's table to a chain of lookups, each of which compares the target with one entry's pc.
 type blockTable struct {
 	*routines
-	guest   *guestCode
+	guest *guestCode
+	// wake comes before any use of the entry at an address.
+	wake    func(arch.Addr)
 	entries []entry
 	blocks  []block
 	links   []link
@@ -62,9 +65,9 @@ type blockTable struct {
 	lookups *[1 << 16]entryID // the heads of the chains
 }
 
-func newBlockTable(code *routines, guest *guestCode, room *tables) blockTable {
+func newBlockTable(code *routines, guest *guestCode, room *tables, wake func(arch.Addr)) blockTable {
 	return blockTable{
-		routines: code, guest: guest, hashed: &room.hashed, lookups: &room.lookups,
+		routines: code, guest: guest, wake: wake, hashed: &room.hashed, lookups: &room.lookups,
 		entries: room.entries[:1], blocks: room.blocks[:1], links: room.links[:1],
 	}
 }
@@ -75,8 +78,22 @@ func (t *blockTable) clear() {
 		clear(t.lookups[:])
 	}
 	t.entries, t.blocks, t.links = t.entries[:1], t.blocks[:1], t.links[:1]
+	t.populate(tableAt, tableSize)
 	for low := range 1 << 16 {
 		t.setTable(uint16(low), t.indirectMiss)
+	}
+}
+
+// load fills a table that is clear.
+func (t *blockTable) load(kept *Translations) {
+	t.populate(blocksAt, len(kept.code))
+	t.populate(missesAt, len(kept.entries)*missSize)
+	t.code = append(t.code, kept.code...)
+	t.entries = append(t.entries[:0], kept.entries...)
+	t.blocks, t.links = append(t.blocks[:0], kept.blocks...), append(t.links[:0], kept.links...)
+	for id := entryID(1); int(id) < len(t.entries); id++ {
+		t.hash(id)
+		t.emitMiss(id)
 	}
 }
 
@@ -86,6 +103,7 @@ func (t *blockTable) bucket(pc arch.Addr) *entryID {
 }
 
 func (t *blockTable) find(pc arch.Addr) entryID {
+	t.wake(pc)
 	id := *t.bucket(pc)
 	for id != 0 && t.entries[id].pc != pc {
 		id = t.entries[id].next
@@ -112,15 +130,16 @@ func (t *blockTable) entryAt(pc arch.Addr) entryID {
 	if id := t.find(pc); id != 0 {
 		return id
 	}
-	return t.addEntry(pc)
-}
-
-func (t *blockTable) addEntry(pc arch.Addr) entryID {
-	bucket, id := t.bucket(pc), entryID(len(t.entries))
-	t.entries = append(t.entries, entry{pc: pc, next: *bucket, body: id.miss()})
-	*bucket = id
+	id := entryID(len(t.entries))
+	t.entries = append(t.entries, entry{pc: pc, body: id.miss()})
+	t.hash(id)
 	t.emitMiss(id)
 	return id
+}
+
+func (t *blockTable) hash(id entryID) {
+	bucket := t.bucket(t.entries[id].pc)
+	t.entries[id].next, *bucket = *bucket, id
 }
 
 func (t *blockTable) emitMiss(id entryID) {
@@ -133,7 +152,7 @@ func (t *blockTable) emitMiss(id entryID) {
 func (t *blockTable) linkTo(pc arch.Addr) bool {
 	id := t.entryAt(pc)
 	e := &t.entries[id]
-	t.links = append(t.links, link{t.rel32(e.body), e.links})
+	t.links = append(t.links, link{t.rel32(e.body), blockID(len(t.blocks)), e.links})
 	e.links = linkID(len(t.links) - 1)
 	return e.block != 0
 }
@@ -148,18 +167,14 @@ func (t *blockTable) relink(e *entry, body offset) {
 
 // install makes a new block reachable.
 func (t *blockTable) install(b block, body offset) {
+	t.wake(b.guest.End - 1)
+	id, e := blockID(len(t.blocks)), &t.entries[b.entry]
 	t.blocks = append(t.blocks, b)
-	t.link(blockID(len(t.blocks)-1), body)
-}
-
-func (t *blockTable) link(id blockID, body offset) {
-	b := t.blocks[id]
-	e := &t.entries[b.entry]
 	e.block = id
 	for addr := b.guest.Start.PageDown(); addr < b.guest.End; addr += amd64.PageSize {
 		p := t.guest.pageAt(addr)
-		if len(p.blocks) == cap(p.blocks) {
-			p.blocks = slices.DeleteFunc(p.blocks, func(old blockID) bool { return t.blocks[old].entry == 0 })
+		if len(p.blocks) == cap(p.blocks) { // it may be shared with Translations
+			p.blocks = slices.DeleteFunc(append(make([]blockID, 0, 2*len(p.blocks)+1), p.blocks...), func(old blockID) bool { return t.blocks[old].entry == 0 })
 		}
 		p.blocks = append(p.blocks, id)
 	}

@@ -3,6 +3,8 @@
 package codecache
 
 import (
+	"slices"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/agent"
 )
@@ -29,6 +31,10 @@ type patch struct {
 	original byte
 }
 
+func (b *breakpoint) isAt(host offset) bool {
+	return slices.ContainsFunc(b.patches, func(p patch) bool { return p.at == host })
+}
+
 // Set adds or replaces a breakpoint. The probe may be nil.
 func (bs *Breakpoints) Set(addr arch.Addr, probe *agent.Probe) {
 	if old := bs.at[addr]; old != nil && old.probe == probe {
@@ -38,6 +44,13 @@ func (bs *Breakpoints) Set(addr arch.Addr, probe *agent.Probe) {
 	bs.at[addr] = &breakpoint{probe: probe}
 	if probe != nil {
 		bs.probes++
+	}
+	bs.arm(addr)
+}
+
+// arm makes a breakpoint take effect in the blocks that there are.
+func (bs *Breakpoints) arm(addr arch.Addr) {
+	if bs.at[addr].probe != nil {
 		bs.blocks.eachBlockAt(addr, bs.blocks.unlink)
 		return
 	}
@@ -48,6 +61,15 @@ func (bs *Breakpoints) Set(addr arch.Addr, probe *agent.Probe) {
 			}
 		}
 	})
+}
+
+// armAgain follows the waking of the blocks in r.
+func (bs *Breakpoints) armAgain(r arch.Range) {
+	for addr := range bs.at {
+		if r.Contains(addr) {
+			bs.arm(addr)
+		}
+	}
 }
 
 // Clear undoes Set.
@@ -85,18 +107,6 @@ func (bs *Breakpoints) Replace(wanted map[arch.Addr]*agent.Probe, version uint64
 // Probing reports whether any breakpoint has a probe.
 func (bs *Breakpoints) Probing() bool { return bs.probes > 0 }
 
-func (bs *Breakpoints) probesIn(page arch.Addr) bool {
-	if bs.probes == 0 {
-		return false
-	}
-	for addr, b := range bs.at {
-		if b.probe != nil && addr.PageDown() == page {
-			return true
-		}
-	}
-	return false
-}
-
 func (bs *Breakpoints) probeAt(addr arch.Addr) *agent.Probe {
 	if bs.probes == 0 || bs.at[addr] == nil {
 		return nil
@@ -119,7 +129,7 @@ func (bs *Breakpoints) patch(m pcMapEntry) {
 	if m.kind != boundary {
 		return
 	}
-	if b := bs.at[m.pc]; b != nil && b.probe == nil {
+	if b := bs.at[m.pc]; b != nil && b.probe == nil && !b.isAt(m.host) {
 		b.patches = append(b.patches, patch{m.host, bs.pcs.code[m.host]})
 		bs.pcs.code[m.host] = opInt3
 	}

@@ -63,7 +63,7 @@ func newAt(fd int, inFile int64, base arch.Addr, vdso VDSO) (*Cache, error) {
 		arena: a, tables: room, routines: fixed, pcMap: pcs, guest: guestCode{vdso: vdso, pages: map[arch.Addr]*page{}}, mailbox: mailboxServer{mailbox: &a.shared.Mailbox},
 		Calls: Calls{a, fixed}, Checks: Checks{arena: a}, Samples: Samples{a, pcs}, Scratch: Scratch{arena: a}, Slots: Slots{arena: a},
 	}
-	c.blocks = newBlockTable(fixed, &c.guest, room)
+	c.blocks = newBlockTable(fixed, &c.guest, room, c.wake)
 	c.Branches = BranchList{arena: a, scratch: &c.Scratch}
 	c.Breakpoints = Breakpoints{blocks: &c.blocks, pcs: pcs, at: map[arch.Addr]*breakpoint{}}
 	c.Loads = Loads{arena: a, blocks: &c.blocks, sites: map[arch.Addr]bool{}}
@@ -81,7 +81,7 @@ func newAt(fd int, inFile int64, base arch.Addr, vdso VDSO) (*Cache, error) {
 // Close unmaps the stub's view, and frees its tables.
 func (c *Cache) Close() {
 	c.arena.Close()
-	c.tables.unmap()
+	c.tables.free()
 }
 
 // CloseSpare is Close, and also frees the arena's memory.
@@ -120,6 +120,8 @@ func (c *Cache) Enter(guest *Guest, limit recorder.Tick, after Exit) arch.Regist
 		ahead = onRequest
 	}
 	host := guest.Regs
+	c.shared.Template = host
+	c.shared.Template.OrigRax = arch.NoSyscall
 	host.Rip = uint64(c.addr(c.prepare(host.PC(), after == MissIndirect, ahead).body))
 	host.R11 = uint64(limit-guest.Tick) + 1
 	c.shared.Regs[x86.R11], c.shared.FsBase, c.shared.TickBase = guest.Regs.R11, host.FsBase, uint64(limit)+1
@@ -227,7 +229,6 @@ func (c *Cache) prepare(pc arch.Addr, indirect bool, ahead lookahead) *entry {
 	c.queue = append(c.queue[:0], wanted{pc: pc, indirect: indirect})
 	for n := 0; n < len(c.queue) && ahead.blocks > 0 && (n == 0 || !c.mustFlush()); n++ {
 		next := c.queue[n]
-		c.wake(next.pc)
 		id := c.blocks.entryAt(next.pc)
 		if c.blocks.entries[id].block != 0 { // a return address, say, that has been jumped to
 			c.blocks.admitIndirect(next, id)

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/decode/x86"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
@@ -23,6 +24,7 @@ type (
 	rule      syscalls.Rule
 	condition syscalls.Condition //nolint:unused // by the assembler
 	input     syscalls.InputArg  //nolint:unused // by the assembler
+	registers arch.Registers     //nolint:unused // by the assembler
 )
 
 // For routines_amd64.s.

@@ -13,11 +13,12 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/linux/syscalls"
+	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 )
 
-// CallMode says what the call routine does. It runs system calls, vDSO functions and
-// rdtsc inside the target, and exits to the stub for whatever it cannot handle.
+// CallMode says what the call routine does. It runs system calls, vDSO functions, rdtsc, cpuid
+// and xsavec inside the target, and exits to the stub for whatever it cannot handle.
 type CallMode uint64
 
 // The modes.
@@ -134,6 +135,9 @@ func (c *Calls) Start(mode CallMode, records []byte) {
 		s.Limit = s.Cursor + uint64(copy(c.memory[recordsAt:][:recordsSize], records))
 	}
 }
+
+// SetThread names the thread whose registers the routine logs.
+func (c *Calls) SetThread(tid ptrace.TID) { c.shared.Thread = uint64(tid) }
 
 // MaxLoad is the most that Start takes.
 const MaxLoad = recordsSize

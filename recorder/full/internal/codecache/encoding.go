@@ -35,7 +35,7 @@ func tableOf[T any](slice *[]T) table { return sliceOf[T]{slice} }
 func (t *Translations) tables() []table {
 	return []table{
 		tableOf(&t.code), tableOf(&t.entries), tableOf(&t.blocks), tableOf(&t.links),
-		tableOf(&t.pcs), tableOf(&t.pages), tableOf(&t.dormant), tableOf(&t.sites),
+		tableOf(&t.pcs), tableOf(&t.modules), tableOf(&t.pages), tableOf(&t.onPages), tableOf(&t.sites),
 	}
 }
 

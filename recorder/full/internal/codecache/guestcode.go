@@ -37,7 +37,7 @@ const (
 type page struct {
 	addr   arch.Addr
 	kind   pageKind
-	bytes  []byte
+	bytes  []byte // of fixed code; nil if only its sum is known yet
 	blocks []blockID
 	summed *pageSum // or nil
 }
@@ -47,6 +47,13 @@ func (p *page) sum() pageSum {
 		p.summed = new(pageSum(sha256.Sum256(p.bytes)))
 	}
 	return *p.summed
+}
+
+func (p *page) holds(data []byte) bool {
+	if p.bytes == nil {
+		return p.sum() == sha256.Sum256(data)
+	}
+	return bytes.Equal(data, p.bytes)
 }
 
 // guestCode reads and decodes the code of one process at a time.
@@ -69,7 +76,7 @@ func (g *guestCode) use(memory *ptrace.Memory, mappings *space.Space, drop func(
 		valid := p.kind != sharedCode && (sameCode || g.kindOf(addr) == p.kind)
 		if valid && !sameCode && p.kind == fixedCode {
 			_, err := memory.Read(addr, now)
-			valid = err == nil && bytes.Equal(now, p.bytes)
+			valid = err == nil && p.holds(now)
 		}
 		if !valid {
 			drop(addr)
@@ -139,20 +146,26 @@ func (g *guestCode) readPage(addr arch.Addr) *page {
 		return known
 	}
 	p := &page{addr: addr, kind: g.kindOf(addr)}
-	if p.kind == fixedCode {
+	g.fill(p)
+	g.pages[addr] = p
+	return p
+}
+
+// fill gives a page of fixed code its bytes.
+func (g *guestCode) fill(p *page) *page {
+	if p.kind == fixedCode && p.bytes == nil {
 		p.bytes = make([]byte, amd64.PageSize)
-		if _, err := g.memory.Read(addr, p.bytes); err != nil {
+		if _, err := g.memory.Read(p.addr, p.bytes); err != nil {
 			p.kind = notCode
 		}
 	}
-	g.pages[addr] = p
 	return p
 }
 
 // codeAt returns up to size bytes of code, valid until its next call, and the least trusted kind of page among them.
 // It goes past the end of a page only as far as one instruction can.
 func (g *guestCode) codeAt(pc arch.Addr, size int) ([]byte, pageKind) {
-	first := g.pageAt(pc)
+	first := g.fill(g.pageAt(pc))
 	if first.kind == notCode {
 		return nil, notCode
 	}
@@ -161,7 +174,7 @@ func (g *guestCode) codeAt(pc arch.Addr, size int) ([]byte, pageKind) {
 		return first.bytes[pc%amd64.PageSize:][:size], kind
 	}
 	if size > rest {
-		if second := g.pageAt(pc + arch.Addr(rest)); second.kind == notCode {
+		if second := g.fill(g.pageAt(pc + arch.Addr(rest))); second.kind == notCode {
 			size = rest
 		} else {
 			size, kind = min(size, rest+x86.MaxLen-1), max(kind, second.kind)

@@ -10,6 +10,7 @@
 #define SUM(n) ROLQ $const_checksumRotation, R14; ADDQ REG(n), R14
 #define TAKE_ARG(n, reg) MOVQ REG(reg), AX; MOVQ AX, ARG(n)
 #define LOG_ARG(n) MOVQ ARG(n), AX; MOVQ AX, (const_headerArgs+8*n)(R12)
+#define LOG_REG(n, field) MOVQ REG(n), AX; MOVQ AX, field(DX)
 
 #define REQUIRE(n, unmet, met) \
 	MOVQ (rule_Conditions+n*condition__size+condition_Arg)(R13), AX \
@@ -105,6 +106,8 @@ TEXT callBody<>(SB), NOSPLIT|NOFRAME, $0
 	JMP  refuse
 
 record:
+	CMPB  shared_CallKind(BX), $const_instructionEvent
+	JEQ   instruction
 	MOVQ  shared_CallNr(BX), R13
 	CMPQ  R13, $const_ruleCount
 	JAE   refuse
@@ -395,6 +398,11 @@ commit:
 	MOVL BP, (R12)
 	MOVQ shared_CallKind(BX), AX
 	ORQ  $const_simpleAtExit, AX
+	CMPB AX, $const_instructionEvent
+	JNE  simple
+	MOVL $(const_instructionEvent+const_atExitFlag), AX
+
+simple:
 	CMPB AX, $const_loadEvent
 	JNE  flagged
 	MOVL $(const_loadEvent+const_simpleFlag), AX
@@ -458,6 +466,80 @@ passOver:
 	ADDQ $7, SI
 	ANDQ $-8, SI
 	JMP  effect
+
+	// This runs a cpuid or an xsavec, and logs it. DI is where the next effect goes.
+instruction:
+	LEAQ (const_headerSize+2*const_effectHeaderSize+const_savedSize+registers__size)(R12), AX
+	CMPQ AX, shared_Limit(BX)
+	JHI  refuse
+	LEAQ const_headerSize(R12), DI
+	MOVL REG(0), AX
+	CMPQ shared_CallNr(BX), $const_cpuidLength
+	JEQ  identify
+	MOVL REG(2), DX
+	CMPB shared_FaultsHarm(BX), $0
+	JNE  refuse
+	MOVL AX, CX
+	ANDL $~const_savedComponents, CX
+	ORL  DX, CX
+	JNE  refuse
+	MOVQ shared_Extra(BX), SI
+	LOCK; ORB $0, (const_savedSize-1)(SI) // all that is logged must be writable
+	LOCK; ORB $0, (SI)
+	XSAVEC64 (SI)
+	MOVQ SI, (DI)
+	MOVL $const_savedSize, CX
+	MOVQ CX, 8(DI)
+	ADDQ $const_effectHeaderSize, DI
+	REP; MOVSB
+	JMP  outcome
+
+identify:
+	MOVL REG(1), CX
+	MOVQ BX, SI
+	CPUID
+	XCHGQ BX, SI
+	CMPL REG(0), $const_ExtendedFeatures
+	JNE  identified
+	CMPL REG(1), $0
+	JNE  identified
+	ANDL $~const_HiddenFeatures, SI
+
+identified:
+	MOVQ AX, REG(0)
+	MOVQ CX, REG(1)
+	MOVQ DX, REG(2)
+	MOVQ SI, REG(3)
+
+outcome:
+	MOVQ shared_Thread(BX), AX
+	MOVQ AX, (DI)
+	MOVL $registers__size, CX
+	MOVL CX, 8(DI)
+	MOVL $const_registersEffect, 12(DI)
+	LEAQ const_effectHeaderSize(DI), DX
+	MOVQ DX, DI
+	LEAQ shared_Template(BX), SI
+	REP; MOVSB
+	LOG_REG(0, registers_Rax); LOG_REG(1, registers_Rcx); LOG_REG(2, registers_Rdx); LOG_REG(3, registers_Rbx)
+	LOG_REG(4, registers_Rsp); LOG_REG(5, registers_Rbp); LOG_REG(6, registers_Rsi); LOG_REG(7, registers_Rdi)
+	LOG_REG(8, registers_R8); LOG_REG(9, registers_R9); LOG_REG(10, registers_R10); LOG_REG(11, registers_R11)
+	LOG_REG(12, registers_R12); LOG_REG(13, registers_R13); LOG_REG(14, registers_R14); LOG_REG(15, registers_R15)
+	MOVQ saved_Flags(BX), AX
+	MOVQ AX, registers_Eflags(DX)
+	MOVQ shared_Site(BX), AX
+	MOVQ -const_sitePC(AX), AX
+	ADDQ shared_CallNr(BX), AX
+	MOVQ AX, registers_Rip(DX)
+	LEAQ -const_headerSize(DI), BP
+	SUBQ R12, BP
+	XORL AX, AX
+	MOVQ AX, shared_CallNr(BX)
+	MOVQ AX, shared_Result(BX)
+	MOVQ AX, shared_Extra(BX)
+	LEAQ 1(R15), AX
+	MOVQ AX, ACCESS(accessState_Heard)
+	JMP  stamped
 
 	// This logs how the pages of an access differ from their copies, and if they do, the other recent ones too.
 	// R13 has a bit for each page that is still to do, and R9 for each that may take another's slot.

@@ -23,7 +23,18 @@ type tables struct {
 	lookups [1 << 16]entryID
 }
 
+// spareTables save the page faults of the next process in a tree.
+var spareTables = make(chan *tables, 4)
+
 func mapTables() (*tables, error) {
+	select {
+	case t := <-spareTables:
+		t.entries[0], t.blocks[0] = entry{}, block{}
+		clear(t.hashed[:])
+		clear(t.lookups[:])
+		return t, nil
+	default:
+	}
 	memory, err := unix.MmapPtr(-1, 0, nil, unsafe.Sizeof(tables{}), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
 	if err != nil {
 		return nil, fmt.Errorf("map the code cache's tables: %w", err)
@@ -31,4 +42,10 @@ func mapTables() (*tables, error) {
 	return (*tables)(memory), nil
 }
 
-func (t *tables) unmap() { _ = unix.MunmapPtr(unsafe.Pointer(t), unsafe.Sizeof(*t)) } // cannot fail for a whole mapping
+func (t *tables) free() {
+	select {
+	case spareTables <- t:
+	default:
+		_ = unix.MunmapPtr(unsafe.Pointer(t), unsafe.Sizeof(*t)) // cannot fail for a whole mapping
+	}
+}

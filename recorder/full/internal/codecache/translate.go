@@ -155,6 +155,9 @@ func (t *translator) instruction(i *Instruction) {
 	case i.Class == Call:
 		t.call(i)
 		return
+	case t.logsInTarget(i):
+		t.logged(i)
+		return
 	case i.Class != Ordinary || !t.checkable(i) || !t.listable(i):
 		t.bytes(opNop) // where a breakpoint goes
 		t.exit(exitStep)

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/cpu"
+	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 )
@@ -121,7 +122,8 @@ func readPrivate(root *os.Root, name string) []byte {
 		return nil
 	}
 	data := make([]byte, info.Size())
-	n, _ := io.ReadFull(file, data) // a part fails its checksum
+	_ = unix.Madvise(data, unix.MADV_HUGEPAGE) // only saves page faults
+	n, _ := io.ReadFull(file, data)            // a part fails its checksum
 	return data[:n]
 }
 

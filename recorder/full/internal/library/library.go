@@ -28,7 +28,7 @@ type Program struct {
 
 type key struct {
 	Program
-	level codecache.CheckLevel
+	codecache.Variant
 }
 
 type holding struct {
@@ -50,11 +50,15 @@ type shelf struct {
 	program Program
 }
 
-// Shelf returns that of a program.
-func (l *Library) Shelf(program Program) codecache.Shelf { return shelf{l, program} }
+// Shelf returns that of a program, and starts to read what a process begins with.
+func (l *Library) Shelf(program Program) codecache.Shelf {
+	s := shelf{l, program}
+	go s.Get(codecache.Variant{})
+	return s
+}
 
-func (s shelf) Get(level codecache.CheckLevel) *codecache.Translations {
-	l, wanted := s.library, key{s.program, level}
+func (s shelf) Get(variant codecache.Variant) *codecache.Translations {
+	l, wanted := s.library, key{s.program, variant}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	h, found := l.take(wanted)
@@ -65,11 +69,11 @@ func (s shelf) Get(level codecache.CheckLevel) *codecache.Translations {
 	return h.translations
 }
 
-func (s shelf) Put(level codecache.CheckLevel, translations *codecache.Translations) {
+func (s shelf) Put(variant codecache.Variant, translations *codecache.Translations) {
 	l := s.library
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	h, _ := l.take(key{s.program, level})
+	h, _ := l.take(key{s.program, variant})
 	h.translations, h.unsaved = translations, !s.program.Randomized
 	l.hold(h)
 }

@@ -18,8 +18,8 @@ const (
 	pollInterval = 10 * time.Millisecond
 	// A look takes longer for each task, so it is that much rarer for each so many.
 	tasksPerPoll = 256
-	// Checkpoints take one part in this many of a run that is saved to a file.
-	savedShare = 100
+	// Checkpoints take one part in savedShare of a run that is saved to a file, and are at least savedInterval apart.
+	savedShare, savedInterval = 100, 2 * time.Second
 	// This much memory is left to the program, whatever the bound.
 	memoryReserve = 128 << 20
 )
@@ -60,7 +60,7 @@ func (b *budget) checkpointDue(a *addressSpace) bool {
 // history that is meant for a file.
 func (b *budget) intervalAfter(cost time.Duration, saved bool) time.Duration {
 	if saved {
-		return max(2*time.Second, savedShare*cost)
+		return max(savedInterval, savedShare*cost)
 	}
 	return history.CheckpointInterval(cost, time.Since(b.resumedAt))
 }

@@ -72,7 +72,11 @@ func (k *checkpointer) beginHistory(afterGap bool) error {
 	k.history.Checkpoints.Add(c)
 	k.began = k.now()
 	err = k.sink.begin(c, k.clock.scale[0])
-	k.budget.renew(k.addressSpace, history.Instant) // much of a program's start is translation, which replay does not repeat
+	interval := history.Instant // much of a program's start is translation, which replay does not repeat
+	if k.isForFile() {
+		interval = savedInterval
+	}
+	k.budget.renew(k.addressSpace, interval)
 	k.clock.sample()
 	return err
 }
@@ -81,6 +85,8 @@ func (k *checkpointer) beginHistory(afterGap bool) error {
 func (k *checkpointer) checkFiles(scope fileScope) error {
 	return k.restartOnBreak(k.files.changes.check(scope))
 }
+
+func (k *checkpointer) isForFile() bool { return k.sink.begun() || k.sink.keeper.ring != nil }
 
 func (k *checkpointer) due() bool { return k.budget.checkpointDue(k.addressSpace) }
 
@@ -111,7 +117,7 @@ func (k *checkpointer) take() error {
 		return err
 	}
 	cost := time.Since(began) + time.Duration(copied/amd64.PageSize)*history.PageCopyTime
-	k.budget.renew(k.addressSpace, k.budget.intervalAfter(cost, k.sink.begun() || k.sink.keeper.ring != nil))
+	k.budget.renew(k.addressSpace, k.budget.intervalAfter(cost, k.isForFile()))
 	k.clock.sample()
 	if k.sink.begun() {
 		h.Log.Reuses, k.budget.trimAfter = k.budget.pool.share(k.budget.room) > history.GrowthDivisor*eventlog.MaxSpare, savedShare*cost

@@ -100,6 +100,7 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 	seesFutexes := e.client.catches(unix.SYS_FUTEX) || e.filtered[unix.SYS_FUTEX] || e.watchesSleeper()
 	e.Cache.Calls.Allow(unix.SYS_FUTEX, !seesFutexes && e.index.find(mayStarve, (*task).starves) == nil)
 	e.calls.writes.limitCalls()
+	e.Cache.Calls.SetThread(t.TID)
 	e.Cache.Calls.Start(mode, nil)
 	e.startLoads(!e.Points.Watching() && !e.log.paranoid && !t.policy.Strict)
 	e.enteredAt = e.Guest.Tick
@@ -382,8 +383,7 @@ func wideOperand(inst *codecache.Instruction, regs *arch.Registers) arch.Range {
 
 // hideFeatures takes transactional memory, whose aborts cannot be replayed, out of a cpuid result.
 func hideFeatures(asked, answer *arch.Registers) {
-	const extendedFeatures, hle, rtm = 7, 1 << 4, 1 << 11
-	if uint32(asked.Rax) == extendedFeatures && uint32(asked.Rcx) == 0 {
-		answer.Rbx &^= hle | rtm
+	if uint32(asked.Rax) == codecache.ExtendedFeatures && uint32(asked.Rcx) == 0 {
+		answer.Rbx &^= codecache.HiddenFeatures
 	}
 }
