@@ -24,7 +24,7 @@ type Writer struct {
 	sections   int
 	toPack     chan *job
 	toWrite    chan *job
-	spare      sync.Pool
+	spare      chan []byte // for blocks
 	workers    sync.WaitGroup
 }
 
@@ -33,7 +33,6 @@ type job struct {
 	kind   Kind
 	stream Stream
 	encode func(*Encoder)
-	raw    Encoder
 	blocks []byte // whose headers lack their last checksum
 	packed chan struct{}
 }
@@ -44,9 +43,8 @@ const backlog = 24
 // NewWriter starts a file.
 func NewWriter(out io.Writer) *Writer {
 	packers := min(max(runtime.GOMAXPROCS(0)-1, 1), 4)
-	w := &Writer{out: out, toPack: make(chan *job, backlog), toWrite: make(chan *job, backlog)}
+	w := &Writer{out: out, toPack: make(chan *job, backlog), toWrite: make(chan *job, backlog), spare: make(chan []byte, backlog)}
 	w.compressor = newCompressor(packers)
-	w.spare.New = func() any { return &job{packed: make(chan struct{}, 1)} }
 	w.write(binary.LittleEndian.AppendUint32([]byte(magic), Version))
 	for range packers {
 		w.workers.Go(w.packAll)
@@ -60,8 +58,7 @@ func (w *Writer) Add(kind Kind, stream Stream, encode func(*Encoder)) {
 	if w.Err() != nil {
 		return
 	}
-	j := w.spare.Get().(*job)
-	j.kind, j.stream, j.encode = kind, stream, encode
+	j := &job{kind: kind, stream: stream, encode: encode, packed: make(chan struct{}, 1)}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.sections++
@@ -93,10 +90,18 @@ func (w *Writer) Close() error {
 }
 
 func (w *Writer) packAll() {
+	var raw Encoder
 	for j := range w.toPack {
-		j.raw, j.blocks = j.raw[:0], j.blocks[:0]
-		j.encode(&j.raw)
-		for rest := []byte(j.raw); len(rest) > 0 || len(j.blocks) == 0; {
+		select {
+		case j.blocks = <-w.spare:
+		default:
+		}
+		if cap(raw) > 2*MaxBlock {
+			raw = nil
+		}
+		raw = raw[:0]
+		j.encode(&raw)
+		for rest := []byte(raw); len(rest) > 0 || len(j.blocks) == 0; {
 			data := rest[:min(len(rest), MaxBlock)]
 			rest = rest[len(data):]
 			w.pack(j, data, len(rest) > 0)
@@ -125,9 +130,8 @@ func (w *Writer) writeAll() {
 			at += blockHeaderSize + int(decodeHeader(fields).Stored)
 		}
 		w.write(j.blocks)
-		j.encode = nil
-		if len(j.raw) <= MaxBlock {
-			w.spare.Put(j)
+		if cap(j.blocks) <= 2*MaxBlock && len(w.spare) < cap(w.spare) {
+			w.spare <- j.blocks[:0]
 		}
 	}
 }

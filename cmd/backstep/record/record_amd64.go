@@ -3,6 +3,7 @@ package record
 import (
 	"context"
 	"fmt"
+	"runtime"
 
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/inferior/job"
@@ -11,6 +12,8 @@ import (
 // Run returns the program's exit status, as a shell would give it; or 0 if it was attached to
 // and runs on. Once ctx ends, so does the recording, and the program runs on.
 func Run(ctx context.Context, options Options) (status int, err error) {
+	ballast := make([]byte, 24<<20) // never touched; it spares a short run the garbage collections of a small heap
+	defer runtime.KeepAlive(ballast)
 	var launcher *job.Job
 	if options.PID == 0 && options.Jobs == 1 {
 		launcher, err = job.Start()

@@ -4,6 +4,7 @@ package space
 
 import (
 	"bytes"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,6 +17,26 @@ type store struct {
 	memory []byte
 	used   uint64 // bytes
 	users  int    // chunks, of any copies
+	// filling, unless nil, is for a copy that another goroutine makes.
+	filling *filling
+	// borrowers keep the memory after its last user. The users together are one.
+	borrowers atomic.Int64
+}
+
+func newStore(size uint64, dense bool) (s *store, err error) {
+	s = new(store)
+	s.memory, err = unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if dense {
+		_ = unix.Madvise(s.memory, unix.MADV_HUGEPAGE) // only saves page faults
+	}
+	s.borrowers.Store(1)
+	return s, err
+}
+
+func (s *store) giveBack() {
+	if s.borrowers.Add(-1) == 0 {
+		_ = unix.Munmap(s.memory) // cannot fail for a whole mapping
+	}
 }
 
 type chunk struct {
@@ -28,17 +49,20 @@ type fileCopy []chunk
 
 // copyOf reads a file, and shares the chunks that an earlier copy has too. It returns the memory
 // that it has taken, or no copy if that would be more than room.
-func copyOf(file *Handle, size uint64, earlier fileCopy, room uint64) (_ fileCopy, taken uint64, err error) {
+func copyOf(of *File, earlier fileCopy, room uint64) (_ fileCopy, taken uint64, err error) {
+	file, size := of.original, of.size
+	if earlier.await() != nil {
+		earlier = nil
+	}
 	if size > room+uint64(len(earlier))*chunkSize {
 		return nil, 0, nil
 	}
-	own := new(store)
-	own.memory, err = unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if earlier == nil && of.canBeCopiedLater() {
+		return copyLater(of)
+	}
+	own, err := newStore(size, earlier == nil)
 	if err != nil {
 		return nil, 0, err
-	}
-	if earlier == nil {
-		_ = unix.Madvise(own.memory, unix.MADV_HUGEPAGE) // only saves page faults
 	}
 	var made fileCopy
 	err = file.chunks(size, func(data []byte) bool {
@@ -53,7 +77,7 @@ func copyOf(file *Handle, size uint64, earlier fileCopy, room uint64) (_ fileCop
 		return own.used <= room
 	})
 	if err != nil || own.used > room || own.used == 0 {
-		_ = unix.Munmap(own.memory) // cannot fail for a whole mapping
+		own.giveBack()
 	}
 	if err != nil || own.used > room {
 		return nil, 0, err
@@ -70,7 +94,7 @@ func (c fileCopy) free() (freed uint64) {
 		chunk.in.users--
 		if chunk.in.users == 0 {
 			freed += chunk.in.used
-			_ = unix.Munmap(chunk.in.memory) // cannot fail for a whole mapping
+			chunk.in.giveBack()
 		}
 	}
 	return freed
@@ -78,6 +102,9 @@ func (c fileCopy) free() (freed uint64) {
 
 // equals reports whether the first size bytes of a file, which is the size of the copy, are the same.
 func (c fileCopy) equals(file *Handle, size uint64) bool {
+	if c.await() != nil {
+		return false
+	}
 	same := 0
 	err := file.chunks(size, func(data []byte) bool {
 		if !bytes.Equal(c[same].data, data) {

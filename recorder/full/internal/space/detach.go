@@ -36,10 +36,13 @@ func (f *File) Detach() (contents io.ReaderAt, release func()) {
 		return nil, nil
 	}
 	copied := make([]byte, 0, f.size)
-	_ = f.Contents(0, f.size, func(_ uint64, data []byte) error { // a copy can be read
+	err := f.Contents(0, f.size, func(_ uint64, data []byte) error {
 		copied = append(copied, data...)
 		return nil
 	})
+	if err != nil {
+		return nil, nil
+	}
 	return bytes.NewReader(copied), func() {}
 }
 

@@ -126,7 +126,7 @@ func (f *File) Changed() bool { return f.state == changed }
 func (f *File) Unverified() bool { return f.state == unverified }
 
 // Kept reports whether the contents have been copied, and so outlast a change.
-func (f *File) Kept() bool { return f.copied != nil || f.size == 0 }
+func (f *File) Kept() bool { return f.copied != nil && !f.copied.failed() || f.size == 0 }
 
 // Lost reports whether the contents that the program saw are gone.
 func (f *File) Lost() bool { return f.Changed() && !f.Kept() }
@@ -150,7 +150,7 @@ func (f *File) Check(thorough bool) bool {
 	stat, err := f.original.stat()
 	now := stampOf(&stat)
 	switch {
-	case err != nil:
+	case err != nil, now != f.stamp && f.copied.await() != nil:
 		f.state = changed
 	case now != f.stamp, thorough && f.Kept() && !f.original.pathOnly && (f.racy || !f.System):
 		f.racy = now.racy()
@@ -224,6 +224,9 @@ func (f *File) Contents(offset, size uint64, use func(at uint64, data []byte) er
 		return f.readPieces(f.stored, offset, end, use)
 	case f.copied == nil:
 		return f.readDisk(offset, end, use)
+	}
+	if err := f.copied.await(); err != nil {
+		return err
 	}
 	for at := offset; at < end; {
 		data := f.copied.from(at)

@@ -86,7 +86,7 @@ func (fs *Files) copy(file *File) (err error) {
 	if known := fs.latest[file.Inode]; known != nil {
 		earlier = known.copied
 	}
-	copied, taken, err := copyOf(file.original, file.size, earlier, fs.Room-min(fs.Room, fs.size))
+	copied, taken, err := copyOf(file, earlier, fs.Room-min(fs.Room, fs.size))
 	file.copied, fs.size = copied, fs.size+taken
 	return err
 }

@@ -39,7 +39,7 @@ func (s *SharedCopies) take(file *File, room uint64) (*sharedCopy, error) {
 	if known != nil {
 		earlier = known.chunks
 	}
-	chunks, taken, err := copyOf(file.original, file.size, earlier, room-min(room, s.size))
+	chunks, taken, err := copyOf(file, earlier, room-min(room, s.size))
 	if chunks == nil {
 		return nil, err
 	}

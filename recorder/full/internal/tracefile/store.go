@@ -5,6 +5,7 @@ package tracefile
 import (
 	"bytes"
 	"crypto/sha256"
+	"slices"
 	"sync"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -90,12 +91,39 @@ func (s *Store) flush() {
 func (s *Store) queueOpen() {
 	if b := s.open; b != nil {
 		s.open = nil
-		s.out.Add(recfile.Content, b.stream, func(e *recfile.Encoder) { s.encodeBundle(e, b) })
+		s.out.Add(recfile.Content, b.stream, func(e *recfile.Encoder) {
+			s.encodeBundle(e, b, *b.data)
+			*b.data = (*b.data)[:0]
+			s.buffers.Put(b.data)
+			b.data = nil
+		})
 	}
 }
 
-func (s *Store) encodeBundle(e *recfile.Encoder, b *bundle) {
-	rest := *b.data
+// addLoan appends a section's worth to contents, without reading it yet.
+func (s *Store) addLoan(contents stored, loan space.Loan) stored {
+	s.adding.Lock()
+	defer s.adding.Unlock()
+	s.queueOpen()
+	s.last++
+	b := &bundle{stream: s.last, placed: make(chan struct{})}
+	for left := loan.Size(); left > 0; left -= chunkSize {
+		contents = append(contents, chunkRef{b, len(b.chunks)})
+		b.chunks = append(b.chunks, extent{size: int64(min(left, chunkSize))})
+	}
+	s.out.Add(recfile.Content, b.stream, func(e *recfile.Encoder) {
+		loan.Read(func(data []byte, err error) {
+			if err != nil {
+				s.out.Fail(err)
+			}
+			s.encodeBundle(e, b, data)
+		})
+	})
+	return contents
+}
+
+func (s *Store) encodeBundle(e *recfile.Encoder, b *bundle, rest []byte) {
+	*e = slices.Grow(*e, len(rest))
 	for i, c := range b.chunks {
 		chunk := rest[:c.size]
 		rest = rest[c.size:]
@@ -108,9 +136,6 @@ func (s *Store) encodeBundle(e *recfile.Encoder, b *bundle) {
 			*e = append(*e, chunk...)
 		}
 	}
-	*b.data = (*b.data)[:0]
-	s.buffers.Put(b.data)
-	b.data = nil
 	close(b.placed)
 }
 
@@ -150,10 +175,16 @@ func (s *Store) addFile(file *space.File) (stored, error) {
 	if known {
 		return contents, nil
 	}
-	err := file.Contents(0, file.Size(), func(_ uint64, data []byte) error {
-		contents = s.add(contents, data)
-		return s.out.Err()
-	})
+	for _, loan := range file.Lend(SectionSize) {
+		contents = s.addLoan(contents, loan)
+	}
+	err := s.out.Err()
+	if contents == nil {
+		err = file.Contents(0, file.Size(), func(_ uint64, data []byte) error {
+			contents = s.add(contents, data)
+			return s.out.Err()
+		})
+	}
 	s.flush()
 	if err == nil && file.CopyID() != 0 {
 		s.copies[file.CopyID()] = contents
