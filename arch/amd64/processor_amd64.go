@@ -66,12 +66,18 @@ func textOf(words ...uint32) string {
 	return strings.Trim(string(text), " \x00")
 }
 
+// Vendor names the maker of the processor that we run on.
+func Vendor() string {
+	_, ebx, ecx, edx := cpuid(0, 0)
+	return textOf(ebx, edx, ecx)
+}
+
 // ThisProcessor describes the one that we run on.
 func ThisProcessor() Processor {
 	const osxsave, xsaveLeaf, modelLeaf = 1 << 27, 0xd, 0x8000_0002
-	vendor, enabled := askCPU(0, 0), uint32(0)
+	var enabled uint32
 	first, second, third := askCPU(modelLeaf, 0), askCPU(modelLeaf+1, 0), askCPU(modelLeaf+2, 0)
-	p := Processor{Vendor: textOf(vendor[1], vendor[3], vendor[2]), Model: textOf(slices.Concat(first[:], second[:], third[:])...)}
+	p := Processor{Vendor: Vendor(), Model: textOf(slices.Concat(first[:], second[:], third[:])...)}
 	if askCPU(1, 0)[2]&osxsave != 0 {
 		enabled = xcr0()
 	}

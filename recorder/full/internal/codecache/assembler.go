@@ -43,6 +43,7 @@ const opJb, opJae, opJe, opJne = 0x82, 0x83, 0x84, 0x85
 const (
 	opInt3     = 0xcc
 	opNop      = 0x90
+	opLoop     = 0xe2
 	opJrcxz    = 0xe3
 	opJmpShort = 0xeb
 	opJmp      = 0xe9

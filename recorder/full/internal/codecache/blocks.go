@@ -216,19 +216,34 @@ func (t *blockTable) admitIndirect(w wanted, id entryID) {
 
 // emitLookup emits what dispatch jumps to. It falls through if r10 is pc.
 func (t *blockTable) emitLookup(e *entry) {
-	pc := e.pc
-	e.lookup = t.here()
-	if pc <= math.MaxInt32 {
-		t.operand(qword, opLea, x86.RCX, at(x86.R10, -int32(pc)))
+	if hasFastLoop { // a match then takes no branch
+		mismatch := t.here()
+		e.mismatch = t.jump(t.indirectMiss)
+		e.lookup = t.here()
+		t.subtractFromTarget(e.pc - 1)
+		t.bytes(opLoop, byte(mismatch-(t.here()+2)))
 	} else {
-		t.constant(x86.RCX, -uint64(pc))
-		t.operand(qword, opLea, x86.RCX, operand{x86.RCX, x86.R10, 1, 0})
+		e.lookup = t.here()
+		t.subtractFromTarget(e.pc)
+		match := t.forward(opJrcxz)
+		e.mismatch = t.jump(t.indirectMiss)
+		t.land(match)
 	}
-	match := t.forward(opJrcxz)
-	e.mismatch = t.jump(t.indirectMiss)
-	t.land(match)
 	t.local(qword, opLoad, x86.RCX, t.spillSlot(x86.RCX))
 	t.local(qword, opLoad, x86.R10, t.spillSlot(x86.R10))
+}
+
+// hasFastLoop is true of AMD's processors. Intel's take seven steps for a loop instruction.
+var hasFastLoop = amd64.Vendor() == "AuthenticAMD"
+
+// subtractFromTarget leaves the difference in rcx, and the flags alone.
+func (t *blockTable) subtractFromTarget(pc arch.Addr) {
+	if pc <= math.MaxInt32 {
+		t.operand(qword, opLea, x86.RCX, at(x86.R10, -int32(pc)))
+		return
+	}
+	t.constant(x86.RCX, -uint64(pc))
+	t.operand(qword, opLea, x86.RCX, operand{x86.RCX, x86.R10, 1, 0})
 }
 
 // chain lets indirect branches find an entry, before or after the others with the same low bits.

@@ -35,6 +35,7 @@ type Cache struct {
 	mailbox    mailboxServer
 	reuse      reuse
 	queue      []wanted // kept for its memory
+	unlimited  bool     // the last run was
 }
 
 // New makes a cache in the memfd that the target has mapped, or will map, at base.
@@ -112,6 +113,7 @@ func (c *Cache) Fetch(pc arch.Addr) (i Instruction) {
 // Enter returns the host registers that continue guest, which is not inside a rep
 // instruction. The tick will not pass limit. after is the exit that guest has just come from, if any.
 func (c *Cache) Enter(guest *Guest, limit recorder.Tick, after Exit) arch.Registers {
+	c.unlimited = limit == Unlimited
 	if after.IsMiss() {
 		c.mailbox.noteExit()
 	}
@@ -180,8 +182,11 @@ func (c *Cache) answer(id entryID, pc arch.Addr) arch.Addr {
 }
 
 func (c *Cache) wantedMode() mode {
-	return mode{c.Stores.version, c.Checks.level, c.Branches.on, c.Loads.replays && len(c.Loads.sites) > 0}
+	return mode{c.Stores.version, c.Checks.level, c.Branches.on, c.Loads.replays && len(c.Loads.sites) > 0, c.unlimited}
 }
+
+// RanUnlimited reports whether the last run, of any process, was Unlimited.
+func (c *Cache) RanUnlimited() bool { return c.unlimited }
 
 func (c *Cache) mustFlush() bool {
 	full := c.blocks.here()+2*maxBlockSize > missesAt || len(c.blocks.entries)+2*maxBlockInstructions > maxEntries

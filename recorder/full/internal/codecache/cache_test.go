@@ -20,23 +20,27 @@ import (
 // Wherever the host stops, the cache gives either nothing or the processor's own state, and none is left out.
 func TestEveryHostAddressMapsBackToANativeState(t *testing.T) {
 	for name, prepare := range map[string]func(*guest){
-		"plain":         func(*guest) {},
+		"plain": func(*guest) {},
+		"other lookups": func(g *guest) {
+			*codecache.HasFastLoop = !*codecache.HasFastLoop
+			g.Cleanup(func() { *codecache.HasFastLoop = !*codecache.HasFastLoop })
+		},
 		"writable code": func(g *guest) { g.protectCode(unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC) },
 		"access checks": func(g *guest) { g.cache.Checks.Set(codecache.CheckData, nil, nil) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachGuest(t, func(g *guest) {
 				prepare(g)
-				for range 2 { // with misses, and then linked
-					g.stepThroughHost()
+				for _, limit := range []recorder.Tick{noLimit, noLimit, codecache.Unlimited, codecache.Unlimited} { // with misses, and then linked
+					g.stepThroughHost(limit)
 				}
 			})
 		})
 	}
 }
 
-func (g *guest) stepThroughHost() {
-	g.enter(g.native[0], noLimit, codecache.NotMapped)
+func (g *guest) stepThroughHost(limit recorder.Tick) {
+	g.enter(g.native[0], limit, codecache.NotMapped)
 	for n, host := 0, g.registers(); n < len(g.native)-1; {
 		state, exit := g.cache.Leave(&host, false)
 		if exit != codecache.NotMapped && state != g.native[n] {
@@ -50,7 +54,7 @@ func (g *guest) stepThroughHost() {
 			state = g.native[n]
 		}
 		if exit == codecache.NeedsStub || exit.IsMiss() {
-			g.enter(state, noLimit, exit)
+			g.enter(state, limit, exit)
 			host = g.registers()
 		} else {
 			host = g.resume(g.pid.Step)

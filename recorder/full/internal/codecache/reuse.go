@@ -15,7 +15,8 @@ import (
 
 // Variant is what sets apart translations of the same code.
 type Variant struct {
-	Checks CheckLevel
+	Checks    CheckLevel
+	Unlimited bool
 }
 
 // Shelf keeps one program's Translations for each Variant.
@@ -40,10 +41,10 @@ type reuse struct {
 // maxShelved is the most code that is kept for one program.
 const maxShelved = 24 << 20
 
-func (m mode) variant() Variant { return Variant{m.checks} }
+func (m mode) variant() Variant { return Variant{m.checks, m.unlimited} }
 
 // isPlain reports whether translations have nothing in them that only one debugging session wants.
-func (m mode) isPlain() bool { return m == mode{checks: m.checks} }
+func (m mode) isPlain() bool { return m == mode{checks: m.checks, unlimited: m.unlimited} }
 
 // UseShelf makes the cache start from what a shelf has. Nothing may have been translated yet.
 func (c *Cache) UseShelf(shelf Shelf) { c.reuse.shelf = shelf }

@@ -6,11 +6,17 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/decode/x86"
+	"github.com/backstep-dev/backstep/recorder"
 )
 
 // Counting a tick without touching the flags takes four instructions, and with them one. So
 // where it can, a block counts its tick early, beside an instruction that is about to replace
 // the flags anyway. With no tick left, it runs that instruction, and then exits a little early.
+//
+// With an Unlimited run there is nothing to check, and a tick is one lea.
+
+// Unlimited is the limit of a run that only an interrupt is to end. Its translations are faster, and to change between the two kinds drops them all.
+const Unlimited recorder.Tick = 1 << 62
 
 // tickRole is what an instruction's translation does about the next tick.
 type tickRole uint8
@@ -19,6 +25,7 @@ const (
 	noRole     tickRole = iota
 	countsTick          // no branch leaves the block before the tick
 	checksTick          // one may, so this only makes sure that a tick is left
+	onlyCounts          // with no limit, so that it and its branch stay next to each other for the processor to fuse
 )
 
 // canTake reports whether the instruction can have a role. Should it fault, the flags must still be there.
@@ -33,6 +40,10 @@ func (i *Instruction) canTake(role tickRole) bool {
 	return use != x86.KeepsCarry || role == countsTick
 }
 
+func (i *Instruction) fuses() bool {
+	return i.Class == Ordinary && i.FlagUse() != x86.OtherUse && !i.namesR11 && !i.isSite
+}
+
 // mayBeLocked errs towards yes. A lock prefix would make the instruction invalid.
 func (i *Instruction) mayBeLocked() bool {
 	const lock = 0xf0
@@ -43,6 +54,12 @@ func (i *Instruction) mayBeLocked() bool {
 func (t *translator) assignTickRole() {
 	last := len(t.instructions) - 1
 	if t.mode.checks != CheckNothing || t.mode.listsBranches || t.instructions[last].probe != nil || t.instructions[last].namesR11 {
+		return
+	}
+	if t.mode.unlimited {
+		if last > 0 && t.instructions[last].Flow == x86.Branch && t.instructions[last-1].fuses() {
+			t.instructions[last-1].tickRole = onlyCounts
+		}
 		return
 	}
 	role := countsTick
@@ -100,11 +117,17 @@ func (t *translator) emitLateExits() {
 
 // tickedEarly finishes counting the tick if an earlier instruction has seen to it.
 func (t *translator) tickedEarly() bool {
-	if t.tickIsLeft {
-		t.operand(qword, opLea, x86.R11, at(x86.R11, -1))
-		t.state, t.tickIsLeft = t.state|ticked, false
+	if t.tickIsLeft || t.mode.unlimited && t.state&ticked == 0 {
+		t.countTick()
 	}
 	return t.state&ticked != 0
+}
+
+// countTick counts one that is known to be left.
+func (t *translator) countTick() {
+	t.counterInR11()
+	t.operand(qword, opLea, x86.R11, at(x86.R11, -1))
+	t.state, t.tickIsLeft = t.state|ticked, false
 }
 
 // tick counts one tick. It returns the branch, if any, that is taken in place of that when none is left.

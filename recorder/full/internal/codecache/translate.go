@@ -21,6 +21,7 @@ type mode struct {
 	checks        CheckLevel
 	listsBranches bool
 	replaysLoads  bool
+	unlimited     bool
 }
 
 // noMode makes the first translation begin with a flush.
@@ -168,12 +169,15 @@ func (t *translator) instruction(i *Instruction) {
 	if i.namesR11 {
 		t.guestInR11()
 	}
+	if i.tickRole == onlyCounts {
+		t.countTick()
+	}
 	isSite := t.checkAccesses(i)
 	t.noteX87(i)
 	switch {
 	case i.Flow != x86.Next:
 		t.transfer(i)
-	case i.tickRole != noRole:
+	case i.tickRole == countsTick || i.tickRole == checksTick:
 		t.copyWithTick(i, start)
 	case i.RIPRelative():
 		t.relocated(i, start)

@@ -40,6 +40,7 @@ type executor struct {
 	calls     *syscallRecorder
 	past      Past
 	enteredAt recorder.Tick
+	timed     timedRun
 	slot      codecache.Slot // for the blocking calls of the task that runs translated code
 }
 
@@ -104,6 +105,9 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 	e.Cache.Calls.Start(mode, nil)
 	e.startLoads(!e.Points.Watching() && !e.log.paranoid && !t.policy.Strict)
 	e.enteredAt = e.Guest.Tick
+	if e.timed.begin(e.needsNoLimit(t), e.Cache.RanUnlimited()) {
+		limit = codecache.Unlimited
+	}
 	e.changes.noteRun()
 	if err := e.Enter(max(limit, e.Guest.Tick), stopsAt...); err != nil {
 		return err
@@ -180,6 +184,7 @@ func (e *executor) leave(t *task, stop cpu.Stop) error {
 	case codecache.NeedsStub:
 		t.needsStub = !e.learnSite()
 	case codecache.OutOfTicks:
+		e.timed.computed += min(time.Since(e.scheduler.sliceBegan), pollInterval)
 		e.scheduler.outOfTicks(&e.index)
 	case codecache.MissDirect, codecache.MissIndirect:
 		if e.Points.Breaks(pc) { // the stub steps it past this hit, and a probe is to see to the next

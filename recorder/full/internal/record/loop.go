@@ -168,6 +168,8 @@ func (l *runLoop) resumeCalls() error {
 // preempt ends the running task's turn if it is blocked while another task could run.
 func (l *runLoop) preempt() error {
 	switch t := l.scheduler.running; {
+	case t != nil && t.phase == translated && l.executor.timed.on:
+		l.executor.attendTimedRun(t)
 	case t == nil || !l.index.contend(t):
 	case t.phase == translated:
 		if err := l.executor.preempt(t); err != nil || t.phase != translated {

@@ -1,0 +1,71 @@
+//go:build amd64
+
+package record
+
+import (
+	"time"
+
+	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
+)
+
+// A lone task that computes for long needs no slices. It runs with no limit on its ticks, which makes its
+// translation faster, and the stub looks on from outside and interrupts it only when there is something to do.
+
+const (
+	// computedBeforeTimed is about what it costs to translate a program's hot code again.
+	computedBeforeTimed = 50 * time.Millisecond
+	// maxTimedRun keeps the position that a recording has reached up to date.
+	maxTimedRun = 40 * time.Millisecond
+)
+
+// timedRun decides which runs of translated code are ended by time.
+type timedRun struct {
+	on bool
+	// computed is the time in full slices since runs were last timed, and setbacks how often they have ceased to be.
+	computed time.Duration
+	setbacks int
+	// lookAt is zero once the run is sure to end.
+	began, lookAt time.Time
+}
+
+// begin reports whether the next run is timed. lastWas is false if a replay has changed the translations since.
+func (r *timedRun) begin(allowed, lastWas bool) bool {
+	const mostSetbacks = 8
+	if r.on && (!allowed || !lastWas) {
+		r.computed, r.setbacks = 0, min(r.setbacks+1, mostSetbacks)
+	}
+	r.on = allowed && r.computed >= computedBeforeTimed<<(2*r.setbacks)
+	if r.on {
+		r.began = time.Now()
+		r.lookAt = r.began.Add(pollInterval)
+	}
+	return r.on
+}
+
+// needsNoLimit reports whether nothing waits for the task to come to a certain tick.
+func (e *executor) needsNoLimit(t *task) bool {
+	alone := len(e.tasks) == 1 && !e.member.groupInTurns() && e.CheckLevel == codecache.CheckNothing
+	return alone && e.scheduler.chaos == nil && t.throttle.maskedUntil == 0
+}
+
+// attendTimedRun ends the run if a checkpoint is due, and otherwise sets when to ask again.
+func (e *executor) attendTimedRun(t *task) {
+	r, now := &e.timed, time.Now()
+	if r.lookAt.IsZero() || now.Before(r.lookAt) {
+		e.scheduler.due = r.lookAt
+		return
+	}
+	e.budget.worked += now.Sub(e.scheduler.since)
+	e.scheduler.since = now
+	if e.budget.checkpointDue(e.addressSpace) {
+		e.budget.interval = 0
+	} else if now.Sub(r.began) < maxTimedRun {
+		r.lookAt = now.Add(pollInterval)
+		e.scheduler.due = r.lookAt
+		return
+	}
+	r.lookAt = time.Time{}
+	if inCall := e.closeSlot(); !inCall { // else it stops when the call returns
+		_ = t.TID.Interrupt() // a task that has died reports that instead
+	}
+}
