@@ -31,8 +31,18 @@ func (e *eventFilter) register(t *table) {
 	t.offer("QProgramSignals", hasEvents, taking(parseSignals, e.programSignals))
 	t.offer("QCatchSyscalls", hasEvents, e.catchSyscalls)
 	t.add("QThreadOptions", hasEvents, e.setThreadOptions, "QThreadOptions=3")
+	t.add("QLibraryBreakpoint", hasEvents, e.setLibraryBreakpoint)
 	t.announce(always, "no-resumed+", "exec-events+")
 	t.announce(hasProcesses, "fork-events+", "vfork-events+")
+}
+
+func (e *eventFilter) setLibraryBreakpoint(args *wire.Args) error {
+	addr := args.Expect(":").Addr()
+	if err := args.End(); err != nil {
+		return err
+	}
+	e.policy.LibraryBreakpoint = addr
+	return e.apply()
 }
 
 // next returns the next stop that this client understands.

@@ -135,6 +135,8 @@ type EventPolicy struct {
 	Execs bool
 	// NonStop says that the client lets threads run while others are stopped.
 	NonStop bool
+	// LibraryBreakpoint, unless 0, is a breakpoint at which the client only reads the list of libraries.
+	LibraryBreakpoint arch.Addr
 }
 
 // NonStop is the ability to be inspected while some threads run.

@@ -219,6 +219,9 @@ type Settings struct {
 	InPlace bool
 	// TraceRequests asks for TraceRequested, unless the client steps over or catches that call.
 	TraceRequests bool
+	// LibraryBreakpoint, unless 0, is a breakpoint at which the client only reads the list of libraries. Going back
+	// over several of its hits, with no other hit between them and no library that is new to the client, the earliest may stand for all.
+	LibraryBreakpoint arch.Addr
 }
 
 // WriteLogger is an engine that has to hear of what other processes write to the memory.

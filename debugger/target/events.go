@@ -28,6 +28,7 @@ func (e *events) apply(settings *inferior.Settings) {
 		settings.PassSignals = settings.PassSignals.With(signal)
 	}
 	settings.ThreadEvents, settings.ClaimTraps = e.policy.Threads, e.policy.ClaimTraps
+	settings.LibraryBreakpoint = e.policy.LibraryBreakpoint
 	settings.StopsAtClone = nil
 	if e.policy.Clones != nil {
 		settings.StopsAtClone = e.stopsAtClone

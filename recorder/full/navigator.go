@@ -135,6 +135,9 @@ func (n *navigator) Reverse(tid ptrace.TID, step, alone bool) error {
 	if !from.HasThread(tid) {
 		tid = from.Current
 	}
+	if !step {
+		nav.MergeLoads(n.view.machine().Space)
+	}
 	n.end.leave(true)
 	n.start(func() (*inferior.Stop, error) {
 		stop, failure := nav.Reverse(from, tid, step, alone)

@@ -23,6 +23,7 @@ from .bookmarks import (
 )
 from .changes import last
 from .connection import quietly, stub
+from .libraries import name_library_breakpoint
 from .navigation import kernel_events, navigator, undo, when
 from .origins import heap, origin
 from .output import goto_output, output
@@ -142,6 +143,7 @@ def install() -> None:
     hook("hookpost-monitor", "after-monitor")
     calls.install()
     gdb.events.cont.connect(stub.name_thread)
+    gdb.events.cont.connect(name_library_breakpoint)
     gdb.events.stop.connect(take_over_record_commands)
     gdb.events.stop.connect(navigator.stopped)
     gdb.events.breakpoint_deleted.connect(forget_passes)

@@ -11,6 +11,7 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
 // Reverse goes back by one instruction of tid if step is set, else to the previous stop. With
@@ -36,6 +37,13 @@ func (n *Navigation) Reverse(from history.State, tid ptrace.TID, step, alone boo
 		stop = n.edgeBehind(n.session.Current)
 	}
 	return stop, err
+}
+
+// MergeLoads lets Reverse pass hits of the client's LibraryBreakpoint, if it has one. It takes the mappings at the origin.
+func (n *Navigation) MergeLoads(origin *space.Space) {
+	if n.client.Settings.LibraryBreakpoint != 0 {
+		n.loaded = origin.Clone()
+	}
 }
 
 // showProgress has a long way backwards tell the user, now and then, where it is.

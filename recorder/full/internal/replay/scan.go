@@ -8,6 +8,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 )
 
@@ -24,6 +25,8 @@ type scanner struct {
 	stops func(ptrace.TID) bool
 	// witness is nil but in a move forwards that has one.
 	witness *witness
+	// loaded, unless nil, is the mappings at the origin, whose libraries the client knows.
+	loaded *space.Space
 }
 
 func (c *scanner) stopsAtCall(call eventlog.Record) bool {
@@ -99,8 +102,9 @@ func (c *scanner) advance(next eventlog.Record, end recorder.Position) (*inferio
 // Scan implements recorder.Replayer.
 func (c *scanner) Scan(end recorder.Position, effort int, found func(recorder.Position, inferior.Stop)) (recorder.Position, error) {
 	s := c.session
+	var loads libraryHits
 	note := func(at recorder.Position, stop *inferior.Stop) {
-		if stop != nil && c.stops(stop.TID) && at.Before(c.origin) {
+		if stop != nil && c.stops(stop.TID) && at.Before(c.origin) && !loads.merge(c, at, stop) {
 			found(at, *stop)
 		}
 	}
@@ -118,7 +122,7 @@ func (c *scanner) Scan(end recorder.Position, effort int, found func(recorder.Po
 			return end, err
 		}
 		note(at, stop)
-		if stop != nil || c.client.Points.Breaks(s.Guest.Regs.PC()) {
+		if pc := s.Guest.Regs.PC(); stop != nil || c.client.Points.Breaks(pc) && pc != c.client.Settings.LibraryBreakpoint {
 			effort--
 		}
 		if s.Position() == from {
