@@ -59,7 +59,8 @@ func find(pattern string, argv ...string) string {
 
 // circumstances names the day, the commit, the machine and the versions of the tools.
 func circumstances(tools []string) string {
-	machine := fmt.Sprintf("%d cores of %s", runtime.NumCPU(), find(`model name\s*: (.*)`, "cat", "/proc/cpuinfo"))
+	processor := func(field string) string { return find(field+`\s*: (.*)`, "cat", "/proc/cpuinfo") }
+	machine := fmt.Sprintf("%d cores of %s, family %s model %s", runtime.NumCPU(), processor("model name"), processor("cpu family"), processor("model"))
 	if find(`(hypervisor)`, "cat", "/proc/cpuinfo") == "hypervisor" {
 		machine += " (virtual)"
 	}

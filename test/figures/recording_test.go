@@ -14,19 +14,22 @@ import (
 
 const python = "/usr/bin/python3" // what is first on the PATH may be a wrapper
 
-// slowdown times a whole run of a program, the stub's start included, natively and recorded. Both must print the same.
+// slowdown times a whole run of a program, the stub's start included, natively, recorded, and under valgrind with no tool. The first two must print the same.
 func slowdown(b *testing.B, name, debianPackage string, argv ...string) {
 	b.Run(name, func(b *testing.B) {
 		argv[0] = testenv.Tool(b, argv[0], debianPackage)
 		server, nativeOutput := backstep(b, "full"), b.TempDir()+"/output"
-		native := func() float64 {
-			output, err := os.Create(nativeOutput)
+		run := func(argv []string, outputPath string) float64 {
+			output, err := os.Create(outputPath)
 			must(b, err)
 			defer func() { must(b, output.Close()) }()
 			command := exec.Command(argv[0], argv[1:]...)
 			command.Stdout, command.Stderr = output, output
 			return timed(func() { must(b, command.Run()) })
 		}
+		valgrind := []string{testenv.Tool(b, "valgrind", "valgrind"), "--tool=none", "-q"}
+		native := func() float64 { return run(argv, nativeOutput) }
+		translated := func() float64 { return run(slices.Concat(valgrind, argv), b.TempDir()+"/output") }
 		recorded := func() float64 {
 			var s *stub
 			took := timed(func() {
@@ -43,10 +46,11 @@ func slowdown(b *testing.B, name, debianPackage string, argv ...string) {
 			return took
 		}
 		native() // fills the page cache
-		took := inTurns(b, native, recorded)
+		took := inTurns(b, native, recorded, translated)
 		b.ReportMetric(1000*took[0], "native-ms")
 		b.ReportMetric(1000*took[1], "recorded-ms")
 		b.ReportMetric(took[1]/took[0], "x-native")
+		b.ReportMetric(took[2]/took[0], "valgrind-x-native")
 	})
 }
 

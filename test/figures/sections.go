@@ -28,18 +28,20 @@ const here = "./test/figures"
 
 var slowdownColumns = []column{{"native-ms", "Native, ms"}, {"recorded-ms", "Recorded, ms"}, {"x-native", "Times native"}}
 
+var besideValgrind = append(slowdownColumns[:3:3], column{"valgrind-x-native", "valgrind, times native"})
+
 var sections = []section{
 	{
 		name: "computing", benchmarks: []benchmark{{here, "Computing", 3, ""}},
-		subject: "Program", columns: slowdownColumns, mean: "x-native", tools: []string{"gzip", "sqlite3", "lua", "python3", "gcc"},
+		subject: "Program", columns: besideValgrind, mean: "x-native", tools: []string{"valgrind", "gzip", "sqlite3", "lua", "python3", "gcc"},
 	},
 	{
 		name: "system-calls", benchmarks: []benchmark{{here, "SystemCalls", 3, ""}},
-		subject: "Program", columns: slowdownColumns,
+		subject: "Program", columns: besideValgrind, tools: []string{"valgrind"},
 	},
 	{
 		name: "cold-start", benchmarks: []benchmark{{here, "ColdStart", 9, ""}},
-		subject: "Program", columns: slowdownColumns, tools: []string{"python3", "gcc"},
+		subject: "Program", columns: besideValgrind, tools: []string{"valgrind", "python3", "gcc"},
 	},
 	{
 		name: "assorted", benchmarks: []benchmark{{"./recorder/full", "Slowdown", 2, ""}, {"./recorder/full", "Redis", 2, "redis-server under redis-benchmark"}},
