@@ -124,7 +124,7 @@ func (t thread) hasTimeLeft(row syscalls.Restart) bool {
 func (t thread) timeout(row syscalls.Restart) (time.Duration, bool) {
 	where := row.Timeout
 	value := t.Args[where.Arg]
-	if t.hasTimeLeft(row) { // it may have overwritten the timeout
+	if t.hasTimeLeft(row) {
 		value = t.Args[row.TimeLeft]
 	}
 	switch {

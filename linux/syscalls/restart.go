@@ -23,7 +23,7 @@ type Restart struct {
 	// Flags is the argument with the MSG_ flags, or 0.
 	Flags   int
 	Timeout Timeout
-	// TimeLeft is the argument that says where an interrupted sleep stores that, or 0.
+	// TimeLeft, unless 0, is the argument by which an interrupted sleep overwrites its timeout with that.
 	TimeLeft int
 
 	// Data says how the arguments Pointer and Count describe what the result counts.
@@ -153,12 +153,20 @@ func (a *ABI) Sleep(number uint64, args Args) Restart {
 	wallClocks := []int32{unix.CLOCK_REALTIME, unix.CLOCK_MONOTONIC, unix.CLOCK_BOOTTIME, unix.CLOCK_TAI}
 	switch call := a.Lookup(number, args); {
 	case call.Name == "nanosleep":
-		return Restart{Timeout: Timeout{0, form}, TimeLeft: 1}
+		return sleeping(args, Timeout{0, form})
 	case call.Name == "clock_nanosleep" && slices.Contains(wallClocks, int32(args[0])):
-		return Restart{Timeout: Timeout{2, form}, TimeLeft: 3}
+		return sleeping(args, Timeout{2, form})
 	case call.Name == "futex" && args[1]&futexEffects == futexWait:
 		return Restart{Timeout: Timeout{3, form}}
 	default:
 		return call.Restart(args)
 	}
+}
+
+// sleeping does not go by a time left that is stored elsewhere. Threads can share a buffer that nobody reads.
+func sleeping(args Args, timeout Timeout) Restart {
+	if left := timeout.Arg + 1; args[left] == args[timeout.Arg] {
+		return Restart{Timeout: timeout, TimeLeft: left}
+	}
+	return Restart{Timeout: timeout}
 }

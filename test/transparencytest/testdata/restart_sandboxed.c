@@ -11,6 +11,9 @@
 
 enum { KINDS = 6 };
 
+// Two threads have their time left stored here.
+static struct timespec unread;
+
 static long milliseconds(void) {
 	struct timespec now;
 	clock_gettime(CLOCK_MONOTONIC, &now);
@@ -23,7 +26,7 @@ static long wait_by(int kind, long ms) {
 	switch (kind) {
 	case 0: return syscall(SYS_nanosleep, &time, NULL);
 	case 1: return syscall(SYS_nanosleep, &time, &time);
-	case 2: return syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &time, &(struct timespec){0});
+	case 2: return syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &time, &unread);
 	case 3: return poll(NULL, 0, ms);
 	case 4: return syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 0, &time);
 	}
@@ -31,6 +34,12 @@ static long wait_by(int kind, long ms) {
 	time.tv_sec += (time.tv_nsec + ms * 1000000) / 1000000000;
 	time.tv_nsec = (time.tv_nsec + ms * 1000000) % 1000000000;
 	return syscall(SYS_futex, &word, FUTEX_WAIT_BITSET_PRIVATE, 0, &time, NULL, FUTEX_BITSET_MATCH_ANY);
+}
+
+static void *sleep_longer(void *unused) {
+	RETRY(syscall(SYS_nanosleep, &(struct timespec){1000}, &unread));
+	puts("the long sleep has ended");
+	return 0;
 }
 
 static void disturb(int waits) {
@@ -59,6 +68,8 @@ int main(void) {
 	};
 	MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
 	MUST(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){sizeof rules / sizeof *rules, rules}));
+	pthread_t sleeper;
+	pthread_create(&sleeper, 0, sleep_longer, 0);
 	long ms = getenv("ATTACHES") ? 150 : 40;
 	for (char kind = 0; kind < KINDS; kind++) {
 		MUST(write(ends[0], &kind, 1));

@@ -9,10 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -101,30 +101,18 @@ func (d *directory) read(k key) *codecache.Translations {
 	}
 	defer func() { _ = root.Close() }()
 	name := d.name(k)
-	data := mapPrivate(root, name)
-	translations := decode(name, data)
-	if translations == nil {
-		unmap(data)
-		return nil
-	}
-	runtime.AddCleanup(translations, unmap, data)
-	_ = root.Chtimes(name, time.Now(), time.Now()) // only orders the trimming
-	return translations
-}
-
-func decode(name string, data []byte) *codecache.Translations {
+	data := readPrivate(root, name)
 	end := len(data) - sumSize
 	if end < 0 || checksum(name, data[:end]) != binary.LittleEndian.Uint32(data[end:]) {
 		return nil
 	}
+	_ = root.Chtimes(name, time.Now(), time.Now())              // only orders the trimming
 	translations, _ := codecache.DecodeTranslations(data[:end]) // nil after an error
 	return translations
 }
 
-func unmap(data []byte) { _ = unix.Munmap(data) } // fails only for nil
-
-// mapPrivate counts on the file's being replaced and never rewritten, as the loader does with a library.
-func mapPrivate(root *os.Root, name string) []byte {
+// readPrivate makes a copy. A mapping would be quicker, but to overwrite the file would then crash the recorder.
+func readPrivate(root *os.Root, name string) []byte {
 	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil
@@ -134,12 +122,10 @@ func mapPrivate(root *os.Root, name string) []byte {
 	if err != nil || !info.Mode().IsRegular() || !isPrivate(info) || info.Size() > maxHeld {
 		return nil
 	}
-	data, _ := unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_PRIVATE) // nil after an error
-	if err := unix.Madvise(data, unix.MADV_POPULATE_READ); errors.Is(err, unix.EFAULT) {        // the disk fails
-		unmap(data)
-		return nil
-	}
-	return data
+	data := make([]byte, info.Size())
+	_ = unix.Madvise(data, unix.MADV_HUGEPAGE) // only saves page faults
+	n, _ := io.ReadFull(file, data)            // a part fails its checksum
+	return data[:n]
 }
 
 // write replaces a file at one stroke, so that another run can be reading it. It takes nil to remove it.

@@ -16,6 +16,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
 // syscallRecorder runs the calls that translated code does not log by itself. A call is begun,
@@ -105,6 +106,9 @@ func (r *syscallRecorder) audit() error {
 func (r *syscallRecorder) lookAround(c *call) error {
 	ends := c.Kind == syscalls.ExitsProcess || c.Kind == syscalls.Execs || c.Kind == syscalls.ExitsThread && len(r.tasks) == 1
 	r.audits.listen()
+	if c.Kind == syscalls.Opens || c.Name == "truncate" {
+		space.AwaitCopies()
+	}
 	if ends || c.Blocks {
 		if err := r.audit(); err != nil {
 			return err

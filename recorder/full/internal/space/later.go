@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,6 +17,15 @@ import (
 type filling struct {
 	done chan struct{}
 	err  error
+}
+
+// fillings is held for reading by each that is under way.
+var fillings sync.RWMutex
+
+// AwaitCopies returns once no file is being copied. It comes before a call that may rewrite one.
+func AwaitCopies() {
+	fillings.Lock()
+	defer fillings.Unlock()
 }
 
 func (f *File) canBeCopiedLater() bool {
@@ -41,11 +51,13 @@ func copyLater(of *File) (_ fileCopy, taken uint64, _ error) {
 	}
 	own.used, own.users, own.filling = of.size, len(made), &filling{done: make(chan struct{})}
 	own.borrowers.Add(1)
+	fillings.RLock()
 	go own.fill(file, of.Name, of.modified)
 	return made, own.used, nil
 }
 
 func (s *store) fill(file *Handle, name string, modified unix.Timespec) {
+	defer fillings.RUnlock()
 	defer close(s.filling.done)
 	defer s.giveBack()
 	defer file.Close()
