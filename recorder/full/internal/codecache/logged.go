@@ -14,6 +14,8 @@ import (
 const ExtendedFeatures, HiddenFeatures = 7, 1<<4 | 1<<11
 
 // For routines_amd64.s.
+//
+//nolint:unused // by the assembler
 const (
 	instructionEvent = eventlog.Instruction
 	atExitFlag       = uint64(eventlog.AtExit) << 8
