@@ -57,9 +57,11 @@ var damages = map[string]func(*session) (recorder.Position, string){
 		return event, fmt.Sprintf(`memory at %v is different.*written it is the call of read at`, s.symbol("inbox").Start+109)
 	},
 	"two pages": func(s *session) (recorder.Position, string) {
-		_, _, frame := s.lastLogged(eventlog.Memory, "in a vector reg.")
+		delivery, _, frame := s.lastLogged(eventlog.Memory, "in a vector reg.")
 		event, _, data := s.lastLogged(eventlog.Memory, "kernel wrote")
-		frame[0] ^= 1
+		if s.InOneSegment(event, delivery) { // else a search would meet this one first
+			frame[0] ^= 1
+		}
 		data[0] ^= 1
 		return event, fmt.Sprintf(`memory at %v is different.*written it is the call of read at`, s.symbol("inbox").Start+109)
 	},

@@ -2,10 +2,19 @@
 
 package full
 
-import "github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+import (
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+)
 
 // FlipFlags changes the flags in the past, as another processor might have left them.
 func (p *Process) FlipFlags(flags uint64) { p.past.Machine().Guest.Regs.Eflags ^= flags }
+
+// InOneSegment reports whether no checkpoint stands between two positions.
+func (p *Process) InOneSegment(from, to recorder.Position) bool {
+	all := p.navigator.source.History().Checkpoints
+	return all.AtOrBefore(from) == all.AtOrBefore(to)
+}
 
 // LoggedEvents yields the live history's records, in place.
 func (p *Process) LoggedEvents(yield func(eventlog.Record) bool) {

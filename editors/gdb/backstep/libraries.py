@@ -7,7 +7,8 @@ import re
 
 import gdb
 
-from .connection import quietly, stub
+from .calls import going_back
+from .connection import deferring_ctrl_c, quietly, stub
 
 ROW = re.compile(r"(?m)^(-?\d+)\S*\s.*?\b0x([0-9a-f]+)")
 
@@ -26,6 +27,7 @@ def library_breakpoint() -> int:
 
 
 def name_library_breakpoint(_: gdb.ContinueEvent) -> None:
-    if stub.has_met() and "Reverse" in quietly("show exec-direction"):  # the parameter misses reverse-continue
-        with contextlib.suppress(gdb.error):  # the program is running already
+    """A command that Ctrl-C ended here would make gdb stop waiting for the program."""
+    with deferring_ctrl_c(), contextlib.suppress(gdb.error):  # the program is running already
+        if stub.has_met() and going_back():
             gdb.selected_inferior().connection.send_packet(f"QLibraryBreakpoint:{library_breakpoint():x}")
