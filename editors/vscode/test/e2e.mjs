@@ -41,7 +41,11 @@ function configure() {
 /** There is no launch.json yet. */
 async function typeAtFirstRun(ide) {
 	await ide.open("adder.c", 1);
-	await ide.page.keyboard.press("F5");
+	// A window that is still starting knows no debugger yet, and only opens the Run view.
+	await ide.persist(async (timeout) => {
+		await ide.page.keyboard.press("F5");
+		await ide.shows(".quick-input-widget", "Which program", timeout);
+	});
 	await ide.pick("Which program", "adder");
 	await ide.shows(".xterm-rows", "numbers?");
 	await ide.page.locator(".terminal-wrapper.active .xterm").click();
