@@ -56,7 +56,7 @@ async function typeAtFirstRun(ide) {
 	await ide.photograph("typed-input");
 	await ide.fold("Program Output");
 	await ide.row("Program Output", "numbers?").click();
-	await ide.shows(".debug-call-stack", "write");
+	await ide.stopsAt(10, /sum =\s*42/); // the frames above may be scrolled out of sight
 	await ide.fold("Program Output");
 	await ide.button("Continue").click();
 	await ide.stopsAt(12, /sum =\s*42/);
