@@ -11,7 +11,6 @@ import (
 	"github.com/backstep-dev/backstep/debugger/frontend"
 	"github.com/backstep-dev/backstep/linux/front"
 	"github.com/backstep-dev/backstep/linux/shutdown"
-	"github.com/backstep-dev/backstep/ptrace"
 )
 
 func addGDBFlags(flags *pflag.FlagSet, gdb *frontend.GDB) {
@@ -51,8 +50,8 @@ backstep debug [OPTIONS] --from FILE [--at MOMENT]`,
 				return err
 			}
 		}
-		if config.Attach != 0 {
-			prepareToAttach(front.Options{Attach: ptrace.TID(config.Attach), KeepTerminal: true, Signals: frontend.TerminalSignals})
+		if config.Replay == "" {
+			prepareToServe(&config, front.Options{KeepTerminal: true, Signals: frontend.TerminalSignals})
 			signal.Notify(make(chan os.Signal, 1), shutdown.Keyboard...) // which must not end a tracer, even before gdb has started
 		}
 		ctx, stop := untilSignalled(shutdown.Others...)

@@ -27,10 +27,8 @@ import (
 )
 
 func runServer(config gdbserver.Config, debugFile string) error {
-	if config.Attach != 0 || config.Multi {
-		readsTerminal := transport.KindOf(config.Comm) == transport.Stdio && stdinIsTerminal()
-		prepareToAttach(front.Options{Attach: ptrace.TID(config.Attach), KeepTerminal: !readsTerminal})
-	}
+	readsTerminal := transport.KindOf(config.Comm) == transport.Stdio && stdinIsTerminal()
+	prepareToServe(&config, front.Options{KeepTerminal: !readsTerminal})
 	ctx, stop := untilSignalled(shutdown.Signals...)
 	defer stop()
 	if err := openDebugLog(ctx, debugFile, &config); err != nil {

@@ -72,6 +72,9 @@ func (l *lifetime) Attach(pid gdbstub.ID) error {
 	if _, err := l.table.find(pid); err == nil {
 		return fmt.Errorf("process %d is already being debugged", pid)
 	}
+	if l.config.BeforeAttach != nil {
+		l.config.BeforeAttach()
+	}
 	p, err := l.table.driver.Attach(ptrace.TID(pid))
 	if err != nil {
 		return err

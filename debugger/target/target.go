@@ -40,6 +40,8 @@ type Config struct {
 	Terminal *tty.Shared
 	// Ending, unless nil, reports whether the stub has been asked to end.
 	Ending func() bool
+	// BeforeAttach, unless nil, is called before each attach.
+	BeforeAttach func()
 	// Log takes a line whenever a process comes or goes.
 	Log io.Writer
 }

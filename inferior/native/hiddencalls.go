@@ -25,6 +25,8 @@ type hiddenCall struct {
 	// forgotten says that it no longer knows, since the thread has made a call of ours.
 	suspended *arch.Registers
 	forgotten bool
+	// rewound says that the kernel would make restart_syscall, were the thread to go on with its call.
+	rewound bool
 }
 
 // noteRegisters is given the registers whenever they are read or written, and adds the call if the thread is still leaving it.
@@ -66,9 +68,14 @@ func (t *thread) noteStart(followed bool) {
 
 // recoverCall finds out, at a signal's stop or an interrupt's, which call a thread is leaving.
 func (t *thread) recoverCall(s *space) {
-	if t.hidden.unseen && t.regs.SyscallNumber() < 0 && restart.FollowsCall(&t.regs, s.read) {
+	if !t.hidden.unseen || t.regs.SyscallNumber() >= 0 {
+		return
+	}
+	if restart.FollowsCall(&t.regs, s.read) {
 		t.tid.RecoverCall(&t.regs)
 		t.noteRegisters(&t.regs)
+	} else {
+		t.recoverSleep(s)
 	}
 }
 

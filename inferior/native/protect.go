@@ -5,11 +5,13 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/sandbox"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -240,12 +242,12 @@ func (r *protector) rescan(t *thread) error {
 		pages[old.addr] = old
 	}
 	pinned := r.kernelWrittenPages(mappings)
+	mayClose := r.mayClosePages(mappings, syscalls.Host(regs.Is32Bit()))
 	for _, m := range mappings {
 		for _, span := range g.watched {
 			for addr := max(span.Start, m.Start).PageDown(); addr < min(span.End, m.End); addr += arch.PageSize {
 				page := pages[addr]
-				// The child of a vfork closes nothing, since its parent's threads would fault unawares.
-				page.addr, page.watched, page.pinned = addr, true, pinned[addr] || r.image.parent != nil
+				page.addr, page.watched, page.pinned = addr, true, pinned[addr] || !mayClose
 				if !page.closed {
 					page.prot = m.Prot
 				}
@@ -255,6 +257,23 @@ func (r *protector) rescan(t *thread) error {
 	}
 	g.pages = slices.SortedFunc(maps.Values(pages), func(a, b page) int { return cmp.Compare(a.addr, b.addr) })
 	return nil
+}
+
+// asynchronousIO are the mappings of a process to whose memory the kernel writes outside any system call.
+var asynchronousIO = []string{"anon_inode:[io_uring]", "/[aio]"}
+
+// mayClosePages is false where page protection would harm the program.
+func (r *protector) mayClosePages(mappings []procfs.Mapping, abi *syscalls.ABI) bool {
+	if r.image.parent != nil { // the child of a vfork, whose parent's threads would fault unawares
+		return false
+	}
+	isRing := func(m procfs.Mapping) bool {
+		return slices.Contains(asynchronousIO, strings.TrimSuffix(m.Path, " (deleted)"))
+	}
+	forbids := func(t *thread) bool {
+		return !sandbox.Permits(t.tid, abi, abi.Number("mprotect")) || !sandbox.Permits(t.tid, abi, sandbox.Skipped)
+	}
+	return !slices.ContainsFunc(mappings, isRing) && !r.group.any(forbids)
 }
 
 // kernelWrittenPages returns the pages whose closing would kill the program: each thread's

@@ -15,8 +15,9 @@ type retry struct {
 	// rest stays when it has finished, until the thread moves on: a further stop must not revive it.
 	rest *restart.Call
 	regs arch.Registers // the program's, after the call
-	// inStep says that the thread has a step's registers.
-	inStep bool
+	// inStep says that the thread has the registers of a step, whose call is stepNumber.
+	inStep     bool
+	stepNumber int
 	// setAside says that it has run with other registers. A debugger that called a function will put them back.
 	setAside bool
 }
@@ -115,6 +116,7 @@ func (t *thread) showRetry() {
 // updateRetry comes first at each stop. It takes the outcome of a step.
 func (t *thread) updateRetry(s *space, kind ptrace.EventKind, interrupted bool) error {
 	t.noteFirstStop(s)
+	t.hidden.rewound = t.hidden.rewound && kind != ptrace.SyscallStop
 	if !t.retry.inStep {
 		// Registers that it has come by itself belong to another call.
 		if t.retry.rest != nil && t.atRetry() == t.retry.setAside {
@@ -123,7 +125,11 @@ func (t *thread) updateRetry(s *space, kind ptrace.EventKind, interrupted bool) 
 		return nil
 	}
 	if kind == ptrace.SyscallStop {
-		if entering, err := t.tid.EnteringSyscall(); entering || err != nil {
+		entering, err := t.tid.EnteringSyscall()
+		if entering {
+			t.insistOnStep()
+		}
+		if entering || err != nil {
 			return err
 		}
 	}
@@ -183,6 +189,7 @@ func (t *thread) continueRetry(s *space) error {
 	}
 	t.regs.PrepareSyscall(t.regs.SyscallGate(), step.Number)
 	step.Load(&t.regs)
+	t.retry.stepNumber = step.Number
 	t.regsDirty, t.retry.inStep, t.reentering, t.midRange = true, true, true, false
 	if s.sites[t.regs.PC()] != nil {
 		t.stepOverAt = t.regs.PC()

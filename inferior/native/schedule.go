@@ -223,7 +223,7 @@ func (s *scheduler) chooseMode(t *thread) (resumeMode, error) {
 		return toSyscall, nil
 	case t.passesSlot() || t.action.Step || s.image.guards.mustStep(t):
 		how = oneStep
-		if s.image.changesSignals(t) {
+		if s.image.changesSignals(t) || t.hidden.rewound && t.retry.inStep {
 			how = toSyscall
 		}
 	case guarded || s.settings.CatchSyscall != nil || t.followsRetry() || s.image.requests.wanted(t, s.settings):

@@ -1,6 +1,8 @@
 package native
 
 import (
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/restart"
 	"github.com/backstep-dev/backstep/linux/syscalls"
@@ -20,6 +22,9 @@ func syscallWrites(regs *arch.Registers, suspended syscalls.Call, memory syscall
 	call := currentCall(regs)
 	if call.Name == "restart_syscall" {
 		call = suspended
+	}
+	if call.Name == "seccomp" || call.Name == "prctl" && uint32(*regs.SyscallArg(0)) == unix.PR_SET_SECCOMP {
+		return []arch.Range{everywhere} // afterwards it may be too late to open a page
 	}
 	return call.NeedsWritable(restart.Args(regs), memory)
 }

@@ -20,19 +20,24 @@ const (
 // Log writes messages to a file. After NeverWait it holds back what the file is not ready for,
 // and past a backlog counts messages as lost. Any goroutine may write.
 type Log struct {
-	file       backgroundFile
-	neverWaits bool
+	file backgroundFile
 
-	mu      sync.Mutex
-	waiting queue
-	lost    int
+	mu         sync.Mutex
+	neverWaits bool
+	waiting    queue
+	lost       int
 }
 
 // NewLog returns a log that waits for its file, as any writer does.
 func NewLog(file *os.File) *Log { return &Log{file: backgroundFile{File: file}} }
 
-// NeverWait is for a process that others depend on. It must come before the log is shared.
+// NeverWait is for a process that others depend on.
 func (l *Log) NeverWait() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.neverWaits {
+		return
+	}
 	l.neverWaits = true
 	l.file.fd = int(l.file.Fd())
 	_, notTerminal := unix.IoctlGetTermios(l.file.fd, unix.TCGETS)
@@ -41,11 +46,11 @@ func (l *Log) NeverWait() {
 }
 
 func (l *Log) Write(message []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if !l.neverWaits {
 		return l.file.Write(message)
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	switch size, _, _ := l.waiting.state(); {
 	case size == 0 && l.lost == 0 && len(message) <= pipeBuf && l.file.ready():
 		return l.file.Write(message) // which keeps its order among what others write there

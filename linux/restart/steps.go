@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/sandbox"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -78,7 +79,7 @@ func (c *Call) pollsFirst(tid ptrace.TID) bool {
 }
 
 // mayPoll is false under a seccomp filter of the program's own, which may forbid the poll.
-func (c *Call) mayPoll(tid ptrace.TID) bool { return !hasOwnFilter(tid) }
+func (c *Call) mayPoll(tid ptrace.TID) bool { return !sandbox.HasOwnPolicy(tid) }
 
 // onlyPpoll is true of 64-bit ARM, which has no poll.
 func (c *Call) onlyPpoll() bool { return syscalls.Host(c.is32Bit) == syscalls.ARM64 }

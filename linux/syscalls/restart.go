@@ -163,6 +163,20 @@ func (a *ABI) Sleep(number uint64, args Args) Restart {
 	}
 }
 
+// RestartsFromBlock reports whether a call that a signal wakes gives RestartFromBlock.
+func (a *ABI) RestartsFromBlock(number uint64, args Args) bool {
+	switch a.Lookup(number, args).Name {
+	case "nanosleep", "poll":
+		return true
+	case "clock_nanosleep":
+		return args[1]&unix.TIMER_ABSTIME == 0
+	case "futex":
+		operation := args[1] & futexEffects
+		return args[3] != 0 && (operation == futexWait || operation == futexWaitBitset)
+	}
+	return false
+}
+
 // sleeping does not go by a time left that is stored elsewhere. Threads can share a buffer that nobody reads.
 func sleeping(args Args, timeout Timeout) Restart {
 	if left := timeout.Arg + 1; args[left] == args[timeout.Arg] {

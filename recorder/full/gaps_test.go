@@ -74,11 +74,17 @@ func TestHistoryIsSoundWhileAVforkChildSleeps(t *testing.T) {
 }
 
 func TestRecordingReachesWhereItStopped(t *testing.T) {
+	for _, scenario := range []string{"stops_recording", "feigns_filter"} {
+		t.Run(scenario, func(t *testing.T) { reachesWhereItStopped(t, scenario) })
+	}
+}
+
+func reachesWhereItStopped(t *testing.T, scenario string) {
 	program := fixture(t, "unusual.c")
-	needScenario(t, program, "stops_recording")
+	needScenario(t, program, scenario)
 	withSession(t, func(s *session) {
 		open := s.saveTo()
-		s.launch(program, "stops_recording")
+		s.launch(program, scenario)
 		s.expect(s.run(), inferior.Unrecordable)
 		last := s.snapshot()
 		s.detachAndAwait()

@@ -50,7 +50,8 @@ var uses = []use{
 	{"starting to record", waitsForClient | records, starting("--record=full", "127.0.0.1:0", "--attach")},
 	{"starting a file", records, starting("record", "-o", "output", "-p")},
 	{"starting to trace", 0, starting("trace", "-o", "output", "--engine=ptrace", "-b", "count", "-p")},
-	{"extended", hasClient | records, extended},
+	{"extended", hasClient | records, extended("--multi")},
+	{"attaching after a launch", hasClient | records, extended("true")},
 	{"trace by ptrace", writesFile, trace("--engine=ptrace", "-b", "count", "--stack", "-w", "wide")},
 	{"trace by hwbp", writesFile | usesPerf, trace("--engine=hwbp", "-b", "count", "--print", "self")},
 	{"trace by uprobe", writesFile | usesTracefs | usesPerf, trace("--engine=uprobe", "-b", "count", "-k", "sched_switch")},
@@ -119,11 +120,18 @@ func serve(setting string, moves []string, options ...string) func(*run, bool) {
 }
 
 // extended has the client do the attaching.
-func extended(r *run, _ bool) {
-	r.target(true)
-	connect := []string{"-ex", "target extended-remote " + r.listen(nil, "--multi", "--record=full"), "-ex", fmt.Sprint("attach ", r.pid), r.program}
-	r.gdb = r.start(slices.Concat([]string{testenv.GDB(r)}, gdbOptions, connect)...)
-	r.converse(r.gdb, bothWays)
+// extended has gdb attach through a stub that was started with --multi, or with another program.
+func extended(first string) func(*run, bool) {
+	return func(r *run, _ bool) {
+		r.target(true)
+		operands, options := []string{first}, []string{"--record=full"}
+		if first == "--multi" {
+			operands, options = nil, append(options, first)
+		}
+		connect := []string{"-ex", "target extended-remote " + r.listen(operands, options...), "-ex", "kill", "-ex", fmt.Sprint("attach ", r.pid), r.program}
+		r.gdb = r.start(slices.Concat([]string{testenv.GDB(r)}, gdbOptions, connect)...)
+		r.converse(r.gdb, bothWays)
+	}
 }
 
 func (r *run) startGDB(address, setting string) {

@@ -570,6 +570,18 @@ static void notifies(void) {
 	CHECK(syscall(SYS_getuid) == 1234 && pthread_join(thread, NULL) == 0);
 }
 
+// The supervisor only says that the second filter has been installed.
+static void feigns_filter(void) {
+	struct sock_filter asks[] = {LOAD(nr), ON(seccomp, USER_NOTIF), RETURN(ALLOW)};
+	struct sock_filter denies[] = {LOAD(nr), ON(uname, ERRNO), RETURN(ALLOW)};
+	CHECK(pipe(pipes) == 0);
+	pthread_t thread = start(supervise);
+	int listener = INSTALL(asks, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+	NEED(listener >= 0);
+	CHECK(write(pipes[1], &listener, sizeof listener) > 0);
+	CHECK(INSTALL(denies, SECCOMP_FILTER_FLAG_TSYNC) == 1234 && pthread_join(thread, NULL) == 0);
+}
+
 #define SCENARIO(name) {#name, name}
 
 int main(int argc, char **argv) {
@@ -582,7 +594,7 @@ int main(int argc, char **argv) {
 		SCENARIO(gives_pages), SCENARIO(splices_under_timer), SCENARIO(filters), SCENARIO(filters_and_execs), SCENARIO(filtered),
 		SCENARIO(killed_by_filter), SCENARIO(strict), SCENARIO(notifies), SCENARIO(shares_memory), SCENARIO(leaves_sharer),
 		SCENARIO(vfork_needs_thread), SCENARIO(vfork_races), SCENARIO(breaks_history), SCENARIO(stops_recording),
-		SCENARIO(vfork_hides), SCENARIO(vfork_discards), SCENARIO(sharer_holds_lock), SCENARIO(waits_in_sandbox),
+		SCENARIO(vfork_hides), SCENARIO(vfork_discards), SCENARIO(sharer_holds_lock), SCENARIO(waits_in_sandbox), SCENARIO(feigns_filter),
 	};
 	program = argv[0];
 	mark();

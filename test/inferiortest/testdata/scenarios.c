@@ -2,6 +2,10 @@
    itself harmed exits with the number of the line that noticed. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <linux/filter.h>
+#include <linux/futex.h>
+#include <linux/seccomp.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -9,6 +13,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -415,6 +420,41 @@ static void threads_ignore_traps(void) {
   check_forced(SIG_IGN, 0, 0);
 }
 
+/* Like a list of what the program needs, the filter has no place for a call that only a debugger causes. */
+static void enter_sandbox(void) {
+  struct sock_filter rules[] = {
+    BPF_STMT(BPF_LD | BPF_ABS, 0),
+    BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_restart_syscall, 3, 0),
+    BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_mprotect, 2, 0),
+    BPF_JUMP(BPF_JMP | BPF_JEQ, -1, 1, 0),
+    BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+    BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),
+  };
+  CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+  CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){sizeof rules / sizeof *rules, rules}) == 0);
+}
+static void asks_parent_in_sandbox(void) { enter_sandbox(); mark(); CHECK(raw(SYS_getppid, 0, 0) == getppid()); }
+static void stores_in_sandbox(void) {
+  mark();
+  ++*(volatile char *)buffer;
+  enter_sandbox();
+  ++*(volatile char *)buffer;
+  done();
+}
+/* Each wait but the first is ended by SIGUSR1. */
+static void sleeps_in_sandbox(void) {
+  struct timespec long_time = {1000}, for_ever = {1 << 30};
+  static int word;
+  char byte;
+  signal(SIGUSR1, count_signal);
+  enter_sandbox();
+  mark();
+  CHECK(poll(&(struct pollfd){0, POLLIN}, 1, -1) == 1 && read(0, &byte, 1) == 1);
+  CHECK(nanosleep(&long_time, 0) == -1 && errno == EINTR && handled == 1);
+  CHECK(syscall(SYS_futex, &word, FUTEX_WAIT, 0, &long_time) == -1 && errno == EINTR && handled == 2);
+  CHECK(syscall(SYS_futex, &word, FUTEX_WAIT_BITSET, 0, &for_ever, 0, -1) == -1 && errno == EINTR && handled == 3);
+}
+
 #define SCENARIO(name) {#name, name}
 static const struct { const char *name; void (*run)(void); } scenarios[] = {
   SCENARIO(marks), SCENARIO(threads_mark), SCENARIO(threads_spin), SCENARIO(exit_among_hits), SCENARIO(vforks),
@@ -425,6 +465,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
   SCENARIO(stores_while_blocking), SCENARIO(threads_vfork), SCENARIO(busy_then_done),
   SCENARIO(threads_add), SCENARIO(recurses), SCENARIO(interrupted_calls),
   SCENARIO(writes_much), SCENARIO(shuns_traps), SCENARIO(threads_ignore_traps),
+  SCENARIO(asks_parent_in_sandbox), SCENARIO(stores_in_sandbox), SCENARIO(sleeps_in_sandbox),
 };
 
 int main(int argc, char **argv) {

@@ -198,6 +198,8 @@ func (s sandboxTracker) prepare(t *task, c *call) error {
 	switch {
 	case !b.installs.Restricts():
 		return nil
+	case b.notifies: // we could not tell when the policy comes into force, or whether it does
+		return unrecordable("installs a seccomp filter by a call that a supervisor judges")
 	case t.CanSuspendSeccomp():
 		b.exemption = seccomp.BySuspending
 		return nil
@@ -219,9 +221,6 @@ func (s sandboxTracker) prepare(t *task, c *call) error {
 	b.exemption, b.withKey = seccomp.ByKey, room
 	return nil
 }
-
-// installsNow reports whether the call installs a policy, with no supervisor to wait for.
-func (b *sandboxing) installsNow() bool { return b.installs.Restricts() && !b.notifies }
 
 // protectCalls keeps a policy that is about to be installed from judging the calls that other tasks have under way.
 func (s sandboxTracker) protectCalls(policy seccomp.Policy) {

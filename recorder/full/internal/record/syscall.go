@@ -172,7 +172,7 @@ func (r *syscallRecorder) issue(t *task) error {
 	if err := r.sandbox.exempt(t, &regs); err != nil {
 		return err
 	}
-	installs := t.call.sandbox.installsNow()
+	installs := t.call.sandbox.installs.Restricts()
 	if installs {
 		r.sandbox.protectCalls(t.call.sandbox.installs)
 	}
