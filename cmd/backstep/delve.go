@@ -28,12 +28,13 @@ const recordingName = "run.rec"
 func actAsLLDBServer(args []string) error {
 	switch {
 	case len(args) == 4 && args[0] == "gdbserver" && args[1] == "--attach":
-		os.Args = []string{os.Args[0], "--once", "--record=off", "--attach", args[3], args[2]} // which the tracer is started with
-		return run(os.Args[1:])
+		os.Args = []string{os.Args[0], "--once", "--record=off", "--attach", args[3], args[2]}
 	case len(args) > 3 && args[0] == "gdbserver" && args[2] == "--":
-		return run(append([]string{"--once", "--record=off", "--no-startup-with-shell", args[1]}, args[3:]...))
+		os.Args = append([]string{os.Args[0], "--once", "--record=off", "--no-startup-with-shell", args[1]}, args[3:]...)
+	default:
+		return errors.New("as lldb-server, backstep takes only `gdbserver :PORT -- PROG [ARGS...]` and `gdbserver --attach PID :PORT`")
 	}
-	return errors.New("as lldb-server, backstep takes only `gdbserver :PORT -- PROG [ARGS...]` and `gdbserver --attach PID :PORT`")
+	return run(os.Args[1:]) // which the tracer is started with too
 }
 
 func actAsRR(args []string) error {

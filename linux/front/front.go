@@ -28,7 +28,7 @@ import (
 // TracerName is what ps calls the tracer. `pkill backstep` must not match it.
 const TracerName = "bstep-tracer"
 
-// The tracer's argv[0] is this, and then the id of its front.
+// The tracer's argv[0] is this, the id of its front, and what that bequeaths.
 const tracerPrefix = TracerName + "-of-"
 
 // PID is the front's id in a tracer, and 0 in any other process.
@@ -40,6 +40,8 @@ func init() {
 	if !isTracer {
 		return
 	}
+	id, bequest, _ := strings.Cut(id, " ")
+	inherited.Assume(bequest)
 	PID, _ = strconv.Atoi(id) // anything else is not our parent
 	group, err := unix.Getpgid(PID)
 	if err != nil || unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGTERM), 0, 0, 0) != nil || unix.Getppid() != PID {
@@ -97,7 +99,8 @@ func startTracer(keepTerminal bool) (pid int, err error) {
 	}
 	runtime.LockOSThread() // for good, since the tracer takes this thread's end for ours
 	defer ptrace.SetOwnMask(ptrace.SignalSet(inherited.Blocked))()
-	argv := append([]string{fmt.Sprint(tracerPrefix, os.Getpid())}, os.Args[1:]...)
+	name := strings.TrimSpace(fmt.Sprintf("%s%d %s", tracerPrefix, os.Getpid(), inherited.Bequeath()))
+	argv := append([]string{name}, os.Args[1:]...)
 	return syscall.ForkExec("/proc/self/exe", argv, &syscall.ProcAttr{
 		Env: inherited.Environ(), Files: files,
 		Sys: &syscall.SysProcAttr{Setpgid: keepTerminal, Setsid: !keepTerminal},

@@ -162,7 +162,8 @@ func TestCodeIsWrittenAfterTheLeaderHasGone(t *testing.T) {
 				print *(int *)8 = 0 => Cannot access memory`)
 			// On a kernel that forces every write, only that last refusal makes the stub look for another thread.
 			survivor := gdb.Print("survivor_id")
-			held, _ := exec.Command("ls", "-l", fmt.Sprintf("/proc/%d/fd", r.backstep.Pid)).Output() // the next check fails
+			r.findTracer()
+			held, _ := exec.Command("ls", "-l", fmt.Sprintf("/proc/%d/fd", r.tracer)).Output() // the next check fails
 			if !strings.Contains(string(held), "/proc/"+survivor+"/mem") {
 				t.Errorf("thread %s is not among %s", survivor, held)
 			}

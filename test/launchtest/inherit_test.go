@@ -1,7 +1,6 @@
 package launchtest
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,7 +23,7 @@ func stateAfter(t *testing.T, program, shell string, command ...string) string {
 	process := testenv.StartCommand(t, start)
 	if slices.Contains(command, "unix:socket") {
 		socket := filepath.Join(dir, "socket")
-		testenv.Eventually(t, "the stub listens", func() bool { return listens(process.Pid) })
+		testenv.Eventually(t, "the stub listens", func() bool { return listensIn(dir) })
 		client := testenv.Dial(t, "unix", socket, "")
 		client.Expect("vCont;c", "W00.*")
 		testenv.Must(t, client.Close())
@@ -35,11 +34,19 @@ func stateAfter(t *testing.T, program, shell string, command ...string) string {
 	return string(state)
 }
 
-// listens reports whether a process has a listening Unix socket.
-func listens(pid int) bool {
+// listensIn reports whether a process that works in dir has a listening Unix socket.
+func listensIn(dir string) bool {
+	directories, _ := filepath.Glob("/proc/[0-9]*/cwd")
+	return slices.ContainsFunc(directories, func(link string) bool {
+		target, _ := os.Readlink(link)
+		return target == dir && listens(filepath.Dir(link))
+	})
+}
+
+func listens(process string) bool {
 	const acceptsConnections = "00010000"
 	sockets, _ := os.ReadFile("/proc/net/unix")
-	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	links, _ := filepath.Glob(process + "/fd/*")
 	for line := range strings.Lines(string(sockets)) {
 		fields := strings.Fields(line)
 		isIt := func(link string) bool {
