@@ -5,6 +5,7 @@ package full
 import (
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 )
 
 // FlipFlags changes the flags in the past, as another processor might have left them.
@@ -26,4 +27,12 @@ func (p *Process) LoggedEvents(yield func(eventlog.Record) bool) {
 		}
 		cursor = cursor.After(event)
 	}
+}
+
+// Summaries returns those on the way back from a run's end, in place.
+func (r *Run) Summaries() (all []*tracefile.Summary) {
+	for s := r.part.SummaryBefore(r.part.End.Position); s != nil; s = r.part.SummaryBefore(s.From) {
+		all = append(all, s)
+	}
+	return all
 }

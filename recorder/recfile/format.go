@@ -65,6 +65,9 @@ const Snapshot = Optional + 9
 // SnapshotPages has the memory of a Snapshot, as Pages has that of a beginning.
 const SnapshotPages = Optional + 10
 
+// Summary has the pages that a part ran and wrote between two positions.
+const Summary = Optional + 11
+
 // Stream numbers the part of the run, or for Content the file, that a section belongs to.
 type Stream uint32
 

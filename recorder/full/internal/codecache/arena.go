@@ -22,12 +22,16 @@ type offset uint32
 const (
 	slotsAt        offset = 8 << 10 // before it, the fixed routines
 	blocksAt              = slotsAt + slotCount*gateSize
+	tracesAt       offset = 68 << 20
 	missesAt       offset = 80 << 20
 	ExecutableSize        = 96 << 20
 
 	tableAt       = ExecutableSize // aligned to its size: see dispatch
 	tableSize     = 8 << 16
-	sharedAt      = tableAt + tableSize
+	traceTableAt  = tableAt + tableSize
+	marksAt       = traceTableAt + tableSize
+	valuesAt      = marksAt + markCount
+	sharedAt      = marksAt + 512<<10
 	stackEnd      = sharedAt + 128<<10
 	recordsAt     = sharedAt + 512<<10
 	recordsSize   = 1 << 20
@@ -69,12 +73,12 @@ func (s *saved) restore(regs *arch.Registers) {
 // shared is the state that host code works on.
 type shared struct {
 	saved
-	Borrowed uint64
-	RepStart uint64  // rcx when the rep instruction began
-	_        [8]byte // the mailbox starts a cache line
-	Mailbox  mailbox
-	Sampling sampling
-	Stored   agent.Store
+	Borrowed   uint64
+	RepStart   uint64  // rcx when the rep instruction began
+	HostTarget uint64  // from a shadow jump table
+	Mailbox    mailbox // it starts a cache line
+	Sampling   sampling
+	Stored     agent.Store
 
 	BranchCursor, BranchRoom uint64
 	LastX87                  uint32
@@ -116,6 +120,8 @@ type arena struct {
 	inFile int64
 	memory []byte
 	shared *shared
+	// borrowsGS says that the last run had another base in gs than the guest's.
+	borrowsGS bool
 }
 
 func mapArena(fd int, inFile int64, base arch.Addr) (*arena, error) {
@@ -126,7 +132,7 @@ func mapArena(fd int, inFile int64, base arch.Addr) (*arena, error) {
 	if err != nil {
 		return nil, fmt.Errorf("map the code cache: %w", err)
 	}
-	return &arena{base, inFile, memory, (*shared)(unsafe.Pointer(&memory[sharedAt]))}, nil
+	return &arena{base: base, inFile: inFile, memory: memory, shared: (*shared)(unsafe.Pointer(&memory[sharedAt]))}, nil
 }
 
 // Range returns the target's addresses that the arena takes.

@@ -11,16 +11,18 @@ import (
 
 // Opcodes that take a register and a ModRM operand.
 const (
-	opAdd   = 0x01 // to memory
-	opSub   = 0x29 // from memory
-	opXchg  = 0x87
-	opStore = 0x89
-	opLoad  = 0x8b
-	opLea   = 0x8d
+	opAdd     = 0x01 // to memory
+	opSub     = 0x29 // from memory
+	opCompare = 0x3b
+	opXchg    = 0x87
+	opStore   = 0x89
+	opLoad    = 0x8b
+	opLea     = 0x8d
 )
 
 // Opcodes that take a digit and a ModRM operand, and their digits.
 const (
+	opGroup1         = 0x81
 	opGroup1Short    = 0x83
 	opPop            = 0x8f
 	opStoreImmediate = 0xc7
@@ -181,6 +183,13 @@ func (a *assembler) forward(op byte) offset {
 }
 
 func (a *assembler) land(branch offset) { a.code[branch-1] = byte(a.here() - branch) }
+
+// align pads with traps.
+func (a *assembler) align(size offset) {
+	for a.here()%size != 0 {
+		a.bytes(opInt3)
+	}
+}
 
 // landAll makes long branches lead here.
 func (a *assembler) landAll(sites []offset) {

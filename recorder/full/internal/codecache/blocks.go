@@ -3,7 +3,6 @@
 package codecache
 
 import (
-	"encoding/binary"
 	"math"
 	"slices"
 
@@ -23,7 +22,8 @@ type (
 type block struct {
 	guest           arch.Range
 	entry           entryID // none, once it is unlinked
-	firstPC, lastPC uint32  // its part of the pcMap
+	body            offset
+	firstPC, lastPC uint32 // its part of the pcMap
 	hasX87          bool
 	// special says that it depends on more than its own bytes.
 	special bool
@@ -58,17 +58,20 @@ type blockTable struct {
 	guest *guestCode
 	// wake comes before any use of the entry at an address.
 	wake    func(arch.Addr)
+	traces  *Traces
 	entries []entry
 	blocks  []block
 	links   []link
+	ran     ranPages
 	hashed  *[1 << hashBits]entryID
 	lookups *[1 << 16]entryID // the heads of the chains
 }
 
-func newBlockTable(code *routines, guest *guestCode, room *tables, wake func(arch.Addr)) blockTable {
+func newBlockTable(code *routines, guest *guestCode, room *tables, wake func(arch.Addr), traces *Traces) blockTable {
 	return blockTable{
-		routines: code, guest: guest, wake: wake, hashed: &room.hashed, lookups: &room.lookups,
+		routines: code, guest: guest, wake: wake, traces: traces, hashed: &room.hashed, lookups: &room.lookups,
 		entries: room.entries[:1], blocks: room.blocks[:1], links: room.links[:1],
+		ran: ranPages{noted: map[arch.Addr]bool{}, detached: map[arch.Addr]bool{}},
 	}
 }
 
@@ -78,6 +81,7 @@ func (t *blockTable) clear() {
 		clear(t.lookups[:])
 	}
 	t.entries, t.blocks, t.links = t.entries[:1], t.blocks[:1], t.links[:1]
+	clear(t.ran.detached)
 	t.populate(tableAt, tableSize)
 	for low := range 1 << 16 {
 		t.setTable(uint16(low), t.indirectMiss)
@@ -104,6 +108,7 @@ func (t *blockTable) bucket(pc arch.Addr) *entryID {
 
 func (t *blockTable) find(pc arch.Addr) entryID {
 	t.wake(pc)
+	t.use(pc)
 	id := *t.bucket(pc)
 	for id != 0 && t.entries[id].pc != pc {
 		id = t.entries[id].next
@@ -160,13 +165,14 @@ func (t *blockTable) linkTo(pc arch.Addr) bool {
 // relink makes every direct branch to e go to body.
 func (t *blockTable) relink(e *entry, body offset) {
 	e.body = body
+	t.traces.relink(e.pc, body)
 	for l := e.links; l != 0; l = t.links[l].next {
 		t.retarget(t.links[l].site, body)
 	}
 }
 
 // install makes a new block reachable.
-func (t *blockTable) install(b block, body offset) {
+func (t *blockTable) install(b block) {
 	t.wake(b.guest.End - 1)
 	id, e := blockID(len(t.blocks)), &t.entries[b.entry]
 	t.blocks = append(t.blocks, b)
@@ -178,7 +184,7 @@ func (t *blockTable) install(b block, body offset) {
 		}
 		p.blocks = append(p.blocks, id)
 	}
-	t.relink(e, body)
+	t.relink(e, b.body)
 }
 
 // unlink makes a block unreachable.
@@ -188,6 +194,7 @@ func (t *blockTable) unlink(b blockID) {
 		return
 	}
 	e := &t.entries[id]
+	t.use(e.pc)
 	t.blocks[b].entry, e.block = 0, 0
 	t.relink(e, id.miss())
 	if e.lookup == 0 {
@@ -200,6 +207,10 @@ func (t *blockTable) unlink(b blockID) {
 
 // unlinkPage forgets a page of the guest's, and unlinks its blocks.
 func (t *blockTable) unlinkPage(addr arch.Addr) {
+	t.traces.forgetPage(addr)
+	if t.ran.detached[addr] {
+		t.use(addr)
+	}
 	for _, b := range t.guest.forget(addr) {
 		t.unlink(b)
 	}
@@ -214,36 +225,40 @@ func (t *blockTable) admitIndirect(w wanted, id entryID) {
 	}
 }
 
-// emitLookup emits what dispatch jumps to. It falls through if r10 is pc.
-func (t *blockTable) emitLookup(e *entry) {
+func (t *blockTable) emitLookup(e *entry) { e.lookup, e.mismatch = t.lookup(e.pc, t.indirectMiss) }
+
+// lookup emits what dispatch jumps to. It falls through if r10 is pc, and else goes on at next, by the branch at mismatch.
+func (a *assembler) lookup(pc arch.Addr, next offset) (start, mismatch offset) {
 	if hasFastLoop { // a match then takes no branch
-		mismatch := t.here()
-		e.mismatch = t.jump(t.indirectMiss)
-		e.lookup = t.here()
-		t.subtractFromTarget(e.pc - 1)
-		t.bytes(opLoop, byte(mismatch-(t.here()+2)))
+		jump := a.here()
+		mismatch, start = a.jump(next), jump+jumpSize
+		a.subtractFromTarget(pc - 1)
+		a.bytes(opLoop, byte(jump-(a.here()+2)))
 	} else {
-		e.lookup = t.here()
-		t.subtractFromTarget(e.pc)
-		match := t.forward(opJrcxz)
-		e.mismatch = t.jump(t.indirectMiss)
-		t.land(match)
+		start = a.here()
+		a.subtractFromTarget(pc)
+		match := a.forward(opJrcxz)
+		mismatch = a.jump(next)
+		a.land(match)
 	}
-	t.local(qword, opLoad, x86.RCX, t.spillSlot(x86.RCX))
-	t.local(qword, opLoad, x86.R10, t.spillSlot(x86.R10))
+	a.local(qword, opLoad, x86.RCX, a.spillSlot(x86.RCX))
+	a.local(qword, opLoad, x86.R10, a.spillSlot(x86.R10))
+	return start, mismatch
 }
+
+const jumpSize = 5
 
 // hasFastLoop is true of AMD's processors. Intel's take seven steps for a loop instruction.
 var hasFastLoop = amd64.Vendor() == "AuthenticAMD"
 
 // subtractFromTarget leaves the difference in rcx, and the flags alone.
-func (t *blockTable) subtractFromTarget(pc arch.Addr) {
+func (a *assembler) subtractFromTarget(pc arch.Addr) {
 	if pc <= math.MaxInt32 {
-		t.operand(qword, opLea, x86.RCX, at(x86.R10, -int32(pc)))
+		a.operand(qword, opLea, x86.RCX, at(x86.R10, -int32(pc)))
 		return
 	}
-	t.constant(x86.RCX, -uint64(pc))
-	t.operand(qword, opLea, x86.RCX, operand{x86.RCX, x86.R10, 1, 0})
+	a.constant(x86.RCX, -uint64(pc))
+	a.operand(qword, opLea, x86.RCX, operand{x86.RCX, x86.R10, 1, 0})
 }
 
 // chain lets indirect branches find an entry, before or after the others with the same low bits.
@@ -280,9 +295,7 @@ func (t *blockTable) setNextLookup(pc arch.Addr, before, next entryID) {
 	t.retarget(t.entries[before].mismatch, to)
 }
 
-func (t *blockTable) setTable(low uint16, to offset) {
-	binary.LittleEndian.PutUint64(t.memory[tableAt+8*int(low):], uint64(t.addr(to)))
-}
+func (t *blockTable) setTable(low uint16, to offset) { t.setAddress(tableAt+8*offset(low), to) }
 
 // missAt returns the pc map entry that stands for a thread which is in the midst of a miss, and gives it back its rcx.
 func (t *blockTable) missAt(host *arch.Registers) (pcMapEntry, bool) {

@@ -27,6 +27,7 @@ type Cache struct {
 	Scratch     Scratch
 	Slots       Slots
 	Stores      Stores
+	Traces      Traces
 
 	tables     *tables
 	guest      guestCode
@@ -57,21 +58,24 @@ func newAt(fd int, inFile int64, base arch.Addr, vdso VDSO) (*Cache, error) {
 		a.Close()
 		return nil, err
 	}
-	code := &assembler{a, a.memory[:0:missesAt]}
+	code := &assembler{a, a.memory[:0:tracesAt]}
 	fixed := &routines{assembler: code}
 	pcs := &pcMap{assembler: code, entries: room.pcs[:0]}
 	c := &Cache{
 		arena: a, tables: room, routines: fixed, pcMap: pcs, guest: guestCode{vdso: vdso, pages: map[arch.Addr]*page{}}, mailbox: mailboxServer{mailbox: &a.shared.Mailbox},
 		Calls: Calls{a, fixed}, Checks: Checks{arena: a}, Samples: Samples{a, pcs}, Scratch: Scratch{arena: a}, Slots: Slots{arena: a},
 	}
-	c.blocks = newBlockTable(fixed, &c.guest, room, c.wake)
+	traceCode := &assembler{a, a.memory[:tracesAt:missesAt]}
+	pcs.traces = &pcMap{assembler: traceCode}
+	c.Traces = Traces{assembler: traceCode, profile: profile{arena: a}, blocks: &c.blocks, pcs: pcs.traces}
+	c.blocks = newBlockTable(fixed, &c.guest, room, c.wake, &c.Traces)
 	c.Branches = BranchList{arena: a, scratch: &c.Scratch}
 	c.Breakpoints = Breakpoints{blocks: &c.blocks, pcs: pcs, at: map[arch.Addr]*breakpoint{}}
 	c.Loads = Loads{arena: a, blocks: &c.blocks, sites: map[arch.Addr]bool{}}
 	c.Stores = Stores{arena: a, blocks: &c.blocks, learnt: map[arch.Addr]bool{}}
 	c.translator = translator{
 		assembler: code, routines: fixed, guest: &c.guest, pcs: pcs, blocks: &c.blocks,
-		breakpoints: &c.Breakpoints, loads: &c.Loads, stores: &c.Stores, reuse: &c.reuse,
+		breakpoints: &c.Breakpoints, loads: &c.Loads, stores: &c.Stores, reuse: &c.reuse, table: tableAt,
 	}
 	fixed.emit()
 	c.translator.code, c.translator.mode = c.translator.code[:blocksAt], noMode
@@ -94,6 +98,7 @@ func (c *Cache) CloseSpare(fd int) {
 // Use makes the cache that of another process, or of the same one at another time.
 // What was translated from code that differs there is dropped.
 func (c *Cache) Use(memory *ptrace.Memory, mappings *space.Space) {
+	c.Traces.drop()
 	c.guest.use(memory, mappings, c.blocks.unlinkPage)
 }
 
@@ -105,6 +110,7 @@ func (c *Cache) Invalidate(r arch.Range) { c.guest.changed(r, c.blocks.unlinkPag
 
 // Fetch decodes the guest instruction at pc.
 func (c *Cache) Fetch(pc arch.Addr) (i Instruction) {
+	c.blocks.use(pc)
 	code, _ := c.guest.codeAt(pc, x86.MaxLen)
 	c.guest.decode(&i, pc, code, c.guest.pageAt(pc))
 	return i
@@ -125,6 +131,13 @@ func (c *Cache) Enter(guest *Guest, limit recorder.Tick, after Exit) arch.Regist
 	c.shared.Template = host
 	c.shared.Template.OrigRax = arch.NoSyscall
 	host.Rip = uint64(c.addr(c.prepare(host.PC(), after == MissIndirect, ahead).body))
+	if c.unlimited {
+		c.Traces.extendIfDue(c)
+	}
+	c.borrowsGS = c.Traces.pcs.nearBase != 0
+	if c.borrowsGS {
+		host.GsBase = uint64(c.Traces.pcs.nearBase)
+	}
 	host.R11 = uint64(limit-guest.Tick) + 1
 	c.shared.Regs[x86.R11], c.shared.FsBase, c.shared.TickBase = guest.Regs.R11, host.FsBase, uint64(limit)+1
 	return host
@@ -144,6 +157,8 @@ func (c *Cache) Leave(host *arch.Registers, faulted bool) (Guest, Exit) {
 	if m.kind == exitStale {
 		c.blocks.unlink(c.blocks.blockAt(m.pc))
 	}
+	c.blocks.use(m.pc)
+	c.restoreGS(&regs)
 	guest := m.guest(c.shared, regs)
 	c.Stores.unsampled = m.state&afterStore != 0
 	c.Samples.forgetAt(guest.Position(), c.Stores.unsampled)
@@ -189,7 +204,7 @@ func (c *Cache) wantedMode() mode {
 func (c *Cache) RanUnlimited() bool { return c.unlimited }
 
 func (c *Cache) mustFlush() bool {
-	full := c.blocks.here()+2*maxBlockSize > missesAt || len(c.blocks.entries)+2*maxBlockInstructions > maxEntries
+	full := c.blocks.here()+2*maxBlockSize > tracesAt || len(c.blocks.entries)+2*maxBlockInstructions > maxEntries
 	return full || c.wantedMode() != c.translator.mode
 }
 
@@ -198,6 +213,7 @@ func (c *Cache) flush() {
 	if c.wantedMode() == c.translator.mode { // it is full, and would be again
 		c.reuse = reuse{}
 	}
+	c.Traces.drop()
 	c.Shelve()
 	c.translator.code, c.translator.mode = c.translator.code[:blocksAt], c.wantedMode()
 	c.blocks.clear()

@@ -4,10 +4,13 @@ package codecache_test
 
 import (
 	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
 	"golang.org/x/arch/x86/x86asm"
+	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -39,12 +42,92 @@ func TestEveryHostAddressMapsBackToANativeState(t *testing.T) {
 	}
 }
 
+// Likewise for traces, which leave out the states before a jump or a nop.
+func TestTracesMapBackToNativeStates(t *testing.T) {
+	if !cpu.X86.HasBMI2 {
+		t.Skip("traces need BMI2")
+	}
+	for seed := range uint64(8) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			if seed%2 == 1 {
+				*codecache.HasFastLoop = !*codecache.HasFastLoop
+				t.Cleanup(func() { *codecache.HasFastLoop = !*codecache.HasFastLoop })
+			}
+			eachGuest(t, func(g *guest) {
+				random := rand.New(rand.NewPCG(seed, 0))
+				g.cache.Traces.Allow(true)
+				for round := range 3 {
+					g.run(codecache.Unlimited)
+					g.cache.Traces.TakeAsHot(func() bool { return seed < 2 || round == 2 || random.IntN(2) == 0 })
+					g.stepThroughHost(codecache.Unlimited)
+				}
+				if traces, inlined, shadows := g.cache.Traces.Counts(); traces == 0 || seed < 2 && (inlined == 0 || shadows < 2) {
+					g.Errorf("%d labels, %d of them inlined, and %d shadow tables", traces, inlined, shadows)
+				}
+			})
+		})
+	}
+}
+
+func TestTracesGiveWayToBreakpointsAndChanges(t *testing.T) {
+	eachGuest(t, func(g *guest) {
+		g.cache.Traces.Allow(true)
+		trace := func() {
+			for range 2 {
+				g.run(codecache.Unlimited)
+				g.cache.Traces.TakeAsHot(func() bool { return true })
+			}
+			g.run(codecache.Unlimited)
+		}
+		for _, state := range g.native[:len(g.native)-1] {
+			if pc := state.Regs.PC(); state == g.visits(pc)[0] {
+				trace()
+				g.cache.Breakpoints.Set(pc, nil)
+				if got, exit := g.run(codecache.Unlimited); got != state || exit != codecache.Stopped {
+					g.Fatalf("exit %d in\n%+v\nwant a stop in\n%+v", exit, got, state)
+				}
+				g.cache.Breakpoints.Clear(pc)
+			}
+		}
+		trace()
+		g.must(g.memory.Write(g.addr("constant")+2, []byte{2}))
+		g.cache.Invalidate(arch.Span(g.addr("constant"), 6))
+		if got, _ := g.run(codecache.Unlimited); got.Regs.R15 != 2 {
+			g.Errorf("the changed instruction gives %d", got.Regs.R15)
+		}
+	})
+}
+
+func TestPagesAreNotedWhenTheyNextRun(t *testing.T) {
+	eachGuest(t, func(g *guest) {
+		for range 3 {
+			g.expectEnd()
+			if ran := g.cache.RanPages(); !slices.Contains(ran, g.addr("_start").PageDown()) {
+				g.Fatalf("the pages that ran are %v", ran)
+			}
+			g.cache.RestartRanPages()
+			if ran := g.cache.RanPages(); len(ran) > 0 {
+				g.Fatalf("%v have run since", ran)
+			}
+		}
+	})
+}
+
+// leftOut reports whether a trace may have no code for the instruction at pc.
+func (g *guest) leftOut(pc arch.Addr) bool {
+	inst := g.decode(pc)
+	return inst.Op == x86asm.NOP || inst.Op == x86asm.JMP && !ticks(inst)
+}
+
 func (g *guest) stepThroughHost(limit recorder.Tick) {
 	g.enter(g.native[0], limit, codecache.NotMapped)
 	for n, host := 0, g.registers(); n < len(g.native)-1; {
 		state, exit := g.cache.Leave(&host, false)
 		if exit != codecache.NotMapped && state != g.native[n] {
 			n++
+			for limit == codecache.Unlimited && state != g.native[n] && g.leftOut(g.native[n].Regs.PC()) {
+				n++
+			}
 			if state != g.native[n] {
 				g.Fatalf("host address %v gives\n%+v\nwant\n%+v", host.PC(), state, g.native[n])
 			}

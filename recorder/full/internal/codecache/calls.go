@@ -104,6 +104,7 @@ func (c *Calls) Open(host arch.Registers) (OpenCall, error) {
 		return OpenCall{}, errOverwritten
 	}
 	s.restore(&host)
+	c.restoreGS(&host)
 	host.Eflags, host.R11, host.FsBase = s.Flags, s.Counter, s.FsBase
 	pc := arch.Addr(binary.LittleEndian.Uint64(c.memory[site-sitePC:]))
 	call := OpenCall{

@@ -123,6 +123,9 @@ func (g *guest) resume(how func(unix.Signal) error) arch.Registers {
 func (g *guest) decode(pc arch.Addr) x86asm.Inst {
 	code := make([]byte, 15)
 	_, readErr := g.memory.Read(pc, code)
+	if string(code[:4]) == "\xf3\x0f\x1e\xfa" { // it does not know endbr64
+		return x86asm.Inst{Op: x86asm.NOP, Len: 4}
+	}
 	inst, err := x86asm.Decode(code, 64)
 	g.must(readErr, err)
 	return inst

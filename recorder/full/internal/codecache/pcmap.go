@@ -57,10 +57,16 @@ type pcMap struct {
 	// These are sorted by host. The earlier ones came with the Translations that the cache began with.
 	earlier, entries []pcMapEntry
 	ranX87           bool
+	// The blocks' map has that of the traces, and that one the base of gs, or 0.
+	traces   *pcMap
+	nearBase arch.Addr
 }
 
 // at returns the last entry at or before a host address.
 func (p *pcMap) at(addr arch.Addr) (pcMapEntry, bool) {
+	if p.traces != nil && addr >= p.addr(tracesAt) {
+		return p.traces.at(addr)
+	}
 	for _, list := range [...][]pcMapEntry{p.entries, p.earlier} {
 		if len(list) > 0 && p.addr(list[0].host) <= addr && addr < p.addr(p.here()) {
 			host := offset(addr - p.base)

@@ -97,6 +97,7 @@ func (c *Cache) wake(pc arch.Addr) {
 	c.guest.sumPages(pages)
 	for _, kept := range pages {
 		delete(r.dormant, kept.addr)
+		c.blocks.use(kept.addr)
 		p := c.guest.pageAt(kept.addr)
 		p.blocks = appendShared(p.blocks, r.began.blocksOf(kept))
 		for _, id := range r.began.blocksOf(kept) {
@@ -157,6 +158,7 @@ func (c *Cache) Shelve() {
 		return
 	}
 	r.shelved = len(r.emitted)
+	c.blocks.attachAll()
 	kept := c.snapshot()
 	if len(kept.onPages) < len(kept.blocks)/2 { // the rest is of code that has changed, so the next process starts afresh
 		kept = nil

@@ -77,7 +77,7 @@ func (t *translator) indirect(i *Instruction) {
 	t.spill(x86.RCX)
 	t.spill(x86.R10)
 	if i.Flow != x86.Return {
-		t.loadTarget(i)
+		t.loadTarget(i, x86.R10)
 	}
 	t.counterInR11()
 	var stop, literal offset
@@ -99,7 +99,10 @@ func (t *translator) indirect(i *Instruction) {
 		t.registers(qword, opLoad, x86.R11, x86.RCX)
 	}
 	t.listBranch(i)
-	t.dispatch()
+	if t.profiles() && i.Flow != x86.Return {
+		t.noteValue(i.PC, x86.R10)
+	}
+	t.dispatch(t.table)
 	if stop != 0 {
 		t.land(stop)
 		t.exit(exitTick)
@@ -108,33 +111,37 @@ func (t *translator) indirect(i *Instruction) {
 	t.returnLiteral(i, literal)
 }
 
-func (t *translator) loadTarget(i *Instruction) {
+func (t *translator) loadTarget(i *Instruction, to x86.Reg) {
 	if !i.HasMemory() {
-		t.registers(qword, opLoad, x86.R10, i.RM())
+		t.registers(qword, opLoad, to, i.RM())
 		return
 	}
-	source := operandOf(&i.Inst)
+	source, segment := operandOf(&i.Inst), i.Segment
 	if i.RIPRelative() {
-		t.constant(x86.R10, uint64(i.End()))
-		source.base = x86.R10
+		if distance, ok := t.near(i, i.End()+arch.Addr(i.Disp)); ok {
+			source, segment = at(x86.NoReg, distance), x86.PrefixGS
+		} else {
+			t.constant(to, uint64(i.End()))
+			source.base = to
+		}
 	}
 	t.mapPC(inside)
-	if i.Segment != 0 {
-		t.bytes(i.Segment)
+	if segment != 0 {
+		t.bytes(segment)
 	}
 	if i.AddressSize {
 		t.bytes(0x67)
 	}
-	t.operand(qword, opLoad, x86.R10, source)
+	t.operand(qword, opLoad, to, source)
 }
 
-// dispatch jumps through the table by the low 16 bits of r10. The table is aligned so
+// dispatch jumps through a table by the low 16 bits of r10. The table is aligned so
 // that writing them into an eighth of its address gives an eighth of the entry's.
-func (t *translator) dispatch() {
-	t.constant(x86.RCX, uint64(t.addr(tableAt))/8)
-	t.bytes(0x66)
-	t.registers(dword, opLoad, x86.RCX, x86.R10)
-	t.operand(dword, opGroup5, digitJump, operand{x86.NoReg, x86.RCX, 8, 0})
+func (a *assembler) dispatch(table offset) {
+	a.constant(x86.RCX, uint64(a.addr(table))/8)
+	a.bytes(0x66)
+	a.registers(dword, opLoad, x86.RCX, x86.R10)
+	a.operand(dword, opGroup5, digitJump, operand{x86.NoReg, x86.RCX, 8, 0})
 }
 
 func (t *translator) jumpTo(target arch.Addr) {

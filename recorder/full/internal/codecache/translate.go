@@ -39,6 +39,7 @@ type translator struct {
 	loads       *Loads
 	reuse       *reuse
 	mode        mode
+	table       offset // of lookups
 
 	// The rest is about one block. The slices are kept for their memory.
 	instructions []Instruction
@@ -60,14 +61,24 @@ func (t *translator) translate(w wanted, id entryID) []wanted {
 	if w.indirect {
 		t.blocks.emitLookup(&t.blocks.entries[id])
 	}
-	body := t.here()
+	b.body = t.here()
 	var stale []offset
+	tableLoad := -1
+	if t.profiles() {
+		tableLoad, _ = findTableLoad(t.instructions)
+	}
 	for n := range t.instructions {
 		i := &t.instructions[n]
 		t.pc = i.PC
 		t.mapPC(boundary)
 		if n == 0 && verified {
 			stale = t.verify(code)
+		}
+		if t.profiles() && !verified && (n == 0 || t.instructions[n-1].Flow != x86.Next) {
+			t.mark(i.PC)
+		}
+		if n == tableLoad && i.Base != x86.NoReg {
+			t.noteValue(i.PC+1, i.Base) // a jump has the slot of its own address
 		}
 		if i.probe != nil {
 			t.probeBefore(i)
@@ -92,11 +103,16 @@ func (t *translator) translate(w wanted, id entryID) []wanted {
 	t.pcs.ranX87 = t.pcs.ranX87 || b.hasX87
 	t.reuse.mirror(t.code)
 	t.breakpoints.patchBlock(b)
-	t.blocks.install(b, body)
+	t.blocks.install(b)
 	if w.indirect {
 		t.blocks.chain(id, w.depth == 0)
 	}
 	return t.successors
+}
+
+// profiles reports whether this emits blocks that tell which code is hot.
+func (t *translator) profiles() bool {
+	return t.mode == mode{unlimited: true} && t.table == tableAt
 }
 
 func (i *Instruction) fallsThrough() bool {
@@ -159,7 +175,7 @@ func (t *translator) instruction(i *Instruction) {
 	case t.logsInTarget(i):
 		t.logged(i)
 		return
-	case i.Class != Ordinary || !t.checkable(i) || !t.listable(i):
+	case i.Class != Ordinary || !t.checkable(i) || !t.listable(i) || t.mode.unlimited && i.usesGS():
 		t.bytes(opNop) // where a breakpoint goes
 		t.exit(exitStep)
 		return
@@ -213,6 +229,7 @@ func (t *translator) relocated(i *Instruction, start offset) {
 	const plainLength = 6 // opcode, ModRM and displacement
 	addr := i.End() + arch.Addr(i.Disp)
 	isMove := (i.Opcode == opLoad || i.Opcode == opStore) && (i.Len == plainLength || i.Len == plainLength+1 && i.HasRex())
+	distance, isNear := t.near(i, addr)
 	switch {
 	case i.Opcode == opLea && i.Rex&x86.RexW != 0:
 		t.mapPCIfMoved(start)
@@ -220,6 +237,10 @@ func (t *translator) relocated(i *Instruction, start offset) {
 	case addr <= math.MaxInt32 && i.Len < x86.MaxLen && !i.IsX87():
 		t.mapPCIfMoved(start)
 		t.code = i.Absolute(t.code, i.Code[:], int32(addr))
+	case isNear && i.Opcode != opLea:
+		t.mapPCIfMoved(start)
+		t.bytes(x86.PrefixGS)
+		t.code = i.Absolute(t.code, i.Code[:], distance)
 	case isMove && i.Reg() == x86.RAX:
 		const opLoadAbsolute, opStoreAbsolute = 0xa1, 0xa3
 		t.mapPCIfMoved(start)

@@ -3,6 +3,8 @@
 package cpu
 
 import (
+	"slices"
+
 	"sync/atomic"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -16,6 +18,16 @@ import (
 type Points struct {
 	breakpointSet
 	watchpointSet
+}
+
+// MayHit reports whether any can be hit in a run, given tests of whether that came to some code, and whether it wrote some memory.
+func (p *Points) MayHit(ran, wrote func(arch.Range) bool) bool {
+	for addr := range p.addrs {
+		if ran(arch.Span(addr, 1)) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(p.watchpoints, func(w inferior.Watchpoint) bool { return w.Access != inferior.Write || wrote(w.Range) })
 }
 
 // breakpointSet has no limit, since hardware breakpoints live in translations as the others do.

@@ -97,6 +97,8 @@ func (m *Machine) NextVersion() space.Version { return space.Version(m.Guest.Tic
 // ChangeMappings follows a change of the mappings. If that touches code, the code gets version.
 func (m *Machine) ChangeMappings(change space.Change, version space.Version) {
 	m.ClaimCache()
+	m.Cache.Traces.ForgetData(change.Range)
+	m.Cache.Traces.ForgetData(change.To)
 	if m.Space.Apply(change, version) {
 		m.Cache.Invalidate(change.Range)
 		m.Cache.Invalidate(change.To)

@@ -5,6 +5,7 @@ package pages
 import (
 	"cmp"
 	"slices"
+	"sort"
 
 	"github.com/backstep-dev/backstep/arch"
 )
@@ -40,6 +41,12 @@ func (rs Runs) Len() (sum uint64) {
 		sum += r.Len()
 	}
 	return sum
+}
+
+// Overlaps reports whether any address of r is among them.
+func (rs Runs) Overlaps(r arch.Range) bool {
+	i := sort.Search(len(rs), func(i int) bool { return rs[i].End > r.Start })
+	return i < len(rs) && rs[i].Overlaps(r)
 }
 
 // Without returns the addresses that are not in others.

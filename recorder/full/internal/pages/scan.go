@@ -21,12 +21,13 @@ import (
 const MaxWalked = 64 << 30
 
 // Backing says which pages Populated picks.
-type Backing bool
+type Backing uint8
 
 // The backings.
 const (
-	AnonymousOnly Backing = false
-	AnyBacking    Backing = true
+	AnonymousOnly Backing = iota
+	AnyBacking
+	anonymousOrZero // the shared page of zeros too
 )
 
 // scanRequest is the kernel's struct pm_scan_arg.
@@ -61,6 +62,17 @@ func Populated(tid ptrace.TID, ranges []arch.Range, backing Backing) (Runs, erro
 	return walk(tid, ranges, backing)
 }
 
+// MayBeWritten returns the pages in ranges, none longer than MaxWalked, that the process may have written since its last fork.
+func MayBeWritten(tid ptrace.TID, ranges []arch.Range) (Runs, error) {
+	all, allErr := Populated(tid, ranges, anonymousOrZero) // Linux may have given up a page that was written with zeros
+	own, ownErr := Populated(tid, ranges, AnonymousOnly)
+	unshared, err := Find(tid, own, Unshared)
+	return Join(all.Without(own), unshared), errors.Join(allErr, ownErr, err)
+}
+
+// AnyMerged reports whether the kernel has merged pages with like contents, after which a page that was written is shared too.
+func AnyMerged() bool { return Number(readText("/sys/kernel/mm/ksm/pages_shared"), "") > 0 }
+
 // AllAnonymous is Populated for AnonymousOnly, but leaves out no range, however long that takes.
 func AllAnonymous(tid ptrace.TID, ranges []arch.Range) (Runs, error) {
 	found, err := scan(tid, Join(ranges), AnonymousOnly)
@@ -84,8 +96,11 @@ func scan(tid ptrace.TID, ranges Runs, backing Backing) (found Runs, _ error) {
 		regions: uint64(uintptr(unsafe.Pointer(regions))), regionCount: uint64(len(regions)),
 		inverted: isZeroPage, anyOf: isPresent | isSwapped,
 	}
-	if backing == AnonymousOnly {
+	switch backing {
+	case AnonymousOnly:
 		request.inverted |= isFile
+	case anonymousOrZero:
+		request.inverted = isFile
 	}
 	request.size, request.required = uint64(unsafe.Sizeof(request)), request.inverted
 	for _, r := range ranges {

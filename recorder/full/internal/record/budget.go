@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/backstep-dev/backstep/arch/amd64"
+	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
@@ -37,6 +38,39 @@ type budget struct {
 	worked   time.Duration
 	polledAt time.Duration // in worked
 	faults   uint64
+
+	ahead measurement
+}
+
+// measurement is of the program's memory, and of the machine's.
+type measurement struct {
+	pages.Usage
+	available uint64
+	faults    uint64 // before it began
+	at        time.Time
+}
+
+func measure(tid ptrace.TID) measurement {
+	return measurement{Usage: pages.Measure(tid), available: min(pages.Available(tid), pages.OwnRoom()), at: time.Now()}
+}
+
+// measureAhead walks the page tables while the program still runs, for a checkpoint that is about to stop it.
+func (b *budget) measureAhead(tid ptrace.TID) {
+	faults := pages.Faults(tid)
+	b.ahead = measure(tid)
+	b.ahead.faults = faults
+}
+
+// measured returns what measureAhead has just found, or else measures now.
+func (b *budget) measured(tid ptrace.TID) measurement {
+	const fresh = time.Millisecond
+	ahead := b.ahead
+	b.ahead = measurement{}
+	if time.Since(ahead.at) > fresh {
+		return measure(tid)
+	}
+	ahead.Private += (max(pages.Faults(tid), ahead.faults) - ahead.faults) * amd64.PageSize
+	return ahead
 }
 
 // checkpointDue reports whether a replay from the last checkpoint would be long, or the history has grown much.
@@ -66,8 +100,8 @@ func (b *budget) intervalAfter(cost time.Duration, saved bool) time.Duration {
 }
 
 // renew follows a checkpoint.
-func (b *budget) renew(a *addressSpace, interval time.Duration) {
-	available := a.history.Size() + min(pages.Available(a.Current), pages.OwnRoom())
+func (b *budget) renew(a *addressSpace, interval time.Duration, free uint64) {
+	available := a.history.Size() + free
 	b.room = min(a.history.Bound, max(available, memoryReserve+history.MinBound)-memoryReserve)
 	b.room = b.pool.claim(a.history, b.room)
 	b.interval, b.worked, b.polledAt = interval, 0, 0

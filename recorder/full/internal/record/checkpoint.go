@@ -60,12 +60,12 @@ func (k *checkpointer) beginHistory(afterGap bool) error {
 	k.clock.sample()
 	k.Cursor, k.TSC = k.history.Log.End(), clock.ReadTSC()
 	k.clock.stoppedAt = k.TSC
-	usage, span := pages.Measure(k.Current), uint64(0)
+	usage, span := measure(k.Current), uint64(0)
 	for _, m := range k.Space.All() {
 		span += m.Len()
 	}
 	small := usage.Anonymous <= min(maxImageBytes, k.history.Bound/history.GrowthDivisor) && span <= maxImageSpan
-	c, err := k.capture(usage, complete && small)
+	c, err := k.capture(usage.Usage, complete && small)
 	if err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (k *checkpointer) beginHistory(afterGap bool) error {
 	if k.isForFile() {
 		interval = savedInterval
 	}
-	k.budget.renew(k.addressSpace, interval)
+	k.budget.renew(k.addressSpace, interval, usage.available)
 	k.clock.sample()
 	return err
 }
@@ -102,7 +102,8 @@ func (k *checkpointer) take() error {
 	k.dropReplay()
 	h.Checkpoints.DropDead()
 	h.Checkpoints.DropIf(func(c *history.Checkpoint) bool { return c.Temporary })
-	usage, copied := pages.Measure(k.Current), uint64(0)
+	summarizing := k.sink.summarize()
+	usage, copied := k.budget.measured(k.Current), uint64(0)
 	if n := len(h.Checkpoints); n > 0 && !h.Checkpoints[n-1].Image {
 		// The last checkpoint alone has the pages that the program no longer shares with it.
 		last, shared := h.Checkpoints[n-1], usage.Anonymous-min(usage.Anonymous, usage.Private)
@@ -110,14 +111,14 @@ func (k *checkpointer) take() error {
 		last.Cost += copied
 	}
 	// There may be no processes to be had just now. If the history can do without, replay has further to go.
-	switch c, err := k.capture(usage, false); {
+	switch c, err := k.capture(usage.Usage, false); {
 	case err == nil:
 		h.Checkpoints.Add(c)
 	case errors.Is(err, unix.ESRCH) || len(h.Checkpoints) == 0 || h.Size() > k.budget.room:
 		return err
 	}
-	cost := time.Since(began) + time.Duration(copied/amd64.PageSize)*history.PageCopyTime
-	k.budget.renew(k.addressSpace, k.budget.intervalAfter(cost, k.isForFile()))
+	cost := time.Since(began) + summarizing + time.Duration(copied/amd64.PageSize)*history.PageCopyTime
+	k.budget.renew(k.addressSpace, k.budget.intervalAfter(cost, k.isForFile()), usage.available)
 	k.clock.sample()
 	if k.sink.begun() {
 		h.Log.Reuses, k.budget.trimAfter = k.budget.pool.share(k.budget.room) > history.GrowthDivisor*eventlog.MaxSpare, savedShare*cost

@@ -154,6 +154,7 @@ func (s *sink) writeDigestIfDue() {
 // writeLastDigest is for a process that is about to exit, or be killed.
 func (s *sink) writeLastDigest() {
 	s.writeDigest()
+	s.writeSummary()
 	if s.snapshots.pending() || s.keeper.ring != nil {
 		s.fillVectorsBeforeDeath()
 	}

@@ -53,6 +53,9 @@ func (w *eventWriter) commit(record eventlog.Record) error {
 	}
 	err := w.append(record, record.Header().TSC)
 	w.NoteObserved(record)
+	if w.sink.pending != nil {
+		w.sink.summaries.note(record, w.Guest.Regs.PC())
+	}
 	return err
 }
 

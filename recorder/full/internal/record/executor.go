@@ -105,7 +105,8 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 	e.Cache.Calls.Start(mode, nil)
 	e.startLoads(!e.Points.Watching() && !e.log.paranoid && !t.policy.Strict)
 	e.enteredAt = e.Guest.Tick
-	if e.timed.begin(e.needsNoLimit(t), e.Cache.RanUnlimited()) {
+	e.Cache.Traces.Allow(!e.Points.Watching())
+	if e.timed.begin(e.needsNoLimit(t), e.Cache.RanUnlimited(), &e.Cache.Traces) {
 		limit = codecache.Unlimited
 	}
 	e.changes.noteRun()

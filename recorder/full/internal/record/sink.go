@@ -52,6 +52,7 @@ type part struct {
 	ending    tracefile.Ending
 	digests   digestPace
 	snapshots snapshotter
+	summaries summarizer
 }
 
 func (s *sink) begun() bool { return s.stream != 0 }
@@ -73,6 +74,7 @@ func (s *sink) begin(c *history.Checkpoint, first clock.Pair) error {
 	}
 	s.first, s.digests = s.Position(), newDigestPace(s.Position())
 	s.snapshots = newSnapshotter(s.addressSpace, s.saver, s.stream)
+	s.summaries.restart(s.addressSpace)
 	s.writeFiles()
 	if err := s.writePages(); err != nil {
 		return err

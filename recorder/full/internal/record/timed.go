@@ -29,7 +29,7 @@ type timedRun struct {
 }
 
 // begin reports whether the next run is timed. lastWas is false if a replay has changed the translations since.
-func (r *timedRun) begin(allowed, lastWas bool) bool {
+func (r *timedRun) begin(allowed, lastWas bool, traces *codecache.Traces) bool {
 	const mostSetbacks = 8
 	if r.on && (!allowed || !lastWas) {
 		r.computed, r.setbacks = 0, min(r.setbacks+1, mostSetbacks)
@@ -37,18 +37,23 @@ func (r *timedRun) begin(allowed, lastWas bool) bool {
 	r.on = allowed && r.computed >= computedBeforeTimed<<(2*r.setbacks)
 	if r.on {
 		r.began = time.Now()
-		r.lookAt = r.began.Add(pollInterval)
+		r.planLook(r.began, traces)
 	}
 	return r.on
+}
+
+func (r *timedRun) planLook(now time.Time, traces *codecache.Traces) {
+	const soonest = time.Millisecond // for the run to be under way
+	r.lookAt = now.Add(min(max(traces.NextLook().Sub(now), soonest), pollInterval))
 }
 
 // needsNoLimit reports whether nothing waits for the task to come to a certain tick.
 func (e *executor) needsNoLimit(t *task) bool {
 	alone := len(e.tasks) == 1 && !e.member.groupInTurns() && e.CheckLevel == codecache.CheckNothing
-	return alone && e.scheduler.chaos == nil && t.throttle.maskedUntil == 0
+	return alone && e.scheduler.chaos == nil && t.throttle.maskedUntil == 0 && codecache.MayRunUnlimited(&e.Guest.Regs)
 }
 
-// attendTimedRun ends the run if a checkpoint is due, and otherwise sets when to ask again.
+// attendTimedRun ends the run if a checkpoint is due or there is hot code to translate, and otherwise sets when to ask again.
 func (e *executor) attendTimedRun(t *task) {
 	r, now := &e.timed, time.Now()
 	if r.lookAt.IsZero() || now.Before(r.lookAt) {
@@ -59,8 +64,9 @@ func (e *executor) attendTimedRun(t *task) {
 	e.scheduler.since = now
 	if e.budget.checkpointDue(e.addressSpace) {
 		e.budget.interval = 0
-	} else if now.Sub(r.began) < maxTimedRun {
-		r.lookAt = now.Add(pollInterval)
+		e.budget.measureAhead(t.TID)
+	} else if now.Sub(r.began) < maxTimedRun && !e.Cache.Traces.Look() {
+		r.planLook(time.Now(), &e.Cache.Traces)
 		e.scheduler.due = r.lookAt
 		return
 	}

@@ -50,7 +50,7 @@ const (
 
 // lastHit returns the last hit from floor up to, but not including, end; or nil.
 func lastHit(n *Navigation, floor, end recorder.Position) (*hit, error) {
-	s := &search{scanner: &n.scanner, view: n.timeline.View, floor: floor, unassigned: end, growAt: time.Now().Add(workerDelay)}
+	s := &search{scanner: &n.scanner, view: n.timeline.View, floor: floor, unassigned: n.skipBack(end), growAt: time.Now().Add(workerDelay)}
 	s.workers = []*worker{firstWorker(s.scanner)}
 	defer s.close()
 	for {
@@ -110,7 +110,7 @@ func (s *search) nextSegment() *segment {
 	}
 	start, _ := s.scanner.CheckpointBefore(s.unassigned) // zero if there is none
 	seg := &segment{start: later(start, s.floor), end: s.unassigned}
-	s.segments, s.unassigned = append(s.segments, seg), seg.start
+	s.segments, s.unassigned = append(s.segments, seg), s.scanner.skipBack(seg.start)
 	return seg
 }
 

@@ -42,11 +42,12 @@ type History struct {
 	// Snapshots are in order, and lie between the beginning and the End.
 	Snapshots []*StoredSnapshot
 
-	batches []placedBatch
-	digests []StoredDigest
-	begin   recorder.Position
-	next    recorder.Tick // the first that no event has taken
-	lastTSC clock.TSC
+	batches   []placedBatch
+	digests   []StoredDigest
+	summaries []Summary
+	begin     recorder.Position
+	next      recorder.Tick // the first that no event has taken
+	lastTSC   clock.TSC
 	// unplaced are the Snapshots that are later than every event so far.
 	unplaced []*StoredSnapshot
 }
@@ -81,6 +82,8 @@ func (p *Part) Load(progress func(offset int64)) (*History, error) {
 			err = file.Decode(s, maxDescription, h.takeBeginning)
 		case recfile.Digest:
 			err = h.takeDigest(s)
+		case recfile.Summary:
+			err = file.Decode(s, maxDescription, h.takeSummary)
 		case recfile.Surroundings:
 			err = file.Decode(s, maxDescription, h.Surroundings.decode)
 		case recfile.Thread:

@@ -1,0 +1,66 @@
+//go:build amd64
+
+package full_test
+
+import (
+	"testing"
+	"time"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/test/testenv"
+)
+
+// warmUp has hot.c's loop go on until it has traces, which are what borrows gs, and stops after it.
+func (s *session) warmUp() {
+	s.T.Helper()
+	s.Must(s.WriteMemory(s.symbol("warming").Start, []byte{1}))
+	for seen := 0; seen < 3; {
+		s.runFor(30 * time.Millisecond)
+		host, err := s.PID().Registers()
+		s.Must(err)
+		if host.GsBase != 0 {
+			seen++
+		}
+		s.Require(s.regs(s.PID()).GsBase == 0, "the program is shown with a base in gs")
+	}
+	s.Must(s.WriteMemory(s.symbol("warming").Start, []byte{0}))
+	s.runTo("mark")
+}
+
+// relocateSymbols follows the launch of a program that may be position-independent.
+func (s *session) relocateSymbols() {
+	const entryPoint = 9
+	auxv, err := procfs.Auxv(s.PID(), false)
+	s.Must(err)
+	bias := arch.Addr(auxv[entryPoint]) - s.symbol("_start").Start
+	for name, r := range s.symbols {
+		s.symbols[name] = arch.Span(r.Start+bias, r.Len())
+	}
+}
+
+func TestTracesKeepTheProgramAndItsPastTrue(t *testing.T) {
+	if !cpu.X86.HasBMI2 {
+		t.Skip("traces need BMI2")
+	}
+	for name, flags := range map[string][]string{"low": {"-no-pie", "-fno-pie"}, "high": {"-pie", "-fpie"}} {
+		t.Run(name, func(t *testing.T) {
+			program := testenv.Compile(t, "testdata/hot.c", append(flags, "-O2")...)
+			withSession(t, func(s *session) {
+				s.launch(program)
+				s.relocateSymbols()
+				s.runTo("main")
+				for range 5 {
+					s.warmUp()
+					s.step(s.Current())
+				}
+				s.runToEnd()
+				s.replayAll()
+				s.finish()
+				s.Require(len(s.notices) == 0 && s.printed() == nativeOutput(t, program), "it printed %q; notices: %q", s.printed(), s.notices)
+			})
+		})
+	}
+}
