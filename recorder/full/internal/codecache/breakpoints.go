@@ -45,12 +45,12 @@ func (bs *Breakpoints) Set(addr arch.Addr, probe *agent.Probe) {
 	if probe != nil {
 		bs.probes++
 	}
+	bs.blocks.traces.makeWayFor(addr, probe != nil)
 	bs.arm(addr)
 }
 
 // arm makes a breakpoint take effect in the blocks that there are.
 func (bs *Breakpoints) arm(addr arch.Addr) {
-	bs.blocks.traces.makeWayFor(addr)
 	if bs.at[addr].probe != nil {
 		bs.blocks.eachBlockAt(addr, bs.blocks.unlink)
 		return

@@ -35,6 +35,7 @@ type Cache struct {
 	translator translator
 	mailbox    mailboxServer
 	reuse      reuse
+	spread     spread
 	queue      []wanted // kept for its memory
 	unlimited  bool     // the last run was
 }
@@ -67,7 +68,7 @@ func newAt(fd int, inFile int64, base arch.Addr, vdso VDSO) (*Cache, error) {
 	}
 	traceCode := &assembler{a, a.memory[:tracesAt:missesAt]}
 	pcs.traces = &pcMap{assembler: traceCode}
-	c.Traces = Traces{assembler: traceCode, profile: profile{arena: a}, blocks: &c.blocks, pcs: pcs.traces}
+	c.Traces = Traces{assembler: traceCode, profile: profile{arena: a}, blocks: &c.blocks, pcs: pcs.traces, blockPCs: pcs}
 	c.blocks = newBlockTable(fixed, &c.guest, room, c.wake, &c.Traces)
 	c.Branches = BranchList{arena: a, scratch: &c.Scratch}
 	c.Breakpoints = Breakpoints{blocks: &c.blocks, pcs: pcs, at: map[arch.Addr]*breakpoint{}}
@@ -120,6 +121,9 @@ func (c *Cache) Fetch(pc arch.Addr) (i Instruction) {
 // instruction. The tick will not pass limit. after is the exit that guest has just come from, if any.
 func (c *Cache) Enter(guest *Guest, limit recorder.Tick, after Exit) arch.Registers {
 	c.unlimited = limit == Unlimited
+	if c.unlimited {
+		c.spread.note(&c.guest, guest.Regs.PC(), after)
+	}
 	if after.IsMiss() {
 		c.mailbox.noteExit()
 	}
@@ -197,7 +201,8 @@ func (c *Cache) answer(id entryID, pc arch.Addr) arch.Addr {
 }
 
 func (c *Cache) wantedMode() mode {
-	return mode{c.Stores.version, c.Checks.level, c.Branches.on, c.Loads.replays && len(c.Loads.sites) > 0, c.unlimited}
+	profiled := c.unlimited && canTrace && c.spread.profiles()
+	return mode{c.Stores.version, c.Checks.level, c.Branches.on, c.Loads.replays && len(c.Loads.sites) > 0, c.unlimited, profiled}
 }
 
 // RanUnlimited reports whether the last run, of any process, was Unlimited.

@@ -15,8 +15,8 @@ import (
 
 // Variant is what sets apart translations of the same code.
 type Variant struct {
-	Checks    CheckLevel
-	Unlimited bool
+	Checks              CheckLevel
+	Unlimited, Profiled bool
 }
 
 // Shelf keeps one program's Translations for each Variant.
@@ -41,10 +41,12 @@ type reuse struct {
 // maxShelved is the most code that is kept for one program.
 const maxShelved = 24 << 20
 
-func (m mode) variant() Variant { return Variant{m.checks, m.unlimited} }
+func (m mode) variant() Variant { return Variant{m.checks, m.unlimited, m.profiled} }
 
 // isPlain reports whether translations have nothing in them that only one debugging session wants.
-func (m mode) isPlain() bool { return m == mode{checks: m.checks, unlimited: m.unlimited} }
+func (m mode) isPlain() bool {
+	return m == mode{checks: m.checks, unlimited: m.unlimited, profiled: m.profiled}
+}
 
 // UseShelf makes the cache start from what a shelf has. Nothing may have been translated yet.
 func (c *Cache) UseShelf(shelf Shelf) { c.reuse.shelf = shelf }

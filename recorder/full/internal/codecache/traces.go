@@ -20,11 +20,11 @@ import (
 // leave by links of their own. They are never changed or kept. Whatever concerns one of them drops them all.
 type Traces struct {
 	*assembler
-	profile profile
-	blocks  *blockTable
-	pcs     *pcMap
-	allowed bool
-	pace    tracePace
+	profile       profile
+	blocks        *blockTable
+	pcs, blockPCs *pcMap
+	allowed       bool
+	pace          tracePace
 	traceTables
 }
 
@@ -49,18 +49,23 @@ type tracePace struct {
 	// idle counts the looks in a row that have led to no trace.
 	idle int
 	due  bool
+	// paidAt is when the run will have earned what traces have cost so far.
+	paidAt time.Time
 }
 
 const (
 	lookInterval = 5 * time.Millisecond
 	maxIdleLooks = 4
-	// traceShare is the run's time over that of translating traces, at the least.
-	traceShare = 4
+	// Translating traces takes one part in traceShare of the run, after an advance.
+	traceShare, traceAdvance = 40, 12 * time.Millisecond
 )
+
+// canTrace is false without rorx, which compares without the flags.
+var canTrace = cpu.X86.HasBMI2
 
 // Allow says whether the next Unlimited runs may use traces. A watchpoint would see their additional reads.
 func (t *Traces) Allow(allowed bool) {
-	t.allowed = allowed && cpu.X86.HasBMI2
+	t.allowed = allowed
 	if !t.allowed && t.labels != nil {
 		t.drop()
 	}
@@ -96,19 +101,39 @@ func (t *Traces) extendIfDue(c *Cache) {
 	before := t.here()
 	newTraceWriter(c).write(t.heads(&c.reuse))
 	t.profile.settle()
-	t.pace.due = false
-	if t.here() > before {
-		t.pace = tracePace{lookAt: time.Now().Add(max(lookInterval, traceShare*time.Since(began)))}
-	}
+	t.pace.spend(time.Since(began), t.here() > before)
 }
 
-// heads returns the addresses of the blocks that have lately been seen to run, the hottest first.
+func (p *tracePace) spend(cost time.Duration, added bool) {
+	p.due, p.paidAt = false, laterOf(p.paidAt, time.Now()).Add(traceShare*cost)
+	if added {
+		p.idle, p.lookAt = 0, time.Now().Add(lookInterval)
+	}
+	p.lookAt = laterOf(p.lookAt, p.paidAt.Add(-traceShare*traceAdvance))
+}
+
+func laterOf(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// heads returns where blocks have lately been seen to be entered, the hottest first.
 func (t *Traces) heads(r *reuse) []arch.Addr {
 	var byHeat [hot + 1][]arch.Addr
-	for _, e := range t.blocks.entries {
-		if heat := t.profile.counts[markSlot(e.pc)].recentHeat(); heat != cold && e.block != 0 && !r.isDormant(e.pc.PageDown()) {
-			byHeat[heat] = append(byHeat[heat], e.pc)
+	add := func(pc arch.Addr) {
+		if heat := t.profile.counts[markSlot(pc)].recentHeat(); heat != cold && !r.isDormant(pc.PageDown()) {
+			byHeat[heat] = append(byHeat[heat], pc)
 		}
+	}
+	for _, e := range t.blocks.entries {
+		if e.block != 0 {
+			add(e.pc)
+		}
+	}
+	for pc := range t.links {
+		add(pc)
 	}
 	slices.Sort(byHeat[hot])
 	slices.Sort(byHeat[warm])
@@ -159,8 +184,29 @@ func (t *Traces) link(site offset, pc arch.Addr) {
 		t.retarget(site, label)
 		return
 	}
-	t.retarget(site, t.blocks.entries[t.blocks.entryAt(pc)].body)
+	t.retarget(site, t.blockCodeAt(pc))
 	t.links[pc] = append(t.links[pc], site)
+}
+
+// blockCodeAt saves a translation where a block has pc after a conditional branch.
+func (t *Traces) blockCodeAt(pc arch.Addr) (host offset) {
+	if t.blocks.blockAt(pc) == 0 && t.pages[pc.PageDown()] {
+		t.blocks.eachBlockAt(pc, func(id blockID) {
+			b := t.blocks.blocks[id]
+			if b.special || b.guest.End > pc.PageDown()+amd64.PageSize {
+				return
+			}
+			for _, m := range t.blockPCs.of(b) {
+				if m.pc == pc && m.kind == boundary && m.state == 0 {
+					host = m.host
+				}
+			}
+		})
+	}
+	if host == 0 {
+		host = t.blocks.entries[t.blocks.entryAt(pc)].body
+	}
+	return host
 }
 
 // relink follows the change of an entry's body.
@@ -187,9 +233,10 @@ func (t *Traces) ForgetData(r arch.Range) {
 	}
 }
 
-// makeWayFor precedes the arming of a breakpoint.
-func (t *Traces) makeWayFor(addr arch.Addr) {
-	if t.pages[addr&^(amd64.PageSize-1)] && slices.ContainsFunc(t.pcs.entries, func(m pcMapEntry) bool { return m.pc == addr }) {
+// makeWayFor precedes the arming of a breakpoint. A probe unlinks blocks, into whose midst traces may lead.
+func (t *Traces) makeWayFor(addr arch.Addr, isProbe bool) {
+	isAt := func(m pcMapEntry) bool { return m.pc == addr }
+	if t.pages[addr.PageDown()] && (isProbe || slices.ContainsFunc(t.pcs.entries, isAt)) {
 		t.drop()
 	}
 }

@@ -223,7 +223,7 @@ func (w *traceWriter) run(n node) (node, bool) {
 	}
 	target, expected := w.expectedTarget(last, n)
 	if !expected {
-		w.indirect(last)
+		w.instruction(last)
 		return n, false
 	}
 	w.checkTarget(last, target)

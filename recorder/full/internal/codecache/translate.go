@@ -17,11 +17,11 @@ const (
 
 // mode is what all translations have in common. Changing it drops them.
 type mode struct {
-	stores        int // their version
-	checks        CheckLevel
-	listsBranches bool
-	replaysLoads  bool
-	unlimited     bool
+	stores              int // their version
+	checks              CheckLevel
+	listsBranches       bool
+	replaysLoads        bool
+	unlimited, profiled bool
 }
 
 // noMode makes the first translation begin with a flush.
@@ -112,7 +112,7 @@ func (t *translator) translate(w wanted, id entryID) []wanted {
 
 // profiles reports whether this emits blocks that tell which code is hot.
 func (t *translator) profiles() bool {
-	return t.mode == mode{unlimited: true} && t.table == tableAt
+	return t.mode == mode{unlimited: true, profiled: true} && t.table == tableAt
 }
 
 func (i *Instruction) fallsThrough() bool {

@@ -62,6 +62,8 @@ case2:	endbr64
 	cmp	r13d, 7
 	cmove	r10, rcx
 	call	r10
+	mov	r11, r10
+	call	r11
 	lea	rcx, [rip+more_cases]		/* a table whose base changes */
 	cmp	r13d, 4
 	cmove	r14, rcx
