@@ -20,6 +20,7 @@
 //	blockTable        the translated blocks, and the links between them
 //	Breakpoints       int3s patched into blocks, and probes to be compiled into them
 //	translator        emits one block
+//	Traces            hot code, translated again over the blocks by a traceWriter
 //	reuse             the translations that the cache began with, and those that it leaves to the next
 //
 // Calls, Slots, Scratch, Checks, Loads, Branches, Samples and mailboxServer are the stub's side of what

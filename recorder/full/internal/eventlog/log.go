@@ -4,7 +4,9 @@ package eventlog
 
 import (
 	"fmt"
+	"runtime"
 	"sort"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -32,6 +34,8 @@ type Log struct {
 	segments []segment
 	end      Cursor
 	size     uint64
+	// preparing is done once the spare segment that prepareSpare has made can be unmapped.
+	preparing sync.WaitGroup
 }
 
 type segment struct {
@@ -60,10 +64,22 @@ func (l *Log) Append(records []byte) error {
 		l.segments = append(l.segments, segment{l.end, data[:0]})
 		l.size += uint64(size)
 		last++
+		l.prepareSpare()
 	}
 	l.segments[last].data = append(l.segments[last].data, records...)
 	l.end += Cursor(len(records))
 	return nil
+}
+
+// prepareSpare has another core fault in the next segment of a log that keeps growing, so that the program need not wait for that.
+func (l *Log) prepareSpare() {
+	if len(l.spare) > 0 || l.end < segmentSize/2 || runtime.NumCPU() == 1 {
+		return
+	}
+	if data, err := l.allocate(segmentSize); err == nil { // else Append fails in its turn
+		l.spare = append(l.spare, data)
+		l.preparing.Go(func() { _ = unix.Madvise(data, unix.MADV_POPULATE_WRITE) }) // since Linux 5.14
+	}
 }
 
 func (l *Log) allocate(size int) ([]byte, error) {
@@ -100,6 +116,7 @@ func (l *Log) DropBefore(cursor Cursor) {
 		if l.Reuses && len(data) == segmentSize && len(kept) < MaxSpare/segmentSize {
 			kept = append(kept, data)
 		} else {
+			l.preparing.Wait()
 			_ = unix.Munmap(data) // cannot fail for a whole mapping
 		}
 	}

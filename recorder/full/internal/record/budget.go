@@ -63,7 +63,7 @@ func (b *budget) measureAhead(tid ptrace.TID) {
 
 // measured returns what measureAhead has just found, or else measures now.
 func (b *budget) measured(tid ptrace.TID) measurement {
-	const fresh = time.Millisecond
+	const fresh = 2 * time.Millisecond
 	ahead := b.ahead
 	b.ahead = measurement{}
 	if time.Since(ahead.at) > fresh {
