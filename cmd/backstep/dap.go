@@ -49,7 +49,7 @@ It needs gdb 14 or later. A configuration's "options" are added to those given h
 		if _, err := stub(nil); err != nil {
 			return err
 		}
-		prepareToAttach(front.Options{KeepTerminal: !stdinIsTerminal()})
+		prepareToAttach(front.Options{}, !stdinIsTerminal())
 		ctx, stop := untilSignalled(shutdown.Signals...)
 		defer stop()
 		ide := output.NewSpool(os.Stdout, output.Attached(false, func() bool { return ctx.Err() != nil }))

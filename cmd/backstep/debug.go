@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/backstep-dev/backstep/debugger/frontend"
-	"github.com/backstep-dev/backstep/linux/front"
 	"github.com/backstep-dev/backstep/linux/shutdown"
 )
 
@@ -51,7 +50,7 @@ backstep debug [OPTIONS] --from FILE [--at MOMENT]`,
 			}
 		}
 		if config.Replay == "" {
-			prepareToServe(&config, front.Options{KeepTerminal: true, Signals: frontend.TerminalSignals})
+			prepareToServe(&config, true, frontend.TerminalSignals...)
 			signal.Notify(make(chan os.Signal, 1), shutdown.Keyboard...) // which must not end a tracer, even before gdb has started
 		}
 		ctx, stop := untilSignalled(shutdown.Others...)

@@ -17,23 +17,26 @@ var stdout, stderr = output.NewLog(os.Stdout), output.NewLog(os.Stderr)
 // logs are those, and any that an option has added.
 var logs = []*output.Log{stdout, stderr}
 
-// mayAttach is set by stopWaitingForLogs.
+// mayAttach is set by separate.
 var mayAttach bool
 
 // prepareToAttach keeps an attached process from depending on the process that the user started, or on a reader of its messages.
-func prepareToAttach(options front.Options) {
+func prepareToAttach(options front.Options, keepTerminal bool) {
 	front.Split(options)
-	stopWaitingForLogs()
+	separate(keepTerminal)
 }
 
 // prepareToServe is prepareToAttach for a stub, which a client can ask to attach at any time.
-func prepareToServe(config *gdbserver.Config, options front.Options) {
-	options.Attach = ptrace.TID(config.Attach)
-	front.Split(options)
-	config.Target.BeforeAttach = stopWaitingForLogs
+func prepareToServe(config *gdbserver.Config, keepTerminal bool, signals ...os.Signal) {
+	front.Split(front.Options{Attach: ptrace.TID(config.Attach), Signals: signals})
+	config.Target.BeforeAttach = func() { separate(keepTerminal) }
+	if config.Attach != 0 || config.Multi {
+		separate(keepTerminal)
+	}
 }
 
-func stopWaitingForLogs() {
+func separate(keepTerminal bool) {
+	front.Separate(keepTerminal)
 	for _, log := range logs {
 		log.NeverWait()
 	}

@@ -70,7 +70,7 @@ The exit status is the program's; 124 after --run-timeout; or 75 if --until-fail
 		}
 		options.Program.Env, options.Program.Randomize = inherited.Environ(), !fixedAddresses
 		if options.PID != 0 {
-			prepareToAttach(front.Options{Attach: ptrace.TID(options.PID)})
+			prepareToAttach(front.Options{Attach: ptrace.TID(options.PID)}, false)
 		}
 		return runRecord(options)
 	}

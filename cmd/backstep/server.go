@@ -19,7 +19,6 @@ import (
 	"github.com/backstep-dev/backstep/debugger/gdbserver"
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/gdbstub/transport"
-	"github.com/backstep-dev/backstep/linux/front"
 	"github.com/backstep-dev/backstep/linux/inherited"
 	"github.com/backstep-dev/backstep/linux/output"
 	"github.com/backstep-dev/backstep/linux/shutdown"
@@ -27,8 +26,9 @@ import (
 )
 
 func runServer(config gdbserver.Config, debugFile string) error {
-	readsTerminal := transport.KindOf(config.Comm) == transport.Stdio && stdinIsTerminal()
-	prepareToServe(&config, front.Options{KeepTerminal: !readsTerminal})
+	kind := transport.KindOf(config.Comm)
+	mayReadTerminal := kind == transport.Serial || kind == transport.Stdio && stdinIsTerminal()
+	prepareToServe(&config, !mayReadTerminal)
 	ctx, stop := untilSignalled(shutdown.Signals...)
 	defer stop()
 	if err := openDebugLog(ctx, debugFile, &config); err != nil {

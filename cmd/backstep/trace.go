@@ -74,7 +74,7 @@ FUNC+OFFSET..FUNC+OFFSET. LIBRARY: before it says where to look.`,
 			return errors.New("--part and --history go with --from")
 		}
 		if len(options.PIDs) > 0 && !options.List {
-			prepareToAttach(front.Options{Attach: options.PIDs[0]})
+			prepareToAttach(front.Options{Attach: options.PIDs[0]}, false)
 		}
 		return exitWith(trace.Run(options))
 	}

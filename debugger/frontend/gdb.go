@@ -2,6 +2,7 @@
 package frontend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,7 +60,10 @@ func (g GDB) Run(ctx context.Context, config gdbserver.Config) (int, error) {
 	}
 	command := exec.CommandContext(ctx, path, append(loading, g.arguments(config, stub)...)...)
 	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
-	command.Cancel = func() error { return command.Process.Signal(unix.SIGTERM) }
+	command.Cancel = func() error {
+		terminal.Reclaim() // or its last words could stop it
+		return errors.Join(command.Process.Signal(unix.SIGTERM), command.Process.Signal(unix.SIGCONT))
+	}
 	status, err := supervise(command, terminal)
 	err = errors.Join(err, stub.Close())
 	terminal.Reclaim()
@@ -92,7 +96,7 @@ func supervise(command *exec.Cmd, terminal *tty.Shared) (int, error) {
 	// Should we be killed, gdb must not stay to compete with the shell for the terminal. That signal follows this thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	command.SysProcAttr = &unix.SysProcAttr{Pdeathsig: unix.SIGTERM, Setpgid: front.PID != 0, Pgid: tty.OurGroup}
+	command.SysProcAttr = &unix.SysProcAttr{Pdeathsig: unix.SIGTERM, Setpgid: front.InOwnGroup(), Pgid: tty.OurGroup}
 	if err := command.Start(); err != nil {
 		return 0, fmt.Errorf("start gdb: %w", err)
 	}
@@ -117,12 +121,9 @@ func supervise(command *exec.Cmd, terminal *tty.Shared) (int, error) {
 // as after `continue &`, gdb gets it back; if we are a background job, we stop as one should.
 func resume(command *exec.Cmd, terminal *tty.Shared) {
 	terminal.Reclaim()
-	if !terminal.Ours() && front.PID != 0 {
-		_ = unix.Kill(front.PID, unix.SIGSTOP) // the shell continues the whole group
+	if terminal.Ours() {
+		_ = command.Process.Signal(unix.SIGCONT) // it may have ended
 		return
 	}
-	if !terminal.Ours() {
-		_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
-	}
-	_ = command.Process.Signal(unix.SIGCONT) // it may have ended
+	_ = unix.Kill(cmp.Or(front.PID, os.Getpid()), unix.SIGSTOP) // the shell continues the whole group
 }

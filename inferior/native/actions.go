@@ -9,6 +9,8 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/sandbox"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -133,7 +135,10 @@ func (k *actionKeeper) withRoom(t *thread, use func(room arch.Addr) error) error
 	if _, err := memory.Read(room, saved); err != nil {
 		room = regs.SP() // the stack has yet to grow
 	}
-	if _, err := memory.Read(room, saved); err != nil || procfs.Sandboxed(t.tid) {
+	if _, err := memory.Read(room, saved); err != nil {
+		return nil
+	}
+	if abi := syscalls.Host(regs.Is32Bit()); !sandbox.Permits(t.tid, abi, abi.Number("rt_sigaction")) {
 		return nil // a call of ours could be the end of it
 	}
 	body := func() error { return errors.Join(use(room), memory.Write(room, saved)) }

@@ -10,6 +10,7 @@ import (
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/linux/restart"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
@@ -49,7 +50,7 @@ func (h *cloneHandler) cloned(t *thread, kind ptrace.EventKind) error {
 	_ = tid.SetOptions(h.group.options()) // fails only if it has been killed
 	if sharesMemory {
 		child.SharesMemory, child.Parent = true, h.owner
-	} else {
+	} else if t.closedFork != forkingWithoutTraps {
 		h.stripChild(tid)
 	}
 	if kind != ptrace.Vforked {
@@ -99,17 +100,24 @@ func (h *cloneHandler) freeOrphan(t *thread, regs *arch.Registers) error {
 }
 
 func (h *cloneHandler) sharesMemory(regs *arch.Registers, kind ptrace.EventKind) bool {
-	flags := *regs.SyscallArg(0)
-	switch currentCall(regs).Name {
-	case "clone":
-	case "clone3":
-		var field [8]byte
-		_, _ = h.image.space.memory.Read(arch.Addr(flags), field[:]) // the kernel has just read it
-		flags = binary.LittleEndian.Uint64(field[:])
-	default:
+	call := currentCall(regs)
+	if call.Name != "clone" && call.Name != "clone3" {
 		return kind == ptrace.Vforked
 	}
-	return flags&unix.CLONE_VM != 0
+	return h.image.cloneFlags(call, restart.Args(regs))&unix.CLONE_VM != 0
+}
+
+// cloneFlags returns 0 for a call that has none.
+func (m *image) cloneFlags(call syscalls.Call, args syscalls.Args) uint64 {
+	switch call.Name {
+	case "clone":
+		return args[0]
+	case "clone3":
+		var field [8]byte
+		_, _ = m.space.memory.Read(arch.Addr(args[0]), field[:]) // or the call fails too
+		return binary.LittleEndian.Uint64(field[:])
+	}
+	return 0
 }
 
 func (h *cloneHandler) threadBorn(creator *thread, tid ptrace.TID) {

@@ -40,6 +40,10 @@ func (d *dispatcher) dispatch(event ptrace.Event) error {
 }
 
 func (d *dispatcher) stopped(t *thread, event ptrace.Event) error {
+	if t.closedFork == enteringFork { // it was taken out of that call
+		t.closedFork = noClosedFork
+	}
+	defer d.image.endClosedFork(t)
 	if passed, err := d.follow(t, event.Kind); passed || err != nil {
 		return err
 	}

@@ -136,7 +136,7 @@ func (d *dispatcher) follow(t *thread, kind ptrace.EventKind) (passed bool, err 
 	case kind == ptrace.SyscallStop && t.mask.exact:
 		err = d.image.noteCall(t)
 	}
-	if t.mask.stopsTracer {
+	if t.mask.stopsTracer || t.closedFork != noClosedFork {
 		return false, err
 	}
 	if !atHandler && (kind != ptrace.SyscallStop || t.mode != freely || !t.action.Step && t.mayHaveEndedEarly()) {
@@ -180,6 +180,9 @@ func (m *image) noteCall(t *thread) error {
 		regs = *t.tid.CallRegisters(&regs)
 		t.mask.setting, t.mask.handler = handlerBeingSet(&regs, m.space.memory)
 		t.mask.stopsTracer = !t.action.Step && stopsTracer(&regs)
+		if m.forksClosedCopy(t, &regs) {
+			t.closedFork = enteringFork
+		}
 		return nil
 	}
 	if action := m.actions.of(t.mask.setting); action != nil && syscalls.Errno(uint64(regs.SyscallResult())) == 0 {

@@ -182,6 +182,9 @@ func (s *scheduler) run(t *thread) error {
 	if err := t.continueRetry(s.image.space); err != nil {
 		return err
 	}
+	if err := s.liftTrapsForFork(t); err != nil {
+		return err
+	}
 	how, err := s.chooseMode(t)
 	if err != nil || !s.group.startable(t, s.image.space) {
 		return err
@@ -219,7 +222,7 @@ func (s *scheduler) run(t *thread) error {
 func (s *scheduler) chooseMode(t *thread) (resumeMode, error) {
 	how := freely
 	switch guarded := s.image.guards.active(); {
-	case guarded && t.phase != outsideCall:
+	case guarded && t.phase != outsideCall, t.closedFork == forkingWithoutTraps:
 		return toSyscall, nil
 	case t.passesSlot() || t.action.Step || s.image.guards.mustStep(t):
 		how = oneStep

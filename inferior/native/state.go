@@ -1,9 +1,13 @@
 package native
 
 import (
+	"errors"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/sandbox"
+	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -30,11 +34,23 @@ func (in *inspector) SetRegisters(tid ptrace.TID, regs arch.Registers) error {
 	if err != nil {
 		return err
 	}
+	if t.wouldSkipCall(&regs) && !sandbox.Permits(tid, syscalls.Host(regs.Is32Bit()), sandbox.Skipped) {
+		return errors.New("this would cancel the thread's system call, for which its seccomp filter may kill the program: step past the call first")
+	}
 	t.regsValid, t.regsDirty = false, false // the kernel may mask what it is given
 	if t.retry.rest != nil {                // these may be the call's registers again, after a function of the client's
 		t.noteRegisters(&t.retry.regs)
 	}
 	return tid.SetRegisters(&regs)
+}
+
+// wouldSkipCall goes by the stack pointer too. A client that calls a function sets that first, while it can still give up cleanly.
+func (t *thread) wouldSkipCall(wanted *arch.Registers) bool {
+	if t.phase != enteringCall {
+		return false
+	}
+	now, err := t.registers()
+	return err == nil && (wanted.SyscallNumber() < 0 || wanted.SP() != now.SP() || wanted.PC() != now.PC())
 }
 
 // ExtraRegisters reads a stopped thread's floating-point and vector registers.

@@ -83,10 +83,11 @@ type thread struct {
 	midRange bool        // a step has just left it within its range
 	exits    []arch.Addr // traps that end its run through that range, or its step
 
-	planned plannedStep
-	early   earlyHit
-	hidden  hiddenCall
-	mask    threadMask
+	planned    plannedStep
+	early      earlyHit
+	hidden     hiddenCall
+	closedFork forkStage
+	mask       threadMask
 	guardUse
 }
 

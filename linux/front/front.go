@@ -1,8 +1,8 @@
 // Package front keeps an attached process from depending on the life of the backstep that the user started.
 //
-// That process becomes the front. It runs the same command line again as the tracer, outside its own
-// process group, and from then on only passes signals down and the exit status up. However the front
-// ends, SIGKILL included, the tracer gets SIGTERM, and so detaches in good order.
+// That process becomes the front. It runs the same command line again as the tracer, and from then on only passes
+// signals down and the exit status up. At first the two are as one: they share a process group, and die together. Before it
+// attaches, the tracer leaves the group. However the front then ends, SIGKILL included, the tracer gets SIGTERM, and so detaches in good order.
 package front
 
 import (
@@ -43,22 +43,55 @@ func init() {
 	id, bequest, _ := strings.Cut(id, " ")
 	inherited.Assume(bequest)
 	PID, _ = strconv.Atoi(id) // anything else is not our parent
-	group, err := unix.Getpgid(PID)
-	if err != nil || unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGTERM), 0, 0, 0) != nil || unix.Getppid() != PID {
-		os.Exit(1) // the front has gone already
-	}
-	tty.OurGroup = group
 	name := []byte(TracerName + "\x00")
 	_, _, _ = unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0)
+	go followFront()
+	setDeathSignal(unix.SIGKILL)
 }
+
+// deathSignals go to the one thread that has such a signal, since no other can change it.
+var deathSignals, deathSignalSet = make(chan unix.Signal), make(chan error)
+
+func followFront() {
+	runtime.LockOSThread()
+	for signal := range deathSignals {
+		deathSignalSet <- unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(signal), 0, 0, 0)
+	}
+}
+
+// setDeathSignal says what the front's end is to send us.
+func setDeathSignal(signal unix.Signal) {
+	deathSignals <- signal
+	if <-deathSignalSet != nil || unix.Getppid() != PID {
+		os.Exit(1) // the front has gone already
+	}
+}
+
+var separated bool
+
+// Separate precedes an attach. With keepTerminal the tracer stays in the session, so that it can give the
+// terminal to programs that it starts. It is in the background there, and must not read the terminal itself.
+func Separate(keepTerminal bool) {
+	if PID == 0 || separated {
+		return
+	}
+	separated = true
+	setDeathSignal(unix.SIGTERM)
+	switch {
+	case !keepTerminal:
+		_, _ = unix.Setsid() // it leads no group, so it may
+	case tty.OurGroup != 0: // one outside our PID namespace could not be given the terminal back
+		_ = unix.Setpgid(0, 0)
+	}
+}
+
+// InOwnGroup reports whether this is a tracer that has left its front's process group.
+func InOwnGroup() bool { return unix.Getpgrp() != tty.OurGroup }
 
 // Options say what the tracer will do.
 type Options struct {
 	// Attach is the process that it will attach to, or 0 if a client will name one.
 	Attach ptrace.TID
-	// KeepTerminal leaves it in our session, so that it can give the terminal to programs that it starts.
-	// It is in the background there, and must not read the terminal itself.
-	KeepTerminal bool
 	// Signals are passed on, as well as shutdown.Signals.
 	Signals []os.Signal
 }
@@ -69,7 +102,7 @@ func Split(options Options) {
 	if PID != 0 || yamaFavoursUs(options.Attach) {
 		return
 	}
-	tracer, err := startTracer(options.KeepTerminal)
+	tracer, err := startTracer()
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "backstep: cannot start a separate tracer, so do not end this one with SIGKILL: %v\n", err)
 		return
@@ -87,7 +120,7 @@ func Split(options Options) {
 }
 
 // startTracer starts it in the state that we were started in, which it hands on to any program that it launches.
-func startTracer(keepTerminal bool) (pid int, err error) {
+func startTracer() (pid int, err error) {
 	for ignored := range ptrace.SignalSet(inherited.Ignored).All() {
 		signal.Ignore(ignored)
 	}
@@ -101,19 +134,17 @@ func startTracer(keepTerminal bool) (pid int, err error) {
 	defer ptrace.SetOwnMask(ptrace.SignalSet(inherited.Blocked))()
 	name := strings.TrimSpace(fmt.Sprintf("%s%d %s", tracerPrefix, os.Getpid(), inherited.Bequeath()))
 	argv := append([]string{name}, os.Args[1:]...)
-	return syscall.ForkExec("/proc/self/exe", argv, &syscall.ProcAttr{
-		Env: inherited.Environ(), Files: files,
-		Sys: &syscall.SysProcAttr{Setpgid: keepTerminal, Setsid: !keepTerminal},
-	})
+	return syscall.ForkExec("/proc/self/exe", argv, &syscall.ProcAttr{Env: inherited.Environ(), Files: files})
 }
 
+// await reaps others too, since the first process of a PID namespace gets its orphans.
 func await(tracer int) (status unix.WaitStatus) {
 	for {
-		_, err := unix.Wait4(tracer, &status, 0, nil)
-		if err == nil {
+		pid, err := unix.Wait4(-1, &status, 0, nil)
+		if pid == tracer {
 			return status
 		}
-		if !errors.Is(err, unix.EINTR) {
+		if err != nil && !errors.Is(err, unix.EINTR) {
 			fmt.Fprintln(os.Stderr, "backstep: wait for the tracer:", err)
 			os.Exit(1)
 		}

@@ -29,7 +29,11 @@ type Log struct {
 }
 
 // NewLog returns a log that waits for its file, as any writer does.
-func NewLog(file *os.File) *Log { return &Log{file: backgroundFile{File: file}} }
+func NewLog(file *os.File) *Log {
+	fd := int(file.Fd())
+	_, notTerminal := unix.IoctlGetTermios(fd, unix.TCGETS)
+	return &Log{file: backgroundFile{file, fd, notTerminal == nil}}
+}
 
 // NeverWait is for a process that others depend on.
 func (l *Log) NeverWait() {
@@ -39,9 +43,6 @@ func (l *Log) NeverWait() {
 		return
 	}
 	l.neverWaits = true
-	l.file.fd = int(l.file.Fd())
-	_, notTerminal := unix.IoctlGetTermios(l.file.fd, unix.TCGETS)
-	l.file.terminal = notTerminal == nil
 	l.waiting = newQueue(&l.file)
 }
 

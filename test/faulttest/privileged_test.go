@@ -118,8 +118,10 @@ func TestNoBreakpointIsLeftInAClosedChild(t *testing.T) {
 		{"./backstep", "trace", "--engine=ptrace", "-b", "milestone", "--"},
 		underGDB(t, "break milestone", "continue", "continue", "quit $_exitcode"),
 	} {
-		if output, status := d.run(append(under, "./program")...); status != 0 || !strings.Contains(output, "milestone") {
-			t.Errorf("under %s it ends with %d:\n%s", under[1], status, output)
+		for _, program := range [][]string{{"./program"}, {"./program", "sandboxed"}} {
+			if output, status := d.run(slices.Concat(under, program)...); status != 0 || !strings.Contains(output, "milestone") {
+				t.Errorf("under %s, %v ends with %d:\n%s", under[1], program, status, output)
+			}
 		}
 	}
 }

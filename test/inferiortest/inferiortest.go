@@ -84,6 +84,7 @@ var scenarios = map[string]scenario{
 	"WriteGoesOn":                {"writes_much", writeGoesOn},
 	"SandboxedSleepsGoOn":        {"sleeps_in_sandbox", sandboxedSleepsGoOn},
 	"SandboxedHandover":          {"asks_parent_in_sandbox", sandboxedHandover},
+	"TrapInSandbox":              {"ignores_trap_in_sandbox", trapInSandbox},
 	"WatchInSandbox":             {"stores_in_sandbox", watchInSandbox},
 	"SignalDuringStep":           {"awaits_signal", signalDuringStep},
 	"HandoverAtEveryStop":        {"threads_signal", handoverAtEveryStop},

@@ -7,7 +7,9 @@ import (
 
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/inferior/native"
+	"github.com/backstep-dev/backstep/linux/privilege"
 	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
 )
 
 func (s *session) awaitSleep() {
@@ -59,8 +61,24 @@ func (s *session) endWait(byInput bool) {
 
 func sandboxedHandover(s *session) {
 	s.enterGetppid()
+	if _, isNative := s.Process.(*native.Process); isNative {
+		skipping := *s.regs(s.PID())
+		skipping.UndoSyscallEntry()
+		s.Require(s.SetRegisters(s.PID(), skipping) != nil, "the call could be cancelled")
+	}
 	s.detach()
 	s.awaitUntraced()
+}
+
+// trapInSandbox needs the right to read the program's filter.
+func trapInSandbox(s *session) {
+	own, err := procfs.ReadStatus(ptrace.TID(unix.Getpid()))
+	s.Must(err)
+	if !privilege.Has(unix.CAP_SYS_ADMIN) || own.Seccomp {
+		s.T.Skip("reading a seccomp filter takes CAP_SYS_ADMIN, and no filter of our own")
+	}
+	s.runTo("mark")
+	s.runToExit()
 }
 
 func watchInSandbox(s *session) {

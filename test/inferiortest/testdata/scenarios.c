@@ -434,6 +434,7 @@ static void enter_sandbox(void) {
   CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){sizeof rules / sizeof *rules, rules}) == 0);
 }
 static void asks_parent_in_sandbox(void) { enter_sandbox(); mark(); CHECK(raw(SYS_getppid, 0, 0) == getppid()); }
+static void ignores_trap_in_sandbox(void) { signal(SIGTRAP, SIG_IGN); enter_sandbox(); mark(); CHECK(signal(SIGTRAP, SIG_DFL) == SIG_IGN); }
 static void stores_in_sandbox(void) {
   mark();
   ++*(volatile char *)buffer;
@@ -455,6 +456,11 @@ static void sleeps_in_sandbox(void) {
   CHECK(syscall(SYS_futex, &word, FUTEX_WAIT_BITSET, 0, &for_ever, 0, -1) == -1 && errno == EINTR && handled == 3);
 }
 
+#if defined __x86_64__ || defined __i386__
+/* Displaced copies lie between the code and the end of its last page. This keeps that room as the file grows. */
+__attribute__((section("last_page"), aligned(4096))) void starts_last_page(void) {}
+#endif
+
 #define SCENARIO(name) {#name, name}
 static const struct { const char *name; void (*run)(void); } scenarios[] = {
   SCENARIO(marks), SCENARIO(threads_mark), SCENARIO(threads_spin), SCENARIO(exit_among_hits), SCENARIO(vforks),
@@ -465,7 +471,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
   SCENARIO(stores_while_blocking), SCENARIO(threads_vfork), SCENARIO(busy_then_done),
   SCENARIO(threads_add), SCENARIO(recurses), SCENARIO(interrupted_calls),
   SCENARIO(writes_much), SCENARIO(shuns_traps), SCENARIO(threads_ignore_traps),
-  SCENARIO(asks_parent_in_sandbox), SCENARIO(stores_in_sandbox), SCENARIO(sleeps_in_sandbox),
+  SCENARIO(asks_parent_in_sandbox), SCENARIO(stores_in_sandbox), SCENARIO(sleeps_in_sandbox), SCENARIO(ignores_trap_in_sandbox),
 };
 
 int main(int argc, char **argv) {

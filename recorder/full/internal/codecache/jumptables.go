@@ -158,14 +158,15 @@ func (w *traceWriter) planBaseCheck(k int) (arch.Addr, *earlyCheck) {
 	return 0, nil
 }
 
-// shadowOf returns nil for a table that is unbounded or can change unseen.
+// shadowOf returns nil for a table that is unbounded, or that can change unseen where the code cannot, as a data file does.
 func (w *traceWriter) shadowOf(table jumpTable) *shadow {
 	if s := w.traces.shadows[table]; s != nil || table.count == 0 || table.count > maxTableEntries {
 		return s
 	}
 	span, mappings := table.span(), w.guest.mappings
+	code, _ := mappings.At(w.instructions[0].PC)
 	isUnfit := func(m space.Mapping) bool {
-		return m.Prot&unix.PROT_READ == 0 || m.Writable() || m.Has(space.ExternallyWritable)
+		return m.Prot&unix.PROT_READ == 0 || m.Writable() || m.Has(space.ExternallyWritable) || m.File != code.File
 	}
 	data := make([]byte, span.Len())
 	if mappings.MappedPrefix(span) != span || mappings.Any(span, isUnfit) {

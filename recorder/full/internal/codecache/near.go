@@ -12,7 +12,7 @@ import (
 // The arena is too far from a module for RIP-relative operands, and a mapping near the executable would harm the program.
 // Linux programs have no use for the gs segment, so an Unlimited run has its base at the hottest module, and traces reach that through it.
 
-// usesGS reports whether an instruction reads or changes that segment.
+// usesGS reports whether an instruction reads or changes that segment, but for wrgsbase, which is never translated.
 func (i *Instruction) usesGS() bool {
 	const opLoadSegment, opStoreSegment, opPushGS, opPopGS, opLoadFar, opBases, gs, readBase = 0x8e, 0x8c, 0x1a8, 0x1a9, 0x1b5, 0x1ae, 5, 1
 	if i.Segment == x86.PrefixGS {

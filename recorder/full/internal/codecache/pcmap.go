@@ -57,8 +57,9 @@ type pcMap struct {
 	// These are sorted by host. The earlier ones came with the Translations that the cache began with.
 	earlier, entries []pcMapEntry
 	ranX87           bool
-	// The blocks' map has that of the traces, and that one the base of gs, or 0.
-	traces   *pcMap
+	// traces is their map, in that of the blocks.
+	traces *pcMap
+	// nearBase, in the map of the traces, is the base that they expect in gs, or 0.
 	nearBase arch.Addr
 }
 

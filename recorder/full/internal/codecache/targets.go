@@ -52,17 +52,17 @@ func (w *traceWriter) checkTarget(i *Instruction, expected arch.Addr) {
 
 // branchUnlessRcxIs spoils rcx, and returns the branch's site.
 func (a *assembler) branchUnlessRcxIs(value arch.Addr) offset {
-	var equal int32 // what rcx comes to
+	var onMatch int32 // what rcx comes to
 	if hasFastLoop {
-		equal = 1
+		onMatch = 1
 	}
 	low := -int32(value)
 	if high := (int64(value) + int64(low)) >> 32; high != 0 || low == math.MinInt32 {
 		a.operand(qword, opLea, x86.RCX, at(x86.RCX, low))
 		a.bytes(0xc4, 0xe3, 0xfb, 0xf0, 0xc9, 32) // rorx rcx, rcx, 32
-		a.operand(qword, opLea, x86.RCX, at(x86.RCX, equal-int32(high)))
+		a.operand(qword, opLea, x86.RCX, at(x86.RCX, onMatch-int32(high)))
 	} else {
-		a.operand(qword, opLea, x86.RCX, at(x86.RCX, equal+low))
+		a.operand(qword, opLea, x86.RCX, at(x86.RCX, onMatch+low))
 	}
 	if hasFastLoop { // the jump is the operand of a nop, so a match takes no branch
 		a.bytes(opLoop, 3, 0x0f, 0x1f, 0x84)

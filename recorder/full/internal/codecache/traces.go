@@ -17,7 +17,7 @@ import (
 // functions inlined, and replace most indirect branches by a comparison or a shadow jump table.
 //
 // They lie over the blocks, which know nothing of them: a block's first mark becomes a jump to its trace, and traces
-// leave by links of their own. They are never changed or kept. Whatever concerns one of them drops them all.
+// leave by links of their own. They are never kept for another process, and whatever makes one of them wrong drops them all.
 type Traces struct {
 	*assembler
 	profile       profile
@@ -188,7 +188,7 @@ func (t *Traces) link(site offset, pc arch.Addr) {
 	t.links[pc] = append(t.links[pc], site)
 }
 
-// blockCodeAt saves a translation where a block has pc after a conditional branch.
+// blockCodeAt enters a block in its midst, if pc starts none, so that nothing has to be translated for it.
 func (t *Traces) blockCodeAt(pc arch.Addr) (host offset) {
 	if t.blocks.blockAt(pc) == 0 && t.pages[pc.PageDown()] {
 		t.blocks.eachBlockAt(pc, func(id blockID) {

@@ -129,7 +129,7 @@ func (w *traceWriter) canStart(n node) bool {
 	return w.heat(n.pc) != cold && !w.has(n) && w.hasRoom() && w.fetch(new(Instruction), n.pc)
 }
 
-// entry returns the blocks' entry at a warm pc, or else one that is empty.
+// entry returns the blocks' entry at a warm pc, or else one that is empty. Like any search for an entry, it counts as a use of the page.
 func (w *traceWriter) entry(pc arch.Addr) *entry {
 	if w.heat(pc) == cold {
 		return &w.blocks.entries[0]
@@ -393,6 +393,7 @@ func (w *traceWriter) arrive(i *Instruction, from node, target arch.Addr) (node,
 func (w *traceWriter) literalWriter(site offset, value arch.Addr) func() {
 	return func() {
 		if site != 0 {
+			w.align(8) // or it could fault, under the alignment check
 			w.retarget(site, w.here())
 			w.u64(uint64(value))
 		}

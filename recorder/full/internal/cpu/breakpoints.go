@@ -4,7 +4,6 @@ package cpu
 
 import (
 	"slices"
-
 	"sync/atomic"
 
 	"github.com/backstep-dev/backstep/arch"

@@ -34,7 +34,8 @@ type Log struct {
 	segments []segment
 	end      Cursor
 	size     uint64
-	// preparing is done once the spare segment that prepareSpare has made can be unmapped.
+	// prepared is the size of the spare segment that prepareSpare has made, if any. Once preparing is done, that can be unmapped.
+	prepared  uint64
 	preparing sync.WaitGroup
 }
 
@@ -47,7 +48,7 @@ type segment struct {
 func (l *Log) End() Cursor { return l.end }
 
 // Size returns the memory in use.
-func (l *Log) Size() uint64 { return l.size }
+func (l *Log) Size() uint64 { return l.size + l.prepared }
 
 // Append adds a run of whole records.
 func (l *Log) Append(records []byte) error {
@@ -77,7 +78,7 @@ func (l *Log) prepareSpare() {
 		return
 	}
 	if data, err := l.allocate(segmentSize); err == nil { // else Append fails in its turn
-		l.spare = append(l.spare, data)
+		l.spare, l.prepared = append(l.spare, data), segmentSize
 		l.preparing.Go(func() { _ = unix.Madvise(data, unix.MADV_POPULATE_WRITE) }) // since Linux 5.14
 	}
 }
@@ -85,7 +86,7 @@ func (l *Log) prepareSpare() {
 func (l *Log) allocate(size int) ([]byte, error) {
 	if last := len(l.spare) - 1; last >= 0 && size == segmentSize {
 		data := l.spare[last]
-		l.spare = l.spare[:last]
+		l.spare, l.prepared = l.spare[:last], 0
 		return data, nil
 	}
 	data, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
@@ -120,5 +121,5 @@ func (l *Log) DropBefore(cursor Cursor) {
 			_ = unix.Munmap(data) // cannot fail for a whole mapping
 		}
 	}
-	l.spare = kept
+	l.spare, l.prepared = kept, 0
 }

@@ -25,7 +25,8 @@ const attachTime = 30 * time.Microsecond
 
 // summarizer gathers what the stub itself has done since the last summary.
 type summarizer struct {
-	from, last recorder.Position // of the next one, and the end of the last
+	// The interval began at from, and the latest summary ends at last.
+	from, last recorder.Position
 	signals    ptrace.SignalSet
 	// ran has where threads stood at events, and written the memory that events changed, which a page's state may not show.
 	ran, written pageSet
