@@ -114,9 +114,13 @@ func (j *Job) stopIfSettled() {
 	if len(running) > 0 && time.Now().Before(j.stopAt) {
 		return
 	}
-	j.stopAt = time.Time{}
 	pid, signal := j.program.PID, j.stopped[j.program]
-	if signal == 0 || !isStopped(pid) {
+	atRest := isStopped(pid)
+	if !atRest && j.program.StoppedBy() != 0 { // it will come to rest, or the driver will tell of SIGCONT
+		return
+	}
+	j.stopAt = time.Time{}
+	if signal == 0 || !atRest {
 		return
 	}
 	j.terminal.noteHolder(pid)

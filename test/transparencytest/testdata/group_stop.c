@@ -4,6 +4,9 @@
 // i386: yes
 #include "harness/harness.h"
 
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
 static int progress[2];
 
 static void *work(void *unused) {
@@ -74,9 +77,44 @@ static void control(int workers) {
   drain();
 }
 
+static int input[2];
+
+static void *receive(void *unused) {
+  char byte;
+  struct mmsghdr message = {{.msg_iov = &(struct iovec){&byte, 1}, .msg_iovlen = 1}};
+  (void)!write(progress[1], "x", 1);
+  MUST(recvmmsg(input[0], &message, 1, 0, 0));
+  return unused;
+}
+
+// Threads that are stopped in a call leave its input where it is.
+static void stop_receivers(int receivers) {
+  int status, unread;
+  MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, input));
+  pid_t child = MUST(fork());
+  if (!child) {
+    pthread_t threads[receivers];
+    for (int i = 1; i < receivers; i++) pthread_create(&threads[i], 0, receive, 0);
+    receive(0);
+    for (int i = 1; i < receivers; i++) pthread_join(threads[i], 0);
+    _exit(0);
+  }
+  for (int begun = 0; begun < receivers; nap(20)) begun += drain();
+  kill(child, SIGSTOP);
+  MUST(waitpid(child, &status, WUNTRACED));
+  MUST(write(input[1], "xxxx", receivers));
+  nap(20);
+  MUST(ioctl(input[0], FIONREAD, &unread));
+  SHOW(unread);
+  kill(child, SIGCONT);
+  reap(child);
+}
+
 int main(void) {
   signal(SIGTSTP, SIG_DFL), signal(SIGTTIN, SIG_DFL), signal(SIGTTOU, SIG_DFL);
   MUST(pipe2(progress, O_NONBLOCK));
   control(1);
   control(3);
+  stop_receivers(1);
+  stop_receivers(4);
 }

@@ -121,10 +121,7 @@ func (l *runLoop) schedule() error {
 				return err
 			}
 		}
-		if stopped, err := l.keepStopped(); stopped || err != nil {
-			return err
-		}
-		if err := l.resumeCalls(); err != nil {
+		if stopped, err := l.resumeCallsUnlessStopped(); stopped || err != nil {
 			return err
 		}
 		if err := l.preempt(); err != nil || l.scheduler.running != nil {
@@ -145,6 +142,17 @@ func (l *runLoop) schedule() error {
 	return nil
 }
 
+// resumeCallsUnlessStopped reports whether the process is in a group stop, which a task may begin on the way back to its call.
+func (l *runLoop) resumeCallsUnlessStopped() (bool, error) {
+	if stopped, err := l.keepStopped(); stopped || err != nil {
+		return stopped, err
+	}
+	if err := l.resumeCalls(); err != nil {
+		return false, err
+	}
+	return l.keepStopped()
+}
+
 // resumeCalls puts tasks that were only interrupted back in their calls. History need not know.
 func (l *runLoop) resumeCalls() error {
 	for t := range l.index.with(isInterrupted) {
@@ -158,7 +166,7 @@ func (l *runLoop) resumeCalls() error {
 			err = l.calls.reissue(t)
 		}
 		t.reindex()
-		if err != nil {
+		if err != nil || t.isStopped() && l.inGroupStop(t) { // the rest are to join that, and not to pass it
 			return err
 		}
 	}

@@ -160,13 +160,13 @@ func (r *syscallRecorder) prepare(t *task, c *call) (err error) {
 	return err
 }
 
-// issue hands a task's call to the kernel. The task stays stopped if a signal comes first.
+// issue hands a task's call to the kernel. The task stays stopped if a signal comes first, or has just stopped the process.
 func (r *syscallRecorder) issue(t *task) error {
 	if err := r.signals.showTrap(t); err != nil {
 		return err
 	}
 	regs := t.call.kernelRegisters(r.addressSpace, t)
-	if t.call.done {
+	if t.call.done || r.inGroupStop(t) {
 		return nil
 	}
 	if err := r.sandbox.exempt(t, &regs); err != nil {
