@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -150,12 +149,10 @@ func timeAttach(b *testing.B, argv ...string) (elapsed time.Duration, mebibytes 
 	}
 	ask("$?#3f", "$T")
 	elapsed = time.Since(began)
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", stub.Process.Pid))
-	_, peak, _ := strings.Cut(string(status), "VmHWM:")
-	_, scanErr := fmt.Sscan(peak, &mebibytes)
+	mebibytes = testenv.PeakMiB(b, stub.Process.Pid)
 	ask("$D#44", "$OK")
-	if err := errors.Join(err, scanErr, input.Close(), stub.Wait()); err != nil {
+	if err := errors.Join(input.Close(), stub.Wait()); err != nil {
 		b.Fatal(err)
 	}
-	return elapsed, mebibytes / 1024
+	return elapsed, mebibytes
 }

@@ -2,10 +2,7 @@ package stubtest
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
-	"regexp"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -251,10 +248,8 @@ func TestAttachToManyThreadsInLittleMemory(t *testing.T) {
 	if count := strings.Count(client.Ask("qXfer:threads:read::0,1f000"), "<thread "); count != 1000 {
 		t.Errorf("got %d threads, want 1000", count)
 	}
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", stub.Pid))
-	f.must(err)
-	if kib, _ := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1])); kib > 40<<10 {
-		t.Errorf("the stub took %d KiB", kib)
+	if peak := testenv.PeakMiB(t, stub.Pid); peak > 40 {
+		t.Errorf("the stub took %.0f MiB", peak)
 	}
 }
 
