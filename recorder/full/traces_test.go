@@ -3,6 +3,9 @@
 package full_test
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -63,4 +66,29 @@ func TestTracesKeepTheProgramAndItsPastTrue(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTraceFollowsAJumpTableInAFileThatChanges(t *testing.T) {
+	program := testenv.Compile(t, "testdata/filed_table.c", "-O2", "-no-pie", "-fno-pie")
+	table := filepath.Join(t.TempDir(), "table")
+	withSession(t, func(s *session) {
+		s.launch(program, table)
+		var labels []byte
+		for len(labels) == 0 {
+			s.runFor(30 * time.Millisecond)
+			labels, _ = os.ReadFile(table) // it may not be there yet
+		}
+		changed := make(chan error, 1)
+		time.AfterFunc(500*time.Millisecond, func() { // while it runs, since a stop would show the change
+			file, err := os.OpenFile(table, os.O_WRONLY, 0)
+			if err == nil {
+				_, err = file.Write(labels[len(labels)/2:])
+				err = errors.Join(err, file.Close())
+			}
+			changed <- err
+		})
+		s.finish()
+		s.Must(<-changed)
+		s.Require(s.printed() == "0\n", "it went by the old table %q times", s.printed())
+	})
 }
