@@ -1,5 +1,6 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -51,6 +52,7 @@ long peek(void) { return *shared; }
 
 // At the first mark the program has not seen its child's store, and at the second it has.
 static void unread(void) {
+	sigblock(sigmask(SIGCHLD)); // or the recorder would see the store at that signal, which may come just before the mark
 	shared = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (fork() == 0) usleep(1000), *shared = 7, _exit(0);
 	for (volatile int i = 0; i < 1000000; i++) {}
