@@ -3,6 +3,7 @@
 package full_test
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"strings"
@@ -33,16 +34,58 @@ func TestAnUnmappedFileIsLetGoAndStillReplays(t *testing.T) {
 	}, path)
 }
 
-func TestACheckpointDoesNotPassForTheProgram(t *testing.T) {
+func (s *session) requireDisguised() {
+	for _, clone := range s.clones() {
+		s.Require(procText(clone, "cmdline") == "", "checkpoint %d has a command line", clone)
+		exe, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", clone))
+		s.Require(strings.Contains(exe, "backstep-past"), "checkpoint %d runs %s (%v)", clone, exe, err)
+	}
+}
+
+func needDisguises(t *testing.T) {
 	if os.Geteuid() != 0 {
 		testenv.Unavailable(t, "only root can always change a process's executable")
 	}
+}
+
+func TestACheckpointDoesNotPassForTheProgram(t *testing.T) {
+	needDisguises(t)
 	scenario(t, "unmapped", func(s *session) {
 		s.runUntilForked()
-		for _, clone := range s.clones() {
-			s.Require(procText(clone, "cmdline") == "", "checkpoint %d has a command line", clone)
-			exe, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", clone))
-			s.Require(strings.Contains(exe, "backstep-past"), "checkpoint %d runs %s (%v)", clone, exe, err)
-		}
+		s.requireDisguised()
 	}, dataFile(t))
+}
+
+func TestACheckpointDoesNotPassForALargeProgram(t *testing.T) {
+	needDisguises(t)
+	program := testenv.Compile(t, "testdata/large_data.c", "-no-pie")
+	for _, test := range []struct {
+		name     string
+		uncopied bool
+		args     []string
+	}{
+		{"copied", false, nil},
+		{"copied, watching", false, []string{"watch"}},
+		{"too large to copy", true, nil},
+		{"too large to copy, watching", true, []string{"watch"}},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			withSession(t, func(s *session) {
+				if test.uncopied {
+					s.config.History = 44 << 20
+				}
+				s.launch(append([]string{program}, test.args...)...)
+				s.runUntilForked()
+				s.requireDisguised()
+				s.runTo("mark")
+				sum, data := s.variable("sum"), s.read(s.symbol("data"))
+				s.stepAlone(s.Current())
+				s.Must(s.WriteMemory(s.symbol("enough").Start, []byte{1}))
+				s.runToEnd()
+				s.runBackTo("mark")
+				s.Require(s.variable("sum") == sum && bytes.Equal(s.read(s.symbol("data")), data), "the executable's data differs in the past")
+				s.replayAll()
+			})
+		})
+	}
 }

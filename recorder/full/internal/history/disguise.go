@@ -35,14 +35,20 @@ type disguiseData struct {
 
 const memoryMapSize = 104
 
+// Executable is what a clone still has of the program's executable.
+type Executable struct {
+	// Clean are all its mappings. None has a written page.
+	Clean []space.Mapping
+}
+
 // KeepsProgram reports whether Disguise has found that Linux will not change a clone's executable.
 func (cs *Clones) KeepsProgram() bool { return cs.keepsProgram }
 
 // Disguise keeps pidof, pgrep and killall from taking a clone for the program: it empties its
 // command line and, where Linux allows, changes its executable. For that, the executable's mappings
-// are made anew. They must be all that the clone has of it, and have no written page. After an error the clone is useless.
-func (cs *Clones) Disguise(c *Clone, program []space.Mapping) error {
-	const programFD, newExeFD = 0, 1 // it has no other
+// are made anew. A nil program leaves the executable alone. After an error the clone is useless.
+func (cs *Clones) Disguise(c *Clone, program *Executable) error {
+	const newExeFD, programFD = 0, 1 // it has no other
 	var data disguiseData
 	room := cs.Arena.Scratch(uint64(binary.Size(data)))
 	at := uint64(room.Start)
@@ -57,16 +63,19 @@ func (cs *Clones) Disguise(c *Clone, program []space.Mapping) error {
 	}
 	name := at + 2*memoryMapSize
 	first := []codecache.Request{setMap(0)}
-	if len(program) > 0 {
-		first = append(first, cpu.Request(unix.SYS_OPEN, name+uint64(len(data.Name)), unix.O_RDONLY), cpu.Request(unix.SYS_MEMFD_CREATE, name))
+	if program != nil {
+		first = append(first, cpu.Request(unix.SYS_MEMFD_CREATE, name))
 	}
-	if _, err := c.Inject(cs.Arena.Cache, first); err != nil || len(program) == 0 {
+	if program != nil && len(program.Clean) > 0 {
+		first = append(first, cpu.Request(unix.SYS_OPEN, name+uint64(len(data.Name)), unix.O_RDONLY))
+	}
+	if _, err := c.Inject(cs.Arena.Cache, first); err != nil || program == nil {
 		return err
 	}
 
 	var unmap, change, remap []codecache.Request
 	if cpu.Failure(first...) == nil {
-		for _, m := range program {
+		for _, m := range program.Clean {
 			unmap = append(unmap, cpu.Request(unix.SYS_MUNMAP, uint64(m.Start), m.Len()))
 			remap = append(remap, cpu.Request(unix.SYS_MMAP, uint64(m.Start), m.Len(), uint64(m.Prot), unix.MAP_FIXED|unix.MAP_PRIVATE, programFD, m.Offset))
 		}

@@ -56,7 +56,7 @@ func (cs *Clones) ForkSibling(of *Clone) (*Clone, error) {
 }
 
 // ForkLive copies the live process, less the mappings in absent. program is for Disguise. Task must be stopped.
-func (cs *Clones) ForkLive(task *cpu.Task, mappings *space.Space, absent []arch.Range, program []space.Mapping) (*Clone, error) {
+func (cs *Clones) ForkLive(task *cpu.Task, mappings *space.Space, absent []arch.Range, program *Executable) (*Clone, error) {
 	if cs.Barred {
 		return nil, errors.New("a fork would be seen by the program")
 	}

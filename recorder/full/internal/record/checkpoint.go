@@ -143,13 +143,14 @@ func (k *checkpointer) capture(usage pages.Usage, image bool) (*history.Checkpoi
 	if err := k.saveVectors(&c.State); err != nil {
 		return nil, err
 	}
-	if err := k.savePages(c, k.plan(c)); err != nil || image {
+	executable := k.executableToHide()
+	if err := k.savePages(c, k.plan(c, executable)); err != nil || image {
 		return c, err
 	}
 	if usage.Anonymous > quickToCompare {
 		c.Untouched = k.untouched()
 	}
-	program := k.planDisguise(c)
+	program := k.planDisguise(c, executable)
 	clone, err := k.history.Clones.ForkLive(k.Task, k.Space, c.Absent, program)
 	if err != nil {
 		return nil, err
@@ -182,7 +183,7 @@ func (a *addressSpace) saveVectors(c *history.State) error {
 
 // plan decides which mappings the checkpoint's clone is to lack, and returns those whose
 // written pages have to be saved. Truncating a file takes even these from every process that maps it.
-func (k *checkpointer) plan(c *history.Checkpoint) (saved []arch.Range) {
+func (k *checkpointer) plan(c *history.Checkpoint, executable space.Inode) (saved []arch.Range) {
 	for _, m := range k.Space.All() {
 		file := k.history.Files.Get(m.File)
 		switch {
@@ -200,37 +201,41 @@ func (k *checkpointer) plan(c *history.Checkpoint) (saved []arch.Range) {
 		case !slices.Contains(c.OnDisk, file):
 			c.OnDisk = append(c.OnDisk, file)
 		}
-		if m.Has(space.Dirtyable) && (c.Image || file.Kept()) {
+		if m.Has(space.Dirtyable) && (c.Image || file.Kept() || file.Inode == executable) {
 			saved = append(saved, m.Range)
 		}
 	}
 	return saved
 }
 
-// planDisguise returns the executable's mappings for Clones.Disguise, and leaves those that have
-// written pages to replay. It returns none if that would be slow.
-func (k *checkpointer) planDisguise(c *history.Checkpoint) (clean []space.Mapping) {
+// executableToHide returns the program's executable, or no file if a clone has to keep it.
+func (k *checkpointer) executableToHide() space.Inode {
 	var stat unix.Stat_t
 	if k.history.Clones.KeepsProgram() || unix.Stat(fmt.Sprintf("/proc/%d/exe", k.Current), &stat) != nil {
+		return space.Inode{}
+	}
+	return space.InodeOf(&stat)
+}
+
+// planDisguise returns what Clones.Disguise needs, and leaves the executable's mappings that have written pages to replay.
+func (k *checkpointer) planDisguise(c *history.Checkpoint, executable space.Inode) *history.Executable {
+	if executable == (space.Inode{}) {
 		return nil
 	}
+	var clean []space.Mapping
 	var written []arch.Range
 	for _, m := range k.Space.All() {
 		file := k.history.Files.Get(m.File)
 		switch {
-		case file == nil || file.Inode != space.InodeOf(&stat) || slices.Contains(c.Absent, m.Range):
-		case !file.Kept():
-			return nil
+		case file == nil || file.Inode != executable || slices.Contains(c.Absent, m.Range):
 		case !hasPageIn(c.Pages, m.Range) && !k.files.watching: // the clone opens the file to map it again
 			clean = append(clean, m)
-		case m.Len() > cheapToRefill:
-			return nil
 		default:
 			written = append(written, m.Range)
 		}
 	}
 	c.Absent = append(c.Absent, written...)
-	return clean
+	return &history.Executable{Clean: clean}
 }
 
 func hasPageIn(set pages.Set, r arch.Range) bool {
