@@ -32,6 +32,8 @@ static void place(char *at, const char *text) {
 }
 
 int main(int argc, char **argv) {
+	// This comes first, since AMD's processors forget the address at a switch to another thread.
+	__asm__ volatile(".globl stored_x87\nstored_x87: fld1\nfnstenv environment(%%rip)\nfstp %%st" ::: "memory");
 	pthread_t helper;
 	pthread_barrier_init(&named, 0, 2);
 	pthread_create(&helper, 0, idle, 0);
@@ -41,8 +43,7 @@ int main(int argc, char **argv) {
 	place(first, "dawn");
 	// Some processors keep the last instruction's address for a debugger only while an exception is pending.
 	static const short trapping = 0x37b;
-	__asm__ volatile(".globl stored_x87\nstored_x87: fld1\nfnstenv environment(%%rip)\n"
-			 "fldcw %0\nfldz\n.globl last_x87\nlast_x87: fdivr %%st(1), %%st" : : "m"(trapping) : "memory");
+	__asm__ volatile("fld1\nfldcw %0\nfldz\n.globl last_x87\nlast_x87: fdivr %%st(1), %%st" : : "m"(trapping) : "memory");
 	before();
 	__asm__ volatile("fninit");
 
