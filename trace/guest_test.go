@@ -36,14 +36,15 @@ func TestFunctionTracersInGuest(t *testing.T) {
 		t.Error("the text lacks the instructions, or the write's path after them")
 	}
 
-	// Forcing a signal and stopping are part of each trap, and must not show.
+	// Forcing a signal and stopping are part of each trap, and must not show. An interrupt's calls do,
+	// and one that frees any dead task calls yama_ptracer_del.
 	var outline []string
 	depth := 0
 	for _, r := range parse(t, sections["graph"]) {
 		if r.Phase == "exit" {
 			depth--
 		}
-		if r.Depth != depth && r.Phase != "" || strings.Contains(r.Name, "ptrace") {
+		if r.Depth != depth && r.Phase != "" || strings.HasPrefix(r.Name, "ptrace_") {
 			t.Fatalf("at depth %d: %+v", depth, r)
 		}
 		if depth == 0 {
