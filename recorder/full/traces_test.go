@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/test/testenv"
 )
@@ -90,5 +91,36 @@ func TestTraceFollowsAJumpTableInAFileThatChanges(t *testing.T) {
 		s.finish()
 		s.Must(<-changed)
 		s.Require(s.printed() == "0\n", "it went by the old table %q times", s.printed())
+	})
+}
+
+func TestTracesEndWithTheirLibraryAndTheirProgram(t *testing.T) {
+	if !cpu.X86.HasBMI2 {
+		t.Skip("traces need BMI2")
+	}
+	argv := []string{testenv.Compile(t, "testdata/hot_plugins.c", "-O2", "-no-pie", "-fno-pie")}
+	for _, seed := range []string{"-DSEED=3", "-DSEED=6", "-DSEED=11"} {
+		argv = append(argv, testenv.Compile(t, "testdata/hot_plugin.c", "-O2", "-shared", "-fPIC", seed))
+	}
+	withSession(t, func(s *session) {
+		s.launch(argv...)
+		s.runTo("main")
+		var marks []snapshot
+		for range 2 {
+			s.warmUp()
+			marks = append(marks, s.snapshot())
+			s.step(s.Current())
+		}
+		s.Must(s.GoTo(s.Extent().Begin))
+		for _, shot := range marks {
+			s.runTo("mark")
+			s.same(shot)
+			s.step(s.Current())
+		}
+		s.Must(s.GoTo(s.Extent().Present))
+		s.warmUp()
+		s.expect(s.run(), inferior.Execed)
+		s.finish()
+		s.Require(len(s.notices) == 0 && s.printed() == nativeOutput(t, argv...), "it printed %q; notices: %q", s.printed(), s.notices)
 	})
 }
