@@ -111,6 +111,7 @@ func (d *dispatcher) syscallStop(t *thread, interrupted bool) error {
 		d.noteRequest(t)
 		return nil
 	}
+	d.image.guards.rings.noteReturn(t)
 	d.image.guards.releaseUnlessRestarting(t)
 	if interrupted || !t.action.Step && !catches(d.settings, t.call) {
 		t.retryCall(d.image.space, interrupted)

@@ -25,6 +25,8 @@ type guardSet struct {
 	claims    map[*thread][]arch.Range
 	stale     []arch.Range // where protections may not be as the claims require
 	rescanDue bool         // the watched ranges or the mappings may have changed
+
+	rings ringSearch
 }
 
 type page struct {
@@ -43,6 +45,9 @@ func (g *guardSet) active() bool { return len(g.watched)+len(g.pages) > 0 }
 func (g *guardSet) mustStep(t *thread) bool { return g.open > 0 || len(g.claims[t]) > 0 }
 
 func (g *guardSet) watch(ranges []arch.Range) {
+	if !g.active() { // system calls have gone unseen
+		g.rings = ringSearch{}
+	}
 	g.watched = ranges
 	g.rescanDue = g.active()
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -242,7 +241,10 @@ func (r *protector) rescan(t *thread) error {
 		pages[old.addr] = old
 	}
 	pinned := r.kernelWrittenPages(mappings)
-	mayClose := r.mayClosePages(mappings, syscalls.Host(regs.Is32Bit()))
+	mayClose, err := r.mayClosePages(t, mappings)
+	if err != nil {
+		return err
+	}
 	for _, m := range mappings {
 		for _, span := range g.watched {
 			for addr := max(span.Start, m.Start).PageDown(); addr < min(span.End, m.End); addr += arch.PageSize {
@@ -259,21 +261,20 @@ func (r *protector) rescan(t *thread) error {
 	return nil
 }
 
-// asynchronousIO are the mappings of a process to whose memory the kernel writes outside any system call.
-var asynchronousIO = []string{"anon_inode:[io_uring]", "/[aio]"}
-
 // mayClosePages is false where page protection would harm the program.
-func (r *protector) mayClosePages(mappings []procfs.Mapping, abi *syscalls.ABI) bool {
+func (r *protector) mayClosePages(caller *thread, mappings []procfs.Mapping) (bool, error) {
 	if r.image.parent != nil { // the child of a vfork, whose parent's threads would fault unawares
-		return false
+		return false, nil
 	}
-	isRing := func(m procfs.Mapping) bool {
-		return slices.Contains(asynchronousIO, strings.TrimSuffix(m.Path, " (deleted)"))
-	}
+	abi := syscalls.Host(caller.regs.Is32Bit())
 	forbids := func(t *thread) bool {
 		return !sandbox.Permits(t.tid, abi, abi.Number("mprotect")) || !sandbox.Permits(t.tid, abi, sandbox.Skipped)
 	}
-	return !slices.ContainsFunc(mappings, isRing) && !r.group.any(forbids)
+	if r.group.any(forbids) {
+		return false, nil
+	}
+	hasRing, err := r.hasRing(caller, mappings)
+	return !hasRing, err
 }
 
 // kernelWrittenPages returns the pages whose closing would kill the program: each thread's

@@ -47,6 +47,12 @@ func Descriptors(tid ptrace.TID) (fds []int, err error) {
 	return fds, err
 }
 
+// DescriptorPath returns what a thread's descriptor leads to, or nothing if it is not open.
+func DescriptorPath(tid ptrace.TID, fd int) string {
+	target, _ := os.Readlink(path(tid, "fd/"+strconv.Itoa(fd)))
+	return target
+}
+
 // Traits say how a descriptor is read.
 type Traits struct {
 	Direct    bool // a file or a disk, with O_DIRECT

@@ -129,6 +129,9 @@ func (h *handover) install(bound uint64) error {
 	if h.library != nil {
 		h.Cache.UseShelf(h.library.Shelf(h.libraryKey()))
 	}
+	if err := checkUnmappedRings(h.addressSpace); err != nil {
+		return err
+	}
 	for _, t := range h.tasks {
 		h.noteAttributes(t)
 		if err := h.rseq.suspend(h.addressSpace, t); err != nil {

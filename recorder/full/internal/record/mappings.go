@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/aio"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -105,8 +106,8 @@ func (k *mappingTracker) describe(m *space.Mapping, found procfs.Mapping, leased
 		m.Flags |= space.VDSO
 	case strings.HasPrefix(found.Path, "[vvar"): // only the vDSO reads it
 		m.Flags = space.Unknown
-	case strings.Contains(found.Path, "[io_uring]"), strings.HasPrefix(found.Path, "/[aio]"):
-		return false, unrecordable("uses asynchronous I/O")
+	case aio.IsRing(found):
+		return false, errAsynchronous
 	case found.Path == "/anon_hugepage (deleted)" && !found.Shared:
 	case found.Inode != 0 || found.Shared:
 		for _, path := range []string{
