@@ -110,6 +110,27 @@ static void stop_receivers(int receivers) {
   reap(child);
 }
 
+// A stop ends a write that has moved a part.
+static void stop_writer(void) {
+  static char bytes[1 << 20];
+  int status, ends[2], queued = 0;
+  MUST(pipe(ends));
+  fflush(stdout);
+  pid_t child = MUST(fork());
+  if (!child) {
+    close(ends[0]);
+    SHOW(write(ends[1], bytes, sizeof bytes));
+    exit(0);
+  }
+  close(ends[1]);
+  for (; queued < fcntl(ends[0], F_GETPIPE_SZ); nap(1)) MUST(ioctl(ends[0], FIONREAD, &queued));
+  kill(child, SIGSTOP);
+  MUST(waitpid(child, &status, WUNTRACED));
+  kill(child, SIGCONT);
+  while (MUST(read(ends[0], bytes, sizeof bytes))) {}
+  reap(child);
+}
+
 int main(void) {
   signal(SIGTSTP, SIG_DFL), signal(SIGTTIN, SIG_DFL), signal(SIGTTOU, SIG_DFL);
   MUST(pipe2(progress, O_NONBLOCK));
@@ -117,4 +138,5 @@ int main(void) {
   control(3);
   stop_receivers(1);
   stop_receivers(4);
+  stop_writer();
 }

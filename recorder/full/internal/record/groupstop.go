@@ -2,7 +2,12 @@
 
 package record
 
-import "slices"
+import (
+	"errors"
+	"slices"
+
+	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
+)
 
 // A group stop is no event: to the history it is only time that passes. cpu.Task delivers its
 // signal on arrival, and then no task runs until every one has heard of SIGCONT.
@@ -36,6 +41,18 @@ func (a *addressSpace) joinGroupStop(t *task) error {
 	t.phase = groupStopped
 	t.call.groupStopped()
 	return t.listen()
+}
+
+// leaveAfterGroupStop takes a task out of the translated code in which it was stopped, and ends the call that the stop cut short.
+func (l *runLoop) leaveAfterGroupStop(t *task, stop cpu.Stop) error {
+	host, err := t.TID.Registers()
+	if err := errors.Join(err, l.executor.leave(t, stop)); err != nil {
+		return err
+	}
+	if host.SyscallNumber() >= 0 {
+		t.call.groupStopped()
+	}
+	return nil
 }
 
 // listen leaves a task that is at a group stop there. Its next event follows SIGCONT, or an interrupt.

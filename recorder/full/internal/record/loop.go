@@ -284,6 +284,7 @@ func (l *runLoop) dispatch(event ptrace.Event) error {
 	if err != nil {
 		return err
 	}
+	listened := t.listening
 	t.listening = false
 	switch t.phase {
 	case groupStopped:
@@ -292,6 +293,9 @@ func (l *runLoop) dispatch(event ptrace.Event) error {
 		mustLeave := l.client.halted || l.member.groupInTurns()    // or it would keep the turn while it is stopped
 		if l.inGroupStop(t) && !mustLeave && t.TID.AtGroupStop() { // to leave could finish a call
 			return t.listen()
+		}
+		if listened {
+			return l.leaveAfterGroupStop(t, stop)
 		}
 		return l.executor.leave(t, stop)
 	case inSlot:
