@@ -6,9 +6,11 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/test/testenv"
 )
 
@@ -65,9 +67,10 @@ func TestACheckpointDoesNotPassForALargeProgram(t *testing.T) {
 		args     []string
 	}{
 		{"copied", false, nil},
-		{"copied, watching", false, []string{"watch"}},
+		{"copied, watching opens", false, []string{"opens"}},
 		{"too large to copy", true, nil},
-		{"too large to copy, watching", true, []string{"watch"}},
+		{"too large to copy, watching opens", true, []string{"opens"}},
+		{"too large to copy, watching changes", true, []string{"changes"}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			withSession(t, func(s *session) {
@@ -77,6 +80,11 @@ func TestACheckpointDoesNotPassForALargeProgram(t *testing.T) {
 				s.launch(append([]string{program}, test.args...)...)
 				s.runUntilForked()
 				s.requireDisguised()
+				for _, clone := range s.clones() { // what it does not map, each move has to copy
+					m, err := procfs.MappingAt(clone, s.symbol("data").End-1)
+					mapsData := err == nil && m.Inode != 0
+					s.Require(mapsData != slices.Contains(test.args, "opens"), "checkpoint %d has %+v for the data (%v)", clone, m, err)
+				}
 				s.runTo("mark")
 				sum, data := s.variable("sum"), s.read(s.symbol("data"))
 				s.stepAlone(s.Current())

@@ -21,13 +21,15 @@ import (
 //
 // An image has no process. Its memory is its mappings' files, overlaid with Pages; with the
 // log, that is all of a history. A forked checkpoint has its memory in a clone, and needs
-// Pages only for the mappings that the clone lacks or that have changed under it.
+// Pages only for the mappings that the clone lacks, has made anew, or that have changed under it.
 type Checkpoint struct {
 	State
 	Mappings *space.Space
 	Pages    pages.Set
 	Clone    *Clone
 	Absent   []arch.Range // from the clone
+	// Remapped are mappings that the clone has made anew from their file, without their written pages.
+	Remapped []arch.Range
 	// OnDisk are the files that the clone maps as they lie on disk.
 	OnDisk []*space.File
 	// Image says that the clone, if there is one yet, was built from the rest and can be again.

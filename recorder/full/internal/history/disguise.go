@@ -37,8 +37,8 @@ const memoryMapSize = 104
 
 // Executable is what a clone still has of the program's executable.
 type Executable struct {
-	// Clean are all its mappings. None has a written page.
-	Clean []space.Mapping
+	// Mappings are all that it has. They lose their written pages.
+	Mappings []space.Mapping
 }
 
 // KeepsProgram reports whether Disguise has found that Linux will not change a clone's executable.
@@ -66,7 +66,7 @@ func (cs *Clones) Disguise(c *Clone, program *Executable) error {
 	if program != nil {
 		first = append(first, cpu.Request(unix.SYS_MEMFD_CREATE, name))
 	}
-	if program != nil && len(program.Clean) > 0 {
+	if program != nil && len(program.Mappings) > 0 {
 		first = append(first, cpu.Request(unix.SYS_OPEN, name+uint64(len(data.Name)), unix.O_RDONLY))
 	}
 	if _, err := c.Inject(cs.Arena.Cache, first); err != nil || program == nil {
@@ -75,7 +75,7 @@ func (cs *Clones) Disguise(c *Clone, program *Executable) error {
 
 	var unmap, change, remap []codecache.Request
 	if cpu.Failure(first...) == nil {
-		for _, m := range program.Clean {
+		for _, m := range program.Mappings {
 			unmap = append(unmap, cpu.Request(unix.SYS_MUNMAP, uint64(m.Start), m.Len()))
 			remap = append(remap, cpu.Request(unix.SYS_MMAP, uint64(m.Start), m.Len(), uint64(m.Prot), unix.MAP_FIXED|unix.MAP_PRIVATE, programFD, m.Offset))
 		}

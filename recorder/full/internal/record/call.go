@@ -104,6 +104,10 @@ func (c *call) locksFile() bool {
 	return c.number == unix.SYS_FLOCK || c.number == unix.SYS_FCNTL && (c.args[1] == unix.F_OFD_SETLK || c.args[1] == unix.F_OFD_SETLKW)
 }
 
+func (c *call) watchesOpens() bool {
+	return c.number == unix.SYS_FANOTIFY_MARK || c.number == unix.SYS_INOTIFY_ADD_WATCH && c.args[2]&(unix.IN_OPEN|unix.IN_CLOSE_NOWRITE) != 0
+}
+
 // kernelArgs returns the arguments with the changes that the program does not see.
 func (c *call) kernelArgs() syscalls.Args {
 	args := c.args

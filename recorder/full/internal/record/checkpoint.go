@@ -4,7 +4,6 @@ package record
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -206,45 +205,6 @@ func (k *checkpointer) plan(c *history.Checkpoint, executable space.Inode) (save
 		}
 	}
 	return saved
-}
-
-// executableToHide returns the program's executable, or no file if a clone has to keep it.
-func (k *checkpointer) executableToHide() space.Inode {
-	var stat unix.Stat_t
-	if k.history.Clones.KeepsProgram() || unix.Stat(fmt.Sprintf("/proc/%d/exe", k.Current), &stat) != nil {
-		return space.Inode{}
-	}
-	return space.InodeOf(&stat)
-}
-
-// planDisguise returns what Clones.Disguise needs, and leaves the executable's mappings that have written pages to replay.
-func (k *checkpointer) planDisguise(c *history.Checkpoint, executable space.Inode) *history.Executable {
-	if executable == (space.Inode{}) {
-		return nil
-	}
-	var clean []space.Mapping
-	var written []arch.Range
-	for _, m := range k.Space.All() {
-		file := k.history.Files.Get(m.File)
-		switch {
-		case file == nil || file.Inode != executable || slices.Contains(c.Absent, m.Range):
-		case !hasPageIn(c.Pages, m.Range) && !k.files.watching: // the clone opens the file to map it again
-			clean = append(clean, m)
-		default:
-			written = append(written, m.Range)
-		}
-	}
-	c.Absent = append(c.Absent, written...)
-	return &history.Executable{Clean: clean}
-}
-
-func hasPageIn(set pages.Set, r arch.Range) bool {
-	for addr := range set {
-		if r.Contains(addr) {
-			return true
-		}
-	}
-	return false
 }
 
 // savePages gives c the written pages in saved. It shares those that are unchanged with the last checkpoint.

@@ -156,7 +156,7 @@ func (r *syscallRecorder) prepare(t *task, c *call) (err error) {
 		err = r.mappings.prepare(c)
 	}
 	r.files.locked = r.files.locked || c.locksFile()
-	r.files.watching = r.files.watching || c.number == unix.SYS_INOTIFY_ADD_WATCH || c.number == unix.SYS_FANOTIFY_MARK
+	r.files.watching = r.files.watching || c.watchesOpens()
 	return err
 }
 

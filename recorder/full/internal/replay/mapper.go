@@ -80,6 +80,7 @@ func (m *mapper) fill(mappings ...space.Mapping) error {
 }
 
 // rebuild makes those of a checkpoint's mappings that it picks, from files and saved pages.
+// It also gives the remapped ones their pages back.
 func (m *mapper) rebuild(c *history.Checkpoint, pick func(space.Mapping) bool) error {
 	var picked []space.Mapping
 	for _, mapping := range c.Mappings.All() {
@@ -87,14 +88,13 @@ func (m *mapper) rebuild(c *history.Checkpoint, pick func(space.Mapping) bool) e
 			picked = append(picked, mapping)
 		}
 	}
-	if len(picked) == 0 {
-		return nil
-	}
-	if err := m.create(picked...); err != nil {
-		return err
+	if len(picked) > 0 {
+		if err := m.create(picked...); err != nil {
+			return err
+		}
 	}
 	for addr, page := range c.Pages {
-		if mapping, _ := c.Mappings.At(addr); pick(mapping) {
+		if mapping, _ := c.Mappings.At(addr); pick(mapping) || slices.Contains(c.Remapped, mapping.Range) {
 			if err := m.clone.Memory.Write(addr, page[:]); err != nil {
 				return err
 			}
