@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -92,11 +93,33 @@ func (p *Process) seize(tid ptrace.TID) error {
 		}
 		return ptrace.ExplainRefusal(err)
 	}
-	t := p.group.add(&thread{tid: tid})
-	t.state, t.callStart.seized, t.hidden.unseen = running, began, !ptrace.ShowsCalls
-	t.interrupt()
-	if p.image.space == nil {
-		return p.image.openSpace(tid)
+	_ = tid.Interrupt() // fails only if its death is on the way
+	if tid == p.group.pid && !leaderStops(tid) {
+		return nil
 	}
-	return nil
+	t := p.group.add(&thread{tid: tid})
+	t.state, t.interrupted, t.callStart.seized, t.hidden.unseen = running, true, began, !ptrace.ShowsCalls
+	if p.image.space != nil {
+		return nil
+	}
+	if err := p.image.openSpace(tid); !errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	return nil // it is exiting, so the next thread has to serve
+}
+
+// leaderStops waits until a leader that has just been interrupted stops or dies. To wait for its event
+// will not do: one that was seized past its exit stop has none until every other thread has ended.
+func leaderStops(leader ptrace.TID) bool {
+	const longestPause = 10 * time.Millisecond
+	for pause := 20 * time.Microsecond; ; pause = min(2*pause, longestPause) {
+		status, err := procfs.ReadStatus(leader)
+		if err != nil || status.Dead() || int(status.Tracer) != unix.Gettid() { // another thread's exec may have taken its id
+			return false
+		}
+		if status.State == 't' {
+			return true
+		}
+		time.Sleep(pause)
+	}
 }

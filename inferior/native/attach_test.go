@@ -58,6 +58,16 @@ func TestAttachMissesNoThread(t *testing.T) {
 	}
 }
 
+// Such a leader reports nothing: it is past its exit stop, and its death is held back until the others'.
+func TestAttachWhileTheLeaderExits(t *testing.T) {
+	pid := startTarget(t, "slow_exit.c")
+	testenv.Must(t, ptrace.Run(func(tracer *ptrace.Tracer) error {
+		stuck := time.AfterFunc(testenv.Patience, func() { _ = unix.Kill(int(pid), unix.SIGKILL) })
+		defer stuck.Stop()
+		return attachAndCheck(tracer, pid)
+	}))
+}
+
 func attachAndCheck(tracer *ptrace.Tracer, pid ptrace.TID) error {
 	handover, err := native.Attach(tracer, pid)
 	if err != nil {
