@@ -67,7 +67,8 @@ func TestHistoryIsBounded(t *testing.T) {
 				begin, moves = extent.Begin, moves+1
 			}
 		}
-		present := s.snapshot()
+		s.step(s.Current()) // out of any call that has written a part of its result, which a step back would undo too
+		present, begin := s.snapshot(), s.Extent().Begin
 		s.runBackToEdge("was trimmed")
 		s.Require(s.Position() == begin, "went back to %v, and the history begins at %v", s.Position(), begin)
 		s.Must(s.GoTo(present.at))

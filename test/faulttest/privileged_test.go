@@ -81,7 +81,7 @@ func TestProgramsKeepTheirPrivileges(t *testing.T) {
 	capabilities, _ := binary.Append(nil, binary.LittleEndian, [5]uint32{revision2, 1 << unix.CAP_LEASE})
 	testenv.Must(t, unix.Setxattr(d.install(program, "capable", 0o755), "security.capability", capabilities, 0))
 
-	shown := regexp.MustCompile(`@.*`)
+	shown := regexp.MustCompile(`@.*\n`)
 	plain, _ := d.run("./plain")
 	for _, c := range []struct {
 		under   []string
@@ -104,7 +104,8 @@ func TestProgramsKeepTheirPrivileges(t *testing.T) {
 			testenv.Unavailable(t, "%s gains no rights here: %s", c.command, want)
 		}
 		got, status := d.run(slices.Concat(c.under, command)...)
-		if shown.FindString(got) != shown.FindString(want) || status != wantStatus || !strings.Contains(got, "runs on without backstep") {
+		said := shown.ReplaceAllString(got, "") // gdb relays a message byte by byte, so the program's line may fall inside it
+		if shown.FindString(got) != shown.FindString(want) || status != wantStatus || !strings.Contains(said, "runs on without backstep") {
 			t.Errorf("%s %s ends with %d:\n%s\nand natively with %d:\n%s", c.under[1], c.command, status, got, wantStatus, want)
 		}
 	}
