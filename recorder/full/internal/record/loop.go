@@ -280,6 +280,16 @@ func (l *runLoop) dispatch(event ptrace.Event) error {
 		return nil
 	}
 	defer t.reindex()
+	inCall := t.phase == inKernel || t.phase == inSlot
+	err := l.takeStop(t, event)
+	if inCall && t.sharer != nil && errors.Is(err, unix.ESRCH) && t.isKilled() { // since it stopped, so it has died in its call
+		return l.threads.awaitSharer(t)
+	}
+	return err
+}
+
+// takeStop follows an event that has left a task stopped.
+func (l *runLoop) takeStop(t *task, event ptrace.Event) error {
 	stop, err := t.Classify(event)
 	if err != nil {
 		return err
