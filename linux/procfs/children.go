@@ -2,7 +2,6 @@ package procfs
 
 import (
 	"fmt"
-	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +13,7 @@ import (
 func Children(pid ptrace.TID) (children []ptrace.TID) {
 	threads, _ := Threads(pid)
 	for _, tid := range threads {
-		list, _ := os.ReadFile(path(pid, fmt.Sprintf("task/%d/children", tid)))
+		list, _ := ReadFile(path(pid, fmt.Sprintf("task/%d/children", tid)))
 		for child := range strings.FieldsSeq(string(list)) {
 			children = append(children, parseTID(child))
 		}
@@ -45,7 +44,7 @@ func StoppedChildren(pid ptrace.TID) map[ptrace.TID]unix.Signal {
 
 // Arguments returns a process's command line. One that has gone has none.
 func Arguments(tid ptrace.TID) []string {
-	line, _ := os.ReadFile(path(tid, "cmdline"))
+	line, _ := ReadFile(path(tid, "cmdline"))
 	if len(line) == 0 {
 		return nil
 	}

@@ -24,7 +24,7 @@ func ReadDescriptor(tid ptrace.TID, fd int) (d Descriptor, err error) {
 	if err := unix.Stat(path(tid, "fd/"+strconv.Itoa(fd)), &d.Stat); err != nil {
 		return d, err
 	}
-	text, err := os.ReadFile(path(tid, "fdinfo/"+strconv.Itoa(fd)))
+	text, err := ReadFile(path(tid, "fdinfo/"+strconv.Itoa(fd)))
 	if err != nil {
 		return d, err
 	}

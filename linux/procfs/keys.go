@@ -2,7 +2,6 @@ package procfs
 
 import (
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 
@@ -18,7 +17,7 @@ type KeyedMapping struct {
 
 // KeyedMappings returns those of a thread's address space. The kernel walks all its page tables to answer.
 func KeyedMappings(tid ptrace.TID) ([]KeyedMapping, error) {
-	text, err := os.ReadFile(path(tid, "smaps"))
+	text, err := ReadFile(path(tid, "smaps"))
 	var keyed []KeyedMapping
 	var heading string
 	for line := range strings.Lines(string(text)) {

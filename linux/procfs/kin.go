@@ -24,7 +24,7 @@ func KnownAs(tid, caller ptrace.TID, id int32) bool {
 
 // namespaceIDs returns a thread's id in each PID namespace, from ours down to its own.
 func namespaceIDs(tid ptrace.TID) []string {
-	text, _ := os.ReadFile(path(tid, "status")) // one that has gone has none
+	text, _ := ReadFile(path(tid, "status")) // one that has gone has none
 	_, rest, _ := strings.Cut(string(text), "\nNSpid:")
 	line, _, _ := strings.Cut(rest, "\n")
 	return strings.Fields(line)
@@ -32,6 +32,6 @@ func namespaceIDs(tid ptrace.TID) []string {
 
 // IsChild reports whether a process's parent is the given one.
 func IsChild(pid, parent ptrace.TID) bool {
-	text, _ := os.ReadFile(path(pid, "status")) // one that has gone is nobody's
+	text, _ := ReadFile(path(pid, "status")) // one that has gone is nobody's
 	return strings.Contains(string(text), fmt.Sprintf("\nPPid:\t%d\n", parent))
 }

@@ -2,7 +2,6 @@ package procfs
 
 import (
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 
@@ -20,7 +19,7 @@ type Landmarks struct {
 // ReadLandmarks returns those of a thread's process.
 func ReadLandmarks(tid ptrace.TID) (marks Landmarks, err error) {
 	const firstAfterName, startBrk, argStart, argEnd = 3, 47, 48, 49 // as proc(5) numbers them
-	text, err := os.ReadFile(path(tid, "stat"))
+	text, err := ReadFile(path(tid, "stat"))
 	if err != nil {
 		return marks, err
 	}

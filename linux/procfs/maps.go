@@ -127,10 +127,10 @@ var spare struct {
 func readWithSpare(name string) ([]byte, error) {
 	spare.Lock()
 	defer spare.Unlock()
-	text, err := os.ReadFile(name)
+	text, err := ReadFile(name)
 	if errors.Is(err, unix.EMFILE) && spare.file != nil {
 		_, spare.file = spare.file.Close(), nil // nothing was written
-		text, err = os.ReadFile(name)
+		text, err = ReadFile(name)
 	}
 	if spare.file == nil {
 		spare.file, _ = os.Open("/") // or at the next call

@@ -2,7 +2,6 @@ package procfs
 
 import (
 	"fmt"
-	"os"
 	"strings"
 )
 
@@ -10,7 +9,7 @@ import (
 // Such memory cannot be reclaimed, so on a small board more could have the traced program killed.
 func Affordable(bytes int) int {
 	const share = 16
-	text, _ := os.ReadFile("/proc/meminfo") // then there is no figure
+	text, _ := ReadFile("/proc/meminfo") // then there is no figure
 	_, rest, _ := strings.Cut(string(text), "MemAvailable:")
 	var kiB uint64
 	if _, err := fmt.Sscan(rest, &kiB); err != nil {

@@ -100,7 +100,7 @@ var ownTrafficClass = sync.OnceValue(func() string { return trafficClass(ptrace.
 
 // trafficClass returns a thread's net_cls and net_prio groups. Only the first version of cgroups has them.
 func trafficClass(tid ptrace.TID) string {
-	text, _ := os.ReadFile(path(tid, "cgroup")) // a kernel without cgroups has none
+	text, _ := ReadFile(path(tid, "cgroup")) // a kernel without cgroups has none
 	groups := slices.DeleteFunc(strings.Split(string(text), "\n"), func(line string) bool { return !strings.Contains(line, "net_") })
 	return strings.Join(groups, "\n")
 }

@@ -64,7 +64,7 @@ func (s Status) Dead() bool { return s.State == 'Z' || s.State == 'X' }
 
 // ReadStatus returns a thread's status.
 func ReadStatus(tid ptrace.TID) (Status, error) {
-	text, err := os.ReadFile(path(tid, "status"))
+	text, err := ReadFile(path(tid, "status"))
 	if err != nil {
 		return Status{}, err
 	}
@@ -92,7 +92,7 @@ func ReadStatus(tid ptrace.TID) (Status, error) {
 // IsRandomized reports whether a thread's addresses may differ from run to run.
 func IsRandomized(tid ptrace.TID) bool {
 	const noRandomize = 0x40000
-	text, _ := os.ReadFile(path(tid, "personality")) // then they may
+	text, _ := ReadFile(path(tid, "personality")) // then they may
 	personality, _ := strconv.ParseUint(strings.TrimSpace(string(text)), 16, 32)
 	return personality&noRandomize == 0
 }
@@ -106,7 +106,7 @@ func InOurPIDNamespace(tid ptrace.TID) bool {
 
 // Auxv returns the auxiliary vector that a thread's program started with, by AT_ type.
 func Auxv(tid ptrace.TID, is32Bit bool) (map[uint64]uint64, error) {
-	data, err := os.ReadFile(path(tid, "auxv"))
+	data, err := ReadFile(path(tid, "auxv"))
 	return ParseAuxv(data, is32Bit), err
 }
 

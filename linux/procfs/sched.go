@@ -2,7 +2,6 @@ package procfs
 
 import (
 	"errors"
-	"os"
 	"strconv"
 	"time"
 
@@ -18,7 +17,7 @@ type LastRun struct {
 
 // ReadLastRun needs Linux 6.15 or CONFIG_SCHED_DEBUG.
 func ReadLastRun(tid ptrace.TID) (LastRun, error) {
-	text, err := os.ReadFile(path(tid, "sched"))
+	text, err := ReadFile(path(tid, "sched"))
 	fields := namedFields(text)
 	at, atErr := time.ParseDuration(fields["se.exec_start"] + "ms")
 	sleeps, sleepsErr := strconv.ParseUint(fields["nr_voluntary_switches"], 10, 64)

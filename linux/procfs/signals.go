@@ -1,7 +1,6 @@
 package procfs
 
 import (
-	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -42,7 +41,7 @@ func JobSignal(tid ptrace.TID, info *ptrace.Siginfo) (deliver unix.Signal, ok bo
 // Sandboxed reports whether a thread has a seccomp policy that we do not, and that may kill it for a call of ours.
 func Sandboxed(tid ptrace.TID) bool {
 	policy := func(name string) (lines string) {
-		text, _ := os.ReadFile(name) // a thread that has gone has none
+		text, _ := ReadFile(name) // a thread that has gone has none
 		for line := range strings.Lines(string(text)) {
 			if strings.HasPrefix(line, "Seccomp") {
 				lines += line

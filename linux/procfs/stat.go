@@ -40,7 +40,7 @@ func ReadThreadStat(pid, tid ptrace.TID) (Stat, error) { return readStat(ThreadS
 func ThreadStatPath(pid, tid ptrace.TID) string { return path(pid, fmt.Sprintf("task/%d/stat", tid)) }
 
 func readStat(path string) (Stat, error) {
-	text, err := os.ReadFile(path)
+	text, err := ReadFile(path)
 	if err != nil {
 		return Stat{}, err
 	}

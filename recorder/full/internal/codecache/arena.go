@@ -117,6 +117,7 @@ type shared struct {
 // arena is the stub's view of the shared memory.
 type arena struct {
 	base   arch.Addr // in the target
+	fd     int
 	inFile int64
 	memory []byte
 	shared *shared
@@ -132,7 +133,7 @@ func mapArena(fd int, inFile int64, base arch.Addr) (*arena, error) {
 	if err != nil {
 		return nil, fmt.Errorf("map the code cache: %w", err)
 	}
-	return &arena{base: base, inFile: inFile, memory: memory, shared: (*shared)(unsafe.Pointer(&memory[sharedAt]))}, nil
+	return &arena{base: base, fd: fd, inFile: inFile, memory: memory, shared: (*shared)(unsafe.Pointer(&memory[sharedAt]))}, nil
 }
 
 // Range returns the target's addresses that the arena takes.
@@ -152,6 +153,13 @@ func (a *arena) addr(at offset) arch.Addr { return a.base + arch.Addr(at) }
 // populate saves the page faults of memory that is about to be written.
 func (a *arena) populate(at offset, size int) {
 	_ = unix.Madvise(a.memory[at&^(amd64.PageSize-1):int(at)+size], unix.MADV_POPULATE_WRITE) // since Linux 5.14
+}
+
+// write is a copy into the arena. New pages take half the time, as they are neither cleared nor mapped.
+func (a *arena) write(at offset, data []byte) {
+	n, _ := unix.Pwrite(a.fd, data, a.inFile+int64(at)) // the rest is copied
+	n = max(n, 0)
+	copy(a.memory[int(at)+n:], data[n:])
 }
 
 // field returns where a field of the shared state lies.

@@ -3,6 +3,7 @@
 package codecache
 
 import (
+	"encoding/binary"
 	"math"
 	"slices"
 
@@ -57,11 +58,9 @@ type blockTable struct {
 	*routines
 	guest *guestCode
 	// wake comes before any use of the entry at an address.
-	wake    func(arch.Addr)
-	traces  *Traces
-	entries []entry
-	blocks  []block
-	links   []link
+	wake   func(arch.Addr)
+	traces *Traces
+	lists
 	ran     ranPages
 	hashed  *[1 << hashBits]entryID
 	lookups *[1 << 16]entryID // the heads of the chains
@@ -70,35 +69,50 @@ type blockTable struct {
 func newBlockTable(code *routines, guest *guestCode, room *tables, wake func(arch.Addr), traces *Traces) blockTable {
 	return blockTable{
 		routines: code, guest: guest, wake: wake, traces: traces, hashed: &room.hashed, lookups: &room.lookups,
-		entries: room.entries[:1], blocks: room.blocks[:1], links: room.links[:1],
-		ran: ranPages{noted: map[arch.Addr]bool{}, detached: map[arch.Addr]bool{}},
+		lists: lists{room.entries[:1], room.blocks[:1], room.links[:1]},
+		ran:   ranPages{noted: map[arch.Addr]bool{}, detached: map[arch.Addr]bool{}},
 	}
 }
 
-func (t *blockTable) clear() {
+// lists are indexed by ids.
+type lists struct {
+	entries []entry
+	blocks  []block
+	links   []link
+}
+
+// fill overwrites the table's memory with translations, and returns the lists that go with that.
+// It changes no field, so the stub can do other work meanwhile.
+func (t *blockTable) fill(kept *Translations) lists {
 	if len(t.entries) > 1 {
 		clear(t.hashed[:])
 		clear(t.lookups[:])
 	}
-	t.entries, t.blocks, t.links = t.entries[:1], t.blocks[:1], t.links[:1]
-	clear(t.ran.detached)
 	t.populate(tableAt, tableSize)
-	for low := range 1 << 16 {
-		t.setTable(uint16(low), t.indirectMiss)
+	table := t.memory[tableAt:][:tableSize]
+	binary.LittleEndian.PutUint64(table, uint64(t.addr(t.indirectMiss)))
+	for size := wordSize; size < tableSize; size *= 2 {
+		copy(table[size:], table[:size])
 	}
-}
-
-// load fills a table that is clear.
-func (t *blockTable) load(kept *Translations) {
-	t.populate(blocksAt, len(kept.code))
+	t.write(blocksAt, kept.code)
 	t.populate(missesAt, len(kept.entries)*missSize)
-	t.code = append(t.code, kept.code...)
-	t.entries = append(t.entries[:0], kept.entries...)
-	t.blocks, t.links = append(t.blocks[:0], kept.blocks...), append(t.links[:0], kept.links...)
-	for id := entryID(1); int(id) < len(t.entries); id++ {
-		t.hash(id)
+	l := lists{refill(t.entries, kept.entries), refill(t.blocks, kept.blocks), refill(t.links, kept.links)}
+	for id := entryID(1); int(id) < len(l.entries); id++ {
+		t.hash(id, &l.entries[id])
 		t.emitMiss(id)
 	}
+	return l
+}
+
+// refill copies a list, which may lack even its element 0.
+func refill[T any](list, from []T) []T {
+	if len(from) == 0 {
+		return list[:1]
+	}
+	if len(from) <= cap(list) {
+		prefault(list[:len(from)])
+	}
+	return append(list[:0], from...)
 }
 
 // bucket keeps neighbours in the guest together, for the processor's caches.
@@ -137,20 +151,24 @@ func (t *blockTable) entryAt(pc arch.Addr) entryID {
 	}
 	id := entryID(len(t.entries))
 	t.entries = append(t.entries, entry{pc: pc, body: id.miss()})
-	t.hash(id)
+	t.hash(id, &t.entries[id])
 	t.emitMiss(id)
 	return id
 }
 
-func (t *blockTable) hash(id entryID) {
-	bucket := t.bucket(t.entries[id].pc)
-	t.entries[id].next, *bucket = *bucket, id
+func (t *blockTable) hash(id entryID, e *entry) {
+	bucket := t.bucket(e.pc)
+	e.next, *bucket = *bucket, id
 }
 
+// emitMiss writes `mov $id, Asked(%rip); jmp ask`. The assembler would take most of the time of fill.
 func (t *blockTable) emitMiss(id entryID) {
-	a := assembler{t.arena, t.memory[: id.miss() : id.miss()+missSize]}
-	a.storeLocal(dword, field(t.arena, &t.shared.Mailbox.Asked), uint32(id))
-	a.jump(t.ask)
+	const ripRelative, storeEnd, jumpEnd = 5, 10, 15
+	code := (*[missSize]byte)(t.memory[id.miss():])
+	code[0], code[1], code[storeEnd] = byte(opStoreImmediate), ripRelative, opJmp
+	binary.LittleEndian.PutUint32(code[2:], uint32(field(t.arena, &t.shared.Mailbox.Asked)-id.miss()-storeEnd))
+	binary.LittleEndian.PutUint32(code[6:], uint32(id))
+	binary.LittleEndian.PutUint32(code[storeEnd+1:], uint32(t.ask-id.miss()-jumpEnd))
 }
 
 // linkTo ends a branch instruction with the distance to a guest address, and reports whether that has a block.
@@ -259,6 +277,16 @@ func (a *assembler) subtractFromTarget(pc arch.Addr) {
 	}
 	a.constant(x86.RCX, -uint64(pc))
 	a.operand(qword, opLea, x86.RCX, operand{x86.RCX, x86.R10, 1, 0})
+}
+
+// chainKept is chain for an entry of Translations, whose lookup leads to no other. It leaves their code's pages untouched if it can.
+func (t *blockTable) chainKept(id entryID) {
+	pc := t.entries[id].pc
+	if t.lookups[uint16(pc)] == 0 {
+		t.setNextLookup(pc, 0, id)
+	} else {
+		t.chain(id, true)
+	}
 }
 
 // chain lets indirect branches find an entry, before or after the others with the same low bits.

@@ -220,14 +220,23 @@ func (c *Cache) flush() {
 	}
 	c.Traces.drop()
 	c.Shelve()
-	c.translator.code, c.translator.mode = c.translator.code[:blocksAt], c.wantedMode()
-	c.blocks.clear()
-	c.earlier, c.entries = nil, c.entries[:0]
-	c.guest.pages, c.guest.lastPage = map[arch.Addr]*page{}, nil
+	c.restart(c.stock(c.reuse.shelf, c.wantedMode()))
+}
+
+// restart makes the cache have only what has been stocked.
+func (c *Cache) restart(s stock) {
+	c.translator.code, c.translator.mode = c.translator.code[:blocksAt+offset(len(s.kept.code))], s.mode
+	c.blocks.lists = s.lists
+	clear(c.blocks.ran.detached)
+	c.earlier, c.entries = s.kept.pcs, c.entries[:0]
+	c.guest.pages, c.guest.lastPage = make(map[arch.Addr]*page, len(s.kept.pages)), nil
 	for _, b := range c.Breakpoints.at {
 		b.patches = nil
 	}
-	c.restock()
+	for _, site := range s.kept.sites {
+		c.Loads.sites[site] = true
+	}
+	c.reuse = s.reuse
 }
 
 // lookahead says how far blocks are translated ahead of need.

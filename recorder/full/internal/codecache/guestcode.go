@@ -4,7 +4,6 @@ package codecache
 
 import (
 	"bytes"
-	"crypto/sha256"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
@@ -44,14 +43,14 @@ type page struct {
 
 func (p *page) sum() pageSum {
 	if p.summed == nil {
-		p.summed = new(pageSum(sha256.Sum256(p.bytes)))
+		p.summed = new(sumOf(p.bytes))
 	}
 	return *p.summed
 }
 
 func (p *page) holds(data []byte) bool {
 	if p.bytes == nil {
-		return p.sum() == sha256.Sum256(data)
+		return p.sum() == sumOf(data)
 	}
 	return bytes.Equal(data, p.bytes)
 }

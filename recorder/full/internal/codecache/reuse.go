@@ -3,8 +3,9 @@
 package codecache
 
 import (
-	"crypto/sha256"
+	"cmp"
 	"slices"
+	"sync"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
@@ -48,8 +49,13 @@ func (m mode) isPlain() bool {
 	return m == mode{checks: m.checks, unlimited: m.unlimited, profiled: m.profiled}
 }
 
-// UseShelf makes the cache start from what a shelf has. Nothing may have been translated yet.
-func (c *Cache) UseShelf(shelf Shelf) { c.reuse.shelf = shelf }
+// UseShelf makes a new cache start from what a shelf has, which another core fetches if one is free.
+// Until finish has been called, no guest code may be looked up, fetched or run.
+func (c *Cache) UseShelf(shelf Shelf) (finish func()) {
+	stocked := sync.OnceValue(func() stock { return c.stock(shelf, mode{}) })
+	go stocked()
+	return func() { c.restart(stocked()) }
+}
 
 // mirror follows the emitting of code that has no breakpoint in it yet.
 func (r *reuse) mirror(code []byte) {
@@ -63,29 +69,28 @@ func (r *reuse) isDormant(page arch.Addr) bool {
 	return dormant
 }
 
-// restock fills a cache that has just been flushed with dormant modules.
-func (c *Cache) restock() {
-	r := &c.reuse
-	*r = reuse{shelf: r.shelf}
-	if r.shelf == nil || !c.translator.mode.isPlain() {
-		return
+// stock is what the memory of a cache has been filled with.
+type stock struct {
+	mode  mode
+	kept  *Translations // perhaps empty
+	lists lists
+	reuse reuse
+}
+
+// stock fills the cache's memory with the dormant modules of a shelf, which may be nil. It changes no field.
+func (c *Cache) stock(shelf Shelf, m mode) stock {
+	s := stock{mode: m, kept: new(Translations), reuse: reuse{shelf: shelf}}
+	if shelf != nil && m.isPlain() {
+		s.kept = cmp.Or(shelf.Get(m.variant()), s.kept)
+		s.reuse.began, s.reuse.dormant = s.kept, make(map[arch.Addr]module, len(s.kept.pages))
 	}
-	r.began = r.shelf.Get(c.translator.mode.variant())
-	if r.began == nil {
-		r.began = new(Translations)
-		return
-	}
-	c.blocks.load(r.began)
-	c.earlier = r.began.pcs
-	r.dormant = make(map[arch.Addr]module, len(r.began.pages))
-	for _, m := range r.began.modules {
-		for _, p := range r.began.pagesOf(m) {
-			r.dormant[p.addr] = m
+	for _, m := range s.kept.modules {
+		for _, p := range s.kept.pagesOf(m) {
+			s.reuse.dormant[p.addr] = m
 		}
 	}
-	for _, site := range r.began.sites {
-		c.Loads.sites[site] = true
-	}
+	s.lists = c.blocks.fill(s.kept)
+	return s
 }
 
 // wake wakes the module at pc, if that is dormant. It has only one chance.
@@ -106,7 +111,7 @@ func (c *Cache) wake(pc arch.Addr) {
 			b := &c.blocks.blocks[id]
 			c.ranX87 = c.ranX87 || b.hasX87
 			if b.guest.Start >= kept.addr && c.blocks.entries[b.entry].lookup != 0 {
-				c.blocks.chain(b.entry, true)
+				c.blocks.chainKept(b.entry)
 			}
 		}
 	}
@@ -141,7 +146,7 @@ func (g *guestCode) sumPages(pages []keptPage) {
 		size, _ := g.memory.Read(start, buffer[:count*amd64.PageSize]) // the rest is read page by page
 		for data := range slices.Chunk(buffer[:size&^(amd64.PageSize-1)], amd64.PageSize) {
 			if g.pages[start] == nil && g.kindOf(start) == fixedCode {
-				g.pages[start] = &page{addr: start, kind: fixedCode, summed: new(pageSum(sha256.Sum256(data)))}
+				g.pages[start] = &page{addr: start, kind: fixedCode, summed: new(sumOf(data))}
 			}
 			start += amd64.PageSize
 		}

@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/arch/amd64"
 )
 
 // usualBlocks is the room that the tables start with.
@@ -40,6 +42,14 @@ func mapTables() (*tables, error) {
 		return nil, fmt.Errorf("map the code cache's tables: %w", err)
 	}
 	return (*tables)(memory), nil
+}
+
+// prefault saves the page faults of a part of the tables that is about to be written.
+func prefault[T any](list []T) {
+	start := unsafe.Pointer(unsafe.SliceData(list))
+	skew := uintptr(start) % amd64.PageSize
+	pages := unsafe.Slice((*byte)(unsafe.Add(start, -int(skew))), skew+uintptr(len(list))*unsafe.Sizeof(list[0]))
+	_ = unix.Madvise(pages, unix.MADV_POPULATE_WRITE) // since Linux 5.14
 }
 
 func (t *tables) free() {

@@ -3,9 +3,10 @@
 package codecache
 
 import (
-	"crypto/sha256"
 	"maps"
 	"slices"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/arch/amd64"
@@ -26,7 +27,10 @@ type Translations struct {
 	sites   []arch.Addr
 }
 
-type pageSum [sha256.Size]byte
+// pageSum is only ever compared with that of the same page in another process, so 64 bits are plenty.
+type pageSum uint64
+
+func sumOf(page []byte) pageSum { return pageSum(xxhash.Sum64(page)) }
 
 // module is a range of the pages, which are sorted by address within it.
 type module struct{ first, end uint32 }
@@ -84,7 +88,7 @@ func (c *Cache) snapshot() *Translations {
 		s.addPage(addr, p.sum(), p.blocks)
 	}
 	s.dropDependents()
-	s.relink()
+	s.relink(c.indirectMiss)
 	return s.Translations
 }
 
@@ -125,7 +129,7 @@ func (s *snapshotter) dropDependents() {
 }
 
 // relink unlinks the blocks that are not kept, and gives the code the links that the tables have.
-func (s *snapshotter) relink() {
+func (s *snapshotter) relink(indirectMiss offset) {
 	for id := range s.blocks {
 		if s.blockModules[id] == 0 {
 			s.blocks[id].entry = 0
@@ -137,6 +141,9 @@ func (s *snapshotter) relink() {
 		e.nextLookup = 0
 		if s.blockModules[e.block] == 0 {
 			*e = entry{pc: e.pc, links: e.links, body: entryID(id).miss()}
+		}
+		if e.lookup != 0 {
+			code.retarget(e.mismatch-blocksAt, indirectMiss-blocksAt)
 		}
 		for l := e.links; l != 0; l = s.links[l].next {
 			code.retarget(s.links[l].site-blocksAt, e.body-blocksAt)

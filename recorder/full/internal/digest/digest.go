@@ -13,6 +13,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -70,13 +71,17 @@ func (p Process) Populated(backing pages.Backing) (pages.Runs, error) {
 	return pages.Populated(p.TID, p.ranges(func(space.Mapping) bool { return true }), backing)
 }
 
+const batch = 32 * amd64.PageSize
+
+var batches = sync.Pool{New: func() any { return new([batch]byte) }}
+
 // read yields each page of runs, with nil for one that cannot be read. The slice is reused.
 func (p Process) read(runs pages.Runs, use func(arch.Addr, []byte)) error {
-	const batch = 32 * amd64.PageSize
-	buffer := make([]byte, batch)
+	buffer := batches.Get().(*[batch]byte)
+	defer batches.Put(buffer)
 	for _, r := range runs {
 		for addr := r.Start; addr < r.End; {
-			n, err := p.Memory.Read(addr, buffer[:min(uint64(r.End-addr), batch)])
+			n, err := p.Memory.ReadThrough(p.TID, addr, buffer[:min(uint64(r.End-addr), batch)])
 			if errors.Is(err, unix.ESRCH) {
 				return err
 			}

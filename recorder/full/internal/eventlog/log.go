@@ -90,7 +90,7 @@ func (l *Log) allocate(size int) ([]byte, error) {
 		return data, nil
 	}
 	data, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	if err == nil {
+	if err == nil && l.end > 0 { // most processes of a tree log a few pages in all
 		_ = unix.Madvise(data, unix.MADV_HUGEPAGE) // only saves page faults
 	}
 	return data, err

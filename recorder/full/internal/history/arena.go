@@ -103,8 +103,9 @@ func (a *Arena) Scratch(size uint64) arch.Range {
 
 // Close frees the stub's side of the arena.
 func (a *Arena) Close() {
-	_ = unix.Close(a.FD) // nothing is buffered
 	a.Cache.Close()
+	// The last close frees the pages, which no process need wait for.
+	go func() { _ = unix.Close(a.FD) }() // nothing is buffered
 }
 
 // callWithText makes a call whose first argument is a string. That lies on the thread's stack

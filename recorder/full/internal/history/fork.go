@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
@@ -100,7 +101,7 @@ var forkAdvice = map[space.Flags]struct{ on, off uint64 }{
 // forkAway makes a clone that is not the program's child: the stub's, or else an orphan.
 // Orphans come back to a process that adopts them, and then it has to reap them for us.
 func (cs *Clones) forkAway(task *cpu.Task, before, after []codecache.Request) (*Clone, error) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cs.PID)) // a process that is gone has no parent
+	status, _ := procfs.ReadFile(fmt.Sprintf("/proc/%d/status", cs.PID)) // a process that is gone has no parent
 	if int(pages.Number(string(status), "PPid:")) == os.Getpid() {
 		return cs.fork(task, unix.CLONE_PARENT, false, before, after)
 	}

@@ -50,12 +50,8 @@ type shelf struct {
 	program Program
 }
 
-// Shelf returns that of a program, and starts to read what a process begins with.
-func (l *Library) Shelf(program Program) codecache.Shelf {
-	s := shelf{l, program}
-	go s.Get(codecache.Variant{})
-	return s
-}
+// Shelf returns that of a program.
+func (l *Library) Shelf(program Program) codecache.Shelf { return shelf{l, program} }
 
 func (s shelf) Get(variant codecache.Variant) *codecache.Translations {
 	l, wanted := s.library, key{s.program, variant}

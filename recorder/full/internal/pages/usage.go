@@ -5,7 +5,6 @@ package pages
 import (
 	"fmt"
 	"math"
-	"os"
 	"path"
 	"strconv"
 	"strings"
@@ -103,7 +102,7 @@ func SizeAt(tid ptrace.TID, addr arch.Addr) arch.Addr {
 }
 
 func readText(name string) string {
-	data, _ := os.ReadFile(name) // what is missing counts as empty
+	data, _ := procfs.ReadFile(name) // what is missing counts as empty
 	return string(data)
 }
 

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 )
 
@@ -41,7 +42,7 @@ func movesChildren(tid ptrace.TID) bool {
 // readImpliesExec reports whether a thread's personality makes what it maps readable executable too.
 func readImpliesExec(tid ptrace.TID) bool {
 	const flag = 0x0400000
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/personality", tid)) // fails only if it has been killed
+	text, _ := procfs.ReadFile(fmt.Sprintf("/proc/%d/personality", tid)) // fails only if it has been killed
 	personality, _ := strconv.ParseUint(strings.TrimSpace(string(text)), 16, 32)
 	return personality&flag != 0
 }

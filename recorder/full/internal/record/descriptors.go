@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
@@ -130,7 +131,7 @@ func (d *descriptorTable) leased() map[space.Inode]int {
 		if unix.Stat(dir+"fd/"+entry.Name(), &file) != nil || file.Mode&unix.S_IFMT != unix.S_IFREG {
 			continue
 		}
-		if info, _ := os.ReadFile(dir + "fdinfo/" + entry.Name()); bytes.Contains(info, []byte(" LEASE ")) {
+		if info, _ := procfs.ReadFile(dir + "fdinfo/" + entry.Name()); bytes.Contains(info, []byte(" LEASE ")) {
 			holders[space.InodeOf(&file)], _ = strconv.Atoi(entry.Name()) // the kernel wrote it
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"time"
 
@@ -37,7 +36,7 @@ func (a *addressSpace) describeProgram() *programInfo {
 	p := &programInfo{vdso: a.vdso, firstTick: a.Guest.Tick + 1}
 	p.PID = a.pid
 	p.Executable, _ = procfs.Executable(a.Current)
-	p.auxv, _ = os.ReadFile(fmt.Sprintf("/proc/%d/auxv", a.Current))
+	p.auxv, _ = procfs.ReadFile(fmt.Sprintf("/proc/%d/auxv", a.Current))
 	p.process, _ = readProcess(a.pid, a.Current)
 	return p
 }

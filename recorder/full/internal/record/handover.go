@@ -127,7 +127,8 @@ func (h *handover) install(bound uint64) error {
 	h.checkpoints.budget.pool.join(h.history, h.checkpoints.dropReplay)
 	h.program = h.describeProgram()
 	if h.library != nil {
-		h.Cache.UseShelf(h.library.Shelf(h.libraryKey()))
+		finish := h.Cache.UseShelf(h.library.Shelf(h.libraryKey()))
+		defer finish()
 	}
 	if err := checkUnmappedRings(h.addressSpace); err != nil {
 		return err

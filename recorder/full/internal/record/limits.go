@@ -84,6 +84,6 @@ func crowdedOut(a *addressSpace, c *call) string {
 
 // strictOvercommit reports whether the kernel charges a fork for all the memory that it might copy.
 func strictOvercommit() bool {
-	mode, _ := os.ReadFile("/proc/sys/vm/overcommit_memory") // the default is not strict
+	mode, _ := procfs.ReadFile("/proc/sys/vm/overcommit_memory") // the default is not strict
 	return string(mode) == "2\n"
 }

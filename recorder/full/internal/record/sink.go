@@ -5,7 +5,6 @@ package record
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -114,7 +113,7 @@ func (s *sink) beginning(first clock.Pair) (_ *tracefile.Beginning, err error) {
 	}
 	b.Executable, err = procfs.Executable(s.Current)
 	if err == nil {
-		b.Auxv, err = os.ReadFile(fmt.Sprintf("/proc/%d/auxv", s.Current))
+		b.Auxv, err = procfs.ReadFile(fmt.Sprintf("/proc/%d/auxv", s.Current))
 	}
 	return b, err
 }

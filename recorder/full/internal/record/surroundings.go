@@ -44,7 +44,7 @@ func surroundingsOf(c *history.Context) *tracefile.Surroundings {
 }
 
 func threadName(tid ptrace.TID) string {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", tid))
+	text, _ := procfs.ReadFile(fmt.Sprintf("/proc/%d/comm", tid))
 	return strings.TrimSuffix(string(text), "\n")
 }
 
@@ -85,7 +85,7 @@ func (r *syscallRecorder) withNamesWritten(record eventlog.Record, fd int32) eve
 
 // namedBy returns the threads whose comm file a descriptor may be, or none if it is not one.
 func (a *addressSpace) namedBy(fd int32) []ptrace.TID {
-	name, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", a.Current, fd))
+	name := procfs.DescriptorPath(a.Current, int(fd))
 	tid, err := strconv.ParseInt(path.Base(path.Dir(name)), 10, 32)
 	switch {
 	case err != nil || path.Base(name) != "comm":

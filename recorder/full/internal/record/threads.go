@@ -5,7 +5,6 @@ package record
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -317,7 +316,7 @@ func (r *threadRecorder) execed() error {
 
 // needsNoThread reports whether a vfork child seems to get on without its parent's other threads.
 func needsNoThread(child ptrace.TID) bool {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", child)) // one that has gone is about to be heard of
+	text, _ := procfs.ReadFile(fmt.Sprintf("/proc/%d/syscall", child)) // one that has gone is about to be heard of
 	word, _, _ := strings.Cut(string(text), " ")
 	number, err := strconv.Atoi(word)
 	return err != nil || slices.Contains([]int{-1, unix.SYS_NANOSLEEP, unix.SYS_CLOCK_NANOSLEEP, unix.SYS_WAIT4, unix.SYS_EXECVE}, number)
