@@ -30,7 +30,11 @@ func compress(out, data []byte, thorough *zstd.Encoder, waiting int) (_ []byte, 
 	start := len(out)
 	out = slices.Grow(out, s2.MaxEncodedLen(len(data)))
 	room, sample := out[start:cap(out)], data[len(data)/2:min(len(data), len(data)/2+sampleSize)]
-	switch ratio := len(sample) / len(s2.EncodeSnappy(room, sample)); {
+	ratio := 0
+	if waiting >= hurriedAt {
+		ratio = len(sample) / len(s2.EncodeSnappy(room, sample))
+	}
+	switch {
 	case waiting < hurriedAt || ratio >= trivialRatio:
 		out, flag = thorough.EncodeAll(data, out), byZstd
 	case waiting < pressedAt || ratio >= easyRatio:

@@ -279,10 +279,10 @@ func (a *assembler) subtractFromTarget(pc arch.Addr) {
 	a.operand(qword, opLea, x86.RCX, operand{x86.RCX, x86.R10, 1, 0})
 }
 
-// chainKept is chain for an entry of Translations, whose lookup leads to no other. It leaves their code's pages untouched if it can.
+// chainKept is chain for an entry of Translations, whose lookup most often leads to the right one already. That saves a page fault.
 func (t *blockTable) chainKept(id entryID) {
 	pc := t.entries[id].pc
-	if t.lookups[uint16(pc)] == 0 {
+	if t.lookups[uint16(pc)] == t.entries[id].nextLookup {
 		t.setNextLookup(pc, 0, id)
 	} else {
 		t.chain(id, true)

@@ -205,6 +205,9 @@ func (c *Cache) wantedMode() mode {
 	return mode{c.Stores.version, c.Checks.level, c.Branches.on, c.Loads.replays && len(c.Loads.sites) > 0, c.unlimited, profiled}
 }
 
+// CodeSize returns the bytes of translated code.
+func (c *Cache) CodeSize() int { return len(c.translator.code) }
+
 // RanUnlimited reports whether the last run, of any process, was Unlimited.
 func (c *Cache) RanUnlimited() bool { return c.unlimited }
 
@@ -228,7 +231,7 @@ func (c *Cache) restart(s stock) {
 	c.translator.code, c.translator.mode = c.translator.code[:blocksAt+offset(len(s.kept.code))], s.mode
 	c.blocks.lists = s.lists
 	clear(c.blocks.ran.detached)
-	c.earlier, c.entries = s.kept.pcs, c.entries[:0]
+	c.earlier, c.entries = packedPCs{s.kept.pcs, s.kept.blocks}, c.entries[:0]
 	c.guest.pages, c.guest.lastPage = make(map[arch.Addr]*page, len(s.kept.pages)), nil
 	for _, b := range c.Breakpoints.at {
 		b.patches = nil

@@ -54,9 +54,10 @@ var spilledState = [16]state{x86.RCX: rcxSpilled, x86.R10: r10Spilled}
 // pcMap turns host addresses back into guest state.
 type pcMap struct {
 	*assembler
-	// These are sorted by host. The earlier ones came with the Translations that the cache began with.
-	earlier, entries []pcMapEntry
-	ranX87           bool
+	// earlier came with the Translations that the cache began with. The entries since are sorted by host.
+	earlier packedPCs
+	entries []pcMapEntry
+	ranX87  bool
 	// traces is their map, in that of the blocks.
 	traces *pcMap
 	// nearBase, in the map of the traces, is the base that they expect in gs, or 0.
@@ -68,23 +69,42 @@ func (p *pcMap) at(addr arch.Addr) (pcMapEntry, bool) {
 	if p.traces != nil && addr >= p.addr(tracesAt) {
 		return p.traces.at(addr)
 	}
-	for _, list := range [...][]pcMapEntry{p.entries, p.earlier} {
-		if len(list) > 0 && p.addr(list[0].host) <= addr && addr < p.addr(p.here()) {
-			host := offset(addr - p.base)
-			return list[sort.Search(len(list), func(i int) bool { return list[i].host > host })-1], true
-		}
+	if addr < p.base || addr >= p.addr(p.here()) {
+		return pcMapEntry{}, false
 	}
-	return pcMapEntry{}, false
+	host, list := offset(addr-p.base), p.entries
+	if len(list) == 0 || host < list[0].host {
+		const usual = 64
+		list = p.earlier.appendAround(make([]pcMapEntry, 0, usual), host)
+	}
+	after := sort.Search(len(list), func(i int) bool { return list[i].host > host })
+	if after == 0 {
+		return pcMapEntry{}, false
+	}
+	return list[after-1], true
 }
 
-func (p *pcMap) count() uint32 { return uint32(len(p.earlier) + len(p.entries)) }
+// count returns the firstPC of the next block.
+func (p *pcMap) count() uint32 { return uint32(len(p.earlier.data) + len(p.entries)) }
 
 // of returns a block's entries.
 func (p *pcMap) of(b block) []pcMapEntry {
-	if before := uint32(len(p.earlier)); b.firstPC >= before {
+	if before := uint32(len(p.earlier.data)); b.firstPC >= before {
 		return p.entries[b.firstPC-before : b.lastPC-before]
 	}
-	return p.earlier[b.firstPC:b.lastPC]
+	return p.earlier.appendEntries(nil, b)
+}
+
+// pack returns the whole map as packedPCs has it, and makes a copy of the blocks refer to that.
+func (p *pcMap) pack(blocks []block) []byte {
+	const usualSize = 3
+	data := append(make([]byte, 0, len(p.earlier.data)+usualSize*len(p.entries)), p.earlier.data...)
+	for id := len(p.earlier.blocks); id < len(blocks); id++ {
+		first := uint32(len(data))
+		data = packPCs(data, blocks[id], p.of(blocks[id]))
+		blocks[id].firstPC, blocks[id].lastPC = first, uint32(len(data))
+	}
+	return data
 }
 
 // resolve returns the entry that holds for host, if any, and undoes in host what a probe or verify has begun.

@@ -20,7 +20,7 @@ type Translations struct {
 	entries []entry
 	blocks  []block
 	links   []link
-	pcs     []pcMapEntry
+	pcs     []byte // as in packedPCs
 	modules []module
 	pages   []keptPage
 	onPages []blockID
@@ -59,10 +59,11 @@ func (c *Cache) snapshot() *Translations {
 	s := snapshotter{
 		Translations: &Translations{
 			code: slices.Concat(r.began.code, r.emitted), entries: slices.Clone(t.entries), blocks: slices.Clone(t.blocks),
-			links: slices.Clone(t.links), pcs: slices.Concat(c.earlier, c.entries), onPages: make([]blockID, 0, len(t.blocks)),
+			links: slices.Clone(t.links), onPages: make([]blockID, 0, len(t.blocks)),
 		},
 		blockModules: make([]uint32, len(t.blocks)), pageModules: map[arch.Addr]uint32{},
 	}
+	s.pcs = c.pack(s.blocks)
 	if c.translator.mode.checks != CheckNothing {
 		s.sites = slices.Collect(maps.Keys(c.Loads.sites))
 	}
@@ -88,7 +89,8 @@ func (c *Cache) snapshot() *Translations {
 		s.addPage(addr, p.sum(), p.blocks)
 	}
 	s.dropDependents()
-	s.relink(c.indirectMiss)
+	s.relink()
+	s.chain(c.indirectMiss)
 	return s.Translations
 }
 
@@ -129,7 +131,7 @@ func (s *snapshotter) dropDependents() {
 }
 
 // relink unlinks the blocks that are not kept, and gives the code the links that the tables have.
-func (s *snapshotter) relink(indirectMiss offset) {
+func (s *snapshotter) relink() {
 	for id := range s.blocks {
 		if s.blockModules[id] == 0 {
 			s.blocks[id].entry = 0
@@ -142,11 +144,28 @@ func (s *snapshotter) relink(indirectMiss offset) {
 		if s.blockModules[e.block] == 0 {
 			*e = entry{pc: e.pc, links: e.links, body: entryID(id).miss()}
 		}
-		if e.lookup != 0 {
-			code.retarget(e.mismatch-blocksAt, indirectMiss-blocksAt)
-		}
 		for l := e.links; l != 0; l = s.links[l].next {
 			code.retarget(s.links[l].site-blocksAt, e.body-blocksAt)
+		}
+	}
+}
+
+// chain links each module's lookups as waking it would, if it were the only one.
+func (s *snapshotter) chain(indirectMiss offset) {
+	code, heads := assembler{code: s.code}, new([1 << 16]entryID)
+	for _, p := range s.pages {
+		for _, id := range s.blocksOf(p) {
+			b := s.blocks[id]
+			e := &s.entries[b.entry]
+			if b.guest.Start < p.addr || e.lookup == 0 {
+				continue
+			}
+			head, next := &heads[uint16(e.pc)], indirectMiss
+			if other := s.entries[*head]; s.blockModules[other.block] == s.blockModules[id] {
+				e.nextLookup, next = *head, other.lookup
+			}
+			code.retarget(e.mismatch-blocksAt, next-blocksAt)
+			*head = b.entry
 		}
 	}
 }

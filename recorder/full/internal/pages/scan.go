@@ -75,7 +75,16 @@ func AnyMerged() bool { return Number(readText("/sys/kernel/mm/ksm/pages_shared"
 
 // AllAnonymous is Populated for AnonymousOnly, but leaves out no range, however long that takes.
 func AllAnonymous(tid ptrace.TID, ranges []arch.Range) (Runs, error) {
-	found, err := scan(tid, Join(ranges), AnonymousOnly)
+	return findAnonymous(tid, ranges, AnonymousOnly)
+}
+
+// Unbacked is AllAnonymous with the shared page of zeros, which may stand in for a page of a file that was written.
+func Unbacked(tid ptrace.TID, ranges []arch.Range) (Runs, error) {
+	return findAnonymous(tid, ranges, anonymousOrZero)
+}
+
+func findAnonymous(tid ptrace.TID, ranges []arch.Range, backing Backing) (Runs, error) {
+	found, err := scan(tid, Join(ranges), backing)
 	if !errors.Is(err, unix.ENOTTY) {
 		return found, err
 	}

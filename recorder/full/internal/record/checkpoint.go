@@ -209,7 +209,7 @@ func (k *checkpointer) plan(c *history.Checkpoint, executable space.Inode) (save
 
 // savePages gives c the written pages in saved. It shares those that are unchanged with the last checkpoint.
 func (k *checkpointer) savePages(c *history.Checkpoint, saved []arch.Range) error {
-	written, err := pages.Find(k.Current, saved, pages.Anonymous)
+	written, err := pages.Unbacked(k.Current, saved)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/arch"
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/syscalls"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/digest"
@@ -139,6 +140,8 @@ type digestPace struct {
 	last  recorder.Position
 	began time.Time
 	due   time.Time
+	// estimated says that due allows for what a digest costs.
+	estimated bool
 }
 
 // writeDigestIfDue is called whenever the current task is about to run.
@@ -146,9 +149,22 @@ func (s *sink) writeDigestIfDue() {
 	if !s.digestDue() {
 		return
 	}
+	if pace := &s.digests; !pace.estimated {
+		pace.due, pace.estimated = pace.began.Add(digestShare*s.digestCost()), true
+		if !s.digestDue() {
+			return
+		}
+	}
 	if s.writeDigest() {
 		s.snapshots.offer(s.addressSpace)
 	}
+}
+
+// digestCost is a low estimate.
+func (a *addressSpace) digestCost() time.Duration {
+	const perPage = 500 * time.Nanosecond
+	populated, _ := digest.Process{TID: a.Current, Space: a.Space}.Populated(pages.AnyBacking) // else the digest fails too
+	return time.Duration(populated.Len()/amd64.PageSize) * perPage
 }
 
 // writeLastDigest is for a process that is about to exit, or be killed.
@@ -176,6 +192,7 @@ func (s *sink) writeDigest() (written bool) {
 		s.saver.writeDigest(s.stream, present)
 	}
 	interval := min(max(time.Since(pace.began)/32, minDigestInterval), maxDigestInterval)
+	pace.estimated = true
 	pace.last, pace.due = s.Position(), time.Now().Add(max(interval, digestShare*time.Since(began)))
 	return present.digest != nil
 }

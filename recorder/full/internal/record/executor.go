@@ -106,7 +106,7 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 	e.startLoads(!e.Points.Watching() && !e.log.paranoid && !t.policy.Strict)
 	e.enteredAt = e.Guest.Tick
 	e.Cache.Traces.Allow(!e.Points.Watching())
-	if e.timed.begin(e.needsNoLimit(t), e.Cache.RanUnlimited(), &e.Cache.Traces) {
+	if e.timed.begin(e.needsNoLimit(t), e.Cache) {
 		limit = codecache.Unlimited
 	}
 	e.changes.noteRun()

@@ -74,6 +74,13 @@ func (f *fileTracker) describe(m *space.Mapping, path string, fd int) error {
 	return nil
 }
 
+// describeLike completes a private mapping of the kept file that another has. Nothing says that both come from one open.
+func (f *fileTracker) describeLike(m *space.Mapping, other space.Mapping) {
+	m.Inode, m.File = other.Inode, other.File
+	file := f.history.Files.Get(m.File)
+	file.System, file.Reopened = file.System || m.Executable(), true
+}
+
 // snapshot gives a new view of most of a file its first contents from a copy, which shares what it can
 // with earlier ones. In the log, a file that is mapped anew as it grows would take its size each time.
 func (f *fileTracker) snapshot(m *space.Mapping, o *object, fd int, name string) {

@@ -45,7 +45,8 @@ func (k *mappingTracker) load() (complete bool, err error) {
 	k.Space, k.shadow = &space.Space{Code: k.NextVersion()}, newShadow(&k.Cache.Loads)
 	leased := sync.OnceValue(k.files.descriptors.leased)
 	complete = true
-	below := arch.Addr(0)
+	var below space.Mapping
+	var foundBelow procfs.Mapping
 	for _, found := range maps {
 		if found.Overlaps(k.Cache.Range()) || found.Path == "[vsyscall]" {
 			continue
@@ -55,13 +56,18 @@ func (k *mappingTracker) load() (complete bool, err error) {
 			m.Flags |= adviceFlags[word]
 		}
 		if m.Has(space.GrowsDown) {
-			m.Start = stackBottom(k.pid, m.Range, below)
+			m.Start = stackBottom(k.pid, m.Range, below.End)
 		}
-		known, err := k.describe(&m, found, leased)
-		if err != nil {
-			return false, err
+		if below.File != space.NoFile && k.objects.byInode[below.Inode] == nil && arePrivateViews(found, foundBelow) {
+			k.files.describeLike(&m, below)
+		} else {
+			known, err := k.describe(&m, found, leased)
+			if err != nil {
+				return false, err
+			}
+			complete = complete && known
 		}
-		below, complete = m.End, complete && known
+		below, foundBelow = m, found
 		k.Space.Apply(space.Change{Op: space.Map, Mapping: m}, k.NextVersion())
 	}
 	k.mapped.count(k.Space, 1, cpu.Everything)
@@ -79,6 +85,11 @@ func (k *mappingTracker) load() (complete bool, err error) {
 	brk, err := k.Task.Syscall(k.Cache.SyscallAddr(), unix.SYS_BRK, 0)
 	k.brk = arch.Addr(brk)
 	return complete, err
+}
+
+// arePrivateViews reports whether two mappings are private ones of the same file, as the segments of a library are.
+func arePrivateViews(a, b procfs.Mapping) bool {
+	return !a.Shared && !b.Shared && a.Device == b.Device && a.Inode == b.Inode && a.Path == b.Path
 }
 
 // adviceFlags translates the VmFlags of /proc/PID/smaps.

@@ -40,13 +40,7 @@ func (r *reference) copyUnforked(a *addressSpace) (err error) {
 }
 
 // isSmall reports whether all that has been written is quick to compare.
-func (r *reference) isSmall() bool {
-	size := uint64(0)
-	for _, run := range r.written {
-		size += run.Len()
-	}
-	return size <= quickToCompare
-}
+func (r *reference) isSmall() bool { return pages.Runs(r.written).Len() <= quickToCompare }
 
 // holds reports whether a page had these contents. buffer has room for one.
 func (r *reference) holds(addr arch.Addr, contents, buffer []byte) bool {

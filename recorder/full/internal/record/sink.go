@@ -170,7 +170,9 @@ func (s *sink) writeFiles() {
 	for s.lastFile < s.history.Files.Last() {
 		s.lastFile++
 		if file := s.history.Files.Get(s.lastFile); file != nil {
-			s.flush(tracefile.Mark{}) // so that a file that is cut short has as many events as it can
+			if !s.saver.store.Has(file) { // so that a recording that is cut short has as many events as it can
+				s.flush(tracefile.Mark{})
+			}
 			s.saver.writeFile(s.stream, s.pid, file, s.notify)
 		}
 	}

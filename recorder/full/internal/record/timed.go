@@ -12,8 +12,9 @@ import (
 // translation faster, and the stub looks on from outside and interrupts it only when there is something to do.
 
 const (
-	// computedBeforeTimed is about what it costs to translate a program's hot code again.
-	computedBeforeTimed = 50 * time.Millisecond
+	// computedBeforeTimed is about what it costs to translate a program's hot code again,
+	// and translatedPerByte what each byte of a large program's translation does.
+	computedBeforeTimed, translatedPerByte = 50 * time.Millisecond, 15 * time.Nanosecond
 	// maxTimedRun keeps the position that a recording has reached up to date.
 	maxTimedRun = 40 * time.Millisecond
 )
@@ -28,16 +29,18 @@ type timedRun struct {
 	began, lookAt time.Time
 }
 
-// begin reports whether the next run is timed. lastWas is false if a replay has changed the translations since.
-func (r *timedRun) begin(allowed, lastWas bool, traces *codecache.Traces) bool {
+// begin reports whether the next run is timed.
+func (r *timedRun) begin(allowed bool, cache *codecache.Cache) bool {
 	const mostSetbacks = 8
+	lastWas := cache.RanUnlimited() // unless a replay has changed the translations since
 	if r.on && (!allowed || !lastWas) {
 		r.computed, r.setbacks = 0, min(r.setbacks+1, mostSetbacks)
 	}
-	r.on = allowed && r.computed >= computedBeforeTimed<<(2*r.setbacks)
+	cost := max(computedBeforeTimed, time.Duration(cache.CodeSize())*translatedPerByte)
+	r.on = allowed && (r.on && lastWas || r.computed >= cost<<(2*r.setbacks))
 	if r.on {
 		r.began = time.Now()
-		r.planLook(r.began, traces)
+		r.planLook(r.began, &cache.Traces)
 	}
 	return r.on
 }

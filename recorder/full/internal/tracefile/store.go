@@ -4,7 +4,9 @@ package tracefile
 
 import (
 	"bytes"
-	"crypto/sha256"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/rand"
 	"slices"
 	"sync"
 
@@ -31,8 +33,25 @@ type Store struct {
 	buffers sync.Pool
 	copies  map[space.CopyID]stored
 
-	mu    sync.Mutex
-	known map[[sha256.Size]byte]extent
+	hasher cipher.AEAD
+	mu     sync.Mutex
+	known  map[chunkHash]extent
+}
+
+// chunkHash is a GMAC under a key that never leaves the process, so that no contents can be made to collide.
+// It is several times as fast as SHA-256.
+type chunkHash [16]byte
+
+func newHasher() cipher.AEAD {
+	key := make([]byte, aes.BlockSize)
+	_, _ = rand.Read(key)          // it never fails
+	block, _ := aes.NewCipher(key) // nor do these, with such a key
+	hasher, _ := cipher.NewGCM(block)
+	return hasher
+}
+
+func (s *Store) hash(chunk []byte) chunkHash {
+	return chunkHash(s.hasher.Seal(nil, zeroChunk[:s.hasher.NonceSize()], nil, chunk))
 }
 
 // bundle is the chunks that may go into one Content section.
@@ -54,7 +73,7 @@ type chunkRef struct {
 
 // NewStore returns that of a file.
 func NewStore(out *recfile.Writer) *Store {
-	s := &Store{out: out, known: map[[sha256.Size]byte]extent{}, copies: map[space.CopyID]stored{}}
+	s := &Store{out: out, hasher: newHasher(), known: map[chunkHash]extent{}, copies: map[space.CopyID]stored{}}
 	s.buffers.New = func() any { return new(make([]byte, 0, SectionSize)) }
 	return s
 }
@@ -131,7 +150,7 @@ func (s *Store) encodeBundle(e *recfile.Encoder, b *bundle, rest []byte) {
 			continue
 		}
 		here := extent{stream: b.stream, offset: int64(len(*e)), size: c.size}
-		b.chunks[i] = s.place(sha256.Sum256(chunk), here)
+		b.chunks[i] = s.place(s.hash(chunk), here)
 		if b.chunks[i] == here {
 			*e = append(*e, chunk...)
 		}
@@ -141,7 +160,7 @@ func (s *Store) encodeBundle(e *recfile.Encoder, b *bundle, rest []byte) {
 
 // place returns where a chunk is, which is here unless that has it already or an earlier section does.
 // Sections are encoded in parallel, and a file that is cut short may lack the later ones.
-func (s *Store) place(hash [sha256.Size]byte, here extent) extent {
+func (s *Store) place(hash chunkHash, here extent) extent {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if known, ok := s.known[hash]; ok && known.stream <= here.stream {
@@ -167,6 +186,12 @@ func (contents stored) encode(e *recfile.Encoder) {
 	for _, x := range extents {
 		e.Number(uint64(x.stream), uint64(x.offset), uint64(x.size))
 	}
+}
+
+// Has reports whether the contents of a file have been written. Only WriteFile's goroutine may call it.
+func (s *Store) Has(file *space.File) bool {
+	_, known := s.copies[file.CopyID()]
+	return known
 }
 
 // addFile reads a file, unless it has had the same copy of it before.
