@@ -42,7 +42,13 @@ type File struct {
 	// Stream marks a pipe, a device or an inherited descriptor, where nothing can be taken back.
 	Stream bool
 	spool  *Spool // or nil
+	// early is how many more bytes are sent to the disk as soon as they are written.
+	early int
 }
+
+// A rename over an older file waits until the new one is on its way to the disk, which is much of a short run. So that
+// begins early, but only for so many bytes, or a slow disk would hold up a long run.
+const mostEarly = 64 << 20
 
 // Open changes no file that exists. For a FIFO it waits until there is a reader, or backstep is to end.
 func Open(name string, options Options) (*File, error) {
@@ -60,6 +66,9 @@ func Open(name string, options Options) (*File, error) {
 	}
 	if err == nil && options.Whole && !f.Stream {
 		err = f.createPartial()
+		if existing != nil {
+			f.early = mostEarly
+		}
 	}
 	if err != nil {
 		return nil, f.explain(err)
@@ -258,6 +267,11 @@ func (f *File) write(data []byte) (int, error) {
 		}
 	}
 	n, err := f.file.Write(data)
+	const worthSending = 256 << 10
+	if f.early > 0 && n >= worthSending {
+		f.early -= n
+		_ = unix.SyncFileRange(int(f.file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE) // else the rename does it
+	}
 	return n, cause(err)
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"runtime/debug"
+	"time"
 
 	"github.com/backstep-dev/backstep/decode/printable"
 	"github.com/backstep-dev/backstep/inferior/job"
@@ -12,7 +14,11 @@ import (
 // Run returns the program's exit status, as a shell would give it; or 0 if it was attached to
 // and runs on. Once ctx ends, so does the recording, and the program runs on.
 func Run(ctx context.Context, options Options) (status int, err error) {
-	ballast := make([]byte, 24<<20) // never touched; it spares a short run the garbage collections of a small heap
+	// A short run has no garbage collection, and a longer one not the many of a small heap.
+	const shortRun = 150 * time.Millisecond
+	percent := debug.SetGCPercent(-1)
+	time.AfterFunc(shortRun, func() { debug.SetGCPercent(percent) })
+	ballast := make([]byte, 24<<20) // never touched
 	defer runtime.KeepAlive(ballast)
 	var launcher *job.Job
 	if options.PID == 0 && options.Jobs == 1 {
