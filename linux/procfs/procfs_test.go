@@ -1,7 +1,10 @@
 package procfs
 
 import (
+	"bytes"
+	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -46,5 +49,19 @@ func TestStatOfAnAwkwardName(t *testing.T) {
 	}
 	if _, err := ParseStat(text[:40]); err == nil {
 		t.Error("half a file was accepted")
+	}
+}
+
+func TestReadFileIsAsTheStandardOne(t *testing.T) {
+	long := filepath.Join(t.TempDir(), "long")
+	if err := os.WriteFile(long, bytes.Repeat([]byte("a line\n"), 5000), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range []string{long, "/proc/self/cmdline", "/proc/self/none", "/proc/self"} {
+		want, wantErr := os.ReadFile(name)
+		got, err := ReadFile(name)
+		if !bytes.Equal(got, want) || fmt.Sprint(err) != fmt.Sprint(wantErr) {
+			t.Errorf("%s: got %d bytes (%v), want %d (%v)", name, len(got), err, len(want), wantErr)
+		}
 	}
 }

@@ -2,6 +2,7 @@ package procfs
 
 import (
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -29,4 +30,15 @@ func ReadLastRun(tid ptrace.TID) (LastRun, error) {
 		return LastRun{}, errors.New("the thread is moving to another processor")
 	}
 	return LastRun{stat.Core, at, sleeps}, nil
+}
+
+// RunDelay returns how long a thread has waited for a processor, in all. It needs CONFIG_SCHED_INFO.
+func RunDelay(tid ptrace.TID) (time.Duration, error) {
+	text, err := ReadFile(path(tid, "schedstat"))
+	if err != nil {
+		return 0, err
+	}
+	var ran, waited time.Duration
+	_, err = fmt.Sscan(string(text), &ran, &waited)
+	return waited, err
 }

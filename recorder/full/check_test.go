@@ -26,12 +26,13 @@ func (s *session) recordWitness(argv ...string) (marks [6]recorder.Position) {
 		if n != 1 && n != 4 {
 			continue
 		}
-		for had := s.Extent().Checkpoints; s.Extent().Checkpoints < had+2; { // the first may come before it lingers
+		for had := s.OwnCheckpoints(); s.OwnCheckpoints() < had+2; { // the first may come before it lingers
 			s.runUntil(time.Now().Add(20*time.Millisecond), nil)
 		}
 		s.Must(s.WriteMemory(s.symbol("proceed").Start, []byte{1}))
 	}
 	s.runToEnd()
+	s.ForgetReplays() // a follower has read the log before the test damages it
 	return marks
 }
 
@@ -127,6 +128,7 @@ func TestStepBackIntoWrongPastIsRefused(t *testing.T) {
 			for s.read(s.symbol("inbox"))[100] == 0 { // a step takes no checkpoint after its instruction
 				s.step(s.Current())
 			}
+			s.ForgetReplays()
 			_, want := damages["flipped byte"](s)
 			present := s.Position()
 			s.Must(s.Reverse(s.Current(), true, false))

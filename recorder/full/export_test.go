@@ -3,8 +3,15 @@
 package full
 
 import (
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/tracefile"
 )
 
@@ -15,6 +22,43 @@ func (p *Process) FlipFlags(flags uint64) { p.past.Machine().Guest.Regs.Eflags ^
 func (p *Process) InOneSegment(from, to recorder.Position) bool {
 	all := p.navigator.source.History().Checkpoints
 	return all.AtOrBefore(from) == all.AtOrBefore(to)
+}
+
+// OwnCheckpoints counts those that the program has taken itself.
+func (p *Process) OwnCheckpoints() int {
+	all := slices.Clone(p.navigator.source.History().Checkpoints)
+	return len(slices.DeleteFunc(all, func(c *history.Checkpoint) bool { return c.Replayed }))
+}
+
+// ForgetReplays makes the next replay start from the program's own checkpoints.
+func (p *Process) ForgetReplays() {
+	p.timeline.Drop()
+	p.navigator.source.History().Checkpoints.DropIf(func(c *history.Checkpoint) bool { return c.Replayed })
+}
+
+func (p *Process) follow() (ptrace.TID, recorder.Tick) {
+	return p.timeline.Follower.Follow(history.Following{To: p.Position().Tick, Interval: time.Millisecond, Room: 1 << 30})
+}
+
+// Follow lets the follower go on as far as the present, and reports whether it can.
+func (p *Process) Follow() bool {
+	tid, _ := p.follow()
+	return tid != 0
+}
+
+// FollowerArrived reports whether that is at the present's tick.
+func (p *Process) FollowerArrived() bool {
+	_, reached := p.follow()
+	return reached == p.Position().Tick
+}
+
+// KillFollower does what the kernel would, for lack of memory. There must be one.
+func (p *Process) KillFollower() error {
+	tid, _ := p.follow()
+	if tid == 0 {
+		return unix.ESRCH
+	}
+	return unix.Kill(int(tid), unix.SIGKILL)
 }
 
 // LoggedEvents yields the live history's records, in place.

@@ -193,6 +193,7 @@ func (n *navigator) handle(event ptrace.Event) bool {
 	switch {
 	case n.ownsClone(event.TID):
 		n.source.History().Clones.Hear(event)
+		n.timeline.Follower.Attend()
 	case event.Kind == ptrace.Woken && n.busy():
 		n.recoverFrom(n.timeline.Continue())
 	default:

@@ -72,6 +72,7 @@ func namesAndResults(listing string) (calls []string) {
 func TestAgreesWithStrace(t *testing.T) {
 	strace, repository := testenv.Tool(t, "strace", "strace"), t.TempDir()
 	git := testenv.Tool(t, "git", "git")
+	setarch := testenv.Tool(t, "setarch", "util-linux") // when Python maps more memory depends on its addresses
 	run(t, git, "init", "-q", repository)
 	testenv.Must(t, os.WriteFile(filepath.Join(repository, "new"), nil, 0o600))
 	python := strings.TrimSpace(run(t, testenv.Tool(t, "python3", "python3"), "-c", "import sys; print(sys.executable)"))
@@ -84,7 +85,7 @@ func TestAgreesWithStrace(t *testing.T) {
 			t.Parallel()
 			path, theirs := filepath.Join(t.TempDir(), "run.rec"), filepath.Join(t.TempDir(), "strace")
 			printed := run(t, append([]string{testenv.Backstep(t), "record", "-o", path, "--"}, command...)...)
-			run(t, append([]string{strace, "-f", "-o", theirs}, command...)...)
+			run(t, append([]string{setarch, "-R", strace, "-f", "-o", theirs}, command...)...)
 			text, err := os.ReadFile(theirs)
 			testenv.Must(t, err)
 			got, want := namesAndResults(run(t, testenv.Backstep(t), "syscalls", path)), namesAndResults(string(text))

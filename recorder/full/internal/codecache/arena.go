@@ -46,8 +46,9 @@ const (
 	copiesAt      = copySlotsAt + 256<<10
 	copiesSize    = copyCount*amd64.PageSize + 256<<10
 
-	// ArenaSize is the address space that the cache takes, at a multiple of tableSize. Few of its pages are ever touched.
-	ArenaSize = copiesAt + copiesSize
+	// ArenaSize is the address space that the cache takes, at a multiple of tableSize. Few of its pages are ever touched,
+	// and the last is left to the stub.
+	ArenaSize = copiesAt + copiesSize + amd64.PageSize
 )
 
 // saved is the part of the guest's state that is, or may be, in memory.

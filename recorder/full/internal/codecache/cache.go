@@ -44,7 +44,7 @@ type Cache struct {
 func New(fd int, base arch.Addr, vdso VDSO) (*Cache, error) { return newAt(fd, 0, base, vdso) }
 
 // Spare makes the nth further cache in c's memfd, for a process that runs at the same time.
-// They must be made in order.
+// None with a higher n may be open.
 func (c *Cache) Spare(fd, n int) (*Cache, error) {
 	return newAt(fd, int64(n)*ArenaSize, c.base, c.guest.vdso)
 }

@@ -31,7 +31,8 @@ type CPU struct {
 	// Doubtful, unless nil, reports whether a replay has memory that is not known although no flag says so.
 	Doubtful func() bool
 	// Await, unless nil, is what Run does in place of ServeMisses. It may do other work until the task has stopped.
-	Await func()
+	// After an error the task may still be running.
+	Await func() error
 	// Accesses to Checked make translated code exit, as far as CheckLevel has it check.
 	// Those to Logged, which is a part of it, need not.
 	Checked, Logged []arch.Range
@@ -116,10 +117,10 @@ func (c *CPU) Run(limit recorder.Tick, stopsAt ...arch.Addr) (Outcome, error) {
 		if err := c.Enter(limit, stopsAt...); err != nil {
 			return Outcome{}, err
 		}
-		if c.Await != nil {
-			c.Await()
-		} else {
+		if c.Await == nil {
 			c.ServeMisses()
+		} else if err := c.Await(); err != nil {
+			return Outcome{}, err
 		}
 		stop, err := c.Task.Wait()
 		if err != nil {

@@ -25,10 +25,11 @@ const ArenaAddresses = codecache.ArenaSize + 512<<20
 
 // Arena is a memfd that holds the code cache. The stub, the program and its clones all map it.
 type Arena struct {
-	Cache   *codecache.Cache
-	FD      int
-	VDSO    codecache.VDSO
-	scratch arch.Range
+	Cache    *codecache.Cache
+	FD       int
+	VDSO     codecache.VDSO
+	scratch  arch.Range
+	follower *codecache.Cache // or nil
 }
 
 // PlaceArena returns an address for an arena, well away from mappings. It prefers one far below
@@ -101,9 +102,23 @@ func (a *Arena) Scratch(size uint64) arch.Range {
 	return r
 }
 
+// FollowerCache returns the cache for a replay that runs beside the program. It lasts as long as the arena.
+func (a *Arena) FollowerCache() (_ *codecache.Cache, err error) {
+	if a.follower == nil {
+		a.follower, err = a.Cache.Spare(a.FD, 1)
+	}
+	return a.follower, err
+}
+
+// WorkerCache makes the cache of a search's nth further worker, from 1 on and in order.
+func (a *Arena) WorkerCache(n int) (*codecache.Cache, error) { return a.Cache.Spare(a.FD, 1+n) }
+
 // Close frees the stub's side of the arena.
 func (a *Arena) Close() {
 	a.Cache.Close()
+	if a.follower != nil {
+		a.follower.Close()
+	}
 	// The last close frees the pages, which no process need wait for.
 	go func() { _ = unix.Close(a.FD) }() // nothing is buffered
 }

@@ -43,8 +43,9 @@ type Checkpoint struct {
 	Untouched Untouched
 	// Written, in one made by replay, is what that has written since it began at one of the live process.
 	Written pages.Runs
-	// Replayed ones were made by replay. Of those, Temporary ones are near where the user was looking.
-	Replayed, Temporary bool
+	// Replayed ones were made by replay. Of those, Temporary ones can go at any time. They are near
+	// where the user was looking, or else Followed: left behind the running program.
+	Replayed, Temporary, Followed bool
 }
 
 // Lost reports whether the checkpoint's clone has been killed.
@@ -112,6 +113,21 @@ func (cs *Checkpoints) DropIf(unwanted func(*Checkpoint) bool) {
 // Drop removes c, and kills its clone.
 func (cs *Checkpoints) Drop(c *Checkpoint) {
 	cs.DropIf(func(other *Checkpoint) bool { return other == c })
+}
+
+// DropStale removes the temporary ones that map a file which has changed.
+func (cs *Checkpoints) DropStale() {
+	cs.DropIf(func(c *Checkpoint) bool { return c.Temporary && slices.ContainsFunc(c.OnDisk, (*space.File).Changed) })
+}
+
+// LastOriginal returns the latest that is no product of replay, or nil.
+func (cs Checkpoints) LastOriginal() *Checkpoint {
+	for _, c := range slices.Backward(cs) {
+		if !c.Replayed {
+			return c
+		}
+	}
+	return nil
 }
 
 // DropDead forgets the checkpoints whose clones have been killed, as when memory ran out. If no

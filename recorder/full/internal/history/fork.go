@@ -32,9 +32,9 @@ func (c *Clone) BlockSignals() error {
 // fork has task clone itself between other requests. The exit signal is none, or with
 // CLONE_PARENT that of the task, so the program's own wait calls never see the child.
 // With reaped, the program will have to reap it.
-func (cs *Clones) fork(task *cpu.Task, flags uint64, reaped bool, before, after []codecache.Request) (*Clone, error) {
+func (cs *Clones) fork(task *cpu.Task, cache *codecache.Cache, flags uint64, reaped bool, before, after []codecache.Request) (*Clone, error) {
 	requests := slices.Concat(before, []codecache.Request{cpu.Request(unix.SYS_CLONE, flags)}, after)
-	child, err := task.Inject(cs.Arena.Cache, requests)
+	child, err := task.Inject(cache, requests)
 	if child == 0 {
 		return nil, fmt.Errorf("fork a copy of the program: %w", errors.Join(err, cpu.Failure(requests[len(before)])))
 	}
@@ -50,10 +50,10 @@ func (cs *Clones) fork(task *cpu.Task, flags uint64, reaped bool, before, after 
 	return c, nil
 }
 
-// ForkSibling copies a clone.
-func (cs *Clones) ForkSibling(of *Clone) (*Clone, error) {
+// ForkSibling copies a clone, which has that cache mapped.
+func (cs *Clones) ForkSibling(of *Clone, cache *codecache.Cache) (*Clone, error) {
 	of.Signals = nil
-	return cs.fork(&of.Task, unix.CLONE_PARENT, of.orphanID != 0, nil, nil)
+	return cs.fork(&of.Task, cache, unix.CLONE_PARENT, of.orphanID != 0, nil, nil)
 }
 
 // ForkLive copies the live process, less the mappings in absent. program is for Disguise. Task must be stopped.
@@ -103,20 +103,20 @@ var forkAdvice = map[space.Flags]struct{ on, off uint64 }{
 func (cs *Clones) forkAway(task *cpu.Task, before, after []codecache.Request) (*Clone, error) {
 	status, _ := procfs.ReadFile(fmt.Sprintf("/proc/%d/status", cs.PID)) // a process that is gone has no parent
 	if int(pages.Number(string(status), "PPid:")) == os.Getpid() {
-		return cs.fork(task, unix.CLONE_PARENT, false, before, after)
+		return cs.fork(task, cs.Arena.Cache, unix.CLONE_PARENT, false, before, after)
 	}
 	adopts, err := cs.adoptsOrphans(task)
 	if err != nil {
 		return nil, err
 	}
 	if adopts {
-		return cs.fork(task, 0, true, before, after)
+		return cs.fork(task, cs.Arena.Cache, 0, true, before, after)
 	}
-	middle, err := cs.fork(task, unix.CLONE_VM|unix.CLONE_FILES|unix.CLONE_FS, true, nil, nil)
+	middle, err := cs.fork(task, cs.Arena.Cache, unix.CLONE_VM|unix.CLONE_FILES|unix.CLONE_FS, true, nil, nil)
 	if err != nil {
 		return nil, err
 	}
-	c, err := cs.fork(&middle.Task, 0, false, before, after)
+	c, err := cs.fork(&middle.Task, cs.Arena.Cache, 0, false, before, after)
 	middle.Kill()
 	cs.await(middle)
 	_, reapErr := task.Inject(cs.Arena.Cache, cs.Reaping())

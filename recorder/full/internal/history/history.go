@@ -15,6 +15,7 @@ package history
 import (
 	"math"
 	"slices"
+	"time"
 
 	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/ptrace"
@@ -29,6 +30,8 @@ const (
 	MinBound = 16 << 20
 	// GrowthDivisor says that a history grows by about one part in this many of its bound between checkpoints.
 	GrowthDivisor = 8
+	// ReplayOverhead is the memory that a replay with a code cache of its own takes beyond its copy of the program's.
+	ReplayOverhead = 32 << 20
 	// MaxCheckpoints is how many a history keeps.
 	MaxCheckpoints = 40
 	// Below this many, the oldest history goes before checkpoints are thinned.
@@ -52,6 +55,15 @@ type History struct {
 	gaps    []Gap // in order
 }
 
+// Following is what a replay behind the running program is to do.
+type Following struct {
+	// To is the tick up to which the log is complete.
+	To recorder.Tick
+	// Interval is the time between its checkpoints. With them and the replay itself, the history must fit in Room.
+	Interval time.Duration
+	Room     uint64
+}
+
 // New returns an empty history of the process pid. It owns the arena from here on.
 func New(tracer *ptrace.Tracer, pid ptrace.TID, arena *Arena, bound uint64) *History {
 	return &History{Bound: bound, Clones: &Clones{Tracer: tracer, Arena: arena, PID: pid, living: map[ptrace.TID]*Clone{}}}
@@ -67,8 +79,31 @@ func (h *History) Size() uint64 { return h.Log.Size() + h.Files.Size() + h.Check
 func Kept(room uint64) uint64 { return room - 2*room/GrowthDivisor }
 
 // Trim makes the history take no more than room, by thinning its checkpoints and dropping
-// its oldest part. It keeps the last checkpoint. None may be temporary.
+// its oldest part. It keeps the program's last checkpoint. Temporary ones go first.
 func (h *History) Trim(room uint64) {
+	for i := 0; i < len(h.Checkpoints) && h.Size() > room; i++ {
+		if c := h.Checkpoints[i]; c.Temporary {
+			h.Checkpoints.Drop(c)
+			i--
+		}
+	}
+	// One that is left was replayed from the program's checkpoint before it, and is checked only against what follows that.
+	var temporary Checkpoints
+	origins := map[*Checkpoint]*Checkpoint{}
+	for _, c := range h.Checkpoints {
+		if c.Temporary {
+			temporary, origins[c] = append(temporary, c), h.OriginalBefore(c.Position())
+		}
+	}
+	h.Checkpoints = slices.DeleteFunc(h.Checkpoints, func(c *Checkpoint) bool { return c.Temporary })
+	h.trimOriginals(room)
+	temporary.DropIf(func(c *Checkpoint) bool { return !slices.Contains(h.Checkpoints, origins[c]) })
+	for _, c := range temporary {
+		h.Checkpoints.Add(c)
+	}
+}
+
+func (h *History) trimOriginals(room uint64) {
 	for len(h.Checkpoints) > MaxCheckpoints {
 		h.thin()
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/backstep-dev/backstep/linux/clock"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 )
@@ -108,6 +109,35 @@ func TestOuterCallTakesThePlaceOfInnerOnes(t *testing.T) {
 		_, otherInside := calls.Around(2, at(tick))
 		if inside != want || otherInside {
 			t.Errorf("at %d: inside %v, and another thread %v", tick, inside, otherInside)
+		}
+	}
+}
+
+func TestTemporaryCheckpointsGoFirstAndWithTheirOrigin(t *testing.T) {
+	own, followed := Checkpoint{Image: true, Cost: 10}, Checkpoint{Replayed: true, Temporary: true, Followed: true, Cost: 10}
+	build := func(all []Checkpoint) *History {
+		h := &History{Bound: MinBound}
+		for i, c := range all {
+			c.TSC = clock.TSC(i)
+			h.Checkpoints.Add(checkpointAt(recorder.Tick(i), c))
+		}
+		return h
+	}
+	for room, want := range map[uint64][]recorder.Tick{50: {0, 1, 2, 3, 4}, 40: {0, 2, 3, 4}, 20: {0, 3}, 0: {3}} {
+		h := build([]Checkpoint{own, followed, followed, own, followed})
+		h.Trim(room)
+		if got := ticks(h.Checkpoints); !slices.Equal(got, want) {
+			t.Errorf("with room for %d, %v are left, want %v", room, got, want)
+		}
+	}
+
+	const thinned = 5
+	h := build(slices.Repeat([]Checkpoint{own, followed}, MaxCheckpoints+thinned))
+	h.Trim(MinBound)
+	left := ticks(h.Checkpoints)
+	for i := 0; i < len(left); i += 2 {
+		if len(left) != 2*MaxCheckpoints || left[i]%2 != 0 || left[i+1] != left[i]+1 {
+			t.Fatalf("after thinning, %v are left", left)
 		}
 	}
 }

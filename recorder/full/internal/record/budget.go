@@ -30,6 +30,7 @@ type budget struct {
 	room     uint64
 	pool     *Pool
 	interval time.Duration // of work, between checkpoints
+	longest  time.Duration // that, with a follower
 	// trimAfter, unless 0, is the work after which a checkpoint is worth taking so that the log can use its memory again.
 	trimAfter time.Duration
 	resumedAt time.Time // when the user began to wait
@@ -37,6 +38,7 @@ type budget struct {
 	// These count from the last checkpoint.
 	worked   time.Duration
 	polledAt time.Duration // in worked
+	followed time.Duration // how much of that a follower has replayed, or 0
 	faults   uint64
 
 	ahead measurement
@@ -76,10 +78,11 @@ func (b *budget) measured(tid ptrace.TID) measurement {
 // checkpointDue reports whether a replay from the last checkpoint would be long, or the history has grown much.
 func (b *budget) checkpointDue(a *addressSpace) bool {
 	h := a.history
-	if len(h.Checkpoints) == 0 || b.worked >= b.interval {
+	last := h.Checkpoints.LastOriginal()
+	if last == nil || b.isLong() {
 		return true
 	}
-	growth := uint64(h.Log.End() - h.Checkpoints[len(h.Checkpoints)-1].Cursor)
+	growth := uint64(h.Log.End() - last.Cursor)
 	if growth > eventlog.MaxSpare/2 && b.trimAfter != 0 && b.worked >= b.trimAfter {
 		return true
 	}
@@ -88,6 +91,14 @@ func (b *budget) checkpointDue(a *addressSpace) bool {
 		growth += (pages.Faults(a.pid) - b.faults) * amd64.PageSize
 	}
 	return growth > b.pool.share(b.room)/history.GrowthDivisor
+}
+
+// isLong reports whether a replay to the present would be long, or only a follower's checkpoints have been left for long.
+func (b *budget) isLong() bool {
+	if b.followed == 0 || b.interval == 0 {
+		return b.worked >= b.interval
+	}
+	return b.worked >= min(b.followed+b.interval, b.longest)
 }
 
 // intervalAfter returns the work to follow a checkpoint that cost so much. Nobody goes back in a
@@ -104,6 +115,6 @@ func (b *budget) renew(a *addressSpace, interval time.Duration, free uint64) {
 	available := a.history.Size() + free
 	b.room = min(a.history.Bound, max(available, memoryReserve+history.MinBound)-memoryReserve)
 	b.room = b.pool.claim(a.history, b.room)
-	b.interval, b.worked, b.polledAt = interval, 0, 0
+	b.interval, b.worked, b.polledAt, b.followed = interval, 0, 0, 0
 	b.faults = pages.Faults(a.pid)
 }

@@ -37,6 +37,7 @@ type checkpointer struct {
 	files      *fileTracker
 	mappings   *mappingTracker
 	budget     *budget
+	following  *following
 	clock      *Clock
 	notify     func(string)
 	dropReplay func()
@@ -100,12 +101,12 @@ func (k *checkpointer) take() error {
 	}
 	k.dropReplay()
 	h.Checkpoints.DropDead()
-	h.Checkpoints.DropIf(func(c *history.Checkpoint) bool { return c.Temporary })
+	h.Checkpoints.DropIf(func(c *history.Checkpoint) bool { return c.Temporary && !c.Followed })
 	summarizing := k.sink.summarize()
 	usage, copied := k.budget.measured(k.Current), uint64(0)
-	if n := len(h.Checkpoints); n > 0 && !h.Checkpoints[n-1].Image {
+	if last := h.Checkpoints.LastOriginal(); last != nil && !last.Image {
 		// The last checkpoint alone has the pages that the program no longer shares with it.
-		last, shared := h.Checkpoints[n-1], usage.Anonymous-min(usage.Anonymous, usage.Private)
+		shared := usage.Anonymous - min(usage.Anonymous, usage.Private)
 		copied = last.Anonymous - min(last.Anonymous, shared)
 		last.Cost += copied
 	}
@@ -124,6 +125,9 @@ func (k *checkpointer) take() error {
 		h.Trim(0)
 	}
 	h.Trim(history.Kept(k.budget.room))
+	if !k.isForFile() {
+		k.following.renew(h.Checkpoints.LastOriginal(), cost)
+	}
 	return nil
 }
 
@@ -214,8 +218,8 @@ func (k *checkpointer) savePages(c *history.Checkpoint, saved []arch.Range) erro
 		return err
 	}
 	var earlier pages.Set
-	if n := len(k.history.Checkpoints); n > 0 {
-		earlier = k.history.Checkpoints[n-1].Pages
+	if last := k.history.Checkpoints.LastOriginal(); last != nil {
+		earlier = last.Pages
 	}
 	for _, m := range k.Space.All() {
 		if c.Image && m.Has(space.VDSO) {

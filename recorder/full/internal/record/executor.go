@@ -38,6 +38,7 @@ type executor struct {
 	budget    *budget
 	changes   *changeFinder
 	calls     *syscallRecorder
+	following *following
 	past      Past
 	enteredAt recorder.Tick
 	timed     timedRun
@@ -119,6 +120,9 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 		e.tracer.Expect(t.TID)
 	}
 	e.ServeMisses()
+	if e.timed.on {
+		e.following.attend()
+	}
 	return nil
 }
 

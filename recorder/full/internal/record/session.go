@@ -49,8 +49,9 @@ type Config struct {
 	// Admit, unless nil, is asked after an exec. With an error, the new program is not recorded.
 	Admit func(executable string) error
 	// Points are the breakpoints and watchpoints. An exec clears them.
-	Points *cpu.Points
-	Past   Past
+	Points   *cpu.Points
+	Past     Past
+	Follower Follower
 	// DropReplay is called before checkpoints or the log's beginning are dropped.
 	DropReplay func()
 	// Ended, unless nil, is given the history if Release follows a stop for something that cannot be recorded.
@@ -116,9 +117,10 @@ func (s *Session) newProcess(a *addressSpace) *process {
 	writes := &writeRecorder{addressSpace: a, log: log, client: client, descriptors: descriptors, changes: changes}
 	unmapped := &fileReleaser{addressSpace: a, budget: budget, dropReplay: s.config.DropReplay}
 	mappings := &mappingTracker{addressSpace: a, log: log, files: files, unmapped: unmapped}
+	following := &following{addressSpace: a, follower: s.config.Follower, budget: budget}
 	checkpoints := &checkpointer{
 		addressSpace: a, log: log, sink: sink, files: files, mappings: mappings, budget: budget, clock: &s.clock,
-		notify: client.notify, dropReplay: s.config.DropReplay,
+		following: following, notify: client.notify, dropReplay: s.config.DropReplay,
 	}
 	threads := &threadRecorder{addressSpace: a, log: log, sink: sink, client: client, scheduler: scheduler}
 	signals := &signalRecorder{addressSpace: a, log: log, sink: sink, client: client, scheduler: scheduler, threads: threads}
@@ -130,7 +132,7 @@ func (s *Session) newProcess(a *addressSpace) *process {
 	}
 	executor := &executor{
 		addressSpace: a, log: log, client: client, scheduler: scheduler, budget: budget,
-		changes: changes, calls: calls, past: s.config.Past, slot: codecache.NoSlot,
+		changes: changes, calls: calls, following: following, past: s.config.Past, slot: codecache.NoSlot,
 	}
 	loop := &runLoop{
 		addressSpace: a, log: log, client: client, scheduler: scheduler, clock: &s.clock,

@@ -4,6 +4,7 @@ package replay
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
@@ -173,15 +174,15 @@ func (k *seeker) checkAhead() error {
 	if !found || checked() {
 		return nil
 	}
-	ahead, err := shown.fork()
-	if err != nil {
-		return err
-	}
-	k.session = ahead
+	k.session = emptySession()
 	defer func() {
-		ahead.discard()
+		k.session.discard()
 		k.session = shown
 	}()
+	if err := k.startAhead(shown, next.Position); err != nil {
+		return err
+	}
+	ahead := k.session
 	for !checked() && ahead.Position().Before(next.Position) {
 		if _, err := ahead.move(next.Position, nil); err != nil {
 			return err
@@ -191,4 +192,19 @@ func (k *seeker) checkAhead() error {
 		}
 	}
 	return nil
+}
+
+// startAhead gets a session on the way from shown to the end of its segment: a copy, or one from a follower's later checkpoint.
+func (k *seeker) startAhead(shown *Session, end recorder.Position) error {
+	all := k.source.History().Checkpoints
+	for _, c := range slices.Backward(all[all.FirstAfter(shown.Position()):]) {
+		if c.Followed && c.Position().Before(end) && !c.Lost() && k.startAt(c) == nil {
+			return nil
+		}
+	}
+	ahead, err := shown.fork()
+	if err == nil {
+		k.session = ahead
+	}
+	return err
 }

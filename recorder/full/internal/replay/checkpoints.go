@@ -13,7 +13,7 @@ import (
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 )
 
-// Replay leaves checkpoints of two kinds: temporary ones just before a seek's goal, and lasting
+// Replay leaves checkpoints of two kinds: temporary ones just before a seek's goal or behind the running program, and lasting
 // ones along a recording, between its snapshots. This file decides which of them are kept.
 
 const maxTemporary = 8
@@ -25,6 +25,9 @@ func limitTemporary(source Source, p recorder.Position) {
 	h := source.History()
 	for {
 		temporary := slices.DeleteFunc(slices.Clone(h.Checkpoints[1:]), func(c *history.Checkpoint) bool { return !c.Temporary })
+		if sizeOf(source) <= h.Bound {
+			temporary = slices.DeleteFunc(temporary, func(c *history.Checkpoint) bool { return c.Followed })
+		}
 		if n := len(temporary); n <= 1 || n <= maxTemporary && sizeOf(source) <= h.Bound {
 			return
 		}
@@ -65,27 +68,38 @@ func (p *pacer) pace(source Source, s *Session, leaveCheckpoint func() *history.
 func trimAround(source Source, p recorder.Position) {
 	h := source.History()
 	for {
-		all, victim, least, count := h.Checkpoints, 0, math.Inf(1), 0
-		for i := 1; i < len(all); i++ {
-			if !all[i].Replayed { // a snapshot
-				continue
-			}
-			count++
-			at, next := all[i].Guest.Tick, max(p.Tick, all[i].Guest.Tick)
-			if i+1 < len(all) {
-				next = all[i+1].Guest.Tick
-			}
-			if loss := float64(next-all[i-1].Guest.Tick) / float64(distance(at, p.Tick)+1); loss < least {
-				victim, least = i, loss
-			}
-		}
+		victim, count := leastUseful(h.Checkpoints, p, func(c *history.Checkpoint) bool { return c.Replayed }) // and no snapshot
 		if count == 0 || count < history.MaxCheckpoints && sizeOf(source) <= h.Bound-h.Bound/history.GrowthDivisor {
 			return
 		}
-		if victim+1 < len(all) && all[victim+1].Replayed { // what it shares with the next stays in use
-			next := all[victim+1]
-			next.Cost = max(next.Cost, min(next.Cost+all[victim].Cost, next.Anonymous))
-		}
-		h.Checkpoints.Drop(all[victim])
+		dropReplayed(h, victim)
 	}
+}
+
+// leastUseful counts the eligible checkpoints, and finds the one whose loss leaves the smallest gap for its distance from p.
+func leastUseful(all history.Checkpoints, p recorder.Position, eligible func(*history.Checkpoint) bool) (victim, count int) {
+	least := math.Inf(1)
+	for i := 1; i < len(all); i++ {
+		if !eligible(all[i]) {
+			continue
+		}
+		count++
+		at, next := all[i].Guest.Tick, max(p.Tick, all[i].Guest.Tick)
+		if i+1 < len(all) {
+			next = all[i+1].Guest.Tick
+		}
+		if loss := float64(next-all[i-1].Guest.Tick) / float64(distance(at, p.Tick)+1); loss < least {
+			victim, least = i, loss
+		}
+	}
+	return victim, count
+}
+
+func dropReplayed(h *history.History, victim int) {
+	all := h.Checkpoints
+	if victim+1 < len(all) && all[victim+1].Replayed { // what it shares with the next stays in use
+		next := all[victim+1]
+		next.Cost = max(next.Cost, min(next.Cost+all[victim].Cost, next.Anonymous))
+	}
+	h.Checkpoints.Drop(all[victim])
 }

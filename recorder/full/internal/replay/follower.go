@@ -3,63 +3,163 @@
 package replay
 
 import (
-	"github.com/backstep-dev/backstep/arch"
-	"github.com/backstep-dev/backstep/inferior"
+	"errors"
+	"time"
+
+	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
-	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
-	"github.com/backstep-dev/backstep/recorder/full/internal/digest"
-	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 )
 
-// A follower replays behind the live process, for the recorder to learn what other processes have
-// done to that. It is the log's account of the program, so whatever differs is not in the log.
+// maxFollowed is how many of its checkpoints a Follower keeps.
+const maxFollowed = 12
 
-func newFollower(source Source) *seeker {
-	follower := newSeeker(source)
-	follower.unchecked = true
-	return follower
+// Follower replays behind the running program, on another core, and leaves the checkpoints that
+// the program would otherwise have to stop for. It is a coroutine, which yields whenever its session runs.
+//
+// It checks nothing but registers. What it leaves is checked like any replay, before that is shown.
+type Follower struct {
+	seeker
+	order history.Following
+	// awaited is the clone that runs, or nil.
+	awaited *history.Clone
+	// last is when it last had a checkpoint.
+	last time.Time
+	// failed is the history in which it has, and is not to try again.
+	failed *history.History
 }
 
-// Unlogged returns the memory in which the live process differs from a replay of its log, outside
-// skipped. It reports whether the replay got there, with the same registers. An error means that there could be none.
-func (t *Timeline) Unlogged(live *history.Machine, skipped pages.Runs) (_ pages.Runs, arrived bool, _ error) {
-	k, present := t.follower, live.Position()
-	if err := k.startBefore(present); err != nil {
-		return nil, false, err
-	}
-	err := k.runTo(present)
-	s := k.session
-	if _, killed := s.Task.TID.Registers(); killed != nil {
-		k.dropSession()
-		return nil, false, history.ErrCloneKilled
-	}
-	if err != nil || s.Position() != present || eventlog.Checksum(&s.Guest.Regs) != eventlog.Checksum(&live.Guest.Regs) {
-		k.dropSession()
-		return nil, false, nil //nolint:nilerr // that it has diverged is the finding
-	}
-	different, err := digest.Diff(
-		digest.Process{TID: live.Task.TID, Memory: live.Memory, Space: live.Space},
-		digest.Process{TID: s.Task.TID, Memory: s.Memory, Space: s.Space}, skipped)
-	return different, true, err
+var errUnfollowed = errors.New("the history cannot be followed")
+
+func newFollower(source Source) *Follower {
+	f := &Follower{seeker: *newUnchecked(source)}
+	f.await = f.awaitStop
+	return f
 }
 
-// Untouched reports whether the program is known not to have read or written any of ranges between two positions.
-func (t *Timeline) Untouched(from, to recorder.Position, ranges []arch.Range) bool {
-	k := newFollower(t.follower.source)
-	defer k.dropSession()
-	if from.Before(k.source.History().Begin()) || k.startBefore(from) != nil || k.runTo(from) != nil {
-		return false
+// Follow lets it go on as far as order says. It returns its process and the tick that it has come to, or 0 if it cannot follow.
+func (f *Follower) Follow(order history.Following) (ptrace.TID, recorder.Tick) {
+	if f.failed == f.source.History() {
+		return 0, 0
 	}
-	points := new(cpu.Points)
-	for _, r := range ranges {
-		points.SetWatchpoint(inferior.Watchpoint{Range: r, Access: inferior.Read | inferior.Write})
+	f.order = order
+	if !f.job.busy() {
+		f.job.start(f.catchUp)
+		f.takeTurn()
 	}
-	for k.session.Points = points; k.session.Position().Before(to); {
-		if access, err := k.session.move(to, nil); access != nil || err != nil {
-			return false
+	if !f.session.usable() {
+		return 0, 0
+	}
+	return f.session.Task.TID, f.session.Guest.Tick
+}
+
+// Attend follows each event of a clone.
+func (f *Follower) Attend() {
+	if f.awaited != nil && f.awaited.Heard != nil {
+		f.takeTurn()
+	}
+}
+
+// takeTurn works until the session runs or has caught up. No fault of its own may reach the program.
+func (f *Follower) takeTurn() {
+	defer func() {
+		if recover() != nil {
+			f.fail()
+		}
+	}()
+	if err := f.job.resume(); err != nil {
+		f.fail()
+	}
+}
+
+func (f *Follower) fail() {
+	f.failed = f.source.History()
+	f.Drop()
+}
+
+// catchUp is the coroutine.
+func (f *Follower) catchUp() error {
+	if !f.session.usable() {
+		if err := f.begin(); err != nil {
+			return err
 		}
 	}
-	return true
+	for f.session.Guest.Tick < f.order.To {
+		if _, err := f.session.move(recorder.Position{Tick: f.order.To}, nil); err != nil {
+			return err
+		}
+		if time.Since(f.last) >= f.order.Interval {
+			f.keepPlace()
+		}
+	}
+	return nil
+}
+
+// begin starts at the latest checkpoint.
+func (f *Follower) begin() (err error) {
+	h := f.source.History()
+	f.spare, err = h.Clones.Arena.FollowerCache()
+	if err != nil {
+		return err
+	}
+	f.last = time.Now()
+	return f.startBefore(recorder.Position{Tick: f.order.To})
+}
+
+// awaitStop leaves the tracer's thread to the program until the session, which runs, has stopped.
+func (f *Follower) awaitStop() error {
+	c := f.session.mapper.clone
+	f.awaited, c.Heard = c, nil
+	goOn := f.job.yield(struct{}{})
+	f.awaited = nil
+	if !goOn {
+		return errUnfollowed
+	}
+	if c.Heard != nil {
+		c.Tracer.Defer(*c.Heard)
+	}
+	return nil
+}
+
+// keepPlace leaves a checkpoint, if there is room for one beside the history and the session.
+func (f *Follower) keepPlace() {
+	h, here := f.source.History(), f.session.Position()
+	defer func() { f.last = time.Now() }()
+	if h.Checkpoints.AtOrBefore(here).Position() == here {
+		return
+	}
+	needed := 2*pages.Measure(f.session.Task.TID).Anonymous + history.ReplayOverhead
+	for {
+		victim, count := leastUseful(h.Checkpoints, here, func(c *history.Checkpoint) bool { return c.Followed })
+		if count < maxFollowed && h.Size()+needed <= f.order.Room {
+			break
+		}
+		if count == 0 {
+			return
+		}
+		dropReplayed(h, victim)
+	}
+	if c := f.forkCheckpoint(); c != nil {
+		c.Temporary, c.Followed = true, true
+	}
+}
+
+// finish precedes a visit to the past, for which it leaves a last checkpoint.
+func (f *Follower) finish() {
+	f.order.To = 0
+	for f.job.busy() {
+		f.takeTurn() // it now waits for the move that is under way
+	}
+	if f.session.usable() {
+		f.keepPlace()
+	}
+	f.Drop()
+}
+
+// Drop ends its process, and does not wait for that.
+func (f *Follower) Drop() {
+	_ = f.job.cancel() // nothing that it was doing matters
+	f.awaited = nil
+	f.dropSession()
 }

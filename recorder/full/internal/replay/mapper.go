@@ -36,7 +36,7 @@ func newMapper(h *history.History, c *history.Clone) (*mapper, error) {
 
 // forkMapper returns that of a new copy of a clone.
 func forkMapper(h *history.History, of *history.Clone) (*mapper, error) {
-	copied, err := h.Clones.ForkSibling(of)
+	copied, err := h.Clones.ForkSibling(of, h.Clones.Arena.Cache)
 	if err != nil {
 		return nil, err
 	}
@@ -199,25 +199,32 @@ func (m *mapper) sealed(mapping space.Mapping) bool {
 		failure.Errno == unix.EPERM
 }
 
-// useCache gives a clone a spare cache in place of the one that it was forked with. It has no
-// descriptor, so it reaches further into the file by copying its mapping.
-func (m *mapper) useCache(spare *codecache.Cache) (err error) {
+// useCache gives a clone another cache of the same arena. It has no descriptor, so it reaches into the file
+// by copying a mapping of its first page, which the arena's last page keeps for that.
+func (m *mapper) useCache(next *codecache.Cache) (err error) {
 	call := func(number uint64, args ...uint64) (result uint64) {
 		if err == nil {
-			result, err = m.clone.Syscall(spare.SyscallAddr(), number, args...)
+			result, err = m.clone.Syscall(next.SyscallAddr(), number, args...)
 		}
 		return result
 	}
-	const code, data, move = codecache.ExecutableSize, codecache.ArenaSize - codecache.ExecutableSize, unix.MREMAP_MAYMOVE | unix.MREMAP_FIXED
-	base, skipped := uint64(spare.Range().Start), spare.FileOffset()
-	copied := call(unix.SYS_MREMAP, base, 0, skipped+codecache.ArenaSize, unix.MREMAP_MAYMOVE) + skipped
-	call(unix.SYS_MUNMAP, copied-skipped, skipped)
+	const size, move = codecache.ArenaSize - amd64.PageSize, unix.MREMAP_MAYMOVE | unix.MREMAP_FIXED
+	const code, data = codecache.ExecutableSize, size - codecache.ExecutableSize
+	base, skipped := uint64(next.Range().Start), next.FileOffset()
+	firstPage := base + size
+	if m.cache.FileOffset() == 0 {
+		call(unix.SYS_MREMAP, base, 0, amd64.PageSize, move, firstPage)
+	}
+	copied := call(unix.SYS_MREMAP, firstPage, 0, skipped+size, unix.MREMAP_MAYMOVE) + skipped
+	if skipped > 0 {
+		call(unix.SYS_MUNMAP, copied-skipped, skipped)
+	}
 	call(unix.SYS_MPROTECT, copied+code, data, unix.PROT_READ|unix.PROT_WRITE)
 	call(unix.SYS_MREMAP, copied+code, data, data, move, base+code)
 	call(unix.SYS_MREMAP, copied, code, code, move, base)
-	m.cache = spare
+	m.cache = next
 	if err != nil {
-		return fmt.Errorf("map a spare code cache: %w", err)
+		return fmt.Errorf("map another code cache: %w", err)
 	}
 	return nil
 }

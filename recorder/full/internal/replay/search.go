@@ -44,8 +44,6 @@ const (
 	// A new worker takes about this long to translate what the first already has.
 	workerDelay = 30 * time.Millisecond
 	maxWorkers  = 8
-	// workerOverhead is the memory that a worker takes beyond its copy of the program's.
-	workerOverhead = 32 << 20
 )
 
 // lastHit returns the last hit from floor up to, but not including, end; or nil.
@@ -85,11 +83,11 @@ func (s *search) addWorkers() {
 	s.growAt = time.Time{}
 	h, each := source.History(), uint64(0)
 	for _, c := range h.Checkpoints {
-		each = max(each, c.Anonymous+workerOverhead)
+		each = max(each, c.Anonymous+history.ReplayOverhead)
 	}
 	room := min(h.Bound-min(h.Bound, sizeOf(source)), pages.Available(session.Task.TID)/2)
 	for n := 1; n < min(runtime.NumCPU(), maxWorkers) && uint64(n)*each <= room && pages.OwnRoom() >= history.ArenaAddresses; n++ {
-		if spare, err := h.Clones.Arena.Cache.Spare(h.Clones.Arena.FD, n); err == nil { // else the search is only slower
+		if spare, err := h.Clones.Arena.WorkerCache(n); err == nil { // else the search is only slower
 			s.workers = append(s.workers, newWorker(s.scanner, spare))
 		}
 	}

@@ -22,12 +22,19 @@ type seeker struct {
 	pacer   pacer
 	// unchecked is for the sessions that it starts.
 	unchecked bool
-	// These two are a search worker's: its own code cache or nil, and its session's Await.
+	// These two are a search worker's or a Follower's: its own code cache or nil, and its session's Await.
 	spare *codecache.Cache
-	await func()
+	await func() error
 }
 
 func newSeeker(source Source) *seeker { return &seeker{source: source, session: emptySession()} }
+
+// newUnchecked returns a seeker whose sessions nobody sees.
+func newUnchecked(source Source) *seeker {
+	k := newSeeker(source)
+	k.unchecked = true
+	return k
+}
 
 func (k *seeker) dropSession() {
 	k.session.discard()
@@ -51,7 +58,7 @@ func (k *seeker) Seek(goal recorder.Position) error {
 		return err
 	}
 	distances := firstDistances
-	if slices.ContainsFunc(k.source.History().Checkpoints, func(c *history.Checkpoint) bool { return c.Temporary }) {
+	if slices.ContainsFunc(k.source.History().Checkpoints, func(c *history.Checkpoint) bool { return c.Temporary && !c.Followed }) {
 		distances = checkpointDistances
 	}
 	for _, distance := range distances {
@@ -105,6 +112,7 @@ func (k *seeker) poll(replayed bool) error {
 // startBefore gets a session that stands at or before goal, and as near as can be had at once.
 func (k *seeker) startBefore(goal recorder.Position) error {
 	h := k.source.History()
+	h.Checkpoints.DropStale()
 	for {
 		h.Checkpoints.DropDead()
 		if len(h.Checkpoints) == 0 || goal.Tick < h.Begin().Tick || h.Checkpoints.AtOrBefore(goal).Lost() {
@@ -147,16 +155,30 @@ func (k *seeker) startAt(c *history.Checkpoint) error {
 
 // leaveCheckpoint adds a checkpoint where the session stands. It returns nil if it cannot.
 func (k *seeker) leaveCheckpoint() *history.Checkpoint {
+	if k.spare != nil { // a worker's would be far from where the user goes
+		return nil
+	}
+	return k.forkCheckpoint()
+}
+
+func (k *seeker) forkCheckpoint() *history.Checkpoint {
 	s, h := k.session, k.source.History()
 	at, err := s.wholeSnapshot()
-	if err != nil || k.spare != nil { // every checkpoint has the first code cache
+	if err != nil {
 		return nil
 	}
 	usage := pages.Measure(s.Task.TID)
 	s.noteWrites()
-	copied, err := h.Clones.ForkSibling(s.mapper.clone)
+	copied, err := h.Clones.ForkSibling(s.mapper.clone, s.Cache)
 	if err != nil {
 		return nil
+	}
+	if first := h.Clones.Arena.Cache; s.Cache != first { // every checkpoint has that one
+		m := mapper{h, copied, s.Cache}
+		if m.useCache(first) != nil {
+			copied.Kill()
+			return nil
+		}
 	}
 	c := &history.Checkpoint{
 		State: at, Mappings: s.Space.Clone(), Clone: copied, OnDisk: s.onDisk, Replayed: true, Written: s.written,

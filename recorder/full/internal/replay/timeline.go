@@ -3,15 +3,12 @@
 package replay
 
 import (
-	"slices"
 	"time"
 
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
-	"github.com/backstep-dev/backstep/recorder/full/internal/history"
-	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
 // Client is what the debugger wants of a Timeline. It may change between navigations.
@@ -34,9 +31,10 @@ func (c *Client) catches(number uint64) bool {
 
 // Timeline is the user's place in a history. It has none until it first moves, and after Drop.
 type Timeline struct {
-	View             *View
-	client           *Client
-	seeker, follower *seeker
+	View            *View
+	client          *Client
+	Follower        *Follower
+	seeker, auditor *seeker
 	// reach is how many ticks the next undo log goes back. It grows while the user keeps stepping back.
 	reach recorder.Tick
 	// beforeGap says that the last move ended where memory cannot be checked, which the user has been told.
@@ -46,7 +44,7 @@ type Timeline struct {
 // NewTimeline returns one over source, which it does not use yet.
 func NewTimeline(source Source, client *Client) *Timeline {
 	k := newSeeker(source)
-	return &Timeline{View: &View{seeker: k}, client: client, seeker: k, follower: newFollower(source)}
+	return &Timeline{View: &View{seeker: k}, client: client, seeker: k, auditor: newUnchecked(source), Follower: newFollower(source)}
 }
 
 // Position returns where the timeline stands.
@@ -56,11 +54,15 @@ func (t *Timeline) Position() recorder.Position { return t.seeker.session.Positi
 func (t *Timeline) Drop() {
 	t.View.EndDiversion()
 	t.seeker.dropSession()
-	t.follower.dropSession()
+	t.auditor.dropSession()
+	t.Follower.Drop()
 }
 
 // Prepare must precede Navigate. The history may have started afresh when it returns.
-func (t *Timeline) Prepare() error { return prepare(t.seeker.source) }
+func (t *Timeline) Prepare() error {
+	t.Follower.finish()
+	return prepare(t.seeker.source)
+}
 
 func prepare(source Source) error {
 	if err := source.Replayable(); err != nil {
@@ -69,9 +71,7 @@ func prepare(source Source) error {
 	if err := source.CheckFiles(); err != nil {
 		return err
 	}
-	source.History().Checkpoints.DropIf(func(c *history.Checkpoint) bool {
-		return c.Temporary && slices.ContainsFunc(c.OnDisk, (*space.File).Changed)
-	})
+	source.History().Checkpoints.DropStale()
 	return nil
 }
 

@@ -66,7 +66,7 @@ func (w *worker) takeTurn() {
 }
 
 // awaitStop lets the others have turns until the session, which runs, has stopped.
-func (w *worker) awaitStop() {
+func (w *worker) awaitStop() error {
 	if w.alone {
 		w.session.ServeMisses()
 	}
@@ -79,6 +79,7 @@ func (w *worker) awaitStop() {
 	if c.Heard != nil {
 		c.Tracer.Defer(*c.Heard)
 	}
+	return nil
 }
 
 func (w *worker) quit() {

@@ -1,0 +1,101 @@
+//go:build amd64
+
+package record
+
+import (
+	"runtime"
+	"time"
+
+	"github.com/backstep-dev/backstep/linux/procfs"
+	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
+)
+
+// Follower replays behind the program, and leaves checkpoints.
+type Follower interface {
+	// Follow returns its process and the tick that it has come to, or 0 if it cannot follow.
+	Follow(history.Following) (ptrace.TID, recorder.Tick)
+	Drop()
+}
+
+const (
+	// A checkpoint that costs less is not worth a core.
+	worthFollowing = 5 * time.Millisecond
+	// A follower may spend one part in followerWait of its time waiting for a core, and the program one in programWait.
+	followerWait, programWait = 4, 25
+	// waitSlack is what either may wait in any case.
+	waitSlack = 10 * time.Millisecond
+	// After a follower has not paid, none is tried for twice as long as the last time, within these bounds.
+	leastRest, mostRest = time.Second, time.Minute
+)
+
+// following decides when the checkpoints of a program that computes alone are left to a Follower: while they
+// are costly, and a core and memory are to spare. The program then forks only if the follower falls behind, or seldom.
+type following struct {
+	*addressSpace
+	follower Follower
+	budget   *budget
+	// from is the program's own last checkpoint, or nil if nothing is to follow it.
+	from *history.Checkpoint
+	// program and replay are measured from when the follower began.
+	program, replay     coreWait
+	attended, restUntil time.Time
+	rest                time.Duration
+}
+
+// coreWait measures how long a thread waits for a core.
+type coreWait struct {
+	tid    ptrace.TID
+	since  time.Time
+	before time.Duration
+}
+
+// exceeds reports whether a thread has waited for more than one part in share of the time, or may have.
+func (w *coreWait) exceeds(tid ptrace.TID, share time.Duration) bool {
+	waited, err := procfs.RunDelay(tid)
+	if tid != w.tid {
+		*w = coreWait{tid, time.Now(), waited}
+	}
+	return err != nil || waited-w.before > waitSlack+time.Since(w.since)/share
+}
+
+// renew follows a checkpoint of the program's own, which has cost so much.
+func (f *following) renew(c *history.Checkpoint, cost time.Duration) {
+	f.from, f.program, f.replay = nil, coreWait{}, coreWait{}
+	f.attended = time.Now()
+	h := f.history
+	fits := h.Size()+2*c.Anonymous+history.ReplayOverhead <= history.Kept(f.budget.room) && pages.OwnRoom() >= history.ArenaAddresses
+	if cost < worthFollowing || runtime.NumCPU() == 1 || time.Now().Before(f.restUntil) || !fits || c.Image || h.Clones.AnyForProgramToReap() {
+		return
+	}
+	f.from, f.budget.longest = c, savedShare*cost
+}
+
+// attend follows the start of a timed run from the present position.
+func (f *following) attend() {
+	b, present := f.budget, f.Guest.Tick
+	if f.from == nil || present <= f.from.Guest.Tick || time.Since(f.attended) < maxTimedRun/2 {
+		return
+	}
+	f.attended = time.Now()
+	if f.expectsWrites || f.history.OriginalBefore(f.Position()) != f.from {
+		f.stop()
+		return
+	}
+	tid, reached := f.follower.Follow(history.Following{To: present, Interval: max(b.interval, history.Instant), Room: history.Kept(b.room)})
+	if tid == 0 || f.program.exceeds(f.Current, programWait) || f.replay.exceeds(tid, followerWait) {
+		f.stop()
+		f.rest = min(max(2*f.rest, leastRest), mostRest)
+		f.restUntil = time.Now().Add(f.rest)
+		return
+	}
+	share := float64(max(reached, f.from.Guest.Tick)-f.from.Guest.Tick) / float64(present-f.from.Guest.Tick)
+	b.followed = time.Duration(share*float64(b.worked)) + 2*maxTimedRun // it is always a run or two behind
+}
+
+func (f *following) stop() {
+	f.follower.Drop()
+	f.from, f.budget.followed = nil, 0
+}
