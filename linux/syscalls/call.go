@@ -63,9 +63,9 @@ type Call struct {
 	// unknownFlags are the bits of argument flagsArg that make the call Compared.
 	flagsArg, unknownFlags uint32
 	// fast marks a frequent call, to be logged inside the target when conditions hold.
-	fast       bool
-	conditions []Condition
-	onFile     bool // see Rule
+	fast             bool
+	conditions       []Condition
+	onFile, setsMask bool // see Rule
 }
 
 // The vocabulary of the table.
@@ -89,6 +89,11 @@ func (c Call) frequent(conditions ...Condition) Call {
 // knowing lists the flags of an argument whose effects the row describes. It comes after frequent.
 func (c Call) knowing(arg, flags uint32) Call {
 	c.flagsArg, c.unknownFlags = arg, ^flags
+	return c
+}
+
+func (c Call) settingMask() Call {
+	c.setsMask = true
 	return c
 }
 

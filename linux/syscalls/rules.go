@@ -20,7 +20,9 @@ type Rule struct {
 	Counted       bool
 	ByResult      bool // the result is the number of elements written
 	// OnFile says that the call reads or copies the descriptor in its first argument.
-	OnFile     bool
+	OnFile bool
+	// SetsMask says that it changes the thread's signal mask by the set that its second argument points to.
+	SetsMask   bool
 	Size       uint64
 	Conditions [maxConditions]Condition
 	// Inputs end at one whose Kind is 0. None is an Address.
@@ -50,7 +52,7 @@ func (a *ABI) Rules() map[int]Rule {
 		if !call.fast {
 			continue
 		}
-		rule := Rule{Enabled: true, Blocks: call.Blocks, OfDescriptor: call.DescriptorUse().OfOpenFile(), OnFile: call.onFile}
+		rule := Rule{Enabled: true, Blocks: call.Blocks, OfDescriptor: call.DescriptorUse().OfOpenFile(), OnFile: call.onFile, SetsMask: call.setsMask}
 		copy(rule.Conditions[:], call.allConditions())
 		if len(call.outputs) > 0 {
 			out := call.outputs[0]

@@ -28,7 +28,7 @@ var signalCalls = func() map[string]Call {
 	const sigactionSize, stackSize = 32, 24
 	calls := map[string]Call{
 		"rt_sigaction":    plain(fixed(2, sigactionSize)).frequent(not(0, uint(unix.SIGTRAP), uint(unix.SIGSEGV), uint(unix.SIGBUS))),
-		"rt_sigprocmask":  plain(fixed(2, longSize)),
+		"rt_sigprocmask":  plain(fixed(2, longSize)).frequent().settingMask(),
 		"rt_sigpending":   plain(fixed(0, longSize)),
 		"rt_sigtimedwait": blocking(fixed(1, siginfoSize)),
 		"rt_sigsuspend":   blocking(),

@@ -3,6 +3,7 @@
 package full_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -119,4 +120,22 @@ func TestSignalsAddNoHits(t *testing.T) {
 			}, calls)
 		})
 	}
+}
+
+// Most of these calls are made inside the program, while the stub's interrupts and the timer come at any instruction.
+func TestTheSignalMaskIsAlwaysTheProgramsOwn(t *testing.T) {
+	program := fixture(t, "masks.c")
+	withSession(t, func(s *session) {
+		s.launch(program)
+		s.checkWhole()
+	})
+	withSession(t, func(s *session) {
+		s.launch(program)
+		stop, stopped := s.runUntil(time.Now(), nil)
+		for !stopped {
+			stop, stopped = s.runUntil(time.Now().Add(200*time.Microsecond), nil)
+		}
+		s.Require(strings.Contains(stop.Message, "with status 0"), "got %+v", stop)
+		s.replayAll()
+	})
 }

@@ -111,6 +111,7 @@ type shared struct {
 	Intercepted descriptorSet
 	Checking    uint64
 	FaultsHarm  bool
+	KeepsMask   bool
 	Slots       [slotCount]uint32
 	Batch       [batchSize]Request
 }

@@ -54,6 +54,8 @@ const (
 	sentPrefix       = syscalls.SentPrefix
 	inputsRoom       = 2 * (effectHeaderSize + maxPath + 8)
 	listedSize       = uint64(unsafe.Sizeof(listedRange{}))
+	// stubSignals are those of which the stub must know whether they are blocked.
+	stubSignals = 1<<(unix.SIGTRAP-1) | 1<<(unix.SIGBUS-1) | 1<<(unix.SIGSEGV-1)
 	// sitePC is how far before a call site's exit its guest pc is stored.
 	sitePC = 9
 )

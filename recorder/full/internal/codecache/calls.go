@@ -40,6 +40,8 @@ var frequentCalls = sync.OnceValue(syscalls.AMD64.Rules)
 func (c *Calls) LoadRules(mustExit func(number uint64) bool) {
 	for number, frequent := range frequentCalls() {
 		frequent.Enabled = !mustExit(uint64(number))
+		// The stub blocks signals while a thread comes to rest, and only a gate keeps a call from being made then.
+		frequent.Blocks = frequent.Blocks || frequent.SetsMask
 		c.shared.Rules[number] = rule(frequent)
 	}
 }
@@ -49,6 +51,9 @@ func (c *Calls) Allow(number uint64, allowed bool) { c.shared.Rules[number].Enab
 
 // ForbidFaults chooses whether the routine leaves out the inputs that the kernel may not have read.
 func (c *Calls) ForbidFaults(forbid bool) { c.shared.FaultsHarm = forbid }
+
+// KeepMask chooses whether the calls exit that change the signal mask.
+func (c *Calls) KeepMask(keep bool) { c.shared.KeepsMask = keep }
 
 // DivertFiles has the calls exit that read or copy one of these descriptors, or one that is far above it.
 func (c *Calls) DivertFiles(fds iter.Seq[int32]) {

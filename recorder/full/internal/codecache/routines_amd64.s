@@ -126,6 +126,16 @@ record:
 	JNE   refuse
 
 permitted:
+	CMPB  rule_SetsMask(R13), $0
+	JEQ   maskAllowed
+	CMPB  shared_KeepsMask(BX), $0
+	JNE   refuse
+	MOVQ  ARG(1), SI
+	TESTQ SI, SI
+	JEQ   maskAllowed
+	TESTQ $const_stubSignals, (SI)
+	JNE   refuse
+maskAllowed:
 	CMPB    rule_OfDescriptor(R13), $0
 	JEQ     allowed
 	MOVL    ARG(0), AX

@@ -88,6 +88,9 @@ func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 		c.Cache.Samples.ForbidReads(c.readsAreRisky())
 	}
 	c.Cache.Calls.ForbidFaults(!c.Replays && c.readsAreRisky())
+	if !c.Replays {
+		c.Cache.Calls.KeepMask(c.readsAreRisky() || !c.Task.lendMask())
+	}
 	return c.Task.TID.Continue(0)
 }
 

@@ -146,6 +146,12 @@ func (t *Task) liftTrap() (err error) {
 	return t.TID.SetSignalMask(t.ownMask.Without(unix.SIGTRAP))
 }
 
+// lendMask reports whether the kernel has the program's own mask. If so, translated code may change it.
+func (t *Task) lendMask() bool {
+	t.maskKnown = t.maskChanged
+	return !t.maskChanged
+}
+
 // BlockSignals leaves signals with the kernel until RestoreMask.
 func (t *Task) BlockSignals(signals ptrace.SignalSet) error {
 	if err := t.liftTrap(); err != nil {

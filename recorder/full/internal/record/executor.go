@@ -101,6 +101,8 @@ func (e *executor) enter(t *task, stopsAt ...arch.Addr) error {
 	e.Cache.Slots.Use(slot, e.holdsBackOutput(), e.checkedSlotTargets())
 	seesFutexes := e.client.catches(unix.SYS_FUTEX) || e.filtered[unix.SYS_FUTEX] || e.watchesSleeper()
 	e.Cache.Calls.Allow(unix.SYS_FUTEX, !seesFutexes && e.index.find(mayStarve, (*task).starves) == nil)
+	seesMask := e.client.catches(unix.SYS_RT_SIGPROCMASK) || e.filtered[unix.SYS_RT_SIGPROCMASK]
+	e.Cache.Calls.Allow(unix.SYS_RT_SIGPROCMASK, !seesMask && len(e.tasks) == 1) // another task could get a turn during the call
 	e.calls.writes.limitCalls()
 	e.Cache.Calls.SetThread(t.TID)
 	e.Cache.Calls.Start(mode, nil)
