@@ -49,19 +49,6 @@ func (m *Memory) Read(addr arch.Addr, buffer []byte) (int, error) {
 	return m.move("read", unix.Pread, addr, buffer)
 }
 
-// ReadThrough is Read, and three times as fast for many pages. tid must be a stopped thread of the address space.
-func (m *Memory) ReadThrough(tid TID, addr arch.Addr, buffer []byte) (int, error) {
-	if m.closed != nil || len(buffer) == 0 {
-		return m.Read(addr, buffer)
-	}
-	local := unix.Iovec{Base: &buffer[0]}
-	local.SetLen(len(buffer))
-	n, _ := unix.ProcessVMReadv(int(tid), []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(addr), Len: len(buffer)}}, 0)
-	n = max(n, 0) // it stops at a page that the program could not read
-	rest, err := m.Read(addr+arch.Addr(n), buffer[n:])
-	return n + rest, err
-}
-
 // Write stores data at addr.
 func (m *Memory) Write(addr arch.Addr, data []byte) error {
 	_, err := m.move("write", unix.Pwrite, addr, data)

@@ -157,3 +157,13 @@ func TestLongSearchFindsTheLastHit(t *testing.T) {
 		s.same(present)
 	})
 }
+
+// A server that forks its workers would otherwise need its heap once for each.
+func TestDigestsLeaveMemoryShared(t *testing.T) {
+	program := fixture(t, "shares.c")
+	withSession(t, func(s *session) {
+		s.config.Paranoid = true
+		s.launch(program)
+		s.runToEnd()
+	})
+}

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
@@ -36,29 +34,9 @@ func (p *Process) ForgetReplays() {
 	p.navigator.source.History().Checkpoints.DropIf(func(c *history.Checkpoint) bool { return c.Replayed })
 }
 
-func (p *Process) follow() (ptrace.TID, recorder.Tick) {
-	return p.timeline.Follower.Follow(history.Following{To: p.Position().Tick, Interval: time.Millisecond, Room: 1 << 30})
-}
-
-// Follow lets the follower go on as far as the present, and reports whether it can.
-func (p *Process) Follow() bool {
-	tid, _ := p.follow()
-	return tid != 0
-}
-
-// FollowerArrived reports whether that is at the present's tick.
-func (p *Process) FollowerArrived() bool {
-	_, reached := p.follow()
-	return reached == p.Position().Tick
-}
-
-// KillFollower does what the kernel would, for lack of memory. There must be one.
-func (p *Process) KillFollower() error {
-	tid, _ := p.follow()
-	if tid == 0 {
-		return unix.ESRCH
-	}
-	return unix.Kill(int(tid), unix.SIGKILL)
+// Follow lets the follower go on as far as a position. It returns its process and the tick that it has come to, or 0 if it has failed.
+func (p *Process) Follow(to recorder.Position) (ptrace.TID, recorder.Tick) {
+	return p.timeline.Follower.Follow(history.Following{To: to.Tick, Interval: time.Millisecond, Room: 1 << 30})
 }
 
 // LoggedEvents yields the live history's records, in place.

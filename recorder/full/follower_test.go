@@ -6,7 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/inferior"
+	"github.com/backstep-dev/backstep/recorder"
 )
 
 // runFollowed runs the program to its end with a follower behind it, whether or not a core is free.
@@ -16,7 +19,8 @@ func (s *session) runFollowed() (shots []snapshot) {
 	for interval := time.Millisecond; ; interval += interval / 4 {
 		stop, stopped := s.runUntil(time.Now().Add(interval), nil)
 		shots = append(shots, s.snapshot())
-		s.Require(s.Follow(), "the follower has failed by %v", s.Position())
+		tid, _ := s.Follow(s.Position())
+		s.Require(tid != 0, "the follower has failed by %v", s.Position())
 		if stopped {
 			s.expect(stop, inferior.HistoryEnd)
 			return shots
@@ -24,11 +28,12 @@ func (s *session) runFollowed() (shots []snapshot) {
 	}
 }
 
-// awaitFollower returns once that has come to the present's tick.
-func (s *session) awaitFollower() {
-	s.T.Helper()
-	for !s.FollowerArrived() {
-		s.Require(s.Follow(), "the follower has failed")
+// followerReaches waits until that has come to a position's tick, or has failed.
+func (s *session) followerReaches(to recorder.Position) bool {
+	for {
+		if tid, reached := s.Follow(to); tid == 0 || reached == to.Tick {
+			return tid != 0
+		}
 		s.Await(s.Process, time.Now().Add(time.Millisecond))
 	}
 }
@@ -38,7 +43,7 @@ func TestAFollowersCheckpointsHaveTheTruePast(t *testing.T) {
 	withSession(t, func(s *session) {
 		s.launch(program)
 		shots := s.runFollowed()
-		s.awaitFollower()
+		s.Require(s.followerReaches(s.Position()), "the follower has failed")
 		s.Require(s.Extent().Checkpoints > s.OwnCheckpoints(), "the follower has left no checkpoint")
 		s.revisit(shots)
 
@@ -54,9 +59,22 @@ func TestTheProgramOutlivesItsFollower(t *testing.T) {
 	withSession(t, func(s *session) {
 		s.launch(program)
 		s.runTo("halfway")
-		s.Require(s.Follow(), "the follower has failed")
-		s.Must(s.KillFollower())
+		tid, _ := s.Follow(s.Position())
+		s.Require(tid != 0, "the follower has failed")
+		s.Must(unix.Kill(int(tid), unix.SIGKILL))
 		s.checkWhole()
 		s.Require(s.printed() == nativeOutput(t, program), "it printed %q", s.printed())
+	})
+}
+
+// Else its checkpoints would let later replays start past the digest that tells.
+func TestAFollowerStopsWhereThePastIsWrong(t *testing.T) {
+	program := fixture(t, "witness.c", "-Wl,-z,now")
+	withSession(t, func(s *session) {
+		s.config.Paranoid = true
+		marks := s.recordWitness(program, "wait")
+		damages["flipped byte"](s)
+		s.Require(s.followerReaches(marks[2]), "the follower has failed where the past is sound")
+		s.Require(!s.followerReaches(marks[5]), "the follower has passed a wrong byte")
 	})
 }

@@ -47,7 +47,7 @@ const (
 	copiesSize    = copyCount*amd64.PageSize + 256<<10
 
 	// ArenaSize is the address space that the cache takes, at a multiple of tableSize. Few of its pages are ever touched,
-	// and the last is left to the stub.
+	// and the last is for a clone that changes to another cache.
 	ArenaSize = copiesAt + copiesSize + amd64.PageSize
 )
 

@@ -84,6 +84,9 @@ func (c *CPU) weighSampling(outcome *Outcome) {
 
 // chooseSampling comes before each entry, when the samples of the last have been counted.
 func (p *watchpointSet) chooseSampling() {
+	if !p.sampling && p.credit == 0 { // as in the empty set, which replays on several threads share
+		return
+	}
 	p.credit = max(0, min(p.credit, maxCredit))
 	switch {
 	case p.sampling && p.credit == 0:

@@ -76,12 +76,13 @@ const batch = 32 * amd64.PageSize
 var batches = sync.Pool{New: func() any { return new([batch]byte) }}
 
 // read yields each page of runs, with nil for one that cannot be read. The slice is reused.
+// process_vm_readv would be faster, but it gives the process its own copy of each page that it shares with a fork.
 func (p Process) read(runs pages.Runs, use func(arch.Addr, []byte)) error {
 	buffer := batches.Get().(*[batch]byte)
 	defer batches.Put(buffer)
 	for _, r := range runs {
 		for addr := r.Start; addr < r.End; {
-			n, err := p.Memory.ReadThrough(p.TID, addr, buffer[:min(uint64(r.End-addr), batch)])
+			n, err := p.Memory.Read(addr, buffer[:min(uint64(r.End-addr), batch)])
 			if errors.Is(err, unix.ESRCH) {
 				return err
 			}

@@ -43,6 +43,8 @@ type Checkpoint struct {
 	Untouched Untouched
 	// Written, in one made by replay, is what that has written since it began at one of the live process.
 	Written pages.Runs
+	// Origin, in a Followed one, is the checkpoint that began its segment.
+	Origin *Checkpoint
 	// Replayed ones were made by replay. Of those, Temporary ones can go at any time. They are near
 	// where the user was looking, or else Followed: left behind the running program.
 	Replayed, Temporary, Followed bool
@@ -143,6 +145,13 @@ func (cs *Checkpoints) DropDead() {
 		}
 	}
 	cs.DropIf(func(c *Checkpoint) bool { return c.Lost() && c != kept })
+	cs.dropOrphans()
+}
+
+// dropOrphans removes those whose Origin has gone. A check of a replay from one would be taken to cover the segment before it too.
+func (cs *Checkpoints) dropOrphans() {
+	all := slices.Clone(*cs)
+	cs.DropIf(func(c *Checkpoint) bool { return c.Origin != nil && !slices.Contains(all, c.Origin) })
 }
 
 const (

@@ -81,26 +81,17 @@ func Kept(room uint64) uint64 { return room - 2*room/GrowthDivisor }
 // Trim makes the history take no more than room, by thinning its checkpoints and dropping
 // its oldest part. It keeps the program's last checkpoint. Temporary ones go first.
 func (h *History) Trim(room uint64) {
-	for i := 0; i < len(h.Checkpoints) && h.Size() > room; i++ {
-		if c := h.Checkpoints[i]; c.Temporary {
-			h.Checkpoints.Drop(c)
-			i--
-		}
+	isTemporary := func(c *Checkpoint) bool { return c.Temporary }
+	for h.Size() > room && slices.ContainsFunc(h.Checkpoints, isTemporary) {
+		h.Checkpoints.Drop(h.Checkpoints[slices.IndexFunc(h.Checkpoints, isTemporary)])
 	}
-	// One that is left was replayed from the program's checkpoint before it, and is checked only against what follows that.
-	var temporary Checkpoints
-	origins := map[*Checkpoint]*Checkpoint{}
-	for _, c := range h.Checkpoints {
-		if c.Temporary {
-			temporary, origins[c] = append(temporary, c), h.OriginalBefore(c.Position())
-		}
-	}
-	h.Checkpoints = slices.DeleteFunc(h.Checkpoints, func(c *Checkpoint) bool { return c.Temporary })
+	temporary := slices.DeleteFunc(slices.Clone(h.Checkpoints), func(c *Checkpoint) bool { return !c.Temporary })
+	h.Checkpoints = slices.DeleteFunc(h.Checkpoints, isTemporary)
 	h.trimOriginals(room)
-	temporary.DropIf(func(c *Checkpoint) bool { return !slices.Contains(h.Checkpoints, origins[c]) })
 	for _, c := range temporary {
 		h.Checkpoints.Add(c)
 	}
+	h.Checkpoints.dropOrphans()
 }
 
 func (h *History) trimOriginals(room uint64) {

@@ -119,6 +119,9 @@ func TestTemporaryCheckpointsGoFirstAndWithTheirOrigin(t *testing.T) {
 		h := &History{Bound: MinBound}
 		for i, c := range all {
 			c.TSC = clock.TSC(i)
+			if c.Followed {
+				c.Origin = h.Checkpoints.LastOriginal()
+			}
 			h.Checkpoints.Add(checkpointAt(recorder.Tick(i), c))
 		}
 		return h
@@ -129,6 +132,12 @@ func TestTemporaryCheckpointsGoFirstAndWithTheirOrigin(t *testing.T) {
 		if got := ticks(h.Checkpoints); !slices.Equal(got, want) {
 			t.Errorf("with room for %d, %v are left, want %v", room, got, want)
 		}
+	}
+
+	killed := build([]Checkpoint{own, followed, {Clone: &Clone{Dead: true}}, followed})
+	killed.Checkpoints.DropDead()
+	if got := ticks(killed.Checkpoints); !slices.Equal(got, []recorder.Tick{0, 1}) {
+		t.Errorf("after a death, %v are left", got)
 	}
 
 	const thinned = 5

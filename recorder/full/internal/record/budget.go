@@ -30,7 +30,7 @@ type budget struct {
 	room     uint64
 	pool     *Pool
 	interval time.Duration // of work, between checkpoints
-	longest  time.Duration // that, with a follower
+	longest  time.Duration // of work between the program's own checkpoints, while a follower leaves the others
 	// trimAfter, unless 0, is the work after which a checkpoint is worth taking so that the log can use its memory again.
 	trimAfter time.Duration
 	resumedAt time.Time // when the user began to wait
@@ -38,7 +38,8 @@ type budget struct {
 	// These count from the last checkpoint.
 	worked   time.Duration
 	polledAt time.Duration // in worked
-	followed time.Duration // how much of that a follower has replayed, or 0
+	followed time.Duration // how much of worked a follower has replayed, or 0 without one
+	digested time.Duration // in worked, when a digest last stood in for a checkpoint
 	faults   uint64
 
 	ahead measurement
@@ -93,7 +94,10 @@ func (b *budget) checkpointDue(a *addressSpace) bool {
 	return growth > b.pool.share(b.room)/history.GrowthDivisor
 }
 
-// isLong reports whether a replay to the present would be long, or only a follower's checkpoints have been left for long.
+// digestDue reports whether a checkpoint would be, but for the follower.
+func (b *budget) digestDue() bool { return b.followed != 0 && b.worked >= b.digested+b.interval }
+
+// isLong reports whether the present is an interval past the last checkpoint, or past the follower. If that keeps up, the limit is longest.
 func (b *budget) isLong() bool {
 	if b.followed == 0 || b.interval == 0 {
 		return b.worked >= b.interval
@@ -115,6 +119,6 @@ func (b *budget) renew(a *addressSpace, interval time.Duration, free uint64) {
 	available := a.history.Size() + free
 	b.room = min(a.history.Bound, max(available, memoryReserve+history.MinBound)-memoryReserve)
 	b.room = b.pool.claim(a.history, b.room)
-	b.interval, b.worked, b.polledAt, b.followed = interval, 0, 0, 0
+	b.interval, b.worked, b.polledAt, b.followed, b.digested = interval, 0, 0, 0, 0
 	b.faults = pages.Faults(a.pid)
 }

@@ -4,11 +4,14 @@ package record
 
 import (
 	"runtime"
+	"slices"
 	"time"
 
+	"github.com/backstep-dev/backstep/arch/amd64"
 	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
 	"github.com/backstep-dev/backstep/recorder/full/internal/pages"
 )
@@ -21,8 +24,10 @@ type Follower interface {
 }
 
 const (
-	// A checkpoint that costs less is not worth a core.
-	worthFollowing = 5 * time.Millisecond
+	// With checkpoints that cost less, the first step back is quick enough, and a follower is not worth a core.
+	worthFollowing = 20 * time.Millisecond
+	// pageDigestTime is about what a digest takes for each page.
+	pageDigestTime = time.Microsecond
 	// A follower may spend one part in followerWait of its time waiting for a core, and the program one in programWait.
 	followerWait, programWait = 4, 25
 	// waitSlack is what either may wait in any case.
@@ -31,14 +36,17 @@ const (
 	leastRest, mostRest = time.Second, time.Minute
 )
 
-// following decides when the checkpoints of a program that computes alone are left to a Follower: while they
-// are costly, and a core and memory are to spare. The program then forks only if the follower falls behind, or seldom.
+// following decides when the checkpoints of a program that computes alone are left to a Follower: while they are
+// costly, and a core and memory are to spare. Where it would have forked, the program then only logs a digest,
+// so that its past is checked as closely. It still forks if the follower falls behind, and now and then.
 type following struct {
 	*addressSpace
 	follower Follower
+	log      *eventWriter
 	budget   *budget
-	// from is the program's own last checkpoint, or nil if nothing is to follow it.
+	// from is the program's own last checkpoint, or nil if nothing is to follow it. It has cost so much.
 	from *history.Checkpoint
+	cost time.Duration
 	// program and replay are measured from when the follower began.
 	program, replay     coreWait
 	attended, restUntil time.Time
@@ -61,16 +69,26 @@ func (w *coreWait) exceeds(tid ptrace.TID, share time.Duration) bool {
 	return err != nil || waited-w.before > waitSlack+time.Since(w.since)/share
 }
 
-// renew follows a checkpoint of the program's own, which has cost so much.
+// renew follows a checkpoint of the program's own.
 func (f *following) renew(c *history.Checkpoint, cost time.Duration) {
-	f.from, f.program, f.replay = nil, coreWait{}, coreWait{}
-	f.attended = time.Now()
-	h := f.history
-	fits := h.Size()+2*c.Anonymous+history.ReplayOverhead <= history.Kept(f.budget.room) && pages.OwnRoom() >= history.ArenaAddresses
-	if cost < worthFollowing || runtime.NumCPU() == 1 || time.Now().Before(f.restUntil) || !fits || c.Image || h.Clones.AnyForProgramToReap() {
-		return
+	f.from, f.cost, f.attended = nil, cost, time.Now()
+	f.program, f.replay = coreWait{}, coreWait{}
+	if f.pays(c) && f.isPossible(c) {
+		f.from, f.budget.longest = c, savedShare*cost
 	}
-	f.from, f.budget.longest = c, savedShare*cost
+}
+
+func (f *following) pays(c *history.Checkpoint) bool {
+	digestCost := time.Duration(c.Anonymous/amd64.PageSize) * pageDigestTime
+	return f.cost >= max(worthFollowing, 2*digestCost) && runtime.NumCPU() > 1 && time.Now().After(f.restUntil)
+}
+
+func (f *following) isPossible(c *history.Checkpoint) bool {
+	if c.Image || f.log.paranoid || f.history.Clones.AnyForProgramToReap() {
+		return false
+	}
+	needed := 2*c.Anonymous + history.ReplayOverhead // the replay, and one checkpoint
+	return f.history.Size()+needed <= history.Kept(f.budget.room) && pages.OwnRoom() >= history.ArenaAddresses
 }
 
 // attend follows the start of a timed run from the present position.
@@ -80,7 +98,7 @@ func (f *following) attend() {
 		return
 	}
 	f.attended = time.Now()
-	if f.expectsWrites || f.history.OriginalBefore(f.Position()) != f.from {
+	if f.expectsWrites || f.history.Checkpoints.LastOriginal() != f.from {
 		f.stop()
 		return
 	}
@@ -93,6 +111,22 @@ func (f *following) attend() {
 	}
 	share := float64(max(reached, f.from.Guest.Tick)-f.from.Guest.Tick) / float64(present-f.from.Guest.Tick)
 	b.followed = time.Duration(share*float64(b.worked)) + 2*maxTimedRun // it is always a run or two behind
+}
+
+// logDigest stands in for a checkpoint of the stopped task. If it cannot, a checkpoint is due.
+func (f *following) logDigest(t *task) error {
+	if t.passed || t.announced || t.action.Step || len(f.tasks) > 1 || f.expectsWrites {
+		f.stop()
+		return nil
+	}
+	d, err := f.digest(pages.AnonymousOnly, nil)
+	if err != nil || slices.Contains(d.Skipped, allMemory) {
+		f.stop()
+		return nil //nolint:nilerr // the checkpoint will say what is wrong
+	}
+	f.budget.digested = f.budget.worked
+	f.budget.interval = f.budget.intervalAfter(f.cost, false)
+	return f.log.commit(f.log.edit().With(eventlog.Digest, 0, d.Encode()))
 }
 
 func (f *following) stop() {

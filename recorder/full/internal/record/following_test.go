@@ -7,6 +7,16 @@ import (
 	"time"
 )
 
+func TestADigestIsDueWhereACheckpointWouldBe(t *testing.T) {
+	b := budget{interval: time.Second, longest: time.Minute, digested: 5 * time.Second, followed: 6 * time.Second}
+	for worked, want := range map[time.Duration]bool{5900 * time.Millisecond: false, 6 * time.Second: true} {
+		b.worked = worked
+		if b.digestDue() != want || b.isLong() {
+			t.Errorf("after %v, a digest is due: %v; a checkpoint: %v", worked, b.digestDue(), b.isLong())
+		}
+	}
+}
+
 func TestAFollowerPutsOffTheProgramsCheckpoint(t *testing.T) {
 	const ms = time.Millisecond
 	for name, test := range map[string]struct {

@@ -243,6 +243,11 @@ func (l *runLoop) advance(t *task) error {
 			return err
 		}
 		return l.checkpoints.take()
+	case l.checkpoints.budget.digestDue():
+		if err := l.checkpoints.checkFiles(allFiles); err != nil {
+			return err
+		}
+		return l.checkpoints.following.logDigest(t)
 	case l.log.sink.digestDue():
 		if err := errors.Join(l.checkpoints.checkFiles(allFiles), l.calls.audit()); err != nil {
 			return err

@@ -117,7 +117,7 @@ func (s *Session) newProcess(a *addressSpace) *process {
 	writes := &writeRecorder{addressSpace: a, log: log, client: client, descriptors: descriptors, changes: changes}
 	unmapped := &fileReleaser{addressSpace: a, budget: budget, dropReplay: s.config.DropReplay}
 	mappings := &mappingTracker{addressSpace: a, log: log, files: files, unmapped: unmapped}
-	following := &following{addressSpace: a, follower: s.config.Follower, budget: budget}
+	following := &following{addressSpace: a, follower: s.config.Follower, log: log, budget: budget}
 	checkpoints := &checkpointer{
 		addressSpace: a, log: log, sink: sink, files: files, mappings: mappings, budget: budget, clock: &s.clock,
 		following: following, notify: client.notify, dropReplay: s.config.DropReplay,

@@ -68,7 +68,7 @@ func (e *executor) attendTimedRun(t *task) {
 	if e.budget.checkpointDue(e.addressSpace) {
 		e.budget.interval = 0
 		e.budget.measureAhead(t.TID)
-	} else if now.Sub(r.began) < maxTimedRun && !e.Cache.Traces.Look() {
+	} else if now.Sub(r.began) < maxTimedRun && !e.budget.digestDue() && !e.Cache.Traces.Look() {
 		r.planLook(time.Now(), &e.Cache.Traces)
 		e.scheduler.due = r.lookAt
 		return

@@ -4,7 +4,6 @@ package replay
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
@@ -174,15 +173,15 @@ func (k *seeker) checkAhead() error {
 	if !found || checked() {
 		return nil
 	}
-	k.session = emptySession()
-	defer func() {
-		k.session.discard()
-		k.session = shown
-	}()
-	if err := k.startAhead(shown, next.Position); err != nil {
+	ahead, err := shown.fork()
+	if err != nil {
 		return err
 	}
-	ahead := k.session
+	k.session = ahead
+	defer func() {
+		ahead.discard()
+		k.session = shown
+	}()
 	for !checked() && ahead.Position().Before(next.Position) {
 		if _, err := ahead.move(next.Position, nil); err != nil {
 			return err
@@ -192,19 +191,4 @@ func (k *seeker) checkAhead() error {
 		}
 	}
 	return nil
-}
-
-// startAhead gets a session on the way from shown to the end of its segment: a copy, or one from a follower's later checkpoint.
-func (k *seeker) startAhead(shown *Session, end recorder.Position) error {
-	all := k.source.History().Checkpoints
-	for _, c := range slices.Backward(all[all.FirstAfter(shown.Position()):]) {
-		if c.Followed && c.Position().Before(end) && !c.Lost() && k.startAt(c) == nil {
-			return nil
-		}
-	}
-	ahead, err := shown.fork()
-	if err == nil {
-		k.session = ahead
-	}
-	return err
 }

@@ -68,7 +68,7 @@ func (p *pacer) pace(source Source, s *Session, leaveCheckpoint func() *history.
 func trimAround(source Source, p recorder.Position) {
 	h := source.History()
 	for {
-		victim, count := leastUseful(h.Checkpoints, p, func(c *history.Checkpoint) bool { return c.Replayed }) // and no snapshot
+		victim, count := leastUseful(h.Checkpoints, p, func(c *history.Checkpoint) bool { return c.Replayed })
 		if count == 0 || count < history.MaxCheckpoints && sizeOf(source) <= h.Bound-h.Bound/history.GrowthDivisor {
 			return
 		}

@@ -18,7 +18,7 @@ const maxFollowed = 12
 // Follower replays behind the running program, on another core, and leaves the checkpoints that
 // the program would otherwise have to stop for. It is a coroutine, which yields whenever its session runs.
 //
-// It checks nothing but registers. What it leaves is checked like any replay, before that is shown.
+// It checks the digests in the log as it goes. What it leaves after the last of them is checked before that is shown.
 type Follower struct {
 	seeker
 	order history.Following
@@ -26,14 +26,14 @@ type Follower struct {
 	awaited *history.Clone
 	// last is when it last had a checkpoint.
 	last time.Time
-	// failed is the history in which it has, and is not to try again.
+	// failed is the history that it has failed to follow, if any.
 	failed *history.History
 }
 
 var errUnfollowed = errors.New("the history cannot be followed")
 
 func newFollower(source Source) *Follower {
-	f := &Follower{seeker: *newUnchecked(source)}
+	f := &Follower{seeker: *newSeeker(source)}
 	f.await = f.awaitStop
 	return f
 }
@@ -86,7 +86,8 @@ func (f *Follower) catchUp() error {
 		}
 	}
 	for f.session.Guest.Tick < f.order.To {
-		if _, err := f.session.move(recorder.Position{Tick: f.order.To}, nil); err != nil {
+		// A checked move might compare it with the program, which is running.
+		if _, err := f.session.moveUnchecked(recorder.Position{Tick: f.order.To}, nil); err != nil {
 			return err
 		}
 		if time.Since(f.last) >= f.order.Interval {
@@ -141,7 +142,7 @@ func (f *Follower) keepPlace() {
 		dropReplayed(h, victim)
 	}
 	if c := f.forkCheckpoint(); c != nil {
-		c.Temporary, c.Followed = true, true
+		c.Temporary, c.Followed, c.Origin = true, true, h.OriginalBefore(here)
 	}
 }
 

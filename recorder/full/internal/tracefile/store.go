@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/fips140"
 	"crypto/rand"
 	"slices"
 	"sync"
@@ -46,7 +47,8 @@ func newHasher() cipher.AEAD {
 	key := make([]byte, aes.BlockSize)
 	_, _ = rand.Read(key)          // it never fails
 	block, _ := aes.NewCipher(key) // nor do these, with such a key
-	hasher, _ := cipher.NewGCM(block)
+	var hasher cipher.AEAD
+	fips140.WithoutEnforcement(func() { hasher, _ = cipher.NewGCM(block) }) // it protects no secret
 	return hasher
 }
 
