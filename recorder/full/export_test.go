@@ -28,10 +28,12 @@ func (p *Process) OwnCheckpoints() int {
 	return len(slices.DeleteFunc(all, func(c *history.Checkpoint) bool { return c.Replayed }))
 }
 
-// ForgetReplays makes the next replay start from the program's own checkpoints.
+// ForgetReplays makes the next replay start from the program's own checkpoints, and be checked.
 func (p *Process) ForgetReplays() {
 	p.timeline.Drop()
-	p.navigator.source.History().Checkpoints.DropIf(func(c *history.Checkpoint) bool { return c.Replayed })
+	h := p.navigator.source.History()
+	h.Checked = nil
+	h.Checkpoints.DropIf(func(c *history.Checkpoint) bool { return c.Replayed })
 }
 
 // Follow lets the follower go on as far as a position. It returns its process and the tick that it has come to, or 0 if it has failed.
