@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/backstep-dev/backstep/test/testenv"
@@ -41,6 +42,32 @@ func BenchmarkGoingBack(b *testing.B) {
 			b.ReportMetric(1000*took[0], "forwards-ms")
 			b.ReportMetric(1000*took[1], "back-ms")
 			b.ReportMetric(took[1]/took[0], "back/forwards")
+		})
+	}
+}
+
+// BenchmarkFirstStep times a step back at the end of runs of several lengths, since it depends on where the last checkpoint falls.
+func BenchmarkFirstStep(b *testing.B) {
+	l, taskset := buildFixed(b, "testdata/large.c"), testenv.Tool(b, "taskset", "util-linux")
+	lengths := []string{"100", "125", "150", "175", "200"}
+	for _, c := range []struct {
+		name   string
+		prefix []string
+	}{{"one", []string{taskset, "-c", "0"}}, {"two", []string{taskset, "-c", "0,1"}}} {
+		b.Run(c.name, func(b *testing.B) {
+			var forwards, back float64
+			for b.Loop() {
+				for _, rounds := range lengths {
+					s := startStub(b, slices.Concat(c.prefix, backstep(b, "full")), l.path, rounds)
+					forwards += timed(func() { l.runTo(s, "vCont;c", "end", "") })
+					back += timed(func() { s.move("bs", "") })
+					s.end()
+				}
+			}
+			runs := float64(b.N * len(lengths))
+			b.ReportMetric(1000*forwards/runs, "forwards-ms")
+			b.ReportMetric(1000*back/runs, "back-ms")
+			b.ReportMetric(back/forwards, "back/forwards")
 		})
 	}
 }

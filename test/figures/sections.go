@@ -64,6 +64,10 @@ var sections = []section{
 		subject: "Going back", columns: []column{{"back-ms", "ms"}, {"forwards-ms", "The run, ms"}, {"back/forwards", "Times the run"}},
 	},
 	{
+		name: "first-step", benchmarks: []benchmark{{here, "FirstStep", 1, ""}},
+		subject: "Cores", columns: []column{{"back-ms", "One step back, ms"}, {"forwards-ms", "The run, ms"}, {"back/forwards", "Times the run"}},
+	},
+	{
 		name: "explain", benchmarks: []benchmark{{here, "Explain", 1, ""}},
 		subject: "Work", columns: []column{{"recording-ms", "The recording, ms"}, {"explain-ms", "`explain`, ms"}, {"x-recording", "Times the recording"}, {"peak-MiB", "Most memory, MiB"}},
 	},

@@ -98,14 +98,16 @@ func (s *stub) register(number int) uint64 {
 	return binary.LittleEndian.Uint64(value)
 }
 
-// loop is testdata/loop.c, at fixed addresses.
+// loop is testdata/loop.c, or another such program, at fixed addresses.
 type loop struct {
 	path    string
 	symbols map[string]arch.Range
 }
 
-func buildLoop(b *testing.B) loop {
-	path := testenv.Compile(b, "testdata/loop.c", "-O1", "-no-pie", "-fno-pie", "-fcf-protection=none")
+func buildLoop(b *testing.B) loop { return buildFixed(b, "testdata/loop.c") }
+
+func buildFixed(b *testing.B, source string) loop {
+	path := testenv.Compile(b, source, "-O1", "-no-pie", "-fno-pie", "-fcf-protection=none")
 	symbols, err := testenv.Symbols(path)
 	must(b, err)
 	return loop{path, symbols}
