@@ -55,7 +55,7 @@ const (
 	inputsRoom       = 2 * (effectHeaderSize + maxPath + 8)
 	listedSize       = uint64(unsafe.Sizeof(listedRange{}))
 	// stubSignals are those of which the stub must know whether they are blocked.
-	stubSignals = 1<<(unix.SIGTRAP-1) | 1<<(unix.SIGBUS-1) | 1<<(unix.SIGSEGV-1)
+	stubSignals = 1<<(unix.SIGTRAP-1) | 1<<(unix.SIGBUS-1) | 1<<(unix.SIGSEGV-1) //nolint:unused // by the assembler
 	// sitePC is how far before a call site's exit its guest pc is stored.
 	sitePC = 9
 )
