@@ -122,6 +122,14 @@ func TestSignalsAddNoHits(t *testing.T) {
 	}
 }
 
+func TestASignalSetThatAnotherProcessWritesCostsNoHandler(t *testing.T) {
+	program := fixture(t, "sharedmask.c")
+	withSession(t, func(s *session) {
+		s.launch(program)
+		s.checkWhole()
+	})
+}
+
 // Most of these calls are made inside the program, while the stub's interrupts and the timer come at any instruction.
 func TestTheSignalMaskIsAlwaysTheProgramsOwn(t *testing.T) {
 	program := fixture(t, "masks.c")

@@ -112,6 +112,7 @@ type shared struct {
 	Checking    uint64
 	FaultsHarm  bool
 	KeepsMask   bool
+	SignalSet   uint64 // the kernel gets the copy that was tested, since another process may write the original
 	Slots       [slotCount]uint32
 	Batch       [batchSize]Request
 }

@@ -49,6 +49,9 @@ func (c *Calls) LoadRules(mustExit func(number uint64) bool) {
 // Allow changes what LoadRules has decided for one of the frequent calls.
 func (c *Calls) Allow(number uint64, allowed bool) { c.shared.Rules[number].Enabled = allowed }
 
+// Allows reports whether the routine makes one of the frequent calls.
+func (c *Calls) Allows(number uint64) bool { return c.shared.Rules[number].Enabled }
+
 // ForbidFaults chooses whether the routine leaves out the inputs that the kernel may not have read.
 func (c *Calls) ForbidFaults(forbid bool) { c.shared.FaultsHarm = forbid }
 

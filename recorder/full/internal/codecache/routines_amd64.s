@@ -133,8 +133,11 @@ permitted:
 	MOVQ  ARG(1), SI
 	TESTQ SI, SI
 	JEQ   maskAllowed
-	TESTQ $const_stubSignals, (SI)
+	MOVQ  (SI), AX
+	MOVQ  AX, shared_SignalSet(BX)
+	TESTQ $const_stubSignals, AX
 	JNE   refuse
+
 maskAllowed:
 	CMPB    rule_OfDescriptor(R13), $0
 	JEQ     allowed
@@ -217,6 +220,13 @@ perform:
 	MOVQ ARG(5), R9
 	CMPB rule_Blocks(R13), $0
 	JEQ  direct
+	CMPB rule_SetsMask(R13), $0
+	JEQ  gate
+	TESTQ SI, SI
+	JEQ  gate
+	LEAQ shared_SignalSet(BX), SI
+
+gate:
 	MOVQ shared_Gate(BX), CX
 	CALL CX
 	JMP  performed

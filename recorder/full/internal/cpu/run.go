@@ -88,7 +88,7 @@ func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 		c.Cache.Samples.ForbidReads(c.readsAreRisky())
 	}
 	c.Cache.Calls.ForbidFaults(!c.Replays && c.readsAreRisky())
-	if !c.Replays {
+	if !c.Replays && c.Cache.Calls.Allows(unix.SYS_RT_SIGPROCMASK) {
 		c.Cache.Calls.KeepMask(c.readsAreRisky() || !c.Task.lendMask())
 	}
 	return c.Task.TID.Continue(0)
