@@ -122,6 +122,15 @@ func TestSignalsAddNoHits(t *testing.T) {
 	}
 }
 
+// Whether the processor still has the address after an exit depends on what else its core has run.
+func TestAStoredX87PointerIsTheProgramsOwn(t *testing.T) {
+	program := fixture(t, "x87pointer.c")
+	withSession(t, func(s *session) {
+		s.launch(program)
+		s.checkWhole()
+	})
+}
+
 func TestASignalSetThatAnotherProcessWritesCostsNoHandler(t *testing.T) {
 	program := fixture(t, "sharedmask.c")
 	withSession(t, func(s *session) {

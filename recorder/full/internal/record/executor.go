@@ -305,6 +305,10 @@ func (e *executor) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.S
 	}
 	record, before := e.log.event(eventlog.Instruction, flags), e.Guest.Regs
 	vectors, err := e.Current.ExtraRegisters()
+	if err == nil && inst.StoresX87Pointer() {
+		// A core that has run nothing else may still hold a translation's address, though ptrace shows none.
+		err = e.Current.SetExtraRegisters(vectors)
+	}
 	if err != nil {
 		return cpu.Stepped{}, err
 	}

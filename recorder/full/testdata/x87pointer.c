@@ -1,0 +1,13 @@
+// Ends with 0 if fnstenv and fnsave always store the address of the last x87 instruction.
+enum { POINTER = 3 };
+extern const char before_fnstenv[], before_fnsave[];
+unsigned state[27];
+
+int main(void) {
+	for (int round = 0; round < 500; round++) {
+		__asm__ volatile("before_fnstenv: fld1\nfnstenv state(%%rip)\nfstp %%st" ::: "memory");
+		if (state[POINTER] != (unsigned)(long)before_fnstenv) return 1;
+		__asm__ volatile("before_fnsave: fld1\nfnsave state(%%rip)" ::: "memory");
+		if (state[POINTER] != (unsigned)(long)before_fnsave) return 2;
+	}
+}
