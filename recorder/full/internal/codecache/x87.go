@@ -16,9 +16,9 @@ const (
 	digitLoadState, digitStoreState                   = 4, 6
 )
 
-// StoresX87Pointer reports whether the instruction is a fnstenv or a fnsave, in its usual form.
+// StoresX87Pointer reports whether the instruction is a fnstenv or a fnsave.
 func (i *Instruction) StoresX87Pointer() bool {
-	return (i.Opcode == opX87Control || i.Opcode == opX87State) && i.HasMemory() && i.Digit() == digitStoreState && !i.OperandSize
+	return (i.Opcode == opX87Control || i.Opcode == opX87State) && i.HasMemory() && i.Digit() == digitStoreState
 }
 
 // x87Pointer returns the low half of the address that an instruction leaves, and false if it leaves the one before.

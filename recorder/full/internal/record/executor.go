@@ -325,7 +325,7 @@ func (e *executor) runLogged(inst *codecache.Instruction, repeats uint64) (cpu.S
 	case inst.Repeats():
 		accessed = cpu.StringAccesses(inst, &before, before.Rcx-after.Rcx)
 	case inst.StoresX87Pointer():
-		accessed = []arch.Range{e.restoreX87Pointer(inst.Address(&before))}
+		accessed = []arch.Range{e.restoreX87Pointer(inst, &before)}
 	case inst.SavesXState():
 		accessed = []arch.Range{arch.Span(inst.Address(&before), uint64(len(vectors)))}
 	case !known && !inst.OnlyLoadsWidely():
