@@ -36,6 +36,7 @@ type Cache struct {
 	mailbox    mailboxServer
 	reuse      reuse
 	spread     spread
+	x87        keptX87
 	queue      []wanted // kept for its memory
 	unlimited  bool     // the last run was
 }

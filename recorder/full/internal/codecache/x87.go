@@ -46,12 +46,32 @@ func (t *translator) noteX87(i *Instruction) {
 // NoteX87 follows an instruction that has been run in place.
 func (c *Cache) NoteX87(i *Instruction) {
 	if pointer, changes := i.x87Pointer(); changes {
-		c.shared.LastX87 = pointer
+		*c.ownX87() = pointer
 	}
 }
 
 // LastX87 returns the low half of the address of the last x87 instruction, or 0.
-func (c *Cache) LastX87() uint32 { return c.shared.LastX87 }
+func (c *Cache) LastX87() uint32 { return *c.ownX87() }
 
 // ForgetX87 is for when the kernel has loaded other registers.
-func (c *Cache) ForgetX87() { c.shared.LastX87 = 0 }
+func (c *Cache) ForgetX87() { *c.ownX87() = 0 }
+
+// keptX87 is the program's note, while replays, which run the same translations, overwrite it.
+type keptX87 struct {
+	pointer uint32
+	valid   bool
+}
+
+// PrepareX87 comes before each entry, by the program or by a replay.
+func (c *Cache) PrepareX87(replays bool) {
+	pointer := *c.ownX87()
+	c.x87 = keptX87{pointer, replays}
+}
+
+// ownX87 returns the note, which it makes the program's again.
+func (c *Cache) ownX87() *uint32 {
+	if c.x87.valid {
+		c.shared.LastX87, c.x87.valid = c.x87.pointer, false
+	}
+	return &c.shared.LastX87
+}

@@ -87,6 +87,7 @@ func (c *CPU) Enter(limit recorder.Tick, stopsAt ...arch.Addr) error {
 	if c.Cache.Breakpoints.Probing() || c.Points.sampling {
 		c.Cache.Samples.ForbidReads(c.readsAreRisky())
 	}
+	c.Cache.PrepareX87(c.Replays)
 	c.Cache.Calls.ForbidFaults(!c.Replays && c.readsAreRisky())
 	if !c.Replays && c.Cache.Calls.Allows(unix.SYS_RT_SIGPROCMASK) {
 		c.Cache.Calls.KeepMask(c.readsAreRisky() || !c.Task.lendMask())
