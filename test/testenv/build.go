@@ -99,12 +99,13 @@ var buildBackstep = sync.OnceValues(func() (string, error) {
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
 		return "", fmt.Errorf("lock %s: %w", root, err)
 	}
-	binary := filepath.Join(root, ".build", "backstep")
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "./cmd/backstep")
+	// go build touches even a binary that is up to date, which would disown its kept translations. install -C does not.
+	const script = `go build -buildvcs=false -o .build/linked ./cmd/backstep && install -C .build/linked .build/backstep`
+	build := exec.Command("sh", "-c", script)
 	build.Dir = root
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build backstep: %w\n%s", err, output)
 	}
-	return binary, nil
+	return filepath.Join(root, ".build", "backstep"), nil
 })
