@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
@@ -110,6 +112,26 @@ func TestWrongLivePastIsNeverShown(t *testing.T) {
 				s.Must(s.GoTo(marks[1]))
 				s.expectRefusal("a replay", s.run().Message, want, marks[1])
 			})
+		})
+	}
+}
+
+// A segment whose end has gone is compared with what comes next, even if the way to that has been checked.
+func TestLostCheckpointsHideNoDamage(t *testing.T) {
+	program := fixture(t, "witness.c", "-Wl,-z,now")
+	for _, endChecked := range []bool{false, true} {
+		withSession(t, func(s *session) {
+			marks := s.recordWitness(program, "wait")
+			event, want := damages["flipped byte"](s)
+			present := s.Position()
+			if endChecked {
+				s.Must(s.GoTo(marks[5]))
+				s.Must(s.GoTo(present))
+			}
+			for _, pid := range s.ClonesAfter(recorder.Position{Tick: event.Tick - 1}) {
+				s.Must(unix.Kill(int(pid), unix.SIGKILL))
+			}
+			s.expectRefusal("a seek", fmt.Sprint(s.GoTo(recorder.Position{Tick: event.Tick + 1})), want, present)
 		})
 	}
 }

@@ -36,6 +36,17 @@ func (p *Process) ForgetReplays() {
 	h.Checkpoints.DropIf(func(c *history.Checkpoint) bool { return c.Replayed })
 }
 
+// ClonesAfter returns those of the checkpoints later than a position.
+func (p *Process) ClonesAfter(position recorder.Position) (found []ptrace.TID) {
+	all := p.navigator.source.History().Checkpoints
+	for _, c := range all[all.FirstAfter(position):] {
+		if c.Clone != nil {
+			found = append(found, c.Clone.TID)
+		}
+	}
+	return found
+}
+
 // Follow lets the follower go on as far as a position. It returns its process and the tick that it has come to, or 0 if it has failed.
 func (p *Process) Follow(to recorder.Position) (ptrace.TID, recorder.Tick) {
 	return p.timeline.Follower.Follow(history.Following{To: to.Tick, Interval: time.Millisecond, Room: 1 << 30})

@@ -43,6 +43,8 @@ type Checkpoint struct {
 	Untouched Untouched
 	// Written, in one made by replay, is what that has written since it began at one of the live process.
 	Written pages.Runs
+	// Began, in one made by replay, is the position of that one.
+	Began recorder.Position
 	// Origin, in a Followed one, is the checkpoint that began its segment.
 	Origin *Checkpoint
 	// Replayed ones were made by replay. Of those, Temporary ones can go at any time. They are near
@@ -52,6 +54,9 @@ type Checkpoint struct {
 
 // Lost reports whether the checkpoint's clone has been killed.
 func (c *Checkpoint) Lost() bool { return c.Clone != nil && c.Clone.Dead }
+
+// IsReference reports whether a replay can be compared with it: it has the program's own state, and has it still.
+func (c *Checkpoint) IsReference() bool { return !c.Replayed && (c.Image || !c.Lost()) }
 
 // Unmap takes a file that is OnDisk out of the clone, and leaves it to replay to fill in.
 func (c *Checkpoint) Unmap(file *space.File, cache *codecache.Cache) {
@@ -148,7 +153,7 @@ func (cs *Checkpoints) DropDead() {
 	cs.dropOrphans()
 }
 
-// dropOrphans removes those whose Origin has gone. A check of a replay from one would be taken to cover the segment before it too.
+// dropOrphans removes those whose Origin has gone. They would keep its memory, and might lie before the beginning.
 func (cs *Checkpoints) dropOrphans() {
 	all := slices.Clone(*cs)
 	cs.DropIf(func(c *Checkpoint) bool { return c.Origin != nil && !slices.Contains(all, c.Origin) })

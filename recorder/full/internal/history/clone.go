@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 )
 
@@ -58,8 +59,10 @@ type Clones struct {
 	PID ptrace.TID
 	// LiveForked says that the program has been forked, by itself or by us, since this was last cleared.
 	LiveForked bool
-	living     map[ptrace.TID]*Clone
-	zombies    []uint64 // for the program to reap
+	// ForkedAt is the position of the last checkpoint that was forked from it, even if that has gone.
+	ForkedAt recorder.Position
+	living   map[ptrace.TID]*Clone
+	zombies  []uint64 // for the program to reap
 
 	// Barred says that the live process must not be forked, so its checkpoints are images.
 	Barred       bool

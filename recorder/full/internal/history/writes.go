@@ -39,10 +39,10 @@ func SplitPages(tid ptrace.TID, mappings *space.Space) (shared, written pages.Ru
 	return populated.Without(written), written, nil
 }
 
-// OriginalBefore returns the last checkpoint before p that is no product of replay, or else the first.
+// OriginalBefore returns the last checkpoint before p that is a reference, or else the first.
 func (h *History) OriginalBefore(p recorder.Position) *Checkpoint {
 	for i := h.Checkpoints.FirstAfter(p) - 1; i > 0; i-- {
-		if c := h.Checkpoints[i]; !c.Replayed && c.Position().Before(p) {
+		if c := h.Checkpoints[i]; c.IsReference() && c.Position().Before(p) {
 			return c
 		}
 	}

@@ -159,6 +159,7 @@ func (k *checkpointer) capture(usage pages.Usage, image bool) (*history.Checkpoi
 		return nil, err
 	}
 	c.Clone, k.history.Clones.LiveForked = clone, false
+	k.history.Clones.ForkedAt = c.Position()
 	c.Cost += pages.Tables(clone.TID)
 	return c, nil
 }

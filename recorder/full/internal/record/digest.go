@@ -56,7 +56,7 @@ func (a *addressSpace) untouched() history.Untouched {
 		return history.Untouched{}
 	}
 	shared, _, _ := history.SplitPages(a.firstStopped().TID, a.Space) // else all are compared
-	return history.Untouched{Since: h.OriginalBefore(a.Position()).Position(), Pages: shared}
+	return history.Untouched{Since: h.Clones.ForkedAt, Pages: shared}
 }
 
 // digest sums up the process at the present position, but for skipped. It has the vector registers of the tasks that are stopped.

@@ -159,7 +159,7 @@ type stretch struct {
 func (x *Export) stretches() (all []stretch) {
 	h := x.history
 	for _, c := range h.Checkpoints {
-		if c.Replayed || c.Lost() && !c.Image || h.InGap(c.Position()) {
+		if !c.IsReference() || h.InGap(c.Position()) {
 			continue
 		}
 		next := stretch{checkpoints: history.Checkpoints{c}, end: x.end, ending: x.ending}

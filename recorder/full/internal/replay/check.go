@@ -36,7 +36,7 @@ func referenceAfter(source Source, p recorder.Position) (reference, bool) {
 		if broken && gap.End.Before(c.Position()) {
 			break
 		}
-		if !c.Replayed && (c.Image || !c.Lost()) {
+		if c.IsReference() {
 			return reference{tracefile.Mark{Position: c.Position(), Check: eventlog.Checksum(&c.Guest.Regs)}, c.Digest}, true
 		}
 	}
@@ -75,13 +75,25 @@ func earlier(p, q recorder.Position) recorder.Position {
 
 // checking makes a move towards goal that stops at the next reference, unless that has been checked, and checks it.
 func (s *Session) checking(goal recorder.Position, move func(goal recorder.Position) error) error {
-	next, found := referenceAfter(s.source, s.Position())
-	if !found || s.unchecked || s.source.History().Checked.Has(next.Position) {
+	from := s.Position()
+	next, found := referenceAfter(s.source, from)
+	if !found || s.unchecked || s.isChecked(next.Position) {
 		return move(goal)
 	}
-	if err := move(earlier(goal, next.Position)); err != nil || s.Position().Before(next.Position) {
+	if err := move(earlier(goal, next.Position)); err != nil {
 		return err
 	}
+	for found && !s.Position().Before(next.Position) {
+		if err := s.checkAt(next); !errors.Is(err, history.ErrCloneKilled) {
+			return err
+		}
+		next, found = referenceAfter(s.source, from) // which may stand here too
+	}
+	return nil
+}
+
+// checkAt compares the session with a reference that it has come to.
+func (s *Session) checkAt(next reference) error {
 	switch {
 	case s.Position() != next.Position:
 		return s.diverged("it never stands at %v", next.Position)
@@ -90,10 +102,20 @@ func (s *Session) checking(goal recorder.Position, move func(goal recorder.Posit
 	}
 	d, err := next.load(s.untouched())
 	if err != nil {
-		s.spoilt = true
+		s.spoilt = !errors.Is(err, history.ErrCloneKilled)
 		return err
 	}
 	return s.compareWith(d)
+}
+
+// checkedFrom returns where the part of the history begins that a comparison of the session at p would check.
+func (s *Session) checkedFrom(p recorder.Position) recorder.Position {
+	return later(s.began, s.source.History().OriginalBefore(p).Position())
+}
+
+// isChecked reports whether a comparison at p would check nothing new. A checkpoint that has gone may have joined two segments.
+func (s *Session) isChecked(p recorder.Position) bool {
+	return !s.source.History().Checked.Reach(s.checkedFrom(p)).Before(p)
 }
 
 // untouched returns the pages that the replay of a live history has not written in this segment.
@@ -119,7 +141,7 @@ func (s *Session) noteWrites() {
 
 // checkEvent compares the session with the digest in an event that it has just applied.
 func (s *Session) checkEvent(data []byte) error {
-	if s.unchecked || s.source.History().Checked.Has(s.Position()) {
+	if s.unchecked || s.isChecked(s.Position()) {
 		return nil
 	}
 	d, err := digest.Decode(data)
@@ -151,8 +173,7 @@ func (s *Session) compareWith(d *digest.Digest) error {
 			return s.vectorsDiverged(t.ID, group)
 		}
 	}
-	h := s.source.History()
-	h.Checked.Add(h.OriginalBefore(s.Position()).Position(), s.Position())
+	s.source.History().Checked.Add(s.checkedFrom(s.Position()), s.Position())
 	return nil
 }
 
@@ -168,9 +189,12 @@ func (k *seeker) checkHere() error {
 func (k *seeker) checkAhead() error {
 	h, shown := k.source.History(), k.session
 	here := shown.Position()
-	checked := func() bool { return h.Checked.Reach(here) != here }
-	next, found := referenceAfter(k.source, here)
-	if !found || checked() {
+	pending := func(p recorder.Position) (reference, bool) {
+		next, found := referenceAfter(k.source, p)
+		return next, found && h.Checked.Reach(here) == here
+	}
+	next, due := pending(here)
+	if !due {
 		return nil
 	}
 	ahead, err := shown.fork()
@@ -182,7 +206,7 @@ func (k *seeker) checkAhead() error {
 		ahead.discard()
 		k.session = shown
 	}()
-	for !checked() && ahead.Position().Before(next.Position) {
+	for ; due; next, due = pending(ahead.Position()) {
 		if _, err := ahead.move(next.Position, nil); err != nil {
 			return err
 		}

@@ -146,11 +146,16 @@ func (k *seeker) startAt(c *history.Checkpoint) error {
 		return err
 	}
 	s, err := newSession(k.source, m, c.State, c.Mappings, onDisk)
-	if err == nil {
-		s.Await, s.unchecked, s.written = k.await, k.unchecked, c.Written
-		k.session = s
+	if err != nil {
+		return err
 	}
-	return err
+	s.Await, s.unchecked = k.await, k.unchecked
+	s.began, s.written = c.Position(), c.Written
+	if c.Replayed {
+		s.began = c.Began
+	}
+	k.session = s
+	return nil
 }
 
 // leaveCheckpoint adds a checkpoint where the session stands. It returns nil if it cannot.
@@ -181,7 +186,7 @@ func (k *seeker) forkCheckpoint() *history.Checkpoint {
 		}
 	}
 	c := &history.Checkpoint{
-		State: at, Mappings: s.Space.Clone(), Clone: copied, OnDisk: s.onDisk, Replayed: true, Written: s.written,
+		State: at, Mappings: s.Space.Clone(), Clone: copied, OnDisk: s.onDisk, Replayed: true, Began: s.began, Written: s.written,
 		Cost: usage.Private + pages.Tables(copied.TID), Anonymous: usage.Anonymous,
 	}
 	h.Checkpoints.Add(c)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/ptrace"
+	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/codecache"
 	"github.com/backstep-dev/backstep/recorder/full/internal/cpu"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
@@ -28,6 +29,8 @@ type Session struct {
 	onDisk    []*space.File
 	needsStub bool // for the instruction at the pc
 	undoLog   undoLog
+	// began is the position of the program's own checkpoint that it comes from.
+	began recorder.Position
 	// written are the pages that it, or those that it comes from, had written when they were last forked.
 	written pages.Runs
 	// spoilt says that it has failed a check, and unchecked that nobody sees its memory, so that it needs none.
@@ -69,7 +72,7 @@ func (s *Session) fork() (*Session, error) {
 	}
 	copied, err := newSession(s.source, m, at, s.Space, s.onDisk)
 	if err == nil {
-		copied.written = s.written
+		copied.began, copied.written = s.began, s.written
 	}
 	return copied, err
 }
