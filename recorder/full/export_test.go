@@ -47,6 +47,14 @@ func (p *Process) ClonesAfter(position recorder.Position) (found []ptrace.TID) {
 	return found
 }
 
+type alwaysFollow struct{}
+
+func (alwaysFollow) Begin(time.Duration, uint64) bool     { return true }
+func (alwaysFollow) Continue(_, follower ptrace.TID) bool { return follower != 0 }
+
+// AlwaysFollow starts a follower whatever checkpoints cost, and however busy the machine is.
+func (c *Config) AlwaysFollow() { c.followPolicy = alwaysFollow{} }
+
 // Follow lets the follower go on as far as a position. It returns its process and the tick that it has come to, or 0 if it has failed.
 func (p *Process) Follow(to recorder.Position) (ptrace.TID, recorder.Tick) {
 	return p.timeline.Follower.Follow(history.Following{To: to.Tick, Interval: time.Millisecond, Room: 1 << 30})

@@ -3,6 +3,7 @@
 package full_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/recorder"
+	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
 )
 
 // runFollowed runs the program to its end with a follower behind it, whether or not a core is free.
@@ -51,6 +53,43 @@ func TestAFollowersCheckpointsHaveTheTruePast(t *testing.T) {
 		s.Must(s.GoTo(s.Extent().Present))
 		s.expect(s.runBack(), inferior.HitWatchpoint)
 		s.Require(s.variable("round_now") == 2, "the store is shown in round %d", s.variable("round_now"))
+	})
+}
+
+// loggedDigest returns the first in the log, in place, or nil.
+func (s *session) loggedDigest() (recorder.Position, []byte) {
+	for record := range s.LoggedEvents {
+		for effect := range record.Effects() {
+			if effect.Tag == eventlog.Digest {
+				return record.Header().Position(), effect.Data
+			}
+		}
+	}
+	return recorder.Position{}, nil
+}
+
+func TestAFollowedProgramLogsDigestsThatReplayIsCheckedAgainst(t *testing.T) {
+	program := fixture(t, "witness.c", "-Wl,-z,now")
+	withSession(t, func(s *session) {
+		s.config.AlwaysFollow()
+		s.launch(program, "wait")
+		var shots []snapshot
+		at, digest := s.loggedDigest()
+		for ; digest == nil; at, digest = s.loggedDigest() {
+			s.runFor(300 * time.Millisecond)
+			shots = append(shots, s.snapshot())
+		}
+		s.runFor(time.Millisecond)
+		present := s.Position()
+		s.ForgetReplays()
+		s.Must(s.GoTo(recorder.Position{Tick: at.Tick - 1}))
+		s.revisit(shots)
+
+		s.Must(s.GoTo(present))
+		s.ForgetReplays()
+		digest[len(digest)-1] ^= 1
+		err := s.GoTo(recorder.Position{Tick: at.Tick - 1})
+		s.expectRefusal("a seek", fmt.Sprint(err), "different", present)
 	})
 }
 

@@ -40,7 +40,7 @@ func Start(tracer *ptrace.Tracer, process inferior.Handover, config Config) (*Pr
 		History: config.History, StopAtExit: config.StopAtExit, Chaos: config.Chaos, ChaosSeed: config.ChaosSeed, Paranoid: config.Paranoid,
 		Notify: config.Notify, Resuming: config.Resuming, Saver: config.Saver, Ring: config.Ring, Pool: config.Pool,
 		Library: config.Library, Admit: config.Admit,
-		Points: &n.client.Points, Past: n.timeline, Follower: n.timeline.Follower,
+		Points: &n.client.Points, Past: n.timeline, Follower: n.timeline.Follower, FollowPolicy: config.followPolicy,
 		DropReplay: n.timeline.Drop, Ended: ended, Earlier: earlier,
 	})
 	if err != nil {

@@ -23,6 +23,7 @@ import (
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/history"
+	"github.com/backstep-dev/backstep/recorder/full/internal/record"
 	"github.com/backstep-dev/backstep/recorder/full/internal/replay"
 )
 
@@ -61,6 +62,8 @@ type Config struct {
 	// Earlier, unless nil, is given the history that an exec ends, or that KeepAtRelease has asked for, and must Kill it.
 	// Its ending completes "the program ...".
 	Earlier func(history *Process, ending string)
+
+	followPolicy record.FollowPolicy // or nil
 }
 
 // Process is a recorded process, or a recording that is replayed as one. It implements

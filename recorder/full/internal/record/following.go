@@ -3,12 +3,9 @@
 package record
 
 import (
-	"runtime"
 	"slices"
 	"time"
 
-	"github.com/backstep-dev/backstep/arch/amd64"
-	"github.com/backstep-dev/backstep/linux/procfs"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/eventlog"
@@ -23,64 +20,27 @@ type Follower interface {
 	Drop()
 }
 
-const (
-	// With checkpoints that cost less, the first step back is quick enough, and a follower is not worth a core.
-	worthFollowing = 20 * time.Millisecond
-	// pageDigestTime is about what a digest takes for each page.
-	pageDigestTime = time.Microsecond
-	// A follower may spend one part in followerWait of its time waiting for a core, and the program one in programWait.
-	followerWait, programWait = 4, 25
-	// waitSlack is what either may wait in any case.
-	waitSlack = 10 * time.Millisecond
-	// After a follower has not paid, none is tried for twice as long as the last time, within these bounds.
-	leastRest, mostRest = time.Second, time.Minute
-)
-
-// following decides when the checkpoints of a program that computes alone are left to a Follower: while they are
-// costly, and a core and memory are to spare. Where it would have forked, the program then only logs a digest,
-// so that its past is checked as closely. It still forks if the follower falls behind, and now and then.
+// following leaves the checkpoints of a program that computes alone to a Follower, while its policy agrees and memory
+// is to spare. Where it would have forked, the program then only logs a digest, so that its past is checked as closely.
+// It still forks if the follower falls behind, and now and then.
 type following struct {
 	*addressSpace
 	follower Follower
+	policy   FollowPolicy
 	log      *eventWriter
 	budget   *budget
 	// from is the program's own last checkpoint, or nil if nothing is to follow it. It has cost so much.
-	from *history.Checkpoint
-	cost time.Duration
-	// program and replay are measured from when the follower began.
-	program, replay     coreWait
-	attended, restUntil time.Time
-	rest                time.Duration
-}
-
-// coreWait measures how long a thread waits for a core.
-type coreWait struct {
-	tid    ptrace.TID
-	since  time.Time
-	before time.Duration
-}
-
-// exceeds reports whether a thread has waited for more than one part in share of the time, or may have.
-func (w *coreWait) exceeds(tid ptrace.TID, share time.Duration) bool {
-	waited, err := procfs.RunDelay(tid)
-	if tid != w.tid {
-		*w = coreWait{tid, time.Now(), waited}
-	}
-	return err != nil || waited-w.before > waitSlack+time.Since(w.since)/share
+	from     *history.Checkpoint
+	cost     time.Duration
+	attended time.Time
 }
 
 // renew follows a checkpoint of the program's own.
 func (f *following) renew(c *history.Checkpoint, cost time.Duration) {
 	f.from, f.cost, f.attended = nil, cost, time.Now()
-	f.program, f.replay = coreWait{}, coreWait{}
-	if f.pays(c) && f.isPossible(c) {
+	if f.policy.Begin(cost, c.Anonymous) && f.isPossible(c) {
 		f.from, f.budget.longest = c, savedShare*cost
 	}
-}
-
-func (f *following) pays(c *history.Checkpoint) bool {
-	digestCost := time.Duration(c.Anonymous/amd64.PageSize) * pageDigestTime
-	return f.cost >= max(worthFollowing, 2*digestCost) && runtime.NumCPU() > 1 && time.Now().After(f.restUntil)
 }
 
 func (f *following) isPossible(c *history.Checkpoint) bool {
@@ -103,10 +63,8 @@ func (f *following) attend() {
 		return
 	}
 	tid, reached := f.follower.Follow(history.Following{To: present, Interval: max(b.interval, history.Instant), Room: history.Kept(b.room)})
-	if tid == 0 || f.program.exceeds(f.Current, programWait) || f.replay.exceeds(tid, followerWait) {
+	if !f.policy.Continue(f.Current, tid) {
 		f.stop()
-		f.rest = min(max(2*f.rest, leastRest), mostRest)
-		f.restUntil = time.Now().Add(f.rest)
 		return
 	}
 	share := float64(max(reached, f.from.Guest.Tick)-f.from.Guest.Tick) / float64(present-f.from.Guest.Tick)

@@ -52,6 +52,8 @@ type Config struct {
 	Points   *cpu.Points
 	Past     Past
 	Follower Follower
+	// FollowPolicy, if nil, is to use a core that would be idle.
+	FollowPolicy FollowPolicy
 	// DropReplay is called before checkpoints or the log's beginning are dropped.
 	DropReplay func()
 	// Ended, unless nil, is given the history if Release follows a stop for something that cannot be recorded.
@@ -117,7 +119,8 @@ func (s *Session) newProcess(a *addressSpace) *process {
 	writes := &writeRecorder{addressSpace: a, log: log, client: client, descriptors: descriptors, changes: changes}
 	unmapped := &fileReleaser{addressSpace: a, budget: budget, dropReplay: s.config.DropReplay}
 	mappings := &mappingTracker{addressSpace: a, log: log, files: files, unmapped: unmapped}
-	following := &following{addressSpace: a, follower: s.config.Follower, log: log, budget: budget}
+	policy := cmp.Or[FollowPolicy](s.config.FollowPolicy, new(idleCorePolicy))
+	following := &following{addressSpace: a, follower: s.config.Follower, policy: policy, log: log, budget: budget}
 	checkpoints := &checkpointer{
 		addressSpace: a, log: log, sink: sink, files: files, mappings: mappings, budget: budget, clock: &s.clock,
 		following: following, notify: client.notify, dropReplay: s.config.DropReplay,
