@@ -116,22 +116,38 @@ func TestWrongLivePastIsNeverShown(t *testing.T) {
 	}
 }
 
-// A segment whose end has gone is compared with what comes next, even if the way to that has been checked.
+// When a checkpoint goes, two segments become one. That is unchecked, even if its later half has been checked.
 func TestLostCheckpointsHideNoDamage(t *testing.T) {
 	program := fixture(t, "witness.c", "-Wl,-z,now")
-	for _, endChecked := range []bool{false, true} {
-		withSession(t, func(s *session) {
-			marks := s.recordWitness(program, "wait")
-			event, want := damages["flipped byte"](s)
-			present := s.Position()
-			if endChecked {
-				s.Must(s.GoTo(marks[5]))
-				s.Must(s.GoTo(present))
-			}
-			for _, pid := range s.ClonesAfter(recorder.Position{Tick: event.Tick - 1}) {
-				s.Must(unix.Kill(int(pid), unix.SIGKILL))
-			}
-			s.expectRefusal("a seek", fmt.Sprint(s.GoTo(recorder.Position{Tick: event.Tick + 1})), want, present)
+	type marks = [6]recorder.Position
+	seek := func(s *session, goal recorder.Position) string { return fmt.Sprint(s.GoTo(goal)) }
+	for name, route := range map[string]struct {
+		visits []int
+		move   func(*session, marks) string
+	}{
+		"a seek":                     {nil, func(s *session, m marks) string { return seek(s, m[4]) }},
+		"a seek to the earlier half": {[]int{5, 1}, func(s *session, m marks) string { return seek(s, m[4]) }},
+		"a seek to the later half":   {[]int{5, 1}, func(s *session, m marks) string { return seek(s, m[5]) }},
+		"a search": {[]int{5}, func(s *session, _ marks) string {
+			s.Must(s.Reverse(s.Current(), false, false))
+			stop, _ := s.Await(s.Process, time.Time{})
+			return stop.Message
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withSession(t, func(s *session) {
+				marks := s.recordWitness(program, "wait")
+				_, want := damages["flipped byte"](s)
+				for _, n := range route.visits {
+					s.Must(s.GoTo(marks[n]))
+				}
+				for _, pid := range s.ClonesAfter(marks[2]) {
+					s.Must(unix.Kill(int(pid), unix.SIGKILL))
+				}
+				said := route.move(s, marks)
+				s.Require(regexp.MustCompile(want).MatchString(said), "%q does not match %q", said, want)
+				s.Require(s.read(s.symbol("inbox"))[109] != 'k'^1, "the damage is shown at %v", s.Position())
+			})
 		})
 	}
 }

@@ -99,8 +99,9 @@ var buildBackstep = sync.OnceValues(func() (string, error) {
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
 		return "", fmt.Errorf("lock %s: %w", root, err)
 	}
-	// go build touches even a binary that is up to date, which would disown its kept translations. install -C does not.
-	const script = `go build -buildvcs=false -o .build/linked ./cmd/backstep && install -C .build/linked .build/backstep`
+	// go build touches even a binary that is up to date, which would disown its kept translations.
+	const script = `go build -buildvcs=false -o .build/linked ./cmd/backstep && cd .build &&
+		{ cmp -s linked backstep || { cp linked copied && mv copied backstep; }; }`
 	build := exec.Command("sh", "-c", script)
 	build.Dir = root
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")

@@ -60,12 +60,6 @@ func lastSound(h *history.History, p recorder.Position) recorder.Position {
 	return earlier(h.Checked.Reach(h.OriginalBefore(p).Position()), p)
 }
 
-// isSound reports whether a session at p is known to be as the program was.
-func isSound(h *history.History, p recorder.Position) bool {
-	c := h.Checkpoints.AtOrBefore(p)
-	return h.Checked.Has(p) || !c.Replayed && c.Position() == p
-}
-
 func earlier(p, q recorder.Position) recorder.Position {
 	if p.Before(q) {
 		return p
@@ -117,6 +111,9 @@ func (s *Session) checkedFrom(p recorder.Position) recorder.Position {
 func (s *Session) isChecked(p recorder.Position) bool {
 	return !s.source.History().Checked.Reach(s.checkedFrom(p)).Before(p)
 }
+
+// isSound reports whether the session is known to be as the program was. That depends on the way that it came.
+func (s *Session) isSound() bool { return s.isChecked(s.Position()) }
 
 // untouched returns the pages that the replay of a live history has not written in this segment.
 func (s *Session) untouched() history.Untouched {
@@ -179,7 +176,7 @@ func (s *Session) compareWith(d *digest.Digest) error {
 
 // checkHere makes sure that the session's position can be shown.
 func (k *seeker) checkHere() error {
-	if isSound(k.source.History(), k.session.Position()) {
+	if k.session.isSound() {
 		return nil
 	}
 	return k.checkAhead()
@@ -191,7 +188,7 @@ func (k *seeker) checkAhead() error {
 	here := shown.Position()
 	pending := func(p recorder.Position) (reference, bool) {
 		next, found := referenceAfter(k.source, p)
-		return next, found && h.Checked.Reach(here) == here
+		return next, found && !here.Before(h.Checked.Reach(shown.checkedFrom(here)))
 	}
 	next, due := pending(here)
 	if !due {
@@ -211,6 +208,21 @@ func (k *seeker) checkAhead() error {
 			return err
 		}
 		if err := k.poll(true); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkSearched makes sure of a search that found nothing between two positions. Its segments have been checked
+// as they were scanned, unless a checkpoint that ended one has gone. In a file none goes, and some are skipped.
+func (k *seeker) checkSearched(from, to recorder.Position) error {
+	h := k.source.History()
+	for from = h.Checked.Reach(from); k.source.File() == nil && from.Before(to); from = h.Checked.Reach(from) {
+		if err := k.Seek(from); err != nil {
+			return err
+		}
+		if err := k.checkAhead(); err != nil || h.Checked.Reach(from) == from {
 			return err
 		}
 	}

@@ -194,7 +194,7 @@ func (n *Navigation) Retreat(cause error) (stop *inferior.Stop, atEnd bool) {
 	case !errors.Is(cause, errInterrupted):
 		stop = n.failure(cause)
 		n.dropSession()
-	case n.forwards && isSound(n.source.History(), n.session.Position()):
+	case n.forwards && n.session.isSound():
 		return nil, false
 	case n.forwards:
 		goal = later(goal, lastSound(n.source.History(), n.session.Position()))

@@ -73,15 +73,20 @@ func (n *Navigation) searchBack(floor, end recorder.Position) (stop *inferior.St
 		lastHit = lastCountedHit
 	}
 	found, err := lastHit(n, floor, end)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case found == nil:
-		n.searched = floor
-		return nil, n.Seek(floor)
 	}
-	// The hit can lie before floor, in a rep instruction that was under way there.
-	return &found.Hit, n.Seek(later(found.At, floor))
+	goal := floor
+	if found != nil { // it can lie before floor, in a rep instruction that was under way there
+		stop, goal = &found.Hit, later(found.At, floor)
+	}
+	if err := n.checkSearched(goal, end); err != nil {
+		return nil, err
+	}
+	if found == nil {
+		n.searched = floor
+	}
+	return stop, n.Seek(goal)
 }
 
 func later(p, q recorder.Position) recorder.Position {
