@@ -38,7 +38,8 @@ type replayed struct {
 	opened *Replay
 	stored map[int]*Replay
 	// started says that the first replay, which opens where the user asked, has begun.
-	started bool
+	started   bool
+	respeller respeller
 }
 
 // Launch starts the replay again, whatever program the client names.
@@ -229,6 +230,9 @@ func (r *replayed) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
 				namespace.Libraries[i].Name = shown
 			}
 		}
+	}
+	if p := r.process(); p != nil {
+		r.respeller.rename(p.program, namespaces)
 	}
 	return namespaces, err
 }

@@ -5,14 +5,12 @@ package full
 import (
 	"cmp"
 	"errors"
-	"io"
 
 	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/inferior"
 	"github.com/backstep-dev/backstep/ptrace"
 	"github.com/backstep-dev/backstep/recorder"
 	"github.com/backstep-dev/backstep/recorder/full/internal/replay"
-	"github.com/backstep-dev/backstep/recorder/full/internal/space"
 )
 
 // Explorable is the ability of a history to be searched by an analysis.
@@ -145,29 +143,10 @@ func (e *Explorer) await() (inferior.Stop, error) {
 	}
 }
 
-// File returns the contents of a file that the program has mapped, by a Mapping's Inode; or nil.
-func (e *Explorer) File(inode uint64) *io.SectionReader {
-	file := e.navigator.source.History().Files.Get(space.FileID(inode))
-	if file == nil {
-		return nil
-	}
-	return io.NewSectionReader(mappedFile{file}, 0, int64(file.Size()))
-}
-
 // Read implements arch.Memory.
 func (e *Explorer) Read(addr arch.Addr, buffer []byte) error {
 	_, err := e.ReadMemory(addr, buffer)
 	return err
-}
-
-// mappedFile reads a file as it was when it was mapped.
-type mappedFile struct{ file *space.File }
-
-func (m mappedFile) ReadAt(buffer []byte, offset int64) (int, error) {
-	return len(buffer), m.file.Contents(uint64(offset), uint64(len(buffer)), func(at uint64, data []byte) error {
-		copy(buffer[at:], data)
-		return nil
-	})
 }
 
 // replayedEnd shows the end of a history as the rest is shown. It implements historyEnd.

@@ -3,6 +3,7 @@
 package full
 
 import (
+	"io"
 	"slices"
 
 	"github.com/backstep-dev/backstep/arch"
@@ -74,7 +75,7 @@ func (q queries) Retrace(from, to recorder.Position, flow Flow) error {
 	return replay.Retrace(q.source, from, to, flow)
 }
 
-// Mappings returns what the program has mapped where the user is. A file's Inode is for Run.File.
+// Mappings returns what the program has mapped where the user is. A file's Inode is for File.
 func (q queries) Mappings() (mappings []procfs.Mapping) {
 	for _, m := range q.shown.machine().Space.All() {
 		shown := procfs.Mapping{Range: m.Range, Prot: int(m.Prot), Shared: m.Has(space.Shared)}
@@ -89,4 +90,23 @@ func (q queries) Mappings() (mappings []procfs.Mapping) {
 		mappings = append(mappings, shown)
 	}
 	return mappings
+}
+
+// File returns the contents of a file that the program has mapped, by a Mapping's Inode; or nil.
+func (q queries) File(inode uint64) *io.SectionReader {
+	file := q.source.History().Files.Get(space.FileID(inode))
+	if file == nil {
+		return nil
+	}
+	return io.NewSectionReader(mappedFile{file}, 0, int64(file.Size()))
+}
+
+// mappedFile reads a file as it was when it was mapped.
+type mappedFile struct{ file *space.File }
+
+func (m mappedFile) ReadAt(buffer []byte, offset int64) (int, error) {
+	return len(buffer), m.file.Contents(uint64(offset), uint64(len(buffer)), func(at uint64, data []byte) error {
+		copy(buffer[at:], data)
+		return nil
+	})
 }

@@ -14,10 +14,12 @@ type libraryHits struct{ begun bool }
 
 // merge is given each hit in order, and reports whether an earlier one stands for it. One just
 // before the origin is kept, since gdb may be stepping back through the loader's own function.
+// A hit with an unknown library stands for no other: gdb must first drop the one that has taken its name and place.
 func (l *libraryHits) merge(c *scanner, at recorder.Position, stop *inferior.Stop) bool {
 	begun := l.begun
-	l.begun = c.loaded != nil && at.PC == c.client.Settings.LibraryBreakpoint && stop.Reason == inferior.HitBreakpoint
-	return begun && l.begun && at.Tick < c.origin.Tick && !c.session.Space.Any(cpu.Everything, c.isUnknownLibrary)
+	isLoad := c.loaded != nil && at.PC == c.client.Settings.LibraryBreakpoint && stop.Reason == inferior.HitBreakpoint
+	l.begun = isLoad && !c.session.Space.Any(cpu.Everything, c.isUnknownLibrary)
+	return begun && l.begun && at.Tick < c.origin.Tick
 }
 
 // isUnknownLibrary reports whether a mapping is code that has been unloaded by the origin. The client may have breakpoints to set there.
