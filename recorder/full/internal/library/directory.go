@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -37,6 +38,9 @@ type directory struct {
 }
 
 const sumSize = 4
+
+// suffix ends the name of every file of ours. The directory may be a link to one that has the user's files too.
+const suffix = ".backstep-code"
 
 var castagnoli = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc32.Castagnoli) })
 
@@ -81,7 +85,7 @@ func (d *directory) create() {
 }
 
 func (d *directory) name(k key) string {
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %+v", d.translator, k)))
+	return fmt.Sprintf("%x%s", sha256.Sum256(fmt.Appendf(nil, "%q %+v", d.translator, k)), suffix)
 }
 
 // checksum covers the name too, so that a file cannot stand in for another.
@@ -136,7 +140,7 @@ func (d *directory) write(k key, translations *codecache.Translations) {
 		return
 	}
 	defer func() { _ = root.Close() }()
-	name, temporary := d.name(k), rand.Text()
+	name, temporary := d.name(k), rand.Text()+suffix
 	if translations == nil || !d.hasRoom(translations.Size()) {
 		_ = root.Remove(name) // it may not be there
 		return
@@ -175,7 +179,7 @@ func (d *directory) trim() {
 	entries, _ := fs.ReadDir(root.FS(), ".") // those that it could list
 	var files []fs.FileInfo
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil {
+		if info, err := entry.Info(); err == nil && strings.HasSuffix(info.Name(), suffix) {
 			files = append(files, info)
 		}
 	}
