@@ -21,6 +21,8 @@ type Navigation struct {
 	timeline *Timeline
 	// searched is the position from which on a search backwards has found nothing.
 	searched recorder.Position
+	// scanned is how many ticks before that its workers have been through.
+	scanned  recorder.Tick
 	begin    recorder.Position // of the origin's part of the history
 	forwards bool
 	limit    recorder.Position

@@ -53,8 +53,9 @@ func (n *Navigation) showProgress() {
 	n.job.onYield = func() {
 		if time.Since(told) > interval {
 			told = time.Now()
-			n.client.Notify(fmt.Sprintf("still searching: %d%% of the way back to the beginning (Ctrl-C stops)",
-				100*(n.origin.Tick-n.searched.Tick)/(n.origin.Tick-n.source.History().Begin().Tick+1)))
+			done := n.origin.Tick - n.searched.Tick + n.scanned
+			whole := n.origin.Tick - n.source.History().Begin().Tick + 1
+			n.client.Notify(fmt.Sprintf("still searching: %.1f%% of the way back to the beginning (Ctrl-C stops)", 100*float64(done)/float64(whole)))
 		}
 	}
 }

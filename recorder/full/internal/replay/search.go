@@ -51,6 +51,7 @@ func lastHit(n *Navigation, floor, end recorder.Position) (*hit, error) {
 	s := &search{scanner: &n.scanner, view: n.timeline.View, floor: floor, unassigned: n.skipBack(end), growAt: time.Now().Add(workerDelay)}
 	s.workers = []*worker{firstWorker(s.scanner)}
 	defer s.close()
+	defer func() { n.scanned = 0 }()
 	for {
 		for len(s.segments) > 0 && s.segments[0].done {
 			if latest := s.segments[0]; latest.decides() {
@@ -68,10 +69,26 @@ func lastHit(n *Navigation, floor, end recorder.Position) (*hit, error) {
 		}
 		next.alone = len(s.workers) == 1
 		s.giveTurn(next, next.takeTurn)
+		n.scanned = s.scanned()
 		if err := n.job.yieldIfDue(); err != nil {
 			return nil, err
 		}
 	}
+}
+
+// scanned returns how many ticks of the segments that are not yet retired have been replayed.
+func (s *search) scanned() (ticks recorder.Tick) {
+	for _, seg := range s.segments {
+		if seg.done {
+			ticks += seg.end.Tick - seg.start.Tick
+		}
+	}
+	for _, w := range s.workers {
+		if seg := w.segment; seg != nil && seg.start.Tick < w.session.Guest.Tick {
+			ticks += min(w.session.Guest.Tick, seg.end.Tick) - seg.start.Tick
+		}
+	}
+	return ticks
 }
 
 // addWorkers adds as many as there are cores and memory for, once the search has proved long.
