@@ -1,6 +1,7 @@
 // Ends with 0 if fnstenv and fnsave always store the address of the last x87 instruction.
 enum { POINTER = 3 };
-extern const char before_fnstenv[], before_fnsave[], before_short[];
+extern const char before_fnstenv[], before_fnsave[], before_short[], undone[];
+_Alignas(16) char saved[512];
 unsigned state[27];
 unsigned short short_state[7];
 
@@ -12,5 +13,7 @@ int main(void) {
 		if (state[POINTER] != (unsigned)(long)before_fnsave) return 2;
 		__asm__ volatile("before_short: fld1\nfnstenvs short_state(%%rip)\nfstp %%st" ::: "memory");
 		if (short_state[POINTER] != (unsigned short)(long)before_short) return 3;
+		__asm__ volatile("fninit\nfxsave saved(%%rip)\nundone: fld1\nfxrstor saved(%%rip)\nfnstenv state(%%rip)" ::: "memory");
+		if (state[POINTER] == (unsigned)(long)undone) return 4;
 	}
 }

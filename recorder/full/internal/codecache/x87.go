@@ -14,6 +14,7 @@ import (
 const (
 	opX87Control, opX87Flags, opX87State, opX87Status = 0xd9, 0xdb, 0xdd, 0xdf
 	digitLoadState, digitStoreState                   = 4, 6
+	opSavedState, digitFxrstor                        = 0x1ae, 1
 )
 
 // StoresX87Pointer reports whether the instruction is a fnstenv or a fnsave.
@@ -25,6 +26,8 @@ func (i *Instruction) StoresX87Pointer() bool {
 func (i *Instruction) x87Pointer() (uint32, bool) {
 	const fnclex, fninit, fnstswAX = 0xe2, 0xe3, 0xe0
 	switch onState := (i.Opcode == opX87Control || i.Opcode == opX87State) && i.HasMemory() && i.Digit() >= digitLoadState; {
+	case i.Encoding == x86.Legacy && i.Opcode == opSavedState && i.HasMemory() && i.Digit() == digitFxrstor:
+		return 0, true
 	case !i.IsX87(), i.Opcode == opX87Flags && i.ModRM == fnclex, i.Opcode == opX87Status && i.ModRM == fnstswAX:
 		return 0, false
 	case onState:
