@@ -4,7 +4,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/backstep-dev/backstep/test/testenv"
 )
@@ -122,4 +124,26 @@ func TestRunsShareTheCacheAtOnce(t *testing.T) {
 	if c.rewrites("1") {
 		t.Error("the file is not sound")
 	}
+}
+
+func TestTrimmingTheCacheSparesOtherFiles(t *testing.T) {
+	t.Parallel()
+	c := newCache(t)
+	must(t, os.MkdirAll(c.dir(), 0o700))
+	for _, name := range []string{"image.iso", "old.backstep-code"} {
+		path := filepath.Join(c.dir(), name)
+		must(t, os.WriteFile(path, nil, 0o600))
+		must(t, os.Truncate(path, 600<<20)) // which takes no room
+		must(t, os.Chtimes(path, time.Unix(1, 0), time.Unix(1, 0)))
+	}
+	c.record("1")
+	if names := entries(t, c.dir()); len(names) != 2 || !slices.Contains(names, "image.iso") || slices.Contains(names, "old.backstep-code") {
+		t.Errorf("the cache has %q", names)
+	}
+}
+
+func TestALimitOnFileSizesIsNamed(t *testing.T) {
+	t.Parallel()
+	command := exec.Command("sh", "-c", `ulimit -f 100000 && exec "$@"`, "sh", testenv.Backstep(t), "record", "-o", newPath(t), "--", "true")
+	finish(t, testenv.StartCommand(t, command), 1, "below the 245 MiB.*ulimit -f")
 }

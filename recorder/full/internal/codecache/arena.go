@@ -3,6 +3,7 @@
 package codecache
 
 import (
+	"errors"
 	"fmt"
 	"unsafe"
 
@@ -129,7 +130,10 @@ type arena struct {
 }
 
 func mapArena(fd int, inFile int64, base arch.Addr) (*arena, error) {
-	if err := unix.Ftruncate(fd, inFile+ArenaSize); err != nil {
+	switch err := unix.Ftruncate(fd, inFile+ArenaSize); {
+	case errors.Is(err, unix.EFBIG):
+		return nil, fmt.Errorf("the limit on a file's size is below the %d MiB of shared memory that translated code needs: raise it with `ulimit -f unlimited`", (inFile+ArenaSize)>>20+1)
+	case err != nil:
 		return nil, fmt.Errorf("size the code cache: %w", err)
 	}
 	memory, err := unix.Mmap(fd, inFile, ArenaSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
