@@ -76,6 +76,7 @@ func TestAFollowedProgramLogsDigestsThatReplayIsCheckedAgainst(t *testing.T) {
 		var shots []snapshot
 		at, digest := s.loggedDigest()
 		for ; digest == nil; at, digest = s.loggedDigest() {
+			s.Require(len(shots) < 200, "no digest has been logged")
 			s.runFor(300 * time.Millisecond)
 			shots = append(shots, s.snapshot())
 		}

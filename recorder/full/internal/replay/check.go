@@ -217,8 +217,11 @@ func (k *seeker) checkAhead() error {
 // checkSearched makes sure of a search that found nothing between two positions. Its segments have been checked
 // as they were scanned, unless a checkpoint that ended one has gone. In a file none goes, and some are skipped.
 func (k *seeker) checkSearched(from, to recorder.Position) error {
+	if k.source.File() != nil {
+		return nil
+	}
 	h := k.source.History()
-	for from = h.Checked.Reach(from); k.source.File() == nil && from.Before(to); from = h.Checked.Reach(from) {
+	for from = h.Checked.Reach(from); from.Before(to); from = h.Checked.Reach(from) {
 		if err := k.Seek(from); err != nil {
 			return err
 		}

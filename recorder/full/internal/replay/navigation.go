@@ -200,7 +200,7 @@ func (n *Navigation) Retreat(cause error) (stop *inferior.Stop, atEnd bool) {
 		return nil, false
 	case n.forwards:
 		goal = later(goal, lastSound(n.source.History(), n.session.Position()))
-	case i < len(checkpoints) && checkpoints[i].Position().Before(goal):
+	case i < len(checkpoints) && checkpoints[i].Position().Before(goal) && n.isCheckedSince(checkpoints[i].Position()):
 		goal = checkpoints[i].Position()
 	}
 	if goal == n.source.End().Position {
@@ -217,6 +217,11 @@ func (n *Navigation) Retreat(cause error) (stop *inferior.Stop, atEnd bool) {
 		stop.Message = fmt.Sprintf("%v; back at the present", errors.Join(cause, err))
 	}
 	return stop, err != nil
+}
+
+// isCheckedSince reports whether checkSearched would have nothing to do from p to the origin.
+func (n *Navigation) isCheckedSince(p recorder.Position) bool {
+	return n.source.File() != nil || !n.source.History().Checked.Reach(p).Before(n.origin)
 }
 
 func (n *Navigation) failure(cause error) *inferior.Stop {
