@@ -42,7 +42,7 @@ func TestGoingBackOverLibraryLoads(t *testing.T) {
 	})
 }
 
-// gdb takes a library with the same name and address for the same one, and the file on disk is the last build.
+// gdb takes a library with the same name and address for the same one, and the file on disk is another build.
 func TestALibraryThatIsReloadedFromOnePath(t *testing.T) {
 	inEachGDB(t, func(t *testing.T, gdb string) {
 		sources := []string{"file"}
@@ -54,7 +54,7 @@ func TestALibraryThatIsReloadedFromOnePath(t *testing.T) {
 			t.Run(from, func(t *testing.T) {
 				dir := t.TempDir()
 				argv := []string{testenv.Compile(t, "testdata/reloads.c", "-ldl"), filepath.Join(dir, "plugin.so")}
-				for _, build := range []string{"1", "2", "3"} {
+				for _, build := range []string{"1", "2", "3", "4"} {
 					copied := filepath.Join(dir, build)
 					run(t, "cp", testenv.Compile(t, "testdata/reloads.c", "-shared", "-fPIC", "-DBUILD="+build), copied)
 					argv = append(argv, copied)

@@ -32,6 +32,9 @@ var timeless = []string{"root", "ns", "auxv", "coredump_filter"}
 
 // StandIn implements gdbstub.StandIns.
 func (f pastProc) StandIn(name string) (gdbstub.StandIn, bool) {
+	if contents := f.table.copyNamed(name); contents != nil {
+		return gdbstub.StandIn{Contents: contents}, true
+	}
 	match := procPath.FindStringSubmatch(path.Clean(name))
 	if match == nil || slices.Contains(timeless, match[4]) {
 		return gdbstub.StandIn{}, false

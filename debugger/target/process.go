@@ -37,6 +37,7 @@ type process struct {
 	branches    io.Closer  // the branch trace, if the client has asked for one
 	stoppedAt   clock.Time // of its last stop
 	echo        echo
+	libraries   libraryNames
 }
 
 func (p *process) setProgram(running *program) {

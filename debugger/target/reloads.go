@@ -1,14 +1,10 @@
 package target
 
 import (
-	"fmt"
-	"hash/maphash"
 	"io"
-	"os"
 	"path"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/backstep-dev/backstep/arch"
 	"github.com/backstep-dev/backstep/gdbstub"
 	"github.com/backstep-dev/backstep/linux/procfs"
 )
@@ -16,126 +12,108 @@ import (
 // A program may unload a library, and load another build by the same name. gdb knows a library by its name and
 // address, so it would keep the symbols of one build when the history moves to the other. They get different names.
 
-// build tells one build of a library from another. It is 0 if unknown.
-type build uint64
-
-var buildSeed = maphash.MakeSeed()
-
-// buildOf sums up a library's first page, which has its headers, its build id and its first symbols.
-func (p *program) buildOf(library gdbstub.Library) build {
-	var page [4096]byte
-	if library.Name == "" || p.reader().Read(library.Base, page[:]) != nil {
-		return 0
-	}
-	return build(maphash.Bytes(buildSeed, page[:]))
-}
-
-// respeller serves a recording, which gives gdb the build that is loaded under any spelling of its name.
-type respeller struct{ listed map[string]spelling }
-
-type spelling struct {
-	build build
-	// dotted adds "./" before the base name.
-	dotted bool
-}
-
-// rename changes the spelling of each library that was another build in the list before.
-func (r *respeller) rename(p *program, namespaces []gdbstub.Namespace) {
-	listed := map[string]spelling{}
-	for _, namespace := range namespaces {
-		for i, library := range namespace.Libraries {
-			before, now := r.listed[library.Name], p.buildOf(library)
-			replaced := before.build != now && before.build != 0 && now != 0
-			dotted := before.dotted != replaced
-			listed[library.Name] = spelling{now, dotted}
-			if dir, base := path.Split(library.Name); dotted {
-				namespace.Libraries[i].Name = dir + "./" + base
-			}
-		}
-	}
-	r.listed = listed
-}
-
 // mappedFiles is an engine that has the files which the program mapped, as they were then.
 type mappedFiles interface {
 	Mappings() []procfs.Mapping
 	File(inode uint64) *io.SectionReader
 }
 
-// liveInspector serves a live process, whose libraries gdb reads from disk. Earlier builds are not there any more.
-type liveInspector struct {
-	inspector
-	// latest has what the present last had under each name.
-	latest map[string]build
-	// copies has the earlier builds that were in the last list.
-	copies map[build]*os.File
+// libraryNames has what the last list called the libraries of one process.
+type libraryNames struct {
+	listed map[libraryKey]*listedLibrary
+	// sawPast says that a list has been of the past. Until then, the names are the loader's.
+	sawPast bool
 }
 
-func newLiveInspector(table *processTable) *liveInspector {
-	return &liveInspector{inspector{table}, map[string]build{}, map[build]*os.File{}}
+// libraryKey is as gdb tells libraries apart.
+type libraryKey struct {
+	name string
+	base arch.Addr
 }
 
-// Libraries names a copy in place of each library that has been replaced since the time that is shown.
-func (l *liveInspector) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
+type listedLibrary struct {
+	// engine and inode save reading the file again.
+	engine mappedFiles
+	inode  uint64
+	build  build
+	name   string
+	copied *libraryCopy // or nil
+}
+
+// locator returns a name under which gdb finds a build of a library, and the copy that it leads to, if any.
+type locator func(name string, mapped procfs.Mapping, contents *io.SectionReader) (string, *libraryCopy)
+
+// rename changes the names in a list. A library keeps its name for as long as it is listed, since gdb has read it.
+func (n *libraryNames) rename(engine mappedFiles, namespaces []gdbstub.Namespace, locate locator) {
+	listed, mappings := map[libraryKey]*listedLibrary{}, engine.Mappings()
+	for _, namespace := range namespaces {
+		for i, library := range namespace.Libraries {
+			key, mapped := libraryKey{library.Name, library.Base}, mappingAt(mappings, library.Dynamic)
+			contents := engine.File(mapped.Inode)
+			if library.Name == "" || contents == nil {
+				continue
+			}
+			entry := n.listed[key]
+			if entry == nil || entry.engine != engine || entry.inode != mapped.Inode {
+				entry = nextEntry(entry, library.Name, mapped, contents, locate)
+				entry.engine, entry.inode = engine, mapped.Inode
+			}
+			listed[key], namespace.Libraries[i].Name = entry, entry.name
+		}
+	}
+	n.replace(listed)
+}
+
+// nextEntry returns before, which may be nil, if that is the same build. Otherwise it returns one with another name.
+func nextEntry(before *listedLibrary, name string, mapped procfs.Mapping, contents *io.SectionReader, locate locator) *listedLibrary {
+	entry := &listedLibrary{build: buildOf(contents, contents.Size())}
+	if before != nil && before.build == entry.build {
+		return before
+	}
+	entry.name, entry.copied = locate(name, mapped, contents)
+	if before != nil && before.name == entry.name {
+		dir, base := path.Split(entry.name)
+		entry.name = dir + "./" + base
+	}
+	return entry
+}
+
+// replace closes old copies only now, so that no new one has got the name of one in the list before.
+func (n *libraryNames) replace(listed map[libraryKey]*listedLibrary) {
+	for key, entry := range n.listed {
+		if listed[key] != entry {
+			entry.copied.close()
+		}
+	}
+	n.listed = listed
+}
+
+// keepName is the locator where the name leads to the build that is loaded.
+func keepName(name string, _ procfs.Mapping, _ *io.SectionReader) (string, *libraryCopy) {
+	return name, nil
+}
+
+// liveInspector serves a live process, whose libraries gdb reads from disk. Earlier builds may not be there any more.
+type liveInspector struct{ inspector }
+
+// Libraries implements gdbstub.Inspector.
+func (l liveInspector) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
 	namespaces, err := l.inspector.Libraries(pid)
 	if err != nil {
 		return nil, err
 	}
 	return ask(l.table, pid, func(p *process) ([]gdbstub.Namespace, error) {
-		if files, kept := p.Engine.(mappedFiles); kept {
-			l.rename(p.program, files, namespaces)
+		engine, keepsFiles := p.Engine.(mappedFiles)
+		if !keepsFiles {
+			p.libraries.replace(nil)
+			return namespaces, nil
 		}
+		p.libraries.sawPast = p.libraries.sawPast || !p.atPresent()
+		locate := keepName
+		if p.libraries.sawPast {
+			locate = disk{p.AnyThread()}.locate
+		}
+		p.libraries.rename(engine, namespaces, locate)
 		return namespaces, nil
 	})
-}
-
-func (l *liveInspector) rename(p *program, files mappedFiles, namespaces []gdbstub.Namespace) {
-	copies, atPresent := map[build]*os.File{}, p.atPresent()
-	for _, namespace := range namespaces {
-		for i, library := range namespace.Libraries {
-			switch now, latest := p.buildOf(library), l.latest[library.Name]; {
-			case now == 0:
-			case atPresent:
-				l.latest[library.Name] = now
-			case latest != 0 && latest != now:
-				if l.copies[now] == nil {
-					l.copies[now] = copyToMemory(path.Base(library.Name), files.File(mappingAt(files.Mappings(), library.Dynamic).Inode))
-				}
-				copies[now] = l.copies[now]
-				namespace.Libraries[i].Name = nameOfCopy(library.Name, copies[now])
-			}
-		}
-	}
-	// They are closed last, so that no new copy gets the name of one in the list before.
-	for b, file := range l.copies {
-		if copies[b] == nil {
-			_ = file.Close() // it may be nil, and nothing depends on it
-		}
-	}
-	l.copies = copies
-}
-
-// copyToMemory returns nil if it cannot.
-func copyToMemory(name string, contents *io.SectionReader) *os.File {
-	if contents == nil {
-		return nil
-	}
-	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil
-	}
-	file := os.NewFile(uintptr(fd), name)
-	if _, err := io.Copy(file, contents); err != nil {
-		_ = file.Close() // the copy has failed already
-		return nil
-	}
-	return file
-}
-
-// nameOfCopy leads nowhere if there is no copy, since no symbols are better than another build's.
-func nameOfCopy(original string, copied *os.File) string {
-	if copied == nil {
-		return original + " (replaced)"
-	}
-	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), copied.Fd())
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"path"
 	"slices"
+	"sort"
 
 	"golang.org/x/sys/unix"
 
@@ -38,8 +39,7 @@ type replayed struct {
 	opened *Replay
 	stored map[int]*Replay
 	// started says that the first replay, which opens where the user asked, has begun.
-	started   bool
-	respeller respeller
+	started bool
 }
 
 // Launch starts the replay again, whatever program the client names.
@@ -213,7 +213,7 @@ func (r *replayed) ThreadInfo(thread gdbstub.Thread) gdbstub.ThreadInfo {
 }
 
 func mappingAt(mappings []procfs.Mapping, addr arch.Addr) procfs.Mapping {
-	if i := slices.IndexFunc(mappings, func(m procfs.Mapping) bool { return m.Contains(addr) }); i >= 0 {
+	if i := sort.Search(len(mappings), func(i int) bool { return addr < mappings[i].End }); i < len(mappings) && mappings[i].Contains(addr) {
 		return mappings[i]
 	}
 	return procfs.Mapping{}
@@ -232,7 +232,7 @@ func (r *replayed) Libraries(pid gdbstub.ID) ([]gdbstub.Namespace, error) {
 		}
 	}
 	if p := r.process(); p != nil {
-		r.respeller.rename(p.program, namespaces)
+		p.libraries.rename(p.Engine.(mappedFiles), namespaces, keepName)
 	}
 	return namespaces, err
 }

@@ -52,6 +52,7 @@ func (t *processTable) remove(gone *driver.Process) {
 			t.log.Print(err)
 		}
 	}
+	p.libraries.replace(nil)
 	t.closeTree(p.tree)
 	t.processes = slices.DeleteFunc(t.processes, func(other *process) bool { return other == p })
 	t.queued = slices.DeleteFunc(t.queued, func(stop gdbstub.Stop) bool { return stop.Thread.PID == gdbstub.ID(p.PID) })

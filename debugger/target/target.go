@@ -85,7 +85,7 @@ func Open(tracer *ptrace.Tracer, config Config) (*Target, error) {
 	}
 	t.abilities = gdbstub.Abilities{
 		Breakpoints: points, Events: events, NonStop: t.execution, Processes: t.lifetime,
-		Inspector: newLiveInspector(table), Locals: locals{table}, Host: host{table}, StandIns: pastProc{table}, BeforeCall: t.beforeCall,
+		Inspector: liveInspector{inspector{table}}, Locals: locals{table}, Host: host{table}, StandIns: pastProc{table}, BeforeCall: t.beforeCall,
 		Monitor: slices.Concat(points.commands(), navigation.commands(), partCommands{navigation}.commands(), kernelEvents.commands()),
 	}
 	if config.Mode != RecordOff && errNoRecorder == nil {

@@ -1,4 +1,5 @@
-// Usage: reloads PATH BUILD... It moves each build to the path, and loads, calls and unloads it. With BUILD, it is one of them.
+// Usage: reloads PATH BUILD... It moves each build to the path, and loads, calls and unloads all but the last.
+// With BUILD, it is one of them.
 #ifdef BUILD
 char table[BUILD];
 #if BUILD > 1
@@ -17,6 +18,7 @@ void done(void) {}
 int main(int argc, char **argv) {
 	for (int i = 2; i < argc; i++) {
 		if (rename(argv[i], argv[1])) return 1;
+		if (i == argc - 1) break;
 		void *library = dlopen(argv[1], RTLD_NOW);
 		((int (*)(int))dlsym(library, "plug"))(i - 1);
 		dlclose(library);
