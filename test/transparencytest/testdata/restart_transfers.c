@@ -84,7 +84,12 @@ int main(void) {
 	struct termios raw = {0};
 	cfmakeraw(&raw);
 	MUST(tcsetattr(ends[1], TCSANOW, &raw));
-	start_reader(), finish("write to a terminal", write(ends[1], data, SIZE));
+	start_reader();
+	long written = write(ends[1], data, SIZE);
+	// Once this side has closed, a read of the other can fail with data still on the way.
+	int kept = written == SIZE ? MUST(dup(ends[1])) : -1;
+	finish("write to a terminal", written);
+	close(kept);
 
 	// A peer that leaves ends the call with the part that was sent, and with no SIGPIPE.
 	open_sockets();
