@@ -93,14 +93,14 @@ func startShell(t *testing.T) *shell {
 	testenv.Must(t, os.CopyFS(dir+"/examples", os.DirFS("../../examples")))
 	testenv.Must(t, os.Mkdir(config+"/gdb", 0o755))
 	testenv.Must(t, os.WriteFile(config+"/gdb/gdbinit", []byte("set width 0\nset height 0\nset confirm off\nset debug-file-directory\n"), 0o644))
-	bash := exec.Command("bash", "--norc", "--noediting", "-i")
+	bash := exec.Command("env", "--default-signal=HUP", "bash", "--norc", "--noediting", "-i") // even under nohup
 	bash.Dir = dir
 	bash.Env = append(os.Environ(), "PS1=<<$?>>", "PROMPT_COMMAND=", "HISTFILE=", "TERM=dumb", "LC_ALL=C", "DEBUGINFOD_URLS=", "RUST_BACKTRACE=0",
 		"XDG_CONFIG_HOME="+config, "PATH="+filepath.Dir(testenv.Backstep(t))+":"+os.Getenv("PATH"))
 	s := &shell{t: t, screen: testenv.StartOnTerminal(t, bash), prompt: shellPrompt}
 	t.Cleanup(func() {
-		_ = bash.Process.Signal(syscall.SIGHUP) // which it passes on to its jobs
-		testenv.Eventually(t, "the shell ends", func() bool { return bash.Process.Signal(syscall.Signal(0)) != nil })
+		// It passes this on to its jobs. It overlooks one that comes just before it reads a command.
+		testenv.Eventually(t, "the shell ends", func() bool { return bash.Process.Signal(syscall.SIGHUP) != nil })
 	})
 	s.screen.Expect(anyPrompt.String())
 	s.screen.Type("stty -echo; ulimit -c 0\n", anyPrompt.String())
